@@ -155,6 +155,8 @@ WORKLOADS = [
              "MiB/s each; latency is the ping-pong's", 32, 64, 64, 0.9, 0.7, FIELD, bulk=True,
              interval=0.004,
              beside=Workload("downloads", "", 4, 64, 4 * MIB, depth=2, interval=0.02)),
+    Workload("sparse", "the ping-pongs of mixed alone, where nearly each wakes the proxy", 32, 64,
+             64, contenders=UNTUNED, interval=0.004),
     Workload("paced", "100 streams of 16 KiB every 10 ms; latency is the delay of delivery",
              100, 0, 16 * KIB, 0.4, 0.2, (*FIELD, "spliced-coalesce"), "spliced-coalesce",
              bulk=True, interval=0.01, stretch=2.5),

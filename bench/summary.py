@@ -2,6 +2,8 @@
 
 import json
 from dataclasses import asdict, dataclass, field, fields
+from itertools import accumulate
+from math import comb
 from pathlib import Path
 from statistics import quantiles
 from typing import Any
@@ -18,6 +20,14 @@ class Spread:
     median: float
     high: float  # the third
     rounds: list[float]
+
+    def bounds(self) -> tuple[float, float] | None:
+        """What the median of endless rounds lies between, 19 times in 20. None for too few."""
+        count, ordered = len(self.rounds), sorted(self.rounds)
+        # How many rounds fall below that median is a matter of tossing coins.
+        tails = accumulate(comb(count, below) for below in range(count))
+        outside = sum(40 * tail <= 2 ** count for tail in tails)
+        return (ordered[outside - 1], ordered[-outside]) if outside else None
 
 
 @dataclass

@@ -12,6 +12,7 @@ sources += files(
   'registry.c',
   'secrets.c',
   'socket.c',
+  'spare_sockets.c',
   'text.c',
   'thread.c',
   'thread_pool.c',

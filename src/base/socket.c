@@ -42,6 +42,12 @@ int socket_connect_result(int fd)
     return error;
 }
 
+int socket_dissolve(int fd)
+{
+    struct sockaddr nobody = {.sa_family = AF_UNSPEC};
+    return connect(fd, &nobody, sizeof(nobody)) < 0 ? -errno : 0;
+}
+
 bool socket_error_follows_connect(int error)
 {
     return error == ECONNRESET || error == EPIPE;

@@ -62,6 +62,7 @@ static void take_server_socket(struct connection *connection, struct dial *dial)
     relay_attach(relay, SIDE_SERVER, take_fd(&dial->fd),
                  connection->server->address.any.sa_family != AF_UNIX);
     relay->owes_server_ack = dial->is_ack_held;
+    connection->is_unbound = dial->is_unbound;
     keepalive_arrange(connection, now);
     if (dial->early_error)
         relay_fail(relay, SIDE_SERVER, dial->early_error);
@@ -116,6 +117,7 @@ static void go_to_target(struct connection *connection)
     if (target->upstream) {
         struct dial_order order = {
             .mailbox = &worker->mailbox,
+            .spares = &worker->spares,
             .upstream = target->upstream,
             .origin = &connection->setup->origin,
             .complete_origin = find_destination,
@@ -215,6 +217,16 @@ nanoseconds connection_idle(const struct connection *connection, enum side sende
                0);
 }
 
+static void spare_server_socket(struct connection *connection)
+{
+    struct worker *worker = connection->worker;
+    if (worker->spares.count >= worker->proxy->max_spare_sockets)
+        return;
+    int fd = relay_take_unworn_socket(&worker->relay, &connection->relay);
+    if (fd >= 0)
+        spare_sockets_keep(&worker->spares, fd, connection->server->address.any.sa_family);
+}
+
 void connection_close(struct connection *connection, enum close_reason reason)
 {
     struct worker *worker = connection->worker;
@@ -233,6 +245,8 @@ void connection_close(struct connection *connection, enum close_reason reason)
     else
         free_setup(connection->setup);
     admission_leave(connection);
+    if (reason == CLOSE_DONE && connection->owes_keepalive && connection->is_unbound)
+        spare_server_socket(connection);
     relay_close(&worker->relay, relay, reason);
     upstream_release(connection->server);
     service_drop(connection->service);

@@ -11,8 +11,9 @@
 static void set_keepalive(struct connection *connection)
 {
     connection->owes_keepalive = false;
-    socket_set_keepalive(relay_fd(&connection->relay, SIDE_SERVER),
-                         connection->service->relay.keepalive);
+    nanoseconds idle = connection->service->relay.keepalive;
+    if (idle != DURATION_OFF)
+        socket_set_keepalive(relay_fd(&connection->relay, SIDE_SERVER), idle);
 }
 
 static void on_sweep(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
@@ -39,8 +40,7 @@ void keepalive_arrange(struct connection *connection, nanoseconds now)
 {
     struct worker *worker = connection->worker;
     struct keepalive_sweep *sweep = &worker->keepalives;
-    if (!connection->relay.is_tcp[SIDE_SERVER] ||
-        connection->service->relay.keepalive == DURATION_OFF)
+    if (!connection->relay.is_tcp[SIDE_SERVER])
         return;
     bool is_quick = now - sweep->last_connect < QUICK_SUCCESSION;
     sweep->last_connect = now;

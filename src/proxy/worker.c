@@ -23,6 +23,7 @@ int worker_open(struct proxy *proxy, unsigned index, struct worker **worker)
     mailbox_init(&made->mailbox, made->loop);
     list_init(&made->connections);
     keepalive_sweep_init(&made->keepalives);
+    spare_sockets_init(&made->spares, made->loop);
     acceptors_init_worker(made);
     shadow_lane_init(&made->shadows);
     int result =
@@ -70,6 +71,7 @@ void worker_stop(struct worker *worker)
 
 void worker_close(struct worker *worker)
 {
+    spare_sockets_clear(&worker->spares);
     relay_context_free(&worker->relay);
     mirror_feeder_close(worker->feeder);
     ev_loop_destroy(worker->loop);

@@ -2,6 +2,7 @@
 #include "spliced/relay/coalesce.h"
 
 #include "spliced/base/socket.h"
+#include "spliced/relay/bandwidth.h"
 #include "spliced/relay/transfer.h"
 
 #define LOW_WATER (256 * KIB)
@@ -41,7 +42,7 @@ void coalesce_note_read(struct relay *relay, enum side sender, size_t length, na
     if (batching->tick_at)
         return;
     // A stream at its `bandwidth` could never make up for the time that it waited.
-    bool is_at_limit = length >= transfer_allowance(relay, SIZE_MAX);
+    bool is_at_limit = length >= bandwidth_allowance(relay, SIZE_MAX);
     if (batching->run_length == 0 || is_at_limit || now - batching->last_read > longest)
         *batching = (struct batching){.run_began = now};
     batching->last_read = now;

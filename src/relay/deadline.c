@@ -39,8 +39,8 @@ nanoseconds deadline_next(const struct relay *relay, nanoseconds now)
     nanoseconds due = MIN(last_movement(relay) + patience(relay), DURATION_OFF);
     const struct relay_extra *extra = relay_extra(relay);
     for (enum side side = SIDE_CLIENT; extra && side <= SIDE_SERVER; side++) {
-        if (relay->directions[side].is_paced)
-            due = MIN(due, extra->paced_until[side]);
+        if (relay->directions[side].is_resting)
+            due = MIN(due, extra->rests_until[side]);
         if (extra->batching[side].tick_at)
             due = MIN(due, extra->batching[side].tick_at);
     }
@@ -78,11 +78,11 @@ enum close_reason deadline_check(struct relay *relay, nanoseconds now)
     relay_catch_up(relay);
     for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
         struct direction *direction = &relay->directions[side];
-        if (direction->is_paced) {
+        if (direction->is_resting) {
             // Waiting for our own limit is not idleness.
             if (relay->conf->bandwidth)
                 direction->moved_at = now;
-            direction->is_paced = now < relay_extra(relay)->paced_until[side];
+            direction->is_resting = now < relay_extra(relay)->rests_until[side];
         }
         int error = is_unwatched(relay, side) ? socket_take_error(relay_fd(relay, side)) : 0;
         if (error) {

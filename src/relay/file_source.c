@@ -7,7 +7,9 @@
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 
+#include "spliced/base/socket.h"
 #include "spliced/base/thread_pool.h"
+#include "spliced/relay/bandwidth.h"
 #include "spliced/relay/transfer.h"
 
 #define MOST_PER_TURN (8 * MIB)
@@ -159,13 +161,13 @@ bool file_source_wants_turn(const struct file_source *source)
 {
     const struct relay *relay = source->relay;
     return !source->is_busy && !relay->directions[SIDE_SERVER].is_at_end &&
-           !relay->directions[SIDE_SERVER].is_paced && !relay_is_aborting(relay);
+           !relay->directions[SIDE_SERVER].is_resting && !relay_is_aborting(relay);
 }
 
 void file_source_take_turn(struct file_source *source)
 {
     bool must_copy = source->relay->observers || !relay_takes_plain(source->relay, SIDE_CLIENT);
-    source->most = transfer_allowance(source->relay, must_copy ? READ_PER_TURN : MOST_PER_TURN);
+    source->most = bandwidth_allowance(source->relay, must_copy ? READ_PER_TURN : MOST_PER_TURN);
     source->buffer = must_copy ? malloc(READ_PER_TURN) : NULL;
     source->moved = 0;
     source->is_busy = (source->buffer || !must_copy) && task_submit(&source->task) == 0;
@@ -177,7 +179,6 @@ void file_source_free(struct file_source *source)
 {
     // The close may have to wait for a disk, but the reset need not.
     if (source->is_busy)
-        (void)connect(source->client_fd, &(struct sockaddr){.sa_family = AF_UNSPEC},
-                      sizeof(struct sockaddr));
+        socket_dissolve(source->client_fd);
     task_abandon(&source->task);
 }

@@ -208,8 +208,8 @@ void kernel_path_wait(struct relay *relay, enum side sender, nanoseconds now)
     unsigned tries = ++relay_kernel(relay)->directions[sender].tries;
     nanoseconds rest =
         tries <= QUICK_TRIES ? 0 : MIN((tries - QUICK_TRIES) * MILLISECOND, LONGEST_REST);
-    relay->directions[sender].is_paced = true;
-    relay_extra(relay)->paced_until[sender] = now + rest;
+    relay->directions[sender].is_resting = true;
+    relay_extra(relay)->rests_until[sender] = now + rest;
 }
 
 void kernel_path_free(struct kernel_path *path)

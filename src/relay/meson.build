@@ -1,4 +1,5 @@
 sources += files(
+  'bandwidth.c',
   'coalesce.c',
   'deadline.c',
   'file_source.c',
@@ -7,6 +8,7 @@ sources += files(
   'relay.c',
   'sockmap_test.c',
   'transfer.c',
+  'turn_order.c',
 )
 
 without_bpf = files('sockmap_absent.c')

@@ -14,6 +14,8 @@
 #include "spliced/relay/transfer.h"
 
 #define TIMER_SLACK MILLISECOND
+// After more, the kernel may have grown the socket's buffers.
+#define FEW_BYTES (16 * KIB)
 
 int relay_context_init(struct relay_context *context, struct mailbox *mailbox,
                        struct pool_budget *budget,
@@ -22,6 +24,7 @@ int relay_context_init(struct relay_context *context, struct mailbox *mailbox,
     struct ev_loop *loop = mailbox->loop;
     *context = (struct relay_context){.loop = loop, .mailbox = mailbox, .on_end = on_end};
     pool_init(&context->pool, loop, budget);
+    turn_order_init(&context->turn_order);
     ev_set_userdata(loop, context);
     context->buffer = aligned_alloc(4 * KIB, COPY_BUFFER_SIZE + TLS_RECORD_SIZE);
     return context->buffer ? 0 : -ENOMEM;
@@ -30,6 +33,7 @@ int relay_context_init(struct relay_context *context, struct mailbox *mailbox,
 void relay_context_free(struct relay_context *context)
 {
     pool_free(&context->pool);
+    turn_order_free(&context->turn_order);
     free(context->buffer);
 }
 
@@ -95,7 +99,7 @@ static int wanted_events(const struct relay *relay, enum side side)
     if (relay_fd(relay, side) < 0)
         return 0;
     // A direction that waits for the kernel may not write either.
-    bool is_held = inward->is_paced && relay_kernel(relay);
+    bool is_held = inward->is_resting && relay_kernel(relay);
     bool has_output = (inward->pending && !is_held) || owes_tls_output(relay, side) ||
                       (relay_file(relay) && file_source_wants_turn(relay_file(relay)));
     return (relay_may_read(relay, side) ? EV_READ : 0) | (has_output ? EV_WRITE : 0);
@@ -112,7 +116,7 @@ static void watch(struct ev_loop *loop, ev_io *socket, int events)
     if (events)
         ev_io_start(loop, socket);
     if (waiting)
-        ev_feed_event(loop, socket, waiting);
+        ev_feed_event(loop, socket, waiting | EV_HAS_TURN);
 }
 
 static void drop_undeliverable(struct relay_context *context, struct relay *relay)
@@ -171,6 +175,12 @@ static void on_writable(struct relay_context *context, struct relay *relay, enum
 static void on_socket(struct ev_loop *loop, struct relay *relay, enum side side, int events)
 {
     struct relay_context *context = ev_userdata(loop);
+    if (!(events & EV_HAS_TURN)) {
+        bool is_stream = relay->directions[events & EV_READ ? side : other_side(side)].is_streaming;
+        turn_order_join(loop, &context->turn_order,
+                        (struct turn_place){&relay->sockets[side], events, is_stream});
+        return;
+    }
     context->now = clock_now();
     if (events & EV_ERROR)
         relay_fail(relay, side, ENOMEM);
@@ -216,6 +226,7 @@ void relay_init(struct relay *relay, const struct relay_conf *conf, struct relay
 void relay_attach(struct relay *relay, enum side side, int fd, bool is_tcp)
 {
     ev_io_init(&relay->sockets[side], side == SIDE_CLIENT ? on_client : on_server, fd, 0);
+    ev_set_priority(&relay->sockets[side], TURN_ORDER_PRIORITY);
     relay->is_tcp[side] = is_tcp;
 }
 
@@ -281,6 +292,18 @@ void relay_close(struct relay_context *context, struct relay *relay, enum close_
         relay->observers = observer->next;
         observer->calls->closed(observer, reason);
     }
+}
+
+int relay_take_unworn_socket(struct relay_context *context, struct relay *relay)
+{
+    uint64_t carried =
+        relay->directions[SIDE_CLIENT].offset + relay->directions[SIDE_SERVER].offset;
+    int fd = relay_fd(relay, SIDE_SERVER);
+    if (relay_extra(relay) || carried > FEW_BYTES)
+        return -1;
+    ev_io_stop(context->loop, &relay->sockets[SIDE_SERVER]);
+    relay_attach(relay, SIDE_SERVER, -1, false);
+    return fd;
 }
 
 uint64_t relay_delivered(const struct relay *relay, enum side sender)

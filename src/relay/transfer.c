@@ -9,12 +9,12 @@
 #include <netinet/tcp.h>
 
 #include "spliced/base/socket.h"
+#include "spliced/relay/bandwidth.h"
 
 #define FAIR_SHARE (2 * MIB)
 // A stream's turn is a wait for everyone else, so it is shorter while some exchange small messages.
 #define POLITE_SHARE (256 * KIB)
 #define POLITE_FOR (5 * MILLISECOND)
-#define PACING_STEP (20 * MILLISECOND)
 
 // `auto` starts to splice after one large read, and stops after some small ones in a row.
 // Large is the break-even that `./run bench methods` finds. Below it the two cost about the same.
@@ -95,9 +95,8 @@ static size_t send_pending(struct turn *turn, const uint8_t *bytes)
     turn->direction->is_corked = false;
     struct tls_session *tls = relay_tls(turn->relay, turn->receiver);
     size_t length = turn->direction->pending;
-    ssize_t written =
-        tls ? tls_write(tls, bytes, length)
-            : send(relay_fd(turn->relay, turn->receiver), bytes, length, MSG_NOSIGNAL);
+    ssize_t written = tls ? tls_write(tls, bytes, length)
+                          : socket_send(relay_fd(turn->relay, turn->receiver), bytes, length);
     return note_written(turn, PATH_COPY, written);
 }
 
@@ -153,22 +152,6 @@ static void note_read_error(struct turn *turn, int error)
     relay_fail(turn->relay, turn->sender, error);
 }
 
-size_t transfer_allowance(const struct relay *relay, size_t wanted)
-{
-    uint64_t rate = relay->conf->bandwidth;
-    return rate ? (size_t)MIN(wanted, MAX(rate / (SECOND / PACING_STEP), 1)) : wanted;
-}
-
-// A direction may fall one step behind its rate and catch up, which covers a late timer.
-static void pace(struct turn *turn, size_t length)
-{
-    nanoseconds now = turn->context->now;
-    nanoseconds *until = &relay_extra(turn->relay)->paced_until[turn->sender];
-    *until = MAX(*until, now - PACING_STEP) +
-             (nanoseconds)(length * (uint64_t)SECOND / turn->relay->conf->bandwidth);
-    turn->direction->is_paced = *until > now;
-}
-
 static void note_read(struct turn *turn, size_t length, bool is_full)
 {
     struct direction *direction = turn->direction;
@@ -179,7 +162,7 @@ static void note_read(struct turn *turn, size_t length, bool is_full)
     direction->moved_at = turn->context->now;
     turn->moved += length;
     if (turn->relay->conf->bandwidth)
-        pace(turn, length);
+        bandwidth_note_read(turn->relay, turn->sender, length, turn->context->now);
     if (relay_coalesces(turn->relay))
         coalesce_note_read(turn->relay, turn->sender, length, turn->context->now);
 
@@ -222,7 +205,7 @@ static size_t receive(struct turn *turn, size_t most)
     struct tls_session *tls = relay_tls(turn->relay, turn->sender);
     uint8_t *buffer = turn->context->buffer;
     ssize_t length = tls ? tls_read(tls, buffer, most)
-                         : recv(relay_fd(turn->relay, turn->sender), buffer, most, 0);
+                         : socket_receive(relay_fd(turn->relay, turn->sender), buffer, most);
     if (relay_kernel(turn->relay) && kernel_path_is_damaged(turn->relay, turn->sender)) {
         relay_fail(turn->relay, turn->sender, ENOMEM);
         return 0;
@@ -259,7 +242,7 @@ static bool copy_step(struct turn *turn)
                       turn->relay->conf->mode != RELAY_SPLICE && !direction->is_streaming;
     size_t most = pool_read_allowance(
         &turn->context->pool,
-        transfer_allowance(turn->relay, is_probing ? FIRST_READ : COPY_BUFFER_SIZE));
+        bandwidth_allowance(turn->relay, is_probing ? FIRST_READ : COPY_BUFFER_SIZE));
     // A read from TLS can overshoot by a record, and what it gives should fit into one write.
     if (most == COPY_BUFFER_SIZE && relay_tls(turn->relay, turn->sender))
         most -= TLS_RECORD_SIZE;
@@ -278,7 +261,7 @@ static bool splice_step(struct turn *turn, struct parcel *pipe)
     struct direction *direction = turn->direction;
     count_call(turn, CALL_SPLICE);
     ssize_t result = splice(relay_fd(turn->relay, turn->sender), NULL, pipe->write_fd, NULL,
-                            transfer_allowance(turn->relay, MIN(pipe->capacity, turn->share)),
+                            bandwidth_allowance(turn->relay, MIN(pipe->capacity, turn->share)),
                             SPLICE_F_NONBLOCK);
     if (result <= 0) {
         int error = result < 0 ? errno : 0;
@@ -332,7 +315,8 @@ void transfer_read(struct relay_context *context, struct relay *relay, enum side
     bool is_full;
     do {
         is_full = step(&turn);
-    } while (is_full && direction->pending == 0 && !direction->is_paced && turn.moved < turn.share);
+    } while (is_full && direction->pending == 0 && !direction->is_resting &&
+             turn.moved < turn.share);
 
     // A full pipe was no proof of more. Setting TCP_NODELAY again pushes the tail out.
     if (direction->is_corked && direction->pending == 0) {

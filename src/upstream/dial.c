@@ -176,19 +176,31 @@ static bool has_connected_at_once(const struct dial *dial)
     return has_connected;
 }
 
+// Returns a descriptor or a negative errno.
+static int get_socket(struct dial *dial, int family)
+{
+    dial->is_unbound = family != AF_UNIX && dial->claim.source.family == AF_UNSPEC &&
+                       !dial->claim.rules.is_transparent;
+    int fd = dial->is_unbound && dial->spares ? spare_sockets_take(dial->spares, family) : -1;
+    if (fd >= 0)
+        return fd;
+    fd = socket_open(family);
+    if (fd >= 0 && family != AF_UNIX)
+        socket_prepare_relay(fd);
+    return fd;
+}
+
 static void connect_server(struct dial *dial)
 {
     const struct address *address = &dial->claim.server->address;
     bool is_tcp = address->any.sa_family != AF_UNIX;
-    int fd = socket_open(address->any.sa_family);
+    int fd = get_socket(dial, address->any.sa_family);
     if (fd < 0) {
         on_attempt_failed(dial, -fd);
         return;
     }
     dial->fd = fd;
     dial->early_error = 0;
-    if (is_tcp)
-        socket_prepare_relay(fd);
     dial->is_ack_held = is_tcp && dial->may_hold_ack && !needs_greeting(&dial->claim);
     if (dial->is_ack_held)
         socket_hold_ack(fd);
@@ -283,6 +295,7 @@ void dial_start(struct dial *dial, const struct dial_order *order,
                            .name_hash = name.length ? hash_bytes(name.data, name.length, 0) : 0}},
         .origin = origin,
         .complete_origin = order->complete_origin,
+        .spares = order->spares,
         .passes_alpn = order->passes_alpn,
         .may_hold_ack = order->may_hold_ack,
         .upstream = order->upstream,

@@ -1,6 +1,7 @@
 """Bytes move promptly, in order and at the reader's pace, whatever their pattern."""
 
 import os
+import select
 import socket
 import threading
 import time
@@ -11,7 +12,8 @@ from harness import build
 from harness.process import anonymous_memory, assert_rests
 from harness.streams import (
     EOF, FLOOD, KIB, MIB, background, expect_end, payload, read_exactly, send_and_finish,
-    send_until_stalled, transfer)
+    send_until_stalled, transfer, unread)
+from harness.wait import wait_until
 from harness.wait import TIME_SCALE
 
 # Just under the shortest delayed acknowledgement. A corked tail waits 200 ms, and only that shows
@@ -139,3 +141,18 @@ def test_a_bulk_stream_never_starves_a_ping_pong(relay):
     for task in tasks:
         task.result()
     assert max(delays) < 2
+
+
+def test_sockets_are_served_in_order_of_arrival_and_streams_last(default_relay):
+    proxy = default_relay(workers=1)
+    stream, *chats = links = [proxy.link() for _ in range(12)]
+    transfer(*stream, payload(4 * MIB))
+    with select.epoll() as arrivals:
+        for link in links:
+            arrivals.register(link.server, select.EPOLLIN)
+        with proxy.daemon.paused():
+            for link in links:
+                link.client.sendall(b"x")
+        wait_until(lambda: all(unread(link.server) for link in links), "every byte")
+        order = [fd for fd, _ in arrivals.poll(0)]
+    assert order == [link.server.fileno() for link in (*chats, stream)]

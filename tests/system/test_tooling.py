@@ -241,6 +241,15 @@ summary.save(summary.Run(dict(network="loopback"), [result]), pathlib.Path("{fol
     assert [round(50 * width / widths[0]) for width in widths] == [50, 20, 30]
 
 
+def test_bench_bounds_a_median_as_the_sign_test_does():
+    said = run(sys.executable, "-B", "-c", f"""
+import sys
+sys.path.insert(0, "{SOURCE}/bench")
+import summary
+print(*(summary.spread(list(range(count, 0, -1))).bounds() for count in (5, 6, 20, 100)))""")
+    assert said.strip() == "None (1, 6) (6, 15) (40, 61)"
+
+
 def unit_report(output, result="OK", status=0):
     return json.dumps({"name": "unit", "stdout": output, "result": result, "returncode": status})
 

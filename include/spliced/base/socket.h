@@ -1,6 +1,7 @@
 // Opening and setting up stream sockets. All are non-blocking and close on exec.
 #pragma once
 
+#include <sys/syscall.h>
 #include <sys/types.h>
 
 #include "spliced/base/address.h"
@@ -31,6 +32,21 @@ void socket_file_remove(const struct address *address, ino_t inode);
 // These two return 0 or a positive errno. `source` may be AF_UNSPEC, for the kernel's choice.
 int socket_connect(int fd, const struct endpoint *source, const struct address *address);
 int socket_connect_result(int fd);
+
+// Ends the connection as a close would that resets, but leaves a socket that can connect again.
+// Returns 0 or a negative errno.
+int socket_dissolve(int fd);
+
+// recv and send, less the C library's check for a cancelled thread, which costs 1% of an exchange.
+static inline ssize_t socket_receive(int fd, void *buffer, size_t most)
+{
+    return syscall(SYS_recvfrom, (long)fd, buffer, most, 0L, NULL, NULL);
+}
+
+static inline ssize_t socket_send(int fd, const void *bytes, size_t length)
+{
+    return syscall(SYS_sendto, (long)fd, bytes, length, (long)MSG_NOSIGNAL, NULL, 0L);
+}
 
 // Whether an error from socket_connect_result came only after the handshake.
 bool socket_error_follows_connect(int error);

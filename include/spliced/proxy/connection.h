@@ -24,7 +24,8 @@ struct connection {
     bool has_fallen_back : 1;
     bool has_connected : 1;
     bool is_relaying : 1;
-    bool owes_keepalive : 1;
+    bool owes_keepalive : 1; // it is young, and one of many
+    bool is_unbound : 1;     // as in its dial
     bool is_admitted : 1, is_client_counted : 1;
     struct endpoint client;
     struct endpoint local; // read it with connection_local

@@ -9,6 +9,7 @@
 #include "spliced/conf/conf.h"
 #include "spliced/relay/close_reason.h"
 #include "spliced/relay/pool.h"
+#include "spliced/relay/turn_order.h"
 
 enum byte_path {
     PATH_SPLICE,
@@ -41,6 +42,7 @@ struct relay_context {
     struct ev_loop *loop;
     struct mailbox *mailbox;
     struct pool pool;
+    struct turn_order turn_order;
     uint8_t *buffer;
     struct sockmap *sockmap;         // NULL where `relay kernel` cannot be had
     struct counter sockmap_refusals; // for lack of room
@@ -77,7 +79,7 @@ struct direction {
     uint8_t last_path;
     bool is_streaming : 1; // `auto` splices it
     bool is_corked : 1;    // the last send promised more
-    bool is_paced : 1;     // it rests, for `bandwidth` or until the kernel has caught up
+    bool is_resting : 1;   // for `bandwidth`, or until the kernel has caught up
     bool is_at_end : 1;
 };
 
@@ -127,6 +129,10 @@ void relay_start(struct relay_context *context, struct relay *relay, struct byte
 
 // Closes the sockets, with a reset unless `reason` is CLOSE_DONE. Safe at any time after init.
 void relay_close(struct relay_context *context, struct relay *relay, enum close_reason reason);
+
+// Just before relay_close: gives up the server's socket, if the relay has done no more than pass a
+// few bytes over it. Returns it, or -1.
+int relay_take_unworn_socket(struct relay_context *context, struct relay *relay);
 
 void relay_observe(struct relay *relay, struct relay_observer *observer);
 

@@ -8,9 +8,6 @@
 // Reads from `sender`, which must have nothing pending, and passes on what the receiver takes.
 void transfer_read(struct relay_context *context, struct relay *relay, enum side sender);
 
-// How much of `wanted` one read may take under `bandwidth`.
-size_t transfer_allowance(const struct relay *relay, size_t wanted);
-
 // Passes on pending bytes.
 void transfer_flush(struct relay_context *context, struct relay *relay, enum side sender);
 

@@ -1,6 +1,7 @@
 // Gets a worker a socket that is connected to one of an upstream's servers.
 #pragma once
 
+#include "spliced/base/spare_sockets.h"
 #include "spliced/upstream/greeting.h"
 #include "spliced/upstream/upstream.h"
 
@@ -16,8 +17,9 @@ enum dial_outcome {
 struct dial;
 
 struct dial_order {
-    struct mailbox *mailbox; // the calling worker's
-    bool never_waits;        // in the upstream's queue
+    struct mailbox *mailbox;      // the calling worker's
+    struct spare_sockets *spares; // its too; may be NULL
+    bool never_waits;             // in the upstream's queue
     struct upstream *upstream;
     // Who the client is, for hashing, `send-proxy` and `source client`. It must outlive the dial.
     const struct proxy_header *origin;
@@ -34,7 +36,9 @@ struct dial {
     struct upstream *upstream;
     const struct proxy_header *origin;
     void (*complete_origin)(struct dial *dial);
+    struct spare_sockets *spares;
     bool passes_alpn, may_hold_ack, is_ack_held;
+    bool is_unbound; // a TCP socket whose own address the kernel chose
     int fd;
     struct greeting greeting;
     bool is_greeting;
