@@ -256,9 +256,22 @@ static bool copy_step(struct turn *turn)
     return length == most;
 }
 
+// What waits unsent leaves in bursts as acknowledgements come, and messages wait behind those.
+// A short queue costs a lone stream more CPU, so it too is only for company.
+static void limit_unsent(struct turn *turn)
+{
+    struct direction *direction = turn->direction;
+    bool wants_limit = turn->share == POLITE_SHARE && direction->is_streaming;
+    if (wants_limit != direction->limits_unsent && turn->relay->is_tcp[turn->receiver])
+        socket_set(relay_fd(turn->relay, turn->receiver), IPPROTO_TCP, TCP_NOTSENT_LOWAT,
+                   wants_limit ? POLITE_SHARE : 0);
+    direction->limits_unsent = wants_limit;
+}
+
 static bool splice_step(struct turn *turn, struct parcel *pipe)
 {
     struct direction *direction = turn->direction;
+    limit_unsent(turn);
     count_call(turn, CALL_SPLICE);
     ssize_t result = splice(relay_fd(turn->relay, turn->sender), NULL, pipe->write_fd, NULL,
                             bandwidth_allowance(turn->relay, MIN(pipe->capacity, turn->share)),

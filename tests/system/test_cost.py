@@ -113,6 +113,9 @@ def test_a_stream_takes_shorter_turns_beside_small_messages(trace, default_relay
     finish(proxy, bulk)
     asked = [int(call.arguments.split(", ")[-2]) for call in trace.calls()
              if call.name == "splice" and call.on_tcp()]
+    limits = ["[262144]" in call.arguments for call in trace.calls()
+              if "TCP_NOTSENT_LOWAT" in call.arguments]
+    assert any(limits) if has_company else limits[-1:] != [True]
     if has_company:
         assert asked.count(256 * KIB) >= 5
     else:

@@ -77,9 +77,10 @@ struct direction {
     uint32_t pending;
     uint8_t small_reads; // in a row, while streaming
     uint8_t last_path;
-    bool is_streaming : 1; // `auto` splices it
-    bool is_corked : 1;    // the last send promised more
-    bool is_resting : 1;   // for `bandwidth`, or until the kernel has caught up
+    bool is_streaming : 1;  // `auto` splices it
+    bool is_corked : 1;     // the last send promised more
+    bool is_resting : 1;    // for `bandwidth`, or until the kernel has caught up
+    bool limits_unsent : 1; // in the receiver's socket
     bool is_at_end : 1;
 };
 
