@@ -11,6 +11,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness.addresses import Addresses, claim  # noqa: E402
+from harness.conf import Conf  # noqa: E402
 from harness.daemon import Launcher  # noqa: E402
 from harness.dns import NameServer  # noqa: E402
 from harness.farm import Farm  # noqa: E402
@@ -35,6 +36,11 @@ def folder():
     with tempfile.TemporaryDirectory(prefix="spliced-") as path:
         os.chmod(path, 0o755)
         yield Path(path)
+
+
+@pytest.fixture
+def conf(folder):
+    return Conf(folder)
 
 
 @pytest.fixture

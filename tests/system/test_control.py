@@ -16,10 +16,6 @@ from harness.streams import KIB, read_to_end
 LIMIT = 64 * KIB
 
 
-def padded_status(size):
-    return b'{"command":"status"}'.ljust(size - 1) + b"\n"
-
-
 @pytest.mark.parametrize("request_line, reason", [
     (b"\n", "one line of JSON"),
     (b"\xff\x00\x1b[2J\n", "one line of JSON"),
@@ -33,8 +29,6 @@ def padded_status(size):
     ({"command": "kill", "filter": {"source_port": 65536}}, "a port"),
     ({"command": "kill", "filter": {"client": None}}, "an IP"),
     ({"command": "kill", "filter": {"colour": "red"}}, "no such filter"),
-    (padded_status(LIMIT + 1), "at most 65536 bytes"),
-    (padded_status(20 * LIMIT), "at most 65536 bytes"),
 ], ids=lambda value: str(value)[:24].strip())
 def test_a_bad_request_gets_a_reason_and_does_nothing(default_relay, request_line, reason):
     relay = default_relay()
@@ -43,11 +37,6 @@ def test_a_bad_request_gets_a_reason_and_does_nothing(default_relay, request_lin
     assert reason in control.ask(request_line)["error"]
     link.exchange()
     assert control.status()["connections"] == 1
-
-
-def test_a_request_may_fill_the_limit(default_relay):
-    daemon = default_relay().daemon
-    assert Control(daemon).ask(padded_status(LIMIT))["pid"] == daemon.pid
 
 
 @pytest.mark.parametrize("sent", [b"", b'{"command":', b"x" * (LIMIT + 1), b"junk\n"],

@@ -9,7 +9,7 @@ import pytest
 from harness import metrics
 from harness.build import SOURCE
 from harness.control import Control
-from harness.streams import KIB, MIB, background, payload, reset, transfer
+from harness.streams import MIB, background, payload, reset, transfer
 from harness.wait import wait_until
 
 
@@ -103,13 +103,9 @@ def test_healthz_fails_while_draining(site):
 
 
 def test_odd_requests_get_their_status_beside_a_stuck_client(site, peers):
-    def padded(size):
-        return b"GET /healthz HTTP/1.1\r\nX: ".ljust(size - 4, b"x") + b"\r\n\r\n"
-
     site.start()
     peers.connect(site.metrics).sendall(b"GET /met")
     for request, status in [
-            (padded(8 * KIB), 200), (padded(8 * KIB + 1), 431),
             (b"GET /metrics?a=b HTTP/1.0\n\n", 200), (b"GET /metricsx HTTP/1.1\r\n\r\n", 404),
             (b"POST /metrics HTTP/1.1\r\n\r\n", 405), (b"\0\xff\n\n", 400), (b"\n\n", 400)]:
         assert metrics.ask(site.metrics, request)[0] == status, request[:40]

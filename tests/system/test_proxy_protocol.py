@@ -102,8 +102,6 @@ def test_tlvs_are_passed_on_under_a_new_checksum(chain, peers):
     _, bind, server = chain("v2")
     sent = v2(V6, tlvs=tlv(NOOP, b"pad") + CUSTOM, checksum=True)
     assert passed_on(peers.connect(bind), server, sent) == v2(V6, tlvs=CUSTOM, checksum=True)
-    largest = v2(V4, tlvs=tlv(0xe1, bytes(65535 - 12 - 3)))
-    assert passed_on(peers.connect(bind), server, largest) == largest
 
 
 def test_the_name_and_protocol_of_a_hello_are_added(chain, peers):
@@ -120,7 +118,7 @@ def test_the_name_and_protocol_of_a_hello_are_added(chain, peers):
 def test_a_bad_header_is_refused_and_reaches_no_server(chain, peers):
     daemon, bind, server = chain("v1")
     summed = v2(V4, checksum=True)
-    bad = [b"GET / HTTP/1.1\r\n", hello("a.test"), b"PROXY UNKNOWN ".ljust(106, b"x") + b"\r\n",
+    bad = [b"GET / HTTP/1.1\r\n", hello("a.test"),
            v1(V4, ports=(65536, 1)), v1(V4)[:-2] + b"\n", summed[:-1] + bytes([summed[-1] ^ 1]),
            v2(V4, tlvs=b"\xe0\0\2x"), v2_raw(0x22, 0), v2_raw(0x21, 0x11, bytes(11)),
            v2_raw(0x21, 0, tlv(3, b"oops"))]

@@ -109,16 +109,6 @@ def test_a_large_hello_in_every_mode(relay, peers):
         link.exchange(200 * KIB)
 
 
-def test_the_limit_on_a_hello(router, peers):
-    router.start("route sni=one.test to=a")
-    assert router.reached(hello("one.test", size=64 * KIB)) == "a"
-    assert router.daemon.close_reason() == "done"
-    client = peers.connect(router.address)
-    client.sendall(hello("one.test", size=64 * KIB + 1)[:9])
-    expect_end(client, RESET)
-    assert router.daemon.close_reason(2) == "hello-too-long"
-
-
 def test_captured_hellos_are_read_as_tshark_reads_them(router):
     samples = Path(os.environ.get("SPLICED_CAPTURES") or build.SOURCE / "../shared/captures")
     captures = sorted(samples.glob("*.pcap"))

@@ -1,0 +1,83 @@
+"""Neither `-T` nor an error shows a secret unless asked to."""
+
+import pytest
+
+from harness.conf import LISTENER, Conf, with_upstream
+
+
+def test_secrets_are_hidden_and_the_printed_conf_still_works(conf):
+    conf.write("keys/a}$b", "hunter2\r\n")
+    secret = '"${file:keys/a\\x7d$b}"'
+    text = (
+        f"pid-file {secret}.pid\n"
+        f"listen {secret} {{ bind :1; to {secret}:2 }}\n"
+        f"upstream u {{ server {secret}:3; server b:4 name=x{secret}y }}\n"
+    )
+    hidden = conf.printed(text)
+    shown = conf.printed(text, "--show-secrets")
+    assert "hunter2" not in hidden
+    assert shown.count("hunter2") == 5 and "name=xhunter2y" in shown
+    assert Conf(conf.folder / "elsewhere").printed(hidden, "--show-secrets") == shown
+
+
+def test_secrets_in_lists_and_scripts_are_hidden(conf):
+    conf.write("key", "hunter2")
+    text = with_upstream("""
+        check exec /bin/true open ${file:key} "" ajar
+        check http / header=A:open header=B:${file:key} header=C:ajar
+        check script { send "AUTH hunter2"; expect ${file:key} fail=x${file:key} }""")
+    hidden = conf.printed(text)
+    assert "hunter2" not in hidden and 'send "[hidden]"' in hidden
+    assert hidden.count("open") == hidden.count("ajar") == 2
+    shown = conf.printed(text, "--show-secrets")
+    assert shown.count("hunter2") == 5
+    assert conf.printed(hidden, "--show-secrets") == shown.replace("AUTH hunter2", "[hidden]")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "@ 1",
+        "workers @",
+        "workers 1 @",
+        "include @",
+        "pid-file @/p",
+        "listen b { bind :3; to @ }",
+        "listen b { bind @:3; to @:3 }",
+        "listen b { bind @:3; bind @:3; to c:1 }",
+        "upstream u { server @:1; server @:1 }",
+        "upstream u { server b:1 @ }",
+        "resolver 127.0.0.1 @",
+        "balance @",
+        "listen b { bind :3; to file:@ }",
+        "listen b { bind :3; to c:1; fallback @ }",
+        "listen b { bind :3; to c:1; allow ::1 @ }",
+        "listen b { bind :3; to c:1; accept-proxy @ }",
+        "listen b { bind :3; route sni=a to=@ }",
+        "upstream u { server b:1; source ::1 @ }",
+        "upstream u { server b:1; check exec @ }",
+        "upstream u { server b:1; check http @ }",
+        "upstream u { server b:1; check http / header=a:b header=@ }",
+    ],
+)
+def test_errors_hide_secrets_unless_asked(conf, line):
+    conf.write("key", "hunter2")
+    text = LISTENER + line.replace("@", "${file:key}")
+    assert "hunter2" not in conf.error(text)
+    assert "hunter2" in conf.error(text, "--show-secrets")
+
+
+@pytest.mark.parametrize("line", [
+    "check script { send AUTH hunter2 }",
+    "check script { send AUTH hunter2=x }",
+    "check script { send AUTH x=hunter2 }",
+    'check script { send "AUTH hunter2\\q" }',
+    'check script {\nsend "AUTH hunter2\n}',
+    "check script { send 'AUTH hunter2' }",
+    'check script { sned "AUTH hunter2" }',
+    'check script send "AUTH hunter2"',
+    'check tcp { send "AUTH hunter2" }',
+    'send "AUTH hunter2"',
+])
+def test_errors_hide_what_a_script_sends(conf, line):
+    assert "hunter2" not in "".join(conf.errors(with_upstream(line)))
