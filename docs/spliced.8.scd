@@ -82,6 +82,27 @@ _ADDR_ is *1.2.3.4:80*, *[::1]:80*, *name:80*, *unix:*_PATH_ or
 
 As PID 1, *spliced* takes the same signals and reaps orphaned processes.
 
+# SANDBOX
+
+Before it serves anyone, *spliced* sets no_new_privs, so that setuid bits and
+file capabilities grant nothing, and loads a *seccomp*(2) filter. Both hold for
+every thread and every *check exec* program, 32-bit ones too, with or without
+*user*. These system calls then fail with EPERM:
+
+- tracing other processes, and reaching their memory or descriptors
+- loading modules or a kernel, rebooting, swap, accounting and I/O ports
+- mounting, changing the root, and opening files by handle
+- making or entering namespaces
+- keyrings
+- setting or adjusting clocks
+- *userfaultfd*(2), *perf_event_open*(2) and *io_uring_setup*(2)
+
+*clone3*(2) fails with ENOSYS, upon which the C library uses *clone*(2).
+
+The sandbox does not limit files or the network, so it is no substitute for
+*user*. Where the kernel or a container refuses seccomp, *spliced* warns once and
+runs without the filter. *sandbox off* in the conf turns both parts off.
+
 # ENVIRONMENT
 
 *SPLICED_CONTROL*, *XDG_RUNTIME_DIR*

@@ -34,8 +34,8 @@ resolving anything. *spliced -T* also prints it with includes read, defaults
 filled in and paths absolute. What it prints is itself a valid conf. A bad conf
 gives exit status 78.
 
-A reload can change anything but *user* and *workers*. Open connections keep the
-settings with which they were accepted.
+A reload can change anything but *user*, *sandbox* and *workers*. Open
+connections keep the settings with which they were accepted.
 
 # GRAMMAR
 
@@ -144,6 +144,12 @@ _NAME_
 	privileged port, so that a reload can add another, and CAP_NET_RAW stays for
 	*source client*. A reload reads certificates and keys as this user. Default:
 	no change.
+
+*sandbox* *on*|*off*
+	Deny spliced and its *check exec* programs new privileges and the system
+	calls listed under *SANDBOX* in *spliced*(8). Turn it off for a check that
+	needs *sudo*(8), a setuid program, file capabilities or a namespace.
+	Default: *on*.
 
 *pid-file* _PATH_
 	Write the process ID here. The folder must exist. Default: none.
@@ -472,7 +478,8 @@ towards *fall*.
 *check exec* _PROGRAM_ [_ARGUMENT_...] [_option_...]
 	Passes if the program exits with status 0; any other is a wrong answer. No
 	shell is used. A bare name is looked for beside the conf and then on the PATH.
-	The environment has SPLICED_SERVER_ADDRESS and SPLICED_SERVER_PORT.
+	The environment has SPLICED_SERVER_ADDRESS and SPLICED_SERVER_PORT. The
+	program inherits the *sandbox*.
 
 *check script* [_option_...] *{* _step_... *}*
 	Connects and runs the steps in order. Their text may hold any bytes.

@@ -135,6 +135,7 @@ static const struct field top_fields[] = {
     // NOLINTNEXTLINE(bugprone-sizeof-expression): the value is the pointer
     {"metrics", IN_TOP(metrics), .type = &metrics_address_type},
     {"user", IN_TOP(user), .type = &user_type},
+    {"sandbox", IN_TOP(is_sandboxed), CHOICES("off", "on"), .preset = "on"},
     {"pid-file", IN_TOP(pid_file), .type = &path_type},
     {"max-connections", IN_TOP(max_connections), NUMBER(1, 1000000000)},
     {"pipe-size", IN_TOP(pipe_size), SIZE(4 * KIB, GIB), .preset = "1m"},

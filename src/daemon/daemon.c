@@ -11,6 +11,7 @@
 #include "spliced/daemon/metrics_http.h"
 #include "spliced/daemon/pid_file.h"
 #include "spliced/daemon/privileges.h"
+#include "spliced/daemon/sandbox.h"
 
 static const int handled_signals[DAEMON_SIGNAL_COUNT] = {SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2};
 
@@ -112,6 +113,7 @@ static int start(struct daemon *daemon, struct change *change)
     if ((result = change_resolve(change)) < 0 || (result = change_bind(change)) < 0 ||
         (result = change_write_pid_file(change)) < 0 ||
         (result = privileges_drop(change->plan, failure)) < 0 ||
+        (result = sandbox_enter(change->conf, failure)) < 0 ||
         (result = start_threads(daemon, failure)) < 0 || (result = change_open_files(change)) < 0)
         return result;
     return change_commit(change);

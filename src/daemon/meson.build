@@ -15,5 +15,6 @@ sources += files(
   'reload.c',
   'reopen.c',
   'request_server.c',
+  'sandbox.c',
   'status.c',
 )

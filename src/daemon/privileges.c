@@ -58,9 +58,10 @@ static int keep_needed_capabilities(const struct plan *plan)
 
 static int become(const struct plan *plan, const struct passwd *user)
 {
-    // This fails without CAP_SETPCAP, and no_new_privs keeps the same door shut.
+    // This fails without CAP_SETPCAP, and the sandbox's no_new_privs keeps the same door shut.
+    // With the sandbox off it stays open, or sudo would become a root that can do nothing.
     for (cap_value_t capability = 0; capability < cap_max_bits(); capability++)
-        if (!is_needed(plan, capability))
+        if (plan->conf->is_sandboxed && !is_needed(plan, capability))
             cap_drop_bound(capability);
     uid_t uid = user->pw_uid;
     gid_t gid = user->pw_gid;
@@ -69,7 +70,6 @@ static int become(const struct plan *plan, const struct passwd *user)
          prctl(PR_SET_KEEPCAPS, 1L, 0L, 0L, 0L) < 0 || setresuid(uid, uid, uid) < 0))
         return -errno;
     prctl(PR_SET_KEEPCAPS, 0L, 0L, 0L, 0L);
-    prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L);
     return keep_needed_capabilities(plan);
 }
 

@@ -113,6 +113,8 @@ static int check_needs_no_restart(const struct daemon *daemon, const struct conf
                            daemon->proxy.worker_count, workers);
     if (strcmp(conf->user ? conf->user : "", live->user ? live->user : "") != 0)
         return failure_set(failure, -EINVAL, "a change of user needs a restart");
+    if (conf->is_sandboxed != live->is_sandboxed)
+        return failure_set(failure, -EINVAL, "a change of sandbox needs a restart");
     return 0;
 }
 

@@ -291,6 +291,7 @@ class Writer:
         top = {
             "workers": choice(rng, "auto 1 7"),
             "log-level": choice(rng, "error warn info debug"),
+            "sandbox": choice(rng, "on off"),
             "pipe-size": size(rng),
             "drain-timeout": duration(rng, 1, 10**9),
         }

@@ -283,6 +283,17 @@ def test_sandbox_shows_what_spliced_tunes_itself_by_and_keeps_the_rest(booted):
     assert booted.path("/srv/open/file").exists()
 
 
+def test_service_adds_its_own_filter_to_those_of_the_unit(booted):
+    def filters():
+        status = booted.path(f"/proc/{booted.service('MainPID')}/status").read_text()
+        return int(status.partition("Seccomp_filters:")[2].split()[0])
+
+    by_default = filters()
+    booted.path(CONF).write_text(f"sandbox off\nlisten a {{ bind {FRONT}; to {BACK} }}\n")
+    booted.run("systemctl", "restart", "spliced")
+    assert filters() == by_default - 1
+
+
 def test_drop_in_lets_the_service_relay_in_the_kernel(booted, namespace, default_relay):
     kernel.require(default_relay("relay kernel").daemon)
     booted.path(CONF).write_text(

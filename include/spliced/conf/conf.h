@@ -368,6 +368,7 @@ struct conf {
     struct conf_given *given;
     unsigned workers; // 0: auto
     enum log_level log_level;
+    bool is_sandboxed;
     const char *pid_file;                // or NULL
     const char *user;                    // or NULL
     const char *control;                 // a path, "off", or NULL for the default places
