@@ -17,12 +17,17 @@ die() {
     exit 1
 }
 
-# configure plain|sanitize|release: sets up build/NAME, again only if its options have changed.
+# configure plain|sanitize|fuzz|release: sets up build/NAME, again only if its options have changed.
 configure() {
     local folder=build/$1 options=(-Dwerror=false) again=() output
     [[ ${CI-} == true ]] && options=(-Dwerror=true)
     case $1 in
     sanitize) options+=('-Db_sanitize=address,undefined' -Dc_args=-fno-sanitize-recover=all) ;;
+    fuzz)
+        options+=('-Db_sanitize=address,undefined' -Db_lundef=false -Doptimization=1
+            '-Dc_args=-fsanitize=fuzzer-no-link -fno-sanitize-recover=all'
+            -Dtests=disabled -Dman=disabled -Dbpf=disabled)
+        ;;
     release) options+=(-Doptimization=2 -Dtests=disabled -Dman=disabled) ;;
     esac
     # Meson remembers a library as missing, so new packages call for a new look too.

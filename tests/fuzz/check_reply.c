@@ -1,0 +1,99 @@
+// A check's verdict is that of a plain model, however the reply is cut into reads.
+// An input is a line with the expected text, a line with that of fail=, and the reply.
+#include "spliced/wire/check_reply.h"
+
+#include <regex.h>
+
+#include "fuzz.h"
+
+static regex_t status_line;
+
+void fuzz_prepare(void)
+{
+    require(regcomp(&status_line, "^HTTP/[0-9]\\.[0-9] [1-5][0-9][0-9]$", REG_EXTENDED) == 0);
+}
+
+static struct bytes take_line(struct bytes *input)
+{
+    const char *newline = memchr(input->data, '\n', input->length);
+    struct bytes line = {input->data, newline ? (size_t)(newline - input->data) : input->length};
+    size_t taken = line.length + (newline != NULL);
+    *input = (struct bytes){input->data + taken, input->length - taken};
+    return line;
+}
+
+// The final status, or 0 if there is none.
+static int model_status(struct bytes reply)
+{
+    char start[sizeof("HTTP/1.1 200")] = "";
+    while (reply.length >= sizeof(start) - 1) {
+        memcpy(start, reply.data, sizeof(start) - 1);
+        if (regexec(&status_line, start, 0, NULL, 0) != 0)
+            return 0;
+        int status = (int)strtol(start + strlen("HTTP/1.1 "), NULL, 10);
+        if (status >= 200 || status == 101)
+            return status;
+        struct bytes line = take_line(&reply);
+        while (line.length > 1 || (line.length == 1 && line.data[0] != '\r'))
+            line = take_line(&reply);
+    }
+    return 0;
+}
+
+static void check_status(struct bytes reply)
+{
+    int status = check_reply_http_status(reply);
+    require(status >= -1 && MAX(status, 0) == model_status(reply));
+    bool is_decided = false;
+    for (size_t cut = 0; cut < reply.length; cut = next_cut(reply, cut)) {
+        AUTO_FREE char *start = exact_copy(reply.data, cut);
+        int early = check_reply_http_status((struct bytes){start, cut});
+        is_decided |= early != 0;
+        require(early == (is_decided ? status : 0));
+    }
+}
+
+static bool ends_in(struct bytes reply, size_t from, size_t end, struct bytes text)
+{
+    return text.length && end - from >= text.length &&
+           bytes_are_equal((struct bytes){reply.data + end - text.length, text.length}, text);
+}
+
+static enum reply_match model_match(struct bytes reply, size_t *offset, struct bytes expected,
+                                    struct bytes fail)
+{
+    for (size_t end = *offset; end <= reply.length; end++) {
+        if (ends_in(reply, *offset, end, fail))
+            return MATCH_FAIL;
+        if (ends_in(reply, *offset, end, expected)) {
+            *offset = end;
+            return MATCH_EXPECTED;
+        }
+    }
+    return MATCH_NONE;
+}
+
+// As a script that expects the same text again and again, and reads only when it must.
+static void check_script(struct bytes reply, struct bytes expected, struct bytes fail)
+{
+    size_t offset = 0, model_offset = 0, received = 0;
+    for (enum reply_match match = MATCH_EXPECTED; match == MATCH_EXPECTED;) {
+        for (;; received = next_cut(reply, received)) {
+            AUTO_FREE char *start = exact_copy(reply.data, received);
+            match = check_reply_match((struct bytes){start, received}, &offset, expected, fail);
+            if (match != MATCH_NONE || received == reply.length)
+                break;
+        }
+        require(match == model_match(reply, &model_offset, expected, fail));
+        require(offset == model_offset);
+    }
+}
+
+void fuzz_one(struct bytes input)
+{
+    struct bytes expected = take_line(&input);
+    struct bytes fail = take_line(&input);
+    check_status(input);
+    if (expected.length)
+        check_script(input, expected, fail);
+}

@@ -1,0 +1,119 @@
+// A conf is refused with a reason, or prints as a conf that means the same. No secret shows.
+#include "spliced/conf/conf.h"
+
+#include <stdio.h>
+
+#include "fuzz.h"
+#include "jail.h"
+
+#define PATH "/etc/spliced.conf"
+
+static bool is_valid(const char *before, const char *path, const char *after)
+{
+    AUTO_TEXT struct text source = {0};
+    AUTO_TEXT struct text report = {0};
+    text_printf(&source, "listen a { bind :1; to 192.0.2.1:1 }\n%s%s%s\n", before, path, after);
+    const struct conf *conf = conf_parse(PATH, source.data, source.length, false, &report);
+    conf_release(conf);
+    return conf != NULL;
+}
+
+// The jail must hold before any input is tried. From outside, its own empty file has another path.
+void fuzz_prepare(void)
+{
+    static const char *const uses[][2] = {
+        {"include \"", "\""},
+        {"pid-file \"/log/a${file:", "}\""},
+        {"listen b { bind :2; to \"file:", "\" }"},
+    };
+    jail_build();
+    AUTO_TEXT struct text outside = {0};
+    AUTO_TEXT struct text climbing = {0};
+    text_printf(&outside, "%s/etc/empty", scratch_folder());
+    text_printf(&climbing, "/..%s", strrchr(scratch_folder(), '/'));
+    text_add(&climbing, "/etc/empty");
+    jail_lock(true);
+    for (size_t i = 0; i < ARRAY_LENGTH(uses); i++) {
+        require(is_valid(uses[i][0], "/etc/empty", uses[i][1]));
+        require(!is_valid(uses[i][0], outside.data, uses[i][1]));
+        require(!is_valid(uses[i][0], climbing.data, uses[i][1]));
+    }
+    // A glob that finds the cycle fails.
+    require(!is_valid("include ", "/e*/cycl?", ""));
+    require(is_valid("include /.?", strrchr(scratch_folder(), '/'), "/e*/cycl?"));
+    jail_lock(false);
+}
+
+static void require_fit_to_show(const struct text *text, bool may_hold_secret)
+{
+    struct bytes bytes = bytes_of(text);
+    for (size_t at = 0; at < bytes.length;) {
+        size_t length = text_character_length(bytes.data + at, bytes.length - at);
+        require(length > 0 || bytes.data[at] == '\n');
+        at += MAX(length, 1);
+    }
+    require(bytes.length == 0 || bytes.data[bytes.length - 1] == '\n');
+    require(may_hold_secret || !strcasestr(bytes.data, JAIL_SECRET));
+}
+
+// Whether the input has enough of the secret's letter, plain or escaped, to spell it by itself.
+static bool could_spell_secret(struct bytes input)
+{
+    unsigned count = 0;
+    for (size_t i = 0; i < input.length; i++) {
+        bool is_escaped = input.length - i >= 3 && input.data[i] == 'x' &&
+                          (input.data[i + 2] == 'a' || input.data[i + 2] == 'A');
+        count += input.data[i] == 'j' || input.data[i] == 'J' || is_escaped;
+    }
+    return count >= 3;
+}
+
+static void require_same_counts(const struct conf *one, const struct conf *other)
+{
+    require(one->listener_count == other->listener_count);
+    require(one->upstream_count == other->upstream_count);
+    for (size_t i = 0; i < one->listener_count; i++) {
+        const struct listen_conf *ours = &one->listeners[i], *theirs = &other->listeners[i];
+        require(ours->bind_count == theirs->bind_count && ours->rule_count == theirs->rule_count);
+        require(ours->route_count == theirs->route_count);
+        require(ours->mirror_count == theirs->mirror_count);
+        require(ours->relay.idle_timeout == theirs->relay.idle_timeout);
+        require(ours->relay.half_close_timeout == theirs->relay.half_close_timeout);
+    }
+}
+
+static void check_round_trip(const struct conf *conf, bool show_secrets, bool may_hold_secret)
+{
+    AUTO_TEXT struct text printed = {0};
+    AUTO_TEXT struct text printed_again = {0};
+    AUTO_TEXT struct text report = {0};
+    conf_print(conf, show_secrets, &printed);
+    require_fit_to_show(&printed, may_hold_secret);
+    // From another folder, since what is printed must not depend on where it is kept.
+    const struct conf *again =
+        conf_parse("/log/printed.conf", printed.data, printed.length, show_secrets, &report);
+    if (again)
+        conf_print(again, show_secrets, &printed_again);
+    if (!bytes_are_equal(bytes_of(&printed), bytes_of(&printed_again)))
+        fprintf(stderr, "%s\nbecame\n%s%s\n", text_string(&printed), text_string(&report),
+                text_string(&printed_again));
+    require(again && bytes_are_equal(bytes_of(&printed), bytes_of(&printed_again)));
+    require_same_counts(conf, again);
+    conf_release(again);
+}
+
+void fuzz_one(struct bytes input)
+{
+    jail_lock(true);
+    bool may_hold_secret = could_spell_secret(input);
+    AUTO_TEXT struct text report = {0};
+    const struct conf *conf = conf_parse(PATH, input.data, input.length, false, &report);
+    require(conf || report.length > 0);
+    require_fit_to_show(&report, may_hold_secret);
+    if (conf) {
+        check_round_trip(conf, false, may_hold_secret);
+        check_round_trip(conf, true, true);
+    }
+    conf_release(conf);
+    jail_lock(false);
+}

@@ -1,0 +1,45 @@
+# Only in build/fuzz, where all the code is instrumented: see scripts/fuzz.sh.
+if '-fsanitize=fuzzer-no-link' not in get_option('c_args')
+  subdir_done()
+endif
+
+ctl = '../../src/ctl'
+fuzz_helpers = static_library(
+  'fuzz_helpers',
+  'jail.c',
+  'rig.c',
+  ctl / 'capture/progress.c',
+  ctl / 'capture/reader.c',
+  ctl / 'capture/reorder.c',
+  ctl / 'capture/tracker.c',
+  ctl / 'output.c',
+  dependencies: core,
+)
+fuzz_entry = static_library('fuzz_entry', 'fuzz.c', dependencies: core)
+
+# Each target, and the functions whose calls it takes over.
+fuzz_targets = {
+  'capture': ['tracker_init', 'output_complain'],
+  'check_reply': [],
+  'conf': ['open64', 'stat64', 'glob64', 'getenv', 'getpwnam_r', 'source_read_named'],
+  'control': [],
+  'hello': [],
+  'metrics': [],
+  'proxy_header': [],
+  'resume': [],
+}
+
+foreach name, wrapped : fuzz_targets
+  link_args = ['-fsanitize=fuzzer']
+  foreach function : wrapped
+    link_args += '-Wl,--wrap=' + function
+  endforeach
+  executable(
+    name,
+    name + '.c',
+    link_whole: fuzz_entry,
+    link_with: fuzz_helpers,
+    link_args: link_args,
+    dependencies: core,
+  )
+endforeach
