@@ -1,0 +1,141 @@
+"""The listeners and servers of the soak, and the conf that joins them."""
+
+from dataclasses import dataclass
+
+from harness.streams import KIB, MIB, payload
+from harness.tls import Authority, client_context, server_context
+
+FILE_SIZE = 700_001
+
+
+@dataclass(frozen=True)
+class Upstream:
+    name: str
+    size: int = 1
+    options: str = ""
+    server_options: str = ""
+    kind: str = "ipv4"
+    tls: bool = False
+    proxy_header: bool = False
+    rough: bool = False
+
+    @property
+    def servers(self):
+        return [f"{self.name}-{number}" for number in range(self.size)]
+
+
+@dataclass(frozen=True)
+class Route:
+    """A kind of client. Only on a rough route may a connection ever be reset."""
+
+    listener: str
+    upstream: str | None  # None for the file
+    options: str = ""
+    kind: str = "ipv4"
+    sni: str | None = None
+    passes_tls: bool = False
+    proxy_header: bool = False
+    fallback: str | None = None
+    largest: int = 6 * MIB
+    clients: tuple[str, ...] = ("brief", "busy", "long")
+
+    @property
+    def rough(self):
+        return self.listener.startswith("rough-")
+
+    @property
+    def servers(self):
+        return [server for name in (self.upstream, self.fallback) if name
+                for server in UPSTREAMS[name].servers]
+
+
+# Timeouts are long, so that neither a stopped daemon nor a busy machine fails a check.
+CHECK = "check tcp interval=1s timeout=30s"
+QUICK_CHECK = "check tcp interval=150ms timeout=30s rise=1 fall=2"
+TLS_OUT = "tls ca={ca} name=localhost"
+TLS_IN = "tls {identity}"
+FILE_MIRROR = "mirror file {folder}/mirror.pcapng max-size=4m keep=3 buffer=256k"
+PIPE_MIRROR = "mirror pipe {folder}/mirror.fifo buffer=256k"
+SHADOW = "mirror shadow shadow buffer=1m"
+LIFELONG = ("brief", "busy", "long", "lifelong")
+
+UPSTREAMS = {each.name: each for each in [
+    Upstream("plain", 2, f"balance least-connections; {CHECK}"),
+    Upstream("secure", 1, f"{TLS_OUT}; {CHECK}", tls=True),
+    Upstream("told", 1, f"send-proxy v{{one_or_two}}; {CHECK}", proxy_header=True),
+    Upstream("local", kind="unix"),
+    Upstream("narrow", server_options="max-connections=1"),
+    Upstream("left", tls=True),
+    Upstream("right", tls=True),
+    Upstream("pair", 2, QUICK_CHECK, "weight={one_or_two}", rough=True),
+    Upstream("secure-pair", 2, f"{TLS_OUT}; {QUICK_CHECK} tls=off", tls=True, rough=True),
+    Upstream("lonely", 1, QUICK_CHECK, rough=True),
+    Upstream("shadow", 1, QUICK_CHECK, rough=True),
+]}
+
+ROUTES = [
+    Route("auto", "plain", clients=LIFELONG),
+    Route("splice", "plain", "relay splice", clients=LIFELONG),
+    Route("copy", "plain", "relay copy", clients=LIFELONG),
+    Route("kernel", "plain", "relay kernel", clients=LIFELONG),
+    Route("changing", "plain", "relay {relay}"),
+    Route("coalesce", "plain", "coalesce 10ms", clients=LIFELONG),
+    Route("bandwidth", "plain", "bandwidth 1m/s", largest=256 * KIB, clients=LIFELONG),
+    Route("mirrored", "plain", f"{FILE_MIRROR} first=256k; {PIPE_MIRROR}", clients=LIFELONG),
+    Route("shadowed", "plain", SHADOW),
+    Route("tls-in", "plain", f"{TLS_IN}; {FILE_MIRROR} first=64k", sni="localhost"),
+    Route("tls-out", "secure"),
+    Route("tls-both", "secure", TLS_IN, sni="localhost"),
+    *(Route("sni", side, "route sni=*.left.test to=left; route sni=*.right.test to=right",
+            sni=f"www.{side}.test", passes_tls=True, clients=("busy", "long"))
+      for side in ("left", "right")),
+    Route("proxy-header", "told", "accept-proxy from=127.0.0.1", proxy_header=True),
+    Route("unix", "local", kind="unix", clients=LIFELONG),
+    Route("file", None, clients=("brief",)),
+    Route("queue", "narrow", clients=("brief",) * 4),
+    Route("rough-auto", "pair", f"{PIPE_MIRROR}; {SHADOW} sample=50%"),
+    Route("rough-splice", "pair", f"relay splice; {FILE_MIRROR} first=64k"),
+    Route("rough-kernel", "pair", "relay kernel"),
+    Route("rough-tls", "secure-pair", TLS_IN, sni="localhost"),
+    Route("rough-fallback", "lonely", "fallback plain", fallback="plain"),
+    Route("rough-refusing", "lonely", "coalesce 5ms"),
+]
+
+
+class Layout:
+    """Gives them addresses, certificates and files."""
+
+    def __init__(self, folder, addresses, seed):
+        self.folder = folder
+        self.listeners = {route.listener: addresses.new(route.kind) for route in ROUTES}
+        self.servers = {name: addresses.new(upstream.kind)
+                        for upstream in UPSTREAMS.values() for name in upstream.servers}
+        self.metrics = addresses.new()
+        self._spares = [addresses.new() for _ in range(3)]
+        self._authority = Authority(folder)
+        self._identities = [self._authority.issue() for _ in range(2)]
+        self.client_tls = client_context(version="1.3")
+        self.server_tls = server_context(self._identities[0], version="1.3")
+        self.file = payload(FILE_SIZE, seed)
+        (folder / "file").write_bytes(self.file)
+
+    def conf(self, random):
+        """Each differs from the last, but needs as many descriptors."""
+        lines = ["workers 2", "max-connections 1000", f"metrics {self.metrics}",
+                 "access-log {folder}/access.log format=json", "handshake-timeout 50s",
+                 "connect-timeout 50s", "queue-timeout 50s",
+                 f"idle-timeout {random.choice(['off', '10m', '1h'])}",
+                 f"listen spare-{random.randrange(1000)} {{{{ "
+                 f"bind {random.choice(self._spares)}; to plain }}}}"]
+        for name, route in {route.listener: route for route in ROUTES}.items():
+            target = "" if route.passes_tls else f"to {route.upstream or 'file:{folder}/file'}"
+            lines += [f"listen {name} {{{{", f"bind {self.listeners[name]}", target,
+                      route.options, "}}"]
+        for name, upstream in UPSTREAMS.items():
+            lines += [f"upstream {name} {{{{", upstream.options,
+                      *(f"server {self.servers[server]} name={server} {upstream.server_options}"
+                        for server in upstream.servers), "}}"]
+        return "\n".join([*lines, ""]).format(
+            folder=self.folder, ca=self._authority.path, identity=random.choice(self._identities),
+            one_or_two=random.choice([1, 2]),
+            relay=random.choice(["auto", "splice", "copy", "kernel"]))

@@ -1,0 +1,224 @@
+"""Runs one daemon with every feature in use, under random traffic and random faults. Each byte is
+verified, each reset needs a fault that explains it, and counters, descriptors and memory are
+audited at quiet points. The middle half has no upgrade, since an exec would hide a leak; memory is
+judged there, in a run of two minutes or more. The exit status is 1 if anything is wrong."""
+
+import argparse
+import asyncio
+import contextlib
+import json
+import math
+import os
+import random
+import shutil
+import signal
+import statistics
+import sys
+import tempfile
+import time
+import traceback
+from pathlib import Path
+
+SOURCE = Path(__file__).resolve().parents[2]
+sys.path += [str(SOURCE / "tests/system"), str(SOURCE / "bench")]
+
+import machine  # noqa: E402
+from audit import AccessLog, Audit  # noqa: E402
+from clients import client  # noqa: E402
+from conversation import Pattern  # noqa: E402
+from faults import Binary, Faults  # noqa: E402
+from harness import process  # noqa: E402
+from harness.addresses import Addresses  # noqa: E402
+from harness.control import Control  # noqa: E402
+from harness.daemon import Launcher  # noqa: E402
+from harness.streams import KIB, MIB  # noqa: E402
+from harness.wait import PATIENCE  # noqa: E402
+from layout import ROUTES, UPSTREAMS, Layout  # noqa: E402
+from servers import Server, Shadow  # noqa: E402
+from world import Fault, World  # noqa: E402
+
+CPU_SHARE = 0.5
+STALL = 2 * PATIENCE
+EXPECTED_ERRORS = ["reload failed", "upgrade failed"]
+
+
+def read_options():
+    parser = argparse.ArgumentParser(prog="./run soak", description=__doc__)
+    length = parser.add_mutually_exclusive_group()
+    length.add_argument("--minutes", type=float, default=30, help="how long to run (30)")
+    length.add_argument("--seconds", type=float)
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6),
+                        help="decides the traffic and the faults, but not how they interleave")
+    options = parser.parse_args()
+    if options.seconds is None:
+        options.seconds = options.minutes * 60
+    if not 4 <= options.seconds <= 12 * 3600:
+        parser.error("a run takes from 4 seconds to 12 hours")
+    return options
+
+
+class Soak:
+    def __init__(self, world, binary, seconds):
+        self.world, self.seconds = world, seconds
+        self.servers = [(Shadow if name == "shadow" else Server)(world, upstream, server)
+                        for name, upstream in UPSTREAMS.items() for server in upstream.servers]
+        self.access_log = AccessLog(world.layout.folder)
+        self.faults = Faults(world, self.servers, binary, self.access_log, min(seconds / 40, 2))
+        self.audit = Audit(world)
+        self.memory = self.status = None
+        self.cpu_at_start = self.cpu_seconds()
+
+    def cpu_seconds(self):
+        return time.process_time() + process.cpu_seconds(self.world.daemon.pid)
+
+    async def watch(self):
+        """Holds new clients back while the run is over its share of a CPU, and finds stalls."""
+        world, credit = self.world, 0
+        then, used = time.monotonic(), self.cpu_seconds()
+        while True:
+            (world.has_spare_cpu.set if credit >= 0 else world.has_spare_cpu.clear)()
+            await asyncio.sleep(0.1)
+            if not world.daemon.running():
+                raise Fault(f"the daemon has exited with {world.daemon.process.returncode}")
+            now, total = time.monotonic(), self.cpu_seconds()
+            credit = min(max(credit + CPU_SHARE * (now - then) - (total - used), -0.2), 0.2)
+            then, used = now, total
+            for each in world.open_conversations():
+                if each.style == "lifelong" and not world.traffic_allowed.is_set():
+                    each.moved = now
+                elif now - each.moved > STALL:
+                    raise Fault(f"no byte has moved for {STALL:.0f} s on {each}")
+
+    async def show_progress(self):
+        figures = self.world.figures
+        for minute in range(1, math.ceil(self.seconds / 60)):
+            await asyncio.sleep(self.world.began + 60 * minute - time.monotonic())
+            verified = sum(count for name, count in figures.items() if "verified" in name)
+            faults = sum(count for name, count in figures.items() if "injected" in name)
+            print(f"{minute:3} min: {figures['connections']} connections, {verified // MIB} MiB "
+                  f"verified, {faults} faults, {len(self.faults.pauses)} upgrades, "
+                  f"{process.anonymous_memory(self.world.daemon.pid) // KIB} KiB", flush=True)
+
+    async def quiet_point(self):
+        world = self.world
+        world.note("quiet point")
+        while any(world.is_over or each.style != "lifelong" for each in world.open_conversations()):
+            await asyncio.sleep(0.02)
+        await self.audit.quiet_point()
+        self.access_log.digest()
+        world.forget_the_past()
+
+    async def run(self):
+        world = self.world
+        for server in self.servers:
+            server.start()
+        await self.audit.start()
+        world.spawn(self.watch())
+        world.spawn(self.show_progress())
+        for route_number, route in enumerate(ROUTES):
+            for client_number in range(len(route.clients)):
+                world.spawn(client(world, route_number, client_number))
+
+        quarter = 1 if self.seconds < 120 else max(3, math.ceil(self.seconds / 240))
+        for period in range(4 * quarter):
+            end = world.began + self.seconds * (period + 1) / (4 * quarter)
+            world.traffic_allowed.set()
+            await self.faults.inject(max(end - time.monotonic(), self.seconds / quarter / 8),
+                                     upgrades=False)
+            if period == 4 * quarter - 1:
+                world.is_over = True
+            else:
+                world.traffic_allowed.clear()
+            await self.quiet_point()
+            if period == 3 * quarter - 1:
+                self.memory = self.audit.judge_memory(2 * quarter)
+        self.status = await world.status()
+        self.audit.check_totals(self.status)
+        self.cpu_share = ((self.cpu_seconds() - self.cpu_at_start)
+                          / (time.monotonic() - world.began))
+
+    def summary(self):
+        status, pauses, counts = self.status, self.faults.pauses, self.audit.descriptors
+        rows = dict(sorted(self.world.figures.items()))
+        rows |= {f"bytes by {path}": count for path, count in status["bytes"].items()}
+        rows["kernel relay"] = status["kernel_relay"]["reason"] or "available"
+        rows["fallbacks"] = sum(listener["fallbacks"] for listener in status["listeners"])
+        if pauses:
+            rows["upgrade pause"] = (f"median {statistics.median(pauses) * 1000:.1f} ms, "
+                                     f"worst {max(pauses) * 1000:.1f} ms")
+        rows["descriptors at rest"] = (f"{self.audit.at_rest.total()} at first, {min(counts)} to "
+                                       f"{max(counts)} at {len(counts)} quiet points")
+        rows["memory with no upgrade"] = self.memory
+        rows["CPU, peers included"] = f"{self.cpu_share:.2f} of a core"
+        return "\n".join(f"{name:42}{value:{',' * isinstance(value, int)}}"
+                         for name, value in rows.items())
+
+
+def leave_evidence(world, error):
+    if not isinstance(error, Fault):
+        traceback.print_exception(error)
+    for command in ("status", "connections"):
+        with contextlib.suppress(OSError, ValueError):
+            reply = Control(world.daemon).ask({"command": command})
+            (world.layout.folder / f"{command}.json").write_text(json.dumps(reply, indent=1))
+    (world.layout.folder / "log").write_text(str(world.daemon.log))
+    print("The last events:", *world.events, "The daemon's last lines:", world.daemon.log.tail(20),
+          f"FAULT after {time.monotonic() - world.began:.3f} s: {error}", sep="\n", file=sys.stderr)
+
+
+async def soak(options, folder, addresses):
+    layout, binary = Layout(folder, addresses, options.seed), Binary(folder)
+    daemon = Launcher(folder).spawn(layout.conf(random.Random(options.seed)), program=binary.path,
+                                    errors=EXPECTED_ERRORS)
+    world = World(options.seed, layout, Pattern(options.seed), daemon)
+    try:
+        daemon.wait_ready()
+        run = Soak(world, binary, options.seconds)
+        main = world.spawn(run.run())
+        await asyncio.wait([main, world.failure], return_when=asyncio.FIRST_COMPLETED)
+        if world.failure.done():
+            raise world.failure.result()
+        main.result()
+        # The audit has counted descriptors more closely, and a FIFO's may have come since.
+        daemon.baseline = None
+        daemon.check()
+        run.access_log.check(world.tallies)
+        await run.audit.check_captures()
+        print(run.summary())
+        return True
+    except Exception as error:
+        leave_evidence(world, error)
+        return False
+    finally:
+        for task in world.tasks:
+            task.cancel()
+        if daemon.running():
+            for pid in reversed(machine.family(daemon.pid)):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            daemon.process.wait()
+
+
+def main():
+    options = read_options()
+    network = "a private network" if machine.enter_private_network() else "loopback"
+    machine.raise_descriptor_limit()
+    again = f"./run soak --seconds {options.seconds:g} --seed {options.seed}"
+    print(f"{again}, on {network}", flush=True)
+    folder = Path(tempfile.mkdtemp(prefix="spliced-soak-"))
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(shutil.rmtree, folder)
+        with contextlib.closing(Addresses(folder)) as addresses:
+            if not asyncio.run(soak(options, folder, addresses)):
+                cleanup.pop_all()
+                sys.exit(f"The conf, logs, status and captures are in {folder}. To repeat: {again}")
+    print("The soak found no fault.")
+
+
+if __name__ == "__main__":
+    # Unwinding stops the daemon.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)

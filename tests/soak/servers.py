@@ -1,0 +1,97 @@
+"""The servers, which can stop and return, and the shadow."""
+
+import asyncio
+import contextlib
+import socket
+
+from conversation import CLIENT, NAME_SIZE, SERVER, Reader, Speaker
+from harness.addresses import parse
+from harness.preread import SIGNATURE
+from link import Link, ready
+from world import Fault
+
+
+async def read_source(link):
+    """The client's address in a PROXY header."""
+    header = await link.receive_exactly(16)
+    if header.startswith(SIGNATURE):
+        body = await link.receive_exactly(int.from_bytes(header[14:], "big"))
+        return socket.inet_ntoa(body[:4]) if body else None
+    while not header.endswith(b"\r\n"):
+        header += await link.receive_exactly(1)
+    return header.split()[2].decode()
+
+
+class Server:
+    def __init__(self, world, upstream, name):
+        self.world, self.upstream, self.name = world, upstream, name
+        self._tasks = set()
+        self._links = set()
+
+    def start(self):
+        family, address = parse(self.world.layout.servers[self.name])
+        self._listener = socket.create_server(address, family=family, backlog=1024)
+        self._listener.setblocking(False)
+        self._spawn(self._accept())
+
+    async def stop(self):
+        """As in a crash, every connection is reset."""
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.wait(self._tasks)
+        self._listener.close()
+        # A task that is cancelled before its first step cleans nothing up.
+        while self._links:
+            self._links.pop().abort()
+
+    def _spawn(self, coroutine):
+        task = self.world.spawn(coroutine)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _accept(self):
+        while True:
+            await ready(self._listener.fileno())
+            with contextlib.suppress(BlockingIOError):
+                link = Link(self._listener.accept()[0])
+                self._links.add(link)
+                self._spawn(self._handle(link))
+
+    async def _handle(self, link):
+        try:
+            source = await read_source(link) if self.upstream.proxy_header else None
+            if self.upstream.tls:
+                await link.start_tls(self.world.layout.server_tls)
+            name = await link.receive_exactly(NAME_SIZE)
+            if not (conversation := self.world.conversations.get(name)):
+                raise Fault(f"wrong bytes: {self.name} got {name!r}, which no client has sent")
+            if self.upstream.proxy_header and source != conversation.source:
+                raise Fault(f"{conversation} came from {source}, not {conversation.source}")
+            await self._serve(link, conversation)
+        except (OSError, EOFError):
+            pass  # a health check, a shadow that was given up, or a loss that its client reports
+        finally:
+            link.abort()
+            self._links.discard(link)
+
+    async def _serve(self, link, conversation):
+        if conversation.server or self.name not in conversation.route.servers:
+            raise Fault(f"{conversation} has also come to {self.name}")
+        conversation.server = self.name
+        try:
+            await Speaker(conversation, SERVER, link).speak()
+        except OSError as error:
+            conversation.note_error(SERVER, error)
+        except asyncio.CancelledError:
+            conversation.excuse = "a server's stop"
+            raise
+        finally:
+            conversation.served.set()
+
+
+class Shadow(Server):
+    """It may be reset at any time, but never gets a stream with a hole."""
+
+    async def _serve(self, link, conversation):
+        await Reader(conversation, CLIENT, link, "shadow").read_to_end()
+        link.close()
