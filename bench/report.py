@@ -42,14 +42,13 @@ def cells(result: Result) -> list[list[str]]:
 
 
 def sentence(verdict: Verdict) -> str:
-    text = (f"{'pass' if verdict.met else 'MISS'}: {verdict.contender} had {times(verdict.ratio)} "
-            f"the {verdict.about} of {verdict.against}; the target is at "
-            f"{'least' if verdict.is_floor else 'most'} {verdict.target:g}x")
     bounds = verdict.ratio.bounds()
+    sureness = f" (95% bounds {bounds[0]:.3f}-{bounds[1]:.3f})" if bounds else ""
+    text = (f"{'pass' if verdict.met else 'MISS'}: {verdict.contender} had "
+            f"{verdict.ratio.median:.3f}x{sureness} the {verdict.about} of {verdict.against}; the "
+            f"target is at {'least' if verdict.is_floor else 'most'} {verdict.target:g}x")
     if not bounds or bounds[0] < verdict.target < bounds[1]:
         text += ", which is within the noise"
-    if bounds:
-        text += f" (95% bounds of the median: {bounds[0]:.3f}-{bounds[1]:.3f})"
     if verdict.aim:
         text += f"; the aim of {verdict.aim:g}x is "
         text += "met" if verdict.ratio.median <= verdict.aim else "not met"

@@ -25,31 +25,32 @@ void spare_sockets_clear(struct spare_sockets *spares)
         close(spares->sockets[--spares->count].fd);
 }
 
-// In any other state something is still unacknowledged, and dissolving would cut it off.
-static bool is_done_with_peer(int fd)
+// In any state but this one something is still unacknowledged, and dissolving would cut it off.
+static bool may_dial_again(int fd)
 {
-    uint8_t state = 0; // the first field of tcp_info
-    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &state, &(socklen_t){sizeof(state)});
-    return state == TCP_CLOSE;
+    struct tcp_info info = {0};
+    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
+    return info.tcpi_state == TCP_CLOSE && info.tcpi_options & TCPI_OPT_TIMESTAMPS;
 }
 
-void spare_sockets_keep(struct spare_sockets *spares, int fd, int family)
+void spare_sockets_keep(struct spare_sockets *spares, int fd, const struct address *server)
 {
-    if (!is_done_with_peer(fd) || socket_dissolve(fd) < 0) {
+    if (!may_dial_again(fd) || socket_dissolve(fd) < 0) {
         socket_reset_on_close(fd, false);
         close(fd);
         return;
     }
-    spares->sockets[spares->count++] = (struct spare_socket){fd, family};
+    spares->sockets[spares->count++] = (struct spare_socket){fd, *server};
     if (!ev_is_active(&spares->expiry))
         timer_restart(spares->loop, &spares->expiry, LONGEST_KEPT);
 }
 
-int spare_sockets_take(struct spare_sockets *spares, int family)
+int spare_sockets_take(struct spare_sockets *spares, const struct address *server)
 {
     for (unsigned i = spares->count; i-- > 0;) {
         int fd = spares->sockets[i].fd;
-        if (spares->sockets[i].family == family) {
+        const struct address *known = &spares->sockets[i].server;
+        if (known->length == server->length && memcmp(known, server, server->length) == 0) {
             spares->sockets[i] = spares->sockets[--spares->count];
             return fd;
         }

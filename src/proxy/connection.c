@@ -224,7 +224,7 @@ static void spare_server_socket(struct connection *connection)
         return;
     int fd = relay_take_unworn_socket(&worker->relay, &connection->relay);
     if (fd >= 0)
-        spare_sockets_keep(&worker->spares, fd, connection->server->address.any.sa_family);
+        spare_sockets_keep(&worker->spares, fd, &connection->server->address);
 }
 
 void connection_close(struct connection *connection, enum close_reason reason)

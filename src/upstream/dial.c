@@ -177,11 +177,12 @@ static bool has_connected_at_once(const struct dial *dial)
 }
 
 // Returns a descriptor or a negative errno.
-static int get_socket(struct dial *dial, int family)
+static int get_socket(struct dial *dial, const struct address *address)
 {
+    int family = address->any.sa_family;
     dial->is_unbound = family != AF_UNIX && dial->claim.source.family == AF_UNSPEC &&
                        !dial->claim.rules.is_transparent;
-    int fd = dial->is_unbound && dial->spares ? spare_sockets_take(dial->spares, family) : -1;
+    int fd = dial->is_unbound && dial->spares ? spare_sockets_take(dial->spares, address) : -1;
     if (fd >= 0)
         return fd;
     fd = socket_open(family);
@@ -194,7 +195,7 @@ static void connect_server(struct dial *dial)
 {
     const struct address *address = &dial->claim.server->address;
     bool is_tcp = address->any.sa_family != AF_UNIX;
-    int fd = get_socket(dial, address->any.sa_family);
+    int fd = get_socket(dial, address);
     if (fd < 0) {
         on_attempt_failed(dial, -fd);
         return;

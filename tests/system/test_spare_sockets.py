@@ -4,19 +4,22 @@ import socket
 
 import pytest
 
+from harness.relay import Link
+from harness.services import run
 from harness.streams import EOF, KIB, MIB, RESET, expect_end, payload, read_exactly, send_and_finish
 from harness.wait import wait_until
 
 # Only connections that come within a millisecond and end within 20 leave a spare, so tests retry.
 BURST = 4
+TRIES = 5
 
 
 def sockets_of(daemon):
     return set(daemon.descriptors().values())
 
 
-def link_on_a_spare(proxy, peers):
-    """Or None, if the machine was too slow this time."""
+def link_on_a_spare(proxy, peers, link_after=None):
+    """Or None, if there was none for it, or the machine was too slow this time."""
     with proxy.daemon.paused():
         clients = [peers.connect(proxy.address) for _ in range(BURST)]
         for client in clients:
@@ -29,7 +32,7 @@ def link_on_a_spare(proxy, peers):
         send_and_finish(server, b"stale")
     for client in clients:
         expect_end(client, EOF, b"stale")
-    link = proxy.link()
+    link = (link_after or proxy.link)()
     if len(sockets_of(proxy.daemon) - before) == 1:  # the client's
         return link
     link.close()
@@ -49,6 +52,20 @@ def test_a_spare_carries_a_new_stream_and_still_resets_on_a_crash(default_relay,
     link.exchange(8 * MIB)
     proxy.daemon.kill()
     expect_end(link.server, RESET)
+
+
+def test_a_spare_is_for_its_own_server_alone(default_relay, addresses, peers):
+    other, bind = peers.listen(), addresses.new()
+    proxy = default_relay(top=f"listen other {{ bind {bind}; to {other.address} }}", workers=1)
+    for _ in range(TRIES):
+        assert not link_on_a_spare(proxy, peers, lambda: Link(peers.connect(bind), other.accept()))
+
+
+def test_no_spare_is_kept_without_timestamps(default_relay, namespace):
+    run(*namespace.prefix, "sh", "-c", "echo 0 >/proc/sys/net/ipv4/tcp_timestamps")
+    proxy = default_relay(workers=1, peers=namespace.peers, prefix=namespace.prefix)
+    for _ in range(TRIES):
+        assert not link_on_a_spare(proxy, namespace.peers)
 
 
 def test_a_socket_that_still_owes_bytes_delivers_them(default_relay, peers):
