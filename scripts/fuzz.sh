@@ -38,8 +38,8 @@ fuzz() {
     *) options+=(-max_len=10000) ;;
     esac
     if ! times=$({ time "build/fuzz/tests/fuzz/$2" "${options[@]}" -max_total_time="$1" \
-        -timeout=20 -rss_limit_mb=2048 -print_funcs=0 -artifact_prefix="$work/" \
-        "$work/corpus" "tests/fuzz/seeds/$2" >"$work/log" 2>&1; } 2>&1); then
+        -timeout=20 -rss_limit_mb=2048 -len_control=20 -print_funcs=0 \
+        -artifact_prefix="$work/" "$work/corpus" "tests/fuzz/seeds/$2" >"$work/log" 2>&1; } 2>&1); then
         printf '%s\n%s: FAILED; the whole log is %s\n' \
             "$(grep -av '^#[0-9]' "$work/log" | tail -n 80)" "$2" "$work/log"
         return 1

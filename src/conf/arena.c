@@ -5,6 +5,14 @@
 
 #include "spliced/base/text.h"
 
+// ASan is told where each piece ends, since it sees only the chunks. Other builds get no code.
+#if __has_include(<sanitizer/asan_interface.h>)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(start, size) ((void)0)
+#endif
+
 #define CHUNK_SIZE (16 * KIB)
 
 struct arena_chunk {
@@ -13,9 +21,10 @@ struct arena_chunk {
     alignas(max_align_t) char bytes[];
 };
 
-void *arena_take(struct arena *arena, size_t size)
+void *arena_take(struct arena *arena, size_t wanted)
 {
-    size = roundup(size, alignof(max_align_t));
+    // At least one byte lies between two pieces, for an overrun to hit.
+    size_t size = roundup(wanted + 1, alignof(max_align_t));
     struct arena_chunk *chunk = arena->chunks;
     if (!chunk || chunk->size - chunk->used < size) {
         bool is_large = size > CHUNK_SIZE / 4;
@@ -27,12 +36,15 @@ void *arena_take(struct arena *arena, size_t size)
             arena->failed = true;
             return NULL;
         }
+        ASAN_POISON_MEMORY_REGION(chunk->bytes, room);
         chunk->size = room;
         chunk->next = *link;
         *link = chunk;
     }
+    char *piece = chunk->bytes + chunk->used;
     chunk->used += size;
-    return chunk->bytes + chunk->used - size;
+    ASAN_UNPOISON_MEMORY_REGION(piece, wanted);
+    return piece;
 }
 
 char *arena_copy(struct arena *arena, const void *bytes, size_t length)
@@ -87,7 +99,9 @@ void arena_reset(struct arena *arena)
     if (!kept)
         return;
     free_chunks(&kept->next);
+    ASAN_UNPOISON_MEMORY_REGION(kept->bytes, kept->used);
     memset(kept->bytes, 0, kept->used);
+    ASAN_POISON_MEMORY_REGION(kept->bytes, kept->used);
     kept->used = 0;
 }
 

@@ -5,8 +5,23 @@
 
 #include "fuzz.h"
 #include "jail.h"
+#include "mutate.h"
+#include "spliced/conf/spelling.h"
 
 #define PATH "/etc/spliced.conf"
+
+// Nearly every word of an input is a typo, and to look up each would take most of the time.
+#define OFFERS_MOST 50
+
+static unsigned offers;
+
+bool __real_nearest_offer(struct nearest *nearest, const char *candidate);
+bool __wrap_nearest_offer(struct nearest *nearest, const char *candidate);
+
+bool __wrap_nearest_offer(struct nearest *nearest, const char *candidate)
+{
+    return offers++ < OFFERS_MOST && __real_nearest_offer(nearest, candidate);
+}
 
 static bool is_valid(const char *before, const char *path, const char *after)
 {
@@ -102,8 +117,14 @@ static void check_round_trip(const struct conf *conf, bool show_secrets, bool ma
     conf_release(again);
 }
 
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned seed)
+{
+    return mutate_conf(data, size, most, seed);
+}
+
 void fuzz_one(struct bytes input)
 {
+    offers = 0;
     jail_lock(true);
     bool may_hold_secret = could_spell_secret(input);
     AUTO_TEXT struct text report = {0};

@@ -1,4 +1,5 @@
 // A control request gets one JSON object in reply, and changes only what the reply says it did.
+#include "mutate.h"
 #include "rig.h"
 #include "spliced/base/control_path.h"
 #include "spliced/base/json.h"
@@ -67,6 +68,11 @@ static json_int_t count_listed(json_t *request)
     json_auto_t *reply =
         ask_json(json_pack("{ss sO*}", "command", "connections", "filter", filter));
     return (json_int_t)json_array_size(json_object_get(reply, "connections"));
+}
+
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned seed)
+{
+    return mutate_json(data, size, most, seed);
 }
 
 void fuzz_one(struct bytes input)

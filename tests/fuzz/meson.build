@@ -7,6 +7,7 @@ ctl = '../../src/ctl'
 fuzz_helpers = static_library(
   'fuzz_helpers',
   'jail.c',
+  'mutate.c',
   'rig.c',
   ctl / 'capture/progress.c',
   ctl / 'capture/reader.c',
@@ -21,7 +22,7 @@ fuzz_entry = static_library('fuzz_entry', 'fuzz.c', dependencies: core)
 fuzz_targets = {
   'capture': ['tracker_init', 'output_complain'],
   'check_reply': [],
-  'conf': ['open64', 'stat64', 'glob64', 'getenv', 'getpwnam_r', 'source_read_named'],
+  'conf': ['open64', 'stat64', 'glob64', 'getenv', 'getpwnam_r', 'source_read_named', 'nearest_offer'],
   'control': [],
   'hello': [],
   'metrics': [],

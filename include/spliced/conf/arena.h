@@ -9,7 +9,7 @@ struct arena {
     bool failed;
 };
 
-void *arena_take(struct arena *arena, size_t size);
+void *arena_take(struct arena *arena, size_t wanted);
 
 // Adds a NUL.
 char *arena_copy(struct arena *arena, const void *bytes, size_t length);

@@ -1,0 +1,97 @@
+#include "mutate.h"
+
+#include "fuzz.h"
+
+size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t most);
+
+struct syntax {
+    const char *word_ends, *item_ends;
+    const char *values; // with a space between each two
+};
+
+enum mutation {
+    WORD_TO_VALUE,
+    WORD_TO_OTHER_WORD,
+    WORD_MUTATED,
+    ITEM_REMOVED,
+    ITEM_COPIED,
+    END_CUT_OFF,
+    MUTATION_COUNT,
+};
+
+static size_t below(unsigned *seed, size_t end)
+{
+    return (size_t)rand_r(seed) % end;
+}
+
+// Any stretch between two of `ends`.
+static struct bytes choose(struct bytes text, const char *ends, unsigned *seed)
+{
+    size_t start = below(seed, text.length);
+    size_t end = start;
+    while (start > 0 && !strchr(ends, text.data[start - 1]))
+        start--;
+    while (end < text.length && !strchr(ends, text.data[end]))
+        end++;
+    return (struct bytes){text.data + start, end - start};
+}
+
+static size_t mutate(const struct syntax *syntax, uint8_t *data, size_t size, size_t most,
+                     unsigned seed)
+{
+    // Half of the time, libFuzzer's own.
+    enum mutation mutation = (enum mutation)below(&seed, 2 * (size_t)MUTATION_COUNT);
+    if (size == 0 || mutation >= MUTATION_COUNT)
+        return LLVMFuzzerMutate(data, size, most);
+    if (mutation == END_CUT_OFF)
+        return 1 + below(&seed, size);
+
+    struct bytes text = {(const char *)data, size};
+    const char *ends = mutation >= ITEM_REMOVED ? syntax->item_ends : syntax->word_ends;
+    struct bytes old = choose(text, ends, &seed);
+    struct bytes new = choose(text, ends, &seed);
+    const char *end = text.data + size;
+    uint8_t word[256];
+    if (mutation == WORD_TO_VALUE) {
+        new = choose((struct bytes){syntax->values, strlen(syntax->values)}, " ", &seed);
+    } else if (mutation == WORD_MUTATED) {
+        size_t length = MIN(old.length, sizeof(word));
+        memcpy(word, old.data, length);
+        new = (struct bytes){(const char *)word, LLVMFuzzerMutate(word, length, sizeof(word))};
+    } else if (mutation == ITEM_REMOVED) {
+        old.length += old.data + old.length < end;
+        new.length = 0;
+    } else if (mutation == ITEM_COPIED) {
+        new.length += new.data + new.length < end;
+        old.length = 0;
+    }
+    AUTO_TEXT struct text out = {0};
+    text_add_bytes(&out, text.data, (size_t)(old.data - text.data));
+    text_add_bytes(&out, new.data, new.length);
+    text_add_bytes(&out, old.data + old.length, (size_t)(end - old.data) - old.length);
+    size = MIN(out.length, most);
+    memcpy(data, text_string(&out), size);
+    return size;
+}
+
+size_t mutate_conf(uint8_t *data, size_t size, size_t most, unsigned seed)
+{
+    static const struct syntax conf = {
+        " =;\n", ";\n",
+        "\"\" \"a=b\" \"{\" \"\\x00\" \"\\xff\" \"\\${A}\" \"\\x4 ${ODD} ${EMPTY} ${file:page} "
+        "${file:secret} ${file:secret-address} off 0 1 65535 4294967296 18446744073709551615 0s "
+        "0.000001ms 99999d 0.0001% 1.5k - / ./a unix:a unix:@ file:page [::ffff:1.2.3.4]:1 "
+        "[fe80::1%1]:1 ::/0 A.B.:1 *:1 *.a all"};
+    return mutate(&conf, data, size, most, seed);
+}
+
+size_t mutate_json(uint8_t *data, size_t size, size_t most, unsigned seed)
+{
+    static const struct syntax json = {
+        ":,{}[]\n", ",\n",
+        "null true false {} [] [[]] [0,0,0] \"\" \"\\u0000\" \"\\u00e9\" \"off\" -1 0 1 2 3 255 "
+        "256 "
+        "65535 65536 2147483647 4294967295 4294967296 9223372036854775807 -9223372036854775808 "
+        "0.5 1e308"};
+    return mutate(&json, data, size, most, seed);
+}
