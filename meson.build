@@ -85,6 +85,7 @@ splicectl = executable(
 subdir('conf/completion')
 subdir('conf')
 subdir('docs')
+subdir('tests/faults')
 subdir('tests/unit')
 subdir('tests/fuzz')
 subdir('bench')

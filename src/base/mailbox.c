@@ -2,6 +2,8 @@
 
 #include <semaphore.h>
 
+#include "spliced/base/loop.h"
+
 struct call {
     struct message message;
     void (*function)(void *);
@@ -33,6 +35,7 @@ void mailbox_init(struct mailbox *mailbox, struct ev_loop *loop)
     list_init(&mailbox->messages);
     ev_async_init(&mailbox->wake, on_wake);
     ev_async_start(loop, &mailbox->wake);
+    loop_report_errors_at_once(loop);
 }
 
 void mailbox_post(struct mailbox *mailbox, struct message *message)

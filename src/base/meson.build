@@ -7,6 +7,7 @@ sources += files(
   'json.c',
   'line_writer.c',
   'log.c',
+  'loop.c',
   'mailbox.c',
   'map.c',
   'registry.c',

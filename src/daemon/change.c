@@ -58,7 +58,8 @@ static int bind_control(struct change *change, const struct address *address)
     return result;
 }
 
-static void bind_default_control(struct change *change)
+// Only a shortage is an error: it would else make a reload close the socket that is in use.
+static int bind_default_control(struct change *change)
 {
     struct address addresses[CONTROL_DEFAULTS_MOST];
     size_t count = control_default_addresses(addresses);
@@ -70,20 +71,23 @@ static void bind_default_control(struct change *change)
         if (mkdir(folder, 0755) == 0)
             privileges_give_file(change->conf->user, folder);
         result = bind_control(change, &addresses[i]);
+        if (error_is_our_shortage(-result))
+            return failure_prefix(&change->failure, result, "control");
     }
     const struct conf *live = daemon_conf(change->daemon);
     if (result < 0 && (!live || live->control))
         log_warn("running without a control socket, so splicectl cannot reach this daemon: %s; "
                  "choose a place with `control PATH`",
                  change->failure.message);
+    return 0;
 }
 
 static int bind_conf_control(struct change *change)
 {
     const char *path = change->conf->control;
     if (!path)
-        bind_default_control(change);
-    if (!path || strcmp(path, "off") == 0)
+        return bind_default_control(change);
+    if (strcmp(path, "off") == 0)
         return 0;
     struct address address;
     int result = control_address(path, &address, &change->failure);

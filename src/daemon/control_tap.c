@@ -79,11 +79,12 @@ static void stop(struct session *session, const char *reason)
     tap_stop(&session->tap);
 }
 
-static void on_client(UNUSED struct ev_loop *loop, ev_io *client, UNUSED int events)
+static void on_client(UNUSED struct ev_loop *loop, ev_io *client, int events)
 {
     // Left unread, its bytes would turn our close into a reset.
     char waste[KIB];
-    if (recv(client->fd, waste, sizeof(waste), 0) >= 0 || errno != EAGAIN)
+    if (recv(client->fd, waste, sizeof(waste), 0) >= 0 || (errno != EAGAIN && errno != EINTR) ||
+        events & EV_ERROR)
         stop(CONTAINER_OF(client, struct session, client), "stopped");
 }
 

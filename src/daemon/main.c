@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#include "spliced/base/loop.h"
 #include "spliced/daemon/daemon.h"
 
 // With a standard stream closed, a client's socket could take its number and receive the log.
@@ -52,6 +53,7 @@ static int act(const struct options *options)
 int main(int argc, char **argv)
 {
     fill_standard_streams();
+    loops_wait_for_memory();
     struct options options;
     int status = options_parse(argc, argv, &options);
     if (status < 0)

@@ -55,7 +55,7 @@ static void send_reply(struct request *request)
     const struct text *reply = &request->reply;
     ssize_t sent = send(request->io.fd, text_string(reply) + request->sent,
                         reply->length - request->sent, MSG_NOSIGNAL);
-    if (sent < 0 && errno != EAGAIN) {
+    if (sent < 0 && errno != EAGAIN && errno != EINTR) {
         close_request(request);
         return;
     }
@@ -88,7 +88,7 @@ static void read_request(struct request *request)
     char bytes[4 * KIB];
     ssize_t length =
         recv(request->io.fd, bytes, MIN(sizeof(bytes), protocol->limit - input->length), 0);
-    if (length < 0 && errno == EAGAIN)
+    if (length < 0 && (errno == EAGAIN || errno == EINTR))
         return;
     if (length > 0 && request->phase == REQUEST_CLOSING)
         return;
@@ -107,9 +107,13 @@ static void read_request(struct request *request)
     protocol->handle(request);
 }
 
-static void on_client(UNUSED struct ev_loop *loop, ev_io *io, UNUSED int events)
+static void on_client(UNUSED struct ev_loop *loop, ev_io *io, int events)
 {
     struct request *request = CONTAINER_OF(io, struct request, io);
+    if (events & EV_ERROR) {
+        close_request(request);
+        return;
+    }
     if (request->phase == REQUEST_REPLYING) {
         send_reply(request);
         return;
@@ -176,10 +180,10 @@ static int accept_client(struct request_server *server, int listening_fd)
     return 0;
 }
 
-static void on_listening(UNUSED struct ev_loop *loop, ev_io *readable, UNUSED int events)
+static void on_listening(UNUSED struct ev_loop *loop, ev_io *readable, int events)
 {
     struct request_server *server = CONTAINER_OF(readable, struct request_socket, readable)->server;
-    if (!make_room(server) || accept_client(server, readable->fd) < 0)
+    if (events & EV_ERROR || !make_room(server) || accept_client(server, readable->fd) < 0)
         set_accepting(server, false);
 }
 

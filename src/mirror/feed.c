@@ -266,8 +266,9 @@ static void tee_by_turning(struct piece *piece, int pipe_fd, size_t length, size
         size_t returned UNUSED = pipe_move(feeder->scratch.read_fd, tail_fd, turned);
         assert(turned > 0 && returned == turned && (!has_room || turned >= seen));
         length -= turned;
-        seen =
-            has_room && piece->length > 0 ? tee_into(&feeder->scratch, pipe_fd, piece->length) : 0;
+        // If more has turned than tee saw, the head is no longer the piece's next byte.
+        bool goes_on = has_room && turned == seen && piece->length > 0;
+        seen = goes_on ? tee_into(&feeder->scratch, pipe_fd, piece->length) : 0;
         has_room = seen > 0 && pass_on(piece, seen);
     }
 }

@@ -90,7 +90,7 @@ static int accept_one(struct acceptor *acceptor, bool may_crowd_out)
     return 0;
 }
 
-static void on_readable(struct ev_loop *loop, ev_io *readable, UNUSED int events)
+static void on_readable(struct ev_loop *loop, ev_io *readable, int events)
 {
     struct acceptor *acceptor = CONTAINER_OF(readable, struct acceptor, readable);
     struct proxy *proxy = acceptor->worker->proxy;
@@ -101,7 +101,9 @@ static void on_readable(struct ev_loop *loop, ev_io *readable, UNUSED int events
     int result = 0;
     while (accepted < batch && (result = accept_one(acceptor, accepted == 0)) == 0)
         accepted++;
-    if (accepted > 0 || result == -EAGAIN || result == -ECONNABORTED || result == -EINTR)
+    if (events & EV_ERROR)
+        result = -ENOMEM;
+    else if (accepted > 0 || result == -EAGAIN || result == -ECONNABORTED || result == -EINTR)
         return;
     pause_accepting(acceptor);
     counter_add(&acceptor->worker->accept_pauses, 1);

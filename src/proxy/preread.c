@@ -114,8 +114,10 @@ static void shake_hands(struct preread *preread)
         log_limited(&failure_log, LOG_LEVEL_INFO, "listen %s: client %s: %s", preread->conf->name,
                     endpoint_text(&connection->client).text, failure.message);
     if (step != TLS_DONE) {
-        connection_close(connection,
-                         step == TLS_FAILED ? CLOSE_TLS_FAILED : CLOSE_HANDSHAKE_ABORTED);
+        static const enum close_reason reasons[] = {[TLS_PEER_LEFT] = CLOSE_HANDSHAKE_ABORTED,
+                                                    [TLS_FAILED] = CLOSE_TLS_FAILED,
+                                                    [TLS_NO_MEMORY] = CLOSE_NO_RESOURCES};
+        connection_close(connection, reasons[step]);
         return;
     }
     connection_count_tls(connection, SIDE_CLIENT);
@@ -154,6 +156,18 @@ static void admit(struct preread *preread)
     }
 }
 
+// Takes bytes off the stream that a peek has shown to be there.
+static bool skip(struct preread *preread, size_t length)
+{
+    while (length > 0) {
+        ssize_t taken = recv(fd_of(preread), preread->connection->worker->relay.buffer, length, 0);
+        if (taken == 0 || (taken < 0 && errno != EINTR))
+            return false;
+        length -= (size_t)MAX(taken, 0);
+    }
+    return true;
+}
+
 static void read_header(struct preread *preread)
 {
     static struct log_limit problem_log;
@@ -175,7 +189,7 @@ static void read_header(struct preread *preread)
         return;
     }
     ssize_t ours = length ? length - (ssize_t)taken : seen;
-    if (recv(fd_of(preread), connection->worker->relay.buffer, (size_t)ours, 0) != ours) {
+    if (!skip(preread, (size_t)ours)) {
         connection_close(connection, CLOSE_HANDSHAKE_ABORTED);
     } else if (length > 0) {
         if (header->source.family != AF_UNSPEC) {
@@ -186,10 +200,12 @@ static void read_header(struct preread *preread)
     }
 }
 
-static void on_client(UNUSED struct ev_loop *loop, ev_io *io, UNUSED int events)
+static void on_client(UNUSED struct ev_loop *loop, ev_io *io, int events)
 {
     struct preread *preread = CONTAINER_OF(io, struct preread, io);
-    if (preread->phase == PREREAD_HEADER)
+    if (events & EV_ERROR)
+        connection_close(preread->connection, CLOSE_NO_RESOURCES);
+    else if (preread->phase == PREREAD_HEADER)
         read_header(preread);
     else if (preread->phase == PREREAD_TLS)
         shake_hands(preread);

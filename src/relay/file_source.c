@@ -77,9 +77,11 @@ static void work(struct task *task)
         source->file_problem = find_change(source);
     } else if (moved == 0) {
         source->file_problem = "it shrank while it was being sent";
+    } else if (errno == EINTR) {
+        return;
     } else if (source->buffer || is_file_error(errno)) {
         source->file_problem = error_text(errno);
-    } else if (errno != EAGAIN && errno != EINTR) {
+    } else if (errno != EAGAIN) {
         source->socket_error = errno;
     }
 }

@@ -127,7 +127,9 @@ static void pass_on_end(struct turn *turn)
     // If the other stream has ended too, the close that follows sends the FIN.
     if (!relay_is_finished(relay, turn->receiver) && relay_fd(relay, turn->receiver) >= 0 &&
         shutdown(relay_fd(relay, turn->receiver), SHUT_WR) < 0) {
-        int error = socket_take_error(relay_fd(relay, turn->receiver));
+        int error = error_is_our_shortage(errno)
+                        ? errno
+                        : socket_take_error(relay_fd(relay, turn->receiver));
         relay_fail(relay, turn->receiver, error ? error : ECONNRESET);
     }
 }

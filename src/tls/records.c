@@ -318,7 +318,9 @@ static int flush(struct tls_session *session)
         return 0;
     }
     session->output = OUTPUT_CLOSED;
-    return shutdown(session->fd, SHUT_WR) < 0 ? ECONNRESET : 0;
+    if (shutdown(session->fd, SHUT_WR) == 0)
+        return 0;
+    return error_is_our_shortage(errno) ? errno : ECONNRESET;
 }
 
 int tls_flush(struct tls_session *session)
@@ -330,7 +332,7 @@ int tls_flush(struct tls_session *session)
         free_backlog(session);
     }
     // A peer that has said close_notify need not wait for ours.
-    return was_closing && session->has_read_end ? 0 : error;
+    return was_closing && session->has_read_end && !error_is_our_shortage(error) ? 0 : error;
 }
 
 int tls_close_output(struct tls_session *session)

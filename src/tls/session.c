@@ -51,6 +51,11 @@ static enum tls_step explain(struct tls_session *session, int kind, struct failu
                     X509_verify_cert_error_string(verdict));
     else
         failure_set(failure, 0, "TLS handshake failed: %s", reason);
+    // OpenSSL has many reasons that stand for this.
+    if (error == ENOMEM) {
+        failure_out_of_memory(failure);
+        return TLS_NO_MEMORY;
+    }
     return has_left ? TLS_PEER_LEFT : TLS_FAILED;
 }
 
@@ -69,7 +74,7 @@ enum tls_step tls_handshake(struct tls_session *session, struct failure *failure
     if (tls_records_begin(session))
         return TLS_DONE;
     failure_out_of_memory(failure);
-    return TLS_FAILED;
+    return TLS_NO_MEMORY;
 }
 
 const char *tls_server_name(const struct tls_session *session)

@@ -129,6 +129,10 @@ static void on_connected(struct dial *dial)
 static void on_socket(UNUSED struct ev_loop *loop, ev_io *io, int events)
 {
     struct dial *dial = CONTAINER_OF(io, struct dial, io);
+    if (events & EV_ERROR) {
+        on_attempt_failed(dial, ENOMEM);
+        return;
+    }
     if (dial->is_greeting) {
         greet(dial);
         return;

@@ -34,6 +34,8 @@ int greeting_step(struct greeting *greeting, int fd)
         return EV_READ;
     case TLS_WANTS_WRITE:
         return EV_WRITE;
+    case TLS_NO_MEMORY:
+        return -ENOMEM;
     default:
         return -EPROTO;
     }

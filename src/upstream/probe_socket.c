@@ -45,7 +45,7 @@ static enum progress send_bytes(struct probe *probe, struct bytes bytes)
     size_t length = bytes.length - probe->sent;
     ssize_t sent = tls_of(probe) ? tls_write(tls_of(probe), start, length)
                                  : send(probe->io.fd, start, length, MSG_NOSIGNAL);
-    if (sent < 0 && errno != EAGAIN) {
+    if (sent < 0 && errno != EAGAIN && errno != EINTR) {
         probe_conclude_error(probe, errno);
         return STEP_CONCLUDED;
     }
@@ -68,7 +68,7 @@ static ssize_t receive(struct probe *probe)
     ssize_t length =
         tls_of(probe) ? tls_read(tls_of(probe), bytes, room) : recv(probe->io.fd, bytes, room, 0);
     if (length < 0)
-        return -errno;
+        return errno == EINTR ? -EAGAIN : -errno;
     // The end of a TLS stream may have come with these bytes, and no event will tell of it.
     if (tls_of(probe) && tls_read_is_over(tls_of(probe)))
         ev_feed_event(probe->loop, &probe->io, EV_READ);
@@ -224,14 +224,17 @@ static enum progress greet(struct probe *probe)
         wait_for(probe, result);
     if (result >= 0)
         return result ? STEP_WAITS : STEP_DONE;
-    probe_conclude(probe, VERDICT_FAILED, "%s", probe->greeting->failure.message);
+    probe_conclude(probe, error_is_our_shortage(-result) ? VERDICT_UNDECIDED : VERDICT_FAILED, "%s",
+                   probe->greeting->failure.message);
     return STEP_CONCLUDED;
 }
 
-static void on_socket(UNUSED struct ev_loop *loop, ev_io *io, UNUSED int events)
+static void on_socket(UNUSED struct ev_loop *loop, ev_io *io, int events)
 {
     struct probe *probe = CONTAINER_OF(io, struct probe, io);
     int error = probe->is_connected ? 0 : socket_connect_result(io->fd);
+    if (events & EV_ERROR)
+        error = ENOMEM;
     // A server that answered and then reset has still answered.
     if (error != 0 && !socket_error_follows_connect(error)) {
         probe_conclude_error(probe, error);

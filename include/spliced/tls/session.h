@@ -31,9 +31,10 @@ enum tls_step {
     TLS_WANTS_WRITE,
     TLS_PEER_LEFT, // closed or reset
     TLS_FAILED,
+    TLS_NO_MEMORY,
 };
 
-// Says why, if it returns one of the last two.
+// Says why, if it returns one of the last three.
 enum tls_step tls_handshake(struct tls_session *session, struct failure *failure);
 
 // What the client asked for, on the accepting side; and what was agreed, which may be empty.

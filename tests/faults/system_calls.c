@@ -1,0 +1,166 @@
+// A call that fails has done nothing. One that falls short has moved half of what it could have.
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+
+#include "spliced/base/basics.h"
+#include "trigger.h"
+
+// These are macros so that the caller on record is the product.
+#define ALLOWED(kind, length) ((length) > 1 && FALLS_SHORT(kind) ? (length) / 2 : (length))
+#define ALLOWED_FROM(fd, kind, length)                                                             \
+    (trigger_is_set_for(kind) && readable(fd, length) > 1 && FALLS_SHORT(kind)                     \
+         ? readable(fd, length) / 2                                                                \
+         : (length))
+
+static size_t readable(int fd, size_t most)
+{
+    int waiting = 0;
+    ioctl(fd, FIONREAD, &waiting);
+    return MIN((size_t)waiting, most);
+}
+
+static ssize_t note_written(ssize_t written, size_t offered)
+{
+    if (written < 0 ? errno == EAGAIN : (size_t)written < offered)
+        trigger_note_stall();
+    return written;
+}
+
+WRAP(int, open64, const char *path, int flags, mode_t mode)
+{
+    return FAILS("open") ? -1 : __real_open64(path, flags, mode);
+}
+
+WRAP(int, accept4, int fd, struct sockaddr *address, socklen_t *length, int flags)
+{
+    return FAILS("accept") ? -1 : __real_accept4(fd, address, length, flags);
+}
+
+WRAP(int, socket, int family, int type, int protocol)
+{
+    return FAILS("socket") ? -1 : __real_socket(family, type, protocol);
+}
+
+WRAP(int, connect, int fd, const struct sockaddr *address, socklen_t length)
+{
+    if (!FAILS("connect"))
+        return __real_connect(fd, address, length);
+    // An interrupted connect goes on by itself.
+    int error = errno;
+    if (error == EINTR)
+        __real_connect(fd, address, length);
+    errno = error;
+    return -1;
+}
+
+WRAP(int, shutdown, int fd, int how)
+{
+    return FAILS("shutdown") ? -1 : __real_shutdown(fd, how);
+}
+
+WRAP(int, pipe2, int ends[2], int flags)
+{
+    return FAILS("pipe") ? -1 : __real_pipe2(ends, flags);
+}
+
+WRAP(int, fcntl64, int fd, int command, long argument)
+{
+    if (command == F_SETPIPE_SZ && FAILS("pipe-size"))
+        return -1;
+    return __real_fcntl64(fd, command, argument);
+}
+
+WRAP(ssize_t, splice, int from, off_t *from_offset, int to, off_t *to_offset, size_t length,
+     unsigned flags)
+{
+    if (FAILS("splice"))
+        return -1;
+    length = ALLOWED_FROM(from, "splice", length);
+    ssize_t moved = __real_splice(from, from_offset, to, to_offset, length, flags);
+    int error = errno;
+    bool is_to_socket = fcntl(to, F_GETPIPE_SZ) < 0 && !to_offset;
+    errno = error;
+    return is_to_socket ? note_written(moved, length) : moved;
+}
+
+WRAP(ssize_t, tee, int from, int to, size_t length, unsigned flags)
+{
+    return FAILS("tee") ? -1 : __real_tee(from, to, ALLOWED("tee", length), flags);
+}
+
+WRAP(ssize_t, sendfile64, int to, int from, off_t *offset, size_t length)
+{
+    if (FAILS("sendfile"))
+        return -1;
+    length = ALLOWED("sendfile", length);
+    return note_written(__real_sendfile64(to, from, offset, length), length);
+}
+
+WRAP(ssize_t, pread64, int fd, void *bytes, size_t most, off_t offset)
+{
+    return FAILS("pread") ? -1 : __real_pread64(fd, bytes, ALLOWED("pread", most), offset);
+}
+
+WRAP(ssize_t, pwrite64, int fd, const void *bytes, size_t length, off_t offset)
+{
+    return FAILS("pwrite") ? -1 : __real_pwrite64(fd, bytes, ALLOWED("pwrite", length), offset);
+}
+
+WRAP(ssize_t, recv, int fd, void *bytes, size_t most, int flags)
+{
+    return FAILS("recv") ? -1 : __real_recv(fd, bytes, ALLOWED_FROM(fd, "recv", most), flags);
+}
+
+// What _FORTIFY_SOURCE makes of recv.
+WRAP(ssize_t, __recv_chk, int fd, void *bytes, size_t most, size_t room, int flags)
+{
+    if (FAILS("recv"))
+        return -1;
+    return __real___recv_chk(fd, bytes, ALLOWED_FROM(fd, "recv", most), room, flags);
+}
+
+WRAP(ssize_t, send, int fd, const void *bytes, size_t length, int flags)
+{
+    if (FAILS("send"))
+        return -1;
+    length = ALLOWED("send", length);
+    return note_written(__real_send(fd, bytes, length, flags), length);
+}
+
+WRAP(ssize_t, sendmsg, int fd, const struct msghdr *message, int flags)
+{
+    return FAILS("send") ? -1 : __real_sendmsg(fd, message, flags);
+}
+
+WRAP(long, syscall, long number, long fd, long bytes, size_t length, long flags, long fifth,
+     long sixth)
+{
+    if ((number == SYS_recvfrom && FAILS("recv")) || (number == SYS_sendto && FAILS("send")))
+        return -1;
+    if (number == SYS_recvfrom)
+        length = ALLOWED_FROM((int)fd, "recv", length);
+    else if (number == SYS_sendto)
+        length = ALLOWED("send", length);
+    long result = __real_syscall(number, fd, bytes, length, flags, fifth, sixth);
+    return number == SYS_sendto ? note_written(result, length) : result;
+}
+
+static int control_epoll(int epoll_fd, int operation, int fd, struct epoll_event *event)
+{
+    return (int)__real_syscall(SYS_epoll_ctl, epoll_fd, operation, (size_t)fd, (long)event, 0, 0);
+}
+
+// The linker cannot wrap a shared library's calls, so libev finds this before the C library's.
+// Only an entry that is new needs memory.
+int epoll_ctl(int epoll_fd, int operation, int fd, struct epoll_event *event)
+{
+    int result = control_epoll(epoll_fd, operation, fd, event);
+    if (result < 0 || operation != EPOLL_CTL_ADD || !FAILS("epoll"))
+        return result;
+    control_epoll(epoll_fd, EPOLL_CTL_DEL, fd, event);
+    return -1;
+}

@@ -1,0 +1,110 @@
+"""Making chosen calls fail in the build of spliced that tests/faults links."""
+
+import contextlib
+import ctypes
+import errno
+import itertools
+import mmap
+import os
+import subprocess
+from pathlib import Path
+from typing import Any, Callable, Iterator, NamedTuple
+
+from . import build
+
+SHORT = 0
+FOREVER = 2**62
+
+# Where calls are too many for each run, a sweep takes a sample. This makes it take them all.
+EVERY_CALL = bool(os.environ.get("SPLICED_EVERY_FAULT"))
+
+
+class Fault(NamedTuple):
+    kind: str
+    error: int = errno.ENOMEM
+    lasts: bool = False  # every later call of the kind fails too
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{errno.errorcode.get(self.error, 'short')}{'...' * self.lasts}"
+
+    @property
+    def is_harmless(self) -> bool:
+        return self.error in (SHORT, errno.EINTR)
+
+
+def each_way(*kinds: str) -> list[Fault]:
+    """The faults of calls that move bytes."""
+    return [Fault(kind, error) for kind in kinds for error in (errno.ENOMEM, errno.EINTR, SHORT)]
+
+
+class Orders(ctypes.Structure):
+    """As in tests/faults/trigger.c."""
+
+    _fields_ = [
+        *((name, ctypes.c_int64)
+          for name in ("is_armed", "first", "last", "error", "last_program")),
+        ("kind", ctypes.c_char * 16),
+        *((name, ctypes.c_int64) for name in ("programs", "calls", "stalls", "caller")),
+    ]
+
+
+class Faults:
+    """Start a daemon with the attribute options. Each failed call is passed to record()."""
+
+    def __init__(self, folder: Path, record: Callable[[str, object], object]) -> None:
+        path = folder / "faults"
+        path.write_bytes(bytes(ctypes.sizeof(Orders)))
+        with path.open("r+b") as file:
+            self.orders = Orders.from_buffer(mmap.mmap(file.fileno(), 0))
+        self._program = build.program("tests/faults/spliced")
+        self._record = record
+        self.options: dict[str, Any] = {"program": self._program,
+                                        "env": {"SPLICED_FAULTS": str(path)}}
+
+    @property
+    def has_fired(self) -> bool:
+        return bool(self.orders.calls >= self.orders.first)
+
+    def disarm(self) -> None:
+        self.orders.is_armed = False
+
+    @contextlib.contextmanager
+    def armed(self, fault: Fault, call: int = 1, from_start: bool = False) -> Iterator[None]:
+        """It applies to the daemons that run now, or else to those that start from now on too."""
+        orders = self.orders
+        orders.kind, orders.error = fault.kind.encode(), fault.error
+        orders.first, orders.last = call, FOREVER if fault.lasts else call
+        orders.last_program = FOREVER if from_start else orders.programs
+        orders.calls = orders.caller = 0
+        orders.is_armed = True
+        try:
+            yield
+        except Exception as error:
+            raise AssertionError(f"with {fault} at call {call}, {self._place()}") from error
+        finally:
+            self.disarm()
+        if self.has_fired:
+            self._record(str(fault), hex(orders.caller))
+
+    def _place(self) -> str:
+        if not self.has_fired:
+            return "which was not reached"
+        return subprocess.getoutput(f"addr2line -fips -e '{self._program}' {self.orders.caller:x}")
+
+    def sweep(self, fault: Fault, attempt: Callable[[], object], *, sample: int | None = None,
+              from_start: bool = False) -> int:
+        """Fail the first call of an attempt, then the second, and so on. Returns how many failed.
+
+        The attempt may disarm() before it checks the outcome.
+        """
+        stride = 1
+        if sample and not EVERY_CALL:
+            with self.armed(fault, FOREVER, from_start):
+                attempt()
+            stride += self.orders.calls // sample
+        for done in itertools.count():
+            with self.armed(fault, 1 + done * stride, from_start):
+                attempt()
+            if not self.has_fired:
+                break
+        return done

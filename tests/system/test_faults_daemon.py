@@ -1,0 +1,267 @@
+"""Each call of a start, a reload, a request or a check fails in turn. No connection suffers."""
+
+import contextlib
+import errno
+import json
+import re
+
+import pytest
+from harness import metrics
+from harness.build import sanitized
+from harness.daemon import ERROR, READY
+from harness.faults import Fault, Faults, each_way
+from harness.process import assert_rests
+from harness.streams import KIB, payload, read_to_end, transfer
+from harness.tls import over_tls, server_context
+from harness.wait import wait_until
+
+MEMORY = Fault("memory")
+JANSSON = Fault("jansson")
+EPOLL = Fault("epoll", errno.ENOSPC)
+DESCRIPTORS = [Fault(kind, errno.EMFILE) for kind in ("socket", "open", "pipe")]
+
+
+@pytest.fixture
+def faults(folder, record_property):
+    return Faults(folder, record_property)
+
+
+def rich_conf(site, name="extra", bind="unix:extra.sock"):
+    """The listener main, and one more that uses most kinds of state."""
+    return site.conf(workers=1, top=f"""
+        access-log {name}.log
+        listen {name} {{
+            bind {bind}
+            to {name}
+            deny 10.0.0.0/8
+            max-connections 10 per-client=5
+            route sni=*.example.test to={site.server}
+            mirror file {name}.pcapng buffer=1m
+            mirror shadow unix:shadow.sock
+        }}
+        upstream {name} {{
+            balance hash
+            server {site.server} name=one
+            check tcp interval=1m
+        }}""")
+
+
+class Watched:
+    """A running daemon, with a connection that must stay whole."""
+
+    def __init__(self, site, peers, faults):
+        self.site, self.peers, self.faults = site, peers, faults
+
+    def start(self, conf, **options):
+        self.site.start(conf, **self.faults.options, **options)
+        self.daemon = self.site.daemon
+        self.bystander = self.site.connect()
+        # The main loop has begun to run once it answers.
+        wait_until(lambda: "unchecked" not in [
+            server["health"] for upstream in self.ask(command="status")["upstreams"]
+            for server in upstream["servers"] if server["name"] == "one"], "the first check")
+
+    def exchange(self, address, request):
+        """What comes back, which is nothing if the daemon has hung up."""
+        with contextlib.suppress(ConnectionError), self.peers.connect(address) as caller:
+            caller.sendall(request)
+            return read_to_end(caller)[0]
+        return b""
+
+    def ask(self, **request):
+        line = self.exchange(f"unix:{self.site.control}", json.dumps(request).encode() + b"\n")
+        return json.loads(line) if line.endswith(b"\n") else {"error": "no answer"}
+
+    def sweep(self, fault, attempt, **options):
+        def attempt_and_check():
+            attempt()
+            self.faults.disarm()
+            transfer(self.bystander, self.bystander, payload(KIB))
+
+        assert self.faults.sweep(fault, attempt_and_check, **options), f"{fault} was not reached"
+
+    def may_fail(self, fault):
+        return self.faults.has_fired and not fault.is_harmless
+
+
+@pytest.fixture
+def watched(site, peers, faults):
+    made = Watched(site, peers, faults)
+    yield made
+    assert_rests(made.daemon.pid, period=0.1)
+
+
+@pytest.mark.parametrize("fault", [MEMORY, Fault("libev"), *DESCRIPTORS], ids=str)
+def test_a_start_fails_with_a_reason_or_serves(spliced, site, faults, fault):
+    def attempt():
+        daemon = spliced.spawn(rich_conf(site), errors=[ERROR], **faults.options)
+        wait_until(lambda: daemon.log.find(READY) or not daemon.running(), "the start to end")
+        faults.disarm()
+        if daemon.running():
+            site.visit()
+        else:
+            assert faults.has_fired and daemon.process.returncode in (1, 78)
+            daemon.wait(daemon.process.returncode)
+            assert re.search("memory|open files|temporarily", str(daemon.log)), daemon.log.tail()
+        daemon.check()
+
+    assert faults.sweep(fault, attempt, from_start=True, sample=30 if sanitized() else None)
+
+
+def sweep_reloads(watched, fault, changed, **options):
+    site = watched.site
+    plain = site.conf("access-log plain.log", workers=1)
+    watched.start(plain, errors=["reload failed"])
+
+    def state():
+        status = watched.ask(command="status")
+        return status["reloads"]["succeeded"], [each["name"] for each in status["listeners"]]
+
+    def attempt():
+        watched.daemon.conf_path.write_text(changed)
+        answer = watched.ask(command="reload")
+        watched.faults.disarm()
+        successes, listeners = state()
+        if successes > attempt.successes:
+            assert sorted(listeners) == ["extra", "main"]
+            assert answer.get("reloaded") or answer["error"] == "no answer"
+            watched.peers.connect(watched.extra).close()
+            site.reload(plain)
+            attempt.successes = successes + 1
+        else:
+            assert watched.may_fail(fault) and "error" in answer and listeners == ["main"]
+        wait_until(lambda: state()[1] == ["main"], "the listener to go")
+        assert watched.peers.refused(watched.extra)
+        site.visit()
+
+    attempt.successes = 0
+    watched.sweep(fault, attempt, **options)
+
+
+@pytest.mark.parametrize("fault", [MEMORY, MEMORY._replace(lasts=True), *DESCRIPTORS], ids=str)
+def test_a_reload_succeeds_or_changes_nothing(watched, site, addresses, fault):
+    watched.extra = addresses.new()
+    sweep_reloads(watched, fault, rich_conf(site, bind=watched.extra))
+
+
+@pytest.mark.parametrize("fault", [MEMORY, Fault("openssl")], ids=str)
+def test_a_reload_that_loads_keys(watched, site, addresses, authority, fault):
+    watched.extra = addresses.new()
+    top = (f"listen extra {{\nbind {watched.extra}\nto secure\ntls {authority.issue()}\n}}\n"
+           f"upstream secure {{\nserver {site.server}\ntls ca={authority.path} name=a.test\n}}")
+    sweep_reloads(watched, fault, site.conf(top, workers=1), sample=100)
+
+
+def test_sockets_that_epoll_refuses_are_tried_again(watched, site, addresses, faults):
+    watched.start(site.conf(workers=1))
+
+    def attempt():
+        site.address, site.metrics = addresses.new(), addresses.new()
+        watched.daemon.conf_path.write_text(site.conf(workers=1))
+        answer = watched.ask(command="reload")
+        if "error" not in answer:
+            watched.exchange(site.metrics, b"GET /healthz HTTP/1.0\r\n\r\n")
+            faults.disarm()
+            site.visit()
+            assert metrics.get(site.metrics, "/healthz")[0] == 200
+
+    watched.sweep(EPOLL, attempt)
+
+
+SERVING = [MEMORY, EPOLL, Fault("accept", errno.EMFILE), Fault("accept", errno.EINTR),
+           *each_way("recv", "send")]
+
+
+def shape(value):
+    """A reply without its numbers, which change."""
+    if isinstance(value, dict):
+        return {key: shape(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [shape(each) for each in value]
+    return 0 if isinstance(value, (int, float)) else value
+
+
+@pytest.mark.parametrize("words", [
+    {"command": "status"},
+    {"command": "connections", "filter": {"listener": "main"}},
+    {"command": "kill", "filter": {"listener": "extra"}},
+    {"command": "server", "action": "enable", "upstream": "extra", "server": "one"},
+], ids=lambda words: words["command"])
+def test_a_control_reply_is_whole_or_an_error(watched, site, words):
+    watched.start(rich_conf(site))
+    expected = shape(watched.ask(**words))
+    assert "error" not in expected
+
+    def attempt():
+        answer = watched.ask(**words)
+        assert shape(answer) == expected or ("error" in answer and watched.may_fail(fault))
+
+    for fault in [JANSSON, *SERVING]:
+        watched.sweep(fault, attempt)
+
+
+def test_metrics_are_whole_or_absent(watched, site):
+    def scrape():
+        head, _, body = watched.exchange(site.metrics, b"GET /metrics HTTP/1.0\r\n\r\n").partition(
+            b"\r\n\r\n")
+        return re.sub(rb" [-+.e\d]+\n", b"\n", body) if b" 200 " in head else None
+
+    watched.start(rich_conf(site))
+    expected = scrape()
+    assert expected
+
+    def attempt():
+        body = scrape()
+        assert body == expected or (body is None and watched.may_fail(fault))
+
+    for fault in SERVING:
+        watched.sweep(fault, attempt)
+
+
+def test_a_tap_starts_or_is_refused(watched, site, peers, faults):
+    watched.start(site.conf(workers=1))
+
+    def attempt():
+        with contextlib.suppress(ConnectionError), peers.connect(f"unix:{site.control}") as caller:
+            caller.sendall(b'{"command":"tap","filter":{"listener":"main"}}\n')
+            caller.recv(KIB)
+            transfer(watched.bystander, watched.bystander, b"ping")
+        wait_until(lambda: watched.ask(command="status").get("taps") == [], "the tap to end")
+
+    for fault in (MEMORY, EPOLL, Fault("pipe", errno.EMFILE)):
+        watched.sweep(fault, attempt)
+    watched.sweep(JANSSON, attempt, sample=100)
+
+
+CHECKS = {
+    "http": "check http / {}",
+    "tls": "check http / {}",
+    "script": 'check script {} {{\nsend "GET / HTTP/1.0\\r\\n\\r\\n"\nexpect "200 OK"\n}}',
+}
+
+
+@pytest.mark.parametrize("kind", CHECKS)
+def test_our_own_trouble_takes_no_server_down(watched, site, peers, authority, kind):
+    def answer(peer):
+        request = b""
+        while not request.endswith(b"\r\n\r\n") and (more := peer.recv(KIB)):
+            request += more
+        peer.sendall(b"HTTP/1.0 200 OK\r\n\r\n")
+
+    identity = authority.issue()
+    server = peers.serve(over_tls(server_context(identity), answer) if kind == "tls" else answer)
+    tls = f"tls ca={authority.path} name=localhost" if kind == "tls" else ""
+    check = CHECKS[kind].format("interval=5ms timeout=1m fall=1")
+    watched.start(site.conf(f"upstream checked {{\nserver {server.address}\n{tls}\n{check}\n}}"))
+
+    for fault in [MEMORY, EPOLL, DESCRIPTORS[0], Fault("connect"), Fault("connect", errno.EINTR),
+                  *each_way("recv", "send")]:
+        # Checks never end, so no call is the last. A check has fewer than this of each kind.
+        for call in range(1, 9 if fault == MEMORY else 4):
+            with watched.faults.armed(fault, call):
+                wait_until(lambda: watched.faults.has_fired, "the fault")
+                so_far = server.accepted
+                wait_until(lambda: server.accepted > so_far + 1, "more checks")
+                assert not watched.daemon.log.find("is down")
+    site.reload(site.conf())
+    transfer(watched.bystander, watched.bystander, b"ping")
