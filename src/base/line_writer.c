@@ -25,8 +25,13 @@ struct line_writer {
     int fd;
     int taken_fd; // `next_fd`, while the last lines for `fd` are written
     bool is_file;
-    bool ends_in_mid_line; // a failed write left half a line
     char *writing;
+    struct {
+        char *line;    // one that a failed write left unfinished
+        size_t length; // 0 if there is none
+        size_t written;
+        off_t file_size; // just after that write
+    } torn;
 
     pthread_mutex_t lock; // guards the rest
     pthread_cond_t has_work;
@@ -85,24 +90,74 @@ static size_t piece_length(const char *lines, size_t length, bool is_file)
     return end ? (size_t)(end - lines) + 1 : length;
 }
 
+static off_t file_size(const struct line_writer *writer)
+{
+    struct stat status;
+    return writer->is_file && fstat(writer->fd, &status) == 0 ? status.st_size : -1;
+}
+
+// Returns whether the next line can start. The torn one is finished and not cut away, because
+// programs that follow a log read it all again if it shrinks.
+static bool finish_torn_line(struct line_writer *writer)
+{
+    if (writer->torn.length == 0)
+        return true;
+    if (file_size(writer) == writer->torn.file_size) {
+        writer->torn.written += write_until_error(writer, writer->torn.line + writer->torn.written,
+                                                  writer->torn.length - writer->torn.written);
+        writer->torn.file_size = file_size(writer);
+        if (writer->torn.written < writer->torn.length)
+            return false;
+    } else {
+        // The file was emptied or added to, so the rest has nothing to join.
+        writer->dropped++;
+    }
+    writer->torn.length = 0;
+    return true;
+}
+
+// Before a file is left. Whoever adds to it next would glue a line onto the torn one.
+static void settle_torn_line(struct line_writer *writer)
+{
+    if (finish_torn_line(writer))
+        return;
+    off_t start = writer->torn.file_size - (off_t)writer->torn.written;
+    if (writer->is_file && ftruncate(writer->fd, start) == 0)
+        lseek(writer->fd, start, SEEK_SET);
+    writer->torn.length = 0;
+    writer->dropped++;
+}
+
+// Keeps the line in which writing stopped after `done` bytes. Returns where the next one starts.
+static size_t keep_torn_line(struct line_writer *writer, const char *lines, size_t length,
+                             size_t done)
+{
+    const char *before = memrchr(lines, '\n', done);
+    const char *start = before ? before + 1 : lines;
+    const char *last = memchr(lines + done, '\n', length - done);
+    if (start == lines + done || !last)
+        return done;
+    writer->torn.length = (size_t)(last + 1 - start);
+    writer->torn.written = (size_t)(lines + done - start);
+    writer->torn.file_size = file_size(writer);
+    memcpy(writer->torn.line, start, writer->torn.length);
+    return (size_t)(last + 1 - lines);
+}
+
 static void write_lines(struct line_writer *writer, const char *lines, size_t length)
 {
     if (length == 0)
         return;
     struct stat status;
     writer->is_file = fstat(writer->fd, &status) == 0 && S_ISREG(status.st_mode);
-    if (writer->ends_in_mid_line)
-        writer->ends_in_mid_line = write_until_error(writer, "\n", 1) == 0;
     size_t done = 0;
-    while (done < length && !writer->ends_in_mid_line) {
+    for (bool has_room = finish_torn_line(writer); has_room && done < length;) {
         size_t piece = piece_length(lines + done, length - done, writer->is_file);
         size_t written = write_until_error(writer, lines + done, piece);
         done += written;
-        writer->ends_in_mid_line = done > 0 && lines[done - 1] != '\n';
-        if (written < piece)
-            break;
+        has_room = written == piece;
     }
-    for (; done < length; done++)
+    for (done = keep_torn_line(writer, lines, length, done); done < length; done++)
         if (lines[done] == '\n')
             writer->dropped++;
 }
@@ -113,6 +168,7 @@ static void destroy(struct line_writer *writer)
     close_fd(&writer->next_fd);
     free(writer->filling);
     free(writer->writing);
+    free(writer->torn.line);
     free(writer);
 }
 
@@ -141,12 +197,14 @@ static void *run(void *argument)
 
         write_lines(writer, lines, switch_at);
         if (writer->taken_fd >= 0) {
-            writer->ends_in_mid_line &= !leads_elsewhere(writer, writer->taken_fd);
+            if (leads_elsewhere(writer, writer->taken_fd))
+                settle_torn_line(writer);
             close(writer->fd);
             writer->fd = take_fd(&writer->taken_fd);
             write_lines(writer, lines + switch_at, length - switch_at);
         }
         if (is_closing) {
+            settle_torn_line(writer);
             release(writer);
             return NULL;
         }
@@ -171,9 +229,10 @@ int line_writer_open(int fd, const char *thread_name, struct line_writer **write
         .has_work = PTHREAD_COND_INITIALIZER,
         .filling = malloc(BUFFER_SIZE),
         .writing = malloc(BUFFER_SIZE),
+        .torn.line = malloc(BUFFER_SIZE),
     };
     int result = -ENOMEM;
-    if (made->filling && made->writing)
+    if (made->filling && made->writing && made->torn.line)
         result = thread_start(&made->thread, thread_name, run, made);
     if (result < 0)
         destroy(made);

@@ -1,6 +1,7 @@
 // Takes whole lines from any thread and writes them from a thread of its own, so that a reader or
 // a disk that stalls never stalls the caller. Lines that find the buffer full are dropped and
-// counted.
+// counted. One that a full disk tears is finished when there is room, or removed when the file is
+// left.
 #pragma once
 
 #include "spliced/base/basics.h"
