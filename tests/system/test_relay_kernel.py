@@ -27,9 +27,14 @@ from harness.wait import TIME_SCALE, wait_steady, wait_until
 
 # Outside a guest, the stream tests run in this mode from their own files.
 if kernel.IN_GUEST:
+    from test_limits import test_more_clients_than_descriptors  # noqa: F401
     from test_relay_endings import *  # noqa: F401, F403
     from test_relay_flow import *  # noqa: F401, F403
     from test_relay_property import *  # noqa: F401, F403
+    from test_timeouts import (  # noqa: F401
+        test_a_peer_that_never_closes_is_reaped, test_keepalive_finds_a_peer_that_vanished,
+        test_the_half_close_timeout_spares_an_answer_and_ends_silence,
+        test_the_idle_timeout_spares_one_way_traffic_and_ends_silence)
 
 pytestmark = pytest.mark.vm
 same_on_any_kernel = pytest.mark.skipif(kernel.IN_GUEST, reason="the kernel plays no part in this")

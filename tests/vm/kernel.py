@@ -15,7 +15,7 @@ CACHE = HERE.parents[1] / "build/vm"
 MODULES = ("virtio_pci", "9pnet_virtio", "9p",
            "tls", "aesni_intel", "ghash_generic", "ctr", "gcm", "chacha_generic",
            "poly1305_generic", "chacha20poly1305",
-           "veth", "sch_netem")
+           "veth", "sch_netem", "crc32c_generic", "nf_tables")
 
 
 class Unavailable(Exception):
