@@ -1,6 +1,7 @@
 """At the limits of connections, descriptors and pipes, clients wait and nothing breaks."""
 
 import os
+import time
 
 from harness.process import assert_rests
 from harness.streams import (
@@ -13,7 +14,7 @@ LIMIT_WARNING = r"warn: .*connection limit"
 
 def test_more_clients_than_descriptors(relay, peers):
     proxy = relay(descriptor_limit=128)
-    early = proxy.link()
+    early, start = proxy.link(), time.monotonic()
     clients = [peers.connect(proxy.address) for _ in range(150)]
     proxy.daemon.log.wait_for(LIMIT_WARNING)
     assert_rests(proxy.daemon.pid)
@@ -28,7 +29,8 @@ def test_more_clients_than_descriptors(relay, peers):
     for number, client in enumerate(clients):
         expect_end(client, EOF, b"%d" % number)
     proxy.link().exchange()
-    assert len(proxy.daemon.log.find(LIMIT_WARNING)) == 1
+    # The warning may come again every ten seconds, which a slow machine needs for this.
+    assert len(proxy.daemon.log.find(LIMIT_WARNING)) <= 1 + (time.monotonic() - start) // 10
 
 
 def test_max_connections_holds_across_workers(default_relay, peers):
