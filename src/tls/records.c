@@ -287,6 +287,7 @@ static int send_notify_by_kernel(struct tls_session *session)
 
 static int send_notify(struct tls_session *session)
 {
+    errno = 0;
     int result = SSL_shutdown(session->ssl);
     int error = errno;
     int kind = result < 0 ? SSL_get_error(session->ssl, result) : SSL_ERROR_NONE;
@@ -295,7 +296,7 @@ static int send_notify(struct tls_session *session)
         session->output = OUTPUT_OWES_FIN;
     if (kind == SSL_ERROR_NONE || kind == SSL_ERROR_WANT_WRITE)
         return 0;
-    return kind == SSL_ERROR_SYSCALL && error ? error : ECONNRESET;
+    return (kind == SSL_ERROR_SYSCALL && error) || error == ENOMEM ? error : ECONNRESET;
 }
 
 static int flush(struct tls_session *session)

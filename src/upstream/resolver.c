@@ -9,6 +9,7 @@
 #define SHORTEST_TTL SECOND
 #define LONGEST_TTL (30 * SECOND)
 #define GATHER_CHANGES (2 * MILLISECOND)
+#define ANNOUNCE_AGAIN_AFTER (100 * MILLISECOND)
 // More at once would overflow a UDP socket's buffer.
 #define MOST_QUERIES 64
 #define SERVICE_PREFIX "srv:"
@@ -250,6 +251,11 @@ static void on_announce(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int
 {
     struct resolver *resolver = CONTAINER_OF(timer, struct resolver, announce);
     resolver->on_change(resolver->argument);
+}
+
+void resolver_announce_again(struct resolver *resolver)
+{
+    timer_restart(resolver->channel.loop, &resolver->announce, ANNOUNCE_AGAIN_AFTER);
 }
 
 static void destroy_lookup(struct registry_entry *entry)

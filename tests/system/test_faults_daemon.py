@@ -8,12 +8,13 @@ import re
 import pytest
 from harness import metrics
 from harness.build import sanitized
+from harness.control import Control
 from harness.daemon import ERROR, READY
 from harness.faults import Fault, Faults, each_way
 from harness.process import assert_rests
 from harness.streams import KIB, payload, read_to_end, transfer
 from harness.tls import over_tls, server_context
-from harness.wait import wait_until
+from harness.wait import wait_steady, wait_until
 
 MEMORY = Fault("memory")
 JANSSON = Fault("jansson")
@@ -265,3 +266,40 @@ def test_our_own_trouble_takes_no_server_down(watched, site, peers, authority, k
                 assert not watched.daemon.log.find("is down")
     site.reload(site.conf())
     transfer(watched.bystander, watched.bystander, b"ping")
+
+
+@pytest.mark.parametrize("fault", [MEMORY, Fault("c-ares")], ids=str)
+def test_a_name_is_looked_up_again(spliced, namespace, name_server, faults, fault):
+    """Each attempt adds a name. A failed look-up waits a second, so all are awaited at the end."""
+    conf = "workers 1\nlisten main {\nbind 127.0.0.1:80\nto 127.0.0.1:81\n}\n"
+    daemon = spliced.start(conf, prefix=namespace.prefix, errors=["cannot follow DNS"],
+                           **faults.options)
+    name_server.ttl = 30
+
+    def unresolved():
+        upstreams = Control(daemon).ask({"command": "status"})["upstreams"]
+        return [each["name"] for each in upstreams if not each["servers"]]
+
+    def add_name():
+        name = f"server{len(name_server.records)}.test"
+        name_server.records[name] = ["127.0.0.1"]
+        with daemon.conf_path.open("a") as file:
+            file.write(f"upstream {name} {{\nserver {name}:81\n}}\n")
+        assert Control(daemon).ask({"command": "reload"})["reloaded"]
+        return name
+
+    def attempt():
+        # Reloads and requests allocate too, and have their own sweeps.
+        name_server.answering.clear()
+        with faults.suspended() if fault == MEMORY else contextlib.nullcontext():
+            name = add_name()
+        name_server.answering.set()
+        wait_until(lambda: name in name_server.questions or faults.has_fired, "a question")
+        wait_steady(lambda: faults.orders.calls, "the answer's calls", period=0.02)
+        faults.disarm()
+        # Unless the look-up itself failed. The next name's answer would hide a missing retry.
+        if fault == MEMORY and not daemon.log.find(f"cannot resolve {name}"):
+            wait_until(lambda: name not in unresolved(), "another try")
+
+    assert faults.sweep(fault, attempt)
+    wait_until(lambda: not unresolved(), lambda: f"answers for {unresolved()}")

@@ -49,8 +49,8 @@ class Scene:
         """It shares the pool of pipes, so it would get any bytes that a victim has left there."""
         transfer(self.bystander, self.bystander, payload(KIB, seed=3))
 
-    def play(self, fault, script):
-        is_whole = Victim(self.route, self.faults).play(script)
+    def play(self, fault, script, spare_opening):
+        is_whole = Victim(self.route, self.faults).play(script, spare_opening)
         self.faults.disarm()
         assert is_whole or (self.faults.has_fired and not fault.is_harmless), "it was reset"
         self.check_bystander()
@@ -58,7 +58,7 @@ class Scene:
             with self.server.accept() as latecomer:
                 assert read_to_end(latecomer)[1] == RESET
 
-    def sweep(self, faults, *scripts, **options):
+    def sweep(self, faults, *scripts, sample=None, spare_opening=False):
         """Each fault must be reached in some script."""
         hits = collections.Counter()
         for fault in faults:
@@ -66,7 +66,8 @@ class Scene:
                 if fault.kind == "socket":
                     # A spare socket would save the call.
                     wait_until(lambda: self.daemon.extra_descriptors() <= 2, "spares to expire")
-                hits[fault] += self.faults.sweep(fault, lambda: self.play(fault, script), **options)
+                hits[fault] += self.faults.sweep(
+                    fault, lambda: self.play(fault, script, spare_opening), sample=sample)
         assert all(hits.values()), [str(fault) for fault in hits if not hits[fault]]
         assert_rests(self.daemon.pid, period=0.1)
 
@@ -94,9 +95,8 @@ def test_opening(scene):
 def test_a_stream_without_a_pipe_is_copied(scene, fault):
     """The pool keeps its pipes and remembers a failure, so each attempt has a new daemon."""
     def attempt():
-        scene.faults.disarm()
-        scene.start("relay splice\nmirror file capture.pcapng", bystander="copy")
-        scene.faults.orders.is_armed = True
+        with scene.faults.suspended():
+            scene.start("relay splice\nmirror file capture.pcapng", bystander="copy")
         assert Victim(scene.route, scene.faults).play(stalled_bulk)
         scene.faults.disarm()
         scene.check_bystander()
@@ -139,7 +139,8 @@ def test_tls(scene, authority):
 @pytest.mark.parametrize("version", ["1.2", "1.3"])
 def test_openssl_allocations(scene, authority, version):
     use_tls(scene, authority, version)
-    scene.sweep([Fault("openssl")], half_close, sample=60)
+    scene.sweep([Fault("openssl")], half_close, abort, spare_opening=True)
+    scene.sweep([Fault("openssl")], half_close, sample=40)
 
 
 @pytest.mark.parametrize("mirror, moving", [("", "sendfile"), ("mirror file c.pcapng", "pread")])

@@ -34,6 +34,9 @@ int resolver_open(struct ev_loop *loop, void (*on_change)(void *), void *argumen
                   struct resolver **resolver);
 void resolver_close(struct resolver *resolver); // takes NULL
 
+// Runs `on_change` once more, shortly, since it could not follow a change.
+void resolver_announce_again(struct resolver *resolver);
+
 // Follows the conf's `resolver` line, and /etc/resolv.conf if that has changed.
 void resolver_configure(struct resolver *resolver, const struct conf *conf);
 

@@ -69,6 +69,13 @@ class Faults:
         self.orders.is_armed = False
 
     @contextlib.contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Calls meanwhile are not counted."""
+        self.disarm()
+        yield
+        self.orders.is_armed = True
+
+    @contextlib.contextmanager
     def armed(self, fault: Fault, call: int = 1, from_start: bool = False) -> Iterator[None]:
         """It applies to the daemons that run now, or else to those that start from now on too."""
         orders = self.orders

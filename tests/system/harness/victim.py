@@ -50,8 +50,7 @@ class End:
             yield
         except OSError as error:
             # The socket reports it only once, and would give the next read a false end.
-            if isinstance(error, ConnectionResetError) or (
-                    isinstance(error, ssl.SSLError) and "_ALERT_" in str(error)):
+            if isinstance(error, (ConnectionResetError, ssl.SSLError)):
                 self.ending = self.ending or RESET
             elif error.errno not in (errno.EPIPE, errno.ENOTCONN):
                 raise
@@ -118,12 +117,13 @@ class Victim:
         self._stalls = faults.orders.stalls
         self._sockets = contextlib.ExitStack()
 
-    def play(self, script: Callable[["Victim"], None]) -> bool:
+    def play(self, script: Callable[["Victim"], None], spare_opening: bool = False) -> bool:
         """Returns whether it went as written."""
         with self._sockets:
             try:
-                self._connect()
-                self._accept()
+                with self._faults.suspended() if spare_opening else contextlib.nullcontext():
+                    self._connect()
+                    self._accept()
                 script(self)
                 return True
             except Cut:
