@@ -6,6 +6,8 @@
 #include "fuzz.h"
 #include "jail.h"
 #include "mutate.h"
+#include "spliced/conf/access.h"
+#include "spliced/conf/routing.h"
 #include "spliced/conf/spelling.h"
 
 #define PATH "/etc/spliced.conf"
@@ -83,7 +85,38 @@ static bool could_spell_secret(struct bytes input)
     return count >= 3;
 }
 
-static void require_same_counts(const struct conf *one, const struct conf *other)
+static const char *destination(const struct listen_conf *listener, const struct route_facts *facts)
+{
+    if (!access_allows(listener, facts->client))
+        return "refused";
+    size_t chosen = routing_choose(listener, facts);
+    // A client that is not waited for must go where it would have gone anyway.
+    struct route_facts silent = {facts->client, PROTOCOL_OTHER, "", {0}};
+    require(routing_needs_bytes(listener, facts->client) ||
+            routing_choose(listener, &silent) == chosen);
+    const char *name = listen_target(listener, chosen)->name;
+    return name ? name : "nowhere";
+}
+
+static void require_same_decisions(const struct listen_conf *one, const struct listen_conf *other)
+{
+    static const struct endpoint clients[] = {
+        {.family = AF_INET, .ip = {[10] = 0xff, 0xff, 10, 0, 0, 1}},
+        {.family = AF_INET6, .ip = {[15] = 1}},
+        {.family = AF_UNIX},
+    };
+    for (size_t i = 0; i < ARRAY_LENGTH(clients); i++) {
+        const struct route_facts cases[] = {
+            {&clients[i], PROTOCOL_TLS, "www.example.com", {"\2h2", 3}},
+            {&clients[i], PROTOCOL_TLS, "b.a", {0}},
+            {&clients[i], PROTOCOL_SSH, "", {0}},
+        };
+        for (size_t j = 0; j < ARRAY_LENGTH(cases); j++)
+            require(strcmp(destination(one, &cases[j]), destination(other, &cases[j])) == 0);
+    }
+}
+
+static void require_same_meaning(const struct conf *one, const struct conf *other)
 {
     require(one->listener_count == other->listener_count);
     require(one->upstream_count == other->upstream_count);
@@ -94,6 +127,7 @@ static void require_same_counts(const struct conf *one, const struct conf *other
         require(ours->mirror_count == theirs->mirror_count);
         require(ours->relay.idle_timeout == theirs->relay.idle_timeout);
         require(ours->relay.half_close_timeout == theirs->relay.half_close_timeout);
+        require_same_decisions(ours, theirs);
     }
 }
 
@@ -113,7 +147,7 @@ static void check_round_trip(const struct conf *conf, bool show_secrets, bool ma
         fprintf(stderr, "%s\nbecame\n%s%s\n", text_string(&printed), text_string(&report),
                 text_string(&printed_again));
     require(again && bytes_are_equal(bytes_of(&printed), bytes_of(&printed_again)));
-    require_same_counts(conf, again);
+    require_same_meaning(conf, again);
     conf_release(again);
 }
 
