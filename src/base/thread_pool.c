@@ -79,16 +79,26 @@ int task_submit(struct task *task)
     return result;
 }
 
-void task_abandon(struct task *task)
+static bool take_back(struct task *task, bool abandons)
 {
     pthread_mutex_lock(&pool.lock);
     bool is_running = task->is_running;
-    task->is_abandoned = true;
+    task->is_abandoned = abandons;
     pool.queued -= list_is_linked(&task->node);
     list_remove(&task->node);
     pthread_mutex_unlock(&pool.lock);
-    if (is_running)
-        return;
-    mailbox_cancel(task->mailbox, &task->done);
-    task->discard(task);
+    if (!is_running)
+        mailbox_cancel(task->mailbox, &task->done);
+    return !is_running;
+}
+
+bool task_cancel(struct task *task)
+{
+    return take_back(task, false);
+}
+
+void task_abandon(struct task *task)
+{
+    if (take_back(task, true))
+        task->discard(task);
 }

@@ -55,8 +55,10 @@ static void give_terminal_back(void)
 
 static void on_fatal_signal(int number)
 {
+    int error = errno;
     give_terminal_back();
     raise(number);
+    errno = error;
 }
 
 static void catch_fatal_signals(void)

@@ -195,9 +195,8 @@ void shadow_link_tee(struct shadow *shadow, const struct parcel *pipe, size_t le
 
 static void discard_answer(struct shadow *shadow)
 {
-    // With MSG_TRUNC, TCP drops the bytes without a copy. Unix sockets have no such flag.
     uint8_t waste[16 * KIB];
-    ssize_t length = shadow->is_tcp ? recv(shadow->socket.fd, NULL, DISCARD_SIZE, MSG_TRUNC)
+    ssize_t length = shadow->is_tcp ? socket_discard(shadow->socket.fd, DISCARD_SIZE)
                                     : recv(shadow->socket.fd, waste, sizeof(waste), 0);
     if (length < 0)
         note_error(shadow, errno);

@@ -19,6 +19,7 @@ struct file_source {
     struct task task;
     struct relay_context *context;
     struct relay *relay;
+    struct list orphan; // linked while a turn outlives the relay
     bool is_busy;
     int client_fd;
 
@@ -177,10 +178,32 @@ void file_source_take_turn(struct file_source *source)
         relay_fail(source->relay, SIDE_SERVER, ENOMEM);
 }
 
+static void on_orphan_done(struct message *message)
+{
+    struct file_source *source = CONTAINER_OF(message, struct file_source, task.done);
+    list_remove(&source->orphan);
+    discard(&source->task);
+}
+
 void file_source_free(struct file_source *source)
 {
     // The close may have to wait for a disk, but the reset need not.
     if (source->is_busy)
         socket_dissolve(source->client_fd);
-    task_abandon(&source->task);
+    if (task_cancel(&source->task)) {
+        discard(&source->task);
+        return;
+    }
+    // Only the worker may close the socket. libev tells epoll of a stopped watcher at its next
+    // event, and builds the whole set anew if the descriptor has gone meanwhile.
+    source->task.done.deliver = on_orphan_done;
+    list_append(&source->context->orphaned_files, &source->orphan);
+}
+
+void file_source_abandon_orphans(struct relay_context *context)
+{
+    list_for_each (struct file_source, source, &context->orphaned_files, orphan) {
+        list_remove(&source->orphan);
+        task_abandon(&source->task);
+    }
 }

@@ -25,6 +25,7 @@ int relay_context_init(struct relay_context *context, struct mailbox *mailbox,
     *context = (struct relay_context){.loop = loop, .mailbox = mailbox, .on_end = on_end};
     pool_init(&context->pool, loop, budget);
     turn_order_init(&context->turn_order);
+    list_init(&context->orphaned_files);
     ev_set_userdata(loop, context);
     context->buffer = aligned_alloc(4 * KIB, COPY_BUFFER_SIZE + TLS_RECORD_SIZE);
     return context->buffer ? 0 : -ENOMEM;
@@ -32,6 +33,7 @@ int relay_context_init(struct relay_context *context, struct mailbox *mailbox,
 
 void relay_context_free(struct relay_context *context)
 {
+    file_source_abandon_orphans(context);
     pool_free(&context->pool);
     turn_order_free(&context->turn_order);
     free(context->buffer);

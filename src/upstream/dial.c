@@ -270,7 +270,7 @@ static void claim_server(struct dial *dial)
         return;
     }
     dial->is_waiting = true;
-    timer_restart(loop_of(dial), &dial->timer, dial->claim.rules.queue_timeout);
+    timer_restart(loop_of(dial), &dial->timer, dial->claim.queue_timeout);
 }
 
 static void on_timer(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)

@@ -316,13 +316,13 @@ static void commit(struct roster *roster, bool is_reload)
     upstream->balancer.lineup = draft->lineup;
     upstream->rules = (struct dial_rules){
         .connect_timeout = conf->connect_timeout,
-        .queue_timeout = conf->queue_timeout,
         .retries = conf->retries,
         .send_proxy = conf->send_proxy,
         .is_transparent = upstream_is_transparent(conf),
         .has_checks = conf->check_count > 0,
         .has_alternatives = draft->lineup->member_count > 1,
     };
+    upstream->queue_timeout = conf->queue_timeout;
     tls_client_drop(upstream->traffic_tls);
     upstream->traffic_tls = tls_client_hold(roster->tls ? roster->tls->traffic : NULL);
     health_end_change(upstream, !is_reload);

@@ -101,6 +101,7 @@ bool upstream_claim(struct upstream *upstream, struct claim *claim)
 {
     pthread_mutex_lock(&upstream->lock);
     claim->rules = upstream->rules;
+    claim->queue_timeout = upstream->queue_timeout;
     bool is_answered = answer(upstream, claim) || claim->never_waits;
     if (!is_answered) {
         list_append(&upstream->waiting, &claim->node);

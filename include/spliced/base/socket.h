@@ -43,6 +43,12 @@ static inline ssize_t socket_receive(int fd, void *buffer, size_t most)
     return syscall(SYS_recvfrom, (long)fd, buffer, most, 0L, NULL, NULL);
 }
 
+// TCP only: drops the bytes without a copy. Sanitizers would take recv to write them at address 0.
+static inline ssize_t socket_discard(int fd, size_t most)
+{
+    return syscall(SYS_recvfrom, (long)fd, NULL, most, (long)MSG_TRUNC, NULL, NULL);
+}
+
 static inline ssize_t socket_send(int fd, const void *bytes, size_t length)
 {
     return syscall(SYS_sendto, (long)fd, bytes, length, (long)MSG_NOSIGNAL, NULL, 0L);

@@ -19,6 +19,10 @@ struct task {
 // Returns 0, or a negative errno if there is no thread to do it.
 int task_submit(struct task *task);
 
+// From the mailbox's thread. `done` will not be delivered, unless the work is running: then this
+// does nothing and returns false.
+bool task_cancel(struct task *task);
+
 // From the mailbox's thread. `done` will not be delivered, and `discard` runs now or after the
 // work.
 void task_abandon(struct task *task);

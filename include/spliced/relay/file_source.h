@@ -18,3 +18,6 @@ void file_source_take_turn(struct file_source *source);
 
 // Closes the client's descriptor too, once no turn is using it.
 void file_source_free(struct file_source *source);
+
+// Once the loop has ended: leaves it to the pool to clean up after turns that still run.
+void file_source_abandon_orphans(struct relay_context *context);

@@ -43,6 +43,7 @@ struct relay_context {
     struct mailbox *mailbox;
     struct pool pool;
     struct turn_order turn_order;
+    struct list orphaned_files;
     uint8_t *buffer;
     struct sockmap *sockmap;         // NULL where `relay kernel` cannot be had
     struct counter sockmap_refusals; // for lack of room

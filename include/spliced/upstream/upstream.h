@@ -9,7 +9,7 @@
 
 // What a dial goes by.
 struct dial_rules {
-    nanoseconds connect_timeout, queue_timeout;
+    nanoseconds connect_timeout;
     unsigned retries;
     enum proxy_version send_proxy;
     bool is_transparent; // `source client`
@@ -35,6 +35,7 @@ struct upstream {
     pthread_mutex_t lock; // guards the rest, which the main thread may read without it
     struct balancer balancer;
     struct dial_rules rules;
+    nanoseconds queue_timeout;
     struct tls_client *traffic_tls; // held; or NULL
     bool expects_servers;           // worth waiting for, if none is active
     bool is_settling;               // a better choice may be only a first check away
@@ -49,7 +50,9 @@ struct claim {
     struct message answered; // posted when a claim that had to wait has its server, or none
     struct wish wish;
     bool never_waits; // it gets no server instead
+    nanoseconds queue_timeout;
 
+    // Any thread may write these while the claim waits, so its owner must not read them then.
     struct dial_rules rules;
     struct tls_client *tls; // held; or NULL
     struct server *server;
