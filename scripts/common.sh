@@ -17,12 +17,13 @@ die() {
     exit 1
 }
 
-# configure plain|sanitize|fuzz|release: sets up build/NAME, again only if its options have changed.
+# configure plain|sanitize|thread|fuzz|release: sets up build/NAME, again only if its options change.
 configure() {
     local folder=build/$1 options=(-Dwerror=false) again=() output
     [[ ${CI-} == true ]] && options=(-Dwerror=true)
     case $1 in
     sanitize) options+=('-Db_sanitize=address,undefined' -Dc_args=-fno-sanitize-recover=all) ;;
+    thread) options+=(-Db_sanitize=thread) ;;
     fuzz)
         options+=('-Db_sanitize=address,undefined' -Db_lundef=false -Doptimization=1
             '-Dc_args=-fsanitize=fuzzer-no-link -fno-sanitize-recover=all'

@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
-# ./run test [unit|system|vm] [plain|sanitize] [ARGUMENT...]
+# ./run test [unit|system|vm|races] [plain|sanitize|thread] [ARGUMENT...]
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
-suites=() builds=()
+suites=() builds=() wants_races=false
 while (($#)); do
     case $1 in
     unit | system | vm) suites+=("$1") ;;
-    plain | sanitize) builds+=("$1") ;;
+    races) wants_races=true ;;
+    plain | sanitize | thread) builds+=("$1") ;;
     *) break ;;
     esac
     shift
@@ -15,8 +16,13 @@ done
 # Sanitizers are slow under emulation, so guests get that build only on request.
 vm_builds=${builds[*]:-plain}
 [[ ${suites[*]} == vm && ${#builds[@]} == 0 ]] && builds=(plain)
-((${#builds[@]})) || builds=(plain sanitize)
-if ((${#suites[@]} == 0)); then
+# Races have a build of their own, so by themselves they call for no other.
+if ((${#suites[@]} == 0)) && $wants_races; then
+    builds=()
+elif ((${#builds[@]} == 0)); then
+    builds=(plain sanitize)
+fi
+if ((${#suites[@]} == 0)) && ! $wants_races; then
     suites=(system)
     (($#)) || suites=(unit system)
 fi
@@ -41,6 +47,16 @@ run_system() {
         --junitxml="$2" "${paths[@]}" "${@:3}"
 }
 
+# The system tests in which threads meet.
+run_races() {
+    local file files=()
+    for file in tests/system/test_{access_log,balance,control,files,health,reload,shadow}.py \
+        tests/system/test_{mirror,tap,upgrade}*.py; do
+        [[ $file == *'*'* ]] || files+=("$file")
+    done
+    run_system "$1" "$2" "${files[@]}" "${@:3}"
+}
+
 # Adds a step for each kernel. Outside CI, one that cannot be had is left out if another can.
 run_vm() {
     local guest status=0 before=${#steps[@]}
@@ -59,6 +75,7 @@ if [[ ${suites[*]} == *system* ]]; then
     targets+=(bench/load)
 fi
 [[ ${suites[*]} == *vm* ]] && groups+=(test vm)
+$wants_races && groups+=(test)
 scripts/packages.sh "${groups[@]}"
 
 reports=$(mktemp -d)
@@ -81,4 +98,14 @@ for name in "${builds[@]}"; do
         steps+=(--step "$suite" "$name" "$status" "$reports/$suite-$name")
     done
 done
+if $wants_races; then
+    if build thread spliced splicectl; then
+        say "tests for races in build/thread"
+        status=0
+        run_races thread "$reports/races" "$@" || status=$?
+        steps+=(--step system thread "$status" "$reports/races")
+    else
+        steps+=(--step build thread 1 /dev/null)
+    fi
+fi
 "$PYTHON" scripts/count_tests.py "${steps[@]}"

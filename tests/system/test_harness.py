@@ -36,6 +36,7 @@ def stand_in(spliced, folder):
     ({"fault": 'echo "time error: broken" >&2'}, "undeclared errors"),
     ({"on_term": 'echo "time error: at exit" >&2; exit 0'}, "undeclared errors"),
     ({"fault": 'echo "==1==ERROR: AddressSanitizer: use-after-free" >&2'}, "sanitizer report"),
+    ({"fault": 'echo "WARNING: ThreadSanitizer: data race (pid=1)" >&2'}, "sanitizer report"),
     ({"fault": 'echo "a.c:1:2: runtime error: signed integer overflow" >&2'}, "sanitizer report"),
     ({"fault": "exec 7</dev/zero"}, "leaked descriptors.*/dev/zero"),
     ({"on_term": "exit 3"}, "exit status 3"),

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -19,7 +20,7 @@ def program(name: str = "spliced") -> Path:
 
 @functools.cache
 def sanitized() -> bool:
-    return b"__asan_init" in program().read_bytes()
+    return bool(re.search(rb"__[at]san_init", program().read_bytes()))
 
 
 def tool(name: str) -> str:
