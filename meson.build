@@ -46,7 +46,7 @@ subdir('src/wire')
 common = static_library('common', sources, include_directories: headers, dependencies: libraries)
 
 sources = []
-foreach layer : ['conf', 'tls', 'relay', 'upstream', 'mirror', 'proxy', 'daemon']
+foreach layer : ['conf', 'tls', 'relay', 'upstream', 'mirror', 'proxy', 'upgrade', 'daemon']
   subdir('src' / layer)
 endforeach
 

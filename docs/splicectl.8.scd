@@ -32,7 +32,7 @@ These may stand before or after the command.
 	Print one line of JSON. Errors still go to standard error, as text.
 
 *--timeout* _DURATION_
-	How long to wait for an answer: 10s, or 1m for *reload*. The daemon may
+	How long to wait for an answer: 10s, or 1m for *reload* and *upgrade*. The daemon may
 	still carry out a request that timed out.
 
 *-h*, *--help*
@@ -48,7 +48,8 @@ These may stand before or after the command.
 	mirror and tap. *Bytes* shows which paths bytes took; with *relay auto*, small
 	messages are copied on purpose. *Fast path* says whether a stream had to be
 	copied for want of a pipe, why, and what to change. *Queue*, *Server down*,
-	*Mirror loss*, *Log loss* and *Last reload* appear only when there is trouble.
+	*Mirror loss*, *Log loss*, *Last reload* and *Last upgrade* appear only when
+	there is trouble.
 	A server is *ACTIVE* if the balancer may choose it now, and *LIMIT* is its
 	*max-connections*. *Kernel relay* appears if a conf has had *relay kernel*, and
 	says how full its map is, or why *auto* is used. *TLS* appears if the conf has it, and says whether the
@@ -86,7 +87,7 @@ These may stand before or after the command.
 	when it is up. It fails on a contrary order, or after *--timeout* if that is
 	given. A timeout does not undo the order.
 
-	Orders last through reloads and DNS changes, until a reload removes the
+	Orders last through reloads, upgrades and DNS changes, until a reload removes the
 	server or the daemon is restarted.
 
 *server* *weight* _UPSTREAM_/_SERVER_ _N_
@@ -96,6 +97,14 @@ These may stand before or after the command.
 *reload*
 	Read the conf again, and return once it is in force. Warnings go to standard
 	error. If the reload fails, nothing changes and the reason is printed.
+
+*upgrade*
+	Make the daemon replace itself with the program that is now at the path it
+	was started from, and return once that serves. It reads the conf again and
+	keeps the PID, every connection, the counters, health and captures. Taps and
+	shadows end. TLS connections finish in a child that runs the old program,
+	which *status* lists as a finisher. If the upgrade fails, the old program
+	serves on and the reason is printed.
 
 *tap* [_FILTER_] [*-w*, *--write* _FILE_|*-*] [_OPTION_]...
 	Copy the bytes of the connections that match, open ones and new ones. See
@@ -123,6 +132,7 @@ A tap ends with status 0 on INT, TERM or HUP, after *--duration*, when its
 output is closed, and when the daemon exits. The daemon then has 2s to hand over
 what it has queued. If the output is stuck, a second Ctrl-C or 5s ends the wait,
 with status 1. Up to 8 taps run at once, and they last through reloads.
+An upgrade ends them.
 
 The filter is tried once on each connection: when the tap starts, or when the
 connection reaches its server. So *--idle* picks those that are idle now. An

@@ -78,7 +78,10 @@ _ADDR_ is *1.2.3.4:80*, *[::1]:80*, *name:80*, *unix:*_PATH_ or
 	Reopen the access log and capture files.
 
 *USR2*
-	Ignored, with a warning.
+	Upgrade: exec the program that is now at the path from which *spliced* was
+	started. It reads the conf again and takes over every connection, with the
+	same PID. If it cannot, the old one serves on and the log says why. TLS
+	connections finish in a child, named *spliced-finish*.
 
 As PID 1, *spliced* takes the same signals and reaps orphaned processes.
 
@@ -120,6 +123,10 @@ runs without the filter. *sandbox off* in the conf turns both parts off.
 
 *JOURNAL_STREAM*
 	If this names standard error, log lines carry a priority and no time.
+
+*SPLICED_UPGRADE*, *SPLICED_UPGRADE_FAILURE*
+	Set by *spliced* for the program that an upgrade puts in its place, which it
+	first tries with the option *--upgrade-trial*. None is for use by hand.
 
 # EXIT STATUS
 

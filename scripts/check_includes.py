@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # Top first. Layers that share a rank may not include each other.
-RANKS = [{"daemon"}, {"proxy"}, {"relay", "upstream", "mirror"}, {"conf", "tls"}, {"wire"},
-         {"base"}]
+RANKS = [{"daemon"}, {"upgrade"}, {"proxy"}, {"relay", "upstream", "mirror"}, {"conf", "tls"},
+         {"wire"}, {"base"}]
 ALLOWED = {layer: {layer}.union(*RANKS[rank + 1:])
            for rank, layers in enumerate(RANKS) for layer in layers}
 ALLOWED["ctl"] = {"ctl", "wire", "base"}

@@ -20,6 +20,8 @@
 
 struct line_writer {
     pthread_t thread;
+    const char *thread_name;
+    bool is_joined;
     _Atomic unsigned owners; // the caller and the thread, which a stalled write may keep for longer
     _Atomic uint64_t dropped;
     int fd;
@@ -34,12 +36,13 @@ struct line_writer {
     } torn;
 
     pthread_mutex_t lock; // guards the rest
-    pthread_cond_t has_work;
+    pthread_cond_t has_work, must_stop;
     char *filling;
     size_t filled;
     int next_fd;
     size_t switch_at; // the offset in `filling` from which lines belong to `next_fd`
-    bool is_closing;
+    bool is_closing, is_pausing;
+    bool has_paused;
 };
 
 static bool leads_elsewhere(const struct line_writer *writer, int fd)
@@ -178,18 +181,31 @@ static void release(struct line_writer *writer)
         destroy(writer);
 }
 
+// Returns false if the thread is to pause.
+static bool rest(struct line_writer *writer, bool was_pausing)
+{
+    struct timespec until = to_timespec(clock_now() + REST);
+    pthread_mutex_lock(&writer->lock);
+    if (!writer->is_pausing && !writer->is_closing)
+        pthread_cond_timedwait(&writer->must_stop, &writer->lock, &until);
+    bool pauses = writer->has_paused = was_pausing && writer->is_pausing;
+    pthread_mutex_unlock(&writer->lock);
+    return !pauses;
+}
+
 static void *run(void *argument)
 {
     struct line_writer *writer = argument;
     for (;;) {
         pthread_mutex_lock(&writer->lock);
-        while (!writer->filled && writer->next_fd < 0 && !writer->is_closing)
+        while (!writer->filled && writer->next_fd < 0 && !writer->is_closing && !writer->is_pausing)
             pthread_cond_wait(&writer->has_work, &writer->lock);
         char *lines = writer->filling;
         size_t length = writer->filled;
         writer->taken_fd = take_fd(&writer->next_fd);
         size_t switch_at = writer->taken_fd < 0 ? length : writer->switch_at;
         bool is_closing = writer->is_closing;
+        bool is_pausing = writer->is_pausing;
         writer->filling = writer->writing;
         writer->writing = lines;
         writer->filled = 0;
@@ -208,8 +224,10 @@ static void *run(void *argument)
             release(writer);
             return NULL;
         }
-        struct timespec rest = to_timespec(REST);
-        nanosleep(&rest, NULL);
+        if (!rest(writer, is_pausing)) {
+            settle_torn_line(writer);
+            return NULL;
+        }
     }
 }
 
@@ -221,6 +239,7 @@ int line_writer_open(int fd, const char *thread_name, struct line_writer **write
         return -ENOMEM;
     }
     *made = (struct line_writer){
+        .thread_name = thread_name,
         .owners = 2,
         .fd = fd,
         .taken_fd = -1,
@@ -231,6 +250,10 @@ int line_writer_open(int fd, const char *thread_name, struct line_writer **write
         .writing = malloc(BUFFER_SIZE),
         .torn.line = malloc(BUFFER_SIZE),
     };
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&made->must_stop, &monotonic);
     int result = -ENOMEM;
     if (made->filling && made->writing && made->torn.line)
         result = thread_start(&made->thread, thread_name, run, made);
@@ -268,9 +291,45 @@ void line_writer_switch(struct line_writer *writer, int fd)
     close_fd(&unused);
 }
 
-void line_writer_count_drop(struct line_writer *writer)
+void line_writer_count_drops(struct line_writer *writer, uint64_t count)
 {
-    writer->dropped++;
+    writer->dropped += count;
+}
+
+static void ask_to_stop(struct line_writer *writer, bool *how)
+{
+    pthread_mutex_lock(&writer->lock);
+    *how = true;
+    pthread_cond_signal(&writer->has_work);
+    pthread_cond_signal(&writer->must_stop);
+    pthread_mutex_unlock(&writer->lock);
+}
+
+void line_writer_pause(struct line_writer *writer, nanoseconds deadline)
+{
+    if (!writer || writer->is_joined)
+        return;
+    ask_to_stop(writer, &writer->is_pausing);
+    writer->is_joined = thread_join_by(writer->thread, deadline) == 0;
+}
+
+void line_writer_resume(struct line_writer *writer)
+{
+    if (!writer)
+        return;
+    pthread_mutex_lock(&writer->lock);
+    bool has_paused = writer->has_paused;
+    writer->is_pausing = writer->has_paused = false;
+    pthread_mutex_unlock(&writer->lock);
+    if (has_paused && !writer->is_joined)
+        pthread_join(writer->thread, NULL);
+    if (has_paused || writer->is_joined)
+        writer->is_joined = thread_start(&writer->thread, writer->thread_name, run, writer) < 0;
+}
+
+int line_writer_fd(const struct line_writer *writer)
+{
+    return writer && writer->is_joined ? writer->fd : -1;
 }
 
 uint64_t line_writer_dropped(struct line_writer *writer)
@@ -282,10 +341,11 @@ void line_writer_close(struct line_writer *writer, nanoseconds patience)
 {
     if (!writer)
         return;
-    pthread_mutex_lock(&writer->lock);
-    writer->is_closing = true;
-    pthread_cond_signal(&writer->has_work);
-    pthread_mutex_unlock(&writer->lock);
+    if (writer->is_joined) {
+        destroy(writer);
+        return;
+    }
+    ask_to_stop(writer, &writer->is_closing);
     if (thread_join_by(writer->thread, clock_now() + patience) < 0)
         pthread_detach(writer->thread);
     release(writer);

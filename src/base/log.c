@@ -68,6 +68,11 @@ bool log_shows(enum log_level level)
     return level <= atomic_load_explicit(&shown_level, memory_order_relaxed);
 }
 
+struct line_writer *log_writer(void)
+{
+    return writer;
+}
+
 uint64_t log_dropped_lines(void)
 {
     return writer ? line_writer_dropped(writer) : 0;
@@ -128,4 +133,13 @@ void log_limited(struct log_limit *limit, enum log_level level, const char *form
     va_start(arguments, format);
     emit(level, atomic_exchange(&limit->held_back, 0), format, arguments);
     va_end(arguments);
+}
+
+void log_lines(enum log_level level, const char *prefix, const char *lines)
+{
+    while (*lines) {
+        size_t length = strcspn(lines, "\n");
+        log_at(level, "%s%.*s", prefix, (int)length, lines);
+        lines += length + (lines[length] != '\0');
+    }
 }

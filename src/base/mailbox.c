@@ -11,11 +11,10 @@ struct call {
     sem_t done;
 };
 
-static void on_wake(UNUSED struct ev_loop *loop, ev_async *wake, UNUSED int events)
+bool mailbox_deliver(struct mailbox *mailbox)
 {
-    struct mailbox *mailbox = CONTAINER_OF(wake, struct mailbox, wake);
     // One at a time, because a delivery may cancel a later message.
-    for (;;) {
+    for (bool had_any = false;; had_any = true) {
         struct message *message = NULL;
         pthread_mutex_lock(&mailbox->lock);
         if (!list_is_empty(&mailbox->messages)) {
@@ -24,9 +23,14 @@ static void on_wake(UNUSED struct ev_loop *loop, ev_async *wake, UNUSED int even
         }
         pthread_mutex_unlock(&mailbox->lock);
         if (!message)
-            return;
+            return had_any;
         message->deliver(message);
     }
+}
+
+static void on_wake(UNUSED struct ev_loop *loop, ev_async *wake, UNUSED int events)
+{
+    mailbox_deliver(CONTAINER_OF(wake, struct mailbox, wake));
 }
 
 void mailbox_init(struct mailbox *mailbox, struct ev_loop *loop)

@@ -1,6 +1,8 @@
 sources += files(
   'address.c',
+  'child.c',
   'control_path.c',
+  'descriptors.c',
   'failure.c',
   'file.c',
   'job.c',

@@ -69,3 +69,9 @@ const char *secrets_mask(const char *string, struct text *scratch)
     text_add(scratch, rest);
     return scratch->failed ? MASK : text_string(scratch);
 }
+
+void secrets_visit(void (*visit)(const char *value, void *argument), void *argument)
+{
+    for (const struct secret *secret = newest; secret; secret = secret->next)
+        visit(secret->value, argument);
+}

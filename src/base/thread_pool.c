@@ -9,12 +9,16 @@
 
 static struct {
     pthread_mutex_t lock;
-    pthread_cond_t has_work;
+    pthread_cond_t has_work, has_ended;
+    bool is_finishing;
+    bool has_unjoined; // each thread that ends joins the one before it
+    pthread_t unjoined;
     struct list queue;
     unsigned threads, idle_threads, queued;
 } pool = {
     .lock = PTHREAD_MUTEX_INITIALIZER,
     .has_work = PTHREAD_COND_INITIALIZER,
+    .has_ended = PTHREAD_COND_INITIALIZER,
     .queue = {&pool.queue, &pool.queue},
 };
 
@@ -24,7 +28,7 @@ static struct task *next_task(void)
     struct timespec until = to_timespec(clock_wall() + IDLE_LIFE);
     int error = 0;
     pool.idle_threads++;
-    while (pool.queued == 0 && error != ETIMEDOUT)
+    while (pool.queued == 0 && error != ETIMEDOUT && !pool.is_finishing)
         error = pthread_cond_timedwait(&pool.has_work, &pool.lock, &until);
     pool.idle_threads--;
     if (pool.queued == 0)
@@ -33,6 +37,14 @@ static struct task *next_task(void)
     list_remove(&task->node);
     pool.queued--;
     return task;
+}
+
+// Under the lock, which a thread that is there to be joined has let go for good.
+static void join_ended(void)
+{
+    if (pool.has_unjoined)
+        pthread_join(pool.unjoined, NULL);
+    pool.has_unjoined = false;
 }
 
 static void *run(UNUSED void *argument)
@@ -52,7 +64,11 @@ static void *run(UNUSED void *argument)
         task->discard(task);
         pthread_mutex_lock(&pool.lock);
     }
+    join_ended();
+    pool.unjoined = pthread_self();
+    pool.has_unjoined = true;
     pool.threads--;
+    pthread_cond_signal(&pool.has_ended);
     pthread_mutex_unlock(&pool.lock);
     return NULL;
 }
@@ -64,10 +80,7 @@ int task_submit(struct task *task)
     if (pool.queued >= pool.idle_threads && pool.threads < MOST_THREADS) {
         pthread_t thread;
         result = thread_start(&thread, "disk", run, NULL);
-        if (result == 0) {
-            pthread_detach(thread);
-            pool.threads++;
-        }
+        pool.threads += result == 0;
     }
     if (pool.threads > 0) {
         result = 0;
@@ -101,4 +114,19 @@ void task_abandon(struct task *task)
 {
     if (take_back(task, true))
         task->discard(task);
+}
+
+bool thread_pool_finish(nanoseconds deadline)
+{
+    struct timespec until = to_timespec(clock_wall() + MAX(deadline - clock_now(), 0));
+    pthread_mutex_lock(&pool.lock);
+    pool.is_finishing = true;
+    pthread_cond_broadcast(&pool.has_work);
+    while (pool.threads > 0 && pthread_cond_timedwait(&pool.has_ended, &pool.lock, &until) == 0)
+        continue;
+    pool.is_finishing = false;
+    bool is_finished = pool.threads == 0;
+    join_ended();
+    pthread_mutex_unlock(&pool.lock);
+    return is_finished;
 }

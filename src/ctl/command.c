@@ -16,7 +16,7 @@
 static const struct command_option common_options[] = {
     {"socket", "PATH", "the daemon's control socket", 's'},
     {"json", NULL, "print JSON, for scripts", 0},
-    {"timeout", "DURATION", "how long to wait for the daemon (10s; reload 1m)", 0},
+    {"timeout", "DURATION", "how long to wait for the daemon (10s; reload, upgrade 1m)", 0},
     {"help", NULL, "show this", 'h'},
     {"version", NULL, "show the version", 'V'},
     {0},

@@ -6,19 +6,9 @@
 #include "spliced/ctl/tap.h"
 
 static const struct command *const commands[] = {
-    &status_command,
-    &top_command,
-    &connections_command,
-    &kill_command,
-    &server_command,
-    &reload_command,
-    &tap_command,
-    &flows_command,
-    &extract_command,
-    &grep_command,
-    &replay_command,
-    &extcap_command,
-    NULL,
+    &status_command, &top_command,     &connections_command, &kill_command,  &server_command,
+    &reload_command, &upgrade_command, &tap_command,         &flows_command, &extract_command,
+    &grep_command,   &replay_command,  &extcap_command,      NULL,
 };
 
 int main(int argc, char **argv)

@@ -35,4 +35,5 @@ ctl_sources = files(
   'tap_output.c',
   'top.c',
   'top_view.c',
+  'upgrade.c',
 )

@@ -53,6 +53,8 @@ static void add_daemon(const struct page *page)
     add_field(page, page->style->is_readable ? ", workers " : "s, workers ", FIELD_COUNT,
               "workers");
     add_field(page, ", reloads ", FIELD_COUNT, "reloads.succeeded");
+    if (json_integer_value(field_get(page->status, "upgrades.succeeded")))
+        add_field(page, ", upgrades ", FIELD_COUNT, "upgrades.succeeded");
     text_add(page->out, "\n");
     add_label(page, COLOR_BOLD, "Connections");
     add_field(page, "", FIELD_COUNT, "connections");
@@ -181,14 +183,15 @@ static void add_losses(const struct page *page)
     }
 }
 
-static void add_failed_reload(const struct page *page)
+static void add_failure(const struct page *page, const char *key, const char *label,
+                        const char *outcome)
 {
-    const char *error = field_string(page->status, "reloads.last_error");
+    const char *error = field_string(page->status, key);
     if (!*error)
         return;
-    add_label(page, COLOR_BAD, "Last reload");
+    add_label(page, COLOR_BAD, label);
     output_add_colored(page->out, page->style, COLOR_BAD, "FAILED");
-    text_add(page->out, ", so the earlier conf is in force\n");
+    text_printf(page->out, ", so %s\n", outcome);
     add_label(page, COLOR_NONE, "");
     size_t length = strcspn(error, "\n");
     output_add_safe(page->out, error, length);
@@ -263,7 +266,8 @@ void overview_add(struct text *out, const struct style *style, json_t *status, s
     add_tls(&page);
     add_upstream_trouble(&page, most_lines);
     add_losses(&page);
-    add_failed_reload(&page);
+    add_failure(&page, "reloads.last_error", "Last reload", "the earlier conf is in force");
+    add_failure(&page, "upgrades.last_error", "Last upgrade", "the old program serves on");
 }
 
 json_t *overview_servers(json_t *status)

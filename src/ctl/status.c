@@ -59,6 +59,14 @@ static const struct column tap_columns[] = {
     {0},
 };
 
+static const struct column finisher_columns[] = {
+    {"FINISHER", "pid", FIELD_COUNT, 0},
+    {"VERSION", "version", FIELD_TEXT, 0},
+    {"OPEN", "connections", FIELD_COUNT, 0},
+    {"AGE", "age_seconds", FIELD_SECONDS, 0},
+    {0},
+};
+
 static size_t add_section(struct text *out, const struct style *style, const struct column *columns,
                           json_t *rows)
 {
@@ -86,6 +94,7 @@ static int run(const struct invocation *invocation)
     hidden += add_section(&out, &style, mirror_columns, field_get(status, "mirrors"));
     hidden += add_section(&out, &style, shadow_columns, field_get(status, "shadows"));
     hidden += add_section(&out, &style, tap_columns, field_get(status, "taps"));
+    hidden += add_section(&out, &style, finisher_columns, field_get(status, "finishers"));
     if (hidden)
         text_add(&out, "\n--wide shows more columns\n");
     return output_print(&out);

@@ -94,6 +94,8 @@ static const char *reason_of(json_t *reply, int error)
         return "the output failed";
     if (strcmp(ended, "shutdown") == 0)
         return "spliced has shut down";
+    if (strcmp(ended, "upgrade") == 0)
+        return "spliced is being upgraded";
     if (strcmp(ended, "duration") == 0)
         return "the duration has passed";
     return is_interrupted ? "interrupted" : ended;

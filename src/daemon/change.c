@@ -1,6 +1,7 @@
 #include "spliced/daemon/change.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <libgen.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -9,6 +10,7 @@
 #include "spliced/base/file.h"
 #include "spliced/base/secrets.h"
 #include "spliced/daemon/daemon.h"
+#include "spliced/daemon/machine.h"
 #include "spliced/daemon/pid_file.h"
 #include "spliced/daemon/privileges.h"
 
@@ -17,7 +19,23 @@ void change_init(struct change *change, struct daemon *daemon, struct keyring *k
     *change = (struct change){.daemon = daemon,
                               .keyring = keyring,
                               .conf = keyring ? keyring->conf : NULL,
-                              .access_log_fd = -1};
+                              .former = daemon_conf(daemon),
+                              .access_log_fd = -1,
+                              .former_access_log_fd = -1};
+}
+
+int change_check_needs_no_restart(const struct conf *live, unsigned worker_count,
+                                  const struct conf *conf, struct failure *failure)
+{
+    unsigned workers = conf->workers ? conf->workers : machine_usable_cpus();
+    if (conf->workers != live->workers && workers != worker_count)
+        return failure_set(failure, -EINVAL, "a change of workers (from %u to %u) needs a restart",
+                           worker_count, workers);
+    if (strcmp(conf->user ? conf->user : "", live->user ? live->user : "") != 0)
+        return failure_set(failure, -EINVAL, "a change of user needs a restart");
+    if (conf->is_sandboxed != live->is_sandboxed)
+        return failure_set(failure, -EINVAL, "a change of sandbox needs a restart");
+    return 0;
 }
 
 static int hide_secret(const char *secret)
@@ -74,8 +92,7 @@ static int bind_default_control(struct change *change)
         if (error_is_our_shortage(-result))
             return failure_prefix(&change->failure, result, "control");
     }
-    const struct conf *live = daemon_conf(change->daemon);
-    if (result < 0 && (!live || live->control))
+    if (result < 0 && (!change->former || change->former->control))
         log_warn("running without a control socket, so splicectl cannot reach this daemon: %s; "
                  "choose a place with `control PATH`",
                  change->failure.message);
@@ -125,7 +142,7 @@ static bool has_same_pid_file(const struct conf *conf, const struct conf *other)
 int change_write_pid_file(struct change *change)
 {
     const struct conf *conf = change->conf;
-    if (!conf->pid_file || has_same_pid_file(conf, daemon_conf(change->daemon)))
+    if (!conf->pid_file || has_same_pid_file(conf, change->former))
         return 0;
     change->has_written_pid_file = true;
     return pid_file_write(conf->pid_file, &change->failure);
@@ -136,6 +153,11 @@ int change_open_files(struct change *change)
     const struct access_log_conf *log = conf_access_log(change->conf);
     if (log) {
         int fd = access_log_open(log, &change->failure);
+        // Failing would not bring back the old program, which would meet the same.
+        if (fd < 0 && change->former_access_log_fd >= 0) {
+            log_error("%s; lines still go to the old file", change->failure.message);
+            fd = fcntl(change->former_access_log_fd, F_DUPFD_CLOEXEC, 0);
+        }
         if (fd < 0)
             return fd;
         change->access_log_fd = fd;
@@ -157,7 +179,7 @@ int change_commit(struct change *change)
                            error_text(result));
 
     const struct conf *conf = change->conf;
-    const struct conf *live = daemon_conf(daemon);
+    const struct conf *live = change->former;
     log_set_level(conf->log_level);
     if (live && !has_same_pid_file(live, conf))
         pid_file_remove(live->pid_file);
@@ -177,6 +199,7 @@ void change_free(struct change *change)
     if (change->has_written_pid_file)
         pid_file_remove(change->conf->pid_file);
     close_fd(&change->access_log_fd);
+    close_fd(&change->former_access_log_fd);
     request_sockets_drop(&daemon->control, &change->control_sockets);
     request_sockets_drop(&daemon->metrics, &change->metrics_sockets);
     free(change->metrics_bindings.items);

@@ -35,12 +35,18 @@ static void control_reload(struct request *request, UNUSED json_t *arguments)
     reload_ask(&request->server->daemon->reload, request);
 }
 
+static void control_upgrade(struct request *request, UNUSED json_t *arguments)
+{
+    upgrade_ask(&request->server->daemon->upgrade, request);
+}
+
 static const struct {
     const char *name;
     void (*run)(struct request *request, json_t *arguments);
 } commands[] = {
-    {"status", control_status}, {"connections", control_connections}, {"kill", control_kill},
-    {"reload", control_reload}, {"server", control_server},           {"tap", control_tap},
+    {"status", control_status},   {"connections", control_connections}, {"kill", control_kill},
+    {"reload", control_reload},   {"server", control_server},           {"tap", control_tap},
+    {"upgrade", control_upgrade},
 };
 
 static void dispatch(struct request *request, json_t *arguments)

@@ -181,6 +181,13 @@ void control_tap(struct request *request, json_t *arguments)
     pipe_ends_close(&stream);
 }
 
+void control_stop_taps(struct proxy *proxy, const char *reason)
+{
+    list_for_each (struct session, session, &proxy->taps, tap.node)
+        if (!session->tap.is_stopped)
+            stop(session, reason);
+}
+
 json_t *control_describe_taps(const struct proxy *proxy)
 {
     json_t *list = json_array();

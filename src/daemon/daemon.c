@@ -1,8 +1,9 @@
 #include "spliced/daemon/daemon.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <signal.h>
-#include <string.h>
+#include <sys/auxv.h>
 
 #include "spliced/base/timer.h"
 #include "spliced/base/units.h"
@@ -12,6 +13,7 @@
 #include "spliced/daemon/pid_file.h"
 #include "spliced/daemon/privileges.h"
 #include "spliced/daemon/sandbox.h"
+#include "spliced/daemon/succession.h"
 
 static const int handled_signals[DAEMON_SIGNAL_COUNT] = {SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2};
 
@@ -39,6 +41,7 @@ static void stop(struct daemon *daemon)
         return;
     }
     nanoseconds timeout = daemon_conf(daemon)->drain_timeout;
+    upgrade_call_off(&daemon->upgrade, "spliced is shutting down");
     notify_stopping(&daemon->notify);
     proxy_drain(proxy, on_drained);
     log_info("draining %u connections (drain-timeout %s); signal again to stop at once",
@@ -56,7 +59,7 @@ static void on_signal(UNUSED struct ev_loop *loop, ev_signal *watcher, UNUSED in
     else if (watcher->signum == SIGUSR1)
         reopen_ask(&daemon->reopen, daemon);
     else
-        log_warn("ignoring SIG%s", sigabbrev_np(watcher->signum));
+        upgrade_ask(&daemon->upgrade, NULL);
 }
 
 void daemon_hold_signals(void)
@@ -72,51 +75,93 @@ void daemon_hold_signals(void)
     pthread_sigmask(SIG_BLOCK, &held, NULL);
 }
 
-// The default loop reaps every child by itself, as PID 1 must.
+void daemon_block_signals(bool blocks)
+{
+    sigset_t watched;
+    sigemptyset(&watched);
+    for (size_t i = 0; i < DAEMON_SIGNAL_COUNT; i++)
+        sigaddset(&watched, handled_signals[i]);
+    if (!blocks)
+        sigaddset(&watched, SIGCHLD);
+    pthread_sigmask(blocks ? SIG_BLOCK : SIG_UNBLOCK, &watched, NULL);
+}
+
+void daemon_give_up(struct daemon *daemon)
+{
+    daemon->has_given_up = true;
+    ev_break(daemon->loop, EVBREAK_ALL);
+}
+
+// The default loop reaps every child by itself, as PID 1 must. libev leaves the mask as it is.
 static void watch_signals(struct daemon *daemon)
 {
     // splice has no flag against SIGPIPE, and a capture may grow to the file size limit.
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    sigset_t watched;
-    sigemptyset(&watched);
-    sigaddset(&watched, SIGCHLD);
     for (size_t i = 0; i < DAEMON_SIGNAL_COUNT; i++) {
         ev_signal_init(&daemon->signals[i], on_signal, handled_signals[i]);
         daemon->signals[i].data = daemon;
         ev_signal_start(daemon->loop, &daemon->signals[i]);
-        sigaddset(&watched, handled_signals[i]);
     }
-    // libev leaves the mask as it is. What arrives from now on waits for the loop to run.
-    pthread_sigmask(SIG_UNBLOCK, &watched, NULL);
 }
 
-static int start_threads(struct daemon *daemon, struct failure *failure)
+static int explain_threads(int result, struct failure *failure)
 {
-    int result = log_start();
-    if (result == 0)
-        result = proxy_start_workers(&daemon->proxy);
-    if (result < 0)
-        return failure_set(failure, result, "cannot start threads: %s", error_text(result));
-    return 0;
+    return result < 0 ? failure_set(failure, result, "cannot start threads: %s", error_text(result))
+                      : 0;
 }
 
-static int start(struct daemon *daemon, struct change *change)
+// All but starting the workers.
+static int set_up(struct daemon *daemon, struct change *change, struct succession *succession)
 {
     struct failure *failure = &change->failure;
     unsigned workers = change->conf->workers ? change->conf->workers : machine_usable_cpus();
-    int result = proxy_init(&daemon->proxy, daemon->loop, workers);
+    int read_result = succession ? succession_read(succession, &workers, failure) : 0;
+    int result = proxy_init(&daemon->proxy, daemon->loop, read_result < 0 ? 1 : workers);
     notify_init(&daemon->notify, &daemon->proxy);
+    if (read_result < 0)
+        return read_result;
     if (result < 0)
         return failure_set(failure, result, "cannot set up %u workers: %s", workers,
                            error_text(result));
-    if ((result = change_resolve(change)) < 0 || (result = change_bind(change)) < 0 ||
+    // A successor is in the sandbox of the first program.
+    if ((succession && (result = succession_restore(succession, change)) < 0) ||
+        (result = change_resolve(change)) < 0 || (result = change_bind(change)) < 0 ||
         (result = change_write_pid_file(change)) < 0 ||
         (result = privileges_drop(change->plan, failure)) < 0 ||
-        (result = sandbox_enter(change->conf, failure)) < 0 ||
-        (result = start_threads(daemon, failure)) < 0 || (result = change_open_files(change)) < 0)
+        (!succession && (result = sandbox_enter(change->conf, failure)) < 0) ||
+        (result = explain_threads(log_start(), failure)) < 0 ||
+        (result = change_open_files(change)) < 0)
         return result;
     return change_commit(change);
+}
+
+static int start(struct daemon *daemon, struct keyring *keyring, struct succession *succession)
+{
+    struct change change;
+    change_init(&change, daemon, keyring);
+    int result = set_up(daemon, &change, succession);
+    // Before anything is freed, since that would close what the old program needs.
+    if (result < 0 && succession)
+        succession_give_up(succession, change.failure.message);
+    size_t taken_over = result == 0 && succession ? succession_complete(succession, daemon) : 0;
+    if (result == 0)
+        result = explain_threads(proxy_start_workers(&daemon->proxy), &change.failure);
+    if (result < 0)
+        log_error("%s", change.failure.message);
+    change_free(&change);
+    if (result == 0 && succession) {
+        succession_announce(succession, daemon, taken_over);
+        succession_free(succession);
+        malloc_trim(0);
+    } else if (result == 0) {
+        log_always(LOG_LEVEL_INFO,
+                   "ready: spliced " SPLICED_VERSION
+                   ", listeners=%zu workers=%u max-connections=%u",
+                   daemon_conf(daemon)->listener_count, daemon->proxy.worker_count,
+                   daemon->proxy.max_connections);
+    }
+    return result;
 }
 
 static void shut_down(struct daemon *daemon)
@@ -128,6 +173,7 @@ static void shut_down(struct daemon *daemon)
         log_stop();
         _exit(EXIT_FAILURE);
     }
+    upgrade_free(&daemon->upgrade);
     request_server_free(&daemon->control);
     request_server_free(&daemon->metrics);
     notify_free(&daemon->notify);
@@ -140,7 +186,8 @@ static void shut_down(struct daemon *daemon)
     ev_loop_destroy(daemon->loop);
 }
 
-int daemon_run(const struct options *options, struct keyring *keyring)
+int daemon_run(const struct options *options, struct keyring *keyring,
+               struct succession *succession)
 {
     machine_raise_descriptor_limit();
     log_init(keyring->conf->log_level);
@@ -152,6 +199,8 @@ int daemon_run(const struct options *options, struct keyring *keyring)
     };
     if (!daemon.loop) {
         log_error("cannot make an event loop: %s", error_text(errno));
+        if (succession)
+            succession_give_up(succession, "cannot make an event loop");
         keyring_drop(keyring);
         return EXIT_FAILURE;
     }
@@ -159,23 +208,18 @@ int daemon_run(const struct options *options, struct keyring *keyring)
     request_server_init(&daemon.control, daemon.loop, &control_protocol, &daemon);
     request_server_init(&daemon.metrics, daemon.loop, &metrics_protocol, &daemon);
     reload_init(&daemon.reload, &daemon);
+    upgrade_init(&daemon.upgrade, &daemon);
+    // As it was given to exec, so that an upgrade follows a link that has since been changed.
+    const char *program = (const char *)getauxval(AT_EXECFN); // NOLINT(performance-no-int-to-ptr)
+    daemon.upgrade.program = program ? strdup(program) : NULL;
     watch_signals(&daemon);
 
-    struct change change;
-    change_init(&change, &daemon, keyring);
-    int result = start(&daemon, &change);
-    if (result < 0)
-        log_error("%s", change.failure.message);
-    change_free(&change);
+    int result = start(&daemon, keyring, succession);
     if (result == 0) {
-        log_always(LOG_LEVEL_INFO,
-                   "ready: spliced " SPLICED_VERSION
-                   ", listeners=%zu workers=%u max-connections=%u",
-                   daemon_conf(&daemon)->listener_count, daemon.proxy.worker_count,
-                   daemon.proxy.max_connections);
+        daemon_block_signals(false);
         notify_ready(&daemon.notify, "Serving");
         ev_run(daemon.loop, 0);
     }
     shut_down(&daemon);
-    return result == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+    return result == 0 && !daemon.has_given_up ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "spliced/base/loop.h"
-#include "spliced/daemon/daemon.h"
+#include "spliced/daemon/succession.h"
 
 // With a standard stream closed, a client's socket could take its number and receive the log.
 static void fill_standard_streams(void)
@@ -26,10 +26,25 @@ static int print_conf(const struct conf *conf, bool show_secrets)
     return EXIT_FAILURE;
 }
 
+static int succeed(struct succession *succession)
+{
+    AUTO_TEXT struct text report = {0};
+    struct keyring *keyring = succession_load_conf(succession, &report);
+    if (!keyring)
+        succession_give_up(succession, text_string(&report));
+    fputs(text_string(&report), stderr);
+    int status = keyring ? daemon_run(succession->options, keyring, succession) : EXIT_BAD_CONF;
+    succession_free(succession);
+    return status;
+}
+
 static int act(const struct options *options)
 {
     if (options->action == ACTION_RUN)
         daemon_hold_signals();
+    struct succession succession;
+    if (options->action == ACTION_RUN && succession_begin(&succession, options))
+        return succeed(&succession);
     struct text report = {0};
     struct keyring *keyring = options_load(options, &report);
     fputs(text_string(&report), stderr);
@@ -39,7 +54,9 @@ static int act(const struct options *options)
     if (!keyring)
         return options->conf_path ? EXIT_BAD_CONF : EXIT_USAGE;
     if (options->action == ACTION_RUN)
-        return daemon_run(options, keyring);
+        return daemon_run(options, keyring, NULL);
+    if (options->action == ACTION_TRIAL)
+        return trial_run(keyring);
 
     int status = EXIT_SUCCESS;
     if (options->action == ACTION_PRINT)

@@ -16,5 +16,10 @@ sources += files(
   'reopen.c',
   'request_server.c',
   'sandbox.c',
+  'saved_daemon.c',
   'status.c',
+  'succession.c',
+  'trial.c',
+  'trial_child.c',
+  'upgrade.c',
 )

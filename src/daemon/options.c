@@ -31,7 +31,8 @@ enum {
     LISTEN = 256,
     TO,
     MIRROR,
-    SHOW_SECRETS
+    SHOW_SECRETS,
+    UPGRADE_TRIAL,
 };
 
 static const struct option long_options[] = {
@@ -43,6 +44,7 @@ static const struct option long_options[] = {
     {"listen", required_argument, NULL, LISTEN},
     {"to", required_argument, NULL, TO},
     {"mirror", required_argument, NULL, MIRROR},
+    {"upgrade-trial", no_argument, NULL, UPGRADE_TRIAL},
     {"help", no_argument, NULL, 'h'},
     {"version", no_argument, NULL, 'V'},
     {0},
@@ -84,7 +86,7 @@ int options_parse(int argc, char **argv, struct options *options)
 {
     const char **listen = (const char **)calloc((size_t)argc, sizeof(char *));
     const char **to = (const char **)calloc((size_t)argc, sizeof(char *));
-    *options = (struct options){.flags = {.listen = listen, .to = to}};
+    *options = (struct options){.argv = argv, .flags = {.listen = listen, .to = to}};
     if (!listen || !to) {
         fputs("spliced: out of memory\n", stderr);
         return EXIT_FAILURE;
@@ -101,6 +103,9 @@ int options_parse(int argc, char **argv, struct options *options)
             break;
         case 'T':
             options->action = ACTION_PRINT;
+            break;
+        case UPGRADE_TRIAL:
+            options->action = ACTION_TRIAL;
             break;
         case SHOW_SECRETS:
             options->show_secrets = true;
@@ -137,8 +142,12 @@ void options_free(struct options *options)
     free((void *)options->flags.to);
 }
 
-static const struct conf *load_conf(const struct options *options, struct text *report)
+static const struct conf *load_conf(const struct options *options, const struct text *printed,
+                                    struct text *report)
 {
+    if (printed)
+        return conf_parse(options->conf_path, printed->data, printed->length, options->show_secrets,
+                          report);
     if (options->conf_path)
         return conf_load(options->conf_path, options->show_secrets, report);
     return conf_from_flags(&options->flags, report);
@@ -146,7 +155,13 @@ static const struct conf *load_conf(const struct options *options, struct text *
 
 struct keyring *options_load(const struct options *options, struct text *report)
 {
-    const struct conf *conf = load_conf(options, report);
+    return options_load_instead(options, NULL, report);
+}
+
+struct keyring *options_load_instead(const struct options *options, const struct text *printed,
+                                     struct text *report)
+{
+    const struct conf *conf = load_conf(options, printed, report);
     AUTO_TEXT struct text errors = {0};
     AUTO_TEXT struct text scratch = {0};
     struct keyring *keyring = conf ? keyring_load(conf, &errors) : NULL;

@@ -90,3 +90,28 @@ int privileges_drop(const struct plan *plan, struct failure *failure)
         log_warn("%s cannot read %s, so a reload will fail", name, plan->conf->place.file);
     return 0;
 }
+
+int privileges_pass_on(const struct conf *conf, bool passes)
+{
+    // Without `user`, they come back in the way in which they first came.
+    if (!conf->user)
+        return 0;
+    cap_t held = cap_get_proc();
+    if (!held)
+        return -errno;
+    int result = 0;
+    cap_clear_flag(held, CAP_INHERITABLE);
+    if (!passes)
+        cap_set_proc(held);
+    for (cap_value_t capability = 0; passes && result == 0 && capability < cap_max_bits();
+         capability++) {
+        cap_flag_value_t is_held = CAP_CLEAR;
+        cap_get_flag(held, capability, CAP_PERMITTED, &is_held);
+        if (is_held == CAP_SET &&
+            (cap_set_flag(held, CAP_INHERITABLE, 1, &capability, CAP_SET) < 0 ||
+             cap_set_proc(held) < 0 || cap_set_ambient(capability, CAP_SET) < 0))
+            result = -errno;
+    }
+    cap_free(held);
+    return result;
+}

@@ -8,18 +8,8 @@
 #include "spliced/base/secrets.h"
 #include "spliced/daemon/control.h"
 #include "spliced/daemon/daemon.h"
-#include "spliced/daemon/machine.h"
 
 static void begin(struct reload *reload);
-
-static void log_lines(enum log_level level, const char *prefix, const char *lines)
-{
-    while (*lines) {
-        size_t length = strcspn(lines, "\n");
-        log_at(level, "%s%.*s", prefix, (int)length, lines);
-        lines += length + (lines[length] != '\0');
-    }
-}
 
 static void note_failure(struct reload *reload)
 {
@@ -103,21 +93,6 @@ static void on_files_open(struct job *job)
     finish(reload, result < 0 ? result : change_commit(&reload->change));
 }
 
-static int check_needs_no_restart(const struct daemon *daemon, const struct conf *conf,
-                                  struct failure *failure)
-{
-    const struct conf *live = daemon_conf(daemon);
-    unsigned workers = conf->workers ? conf->workers : machine_usable_cpus();
-    if (conf->workers != live->workers && workers != daemon->proxy.worker_count)
-        return failure_set(failure, -EINVAL, "a change of workers (from %u to %u) needs a restart",
-                           daemon->proxy.worker_count, workers);
-    if (strcmp(conf->user ? conf->user : "", live->user ? live->user : "") != 0)
-        return failure_set(failure, -EINVAL, "a change of user needs a restart");
-    if (conf->is_sandboxed != live->is_sandboxed)
-        return failure_set(failure, -EINVAL, "a change of sandbox needs a restart");
-    return 0;
-}
-
 static void read_conf(struct job *job)
 {
     struct reload *reload = CONTAINER_OF(job, struct reload, job);
@@ -126,7 +101,8 @@ static void read_conf(struct job *job)
     if (!change->conf)
         reload->result = failure_set(&change->failure, -EINVAL, "cannot read the conf");
     else
-        reload->result = check_needs_no_restart(reload->daemon, change->conf, &change->failure);
+        reload->result = change_check_needs_no_restart(
+            change->former, reload->daemon->proxy.worker_count, change->conf, &change->failure);
     if (reload->result == 0)
         reload->result = change_resolve(change);
 }

@@ -164,18 +164,45 @@ static void on_resume(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int e
     set_accepting(CONTAINER_OF(timer, struct request_server, resume), true);
 }
 
+void request_server_hold(struct request_server *server, bool holds)
+{
+    set_accepting(server, !holds);
+    ev_timer_stop(server->loop, &server->resume);
+}
+
+bool request_server_is_busy(const struct request_server *server)
+{
+    list_for_each (const struct request, request, &server->requests, node)
+        if (request->phase == REQUEST_READING || request->phase == REQUEST_REPLYING)
+            return true;
+    return false;
+}
+
+struct request *request_adopt(struct request_server *server, int fd)
+{
+    struct request *request = calloc(1, sizeof(*request));
+    if (!request) {
+        close(fd);
+        return NULL;
+    }
+    request->server = server;
+    request->phase = REQUEST_HANDLING;
+    ev_io_init(&request->io, on_client, fd, 0);
+    ev_init(&request->timeout, on_timeout);
+    list_append(&server->requests, &request->node);
+    return request;
+}
+
 static int accept_client(struct request_server *server, int listening_fd)
 {
-    AUTO_CLOSE int fd = accept4(listening_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    int fd = accept4(listening_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd < 0)
         return errno == EAGAIN || errno == ECONNABORTED ? 0 : -errno;
-    struct request *request = calloc(1, sizeof(*request));
+    struct request *request = request_adopt(server, fd);
     if (!request)
         return -ENOMEM;
     socket_reset_on_close(fd, false);
-    request->server = server;
-    ev_io_init(&request->io, on_client, take_fd(&fd), 0);
-    ev_init(&request->timeout, on_timeout);
+    request->phase = REQUEST_READING;
     wait_for(request, EV_READ);
     return 0;
 }
@@ -196,24 +223,36 @@ static void destroy_socket(struct registry_entry *entry)
     free(socket);
 }
 
-static int open_socket(struct request_server *server, const struct address *address,
-                       const char *key)
+struct request_socket_view request_socket_view(const struct request_socket *socket)
+{
+    return (struct request_socket_view){socket->address, socket->file_inode, socket->readable.fd};
+}
+
+int request_socket_adopt(struct request_server *server, const struct request_socket_view *view)
+{
+    struct request_socket *socket = calloc(1, sizeof(*socket));
+    if (!socket) {
+        close(view->fd);
+        return -ENOMEM;
+    }
+    socket->server = server;
+    socket->address = view->address;
+    socket->file_inode = view->file_inode;
+    ev_io_init(&socket->readable, on_listening, view->fd, EV_READ);
+    return registry_add(&server->sockets, &socket->entry, address_text(&view->address).text);
+}
+
+static int open_socket(struct request_server *server, const struct address *address)
 {
     bool overlaps_own = false;
     list_for_each (const struct request_socket, own, &server->sockets.entries, entry.node)
         overlaps_own |= address_overlaps(&own->address, address);
     int result = overlaps_own ? 0 : socket_try_bind(address);
-    AUTO_CLOSE int fd = result < 0 ? result : socket_listen(address, server->protocol->socket_mode);
+    int fd = result < 0 ? result : socket_listen(address, server->protocol->socket_mode);
     if (fd < 0)
         return fd;
-    struct request_socket *socket = calloc(1, sizeof(*socket));
-    if (!socket)
-        return -ENOMEM;
-    socket->server = server;
-    socket->address = *address;
-    socket->file_inode = socket_file_inode(address);
-    ev_io_init(&socket->readable, on_listening, take_fd(&fd), EV_READ);
-    return registry_add(&server->sockets, &socket->entry, key);
+    return request_socket_adopt(
+        server, &(struct request_socket_view){*address, socket_file_inode(address), fd});
 }
 
 int request_sockets_add(struct request_server *server, struct request_sockets *sockets,
@@ -224,8 +263,7 @@ int request_sockets_add(struct request_server *server, struct request_sockets *s
         return failure_out_of_memory(failure);
     sockets->items = (struct request_socket **)grown;
     struct address_text key = address_text(address);
-    int result =
-        registry_find(&server->sockets, key.text) ? 0 : open_socket(server, address, key.text);
+    int result = registry_find(&server->sockets, key.text) ? 0 : open_socket(server, address);
     if (result < 0)
         return socket_explain_bind(address, result, failure);
     struct registry_entry *entry = registry_find(&server->sockets, key.text);

@@ -2,6 +2,7 @@
 
 #include "spliced/daemon/control_tap.h"
 #include "spliced/proxy/totals.h"
+#include "spliced/upgrade/finisher.h"
 
 static json_t *describe_paths(const uint64_t bytes[PATH_COUNT])
 {
@@ -186,12 +187,24 @@ static json_t *describe_shadows(const struct proxy *proxy)
     return out;
 }
 
-static json_t *describe_reloads(const struct reload *reload)
+static json_t *describe_outcomes(uint64_t successes, uint64_t failures, const struct text *error)
 {
-    json_t *out = json_with(json_object(), "succeeded", json_count(reload->successes));
-    out = json_with(out, "failed", json_count(reload->failures));
-    return json_with(out, "last_error",
-                     json_text(reload->last_error.length ? reload->last_error.data : NULL));
+    json_t *out = json_with(json_object(), "succeeded", json_count(successes));
+    out = json_with(out, "failed", json_count(failures));
+    return json_with(out, "last_error", json_text(error->length ? error->data : NULL));
+}
+
+static json_t *describe_finishers(const struct list *finishers)
+{
+    json_t *out = json_array();
+    list_for_each (const struct finisher, finisher, finishers, node) {
+        json_t *one = json_with(json_object(), "pid", json_integer(finisher->pid));
+        one = json_with(one, "version", json_text(finisher->version));
+        one = json_with(one, "connections", json_count(finisher->stand_ins.count));
+        one = json_with(one, "age_seconds", json_seconds(clock_now() - finisher->started_at));
+        out = json_appended(out, one);
+    }
+    return out;
 }
 
 static json_t *describe_dropped_lines(const struct proxy *proxy)
@@ -220,7 +233,13 @@ json_t *status_describe(struct daemon *daemon)
     out = json_with(out, "kernel_relay",
                     describe_kernel_relay(&proxy->kernel, totals.sockmap_refusals));
     out = json_with(out, "pipes", describe_pipes(proxy, &totals));
-    out = json_with(out, "reloads", describe_reloads(&daemon->reload));
+    const struct reload *reload = &daemon->reload;
+    const struct upgrade *upgrade = &daemon->upgrade;
+    out = json_with(out, "reloads",
+                    describe_outcomes(reload->successes, reload->failures, &reload->last_error));
+    out = json_with(out, "upgrades",
+                    describe_outcomes(upgrade->successes, upgrade->failures, &upgrade->last_error));
+    out = json_with(out, "finishers", describe_finishers(&upgrade->finishers));
     out = json_with(out, "dropped_log_lines", describe_dropped_lines(proxy));
     out = json_with(out, "listeners", describe_listeners(proxy));
     out = json_with(out, "upstreams", describe_upstreams(proxy->plan));

@@ -14,6 +14,7 @@
 
 #include "spliced/base/map.h"
 #include "spliced/base/timer.h"
+#include "spliced/mirror/legacy.h"
 #include "spliced/mirror/sink.h"
 #include "spliced/wire/pcapng.h"
 
@@ -148,9 +149,9 @@ static void push_mark(struct mirror_flow *flow, enum record_kind kind, enum side
         push(&mark, record, kind, 0);
 }
 
-struct mirror_flow *mirror_flow_open(struct mirror_sink *sink, struct mirror_feeder *feeder,
-                                     const struct mirror_selection *selection,
-                                     const struct mirror_identity *identity)
+static struct mirror_flow *new_flow(struct mirror_sink *sink, struct mirror_feeder *feeder,
+                                    const struct mirror_selection *selection,
+                                    const struct mirror_identity *identity)
 {
     assert(feeder->worker_index < sink->lane_count);
     size_t listener_length = strnlen(identity->listener, CAPTURE_NAME_LONGEST);
@@ -182,7 +183,25 @@ struct mirror_flow *mirror_flow_open(struct mirror_sink *sink, struct mirror_fee
     memcpy(flow->shown.offsets, identity->offsets, sizeof(identity->offsets));
     memcpy(flow->selected, identity->offsets, sizeof(identity->offsets));
     memcpy(flow->relayed, identity->offsets, sizeof(identity->offsets));
-    push_mark(flow, RECORD_OPEN, SIDE_CLIENT);
+    return flow;
+}
+
+struct mirror_flow *mirror_flow_open(struct mirror_sink *sink, struct mirror_feeder *feeder,
+                                     const struct mirror_selection *selection,
+                                     const struct mirror_identity *identity)
+{
+    struct mirror_flow *flow = new_flow(sink, feeder, selection, identity);
+    if (flow)
+        push_mark(flow, RECORD_OPEN, SIDE_CLIENT);
+    return flow;
+}
+
+struct mirror_flow *mirror_flow_inherit(struct mirror_sink *sink, struct mirror_feeder *feeder,
+                                        const struct mirror_identity *identity)
+{
+    struct mirror_flow *flow = new_flow(sink, feeder, &(struct mirror_selection){0}, identity);
+    if (flow)
+        flow->has_queued = true;
     return flow;
 }
 
@@ -205,6 +224,17 @@ static void drop(const struct piece *piece)
 {
     if (piece->length > 0)
         counter_add(&lane_of(piece->flow)->dropped_bytes, piece->length);
+}
+
+void mirror_flow_missed(struct mirror_flow *flow, enum side sender, uint64_t offset)
+{
+    uint64_t known = flow->relayed[sender];
+    if (offset <= known)
+        return;
+    struct piece piece = select_piece(flow, sender, known, (size_t)MIN(offset - known, SIZE_MAX));
+    if (piece.length > 0)
+        flow->sink->has_missed = true;
+    drop(&piece);
 }
 
 void mirror_flow_copied(struct mirror_flow *flow, enum side sender, uint64_t offset,

@@ -230,7 +230,9 @@ int destination_open_file(struct destination *destination, struct failure *failu
     destination->kind = &file;
     struct stat status;
     int error = -ESPIPE;
-    if (stat(path, &status) < 0 || S_ISREG(status.st_mode)) {
+    if (destination->fd >= 0) {
+        error = follow_link(destination);
+    } else if (stat(path, &status) < 0 || S_ISREG(status.st_mode)) {
         error = open_locked(destination, O_EXCL);
         destination->is_ours = error == 0;
         if (error == -EEXIST)

@@ -3,6 +3,7 @@ sources += files(
   'feed.c',
   'fifo.c',
   'file.c',
+  'legacy.c',
   'output.c',
   'pipes.c',
   'resume.c',

@@ -1,16 +1,45 @@
 #include "spliced/mirror/output.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/eventfd.h>
 
+#include "spliced/mirror/legacy.h"
 #include "spliced/wire/dump.h"
 #include "spliced/wire/pcapng.h"
 
 #define BATCH_SIZE (256 * KIB)
 #define RETRY_PERIOD (200 * MILLISECOND)
 
+static const struct capture_format *const formats[] = {[MIRROR_PCAPNG] = &capture_pcapng,
+                                                       [MIRROR_TEXT] = &capture_text,
+                                                       [MIRROR_HEX] = &capture_hex,
+                                                       [MIRROR_RAW] = &capture_raw};
+
+static int inherit(struct output *output, const struct mirror_legacy *legacy,
+                   struct failure *failure)
+{
+    struct destination *destination = &output->destination;
+    if (legacy->fd >= 0)
+        destination->fd = fcntl(legacy->fd, F_DUPFD_CLOEXEC, 0);
+    int error = destination_open(destination, &legacy->conf, -1, failure);
+    // The writer keeps trying, as the one before it did.
+    if (error < 0 && !destination->kind)
+        return error;
+    destination->format = formats[legacy->conf.format];
+    destination->size = legacy->size;
+    output->is_attached = legacy->is_attached && destination->fd >= 0 &&
+                          (legacy->fd >= 0 || !destination->kind->splice);
+    output->is_blank = legacy->is_blank;
+    output->epoch = legacy->epoch;
+    text_add_bytes(&output->unwritten, legacy->unwritten.data, legacy->unwritten.length);
+    counter_add(&output->bytes, legacy->totals.bytes);
+    counter_add(&output->dropped_bytes, legacy->totals.dropped_bytes);
+    return 0;
+}
+
 int output_open(struct output *output, const struct sink_conf *conf, int stream_fd,
-                struct failure *failure)
+                const struct mirror_legacy *legacy, struct failure *failure)
 {
     output->destination = DESTINATION_NONE;
     output->transit = PIPE_ENDS_NONE;
@@ -21,6 +50,8 @@ int output_open(struct output *output, const struct sink_conf *conf, int stream_
     if (error < 0)
         return failure_set(failure, error, "cannot set up the mirror %s: %s", conf->path,
                            error_text(error));
+    if (legacy)
+        return inherit(output, legacy, failure);
     return destination_open(&output->destination, conf, stream_fd, failure);
 }
 
@@ -31,6 +62,7 @@ void output_close(struct output *output)
     close_fd(&output->drain_fd);
     close_fd(&output->wake_fd);
     text_free(&output->pending);
+    text_free(&output->unwritten);
 }
 
 void output_wake(struct output *output)
@@ -67,6 +99,8 @@ const char *output_trouble(int error)
     case -ENXIO:
     case -EPIPE:
         return "nobody is reading it";
+    case -EREMOTE:
+        return "since an upgrade, a finisher relays some of its connections";
     case -EBUSY:
         return "another mirror is writing it";
     default:
@@ -138,11 +172,12 @@ static size_t end_of_units(const struct output *output, size_t count)
 static bool complete_unit(struct output *output, size_t done, size_t end)
 {
     struct destination *destination = &output->destination;
-    if (destination->is_stale || pipe_grow(destination->fd, MIB) == 0)
+    if (destination->is_stale)
         return false;
-    ssize_t written = 1;
+    ssize_t written = pipe_grow(destination->fd, MIB) > 0;
     for (; done < end && written > 0; done += (size_t)MAX(written, 0))
         written = destination->kind->write(destination, output->pending.data + done, end - done);
+    text_add_bytes(&output->unwritten, output->pending.data + done, end - done);
     return done == end;
 }
 
@@ -167,7 +202,9 @@ void output_flush(struct output *output)
             destination->kind->take_back(destination, done - boundary);
             done = boundary;
         }
-        if (!wait_to_write(output, written) && done > boundary &&
+        // A header may follow the end of a torn unit, so it too counts as begun.
+        bool has_begun = done > boundary || (output->is_mending && unit == 0);
+        if (!wait_to_write(output, written) && has_begun &&
             complete_unit(output, done, output->units[unit].end))
             counter_add(&output->bytes, output->units[unit++].payload);
     }
@@ -181,10 +218,6 @@ void output_flush(struct output *output)
 
 void output_configure(struct output *output, const struct sink_conf *conf)
 {
-    static const struct capture_format *const formats[] = {[MIRROR_PCAPNG] = &capture_pcapng,
-                                                           [MIRROR_TEXT] = &capture_text,
-                                                           [MIRROR_HEX] = &capture_hex,
-                                                           [MIRROR_RAW] = &capture_raw};
     struct destination *destination = &output->destination;
     if (destination->format != formats[conf->format])
         output->is_attached = false;
@@ -201,10 +234,16 @@ static void attach(struct output *output)
     bool is_file = destination->kind->rotate != NULL;
     if (output->audience == AUDIENCE_ABSENT)
         output->audience = AUDIENCE_UNSURE;
+    bool must_mend = output->unwritten.length && destination->fd >= 0 &&
+                     !destination_has_moved(destination) &&
+                     destination->kind->is_intact(destination);
     int error;
     do
         error = destination->kind->attach(destination);
     while (error < 0 && is_file && wait_out(output, error));
+    if (error == 0 && must_mend)
+        text_add_bytes(&output->pending, output->unwritten.data, output->unwritten.length);
+    text_free(&output->unwritten);
     if (error == 0)
         destination->format->add_header(&output->pending);
     if (output->pending.failed)
@@ -222,7 +261,9 @@ static void attach(struct output *output)
     output->is_blank = destination->size == 0;
     output->epoch++;
     add_unit(output, 0);
+    output->is_mending = must_mend;
     output_flush(output);
+    output->is_mending = false;
 }
 
 void output_prepare(struct output *output)

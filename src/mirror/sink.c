@@ -6,6 +6,7 @@
 
 #include "spliced/base/map.h"
 #include "spliced/base/thread.h"
+#include "spliced/mirror/legacy.h"
 
 // Pipes count against the user's quota, most of which the relay needs.
 #define STAGING_TOTAL (8 * MIB)
@@ -44,23 +45,19 @@ static int start(struct mirror_sink *sink, unsigned workers)
     return thread_start(&sink->thread, "mirror", writer_run, sink);
 }
 
-int mirror_sink_open(const struct sink_conf *conf, unsigned workers, struct mirror_sink **sink,
-                     struct failure *failure)
-{
-    return mirror_sink_open_stream(conf, -1, workers, sink, failure);
-}
-
-int mirror_sink_open_stream(const struct sink_conf *conf, int stream_fd, unsigned workers,
-                            struct mirror_sink **sink, struct failure *failure)
+static int open_sink(const struct sink_conf *conf, int stream_fd,
+                     const struct mirror_legacy *legacy, unsigned workers,
+                     struct mirror_sink **sink, struct failure *failure)
 {
     struct mirror_sink *made = allocate_aligned(sizeof(*made));
     if (!made)
         return failure_out_of_memory(failure);
     nanoseconds now = clock_wall();
-    made->seed = hash_bytes(&now, sizeof(now), (uint64_t)getpid());
+    made->seed = legacy ? legacy->seed : hash_bytes(&now, sizeof(now), (uint64_t)getpid());
     made->budget.limit = conf->buffer;
+    made->seen_loss = made->reported_loss = legacy ? legacy->totals.dropped_bytes : 0;
     pthread_mutex_init(&made->lock, NULL);
-    int error = output_open(&made->output, conf, stream_fd, failure);
+    int error = output_open(&made->output, conf, stream_fd, legacy, failure);
     if (error == 0) {
         error = start(made, workers);
         if (error < 0)
@@ -73,6 +70,27 @@ int mirror_sink_open_stream(const struct sink_conf *conf, int stream_fd, unsigne
     }
     *sink = made;
     return 0;
+}
+
+int mirror_sink_open(const struct sink_conf *conf, unsigned workers, struct mirror_sink **sink,
+                     struct failure *failure)
+{
+    return open_sink(conf, -1, NULL, workers, sink, failure);
+}
+
+int mirror_sink_open_stream(const struct sink_conf *conf, int stream_fd, unsigned workers,
+                            struct mirror_sink **sink, struct failure *failure)
+{
+    return open_sink(conf, stream_fd, NULL, workers, sink, failure);
+}
+
+int mirror_sink_inherit(const struct mirror_legacy *legacy, unsigned workers,
+                        struct mirror_sink **sink, struct failure *failure)
+{
+    int error = open_sink(&legacy->conf, -1, legacy, workers, sink, failure);
+    if (error == 0)
+        counter_add(&(*sink)->lanes[0].dropped_flows, legacy->totals.dropped_flows);
+    return error;
 }
 
 void mirror_sink_commit(struct mirror_sink *sink, const struct sink_conf *conf)
@@ -125,12 +143,41 @@ bool mirror_sink_is_finished(const struct mirror_sink *sink)
     return sink->is_finished;
 }
 
+void mirror_sink_ask_to_pause(struct mirror_sink *sink, nanoseconds deadline)
+{
+    sink->pause = PAUSE_ASKED;
+    mirror_sink_finish_by(sink, deadline);
+}
+
+bool mirror_sink_wait_for_pause(struct mirror_sink *sink)
+{
+    sink->is_joined =
+        sink->is_joined || thread_join_by(sink->thread, sink->output.deadline + LAST_WORDS) == 0;
+    return sink->is_joined;
+}
+
+void mirror_sink_resume(struct mirror_sink *sink)
+{
+    sink->output.deadline = DURATION_OFF;
+    sink->output.is_finishing = false;
+    bool has_paused = atomic_exchange(&sink->pause, PAUSE_NONE) == PAUSE_TAKEN;
+    if (has_paused && !sink->is_joined)
+        pthread_join(sink->thread, NULL);
+    if (!has_paused && !sink->is_joined)
+        return;
+    sink->is_conf_new = true;
+    sink->is_joined = thread_start(&sink->thread, "mirror", writer_run, sink) < 0;
+    if (sink->is_joined)
+        log_error("mirror %s: cannot start its thread again", sink->output.destination.path);
+}
+
 struct mirror_totals mirror_sink_close(struct mirror_sink *sink, nanoseconds deadline)
 {
     if (!sink)
         return (struct mirror_totals){0};
     mirror_sink_finish_by(sink, deadline);
-    int error = thread_join_by(sink->thread, MAX(deadline, clock_now()) + LAST_WORDS);
+    int error =
+        sink->is_joined ? 0 : thread_join_by(sink->thread, MAX(deadline, clock_now()) + LAST_WORDS);
     struct mirror_totals totals = mirror_sink_totals(sink);
     if (error == 0) {
         sink_free(sink);

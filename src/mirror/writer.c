@@ -1,4 +1,5 @@
 // The writer thread: takes records and closes from all lanes, oldest first, and frames them.
+#include <errno.h>
 #include <inttypes.h>
 
 #include "spliced/mirror/sink.h"
@@ -175,7 +176,8 @@ static void report_loss(struct output *output)
     struct mirror_sink *sink = CONTAINER_OF(output, struct mirror_sink, output);
     uint64_t lost = mirror_sink_totals(sink).dropped_bytes;
     if (lost != sink->seen_loss)
-        sink->loss_cause = output->error;
+        sink->loss_cause =
+            atomic_exchange(&sink->has_missed, false) && !output->error ? -EREMOTE : output->error;
     sink->seen_loss = lost;
     if (lost == sink->reported_loss || clock_now() < sink->loss_limit.quiet_until)
         return;
@@ -253,7 +255,13 @@ void *writer_run(void *argument)
     sink->output.on_stall = report_loss;
     while (!sink->is_conf_new && !sink->output.is_finishing)
         output_rest(&sink->output, DAY);
-    write_until_finished(sink);
+    do {
+        sink->output.is_abandoned = false;
+        write_until_finished(sink);
+        enum writer_pause asked = PAUSE_ASKED;
+        if (atomic_compare_exchange_strong(&sink->pause, &asked, PAUSE_TAKEN))
+            return NULL;
+    } while (!sink->output.is_finishing); // a pause was called off
     report_total(sink);
     sink->is_finished = true;
     return NULL;

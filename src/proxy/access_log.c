@@ -160,7 +160,7 @@ void access_log_write(struct access_log *log, struct connection *connection,
     for (size_t i = 0; i < ARRAY_LENGTH(scratch); i++)
         text_free(&scratch[i]);
     if (line.failed)
-        line_writer_count_drop(log->writer);
+        line_writer_count_drops(log->writer, 1);
     else if (!line_writer_add(log->writer, line.data, line.length))
         log_limited(&log->drop_log, LOG_LEVEL_WARN,
                     "access log: dropping lines, since its reader or disk does not keep up");

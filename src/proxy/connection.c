@@ -9,6 +9,7 @@
 #include "spliced/proxy/proxy.h"
 #include "spliced/proxy/setup.h"
 #include "spliced/proxy/shadow.h"
+#include "spliced/proxy/stand_in.h"
 #include "spliced/proxy/watch.h"
 
 static struct listener_counts *counts_of(const struct worker *worker, const struct service *service)
@@ -35,8 +36,11 @@ static void start_relay(struct connection *connection)
     connection->server_name = name ? strdup(name) : NULL;
     connection->is_relaying = true;
     free_setup(setup);
-    watch_attach_mirrors(connection);
-    shadow_attach(connection);
+    // A finisher has no mirrors.
+    if (!connection->worker->proxy->report_close) {
+        watch_attach_mirrors(connection);
+        shadow_attach(connection);
+    }
     relay_start(&connection->worker->relay, &connection->relay,
                 (struct bytes){first.data, first.length});
 }
@@ -74,7 +78,7 @@ static void take_server_socket(struct connection *connection, struct dial *dial)
         connection_count_tls(connection, SIDE_SERVER);
 }
 
-static void go_to_target(struct connection *connection);
+static void go_to_target(struct connection *connection, const struct dial_progress *progress);
 
 static void on_dialled(struct dial *dial, enum dial_outcome outcome)
 {
@@ -90,7 +94,7 @@ static void on_dialled(struct dial *dial, enum dial_outcome outcome)
         dial_free(dial);
         connection->has_fallen_back = true;
         counter_add(&counts_of(connection->worker, connection->service)->fallbacks, 1);
-        go_to_target(connection);
+        go_to_target(connection, NULL);
         return;
     }
     connection->server = dial->claim.server;
@@ -110,12 +114,13 @@ static void find_destination(struct dial *dial)
     setup->origin.destination = *connection_local(setup->connection);
 }
 
-static void go_to_target(struct connection *connection)
+static void go_to_target(struct connection *connection, const struct dial_progress *progress)
 {
     const struct target *target = connection_target(connection);
     struct worker *worker = connection->worker;
     if (target->upstream) {
         struct dial_order order = {
+            .progress = progress,
             .mailbox = &worker->mailbox,
             .spares = &worker->spares,
             .upstream = target->upstream,
@@ -134,13 +139,28 @@ static void go_to_target(struct connection *connection)
     }
 }
 
-void connection_go(struct connection *connection)
+void connection_go_on(struct connection *connection, nanoseconds routed_at,
+                      const struct dial_progress *progress)
 {
     struct setup *setup = connection->setup;
-    setup->routed_at = clock_now();
+    setup->routed_at = routed_at;
     setup->origin.is_local = false;
     setup->origin.source = connection->client;
-    go_to_target(connection);
+    go_to_target(connection, progress);
+}
+
+void connection_go(struct connection *connection)
+{
+    connection_go_on(connection, clock_now(), NULL);
+}
+
+void connection_enrol(struct connection *connection, struct service *service)
+{
+    connection->service = service_hold(service);
+    list_append(&connection->worker->connections, &connection->node);
+    relay_init(&connection->relay, &service->relay, &counts_of(connection->worker, service)->relay);
+    if (connection->setup)
+        connection->setup->connection = connection;
 }
 
 void connection_open(struct worker *worker, struct service *service, int fd,
@@ -160,17 +180,14 @@ void connection_open(struct worker *worker, struct service *service, int fd,
     }
     *connection = (struct connection){
         .worker = worker,
-        .service = service_hold(service),
         .setup = setup,
         .id = ++worker->proxy->last_connection_id,
         .accepted_at = clock_now(),
         .client = *client,
         .local = local ? *local : (struct endpoint){.family = AF_UNSPEC},
     };
-    list_append(&worker->connections, &connection->node);
-    relay_init(&connection->relay, &service->relay, &counts->relay);
+    connection_enrol(connection, service);
     relay_attach(&connection->relay, SIDE_CLIENT, fd, client->family != AF_UNIX);
-    setup->connection = connection;
     preread_start(connection);
 }
 
@@ -184,6 +201,8 @@ const struct endpoint *connection_local(struct connection *connection)
 struct endpoint connection_source(const struct connection *connection)
 {
     const struct relay *relay = &connection->relay;
+    if (connection->is_stand_in)
+        return stand_in_of(connection)->source;
     if (!relay->is_tcp[SIDE_SERVER])
         return (struct endpoint){.family = AF_UNSPEC};
     return socket_local_endpoint(relay_fd(relay, SIDE_SERVER));
@@ -211,6 +230,24 @@ const char *connection_upstream_name(const struct connection *connection)
     return upstream ? upstream->entry.key : NULL;
 }
 
+enum connection_state connection_state(const struct connection *connection)
+{
+    if (connection->is_stand_in)
+        return stand_in_of(connection)->state;
+    if (!connection->is_relaying)
+        return connection->setup->routed_at ? CONNECTION_CONNECTING : CONNECTION_HANDSHAKING;
+    if (relay_is_aborting(&connection->relay))
+        return CONNECTION_ABORTING;
+    return relay_is_half_closed(&connection->relay) ? CONNECTION_HALF_CLOSED : CONNECTION_OPEN;
+}
+
+const char *connection_state_word(enum connection_state state)
+{
+    static const char *const words[CONNECTION_STATE_COUNT] = {"open", "handshaking", "connecting",
+                                                              "half-closed", "aborting"};
+    return words[state];
+}
+
 nanoseconds connection_idle(const struct connection *connection, enum side sender, nanoseconds now)
 {
     return MAX(now - MAX(connection->relay.directions[sender].moved_at, connection->accepted_at),
@@ -227,18 +264,29 @@ static void spare_server_socket(struct connection *connection)
         spare_sockets_keep(&worker->spares, fd, &connection->server->address);
 }
 
-void connection_close(struct connection *connection, enum close_reason reason)
+static void log_close(struct connection *connection, enum close_reason reason)
 {
-    struct worker *worker = connection->worker;
-    struct relay *relay = &connection->relay;
-    relay_catch_up(relay);
+    const struct relay *relay = &connection->relay;
     log_debug("connection %" PRIu64 " closed: %s listener=%s client=%s server=%s "
               "client_bytes=%" PRIu64 " server_bytes=%" PRIu64,
               connection->id, close_reason_word(reason), service_name(connection->service),
               endpoint_text(&connection->client).text,
               connection->server ? connection->server->address_text : "-",
               relay_delivered(relay, SIDE_CLIENT), relay_delivered(relay, SIDE_SERVER));
-    access_log_write(&worker->proxy->access_log, connection, reason);
+    access_log_write(&connection->worker->proxy->access_log, connection, reason);
+}
+
+void connection_close(struct connection *connection, enum close_reason reason)
+{
+    struct worker *worker = connection->worker;
+    struct relay *relay = &connection->relay;
+    struct stand_in *stand_in = stand_in_of(connection);
+    if (stand_in && stand_in->pass_on_close) {
+        stand_in->pass_on_close(stand_in, reason);
+        return;
+    }
+    relay_catch_up(relay);
+    (worker->proxy->report_close ? worker->proxy->report_close : log_close)(connection, reason);
     counter_add(&counts_of(worker, connection->service)->closed[reason], 1);
     if (connection->is_relaying)
         free(connection->server_name);

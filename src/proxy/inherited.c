@@ -17,7 +17,6 @@ static int option_of(int fd, int option)
 
 static void examine(struct inherited_socket *socket)
 {
-    fcntl(socket->fd, F_SETFD, FD_CLOEXEC);
     socket->address.length = sizeof(socket->address.local);
     socket->is_usable = option_of(socket->fd, SO_TYPE) == SOCK_STREAM &&
                         option_of(socket->fd, SO_ACCEPTCONN) &&
@@ -26,25 +25,33 @@ static void examine(struct inherited_socket *socket)
         fcntl(socket->fd, F_SETFL, fcntl(socket->fd, F_GETFL) | O_NONBLOCK);
 }
 
+int inherited_add(struct inherited *inherited, int fd, const char *name, size_t name_length)
+{
+    struct inherited_socket *sockets =
+        reallocarray(inherited->sockets, inherited->count + 1, sizeof(*sockets));
+    if (!sockets)
+        return -ENOMEM;
+    inherited->sockets = sockets;
+    struct inherited_socket *socket = &sockets[inherited->count++];
+    *socket = (struct inherited_socket){
+        .fd = fd, .name = name_length ? strndup(name, name_length) : strdup("unknown")};
+    examine(socket);
+    return socket->name ? 0 : -ENOMEM;
+}
+
 int inherited_take(struct inherited *inherited)
 {
     *inherited = (struct inherited){0};
     size_t count = (size_t)MIN(environment_number("LISTEN_FDS"), (uint64_t)getdtablesize());
     if (count == 0 || environment_number("LISTEN_PID") != (uint64_t)getpid())
         return 0;
-    inherited->sockets = calloc(count, sizeof(*inherited->sockets));
-    if (!inherited->sockets)
-        return -ENOMEM;
     const char *names = getenv("LISTEN_FDNAMES");
-    while (inherited->count < count) {
-        struct inherited_socket *socket = &inherited->sockets[inherited->count];
-        socket->fd = FIRST_FD + (int)inherited->count++;
+    for (int fd = FIRST_FD; inherited->count < count; fd++) {
         size_t length = names ? strcspn(names, ":") : 0;
-        socket->name = length ? strndup(names, length) : strdup("unknown");
-        if (!socket->name)
+        fcntl(fd, F_SETFD, FD_CLOEXEC);
+        if (inherited_add(inherited, fd, names, length) < 0)
             return -ENOMEM;
         names = names && names[length] ? names + length + 1 : NULL;
-        examine(socket);
     }
     unsetenv("LISTEN_PID");
     unsetenv("LISTEN_FDS");

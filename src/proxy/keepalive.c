@@ -8,7 +8,7 @@
 #define QUICK_SUCCESSION MILLISECOND
 #define SWEEP_DELAY (20 * MILLISECOND)
 
-static void set_keepalive(struct connection *connection)
+void keepalive_set(struct connection *connection)
 {
     connection->owes_keepalive = false;
     nanoseconds idle = connection->service->relay.keepalive;
@@ -26,7 +26,7 @@ static void on_sweep(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int ev
         if (connection->accepted_at < worker->keepalives.swept_at)
             break;
         if (connection->owes_keepalive)
-            set_keepalive(connection);
+            keepalive_set(connection);
     }
     worker->keepalives.swept_at = clock_now();
 }
@@ -49,7 +49,7 @@ void keepalive_arrange(struct connection *connection, nanoseconds now)
     if (!is_sweep_coming)
         sweep->swept_at = MAX(sweep->swept_at, now - SWEEP_DELAY);
     if (!is_quick || connection->accepted_at < sweep->swept_at) {
-        set_keepalive(connection);
+        keepalive_set(connection);
         return;
     }
     connection->owes_keepalive = true;

@@ -36,7 +36,7 @@ void listener_registry_init(struct registry *listeners)
     registry_init(listeners, destroy_listener);
 }
 
-static struct listener *find_or_add_listener(struct proxy *proxy, const char *name)
+struct listener *listener_get(struct proxy *proxy, const char *name)
 {
     struct registry_entry *entry = registry_find(&proxy->listeners, name);
     if (entry)
@@ -100,7 +100,7 @@ static int add_shadows(struct proxy *proxy, struct service *service, const struc
 struct service *service_new(struct proxy *proxy, struct keyring *keyring,
                             const struct listen_conf *conf)
 {
-    struct listener *listener = find_or_add_listener(proxy, conf->name);
+    struct listener *listener = listener_get(proxy, conf->name);
     if (!listener)
         return NULL;
     struct service *service =
@@ -127,6 +127,33 @@ struct service *service_new(struct proxy *proxy, struct keyring *keyring,
             (struct service_mirror){sink, conf->mirrors[i].selection};
     }
     return service;
+}
+
+struct service *service_new_bare(struct proxy *proxy, const char *name,
+                                 const struct relay_conf *relay,
+                                 const struct target targets[static TARGET_FALLBACK + 1])
+{
+    struct listener *listener = listener_get(proxy, name);
+    struct service *service = listener ? calloc(1, sizeof(*service)) : NULL;
+    if (!service)
+        return NULL;
+    service->references = 1;
+    service->relay = *relay;
+    service->listener = listener;
+    listener->entry.users++;
+    service->targets = calloc(TARGET_FALLBACK + 1, sizeof(*service->targets));
+    bool is_whole = service->targets != NULL;
+    for (; is_whole && service->target_count <= TARGET_FALLBACK; service->target_count++) {
+        const struct target *given = &targets[service->target_count];
+        struct target *target = &service->targets[service->target_count];
+        if ((target->upstream = given->upstream))
+            target->upstream->entry.users++;
+        is_whole = !given->file || (target->file = strdup(given->file));
+    }
+    if (is_whole)
+        return service;
+    service_drop(service);
+    return NULL;
 }
 
 void service_retire(struct service *service)

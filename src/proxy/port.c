@@ -51,6 +51,29 @@ static int open_sockets(struct proxy *proxy, struct port *port)
     return 0;
 }
 
+static struct port *new_port(const struct proxy *proxy, const struct address *address)
+{
+    struct port *port = calloc(1, sizeof(*port) + proxy->worker_count * sizeof(struct acceptor));
+    if (port)
+        port->address = *address;
+    return port;
+}
+
+int port_adopt(struct proxy *proxy, const struct address *address, ino_t file_inode, const int *fds)
+{
+    struct port *port = new_port(proxy, address);
+    if (!port)
+        return -ENOMEM;
+    for (unsigned i = 0; i < proxy->worker_count; i++)
+        acceptor_init(&port->acceptors[i], port, proxy->workers[i], fds[port_is_tcp(port) ? i : 0]);
+    if (registry_add(&proxy->ports, &port->entry, address_text(address).text) < 0)
+        return -ENOMEM;
+    // Only now, since after a failure the earlier program wants them back.
+    port->file_inode = file_inode;
+    port->socket_count = port_is_tcp(port) ? proxy->worker_count : 1;
+    return 0;
+}
+
 int port_want(struct proxy *proxy, const struct binding *binding, struct port **port,
               struct failure *failure)
 {
@@ -60,11 +83,9 @@ int port_want(struct proxy *proxy, const struct binding *binding, struct port **
         snprintf(key.text, sizeof(key.text), "inherited socket %d", binding->inherited->fd);
     struct registry_entry *entry = registry_find(&proxy->ports, key.text);
     if (!entry) {
-        struct port *made =
-            calloc(1, sizeof(*made) + proxy->worker_count * sizeof(struct acceptor));
+        struct port *made = new_port(proxy, address);
         if (!made)
             return failure_out_of_memory(failure);
-        made->address = *address;
         entry = &made->entry;
         made->is_inherited = binding->inherited != NULL;
         for (unsigned i = 0; made->is_inherited && i < proxy->worker_count; i++)

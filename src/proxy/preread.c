@@ -37,6 +37,19 @@ static void stop(struct preread *preread)
     preread->phase = PREREAD_OVER;
 }
 
+static void note_authority(struct preread *preread)
+{
+    preread->connection->setup->origin.authority =
+        (struct bytes){preread->server_name.text, strlen(preread->server_name.text)};
+}
+
+static void note_hello(struct preread *preread)
+{
+    struct bytes offered = preread->hello.alpn_list;
+    preread->server_name = server_name_normalize(preread->hello.server_name);
+    preread->connection->setup->origin.alpn = alpn_list_next(&offered);
+}
+
 static void route(struct preread *preread, enum protocol protocol, struct bytes alpn_list)
 {
     struct connection *connection = preread->connection;
@@ -47,8 +60,7 @@ static void route(struct preread *preread, enum protocol protocol, struct bytes 
     struct route_facts facts = {&connection->client, protocol, preread->server_name.text,
                                 alpn_list};
     connection->target = routing_choose(preread->conf, &facts) & CONNECTION_TARGET_MASK;
-    connection->setup->origin.authority =
-        (struct bytes){preread->server_name.text, strlen(preread->server_name.text)};
+    note_authority(preread);
     stop(preread);
     connection_go(connection);
 }
@@ -56,9 +68,7 @@ static void route(struct preread *preread, enum protocol protocol, struct bytes 
 static void route_by_hello(struct preread *preread)
 {
     const struct hello *hello = &preread->hello;
-    struct bytes offered = hello->alpn_list;
-    preread->server_name = server_name_normalize(hello->server_name);
-    preread->connection->setup->origin.alpn = alpn_list_next(&offered);
+    note_hello(preread);
     route(preread, preread->progress == HELLO_KNOWN ? hello->protocol : PROTOCOL_OTHER,
           hello->alpn_list);
 }
@@ -241,6 +251,59 @@ static bool reads_anything(const struct listen_conf *conf)
            target_hashes_names(&conf->to);
 }
 
+static struct preread *new_preread(struct connection *connection)
+{
+    struct preread *preread = connection->setup->preread = malloc(sizeof(*preread));
+    if (!preread)
+        return NULL;
+    *preread = (struct preread){
+        .connection = connection, .crowd.connection = connection, .progress = HELLO_UNDECIDED};
+    ev_io_init(&preread->io, on_client, fd_of(preread), 0);
+    ev_init(&preread->timeout, on_timeout);
+    return preread;
+}
+
+static void take_conf(struct preread *preread)
+{
+    const struct service *service = preread->connection->service;
+    preread->keyring = keyring_hold(service->keyring);
+    preread->conf = service->conf;
+    preread->tls = service->keyring->listeners[service->conf - service->keyring->conf->listeners];
+    nanoseconds timeout = preread->conf->handshake_timeout;
+    if (timeout != DURATION_OFF)
+        timeout -= clock_now() - preread->connection->accepted_at;
+    timer_restart(loop_of(preread), &preread->timeout, timeout);
+}
+
+int preread_resume(struct connection *connection, enum preread_phase phase, struct bytes header,
+                   struct bytes input)
+{
+    struct preread *preread = new_preread(connection);
+    if (!preread)
+        return -ENOMEM;
+    preread->phase = phase;
+    text_add_bytes(&preread->header, header.data, header.length);
+    text_add_bytes(&preread->input, input.data, input.length);
+    if (preread->header.failed || preread->input.failed)
+        return -ENOMEM;
+    const char *problem;
+    if (header.length && phase != PREREAD_HEADER)
+        proxy_header_parse((struct bytes){preread->header.data, header.length},
+                           &connection->setup->origin, &problem);
+    if (input.length)
+        preread->progress =
+            hello_read(&preread->hello, (struct bytes){preread->input.data, input.length});
+    if (phase == PREREAD_OVER) {
+        note_hello(preread);
+        note_authority(preread);
+    } else {
+        take_conf(preread);
+        crowd_join(&preread->crowd);
+        wait_for(preread, EV_READ);
+    }
+    return preread->progress == HELLO_NO_MEMORY ? -ENOMEM : 0;
+}
+
 void preread_start(struct connection *connection)
 {
     const struct service *service = connection->service;
@@ -252,22 +315,12 @@ void preread_start(struct connection *connection)
             connection_close(connection, refusal);
         return;
     }
-    struct preread *preread = connection->setup->preread = malloc(sizeof(*preread));
+    struct preread *preread = new_preread(connection);
     if (!preread) {
         connection_close(connection, CLOSE_NO_RESOURCES);
         return;
     }
-    *preread = (struct preread){
-        .connection = connection,
-        .crowd.connection = connection,
-        .keyring = keyring_hold(service->keyring),
-        .conf = service->conf,
-        .tls = service->keyring->listeners[service->conf - service->keyring->conf->listeners],
-        .progress = HELLO_UNDECIDED,
-    };
-    ev_io_init(&preread->io, on_client, fd_of(preread), 0);
-    ev_init(&preread->timeout, on_timeout);
-    timer_restart(loop_of(preread), &preread->timeout, preread->conf->handshake_timeout);
+    take_conf(preread);
     if (must_send_header(preread->conf, &connection->client)) {
         crowd_join(&preread->crowd);
         wait_for(preread, EV_READ);

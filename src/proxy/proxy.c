@@ -9,28 +9,11 @@
 
 #define SWEEP_PERIOD (250 * MILLISECOND)
 
-struct worker_call {
-    struct worker *worker;
-    void (*function)(struct worker *, void *);
-    void *argument;
-};
-
-static void run_worker_call(void *argument)
-{
-    struct worker_call *call = argument;
-    call->function(call->worker, call->argument);
-}
-
 void proxy_call_workers(struct proxy *proxy, void (*function)(struct worker *, void *),
                         void *argument)
 {
-    for (unsigned i = 0; i < proxy->worker_count; i++) {
-        struct worker_call call = {proxy->workers[i], function, argument};
-        if (call.worker->is_running)
-            mailbox_call(&call.worker->mailbox, run_worker_call, &call);
-        else
-            run_worker_call(&call);
-    }
+    for (unsigned i = 0; i < proxy->worker_count; i++)
+        worker_call(proxy->workers[i], function, argument);
 }
 
 void proxy_sweep(struct proxy *proxy)
@@ -121,6 +104,14 @@ int proxy_start_workers(struct proxy *proxy)
     for (unsigned i = 0; i < proxy->worker_count && result == 0; i++)
         result = worker_start(proxy->workers[i]);
     return result;
+}
+
+void proxy_pause_workers(struct proxy *proxy)
+{
+    for (unsigned i = 0; i < proxy->worker_count; i++)
+        worker_ask_to_pause(proxy->workers[i]);
+    for (unsigned i = 0; i < proxy->worker_count; i++)
+        worker_wait_for_pause(proxy->workers[i]);
 }
 
 int proxy_open_feeders(struct proxy *proxy, struct failure *failure)

@@ -130,14 +130,13 @@ void shadow_lane_init(struct shadow_lane *lane)
     ev_prepare_init(&lane->pass_on, on_pass_on);
 }
 
-void shadow_lane_stop(struct shadow_lane *lane)
+void shadow_lane_stop(struct shadow_lane *lane, enum shadow_end cause)
 {
     struct worker *worker = CONTAINER_OF(lane, struct worker, shadows);
     shadow_scratch_empty(worker);
     // Once the kernel has the whole stream, it delivers that without us.
     list_for_each (struct shadow, shadow, &lane->shadows, node)
-        shadow_link_end(shadow, shadow->has_sent_fin && shadow->ending == SHADOW_DONE
-                                    ? SHADOW_DONE
-                                    : SHADOW_SHUTDOWN);
+        shadow_link_end(shadow, shadow->has_sent_fin && shadow->ending == SHADOW_DONE ? SHADOW_DONE
+                                                                                      : cause);
     shadow_scratch_close(worker);
 }

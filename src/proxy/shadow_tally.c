@@ -19,6 +19,7 @@ static const struct {
                                "raise the descriptor limit"},
     [SHADOW_NO_RESOURCES] = {"no-resources", "no memory, socket or pipe could be had"},
     [SHADOW_SHUTDOWN] = {"shutdown", "spliced is stopping"},
+    [SHADOW_UPGRADE] = {"upgrade", "spliced is being upgraded"},
 };
 
 const char *shadow_end_word(enum shadow_end end)

@@ -2,6 +2,7 @@
 
 #include "spliced/proxy/proxy.h"
 #include "spliced/proxy/setup.h"
+#include "spliced/proxy/stand_in.h"
 
 #define BATCH 128
 
@@ -11,15 +12,13 @@ struct survey {
     void *argument;
     void (*after_batch)(void *); // on the main thread; may be NULL
     uint64_t last_id;            // connections that come during the survey could make it endless
-    struct worker *worker;
     size_t matches;
     bool is_done;
 };
 
-static void run_batch(void *argument)
+static void run_batch(struct worker *worker, void *argument)
 {
     struct survey *survey = argument;
-    struct worker *worker = survey->worker;
     nanoseconds now = clock_now();
     if (!worker->survey_next)
         worker->survey_next = worker->connections.next;
@@ -41,9 +40,8 @@ static size_t run(struct proxy *proxy, struct survey *survey)
 {
     survey->last_id = proxy->last_connection_id;
     for (unsigned i = 0; i < proxy->worker_count; i++) {
-        survey->worker = proxy->workers[i];
         do {
-            mailbox_call(&survey->worker->mailbox, run_batch, survey);
+            worker_call(proxy->workers[i], run_batch, survey);
             if (survey->after_batch)
                 survey->after_batch(survey->argument);
         } while (!survey->is_done);
@@ -64,16 +62,6 @@ struct views {
     void *argument;
 };
 
-static const char *state_of(const struct connection *connection)
-{
-    const struct relay *relay = &connection->relay;
-    if (!connection->is_relaying)
-        return connection->setup->routed_at ? "connecting" : "handshaking";
-    if (relay_is_aborting(relay))
-        return "aborting";
-    return relay_is_half_closed(relay) ? "half-closed" : "open";
-}
-
 static struct direction_view view_direction(const struct connection *connection, enum side sender,
                                             nanoseconds now)
 {
@@ -89,6 +77,9 @@ static struct direction_view view_direction(const struct connection *connection,
 
 static const char *tls_word(const struct connection *connection, enum side side)
 {
+    const struct stand_in *stand_in = stand_in_of(connection);
+    if (stand_in)
+        return stand_in->has_tls[side] ? tls_encrypter_word(stand_in->is_offloaded[side]) : NULL;
     const struct tls_session *tls = relay_tls(&connection->relay, side);
     return tls ? tls_encrypter_word(tls_is_offloaded(tls)) : NULL;
 }
@@ -102,7 +93,7 @@ static void take_view(struct connection *connection, void *argument)
         .id = connection->id,
         .listener = service_name(connection->service),
         .upstream = connection_upstream_name(connection),
-        .state = state_of(connection),
+        .state = connection_state_word(connection_state(connection)),
         .server = connection->server ? server_hold(connection->server) : NULL,
         .client = connection->client,
         .local = *connection_local(connection),

@@ -85,17 +85,9 @@ void tap_offer(struct connection *connection)
             join(connection, taps->items[i]);
 }
 
-static unsigned count_taps(const struct proxy *proxy)
-{
-    unsigned count = 0;
-    for (const struct list *at = proxy->taps.next; at != &proxy->taps; at = at->next)
-        count++;
-    return count;
-}
-
 unsigned tap_descriptors(const struct proxy *proxy)
 {
-    unsigned count = count_taps(proxy);
+    unsigned count = (unsigned)list_length(&proxy->taps);
     // Each has a sink and its owner's socket. A feeder has a pipe.
     return count * (mirror_sink_descriptors(proxy->worker_count) + 1) +
            (count ? 2 * proxy->worker_count : 0);
@@ -163,7 +155,7 @@ static int join_workers(struct tap *tap, struct failure *failure)
 int tap_start(struct tap *tap, struct proxy *proxy, struct sink_conf conf, int stream_fd,
               struct failure *failure)
 {
-    if (count_taps(proxy) == TAPS_MOST)
+    if (list_length(&proxy->taps) == TAPS_MOST)
         return failure_set(failure, -EBUSY,
                            "%d taps are running, and no more may; 'splicectl status' lists them",
                            TAPS_MOST);

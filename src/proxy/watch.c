@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "spliced/mirror/legacy.h"
 #include "spliced/proxy/sink.h"
 #include "spliced/proxy/tap.h"
 #include "spliced/upstream/upstream.h"
@@ -10,6 +11,7 @@ struct watch {
     struct relay_observer observer;
     struct mirror_flow *flow;
     const struct mirror_sink *sink;
+    struct sink *owner; // held; NULL for a tap
 };
 
 static struct mirror_flow *flow_of(struct relay_observer *observer)
@@ -39,16 +41,23 @@ static void on_closed(struct relay_observer *observer, enum close_reason reason)
     bool is_clients_fault = reason == CLOSE_CLIENT_RESET || reason == CLOSE_CLIENT_LOST;
     mirror_flow_close(flow_of(observer), close_reason_word(reason), reason != CLOSE_DONE,
                       is_clients_fault ? SIDE_CLIENT : SIDE_SERVER);
-    free(CONTAINER_OF(observer, struct watch, observer));
+    struct watch *watch = CONTAINER_OF(observer, struct watch, observer);
+    if (watch->owner)
+        watch->owner->entry.users--;
+    free(watch);
 }
 
-static const struct relay_observer_calls calls = {on_copied, on_spliced, on_finished, on_closed};
-
-int watch_attach(struct connection *connection, struct mirror_sink *sink,
-                 struct mirror_feeder *feeder, const struct mirror_selection *selection)
+static void on_missed(struct relay_observer *observer, enum side sender, uint64_t offset)
 {
-    struct relay *relay = &connection->relay;
-    relay_prepare_to_observe(relay);
+    mirror_flow_missed(flow_of(observer), sender, offset);
+}
+
+static const struct relay_observer_calls calls = {on_copied, on_spliced, on_finished, on_closed,
+                                                  on_missed};
+
+static struct mirror_identity identify(struct connection *connection)
+{
+    const struct relay *relay = &connection->relay;
     struct mirror_identity identity = {
         .id = connection->id,
         .listener = service_name(connection->service),
@@ -61,21 +70,67 @@ int watch_attach(struct connection *connection, struct mirror_sink *sink,
     // A PROXY header can pair IPv4 with IPv6, which no packet can.
     if (identity.local.family != identity.client.family)
         identity.local.family = identity.client.family = AF_INET6;
+    return identity;
+}
+
+// With no selection, the flow is inherited.
+static struct watch *attach(struct connection *connection, struct mirror_sink *sink,
+                            struct mirror_feeder *feeder, const struct mirror_selection *selection)
+{
+    struct relay *relay = &connection->relay;
+    relay_prepare_to_observe(relay);
+    struct mirror_identity identity = identify(connection);
     struct watch *watch = malloc(sizeof(*watch));
     if (!watch)
-        return -ENOMEM;
-    watch->observer.calls = &calls;
-    watch->sink = sink;
-    watch->flow = mirror_flow_open(sink, feeder, selection, &identity);
+        return NULL;
+    *watch = (struct watch){
+        .observer.calls = &calls,
+        .sink = sink,
+        .flow = selection ? mirror_flow_open(sink, feeder, selection, &identity)
+                          : mirror_flow_inherit(sink, feeder, &identity),
+    };
     if (!watch->flow) {
         free(watch);
-        return -ENOMEM;
+        return NULL;
     }
-    for (enum side sender = SIDE_CLIENT; sender <= SIDE_SERVER; sender++)
+    for (enum side sender = SIDE_CLIENT; selection && sender <= SIDE_SERVER; sender++)
         if (relay->directions[sender].is_at_end && !relay_is_aborting(relay))
             mirror_flow_finished(watch->flow, sender);
     relay_observe(relay, &watch->observer);
-    return 0;
+    return watch;
+}
+
+int watch_attach(struct connection *connection, struct mirror_sink *sink,
+                 struct mirror_feeder *feeder, const struct mirror_selection *selection)
+{
+    return attach(connection, sink, feeder, selection) ? 0 : -ENOMEM;
+}
+
+static struct mirror_flow *attach_sink(struct connection *connection, struct sink *sink,
+                                       const struct mirror_selection *selection)
+{
+    struct watch *watch = attach(connection, sink->mirror, connection->worker->feeder, selection);
+    if (!watch)
+        return NULL;
+    watch->owner = sink;
+    sink->entry.users++;
+    return watch->flow;
+}
+
+struct mirror_flow *watch_inherit(struct connection *connection, struct sink *sink)
+{
+    return attach_sink(connection, sink, NULL);
+}
+
+void watch_visit(const struct connection *connection,
+                 void (*visit)(const char *sink, struct mirror_flow *flow, void *argument),
+                 void *argument)
+{
+    for (struct relay_observer *at = connection->relay.observers; at; at = at->next) {
+        const struct watch *watch = CONTAINER_OF(at, struct watch, observer);
+        if (at->calls == &calls && watch->owner)
+            visit(watch->owner->entry.key, watch->flow, argument);
+    }
 }
 
 static struct watch *find(const struct connection *connection, const struct mirror_sink *sink)
@@ -109,11 +164,9 @@ void watch_attach_mirrors(struct connection *connection)
         const struct service_mirror *mirror = &service->mirrors[i];
         if (!mirror_selects(&mirror->selection, connection->id, &connection->client))
             continue;
-        int result = watch_attach(connection, mirror->sink->mirror, connection->worker->feeder,
-                                  &mirror->selection);
-        if (result < 0)
+        if (!attach_sink(connection, mirror->sink, &mirror->selection))
             log_limited(&failure_log, LOG_LEVEL_WARN, "mirror %s: a connection is left out: %s",
-                        mirror->sink->entry.key, error_text(result));
+                        mirror->sink->entry.key, error_text(ENOMEM));
     }
     if (connection->worker->taps)
         tap_offer(connection);

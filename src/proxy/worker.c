@@ -8,30 +8,43 @@
 #include "spliced/proxy/connection.h"
 #include "spliced/proxy/proxy.h"
 
+static void on_pause(struct message *message)
+{
+    ev_break(CONTAINER_OF(message, struct worker, pause)->loop, EVBREAK_ALL);
+}
+
+int worker_init(struct worker *worker, struct proxy *proxy, unsigned index)
+{
+    *worker = (struct worker){
+        .proxy = proxy,
+        .index = index,
+        .loop = ev_loop_new(EVBACKEND_EPOLL | EVFLAG_NOENV | EVFLAG_NOSIGMASK),
+        .pause.deliver = on_pause,
+    };
+    if (!worker->loop)
+        return -EMFILE;
+    mailbox_init(&worker->mailbox, worker->loop);
+    list_init(&worker->connections);
+    keepalive_sweep_init(&worker->keepalives);
+    spare_sockets_init(&worker->spares, worker->loop);
+    acceptors_init_worker(worker);
+    shadow_lane_init(&worker->shadows);
+    return relay_context_init(&worker->relay, &worker->mailbox, &proxy->budget,
+                              connection_on_relay_end);
+}
+
 int worker_open(struct proxy *proxy, unsigned index, struct worker **worker)
 {
-    struct worker *made = calloc(1, sizeof(*made));
+    struct worker *made = malloc(sizeof(*made));
     if (!made)
         return -ENOMEM;
-    made->loop = ev_loop_new(EVBACKEND_EPOLL | EVFLAG_NOENV | EVFLAG_NOSIGMASK);
-    if (!made->loop) {
-        free(made);
-        return -EMFILE;
-    }
-    made->proxy = proxy;
-    made->index = index;
-    mailbox_init(&made->mailbox, made->loop);
-    list_init(&made->connections);
-    keepalive_sweep_init(&made->keepalives);
-    spare_sockets_init(&made->spares, made->loop);
-    acceptors_init_worker(made);
-    shadow_lane_init(&made->shadows);
-    int result =
-        relay_context_init(&made->relay, &made->mailbox, &proxy->budget, connection_on_relay_end);
-    if (result < 0)
+    int result = worker_init(made, proxy, index);
+    if (result == 0)
+        *worker = made;
+    else if (made->loop)
         worker_close(made);
     else
-        *worker = made;
+        free(made);
     return result;
 }
 
@@ -51,22 +64,46 @@ int worker_start(struct worker *worker)
     return result;
 }
 
-static void leave_loop(void *argument)
+struct call {
+    struct worker *worker;
+    void (*function)(struct worker *, void *);
+    void *argument;
+};
+
+static void run_call(void *argument)
 {
-    struct worker *worker = argument;
-    list_for_each (struct connection, connection, &worker->connections, node)
-        connection_close(connection, CLOSE_SHUTDOWN);
-    shadow_lane_stop(&worker->shadows);
-    ev_break(worker->loop, EVBREAK_ALL);
+    struct call *call = argument;
+    call->function(call->worker, call->argument);
+}
+
+void worker_call(struct worker *worker, void (*function)(struct worker *, void *), void *argument)
+{
+    if (worker->is_running)
+        mailbox_call(&worker->mailbox, run_call, &(struct call){worker, function, argument});
+    else
+        function(worker, argument);
+}
+
+void worker_ask_to_pause(struct worker *worker)
+{
+    if (worker->is_running)
+        mailbox_post(&worker->mailbox, &worker->pause);
+}
+
+void worker_wait_for_pause(struct worker *worker)
+{
+    if (worker->is_running)
+        pthread_join(worker->thread, NULL);
+    worker->is_running = false;
 }
 
 void worker_stop(struct worker *worker)
 {
-    if (!worker->is_running)
-        return;
-    mailbox_call(&worker->mailbox, leave_loop, worker);
-    pthread_join(worker->thread, NULL);
-    worker->is_running = false;
+    worker_ask_to_pause(worker);
+    worker_wait_for_pause(worker);
+    list_for_each (struct connection, connection, &worker->connections, node)
+        connection_close(connection, CLOSE_SHUTDOWN);
+    shadow_lane_stop(&worker->shadows, SHADOW_SHUTDOWN);
 }
 
 void worker_close(struct worker *worker)

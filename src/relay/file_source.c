@@ -10,6 +10,7 @@
 #include "spliced/base/socket.h"
 #include "spliced/base/thread_pool.h"
 #include "spliced/relay/bandwidth.h"
+#include "spliced/relay/saved.h"
 #include "spliced/relay/transfer.h"
 
 #define MOST_PER_TURN (8 * MIB)
@@ -26,13 +27,20 @@ struct file_source {
     // The pool's while it is busy.
     int fd;
     off_t offset, size;
-    struct timespec modified;
+    nanoseconds modified;
     uint8_t *buffer; // if the worker must see this turn's bytes
     size_t most, moved;
     int socket_error;
     const char *file_problem;
     char path[];
 };
+
+// Only compared, so it may wrap.
+static nanoseconds modified_at(const struct stat *status)
+{
+    return (nanoseconds)((uint64_t)status->st_mtim.tv_sec * SECOND +
+                         (uint64_t)status->st_mtim.tv_nsec);
+}
 
 static const char *open_file(struct file_source *source)
 {
@@ -41,7 +49,7 @@ static const char *open_file(struct file_source *source)
     if (source->fd < 0 || fstat(source->fd, &status) < 0)
         return error_text(errno);
     source->size = status.st_size;
-    source->modified = status.st_mtim;
+    source->modified = modified_at(&status);
     return S_ISREG(status.st_mode) ? NULL : "it is not a regular file";
 }
 
@@ -50,9 +58,7 @@ static const char *find_change(const struct file_source *source)
     struct stat status;
     if (fstat(source->fd, &status) < 0)
         return error_text(errno);
-    bool is_same = status.st_size == source->size &&
-                   status.st_mtim.tv_sec == source->modified.tv_sec &&
-                   status.st_mtim.tv_nsec == source->modified.tv_nsec;
+    bool is_same = status.st_size == source->size && modified_at(&status) == source->modified;
     return is_same ? NULL : "it changed while it was being sent; rename a new file over it instead";
 }
 
@@ -176,6 +182,20 @@ void file_source_take_turn(struct file_source *source)
     source->is_busy = (source->buffer || !must_copy) && task_submit(&source->task) == 0;
     if (!source->is_busy)
         relay_fail(source->relay, SIDE_SERVER, ENOMEM);
+}
+
+void file_source_save(const struct file_source *source, struct saved_file *saved)
+{
+    *saved = (struct saved_file){source->path, source->fd, (uint64_t)source->offset,
+                                 (uint64_t)source->size, source->modified};
+}
+
+void file_source_restore(struct file_source *source, const struct saved_file *saved)
+{
+    source->fd = saved->fd;
+    source->offset = (off_t)saved->offset;
+    source->size = (off_t)saved->size;
+    source->modified = saved->modified;
 }
 
 static void on_orphan_done(struct message *message)

@@ -7,6 +7,7 @@
 
 #include "spliced/base/socket.h"
 #include "spliced/relay/extra.h"
+#include "spliced/relay/saved.h"
 #include "spliced/relay/sockmap.h"
 
 #define ESTABLISHED 1
@@ -210,6 +211,33 @@ void kernel_path_wait(struct relay *relay, enum side sender, nanoseconds now)
         tries <= QUICK_TRIES ? 0 : MIN((tries - QUICK_TRIES) * MILLISECOND, LONGEST_REST);
     relay->directions[sender].is_resting = true;
     relay_extra(relay)->rests_until[sender] = now + rest;
+}
+
+void kernel_path_save(const struct kernel_path *path, struct saved_relay *saved)
+{
+    saved->is_in_kernel = true;
+    saved->kernel_place = path->pair.number;
+    for (enum side sender = SIDE_CLIENT; sender <= SIDE_SERVER; sender++) {
+        const struct kernel_direction *own = &path->directions[sender];
+        saved->sides[sender].kernel = (struct saved_kernel_direction){
+            path->pair.cookies[sender], own->consumed, own->seen, own->confirmed};
+    }
+}
+
+struct kernel_path *kernel_path_restore(struct sockmap *map, const struct saved_relay *saved)
+{
+    struct kernel_path *path = map ? calloc(1, sizeof(*path)) : NULL;
+    if (!path || !sockmap_find(map, saved->kernel_place, &path->pair)) {
+        free(path);
+        return NULL;
+    }
+    for (enum side sender = SIDE_CLIENT; sender <= SIDE_SERVER; sender++) {
+        const struct saved_kernel_direction *own = &saved->sides[sender].kernel;
+        path->pair.cookies[sender] = own->cookie;
+        path->directions[sender] =
+            (struct kernel_direction){own->consumed, own->seen, own->confirmed, 0};
+    }
+    return path;
 }
 
 void kernel_path_free(struct kernel_path *path)

@@ -6,6 +6,7 @@ sources += files(
   'kernel_path.c',
   'pool.c',
   'relay.c',
+  'saved.c',
   'sockmap_test.c',
   'transfer.c',
   'turn_order.c',

@@ -174,6 +174,21 @@ struct parcel *pool_borrow_pipe(struct pool *pool)
     return pipe;
 }
 
+struct parcel *pool_adopt_pipe(struct pool *pool, int read_fd, int write_fd)
+{
+    struct parcel *pipe = malloc(sizeof(*pipe));
+    if (!pipe) {
+        close(read_fd);
+        close(write_fd);
+        return NULL;
+    }
+    // With no size, it is closed once it is empty.
+    *pipe = (struct parcel){.read_fd = read_fd, .write_fd = write_fd};
+    pool->budget->pipes_open++;
+    counter_add(&pool->lent, 1);
+    return pipe;
+}
+
 struct parcel *pool_borrow_buffer(struct pool *pool, const void *bytes, size_t length)
 {
     struct parcel *buffer = malloc(sizeof(*buffer) + length);

@@ -17,8 +17,8 @@
 #include "spliced/base/socket.h"
 
 struct sockmap {
-    struct sockmap_bpf *skeleton;
-    int receivers_fd, senders_fd, slots_fd;
+    struct sockmap_bpf *skeleton; // owns the descriptors; NULL if they were inherited
+    int receivers_fd, senders_fd, slots_fd, directions_fd;
     struct sockmap_direction *directions;
     unsigned capacity;
 
@@ -53,6 +53,16 @@ static int explain(int error, struct failure *failure)
     return failure_set(failure, error, "the kernel refused the BPF program: %s", error_text(error));
 }
 
+static int map_directions(struct sockmap *map)
+{
+    void *memory =
+        mmap(NULL, directions_size(map), PROT_READ | PROT_WRITE, MAP_SHARED, map->directions_fd, 0);
+    if (memory == MAP_FAILED)
+        return -errno;
+    map->directions = memory;
+    return 0;
+}
+
 static int load(struct sockmap *map)
 {
     struct sockmap_bpf *skeleton = map->skeleton = sockmap_bpf__open();
@@ -71,22 +81,30 @@ static int load(struct sockmap *map)
     map->receivers_fd = bpf_map__fd(skeleton->maps.receivers);
     map->senders_fd = bpf_map__fd(skeleton->maps.senders);
     map->slots_fd = bpf_map__fd(skeleton->maps.slots);
-    void *memory = mmap(NULL, directions_size(map), PROT_READ | PROT_WRITE, MAP_SHARED,
-                        bpf_map__fd(skeleton->maps.directions), 0);
-    if (memory == MAP_FAILED)
-        return -errno;
-    map->directions = memory;
+    map->directions_fd = bpf_map__fd(skeleton->maps.directions);
+    result = map_directions(map);
+    if (result < 0)
+        return result;
     return bpf_prog_attach(bpf_program__fd(skeleton->progs.verdict), map->senders_fd,
                            BPF_SK_SKB_STREAM_VERDICT, 0);
 }
 
+static struct sockmap *new_map(unsigned capacity)
+{
+    struct sockmap *map = calloc(1, sizeof(*map) + capacity * sizeof(uint32_t));
+    if (!map)
+        return NULL;
+    map->receivers_fd = map->senders_fd = map->slots_fd = map->directions_fd = -1;
+    map->capacity = capacity;
+    pthread_mutex_init(&map->lock, NULL);
+    return map;
+}
+
 int sockmap_open(unsigned connections, struct sockmap **map, struct failure *failure)
 {
-    struct sockmap *made = calloc(1, sizeof(*made) + connections * sizeof(uint32_t));
+    struct sockmap *made = new_map(connections);
     if (!made)
         return failure_out_of_memory(failure);
-    made->capacity = connections;
-    pthread_mutex_init(&made->lock, NULL);
     libbpf_set_print(log_libbpf);
     int result = load(made);
     if (result < 0) {
@@ -103,9 +121,65 @@ void sockmap_close(struct sockmap *map)
         return;
     if (map->directions)
         munmap(map->directions, directions_size(map));
+    int *inherited[] = {&map->receivers_fd, &map->senders_fd, &map->slots_fd, &map->directions_fd};
+    for (size_t i = 0; i < ARRAY_LENGTH(inherited) && !map->skeleton; i++)
+        close_fd(inherited[i]);
     sockmap_bpf__destroy(map->skeleton);
     pthread_mutex_destroy(&map->lock);
     free(map);
+}
+
+void sockmap_save(const struct sockmap *map, struct saved_sockmap *saved)
+{
+    *saved = (struct saved_sockmap){
+        .layout = SOCKMAP_LAYOUT,
+        .receivers_fd = map->receivers_fd,
+        .senders_fd = map->senders_fd,
+        .slots_fd = map->slots_fd,
+        .directions_fd = map->directions_fd,
+        .capacity = map->capacity,
+        .ever_used = map->ever_used,
+        .free_places = {(const char *)map->free_numbers,
+                        (map->ever_used - map->in_use) * sizeof(uint32_t)},
+    };
+}
+
+bool sockmap_can_inherit(const struct saved_sockmap *saved)
+{
+    return saved->layout == SOCKMAP_LAYOUT;
+}
+
+int sockmap_inherit(const struct saved_sockmap *saved, struct sockmap **map)
+{
+    size_t free_count = saved->free_places.length / sizeof(uint32_t);
+    if (saved->ever_used > saved->capacity || free_count > saved->ever_used)
+        return -EINVAL;
+    AUTO_FREE struct sockmap *made = new_map(saved->capacity);
+    if (!made)
+        return -ENOMEM;
+    made->receivers_fd = saved->receivers_fd;
+    made->senders_fd = saved->senders_fd;
+    made->slots_fd = saved->slots_fd;
+    made->directions_fd = saved->directions_fd;
+    made->ever_used = saved->ever_used;
+    made->in_use = saved->ever_used - (unsigned)free_count;
+    if (free_count)
+        memcpy(made->free_numbers, saved->free_places.data, free_count * sizeof(uint32_t));
+    int result = map_directions(made);
+    if (result == 0) {
+        *map = made;
+        made = NULL;
+    }
+    return result;
+}
+
+bool sockmap_find(struct sockmap *map, uint32_t number, struct sockmap_pair *pair)
+{
+    if (number >= map->ever_used)
+        return false;
+    *pair = (struct sockmap_pair){
+        .map = map, .directions = &map->directions[2 * (size_t)number], .number = number};
+    return true;
 }
 
 unsigned sockmap_capacity(const struct sockmap *map)

@@ -12,6 +12,26 @@ void sockmap_close(UNUSED struct sockmap *map)
 {
 }
 
+void sockmap_save(UNUSED const struct sockmap *map, UNUSED struct saved_sockmap *saved)
+{
+}
+
+bool sockmap_can_inherit(UNUSED const struct saved_sockmap *saved)
+{
+    return false;
+}
+
+int sockmap_inherit(UNUSED const struct saved_sockmap *saved, UNUSED struct sockmap **map)
+{
+    return -ENOSYS;
+}
+
+bool sockmap_find(UNUSED struct sockmap *map, UNUSED uint32_t number,
+                  UNUSED struct sockmap_pair *pair)
+{
+    return false;
+}
+
 unsigned sockmap_capacity(UNUSED const struct sockmap *map)
 {
     return 0;

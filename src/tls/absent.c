@@ -18,6 +18,10 @@ static int refuse(struct failure *failure)
                        "-Dtls=enabled");
 }
 
+void tls_tickets_carry(struct carrier *carrier)
+{
+}
+
 struct tls_server *tls_server_new(void)
 {
     static struct tls_server none;

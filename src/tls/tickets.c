@@ -5,7 +5,7 @@
 #include <openssl/core_names.h>
 #include <openssl/rand.h>
 
-#include "spliced/base/clock.h"
+#include "spliced/wire/carrier.h"
 
 #define KEY_LIFE HOUR
 
@@ -89,4 +89,22 @@ void tls_tickets_install(SSL_CTX *context)
     SSL_CTX_set_tlsext_ticket_key_evp_cb(context, on_ticket);
     SSL_CTX_set_timeout(context, KEY_LIFE / SECOND);
     SSL_CTX_set_num_tickets(context, 1);
+}
+
+void tls_tickets_carry(struct carrier *carrier)
+{
+    static const char *const groups[] = {"newest", "older"};
+    const size_t size = offsetof(struct ticket_key, made_at);
+    pthread_mutex_lock(&lock);
+    for (size_t i = 0; i < ARRAY_LENGTH(keys); i++) {
+        struct bytes secret = {(const char *)&keys[i], keys[i].made_at ? size : 0};
+        carrier->group = groups[i];
+        carry_bytes(carrier, "key", &secret);
+        if (secret.length != size)
+            continue;
+        memmove(&keys[i], secret.data, size);
+        carry_time(carrier, "made_at", &keys[i].made_at);
+    }
+    carrier->group = NULL;
+    pthread_mutex_unlock(&lock);
 }

@@ -256,9 +256,14 @@ struct server *balancer_choose(struct balancer *balancer, const struct wish *wis
     if (server->heap_slot && (int64_t)(server->turn - balancer->clock) > 0)
         balancer->clock = server->turn;
     server->turn = balancer->clock + turn_length(server);
-    server->connections++;
-    reorder(lineup, server);
+    balancer_count(balancer, server);
     return server;
+}
+
+void balancer_count(struct balancer *balancer, struct server *server)
+{
+    server->connections++;
+    reorder(balancer->lineup, server);
 }
 
 void balancer_release(struct balancer *balancer, struct server *server)

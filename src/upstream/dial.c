@@ -14,7 +14,7 @@
 #define ASK_DISTANT_EVERY 64
 #define FULL_BACKLOG_PAUSE (10 * MILLISECOND)
 
-static void claim_server(struct dial *dial);
+static void claim_server(struct dial *dial, nanoseconds latest);
 
 static struct ev_loop *loop_of(const struct dial *dial)
 {
@@ -39,7 +39,7 @@ static void try_again(struct dial *dial)
     *tried = server_hold(claim->server);
     upstream_release(claim->server);
     claim->server = NULL;
-    claim_server(dial);
+    claim_server(dial, DURATION_OFF);
 }
 
 static void fail_attempt(struct dial *dial, int error, const char *reason)
@@ -263,14 +263,17 @@ static void on_claim_answered(struct message *message)
     begin_attempt(CONTAINER_OF(message, struct dial, claim.answered), DIAL_NO_SERVER);
 }
 
-static void claim_server(struct dial *dial)
+static void claim_server(struct dial *dial, nanoseconds latest)
 {
     if (upstream_claim(dial->upstream, &dial->claim)) {
         begin_attempt(dial, DIAL_NO_SERVER);
         return;
     }
     dial->is_waiting = true;
-    timer_restart(loop_of(dial), &dial->timer, dial->claim.queue_timeout);
+    nanoseconds now = clock_now();
+    dial->deadline = MIN(now + dial->claim.queue_timeout, latest);
+    timer_restart(loop_of(dial), &dial->timer,
+                  dial->deadline < DURATION_OFF ? dial->deadline - now : DURATION_OFF);
 }
 
 static void on_timer(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
@@ -285,6 +288,32 @@ static void on_timer(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int ev
         fail_attempt(dial, ETIMEDOUT,
                      dial->is_greeting ? "the handshake timed out" : error_text(ETIMEDOUT));
     }
+}
+
+struct dial_progress dial_progress(const struct dial *dial)
+{
+    if (dial->fd >= 0)
+        return (struct dial_progress){dial->claim.server, dial->fd, dial->attempts,
+                                      MIN(dial->deadline, DURATION_OFF), dial->is_ack_held};
+    // An attempt that has no socket yet begins again.
+    return (struct dial_progress){.fd = -1,
+                                  .attempts = dial->attempts - !dial->is_waiting,
+                                  .deadline = dial->is_waiting ? dial->deadline : 0};
+}
+
+static void go_on(struct dial *dial, const struct dial_progress *progress)
+{
+    dial->attempts = progress->attempts;
+    if (!progress->server) {
+        claim_server(dial, progress->deadline ? progress->deadline : DURATION_OFF);
+        return;
+    }
+    upstream_claim_again(progress->server, &dial->claim);
+    dial->fd = progress->fd;
+    dial->is_ack_held = progress->is_ack_held;
+    dial->deadline = MIN(progress->deadline, clock_now() + dial->claim.rules.connect_timeout);
+    ev_io_set(&dial->io, dial->fd, 0);
+    wait_for(dial, EV_READ | EV_WRITE);
 }
 
 void dial_start(struct dial *dial, const struct dial_order *order,
@@ -309,7 +338,7 @@ void dial_start(struct dial *dial, const struct dial_order *order,
     };
     ev_init(&dial->io, on_socket);
     ev_init(&dial->timer, on_timer);
-    claim_server(dial);
+    go_on(dial, order->progress ? order->progress : &(struct dial_progress){.fd = -1});
 }
 
 void dial_free(struct dial *dial)

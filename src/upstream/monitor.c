@@ -1,5 +1,6 @@
 #include "spliced/upstream/monitor.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 #include "spliced/base/timer.h"
@@ -198,15 +199,49 @@ void monitor_follow(struct monitor *monitor, const struct upstream_conf *conf)
     }
 }
 
+void monitor_resume(struct monitor *monitor)
+{
+    for (size_t i = 0; i < monitor->check_count; i++) {
+        monitor->checks[i].due = 0;
+        enqueue(&monitor->checks[i]);
+    }
+}
+
 void monitor_start(struct monitor *monitor)
 {
     for (size_t i = 0; i < monitor->check_count; i++) {
-        struct check *check = &monitor->checks[i];
-        check->state = SERVER_UNCHECKED;
-        check->streak = 0;
-        check->due = 0;
-        enqueue(check);
+        monitor->checks[i].state = SERVER_UNCHECKED;
+        monitor->checks[i].streak = 0;
     }
+    monitor_resume(monitor);
+}
+
+// As in 8f3a,u0,d1: the hash, and for each check its state and streak.
+static const char state_letters[] = {
+    [SERVER_UNCHECKED] = 'n', [SERVER_UP] = 'u', [SERVER_DOWN] = 'd'};
+
+void monitor_remember(const struct monitor *monitor, struct text *memory)
+{
+    text_printf(memory, "%" PRIx64, monitor->question_hash);
+    for (size_t i = 0; i < monitor->check_count; i++)
+        text_printf(memory, ",%c%u", state_letters[monitor->checks[i].state],
+                    monitor->checks[i].streak);
+}
+
+bool monitor_recall(struct monitor *monitor, const char *memory)
+{
+    char *at;
+    if (!memory || strtoull(memory, &at, 16) != monitor->question_hash)
+        return false;
+    for (size_t i = 0; i < monitor->check_count; i++) {
+        const char *letter =
+            *at == ',' ? memchr(state_letters, at[1], sizeof(state_letters)) : NULL;
+        if (!letter)
+            return false;
+        monitor->checks[i].state = (enum server_state)(letter - state_letters);
+        monitor->checks[i].streak = (unsigned)strtoul(at + 2, &at, 10);
+    }
+    return true;
 }
 
 void monitor_stop(struct monitor *monitor)

@@ -4,9 +4,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <sys/wait.h>
+
+#include "spliced/base/child.h"
 
 #define QUOTED_BYTES 100
 
@@ -54,32 +55,6 @@ static bool is_passed_on(const char *variable)
     return true;
 }
 
-// Returns a positive errno, as posix_spawn does.
-static int spawn(pid_t *pid, const char **arguments, const char **environment, int output_fd)
-{
-    posix_spawnattr_t attributes;
-    posix_spawn_file_actions_t actions;
-    sigset_t none;
-    sigset_t all;
-    sigemptyset(&none);
-    sigfillset(&all);
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK |
-                                              POSIX_SPAWN_SETSIGDEF);
-    posix_spawn_file_actions_init(&actions);
-    int error = ENOMEM;
-    if (posix_spawn_file_actions_adddup2(&actions, output_fd, STDOUT_FILENO) == 0 &&
-        posix_spawn_file_actions_adddup2(&actions, output_fd, STDERR_FILENO) == 0 &&
-        posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0) == 0)
-        error = posix_spawn(pid, arguments[0], &actions, &attributes, (char *const *)arguments,
-                            (char *const *)environment);
-    posix_spawn_file_actions_destroy(&actions);
-    posix_spawnattr_destroy(&attributes);
-    return error;
-}
-
 static int run_program(const struct probe *probe, pid_t *pid, int output_fd)
 {
     const struct check_conf *conf = probe->conf;
@@ -109,7 +84,9 @@ static int run_program(const struct probe *probe, pid_t *pid, int output_fd)
     for (size_t i = 0; i < inherited; i++)
         if (is_passed_on(environ[i]))
             environment[count++] = environ[i];
-    return spawn(pid, arguments, environment, output_fd);
+    int fds[] = {-1, output_fd, output_fd};
+    return child_spawn(pid, conf->program, (char *const *)arguments, (char *const *)environment,
+                       fds, ARRAY_LENGTH(fds));
 }
 
 void probe_program_start(struct probe *probe)

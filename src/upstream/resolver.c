@@ -195,7 +195,7 @@ static void on_records(void *lookup, int status, UNUSED int timeouts, unsigned c
 static void ask(struct lookup *lookup)
 {
     struct dns_channel *channel = &lookup->resolver->channel;
-    const char *name = lookup->entry.key;
+    const char *name = lookup_name(lookup);
     lookup->entry.users++;
     lookup->resolver->queries++;
     int status = dns_channel_open(channel);
@@ -205,8 +205,7 @@ static void ask(struct lookup *lookup)
     }
     struct ares_addrinfo_hints hints = {.ai_flags = ARES_AI_NOSORT, .ai_socktype = SOCK_STREAM};
     if (lookup->is_service)
-        ares_search(channel->ares, name + strlen(SERVICE_PREFIX), ns_c_in, ns_t_srv, on_records,
-                    lookup);
+        ares_search(channel->ares, name, ns_c_in, ns_t_srv, on_records, lookup);
     else
         ares_getaddrinfo(channel->ares, name, NULL, &hints, on_addresses, lookup);
     dns_channel_arm(channel);
@@ -328,6 +327,16 @@ void resolver_unwant(struct lookup *lookup)
 {
     if (lookup)
         lookup->entry.wanted--;
+}
+
+const struct list *resolver_lookups(const struct resolver *resolver)
+{
+    return &resolver->lookups.entries;
+}
+
+const char *lookup_name(const struct lookup *lookup)
+{
+    return lookup->entry.key + (lookup->is_service ? strlen(SERVICE_PREFIX) : 0);
 }
 
 bool resolver_sweep(struct resolver *resolver)

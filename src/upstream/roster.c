@@ -232,11 +232,12 @@ static void apply_checks(const struct roster *roster, struct server *server, str
         server->monitor = seat->monitor;
         seat->monitor = NULL;
         ev_timer_stop(roster->upstream->set->mailbox->loop, &server->sideline);
-        // What it passed before says nothing of these checks. One that is down stays so meanwhile.
-        if (server->health == SERVER_UP)
+        // What it passed before says nothing of other checks. One that is down stays so meanwhile.
+        bool is_known = monitor_recall(server->monitor, server->checks_memory);
+        if (server->health == SERVER_UP && !is_known)
             health_set(server, SERVER_UNCHECKED, "its checks are new");
         if (server->order != SERVER_DISABLED)
-            monitor_start(server->monitor);
+            (is_known ? monitor_resume : monitor_start)(server->monitor);
     } else if (roster->conf->check_count > 0) {
         monitor_follow(server->monitor, roster->conf);
     } else if (was_checked) {

@@ -50,19 +50,24 @@ struct endpoint upstream_source(const struct server *server, size_t nth)
     return (struct endpoint){.family = AF_UNSPEC};
 }
 
-// Under the lock, as are the next two.
-static bool grant(struct upstream *upstream, struct claim *claim)
+// Under the lock, as are the next three.
+static void fill_claim(struct claim *claim, struct server *server)
 {
-    struct server *server = balancer_choose(&upstream->balancer, &claim->wish);
-    if (!server)
-        return false;
-    claim->server = server_hold(server);
+    const struct upstream *upstream = server->upstream;
+    claim->server = server;
     claim->rules = upstream->rules;
     tls_client_drop(claim->tls);
     claim->tls = tls_client_hold(upstream->traffic_tls);
     claim->server_evictions = server->evictions;
     claim->source = upstream_source(server, server->next_source++);
-    return true;
+}
+
+static bool grant(struct upstream *upstream, struct claim *claim)
+{
+    struct server *server = balancer_choose(&upstream->balancer, &claim->wish);
+    if (server)
+        fill_claim(claim, server_hold(server));
+    return server;
 }
 
 // Returns false if the claim must wait.
@@ -109,6 +114,16 @@ bool upstream_claim(struct upstream *upstream, struct claim *claim)
     }
     pthread_mutex_unlock(&upstream->lock);
     return is_answered;
+}
+
+void upstream_claim_again(struct server *server, struct claim *claim)
+{
+    struct upstream *upstream = server->upstream;
+    pthread_mutex_lock(&upstream->lock);
+    balancer_count(&upstream->balancer, server_hold(server));
+    if (claim)
+        fill_claim(claim, server);
+    pthread_mutex_unlock(&upstream->lock);
 }
 
 void upstream_withdraw(struct upstream *upstream, struct claim *claim, bool settles)

@@ -17,11 +17,6 @@ static void add_payload(struct text *out, struct capture_flow *flow UNUSED,
 
 const struct capture_format capture_raw = {add_no_header, add_payload};
 
-const char *capture_side_name(enum side side)
-{
-    return side == SIDE_CLIENT ? "client" : "server";
-}
-
 void capture_join(const struct capture_format *format, struct text *out, struct capture_flow *flow,
                   nanoseconds time, uint64_t seed)
 {
@@ -89,13 +84,13 @@ static void describe_open(struct text *out, const struct capture_flow *flow)
     text_printf(out,
                 " client_offset=%" PRIu64 " server_offset=%" PRIu64 " direction=%s first=%" PRIu64,
                 flow->offsets[SIDE_CLIENT], flow->offsets[SIDE_SERVER],
-                is_both ? "both" : capture_side_name(only), flow->first);
+                is_both ? "both" : side_word(only), flow->first);
 }
 
 void capture_describe(struct text *out, const struct capture_flow *flow,
                       const struct capture_event *event)
 {
-    const char *sender = capture_side_name(event->sender);
+    const char *sender = side_word(event->sender);
     switch (event->kind) {
     case CAPTURE_OPEN:
         describe_open(out, flow);

@@ -1,6 +1,7 @@
 sources += files(
   'blocks.c',
   'capture.c',
+  'carrier.c',
   'check_reply.c',
   'checksum.c',
   'comment.c',
@@ -11,5 +12,6 @@ sources += files(
   'proxy_header.c',
   'segment.c',
   'server_name.c',
+  'state.c',
   'tap_options.c',
 )

@@ -35,6 +35,11 @@ static inline enum side other_side(enum side side)
     return side == SIDE_CLIENT ? SIDE_SERVER : SIDE_CLIENT;
 }
 
+static inline const char *side_word(enum side side)
+{
+    return side == SIDE_CLIENT ? "client" : "server";
+}
+
 static inline void close_fd(int *fd)
 {
     if (*fd >= 0)

@@ -19,8 +19,16 @@ bool line_writer_add(struct line_writer *writer, const char *line, size_t length
 // present reader has stalled, the lines that wait for it are dropped.
 void line_writer_switch(struct line_writer *writer, int fd);
 
-// For a line that could not even be made.
-void line_writer_count_drop(struct line_writer *writer);
+// For lines that were lost before they came here.
+void line_writer_count_drops(struct line_writer *writer, uint64_t count);
+
+// Writes what waits and ends the thread, unless the deadline comes first. Lines that are added wait
+// for the resume. Both take NULL.
+void line_writer_pause(struct line_writer *writer, nanoseconds deadline);
+void line_writer_resume(struct line_writer *writer);
+
+// Where the lines of a paused writer go, or -1. Takes NULL.
+int line_writer_fd(const struct line_writer *writer);
 
 // Lines lost to a full buffer or a failed write.
 uint64_t line_writer_dropped(struct line_writer *writer);

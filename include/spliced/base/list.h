@@ -22,6 +22,14 @@ static inline bool list_is_linked(const struct list *node)
     return node->next != NULL;
 }
 
+static inline size_t list_length(const struct list *head)
+{
+    size_t count = 0;
+    for (const struct list *at = head->next; at != head; at = at->next)
+        count++;
+    return count;
+}
+
 static inline void list_append(struct list *head, struct list *node)
 {
     node->next = head;

@@ -28,12 +28,17 @@ void log_set_level(enum log_level level);
 bool log_shows(enum log_level level);
 uint64_t log_dropped_lines(void);
 
+// NULL unless it is started. After a fork, log_start makes another.
+struct line_writer *log_writer(void);
+
 // Writes at any configured level.
 void log_always(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
 
 // For trouble that traffic can repeat without end.
 void log_limited(struct log_limit *limit, enum log_level level, const char *format, ...)
     PRINTF_LIKE(3);
+
+void log_lines(enum log_level level, const char *prefix, const char *lines);
 
 #define log_at(level, ...) (log_shows(level) ? log_always(level, __VA_ARGS__) : (void)0)
 #define log_error(...) log_at(LOG_LEVEL_ERROR, __VA_ARGS__)

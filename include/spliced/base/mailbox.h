@@ -27,5 +27,8 @@ void mailbox_post(struct mailbox *mailbox, struct message *message);
 // From the loop's thread: the message will not be delivered.
 void mailbox_cancel(struct mailbox *mailbox, struct message *message);
 
+// For a loop that does not run: delivers what waits. Returns whether there was anything.
+bool mailbox_deliver(struct mailbox *mailbox);
+
 // From another thread: runs the function on the loop and waits for it.
 void mailbox_call(struct mailbox *mailbox, void (*function)(void *), void *argument);

@@ -10,3 +10,5 @@ int secrets_add(const char *value);
 // From any thread. Returns `string` if it holds no secret, and otherwise a copy in `scratch` with
 // [hidden] for each. A secret of under four bytes counts only where it is a whole word.
 const char *secrets_mask(const char *string, struct text *scratch);
+
+void secrets_visit(void (*visit)(const char *value, void *argument), void *argument);

@@ -2,6 +2,7 @@
 // Its threads start when they are needed and end when they have been idle for a while.
 #pragma once
 
+#include "spliced/base/clock.h"
 #include "spliced/base/mailbox.h"
 
 struct task {
@@ -26,3 +27,7 @@ bool task_cancel(struct task *task);
 // From the mailbox's thread. `done` will not be delivered, and `discard` runs now or after the
 // work.
 void task_abandon(struct task *task);
+
+// Waits until all work is done and every thread has ended. Returns false if the deadline came
+// first.
+bool thread_pool_finish(nanoseconds deadline);

@@ -9,17 +9,22 @@
 struct change {
     struct daemon *daemon;
     struct keyring *keyring;
-    const struct conf *conf; // the keyring's
+    const struct conf *conf;   // the keyring's
+    const struct conf *former; // in force until the commit; NULL at a fresh start
     struct plan *plan;
     struct bindings metrics_bindings;
     struct request_sockets control_sockets, metrics_sockets;
     bool has_written_pid_file;
     int access_log_fd;
+    int former_access_log_fd; // from the program before this one, or -1
     struct failure failure;
 };
 
 // Takes over the reference to the keyring, which may be NULL.
 void change_init(struct change *change, struct daemon *daemon, struct keyring *keyring);
+
+int change_check_needs_no_restart(const struct conf *live, unsigned worker_count,
+                                  const struct conf *conf, struct failure *failure);
 
 int change_resolve(struct change *change); // may block
 int change_bind(struct change *change);

@@ -10,3 +10,6 @@ void control_tap(struct request *request, json_t *arguments);
 
 // For `status`.
 json_t *control_describe_taps(const struct proxy *proxy);
+
+// Their clients are told the reason, a static word.
+void control_stop_taps(struct proxy *proxy, const char *reason);

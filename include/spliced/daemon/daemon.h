@@ -5,6 +5,7 @@
 #include "spliced/daemon/options.h"
 #include "spliced/daemon/reload.h"
 #include "spliced/daemon/reopen.h"
+#include "spliced/daemon/upgrade.h"
 
 #define DAEMON_SIGNAL_COUNT 5
 
@@ -16,16 +17,26 @@ struct daemon {
     struct request_server control, metrics;
     struct reload reload;
     struct reopen reopen;
+    struct upgrade upgrade;
     struct notify notify;
     ev_signal signals[DAEMON_SIGNAL_COUNT];
     ev_timer drain_timeout;
+    bool has_given_up;
 };
 
 // Holds back signals that must neither kill us nor be lost before daemon_run can handle them.
 void daemon_hold_signals(void);
 
-// Serves until told to stop. Drops the keyring, and returns the exit status.
-int daemon_run(const struct options *options, struct keyring *keyring);
+void daemon_block_signals(bool blocks);
+
+// Serves until told to stop. Drops the keyring, and returns the exit status. `succession` is NULL
+// at a fresh start.
+struct succession;
+int daemon_run(const struct options *options, struct keyring *keyring,
+               struct succession *succession);
+
+// Makes it shut down, and exit as a failure.
+void daemon_give_up(struct daemon *daemon);
 
 // NULL until start-up has committed.
 static inline const struct conf *daemon_conf(const struct daemon *daemon)

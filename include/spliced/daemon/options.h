@@ -12,9 +12,11 @@ enum action {
     ACTION_RUN,
     ACTION_CHECK,
     ACTION_PRINT,
+    ACTION_TRIAL,
 };
 
 struct options {
+    char **argv;
     enum action action;
     const char *conf_path; // NULL when flags take the file's place
     bool is_default_conf, show_secrets;
@@ -27,3 +29,7 @@ void options_free(struct options *options);
 
 // As conf_load and then keyring_load, from wherever the options say.
 struct keyring *options_load(const struct options *options, struct text *report);
+
+// The same, but `printed`, unless it is NULL, takes the file's place.
+struct keyring *options_load_instead(const struct options *options, const struct text *printed,
+                                     struct text *report);

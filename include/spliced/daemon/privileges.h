@@ -9,3 +9,7 @@ void privileges_give_file(const char *user, const char *path);
 // Becomes the conf's user, keeping only the capabilities that the plan needs. Capabilities belong
 // to threads, so this must come before any thread is started.
 int privileges_drop(const struct plan *plan, struct failure *failure);
+
+// Makes the capabilities that `user` has kept outlive an exec, or no longer. Returns 0 or a
+// negative errno.
+int privileges_pass_on(const struct conf *conf, bool passes);

@@ -68,3 +68,24 @@ void request_reply(struct request *request);
 
 // In place of a reply: frees the request and returns its socket, which is then the caller's.
 int request_take_socket(struct request *request);
+
+// Leaves new clients waiting in the kernel, or takes them again.
+void request_server_hold(struct request_server *server, bool holds);
+
+// Whether a request is being read, or a reply sent.
+bool request_server_is_busy(const struct request_server *server);
+
+// A listening socket, as an upgrade passes it on.
+struct request_socket_view {
+    struct address address;
+    ino_t file_inode;
+    int fd;
+};
+
+struct request_socket_view request_socket_view(const struct request_socket *socket);
+
+// It is not wanted yet. Returns 0 or -ENOMEM.
+int request_socket_adopt(struct request_server *server, const struct request_socket_view *view);
+
+// For a client that awaits its reply. Closes the socket and returns NULL when out of memory.
+struct request *request_adopt(struct request_server *server, int fd);

@@ -83,6 +83,9 @@ void mirror_flow_copied(struct mirror_flow *flow, enum side sender, uint64_t off
 void mirror_flow_spliced(struct mirror_flow *flow, enum side sender, uint64_t offset, int pipe_fd,
                          size_t pipe_capacity, size_t length);
 
+// The stream has reached `offset` out of our sight. What the flow lacks of it counts as dropped.
+void mirror_flow_missed(struct mirror_flow *flow, enum side sender, uint64_t offset);
+
 // `sender` ended its stream cleanly.
 void mirror_flow_finished(struct mirror_flow *flow, enum side sender);
 

@@ -31,20 +31,23 @@ struct output {
     uint64_t epoch;                          // changes with each header
     bool is_attached;
     bool is_blank;     // the file holds a header at most
+    bool is_mending;   // it is writing `unwritten`
     bool is_abandoned; // time ran out, or the last try failed
     int error;         // why the destination takes nothing now, or 0
     struct log_limit error_limit;
     struct pipe_ends transit;
     struct text pending;
+    struct text unwritten; // of a unit that was torn when time ran out; the next capture begins so
     size_t unit_count;
     struct {
         size_t end, payload;
     } units[OUTPUT_UNITS];
 };
 
-// Takes a zeroed output. After a failure too, it must be closed.
+// Takes a zeroed output, and a legacy or NULL. After a failure too, it must be closed.
+struct mirror_legacy;
 int output_open(struct output *output, const struct sink_conf *conf, int stream_fd,
-                struct failure *failure);
+                const struct mirror_legacy *legacy, struct failure *failure);
 void output_close(struct output *output);
 
 // From any thread: ends a rest, and makes a wait look at the fields above.

@@ -31,6 +31,12 @@ enum writer_state {
     WRITER_ASLEEP,
 };
 
+enum writer_pause {
+    PAUSE_NONE,
+    PAUSE_ASKED,
+    PAUSE_TAKEN,
+};
+
 struct mirror_sink {
     struct output output;
     struct ring_budget budget;
@@ -41,10 +47,13 @@ struct mirror_sink {
 
     pthread_t thread;
     _Atomic bool is_finished;
+    _Atomic enum writer_pause pause;
+    bool is_joined; // the main thread's
 
     pthread_mutex_t lock;
     struct sink_conf conf; // under the lock; without its path
     _Atomic bool is_conf_new;
+    _Atomic bool has_missed; // bytes that went by out of our sight, since the writer last looked
 
     // The writer's.
     uint64_t seen_loss, reported_loss;

@@ -5,7 +5,7 @@
 #include "spliced/proxy/listener.h"
 #include "spliced/proxy/worker.h"
 
-#define CONNECTION_TARGET_MASK ((1U << 24) - 1)
+#define CONNECTION_TARGET_MASK ((1U << 23) - 1)
 
 struct connection {
     struct relay relay;
@@ -20,13 +20,15 @@ struct connection {
     uint64_t id;
     nanoseconds accepted_at;
     uint32_t connect_microseconds;
-    unsigned target : 24; // of the service, as routing chose it
+    unsigned target : 23; // of the service, as routing chose it
     bool has_fallen_back : 1;
     bool has_connected : 1;
     bool is_relaying : 1;
     bool owes_keepalive : 1; // it is young, and one of many
     bool is_unbound : 1;     // as in its dial
     bool is_admitted : 1, is_client_counted : 1;
+    bool is_stand_in : 1;
+    bool stays : 1; // with this program, when an upgrade replaces it
     struct endpoint client;
     struct endpoint local; // read it with connection_local
 };
@@ -35,8 +37,23 @@ struct connection {
 void connection_open(struct worker *worker, struct service *service, int fd,
                      const struct endpoint *client, const struct endpoint *local);
 
+// Gives a connection its service and its relay, and lists it with its worker.
+void connection_enrol(struct connection *connection, struct service *service);
+
 // The one way in which a connection ends. Frees it.
 void connection_close(struct connection *connection, enum close_reason reason);
+
+enum connection_state {
+    CONNECTION_OPEN,
+    CONNECTION_HANDSHAKING,
+    CONNECTION_CONNECTING,
+    CONNECTION_HALF_CLOSED,
+    CONNECTION_ABORTING,
+    CONNECTION_STATE_COUNT,
+};
+
+enum connection_state connection_state(const struct connection *connection);
+const char *connection_state_word(enum connection_state state);
 
 // For relay_context.on_end.
 void connection_on_relay_end(struct relay *relay, enum close_reason reason);

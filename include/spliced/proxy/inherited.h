@@ -18,4 +18,5 @@ struct inherited {
 
 // Reads and clears LISTEN_FDS and its fellows. Returns 0 or -ENOMEM.
 int inherited_take(struct inherited *inherited);
+int inherited_add(struct inherited *inherited, int fd, const char *name, size_t name_length);
 void inherited_free(struct inherited *inherited);

@@ -18,3 +18,6 @@ void keepalive_sweep_init(struct keepalive_sweep *sweep);
 // Once the server is connected.
 struct connection;
 void keepalive_arrange(struct connection *connection, nanoseconds now);
+
+// Now, and not later.
+void keepalive_set(struct connection *connection);

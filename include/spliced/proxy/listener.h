@@ -71,10 +71,19 @@ struct service {
 
 void listener_registry_init(struct registry *listeners);
 
+// Finds or adds it. NULL when out of memory.
+struct listener *listener_get(struct proxy *proxy, const char *name);
+
 // The upstreams and sinks that `conf` names must be in the proxy's registries. Returns NULL when
 // out of memory.
 struct service *service_new(struct proxy *proxy, struct keyring *keyring,
                             const struct listen_conf *conf);
+
+// For connections that an earlier program has routed. It has no conf and no mirrors, takes no new
+// clients, and is let go by service_drop. NULL when out of memory.
+struct service *service_new_bare(struct proxy *proxy, const char *name,
+                                 const struct relay_conf *relay,
+                                 const struct target targets[static TARGET_FALLBACK + 1]);
 
 // Lets go of the reference that service_new gave, on the main thread. Takes NULL.
 void service_retire(struct service *service);

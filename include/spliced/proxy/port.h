@@ -23,6 +23,11 @@ void port_registry_init(struct registry *ports);
 int port_want(struct proxy *proxy, const struct binding *binding, struct port **port,
               struct failure *failure);
 
+// Adds a port that an earlier program opened, with a socket for each worker, or one if it is a unix
+// socket. It is not wanted yet. Returns 0 or -ENOMEM.
+int port_adopt(struct proxy *proxy, const struct address *address, ino_t file_inode,
+               const int *fds);
+
 // A new port that overlaps a live one is only bound until this call.
 int port_listen(struct port *port, struct failure *failure);
 

@@ -35,6 +35,8 @@ struct proxy {
 
     // Shared with the workers.
     struct access_log access_log;
+    // If set, takes the place of the logs.
+    void (*report_close)(struct connection *connection, enum close_reason reason);
     struct pool_budget budget;
     _Atomic unsigned connections, max_connections;
     _Atomic unsigned shadows_open, max_shadows;
@@ -49,6 +51,9 @@ struct proxy {
 // After a failure too, proxy_free must follow.
 int proxy_init(struct proxy *proxy, struct ev_loop *loop, unsigned workers);
 int proxy_start_workers(struct proxy *proxy);
+
+// Ends their threads and nothing else. Until they start again, what is theirs is the main thread's.
+void proxy_pause_workers(struct proxy *proxy);
 
 // Before anything is mirrored. A proxy that never mirrors saves the descriptors.
 int proxy_open_feeders(struct proxy *proxy, struct failure *failure);

@@ -14,18 +14,20 @@ struct setup {
     struct dial dial;
 };
 
+enum preread_phase {
+    PREREAD_HEADER,
+    PREREAD_TLS,
+    PREREAD_HELLO,
+    PREREAD_OVER,
+};
+
 // PROXY header -> admission -> TLS handshake or hello -> route
 struct preread {
     struct connection *connection;
     struct keyring *keyring; // held, and with it the conf
     const struct listen_conf *conf;
     const struct tls_server *tls;
-    enum {
-        PREREAD_HEADER,
-        PREREAD_TLS,
-        PREREAD_HELLO,
-        PREREAD_OVER,
-    } phase;
+    enum preread_phase phase;
     struct crowd_member crowd;
     ev_io io;
     ev_timer timeout;
@@ -38,7 +40,15 @@ struct preread {
 
 // Ends in connection_go or connection_close, perhaps before it returns.
 void preread_start(struct connection *connection);
+
+// Goes on from what an earlier program had read. Unless that phase is over, the service must be the
+// conf's. Returns 0 or -ENOMEM.
+int preread_resume(struct connection *connection, enum preread_phase phase, struct bytes header,
+                   struct bytes input);
+
 void preread_free(struct preread *preread); // takes NULL
 
 // Sends the connection to its target.
 void connection_go(struct connection *connection);
+void connection_go_on(struct connection *connection, nanoseconds routed_at,
+                      const struct dial_progress *progress);

@@ -7,6 +7,7 @@
 
 #include "spliced/base/list.h"
 #include "spliced/mirror/pipes.h"
+#include "spliced/proxy/shadow_tally.h"
 
 // A worker's scratch pipe. Each shadow takes one more, for its socket.
 #define SHADOW_LANE_DESCRIPTORS 2
@@ -25,8 +26,8 @@ struct shadow_lane {
 
 void shadow_lane_init(struct shadow_lane *lane);
 
-// Ends the shadows that have outlived their connections. On the worker's thread, after those.
-void shadow_lane_stop(struct shadow_lane *lane);
+// Ends every shadow; for that cause, unless it has all of its stream.
+void shadow_lane_stop(struct shadow_lane *lane, enum shadow_end cause);
 
 // Starts the shadows that select the connection. Before its relay starts.
 void shadow_attach(struct connection *connection);

@@ -20,6 +20,7 @@ enum shadow_end {
     SHADOW_LIMIT,
     SHADOW_NO_RESOURCES,
     SHADOW_SHUTDOWN,
+    SHADOW_UPGRADE,
     SHADOW_END_COUNT,
 };
 

@@ -11,6 +11,16 @@ void watch_attach_mirrors(struct connection *connection);
 int watch_attach(struct connection *connection, struct mirror_sink *sink,
                  struct mirror_feeder *feeder, const struct mirror_selection *selection);
 
+// Joins a connection that an earlier program mirrored, by a flow that is yet to be loaded. NULL
+// when out of memory.
+struct sink;
+struct mirror_flow *watch_inherit(struct connection *connection, struct sink *sink);
+
+// Each flow of the connection that goes to a sink of a conf.
+void watch_visit(const struct connection *connection,
+                 void (*visit)(const char *sink, struct mirror_flow *flow, void *argument),
+                 void *argument);
+
 bool watch_is_attached(const struct connection *connection, const struct mirror_sink *sink);
 
 // Does nothing if the sink does not watch the connection.

@@ -14,6 +14,7 @@ struct worker {
     bool is_running;
     struct ev_loop *loop;
     struct mailbox mailbox;
+    struct message pause;
     struct relay_context relay;
     struct mirror_feeder *feeder; // NULL until proxy_open_feeders
     struct worker_taps *taps;     // NULL while there is no tap
@@ -30,6 +31,15 @@ struct worker {
 // Returns 0 or a negative errno. The thread does not run yet.
 int worker_open(struct proxy *proxy, unsigned index, struct worker **worker);
 int worker_start(struct worker *worker);
+
+// The same in place, with no regard for what was there.
+int worker_init(struct worker *worker, struct proxy *proxy, unsigned index);
+
+// Runs the function on its thread and waits; or here, if it has none.
+void worker_call(struct worker *worker, void (*function)(struct worker *, void *), void *argument);
+
+void worker_ask_to_pause(struct worker *worker);
+void worker_wait_for_pause(struct worker *worker);
 
 // Resets the worker's connections and ends its thread.
 void worker_stop(struct worker *worker);

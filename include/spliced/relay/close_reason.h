@@ -30,6 +30,7 @@
     X(CROWDED_OUT, "crowded-out")                                                                  \
     X(NO_ROUTE, "no-route")                                                                        \
     X(NO_RESOURCES, "no-resources")                                                                \
+    X(FINISHER_LOST, "finisher-lost")                                                              \
     X(KILLED, "killed")                                                                            \
     X(SHUTDOWN, "shutdown")
 

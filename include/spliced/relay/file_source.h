@@ -16,6 +16,11 @@ bool file_source_is_busy(const struct file_source *source);
 bool file_source_wants_turn(const struct file_source *source);
 void file_source_take_turn(struct file_source *source);
 
+// Between turns.
+struct saved_file;
+void file_source_save(const struct file_source *source, struct saved_file *saved);
+void file_source_restore(struct file_source *source, const struct saved_file *saved);
+
 // Closes the client's descriptor too, once no turn is using it.
 void file_source_free(struct file_source *source);
 

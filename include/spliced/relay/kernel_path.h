@@ -31,5 +31,11 @@ bool kernel_path_confirms_end(struct relay *relay, enum side sender, nanoseconds
 // No event tells when the kernel has caught up, so the direction rests and then tries again.
 void kernel_path_wait(struct relay *relay, enum side sender, nanoseconds now);
 
+// The kernel goes on redirecting in between. The second returns NULL if the map, which may be NULL,
+// has no such place, or when out of memory.
+struct saved_relay;
+void kernel_path_save(const struct kernel_path *path, struct saved_relay *saved);
+struct kernel_path *kernel_path_restore(struct sockmap *map, const struct saved_relay *saved);
+
 // After the sockets are closed. Takes NULL.
 void kernel_path_free(struct kernel_path *path);

@@ -65,6 +65,9 @@ void pool_free(struct pool *pool);
 // An empty pipe, or NULL if no good one can be had.
 struct parcel *pool_borrow_pipe(struct pool *pool);
 
+// Lends out a pipe that an earlier program filled. Closes it and returns NULL when out of memory.
+struct parcel *pool_adopt_pipe(struct pool *pool, int read_fd, int write_fd);
+
 // A copy of the bytes, or NULL.
 struct parcel *pool_borrow_buffer(struct pool *pool, const void *bytes, size_t length);
 

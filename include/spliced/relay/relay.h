@@ -68,6 +68,8 @@ struct relay_observer_calls {
                     const struct parcel *pipe, size_t length);
     void (*finished)(struct relay_observer *observer, enum side sender);
     void (*closed)(struct relay_observer *observer, enum close_reason reason);
+    // Only for a relay that runs in another process: its stream has come so far.
+    void (*missed)(struct relay_observer *observer, enum side sender, uint64_t offset);
 };
 
 // The stream that one side sends.

@@ -19,6 +19,25 @@ struct sockmap_pair {
 int sockmap_open(unsigned connections, struct sockmap **map, struct failure *failure);
 void sockmap_close(struct sockmap *map); // takes NULL
 
+// The maps on their way into a new program, which may lack the privileges to load its own. They
+// keep the BPF program that they have.
+struct saved_sockmap {
+    unsigned layout;
+    int receivers_fd, senders_fd, slots_fd, directions_fd;
+    unsigned capacity;
+    unsigned ever_used;
+    struct bytes free_places; // those below `ever_used`, as uint32_t
+};
+
+void sockmap_save(const struct sockmap *map, struct saved_sockmap *saved);
+bool sockmap_can_inherit(const struct saved_sockmap *saved);
+
+// Owns the descriptors if it returns 0.
+int sockmap_inherit(const struct saved_sockmap *saved, struct sockmap **map);
+
+// A place that was reserved before the map was inherited. False if there is none of that number.
+bool sockmap_find(struct sockmap *map, uint32_t number, struct sockmap_pair *pair);
+
 // Moves real bytes through the maps. Blocks, for a moment if all is well.
 int sockmap_test(struct sockmap *map, struct failure *failure);
 

@@ -3,6 +3,9 @@
 
 #include <linux/types.h>
 
+// Must grow with any change to the maps or to what their fields mean, since upgrades inherit them.
+#define SOCKMAP_LAYOUT 1
+
 // The most bytes that the kernel may have redirected and the receiver not yet acknowledged.
 #define SOCKMAP_BUDGET 65536U
 // A longer segment is bulk, which user space moves faster.

@@ -49,6 +49,10 @@ int tls_client_new(const struct tls_settings *settings, struct tls_store_cache *
 struct tls_client *tls_client_hold(struct tls_client *client); // takes NULL
 void tls_client_drop(struct tls_client *client);               // takes NULL
 
+// The keys of session tickets, so that clients can resume after an upgrade.
+struct carrier;
+void tls_tickets_carry(struct carrier *carrier);
+
 // Whether this kernel can encrypt for us. OpenSSL decides for each session, by its cipher.
 bool tls_kernel_is_able(void);
 

@@ -48,4 +48,7 @@ void balancer_refresh(struct balancer *balancer);
 // Counts a connection on the server that it returns. NULL if none is active, or all are full.
 struct server *balancer_choose(struct balancer *balancer, const struct wish *wish);
 
+// Counts a connection that chose its server earlier.
+void balancer_count(struct balancer *balancer, struct server *server);
+
 void balancer_release(struct balancer *balancer, struct server *server);

@@ -16,10 +16,20 @@ enum dial_outcome {
 
 struct dial;
 
+// How far a dial had come in an earlier program.
+struct dial_progress {
+    struct server *server; // that `fd` is connecting to; or NULL, and then `fd` is -1
+    int fd;
+    unsigned attempts;
+    nanoseconds deadline; // 0 if it has none
+    bool is_ack_held;
+};
+
 struct dial_order {
-    struct mailbox *mailbox;      // the calling worker's
-    struct spare_sockets *spares; // its too; may be NULL
-    bool never_waits;             // in the upstream's queue
+    const struct dial_progress *progress; // or NULL
+    struct mailbox *mailbox;              // the calling worker's
+    struct spare_sockets *spares;         // its too; may be NULL
+    bool never_waits;                     // in the upstream's queue
     struct upstream *upstream;
     // Who the client is, for hashing, `send-proxy` and `source client`. It must outlive the dial.
     const struct proxy_header *origin;
@@ -44,7 +54,7 @@ struct dial {
     bool is_greeting;
     int early_error; // the server accepted and then failed; what it sent can still be read
     unsigned attempts;
-    nanoseconds deadline; // of this attempt
+    nanoseconds deadline; // of this attempt, or of the wait
     bool is_waiting;      // for a server
     ev_io io;
     ev_timer timer;
@@ -55,6 +65,9 @@ struct dial {
 // `on_done` may run before this returns.
 void dial_start(struct dial *dial, const struct dial_order *order,
                 void (*on_done)(struct dial *, enum dial_outcome));
+
+// Of a dial that has not begun a greeting.
+struct dial_progress dial_progress(const struct dial *dial);
 
 // Stops the dial, and lets go of the socket and the server unless they were taken. Safe on a zeroed
 // dial, and on one that was freed before.

@@ -39,4 +39,13 @@ void monitor_follow(struct monitor *monitor, const struct upstream_conf *conf);
 // The first checks run at once, and decide alone.
 void monitor_start(struct monitor *monitor);
 void monitor_stop(struct monitor *monitor);
+
+// As monitor_start, but with what the checks have found so far.
+void monitor_resume(struct monitor *monitor);
+
+// Adds what the checks ask and have found. A new monitor that asks the same can recall that from
+// the text, which may be NULL, and says whether it did.
+void monitor_remember(const struct monitor *monitor, struct text *memory);
+bool monitor_recall(struct monitor *monitor, const char *memory);
+
 void monitor_free(struct monitor *monitor); // takes NULL

@@ -45,6 +45,12 @@ void resolver_configure(struct resolver *resolver, const struct conf *conf);
 struct lookup *resolver_want(struct resolver *resolver, const char *name, bool is_service);
 void resolver_unwant(struct lookup *lookup); // takes NULL
 
+// Of struct lookup.
+const struct list *resolver_lookups(const struct resolver *resolver);
+
+// As resolver_want takes it.
+const char *lookup_name(const struct lookup *lookup);
+
 // Returns whether a query for an unwanted name is still under way.
 bool resolver_sweep(struct resolver *resolver);
 

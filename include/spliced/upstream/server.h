@@ -53,7 +53,8 @@ struct server {
     bool has_weight_order;
     unsigned ordered_weight;
     uint16_t check_port;
-    struct monitor *monitor; // NULL without checks
+    struct monitor *monitor;   // NULL without checks
+    const char *checks_memory; // see monitor_recall; only while an upgrade commits its conf
     ev_timer sideline;
     bool is_member, is_pinned;
     bool is_active; // takes new connections now

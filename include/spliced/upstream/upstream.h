@@ -70,6 +70,10 @@ void upstream_end_change(struct upstream *upstream);
 // Returns false if the claim must wait. Otherwise `claim->server` is set, or NULL if there is none.
 bool upstream_claim(struct upstream *upstream, struct claim *claim);
 
+// For a connection that chose its server in another process. Nothing stands in its way. `claim`
+// is filled in, unless it is NULL.
+void upstream_claim_again(struct server *server, struct claim *claim);
+
 // Ends the wait. A server that was granted meanwhile stays in the claim; with `settles`, so does
 // one that was held back only in hope of a better.
 void upstream_withdraw(struct upstream *upstream, struct claim *claim, bool settles);

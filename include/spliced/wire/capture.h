@@ -69,5 +69,3 @@ void capture_add(const struct capture_format *format, struct text *out, struct c
 // Values hold printable ASCII and no space.
 void capture_describe(struct text *out, const struct capture_flow *flow,
                       const struct capture_event *event);
-
-const char *capture_side_name(enum side side);

@@ -37,7 +37,7 @@ static void judge(struct extraction *extraction, const struct flow *flow)
         putchar('\n');
     if (stream->is_left_out)
         reader_say(reader, "the mirror did not take what the %s sent: see its direction=",
-                   capture_side_name(extraction->side));
+                   side_word(extraction->side));
     else if (stream->start > 0)
         reader_say(reader, "warning: the capture joins this stream at offset %" PRIu64,
                    stream->start);
@@ -87,7 +87,7 @@ static int read_arguments(const struct invocation *invocation, struct extraction
     if (invocation->wants_json)
         return invocation_refuse(invocation, "extract writes bytes, so it takes no --json");
     extraction->side = strcmp(direction, "server") == 0 ? SIDE_SERVER : SIDE_CLIENT;
-    if (strcmp(direction, capture_side_name(extraction->side)) != 0)
+    if (strcmp(direction, side_word(extraction->side)) != 0)
         return invocation_refuse(invocation, "--direction takes client or server, not '%s'",
                                  direction);
     return invocation_flow(invocation, &extraction->number);

@@ -38,10 +38,9 @@ static void add_json_match(struct search *search, const struct flow_event *event
                   json_pack("{so so so ss so ss ss ss}", "file", json_text(search->path), "flow",
                             json_count(flow->number), "id",
                             flow->is_ours ? json_count(flow->id) : json_null(), "direction",
-                            capture_side_name(event->sender), "offset", json_count(offset),
-                            "before", text_string(&search->parts[0]), "match",
-                            text_string(&search->parts[1]), "after",
-                            text_string(&search->parts[2])));
+                            side_word(event->sender), "offset", json_count(offset), "before",
+                            text_string(&search->parts[0]), "match", text_string(&search->parts[1]),
+                            "after", text_string(&search->parts[2])));
 }
 
 static void add_text_match(struct search *search, const struct flow_event *event, uint64_t offset)
@@ -49,7 +48,7 @@ static void add_text_match(struct search *search, const struct flow_event *event
     struct text *line = &search->line;
     output_add_safe(line, search->path, strlen(search->path));
     text_printf(line, ":%" PRIu64 ":%s:%" PRIu64 ":%s", event->flow->number,
-                capture_side_name(event->sender), offset, text_string(&search->parts[0]));
+                side_word(event->sender), offset, text_string(&search->parts[0]));
     output_add_colored(line, &search->style, COLOR_BAD, text_string(&search->parts[1]));
     text_add(line, text_string(&search->parts[2]));
 }

@@ -45,6 +45,11 @@ class Control:
         """Returns the warnings, or the reason for the failure."""
         return self.run("reload", status=status).stderr
 
+    def upgrade(self) -> Any:
+        answer = self.ask({"command": "upgrade"})
+        assert answer.get("upgraded"), answer
+        return answer
+
     def ask(self, request: bytes | Mapping[str, object]) -> Any:
         """One request straight to the socket. Bytes go as they are."""
         line = request if isinstance(request, bytes) else json.dumps(request).encode() + b"\n"

@@ -1,0 +1,22 @@
+// The process's descriptors as a whole, around a fork or an exec.
+#pragma once
+
+#include "spliced/base/text.h"
+
+// `list` holds ints. Lets them outlive an exec. Returns 0 or a negative errno.
+int descriptors_pass_on(const struct text *list);
+
+// Makes all but the standard streams close on exec.
+void descriptors_seal_all(void);
+
+// Closes all but the standard streams and those in `list`, which it sorts.
+void descriptors_close_others(struct text *list);
+
+// A file in memory with these bytes, or a negative errno.
+int memory_file_new(const char *name, struct bytes content);
+
+// Makes these bytes its content. Returns 0 or a negative errno.
+int memory_file_write(int fd, struct bytes content);
+
+// Adds its whole content, wherever the descriptor stands. Returns 0 or a negative errno.
+int memory_file_read(int fd, struct text *content);

@@ -1,0 +1,41 @@
+// Replaces the program by exec, in the same process: a trial of the new one -> wait for a quiet
+// moment -> hand over. succession.h has the other side.
+#pragma once
+
+#include <sys/stat.h>
+
+#include "spliced/daemon/request_server.h"
+#include "spliced/daemon/trial.h"
+
+struct upgrade {
+    struct daemon *daemon;
+    char *program; // the path by which the first program was started
+    enum {
+        UPGRADE_IDLE,
+        UPGRADE_TRYING,
+        UPGRADE_WAITING,
+    } phase;
+    struct trial trial;
+    struct stat tried_program;
+    uint64_t reloads_at_trial;
+    nanoseconds hushed_at; // since when signals and new requests wait; or 0
+    ev_timer look, give_up;
+    struct list callers;
+    struct list finishers;
+
+    uint64_t successes, failures;
+    struct text last_error; // empty if the last one succeeded
+};
+
+void upgrade_init(struct upgrade *upgrade, struct daemon *daemon);
+
+// `caller`, unless NULL, gets its reply when the upgrade has ended, perhaps from the new program.
+void upgrade_ask(struct upgrade *upgrade, struct request *caller);
+
+// Ends the one that is under way, if any, as a failure.
+void upgrade_call_off(struct upgrade *upgrade, const char *reason);
+
+// Counts and logs a failure, and tells the callers.
+void upgrade_note_failure(struct upgrade *upgrade, const char *reason);
+
+void upgrade_free(struct upgrade *upgrade);

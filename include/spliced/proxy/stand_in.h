@@ -1,0 +1,23 @@
+// Stands in for a connection that another process relays. It has no sockets, but holds the
+// connection's place under each limit, shows in listings and counts, and ends when that one does.
+#pragma once
+
+#include "spliced/proxy/connection.h"
+
+struct stand_in {
+    struct connection connection; // counts as relaying
+    enum connection_state state;
+    bool has_tls[2], is_offloaded[2], has_shaken_hands[2]; // by side
+    struct endpoint source;
+
+    // While this is set, connection_close calls it and does no more.
+    void (*pass_on_close)(struct stand_in *stand_in, enum close_reason reason);
+    struct finisher *finisher;
+    char key[24]; // among its stand-ins
+};
+
+// NULL for a connection of our own.
+static inline struct stand_in *stand_in_of(const struct connection *connection)
+{
+    return connection->is_stand_in ? CONTAINER_OF(connection, struct stand_in, connection) : NULL;
+}

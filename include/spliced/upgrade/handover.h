@@ -1,0 +1,64 @@
+// Hands all that the proxy holds to a new program in the same process. On the main thread.
+//
+//     old:  pause -> save -> (a trial of the new program checks that) -> leave some -> save -> exec
+//     new:  load -> the conf is committed, as in a reload -> complete
+//
+// Until the exec, handover_resume puts all back to work.
+#pragma once
+
+#include "spliced/upgrade/finisher.h"
+
+#define STATE_FORMAT 1
+
+// Starts zeroed, but for the first two.
+struct handover {
+    struct proxy *proxy;
+    struct list *finishers;
+    size_t staying; // connections that are left to a new finisher
+    bool has_let_go, finisher_keeps_sockmap;
+    pid_t finisher_pid;
+    int finisher_fd;
+};
+
+// Stops the workers, ends the shadows, and has the mirrors write out. There must be no tap.
+int handover_pause(struct handover *handover, struct failure *failure);
+
+// A state is the start, the daemon's own records, the proxy's, and the end. Connections that stay
+// are left out until there is a finisher.
+void handover_save_start(struct handover *handover, struct carrier *carrier);
+void handover_save(struct handover *handover, struct carrier *carrier);
+void handover_save_end(struct carrier *carrier);
+
+// Leaves the connections with these ids to a finisher as well. Sorts them.
+void handover_leave(struct handover *handover, uint64_t *ids, size_t count);
+
+// Stops the checks and the logs, and forks the finisher if any connection stays.
+int handover_let_go(struct handover *handover, struct failure *failure);
+
+// Returns 0, or a negative errno if the workers cannot start.
+int handover_resume(struct handover *handover);
+
+// Checks that a parsed state is whole and of a format that we read, and says how many workers it
+// has.
+int handover_open(struct state *state, unsigned *workers, struct failure *failure);
+
+// Puts into words what came of loading a record. Returns 0 or a negative errno.
+int handover_judge(const struct state *state, const struct carrier *carrier, int result,
+                   struct failure *failure);
+
+// Into a proxy that is only initialized.
+int handover_load(struct restore *restore);
+
+// After the commit, before the workers start. Returns how many connections it has taken over.
+size_t handover_complete(struct restore *restore);
+
+// Closes the descriptors that have found no owner.
+void handover_close_rest(const struct state *state);
+
+// Loads a state into a scratch proxy, and touches nothing that it names. With a conf, calls
+// `decline` for each connection that could not go on under it.
+int handover_try(struct state *state, const struct conf *conf, void (*decline)(uint64_t id),
+                 struct failure *failure);
+
+// Parses the text in place, and tries it.
+int handover_check(char *text, size_t length, struct failure *failure);

@@ -1,0 +1,42 @@
+// What the parts of the state share while they are loaded. For the upgrade's own use.
+#pragma once
+
+#include "spliced/proxy/proxy.h"
+#include "spliced/wire/carrier.h"
+
+struct restore {
+    struct proxy *proxy;
+    struct list *finishers;
+    struct state *state;
+    unsigned workers;
+    bool is_trial; // the descriptors are another process's, and nothing outside may be touched
+    struct upstream *upstream; // of the last such record
+    size_t seats;              // left in its lineup
+    struct lookup *lookup;     // likewise
+    bool has_sockmap;
+    struct failure *failure;
+};
+
+// Each load_KIND takes a record of that kind, and returns 0 or a negative errno. It does nothing
+// with a record that has a bad field, which its caller reports.
+typedef int record_loader(struct restore *restore, struct carrier *carrier);
+
+// counts.c
+void save_counts(struct proxy *proxy, struct carrier *carrier);
+record_loader load_totals, load_listener, load_shadows;
+
+// servers.c
+void save_servers(struct proxy *proxy, struct carrier *carrier);
+record_loader load_lookup, load_answer, load_service_record, load_upstream, load_server;
+void servers_forget_memory(struct proxy *proxy);
+
+// ports.c
+void save_ports(struct proxy *proxy, struct carrier *carrier);
+record_loader load_port, load_systemd_socket;
+
+// fittings.c
+void save_sinks(struct proxy *proxy, struct carrier *carrier);
+void save_sockmap(struct proxy *proxy, struct carrier *carrier);
+void save_secrets(struct carrier *carrier);
+record_loader load_sink, load_sockmap, load_secret, load_tickets;
+void sinks_commit_unwanted(struct restore *restore);

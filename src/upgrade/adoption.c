@@ -1,0 +1,313 @@
+#include "spliced/upgrade/adoption.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+#include "spliced/mirror/legacy.h"
+#include "spliced/proxy/plan.h"
+#include "spliced/proxy/stand_in.h"
+#include "spliced/proxy/watch.h"
+#include "spliced/upgrade/finisher.h"
+
+struct adoption {
+    struct restore *restore;
+    struct map live;   // the conf's services, by name
+    struct map shared; // services made here, by all that is in them
+    struct text key;
+    struct waiter {
+        uint64_t id;
+        struct state_record *record;
+    } * waiters;
+    size_t waiter_count, count, lost;
+};
+
+static bool is_in(const struct map *upstreams, const struct saved_target *target)
+{
+    return !target->upstream || map_get(upstreams, target->upstream);
+}
+
+bool adoption_is_possible(const struct restore *restore, const struct map *listeners,
+                          const struct map *upstreams, const struct saved_connection *saved)
+{
+    const struct listen_conf *listener = map_get(listeners, saved->listener);
+    switch (saved->phase) {
+    case PHASE_RELAY:
+        return !saved->relay.is_in_kernel || restore->has_sockmap;
+    case PHASE_HEADER:
+        return listener;
+    case PHASE_HELLO:
+        return listener && listener->certificate_count == 0;
+    case PHASE_DIAL:
+        return is_in(upstreams, &saved->target) && is_in(upstreams, &saved->fallback);
+    default:
+        return saved->phase == PHASE_ELSEWHERE;
+    }
+}
+
+static struct target find_target(struct proxy *proxy, const struct saved_target *saved)
+{
+    return (struct target){saved->upstream ? upstream_set_find(&proxy->upstreams, saved->upstream)
+                                           : NULL,
+                           (char *)saved->file};
+}
+
+struct service *adoption_service(struct proxy *proxy, const struct saved_connection *saved)
+{
+    struct target targets[] = {[TARGET_TO] = find_target(proxy, &saved->target),
+                               [TARGET_FALLBACK] = find_target(proxy, &saved->fallback)};
+    return service_new_bare(proxy, saved->listener, &saved->settings, targets);
+}
+
+struct server *adoption_server(const struct connection *connection, const char *key)
+{
+    const struct upstream *upstream = connection_target(connection)->upstream;
+    struct registry_entry *entry = upstream && key ? registry_find(&upstream->servers, key) : NULL;
+    return entry ? CONTAINER_OF(entry, struct server, entry) : NULL;
+}
+
+void adoption_admit(struct connection *connection, const struct saved_connection *saved)
+{
+    struct listener *listener = connection->service->listener;
+    if (saved->is_admitted && !connection->is_admitted) {
+        connection->is_admitted = true;
+        listener->admitted++;
+    }
+    if (saved->is_client_counted && !connection->is_client_counted)
+        connection->is_client_counted =
+            client_table_enter(&listener->clients, &connection->client, (struct client_limits){0},
+                               clock_now()) == CLOSE_DONE;
+}
+
+static bool is_same_target(const struct target *target, const struct saved_target *saved)
+{
+    const char *name = target->upstream ? target->upstream->entry.key : target->file;
+    const char *saved_name = target->upstream ? saved->upstream : saved->file;
+    if (!name)
+        return !saved->upstream && !saved->file;
+    return saved_name && strcmp(name, saved_name) == 0;
+}
+
+// Until it relays, a connection needs what only a conf has: routes, mirrors and shadows.
+static struct service *live_service(const struct adoption *adoption,
+                                    const struct saved_connection *saved, unsigned *target)
+{
+    struct service *service = map_get(&adoption->live, saved->listener);
+    if (!service || saved->phase == PHASE_HEADER || saved->phase == PHASE_HELLO)
+        return service;
+    if (saved->phase != PHASE_DIAL ||
+        !is_same_target(&service->targets[TARGET_FALLBACK], &saved->fallback))
+        return NULL;
+    for (unsigned i = 0; i < listen_real_target_count(service->conf); i++) {
+        if (is_same_target(&service->targets[i], &saved->target)) {
+            *target = i;
+            return service;
+        }
+    }
+    return NULL;
+}
+
+static struct service *shared_service(struct adoption *adoption,
+                                      const struct saved_connection *saved)
+{
+    const struct relay_conf *settings = &saved->settings;
+    const char *names[] = {saved->listener, saved->target.upstream, saved->target.file,
+                           saved->fallback.upstream, saved->fallback.file};
+    uint64_t numbers[] = {settings->mode,
+                          (uint64_t)settings->idle_timeout,
+                          (uint64_t)settings->half_close_timeout,
+                          (uint64_t)settings->keepalive,
+                          (uint64_t)settings->coalesce,
+                          settings->bandwidth};
+    struct text *key = &adoption->key;
+    text_clear(key);
+    text_printf(key, "%" PRIx64, hash_bytes(numbers, sizeof(numbers), 0));
+    for (size_t i = 0; i < ARRAY_LENGTH(names); i++) {
+        text_add(key, "\n");
+        text_add(key, names[i] ? names[i] : "");
+    }
+    struct service *service = key->failed ? NULL : map_get(&adoption->shared, key->data);
+    if (service || key->failed)
+        return service;
+    char *copy = strdup(key->data);
+    service = copy ? adoption_service(adoption->restore->proxy, saved) : NULL;
+    if (service && map_put(&adoption->shared, copy, service) == 0)
+        return service;
+    if (service)
+        service_drop(service);
+    free(copy);
+    return NULL;
+}
+
+static void adopt_flows(struct adoption *adoption, struct connection *connection,
+                        struct state_record *record)
+{
+    const struct state *state = adoption->restore->state;
+    for (record++;
+         record < state->records + state->record_count && !state_record_is(record, "connection");
+         record++) {
+        struct carrier carrier = {.record = record};
+        const char *path = NULL;
+        if (state_record_is(record, "flow"))
+            carry_string(&carrier, "sink", &path);
+        struct sink *sink = path ? sink_set_find(&adoption->restore->proxy->sinks, path) : NULL;
+        struct mirror_flow *flow = sink ? watch_inherit(connection, sink) : NULL;
+        if (flow)
+            mirror_flow_carry(&carrier, flow);
+        else if (path)
+            log_warn("mirror %s: connection %" PRIu64 " is left out", path, connection->id);
+    }
+}
+
+static int take_server(struct connection *connection, const struct saved_connection *saved)
+{
+    connection->is_relaying = true;
+    connection->server = adoption_server(connection, saved->server);
+    if (connection->server) {
+        upstream_claim_again(connection->server, NULL);
+        connection->relay.server_bytes =
+            connection->server->counts[connection->worker->index].bytes;
+    }
+    connection->server_name = saved->server_name ? strdup(saved->server_name) : NULL;
+    return saved->server_name && !connection->server_name ? -ENOMEM : 0;
+}
+
+static void resume_setup(struct connection *connection, struct saved_connection *saved)
+{
+    enum preread_phase phase = saved->phase == PHASE_HEADER  ? PREREAD_HEADER
+                               : saved->phase == PHASE_HELLO ? PREREAD_HELLO
+                                                             : PREREAD_OVER;
+    bool has_read = phase != PREREAD_OVER || saved->header.length || saved->input.length;
+    int result = has_read ? preread_resume(connection, phase, saved->header, saved->input) : 0;
+    if (result == 0 && phase != PREREAD_OVER)
+        return;
+    saved->dial.server = saved->dial.fd >= 0 ? adoption_server(connection, saved->server) : NULL;
+    if (result < 0 || !saved->dial.server)
+        close_fd(&saved->dial.fd);
+    if (result < 0)
+        connection_close(connection, CLOSE_NO_RESOURCES);
+    else
+        connection_go_on(connection, MAX(MIN(saved->routed_at, clock_now()), 1), &saved->dial);
+}
+
+static void resume(struct adoption *adoption, struct connection *connection,
+                   struct saved_connection *saved, struct state_record *record)
+{
+    struct relay_context *context = &connection->worker->relay;
+    int result = relay_restore(context, &connection->relay, &saved->relay);
+    if (!connection->setup && take_server(connection, saved) < 0)
+        result = -ENOMEM;
+    if (result < 0) {
+        connection_close(connection, CLOSE_NO_RESOURCES);
+    } else if (!connection->is_relaying) {
+        resume_setup(connection, saved);
+    } else if (connection->is_stand_in) {
+        adopt_flows(adoption, connection, record);
+        finisher_enlist(adoption->restore->finishers, stand_in_of(connection), saved);
+    } else {
+        adopt_flows(adoption, connection, record);
+        if (saved->owes_keepalive)
+            keepalive_set(connection);
+        relay_resume(context, &connection->relay);
+    }
+}
+
+static int adopt(struct adoption *adoption, struct saved_connection *saved,
+                 struct state_record *record)
+{
+    struct proxy *proxy = adoption->restore->proxy;
+    bool is_stand_in = saved->phase == PHASE_ELSEWHERE;
+    bool has_setup = saved->phase != PHASE_RELAY && !is_stand_in;
+    unsigned target = TARGET_TO;
+    struct service *service = has_setup ? live_service(adoption, saved, &target) : NULL;
+    if (!service && (!has_setup || saved->phase == PHASE_DIAL))
+        service = shared_service(adoption, saved);
+    struct connection *connection =
+        calloc(1, is_stand_in ? sizeof(struct stand_in) : sizeof(*connection));
+    struct setup *setup = has_setup ? calloc(1, sizeof(*setup)) : NULL;
+    if (!service || !connection || (has_setup && !setup)) {
+        free(connection);
+        free(setup);
+        return -ENOMEM;
+    }
+    *connection = (struct connection){
+        .worker =
+            proxy->workers[is_stand_in ? STAND_IN_WORKER : saved->worker % proxy->worker_count],
+        .setup = setup,
+        .id = saved->id,
+        .accepted_at = MIN(saved->accepted_at, clock_now()),
+        .connect_microseconds = saved->connect_microseconds,
+        .target = target & CONNECTION_TARGET_MASK,
+        .has_fallen_back = saved->has_fallen_back,
+        .has_connected = saved->has_connected,
+        .is_stand_in = is_stand_in,
+        .client = saved->client,
+        .local = saved->local,
+    };
+    connection_enrol(connection, service);
+    proxy->connections++;
+    adoption_admit(connection, saved);
+    record->is_adopted = true;
+    resume(adoption, connection, saved, record);
+    return 0;
+}
+
+static void take_record(struct adoption *adoption, struct state_record *record, bool may_wait)
+{
+    struct carrier carrier = {.record = record};
+    struct saved_connection saved = {0};
+    state_record_rewind(record);
+    saved_connection_carry(&carrier, &saved);
+    if (may_wait && adoption->waiters && saved.phase == PHASE_DIAL && saved.dial.fd < 0) {
+        adoption->waiters[adoption->waiter_count++] = (struct waiter){saved.id, record};
+    } else if (!carrier.bad_key && saved.phase != PHASE_UNKNOWN &&
+               adopt(adoption, &saved, record) == 0) {
+        adoption->count++;
+    } else {
+        struct listener *listener = listener_get(adoption->restore->proxy, saved.listener);
+        if (listener)
+            counter_add(&listener->counts[0].closed[CLOSE_NO_RESOURCES], 1);
+        adoption->lost++;
+    }
+}
+
+static int compare_waiters(const void *left, const void *right)
+{
+    uint64_t one = ((const struct waiter *)left)->id;
+    uint64_t other = ((const struct waiter *)right)->id;
+    return (one > other) - (one < other);
+}
+
+static void finish(struct adoption *adoption)
+{
+    for (size_t i = 0; i < adoption->shared.capacity; i++) {
+        if (adoption->shared.slots[i].key)
+            service_drop(adoption->shared.slots[i].value);
+        free((void *)adoption->shared.slots[i].key);
+    }
+    map_free(&adoption->shared);
+    map_free(&adoption->live);
+    text_free(&adoption->key);
+    free(adoption->waiters);
+    if (adoption->lost)
+        log_error("%zu connections could not be taken over, and are reset", adoption->lost);
+}
+
+size_t adopt_connections(struct restore *restore)
+{
+    const struct plan *plan = restore->proxy->plan;
+    const struct state *state = restore->state;
+    struct adoption adoption = {.restore = restore,
+                                .waiters = calloc(state->record_count, sizeof(struct waiter))};
+    for (size_t i = 0; i < plan->conf->listener_count; i++)
+        map_put(&adoption.live, plan->conf->listeners[i].name, plan->services[i]);
+    for (size_t i = 0; i < state->record_count; i++)
+        if (state_record_is(&state->records[i], "connection"))
+            take_record(&adoption, &state->records[i], true);
+    // Only now is it known which servers have room. Those that wait get it in order of arrival.
+    if (adoption.waiter_count)
+        qsort(adoption.waiters, adoption.waiter_count, sizeof(struct waiter), compare_waiters);
+    for (size_t i = 0; i < adoption.waiter_count; i++)
+        take_record(&adoption, adoption.waiters[i].record, false);
+    finish(&adoption);
+    return adoption.count;
+}

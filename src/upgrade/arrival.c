@@ -1,0 +1,174 @@
+// The new program's side of a handover.
+#include <errno.h>
+#include <inttypes.h>
+
+#include "spliced/mirror/legacy.h"
+#include "spliced/proxy/port.h"
+#include "spliced/upgrade/adoption.h"
+#include "spliced/upgrade/handover.h"
+
+#define MOST_WORKERS 1024
+
+static const struct {
+    const char *kind;
+    record_loader *load;
+} loaders[] = {
+    {"secret", load_secret},     {"tickets", load_tickets},
+    {"totals", load_totals},     {"listener", load_listener},
+    {"shadows", load_shadows},   {"lookup", load_lookup},
+    {"answer", load_answer},     {"srv", load_service_record},
+    {"upstream", load_upstream}, {"server", load_server},
+    {"port", load_port},         {"systemd_socket", load_systemd_socket},
+    {"sink", load_sink},         {"sockmap", load_sockmap},
+    {"finisher", load_finisher},
+};
+
+int handover_open(struct state *state, unsigned *workers, struct failure *failure)
+{
+    if (state->record_count < 2 || !state_record_is(&state->records[0], "spliced-state") ||
+        !state_record_is(&state->records[state->record_count - 1], "end"))
+        return failure_set(failure, -EINVAL, "the state is not whole");
+    struct carrier carrier = {.record = &state->records[0]};
+    state_record_rewind(carrier.record);
+    uint64_t format = carry_number(&carrier, "format", 0, UINT64_MAX);
+    if (format == 0 || format > STATE_FORMAT)
+        return failure_set(failure, -ENOTSUP,
+                           "the state has format %" PRIu64 ", and spliced " SPLICED_VERSION
+                           " reads only up to %d; going back to it needs a restart",
+                           format, STATE_FORMAT);
+    *workers = (unsigned)carry_number(&carrier, "workers", 0, MOST_WORKERS);
+    return *workers ? 0 : failure_set(failure, -EINVAL, "the state has no count of workers");
+}
+
+int handover_judge(const struct state *state, const struct carrier *carrier, int result,
+                   struct failure *failure)
+{
+    size_t number = (size_t)(carrier->record - state->records) + 1;
+    const char *kind = carrier->record->kind;
+    if (carrier->bad_key)
+        return failure_set(failure, -EINVAL, "record %zu of the state (%s) has a bad %s", number,
+                           kind, carrier->bad_key);
+    if (result == -EINVAL)
+        return failure_set(failure, result, "record %zu of the state (%s) does not fit the others",
+                           number, kind);
+    if (result < 0)
+        return failure_set(failure, result, "cannot take over record %zu of the state (%s): %s",
+                           number, kind, error_text(result));
+    return 0;
+}
+
+int handover_load(struct restore *restore)
+{
+    // Nothing is wanted or used yet.
+    proxy_pause_sweeping(restore->proxy, true);
+    int result = 0;
+    for (size_t i = 0; i < restore->state->record_count && result == 0; i++) {
+        struct carrier carrier = {.record = &restore->state->records[i]};
+        // Most records are these, and they are loaded later.
+        if (state_record_is(carrier.record, "connection"))
+            continue;
+        for (size_t kind = 0; kind < ARRAY_LENGTH(loaders); kind++)
+            if (state_record_is(carrier.record, loaders[kind].kind))
+                result = loaders[kind].load(restore, &carrier);
+        result = handover_judge(restore->state, &carrier, result, restore->failure);
+    }
+    return result;
+}
+
+size_t handover_complete(struct restore *restore)
+{
+    struct proxy *proxy = restore->proxy;
+    servers_forget_memory(proxy);
+    sinks_commit_unwanted(restore);
+    registry_sweep(&proxy->ports);
+    for (unsigned i = 0; i < proxy->worker_count; i++)
+        ev_now_update(proxy->workers[i]->loop);
+    size_t count = adopt_connections(restore);
+    finishers_start(restore->finishers);
+    proxy_pause_sweeping(proxy, false);
+    return count;
+}
+
+void handover_close_rest(const struct state *state)
+{
+    for (size_t i = 0; i < state->record_count; i++) {
+        const struct state_record *record = &state->records[i];
+        for (size_t at = 0; at < record->field_count; at++) {
+            const struct state_field *field = &record->fields[at];
+            int fd = record->is_adopted && field->was_read ? -1 : state_field_descriptor(field);
+            if (fd > STDERR_FILENO)
+                close(fd);
+        }
+    }
+}
+
+struct names {
+    struct map listeners, upstreams;
+};
+
+static int list_names(const struct conf *conf, struct names *names)
+{
+    int result = 0;
+    for (size_t i = 0; i < conf->listener_count && result == 0; i++)
+        result = map_put(&names->listeners, conf->listeners[i].name, &conf->listeners[i]);
+    for (size_t i = 0; i < conf->upstream_count && result == 0; i++)
+        result = map_put(&names->upstreams, conf->upstreams[i].name, &conf->upstreams[i]);
+    return result;
+}
+
+static int try_connections(struct restore *restore, const struct conf *conf,
+                           void (*decline)(uint64_t id))
+{
+    struct names names = {0};
+    int result = conf && list_names(conf, &names) < 0 ? failure_out_of_memory(restore->failure) : 0;
+    for (size_t i = 0; i < restore->state->record_count && result == 0; i++) {
+        struct carrier carrier = {.record = &restore->state->records[i]};
+        if (state_record_is(carrier.record, "flow"))
+            mirror_flow_carry(&carrier, NULL);
+        if (state_record_is(carrier.record, "connection")) {
+            struct saved_connection saved = {0};
+            saved_connection_carry(&carrier, &saved);
+            if (conf && !adoption_is_possible(restore, &names.listeners, &names.upstreams, &saved))
+                decline(saved.id);
+        }
+        result = handover_judge(restore->state, &carrier, 0, restore->failure);
+    }
+    map_free(&names.listeners);
+    map_free(&names.upstreams);
+    return result;
+}
+
+int handover_try(struct state *state, const struct conf *conf, void (*decline)(uint64_t id),
+                 struct failure *failure)
+{
+    unsigned workers;
+    int result = handover_open(state, &workers, failure);
+    if (result < 0)
+        return result;
+    struct ev_loop *loop = ev_loop_new(EVBACKEND_EPOLL | EVFLAG_NOENV | EVFLAG_NOSIGMASK);
+    if (!loop)
+        return failure_set(failure, -errno, "cannot make an event loop: %s", error_text(errno));
+    struct proxy proxy;
+    struct restore restore = {
+        .proxy = &proxy, .state = state, .workers = workers, .is_trial = true, .failure = failure};
+    result = proxy_init(&proxy, loop, 1);
+    if (result < 0)
+        failure_set(failure, result, "cannot set up a worker: %s", error_text(result));
+    if (result == 0)
+        result = handover_load(&restore);
+    if (result == 0)
+        result = try_connections(&restore, conf, decline);
+    proxy_free(&proxy);
+    ev_loop_destroy(loop);
+    return result;
+}
+
+int handover_check(char *text, size_t length, struct failure *failure)
+{
+    struct state state = {0};
+    int result = state_parse(text, length, &state, failure);
+    if (result == 0)
+        result = handover_try(&state, NULL, NULL, failure);
+    state_free(&state);
+    return result;
+}

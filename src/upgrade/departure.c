@@ -1,0 +1,198 @@
+// The old program's side of a handover.
+#include <errno.h>
+#include <signal.h>
+
+#include "spliced/base/thread_pool.h"
+#include "spliced/mirror/legacy.h"
+#include "spliced/proxy/watch.h"
+#include "spliced/upgrade/finishing.h"
+#include "spliced/upgrade/handover.h"
+#include "spliced/upgrade/saved_connection.h"
+#include "spliced/upstream/health.h"
+
+// All of these hold up traffic.
+#define DISK_PATIENCE SECOND
+#define MIRROR_PATIENCE (250 * MILLISECOND)
+#define LOG_PATIENCE (100 * MILLISECOND)
+
+#define for_each_connection(connection, proxy)                                                     \
+    for (unsigned number = 0; number < (proxy)->worker_count; number++)                            \
+        list_for_each (struct connection, connection, &(proxy)->workers[number]->connections, node)
+
+// A file's turn or a server's answer may be on its way, and each may bring on another.
+static int deliver_all(struct proxy *proxy, struct failure *failure)
+{
+    nanoseconds deadline = clock_now() + DISK_PATIENCE;
+    for (bool had_any = true; had_any;) {
+        if (!thread_pool_finish(deadline))
+            return failure_set(failure, -ETIMEDOUT, "a file that is being sent does not answer");
+        had_any = false;
+        for (unsigned i = 0; i < proxy->worker_count; i++)
+            had_any |= mailbox_deliver(&proxy->workers[i]->mailbox);
+    }
+    return 0;
+}
+
+static int pause_sinks(struct proxy *proxy, struct failure *failure)
+{
+    const struct list *sinks = &proxy->sinks.sinks.entries;
+    nanoseconds deadline = clock_now() + MIRROR_PATIENCE;
+    list_for_each (const struct sink, sink, sinks, entry.node)
+        mirror_sink_ask_to_pause(sink->mirror, deadline);
+    list_for_each (const struct sink, sink, sinks, entry.node)
+        if (!mirror_sink_wait_for_pause(sink->mirror))
+            return failure_set(failure, -ETIMEDOUT, "mirror %s: a write does not return",
+                               sink->entry.key);
+    return 0;
+}
+
+int handover_pause(struct handover *handover, struct failure *failure)
+{
+    struct proxy *proxy = handover->proxy;
+    health_review_now(&proxy->upstreams);
+    list_for_each (struct finisher, finisher, handover->finishers, node)
+        channel_flush(&finisher->channel);
+    proxy_pause_workers(proxy);
+    int result = deliver_all(proxy, failure);
+    if (result < 0)
+        return result;
+    for (unsigned i = 0; i < proxy->worker_count; i++)
+        shadow_lane_stop(&proxy->workers[i]->shadows, SHADOW_UPGRADE);
+    // A shadow's place on a server may just have gone to a client, which then gets a shadow.
+    if ((result = deliver_all(proxy, failure)) < 0)
+        return result;
+    for (unsigned i = 0; i < proxy->worker_count; i++)
+        shadow_lane_stop(&proxy->workers[i]->shadows, SHADOW_UPGRADE);
+    for_each_connection(connection, proxy)
+    {
+        connection->stays = !connection_can_move(connection);
+        handover->staying += connection->stays;
+    }
+    line_writer_pause(proxy->access_log.writer, clock_now() + LOG_PATIENCE);
+    return pause_sinks(proxy, failure);
+}
+
+static void save_flow(const char *sink, struct mirror_flow *flow, void *carrier)
+{
+    carrier_begin(carrier, "flow");
+    carry_name(carrier, "sink", &sink);
+    mirror_flow_carry(carrier, flow);
+    carrier_end(carrier);
+}
+
+static void save_connection(const struct handover *handover, struct connection *connection,
+                            struct carrier *carrier)
+{
+    struct saved_connection saved;
+    if (connection->stays || connection->is_stand_in)
+        connection_save_elsewhere(connection, &saved);
+    else
+        connection_save(connection, &saved);
+    if (connection->stays)
+        saved.finisher = (unsigned)handover->finisher_pid;
+    saved_connection_add(carrier, &saved);
+    watch_visit(connection, save_flow, carrier);
+}
+
+void handover_save(struct handover *handover, struct carrier *carrier)
+{
+    struct proxy *proxy = handover->proxy;
+    save_secrets(carrier);
+    save_counts(proxy, carrier);
+    save_servers(proxy, carrier);
+    save_ports(proxy, carrier);
+    save_sinks(proxy, carrier);
+    if (!handover->finisher_keeps_sockmap)
+        save_sockmap(proxy, carrier);
+    list_for_each (const struct finisher, finisher, handover->finishers, node)
+        finisher_save(carrier, finisher->pid, finisher->version, finisher->started_at,
+                      finisher->channel.fd);
+    if (handover->finisher_pid)
+        finisher_save(carrier, handover->finisher_pid, SPLICED_VERSION, clock_now(),
+                      handover->finisher_fd);
+    for_each_connection(connection, proxy)
+    {
+        if (!connection->stays || handover->finisher_pid)
+            save_connection(handover, connection, carrier);
+    }
+}
+
+void handover_save_start(struct handover *handover, struct carrier *carrier)
+{
+    carrier_begin(carrier, "spliced-state");
+    carry_number(carrier, "format", STATE_FORMAT, STATE_FORMAT);
+    carry_unsigned(carrier, "workers", &handover->proxy->worker_count);
+    carrier_end(carrier);
+}
+
+void handover_save_end(struct carrier *carrier)
+{
+    carrier_begin(carrier, "end");
+    carrier_end(carrier);
+}
+
+static int compare_ids(const void *left, const void *right)
+{
+    uint64_t one = *(const uint64_t *)left;
+    uint64_t other = *(const uint64_t *)right;
+    return (one > other) - (one < other);
+}
+
+void handover_leave(struct handover *handover, uint64_t *ids, size_t count)
+{
+    if (count == 0)
+        return;
+    qsort(ids, count, sizeof(*ids), compare_ids);
+    for_each_connection(connection, handover->proxy)
+    {
+        if (connection->stays || connection->is_stand_in ||
+            !bsearch(&connection->id, ids, count, sizeof(*ids), compare_ids))
+            continue;
+        connection->stays = true;
+        handover->staying++;
+        // Two processes could not share the places. Whoever declines one of these declines all.
+        handover->finisher_keeps_sockmap |= relay_is_in_kernel(&connection->relay);
+    }
+}
+
+static void set_checking(struct proxy *proxy, bool checks)
+{
+    list_for_each (struct upstream, upstream, &proxy->upstreams.upstreams.entries, entry.node) {
+        list_for_each (struct server, server, &upstream->servers.entries, entry.node) {
+            if (server->monitor)
+                monitor_stop(server->monitor);
+            if (server->monitor && checks && server->order != SERVER_DISABLED)
+                monitor_resume(server->monitor);
+        }
+    }
+}
+
+int handover_let_go(struct handover *handover, struct failure *failure)
+{
+    struct proxy *proxy = handover->proxy;
+    // Or else nobody would end a check's program that hangs.
+    set_checking(proxy, false);
+    handover->has_let_go = true;
+    line_writer_pause(log_writer(), clock_now() + LOG_PATIENCE);
+    if (handover->staying == 0)
+        return 0;
+    return finishing_fork(proxy, handover->finisher_keeps_sockmap, &handover->finisher_pid,
+                          &handover->finisher_fd, failure);
+}
+
+int handover_resume(struct handover *handover)
+{
+    struct proxy *proxy = handover->proxy;
+    if (handover->finisher_pid) {
+        kill(handover->finisher_pid, SIGKILL);
+        close(handover->finisher_fd);
+    }
+    line_writer_resume(proxy->access_log.writer);
+    if (handover->has_let_go) {
+        line_writer_resume(log_writer());
+        set_checking(proxy, true);
+    }
+    list_for_each (const struct sink, sink, &proxy->sinks.sinks.entries, entry.node)
+        mirror_sink_resume(sink->mirror);
+    return proxy_start_workers(proxy);
+}

@@ -1,0 +1,313 @@
+// The child has a copy of the whole daemon, and simply abandons most of it: freeing would remove
+// socket files, or give away places that the connections which moved still hold. Its workers get
+// new loops, and its main thread only talks to the daemon.
+#include "spliced/upgrade/finishing.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include "spliced/base/descriptors.h"
+#include "spliced/proxy/plan.h"
+#include "spliced/proxy/survey.h"
+#include "spliced/upgrade/channel.h"
+#include "spliced/upgrade/restore.h"
+#include "spliced/upgrade/saved_connection.h"
+
+#define REPORT_PERIOD (250 * MILLISECOND)
+#define READY_PATIENCE_MILLISECONDS 5000
+#define LAST_WORDS_MILLISECONDS 10000
+#define LOOP_FLAGS (EVBACKEND_EPOLL | EVFLAG_NOENV | EVFLAG_NOSIGMASK)
+
+// There is only one in a process, and the workers' hook has no room for a pointer.
+static struct {
+    struct proxy *proxy;
+    pthread_mutex_t lock; // for the channel's outbox
+    struct channel channel;
+    bool may_go, must_end;
+    nanoseconds reported_at;
+    struct order {
+        uint64_t id;
+        enum close_reason reason;
+    } * orders;
+    size_t order_count;
+} self = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void add_report(struct saved_connection *saved)
+{
+    pthread_mutex_lock(&self.lock);
+    struct carrier carrier = channel_add(&self.channel);
+    if (carrier.out)
+        saved_connection_add(&carrier, saved);
+    pthread_mutex_unlock(&self.lock);
+}
+
+static bool flush(void)
+{
+    pthread_mutex_lock(&self.lock);
+    bool is_flushed = channel_flush(&self.channel);
+    pthread_mutex_unlock(&self.lock);
+    return is_flushed;
+}
+
+static void report_close(struct connection *connection, enum close_reason reason)
+{
+    struct saved_connection saved;
+    connection_save_elsewhere(connection, &saved);
+    saved.is_closed = true;
+    saved.close_reason = reason;
+    add_report(&saved);
+    flush();
+}
+
+static void report_news(struct connection *connection, void *since)
+{
+    const struct direction *directions = connection->relay.directions;
+    nanoseconds moved_at = MAX(directions[SIDE_CLIENT].moved_at, directions[SIDE_SERVER].moved_at);
+    if (connection_state(connection) == CONNECTION_OPEN && moved_at < *(nanoseconds *)since)
+        return;
+    struct saved_connection saved;
+    connection_save_elsewhere(connection, &saved);
+    add_report(&saved);
+}
+
+static int compare_orders(const void *left, const void *right)
+{
+    uint64_t one = ((const struct order *)left)->id;
+    uint64_t other = ((const struct order *)right)->id;
+    return (one > other) - (one < other);
+}
+
+static void obey(struct connection *connection, UNUSED void *argument)
+{
+    const struct order *order = bsearch(&(struct order){.id = connection->id}, self.orders,
+                                        self.order_count, sizeof(*order), compare_orders);
+    if (order)
+        connection_close(connection, order->reason);
+}
+
+static void take_orders(struct state *message, UNUSED void *argument)
+{
+    struct order *orders =
+        reallocarray(self.orders, self.order_count + message->record_count, sizeof(*orders));
+    self.orders = orders ? orders : self.orders;
+    for (size_t i = 0; i < message->record_count; i++) {
+        struct carrier carrier = {.record = &message->records[i]};
+        self.may_go |= state_record_is(carrier.record, "go");
+        self.must_end |= state_record_is(carrier.record, "end");
+        if (orders && state_record_is(carrier.record, "close")) {
+            struct order *order = &orders[self.order_count++];
+            order->id = carry_number(&carrier, "id", 0, UINT64_MAX);
+            order->reason = carry_close_reason(&carrier, "reason", CLOSE_DONE);
+        }
+    }
+}
+
+static void listen_to_daemon(void)
+{
+    int result;
+    while ((result = channel_receive(&self.channel, take_orders, NULL)) == 0)
+        continue;
+    // A daemon that was killed must not leave connections that nobody can see.
+    self.must_end |= result == -EPIPE;
+}
+
+static void serve(int term_fd)
+{
+    struct proxy *proxy = self.proxy;
+    nanoseconds give_up_at = DURATION_OFF;
+    while (proxy->connections > 0 && !self.must_end && clock_now() < give_up_at) {
+        bool is_flushed = flush();
+        struct pollfd watched[] = {{self.channel.fd, is_flushed ? POLLIN : POLLIN | POLLOUT, 0},
+                                   {term_fd, POLLIN, 0}};
+        poll(watched, ARRAY_LENGTH(watched), (int)(REPORT_PERIOD / MILLISECOND));
+        nanoseconds now = clock_now();
+        struct signalfd_siginfo signal;
+        if (watched[1].revents && read(term_fd, &signal, sizeof(signal)) > 0)
+            give_up_at = give_up_at == DURATION_OFF ? now + proxy->plan->conf->drain_timeout : now;
+        listen_to_daemon();
+        if (self.order_count) {
+            qsort(self.orders, self.order_count, sizeof(*self.orders), compare_orders);
+            survey_act(proxy, &(struct filter){0}, obey, NULL);
+            self.order_count = 0;
+        }
+        // News does not pile up for a daemon that is not reading.
+        if (is_flushed && now - self.reported_at >= REPORT_PERIOD) {
+            survey_act(proxy, &(struct filter){0}, report_news, &self.reported_at);
+            self.reported_at = now;
+        }
+    }
+}
+
+static void move_io(struct ev_loop *from, struct ev_loop *to, ev_io *io)
+{
+    if (!ev_is_active(io))
+        return;
+    ev_io_stop(from, io);
+    ev_io_start(to, io);
+}
+
+static void move_timer(struct ev_loop *from, struct ev_loop *to, ev_timer *timer)
+{
+    if (!ev_is_active(timer))
+        return;
+    // Stopping leaves it with the time that remains.
+    ev_timer_stop(from, timer);
+    ev_timer_start(to, timer);
+}
+
+static void move_watchers(struct ev_loop *from, struct connection *connection)
+{
+    struct ev_loop *to = connection->worker->loop;
+    move_io(from, to, &connection->relay.sockets[SIDE_CLIENT]);
+    move_io(from, to, &connection->relay.sockets[SIDE_SERVER]);
+    move_timer(from, to, &connection->relay.timer);
+    struct setup *setup = connection->is_relaying ? NULL : connection->setup;
+    if (setup) {
+        move_io(from, to, &setup->dial.io);
+        move_timer(from, to, &setup->dial.timer);
+    }
+    if (setup && setup->preread) {
+        move_io(from, to, &setup->preread->io);
+        move_timer(from, to, &setup->preread->timeout);
+    }
+}
+
+// Nothing may call on it again, since its descriptors' numbers will be used anew.
+static void abandon(struct connection *connection)
+{
+    struct setup *setup = connection->is_relaying ? NULL : connection->setup;
+    if (setup && setup->preread)
+        crowd_leave(&setup->preread->crowd);
+    if (setup && setup->dial.is_waiting)
+        upstream_withdraw(setup->dial.upstream, &setup->dial.claim, false);
+}
+
+static bool renew_worker(struct worker *worker)
+{
+    struct ev_loop *old_loop = worker->loop;
+    struct sockmap *map = worker->relay.sockmap;
+    struct list staying;
+    list_init(&staying);
+    list_for_each (struct connection, connection, &worker->connections, node) {
+        list_remove(&connection->node);
+        if (connection->stays)
+            list_append(&staying, &connection->node);
+        else
+            abandon(connection);
+    }
+    if (worker_init(worker, worker->proxy, worker->index) < 0)
+        return false;
+    list_for_each (struct connection, connection, &staying, node) {
+        list_remove(&connection->node);
+        list_append(&worker->connections, &connection->node);
+        connection->relay.observers = NULL;
+        if (connection->owes_keepalive)
+            keepalive_set(connection);
+        move_watchers(old_loop, connection);
+        worker->proxy->connections++;
+    }
+    worker->relay.sockmap = self.proxy->kernel.map ? map : NULL;
+    return true;
+}
+
+static bool close_all_else(struct proxy *proxy)
+{
+    AUTO_TEXT struct text records = {0};
+    AUTO_TEXT struct text kept = {0};
+    struct carrier carrier = {.out = &records, .descriptors = &kept};
+    carry_descriptor(&carrier, "fd", &self.channel.fd);
+    save_sockmap(proxy, &carrier);
+    for (unsigned i = 0; i < proxy->worker_count; i++) {
+        list_for_each (struct connection, connection, &proxy->workers[i]->connections, node) {
+            if (!connection->stays)
+                continue;
+            struct saved_connection saved;
+            connection_save(connection, &saved);
+            text_clear(&records);
+            saved_connection_add(&carrier, &saved);
+        }
+    }
+    if (!kept.failed)
+        descriptors_close_others(&kept);
+    return !kept.failed;
+}
+
+static bool prepare(struct proxy *proxy, bool keeps_sockmap)
+{
+    prctl(PR_SET_NAME, "spliced-finish", 0L, 0L, 0L);
+    if (!keeps_sockmap)
+        proxy->kernel.map = NULL;
+    if (!close_all_else(proxy))
+        return false;
+    // Workers post to the main thread, which here never looks.
+    struct ev_loop *unheard = ev_loop_new(LOOP_FLAGS);
+    if (!unheard)
+        return false;
+    mailbox_init(&proxy->mailbox, unheard);
+    proxy->connections = 0;
+    proxy->max_spare_sockets = 0;
+    proxy->report_close = report_close;
+    for (unsigned i = 0; i < proxy->worker_count; i++)
+        if (!renew_worker(proxy->workers[i]))
+            return false;
+    return log_start() == 0;
+}
+
+static _Noreturn void run(struct proxy *proxy, bool keeps_sockmap, int fd)
+{
+    sigset_t signals;
+    sigfillset(&signals);
+    sigdelset(&signals, SIGSEGV);
+    sigdelset(&signals, SIGBUS);
+    pthread_sigmask(SIG_SETMASK, &signals, NULL);
+    self.proxy = proxy;
+    channel_init(&self.channel, fd);
+    if (!prepare(proxy, keeps_sockmap))
+        _exit(EXIT_FAILURE);
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    int term_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+    channel_add_order(&self.channel, "ready", 0, NULL);
+    flush();
+    while (!self.may_go && !self.must_end) {
+        poll(&(struct pollfd){fd, POLLIN, 0}, 1, -1);
+        listen_to_daemon();
+    }
+    if (self.may_go && proxy_start_workers(proxy) == 0)
+        serve(term_fd);
+    for (unsigned i = 0; i < proxy->worker_count; i++)
+        worker_stop(proxy->workers[i]);
+    while (!flush() && poll(&(struct pollfd){fd, POLLOUT, 0}, 1, LAST_WORDS_MILLISECONDS) > 0)
+        continue;
+    log_stop();
+    _exit(EXIT_SUCCESS);
+}
+
+int finishing_fork(struct proxy *proxy, bool keeps_sockmap, pid_t *pid, int *channel_fd,
+                   struct failure *failure)
+{
+    int fds[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, fds) < 0)
+        return failure_set(failure, -errno, "cannot start a finisher: %s", error_text(errno));
+    AUTO_CLOSE int ours = fds[0];
+    pid_t child = fork();
+    if (child == 0)
+        run(proxy, keeps_sockmap, fds[1]);
+    int error = errno;
+    close(fds[1]);
+    if (child < 0)
+        return failure_set(failure, -error, "cannot start a finisher: %s", error_text(error));
+    char word[16];
+    if (poll(&(struct pollfd){ours, POLLIN, 0}, 1, READY_PATIENCE_MILLISECONDS) <= 0 ||
+        recv(ours, word, sizeof(word), 0) <= 0) {
+        kill(child, SIGKILL);
+        return failure_set(failure, -ECHILD, "the finisher did not get ready");
+    }
+    *pid = child;
+    *channel_fd = take_fd(&ours);
+    return 0;
+}

@@ -1,0 +1,86 @@
+// Listening sockets stay open through the exec, so clients that come meanwhile wait in their
+// queues.
+#include <errno.h>
+
+#include "spliced/proxy/port.h"
+#include "spliced/upgrade/restore.h"
+
+static void carry_port(struct carrier *carrier, struct address *address, ino_t *file_inode)
+{
+    carry_address(carrier, "address", address);
+    *file_inode = (ino_t)carry_number(carrier, "inode", *file_inode, UINT64_MAX);
+}
+
+static void carry_socket(struct carrier *carrier, int *fd)
+{
+    carry_descriptor(carrier, "fd", fd);
+    if (*fd < 0)
+        carrier_refuse(carrier, "fd");
+}
+
+static void carry_systemd_socket(struct carrier *carrier, const char **name, int *fd)
+{
+    carry_name(carrier, "name", name);
+    carry_socket(carrier, fd);
+}
+
+void save_ports(struct proxy *proxy, struct carrier *carrier)
+{
+    for (size_t i = 0; i < proxy->inherited.count; i++) {
+        const char *name = proxy->inherited.sockets[i].name;
+        carrier_begin(carrier, "systemd_socket");
+        carry_systemd_socket(carrier, &name, &proxy->inherited.sockets[i].fd);
+        carrier_end(carrier);
+    }
+    list_for_each (struct port, port, &proxy->ports.entries, entry.node) {
+        if (port->is_inherited)
+            continue;
+        carrier_begin(carrier, "port");
+        carry_port(carrier, &port->address, &port->file_inode);
+        carrier_end(carrier);
+        for (unsigned i = 0; i < port->socket_count; i++) {
+            carrier_begin(carrier, "port_socket");
+            carry_socket(carrier, &port->acceptors[i].readable.fd);
+            carrier_end(carrier);
+        }
+    }
+}
+
+int load_systemd_socket(struct restore *restore, struct carrier *carrier)
+{
+    const char *name = NULL;
+    int fd = -1;
+    carry_systemd_socket(carrier, &name, &fd);
+    if (carrier->bad_key || restore->is_trial)
+        return 0;
+    carrier->record->is_adopted = true;
+    return inherited_add(&restore->proxy->inherited, fd, name, strlen(name));
+}
+
+int load_port(struct restore *restore, struct carrier *carrier)
+{
+    struct proxy *proxy = restore->proxy;
+    struct address address;
+    ino_t file_inode = 0;
+    carry_port(carrier, &address, &file_inode);
+    if (carrier->bad_key)
+        return 0;
+    size_t count = address.any.sa_family == AF_UNIX ? 1 : restore->workers;
+    AUTO_FREE int *fds = calloc(count, sizeof(int));
+    if (!fds)
+        return -ENOMEM;
+    const struct state_record *end = restore->state->records + restore->state->record_count;
+    size_t found = 0;
+    for (struct state_record *at = carrier->record + 1;
+         found < count && at < end && !state_record_is(at, "port"); at++) {
+        if (!state_record_is(at, "port_socket"))
+            continue;
+        struct carrier socket = {.record = at};
+        carry_socket(&socket, &fds[found]);
+        found += !socket.bad_key;
+        at->is_adopted = true;
+    }
+    if (found < count)
+        return -EINVAL;
+    return restore->is_trial ? 0 : port_adopt(proxy, &address, file_inode, fds);
+}
