@@ -21,6 +21,7 @@ import report
 import summary
 import syscalls
 import trial
+import upgrade
 from catalog import CONTENDERS, WORKLOADS, Contender, Workload
 
 Entry = TypeVar("Entry", Contender, Workload)
@@ -181,6 +182,8 @@ if __name__ == "__main__":
     try:
         if sys.argv[1:2] == ["checks"]:
             checks.main(sys.argv[2:])
+        elif sys.argv[1:2] == ["upgrade"]:
+            upgrade.main(sys.argv[2:])
         else:
             main()
     except (trial.TrialError, OSError) as error:

@@ -89,7 +89,7 @@ class Audit:
         held = len(world.open_conversations())
         if status["connections"] != held:
             return f"the daemon has {status['connections']} connections, and the clients {held}"
-        if left := status.get("finishers") or process.children(world.daemon.pid):
+        if left := status["finishers"] or process.children(world.daemon.pid):
             return f"finishers are left: {left}"
         if status["pipes"]["in_use"] or status["taps"]:
             return f"pipes or taps are in use: {status['pipes']}, {status['taps']}"
@@ -131,7 +131,7 @@ class Audit:
         """The daemon has counted what was done to it, and no feature has lain idle."""
         figures = self.world.figures
         for name in ("reload", "upgrade"):
-            counted = status.get(f"{name}s", dict(succeeded=0, failed=0))
+            counted = status[f"{name}s"]
             done = figures[f"injected: {name}"], figures[f"injected: bad {name}"]
             if (counted["succeeded"], counted["failed"]) != done:
                 raise Fault(f"after {done} good and bad {name}s, the status has {counted}")

@@ -42,6 +42,7 @@ class Faults:
         self.world, self.binary, self.access_log, self.pace = world, binary, access_log, pace
         self.servers = [server for server in servers if server.upstream.rough]
         self.pauses = []
+        self._deadline = 0
         self._lanes = {
             "daemon": [self.reload, self.bad_reload, self.freeze, self.reopen, self.kill],
             "upgrade": [self.upgrade, self.bad_upgrade, self.upgrade],
@@ -60,19 +61,19 @@ class Faults:
                 yield fault, random.Random(chance.random())
 
     async def inject(self, seconds, upgrades):
-        deadline = time.monotonic() + seconds
+        self._deadline = time.monotonic() + seconds
 
         async def run(lane):
-            while time.monotonic() < deadline:
+            while time.monotonic() < self._deadline:
                 fault, chance = next(self._turns[lane])
-                await asyncio.sleep(min(self._while(chance), deadline - time.monotonic()))
+                await asyncio.sleep(self._while(chance))
                 await fault(chance)
                 self.world.figures[f"injected: {fault.__name__.replace('_', ' ')}"] += 1
 
         await asyncio.gather(*(run(lane) for lane in self._lanes if upgrades or lane != "upgrade"))
 
     def _while(self, chance):
-        return chance.uniform(0, 2 * self.pace)
+        return max(min(chance.uniform(0, 2 * self.pace), self._deadline - time.monotonic()), 0)
 
     def _write_conf(self, chance, extra=""):
         self.world.daemon.conf_path.write_text(self.world.layout.conf(chance) + extra)

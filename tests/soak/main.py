@@ -124,7 +124,7 @@ class Soak:
             end = world.began + self.seconds * (period + 1) / (4 * quarter)
             world.traffic_allowed.set()
             await self.faults.inject(max(end - time.monotonic(), self.seconds / quarter / 8),
-                                     upgrades=False)
+                                     upgrades=not quarter <= period < 3 * quarter)
             if period == 4 * quarter - 1:
                 world.is_over = True
             else:

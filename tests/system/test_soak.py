@@ -11,5 +11,5 @@ def test_a_short_soak_finds_no_fault():
     soak = subprocess.run([sys.executable, SOURCE / "tests/soak/main.py", "--seconds=7"],
                           stdin=subprocess.DEVNULL, capture_output=True, text=True)
     assert soak.returncode == 0, soak.stdout + soak.stderr
-    for figure in ("bytes verified by clients", "bytes verified by servers", "injected: reload"):
+    for figure in ("bytes verified by clients", "bytes verified by servers", "injected: upgrade"):
         assert re.search(rf"^{figure} +[1-9]", soak.stdout, re.MULTILINE), soak.stdout

@@ -144,6 +144,16 @@ def test_bench_of_checks_sees_them_run_only_when_asked(load):
     assert float(without) == 0 < min(float(apart), float(together))
 
 
+def test_bench_of_upgrades_sees_the_pause_from_both_sides(load):
+    bench = attempt(sys.executable, SOURCE / "bench/main.py", "upgrade", "--build", BUILD,
+                    "--rounds=1", "--seconds=0.4", "--connections=20", "--busy=2")
+    assert bench.returncode == 0, bench.stderr
+    seen, own = (float(re.search(rf"^{row} +\S+ +(\S+)$", bench.stdout, re.MULTILINE)[1])
+                 for row in ("longest gap, upgrade", "daemon's pause_seconds"))
+    assert min(seen, own) > 0
+    assert f"{'pass' if seen < 100 else 'MISS'}: the clients' worst pause is {seen}" in bench.stdout
+
+
 def test_load_on_a_schedule_does_fixed_work(load, services, addresses):
     port = f"--port={addresses.port()}"
     services.start([str(load), "server", port, "--second-response=999"]).log.wait_for(r"^\d+$")

@@ -1,0 +1,139 @@
+"""Measures the pause of a live upgrade with many open connections: the longest round trip that a
+ping-pong meets, beside that with no upgrade, and the daemon's own figure. Every byte is verified,
+and each idle connection must carry bytes both ways after each upgrade."""
+
+import argparse
+import json
+import os
+import socket
+import statistics
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import machine
+import trial
+from catalog import Workload, spliced
+
+TARGET_MS = 100
+WITH, WITHOUT, OWN = "longest gap, upgrade", "longest gap, no upgrade", "daemon's pause_seconds"
+
+
+def read_options(arguments: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./run bench upgrade", description=__doc__)
+    parser.add_argument("--connections", type=int, default=5000, help="how many are open (5000)")
+    parser.add_argument("--busy", type=int, default=16, help="how many of them ping-pong (16)")
+    parser.add_argument("--relay", choices=["auto", "splice", "copy", "kernel"], default="auto",
+                        help="the listeners' mode (auto)")
+    parser.add_argument("--workers", type=int, choices=[1, 2], default=1, help="the daemon's (1)")
+    trial.add_options(parser, rounds=20, seconds=1)
+    options = parser.parse_args(arguments)
+    if min(options.rounds, options.seconds) <= 0 or not 0 < options.busy <= options.connections:
+        parser.error("every number must be above 0, and --busy at most --connections")
+    return options
+
+
+class UpgradeTrial(trial.Trial):
+    """One daemon for all rounds. This process holds both ends of the idle connections."""
+
+    port: int
+    idle: list[tuple[socket.socket, socket.socket]]
+
+    def set_up(self, options: argparse.Namespace) -> None:
+        host, idle_count = self.rig.network.near, options.connections - options.busy
+        listener = self.cleanup.enter_context(socket.create_server((host, 0)))
+        listener.settimeout(trial.PATIENCE)
+        server_port = int(trial.read_line(self.start_load("server", self.workload, False)))
+        idle_port = trial.free_port(host)
+        plain = spliced("upgrade", f"relay {options.relay}", workers=options.workers)
+        self.port = self.start_proxy(replace(plain, conf=f"""
+listen idle {{
+    bind {host}:{idle_port}
+    to {host}:{listener.getsockname()[1]}
+    relay {options.relay}
+}}{plain.conf}"""), server_port)
+        self.idle = []
+        for _ in range(idle_count):
+            client = socket.create_connection((host, idle_port), trial.PATIENCE)
+            self.cleanup.enter_context(client)
+            server = self.cleanup.enter_context(listener.accept()[0])
+            server.settimeout(trial.PATIENCE)
+            self.idle.append((client, server))
+        self.verify_idle()
+        if options.relay == "kernel" and (reason := self.ask("status")["kernel_relay"]["reason"]):
+            raise trial.TrialError(f"relay kernel cannot be had: {reason}")
+
+    def verify_idle(self) -> None:
+        for ends in self.idle:
+            for sender, receiver in (ends, ends[::-1]):
+                sender.sendall(message := os.urandom(32))
+                if receiver.recv(64) != message:
+                    raise trial.TrialError("an idle connection was cut or corrupted")
+
+    def ask(self, command: str) -> Any:
+        done = subprocess.run([self.rig.build / "splicectl", "-s", self.folder / "control",
+                               "--json", command], capture_output=True, text=True)
+        if done.returncode:
+            raise trial.TrialError(f"splicectl {command}: {done.stderr.strip()}")
+        return json.loads(done.stdout)
+
+    def ping_pong(self, upgrades: bool) -> trial.Figures:
+        client = self.start_client(self.workload, self.port, None)
+        trial.read_line(client)
+        began, figures = time.monotonic(), {}
+        print(file=client.stdin, flush=True)
+        if upgrades:
+            time.sleep(self.rig.seconds / 4)
+            reply = self.ask("upgrade")
+            if reply["connections"] < len(self.idle) + self.workload.connections:
+                raise trial.TrialError(f"the upgrade kept only {reply['connections']} connections")
+            figures[OWN] = reply["pause_seconds"] * 1e3
+        outlasted = time.monotonic() - began > self.rig.seconds
+        result = json.loads(trial.read_line(client))
+        trial.stop(client)
+        if upgrades:
+            self.verify_idle()
+        if upgrades and outlasted:
+            # The clients may have missed the pause. The worse of this round and a longer one
+            # counts, so that a slow upgrade cannot hide.
+            self.rig = replace(self.rig, seconds=2 * self.rig.seconds)
+            figures[WITH] = result["max_ns"] / 1e6
+            return {name: max(figures[name], again) for name, again in self.ping_pong(True).items()}
+        return {**figures, WITH if upgrades else WITHOUT: result["max_ns"] / 1e6}
+
+
+def measure(rig: trial.Rig, options: argparse.Namespace) -> list[trial.Figures]:
+    workload = Workload("upgrade", "64 bytes each way", options.busy, 64, 64, target=1)
+    with tempfile.TemporaryDirectory(prefix="spliced-bench-") as name:
+        try:
+            with ExitStack() as cleanup:
+                run = UpgradeTrial(rig, workload, Path(name), cleanup)
+                run.set_up(options)
+                rounds = [run.ping_pong(False) | run.ping_pong(True) for _ in range(options.rounds)]
+            return rounds
+        except (trial.TrialError, OSError) as error:
+            log = (Path(name) / "log").read_text(errors="replace")
+            raise trial.TrialError(f"{error}\n{log}") from error
+
+
+def main(arguments: list[str]) -> None:
+    options = read_options(arguments)
+    if machine.raise_descriptor_limit() < (needed := 2 * options.connections + 1024):
+        raise trial.TrialError(f"this needs a limit of {needed} descriptors")
+    network = "a private network" if machine.enter_private_network() else "loopback"
+    rig = trial.Rig(options.build.resolve(), *machine.choose_cores(), options.seconds)
+    print(f"{options.rounds} upgrades with {options.connections} connections open, {options.busy} "
+          f"of them in ping-pong; relay {options.relay}, workers {options.workers},\non {network}. "
+          f"A gap is the longest round trip in {options.seconds} s.\n", flush=True)
+    rounds = measure(rig, options)
+    print(f"{'ms':24}{'median':>10}{'worst':>10}")
+    for figure in (WITH, WITHOUT, OWN):
+        values = [each[figure] for each in rounds]
+        print(f"{figure:24}{statistics.median(values):10.1f}{max(values):10.1f}")
+    worst = round(max(each[WITH] for each in rounds), 1)
+    print(f"\n{'pass' if worst < TARGET_MS else 'MISS'}: the clients' worst pause is "
+          f"{worst:.1f} ms, and the target under {TARGET_MS} ms")
