@@ -18,7 +18,7 @@
 #include "spliced/upgrade/saved_connection.h"
 
 #define REPORT_PERIOD (250 * MILLISECOND)
-#define READY_PATIENCE_MILLISECONDS 5000
+#define READY_PATIENCE (5 * SECOND)
 #define LAST_WORDS_MILLISECONDS 10000
 #define LOOP_FLAGS (EVBACKEND_EPOLL | EVFLAG_NOENV | EVFLAG_NOSIGMASK)
 
@@ -287,6 +287,18 @@ static _Noreturn void run(struct proxy *proxy, bool keeps_sockmap, int fd)
     _exit(EXIT_SUCCESS);
 }
 
+// Signals cut the wait short, such as the SIGCHLD of the trial or of an older finisher.
+static bool gets_ready(int fd)
+{
+    nanoseconds deadline = clock_now() + READY_PATIENCE;
+    for (nanoseconds left; (left = deadline - clock_now()) > 0;) {
+        char word[16];
+        if (poll(&(struct pollfd){fd, POLLIN, 0}, 1, (int)(left / MILLISECOND) + 1) > 0)
+            return recv(fd, word, sizeof(word), 0) > 0;
+    }
+    return false;
+}
+
 int finishing_fork(struct proxy *proxy, bool keeps_sockmap, pid_t *pid, int *channel_fd,
                    struct failure *failure)
 {
@@ -301,9 +313,7 @@ int finishing_fork(struct proxy *proxy, bool keeps_sockmap, pid_t *pid, int *cha
     close(fds[1]);
     if (child < 0)
         return failure_set(failure, -error, "cannot start a finisher: %s", error_text(error));
-    char word[16];
-    if (poll(&(struct pollfd){ours, POLLIN, 0}, 1, READY_PATIENCE_MILLISECONDS) <= 0 ||
-        recv(ours, word, sizeof(word), 0) <= 0) {
+    if (!gets_ready(ours)) {
         kill(child, SIGKILL);
         return failure_set(failure, -ECHILD, "the finisher did not get ready");
     }
