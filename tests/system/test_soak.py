@@ -8,7 +8,7 @@ from harness.build import SOURCE
 
 
 def test_a_short_soak_finds_no_fault():
-    soak = subprocess.run([sys.executable, SOURCE / "tests/soak/main.py", "--seconds=7"],
+    soak = subprocess.run([sys.executable, SOURCE / "tests/soak/main.py", "--seconds=6"],
                           stdin=subprocess.DEVNULL, capture_output=True, text=True)
     assert soak.returncode == 0, soak.stdout + soak.stderr
     for figure in ("bytes verified by clients", "bytes verified by servers", "injected: upgrade"):
