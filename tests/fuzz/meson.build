@@ -24,6 +24,7 @@ fuzz_targets = {
   'check_reply': [],
   'conf': ['open64', 'stat64', 'glob64', 'getenv', 'getpwnam_r', 'source_read_named', 'nearest_offer'],
   'control': [],
+  'handover': ['ares_init_options'],
   'hello': [],
   'metrics': [],
   'proxy_header': [],

@@ -95,3 +95,12 @@ size_t mutate_json(uint8_t *data, size_t size, size_t most, unsigned seed)
         "0.5 1e308"};
     return mutate(&json, data, size, most, seed);
 }
+
+size_t mutate_state(uint8_t *data, size_t size, size_t most, unsigned seed)
+{
+    static const struct syntax state = {
+        " =\n", "\n",
+        "0 1 2 3 15 1024 65535 65536 2147483647 4294967295 4294967296 9223372036854775807 "
+        "18446744073709551615 unix unix:/a unix:@ [::1]:1 192.0.2.1:0 a.example"};
+    return mutate(&state, data, size, most, seed);
+}

@@ -1,11 +1,12 @@
-// Mutations of whole words and lines. Changes of single bytes seldom leave a conf or JSON valid,
+// Mutations of whole words and lines. Changes of single bytes seldom leave such text valid,
 // and so seldom reach the code behind the syntax.
 #pragma once
 
 #include "spliced/base/basics.h"
 
-// A target that includes this header defines it, with one of the two below.
+// A target that includes this header defines it, with one of those below.
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned seed);
 
 size_t mutate_conf(uint8_t *data, size_t size, size_t most, unsigned seed);
 size_t mutate_json(uint8_t *data, size_t size, size_t most, unsigned seed);
+size_t mutate_state(uint8_t *data, size_t size, size_t most, unsigned seed);

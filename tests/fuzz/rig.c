@@ -107,6 +107,7 @@ void rig_start(void)
     request_server_init(&rig.control, rig.loop, &control_protocol, &rig);
     request_server_init(&rig.metrics, rig.loop, &metrics_protocol, &rig);
     reload_init(&rig.reload, &rig);
+    upgrade_init(&rig.upgrade, &rig);
     struct change change;
     change_init(&change, &rig, load());
     require(proxy_init(&rig.proxy, rig.loop, 1) == 0);
