@@ -12,6 +12,11 @@ static bool is_complete(const struct text *input)
            memmem(input->data, input->length, "\n\n", 2);
 }
 
+static bool has_method(const char *line, const char *method)
+{
+    return strncmp(line, method, strlen(method)) == 0 && line[strlen(method)] == ' ';
+}
+
 static bool is_path(const char *target, const char *path)
 {
     return strcspn(target, " ?") == strlen(path) && strncmp(target, path, strlen(path)) == 0;
@@ -28,7 +33,7 @@ static const char *answer(const struct request *request, struct text *body)
     const char *target = memchr(line, ' ', length);
     if (!target || !memmem(line, length, " HTTP/1.", strlen(" HTTP/1.")))
         return "400 Bad Request";
-    if (!is_path(line, "GET") && !is_path(line, "HEAD"))
+    if (!has_method(line, "GET") && !has_method(line, "HEAD"))
         return "405 Method Not Allowed";
     if (is_path(target + 1, "/metrics")) {
         metrics_write(daemon, body);
@@ -56,7 +61,7 @@ static void handle(struct request *request)
                 "Allow: GET, HEAD\r\n"
                 "Connection: close\r\n\r\n",
                 status, body.length);
-    if (!is_path(request->input.data, "HEAD"))
+    if (!has_method(request->input.data, "HEAD"))
         text_add_bytes(reply, body.data, body.length);
     reply->failed |= body.failed;
     request_reply(request);

@@ -50,11 +50,7 @@ void fuzz_one(struct bytes input)
     body += strlen("\r\n\r\n");
     size_t promised = strtoul(strchr(field, ' '), NULL, 10);
     size_t length = (size_t)(reply.data + reply.length - body);
-    require(promised > 0);
-    if (length == 0)
-        require(starts_with(input, "HEAD"));
-    else
-        require(length == promised && !starts_with(input, "HEAD "));
+    require(promised > 0 && length == (starts_with(input, "HEAD ") ? 0 : promised));
     if (length > 0 && status == 200)
         require(asks_for(input, "/metrics") ? body[0] == '#' : strcmp(body, "ok\n") == 0);
 }

@@ -107,6 +107,7 @@ def test_odd_requests_get_their_status_beside_a_stuck_client(site, peers):
     peers.connect(site.metrics).sendall(b"GET /met")
     for request, status in [
             (b"GET /metrics?a=b HTTP/1.0\n\n", 200), (b"GET /metricsx HTTP/1.1\r\n\r\n", 404),
+            (b"GET? /metrics HTTP/1.1\r\n\r\n", 405),
             (b"POST /metrics HTTP/1.1\r\n\r\n", 405), (b"\0\xff\n\n", 400), (b"\n\n", 400)]:
         assert metrics.ask(site.metrics, request)[0] == status, request[:40]
     assert metrics.ask(site.metrics, b"HEAD /metrics HTTP/1.1\r\n\r\n") == (200, "")
