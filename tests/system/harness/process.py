@@ -6,6 +6,8 @@ import re
 import time
 from pathlib import Path
 
+from .build import sanitized
+
 
 def descriptors(pid: int) -> dict[int, str]:
     """Each open descriptor and what it names, such as socket:[123]."""
@@ -54,8 +56,8 @@ def _demand(pid: int) -> float:
 
 
 def assert_rests(pid: int, period: float = 0.2) -> None:
-    """Fail if the process spins. It has a few periods to finish real work."""
-    for _ in range(10):
+    """Fail if the process spins. It has a few periods to finish real work, more if sanitized."""
+    for _ in range(50 if sanitized() else 10):
         before = _demand(pid)
         time.sleep(period)
         share = (_demand(pid) - before) / period
