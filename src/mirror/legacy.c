@@ -42,6 +42,7 @@ void mirror_legacy_carry(struct carrier *carrier, struct mirror_legacy *legacy)
     carry_count(carrier, "seed", &legacy->seed);
     carry_count(carrier, "epoch", &legacy->epoch);
     carry_bytes(carrier, "unwritten", &legacy->unwritten);
+    carry_count(carrier, "unwritten_payload", &legacy->unwritten_payload);
     carry_count(carrier, "bytes", &legacy->totals.bytes);
     carry_count(carrier, "dropped_bytes", &legacy->totals.dropped_bytes);
     carry_count(carrier, "dropped_flows", &legacy->totals.dropped_flows);
@@ -62,6 +63,7 @@ struct mirror_legacy mirror_sink_legacy(const struct mirror_sink *sink)
         .seed = sink->seed,
         .epoch = output->epoch,
         .unwritten = {output->unwritten.data, destination->is_stale ? 0 : output->unwritten.length},
+        .unwritten_payload = output->unwritten_payload,
         .totals = mirror_sink_totals(sink),
     };
 }

@@ -33,6 +33,7 @@ static int inherit(struct output *output, const struct mirror_legacy *legacy,
     output->is_blank = legacy->is_blank;
     output->epoch = legacy->epoch;
     text_add_bytes(&output->unwritten, legacy->unwritten.data, legacy->unwritten.length);
+    output->unwritten_payload = legacy->unwritten_payload;
     counter_add(&output->bytes, legacy->totals.bytes);
     counter_add(&output->dropped_bytes, legacy->totals.dropped_bytes);
     return 0;
@@ -204,9 +205,12 @@ void output_flush(struct output *output)
         }
         // A header may follow the end of a torn unit, so it too counts as begun.
         bool has_begun = done > boundary || (output->is_mending && unit == 0);
-        if (!wait_to_write(output, written) && has_begun &&
-            complete_unit(output, done, output->units[unit].end))
+        if (wait_to_write(output, written) || !has_begun)
+            continue;
+        if (complete_unit(output, done, output->units[unit].end))
             counter_add(&output->bytes, output->units[unit++].payload);
+        else if (output->unwritten.length)
+            output->unwritten_payload = output->units[unit++].payload;
     }
     for (; unit < output->unit_count; unit++)
         counter_add(&output->dropped_bytes, output->units[unit].payload);
@@ -228,6 +232,13 @@ void output_configure(struct output *output, const struct sink_conf *conf)
         pipe_grow(output->transit.write_fd, BATCH_SIZE);
 }
 
+void output_drop_unwritten(struct output *output)
+{
+    counter_add(&output->dropped_bytes, output->unwritten_payload);
+    output->unwritten_payload = 0;
+    text_free(&output->unwritten);
+}
+
 static void attach(struct output *output)
 {
     struct destination *destination = &output->destination;
@@ -243,11 +254,13 @@ static void attach(struct output *output)
     while (error < 0 && is_file && wait_out(output, error));
     if (error == 0 && must_mend)
         text_add_bytes(&output->pending, output->unwritten.data, output->unwritten.length);
-    text_free(&output->unwritten);
     if (error == 0)
         destination->format->add_header(&output->pending);
     if (output->pending.failed)
         error = -ENOMEM;
+    size_t mended = error == 0 && must_mend ? (size_t)output->unwritten_payload : 0;
+    output->unwritten_payload -= mended;
+    output_drop_unwritten(output);
     output->audience = error < 0 ? AUDIENCE_ABSENT : AUDIENCE_PRESENT;
     if (error < 0) {
         note_error(output, error);
@@ -260,7 +273,7 @@ static void attach(struct output *output)
     output->is_attached = true;
     output->is_blank = destination->size == 0;
     output->epoch++;
-    add_unit(output, 0);
+    add_unit(output, mended);
     output->is_mending = must_mend;
     output_flush(output);
     output->is_mending = false;

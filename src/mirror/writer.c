@@ -262,6 +262,7 @@ void *writer_run(void *argument)
         if (atomic_compare_exchange_strong(&sink->pause, &asked, PAUSE_TAKEN))
             return NULL;
     } while (!sink->output.is_finishing); // a pause was called off
+    output_drop_unwritten(&sink->output);
     report_total(sink);
     sink->is_finished = true;
     return NULL;

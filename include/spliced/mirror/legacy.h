@@ -10,6 +10,7 @@ struct mirror_legacy {
     bool is_attached, is_blank;
     uint64_t size, seed, epoch;
     struct bytes unwritten; // the end of a record of which a stalled reader has the start
+    uint64_t unwritten_payload;
     struct mirror_totals totals;
 };
 

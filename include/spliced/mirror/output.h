@@ -38,6 +38,7 @@ struct output {
     struct pipe_ends transit;
     struct text pending;
     struct text unwritten; // of a unit that was torn when time ran out; the next capture begins so
+    uint64_t unwritten_payload; // of that unit; in neither counter until its fate is known
     size_t unit_count;
     struct {
         size_t end, payload;
@@ -73,6 +74,9 @@ bool output_end_unit(struct output *output, size_t payload);
 size_t output_splice(struct output *output, int pipe_fd, size_t length);
 
 void output_flush(struct output *output);
+
+// Gives up on completing a torn unit.
+void output_drop_unwritten(struct output *output);
 
 // An output's `error` as a cause of loss, in words.
 const char *output_trouble(int error);
