@@ -257,7 +257,8 @@ static void take_record(struct adoption *adoption, struct state_record *record, 
     struct saved_connection saved = {0};
     state_record_rewind(record);
     saved_connection_carry(&carrier, &saved);
-    if (may_wait && adoption->waiters && saved.phase == PHASE_DIAL && saved.dial.fd < 0) {
+    bool waits = saved.is_queued || (saved.phase == PHASE_DIAL && saved.dial.fd < 0);
+    if (may_wait && adoption->waiters && waits) {
         adoption->waiters[adoption->waiter_count++] = (struct waiter){saved.id, record};
     } else if (!carrier.bad_key && saved.phase != PHASE_UNKNOWN &&
                adopt(adoption, &saved, record) == 0) {

@@ -10,6 +10,7 @@
 
 #include "spliced/proxy/stand_in.h"
 #include "spliced/upgrade/adoption.h"
+#include "spliced/upgrade/queueing.h"
 
 #define END_PATIENCE (2 * SECOND)
 
@@ -56,6 +57,7 @@ static void pass_on_close(struct stand_in *stand_in, enum close_reason reason)
 static void close_stand_in(struct stand_in *stand_in, enum close_reason reason)
 {
     stand_in->pass_on_close = NULL;
+    queueing_release(stand_in);
     connection_close(&stand_in->connection, reason);
 }
 
@@ -63,6 +65,7 @@ static void show(struct stand_in *stand_in, const struct saved_connection *saved
 {
     stand_in->state = saved->state;
     stand_in->source = saved->source;
+    stand_in->is_queued = saved->is_queued;
     for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
         stand_in->has_tls[side] = saved->tls[side].is_there;
         stand_in->is_offloaded[side] = saved->tls[side].is_offloaded;
@@ -80,6 +83,8 @@ void finisher_enlist(struct list *finishers, struct stand_in *stand_in,
             map_put(&finisher->stand_ins, stand_in->key, stand_in) == 0) {
             stand_in->finisher = finisher;
             stand_in->pass_on_close = pass_on_close;
+            if (saved->is_queued)
+                queueing_join(stand_in);
             return;
         }
     }
@@ -118,6 +123,10 @@ static void follow(struct stand_in *stand_in, const struct saved_connection *sav
 {
     struct connection *connection = &stand_in->connection;
     struct listener_counts *counts = &connection->service->listener->counts[STAND_IN_WORKER];
+    if (saved->has_fallen_back != connection->has_fallen_back)
+        queueing_release(stand_in);
+    else if (!saved->is_queued)
+        queueing_leave(stand_in);
     if (stand_in->state == CONNECTION_HANDSHAKING || stand_in->state == CONNECTION_CONNECTING)
         follow_route(connection, saved);
     for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
@@ -132,6 +141,10 @@ static void follow(struct stand_in *stand_in, const struct saved_connection *sav
     if (saved->is_closed) {
         map_remove(&stand_in->finisher->stand_ins, stand_in->key);
         close_stand_in(stand_in, saved->close_reason);
+    } else if (saved->is_queued) {
+        queueing_follow(stand_in, &stand_in->finisher->channel);
+    } else if (saved->state != CONNECTION_CONNECTING) {
+        queueing_release(stand_in);
     }
 }
 
@@ -190,10 +203,10 @@ static void remove_finisher(struct finisher *finisher)
 static void on_channel(UNUSED struct ev_loop *loop, ev_io *io, int events)
 {
     struct finisher *finisher = CONTAINER_OF(io, struct finisher, io);
-    if (events & EV_WRITE)
-        flush(finisher);
     if (channel_receive(&finisher->channel, take_reports, finisher) == -EPIPE)
         remove_finisher(finisher);
+    else if ((events & EV_WRITE) || !list_is_empty(&finisher->channel.outbox))
+        flush(finisher);
 }
 
 int load_finisher(struct restore *restore, struct carrier *carrier)

@@ -14,6 +14,7 @@
 #include "spliced/proxy/plan.h"
 #include "spliced/proxy/survey.h"
 #include "spliced/upgrade/channel.h"
+#include "spliced/upgrade/queueing.h"
 #include "spliced/upgrade/restore.h"
 #include "spliced/upgrade/saved_connection.h"
 
@@ -31,7 +32,9 @@ static struct {
     nanoseconds reported_at;
     struct order {
         uint64_t id;
-        enum close_reason reason;
+        bool is_dial;
+        char *server;             // to dial; or NULL
+        enum close_reason reason; // to close
     } * orders;
     size_t order_count;
 } self = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -76,17 +79,27 @@ static void report_news(struct connection *connection, void *since)
 
 static int compare_orders(const void *left, const void *right)
 {
-    uint64_t one = ((const struct order *)left)->id;
-    uint64_t other = ((const struct order *)right)->id;
-    return (one > other) - (one < other);
+    const struct order *one = left;
+    const struct order *other = right;
+    if (one->id == other->id)
+        return one->is_dial - other->is_dial;
+    return one->id > other->id ? 1 : -1;
+}
+
+static const struct order *find_order(const struct connection *connection, bool is_dial)
+{
+    return bsearch(&(struct order){.id = connection->id, .is_dial = is_dial}, self.orders,
+                   self.order_count, sizeof(*self.orders), compare_orders);
 }
 
 static void obey(struct connection *connection, UNUSED void *argument)
 {
-    const struct order *order = bsearch(&(struct order){.id = connection->id}, self.orders,
-                                        self.order_count, sizeof(*order), compare_orders);
+    const struct order *order = find_order(connection, false);
     if (order)
         connection_close(connection, order->reason);
+    else if (!connection->is_relaying && connection->setup->dial.is_waiting &&
+             (order = find_order(connection, true)))
+        dial_grant(&connection->setup->dial, order->server);
 }
 
 static void take_orders(struct state *message, UNUSED void *argument)
@@ -98,8 +111,13 @@ static void take_orders(struct state *message, UNUSED void *argument)
         struct carrier carrier = {.record = &message->records[i]};
         self.may_go |= state_record_is(carrier.record, "go");
         self.must_end |= state_record_is(carrier.record, "end");
-        if (orders && state_record_is(carrier.record, "close")) {
+        bool is_dial = state_record_is(carrier.record, "dial");
+        if (orders && (is_dial || state_record_is(carrier.record, "close"))) {
             struct order *order = &orders[self.order_count++];
+            const char *server = NULL;
+            carry_string(&carrier, "server", &server);
+            order->is_dial = is_dial;
+            order->server = server ? strdup(server) : NULL;
             order->id = carry_number(&carrier, "id", 0, UINT64_MAX);
             order->reason = carry_close_reason(&carrier, "reason", CLOSE_DONE);
         }
@@ -132,7 +150,8 @@ static void serve(int term_fd)
         if (self.order_count) {
             qsort(self.orders, self.order_count, sizeof(*self.orders), compare_orders);
             survey_act(proxy, &(struct filter){0}, obey, NULL);
-            self.order_count = 0;
+            while (self.order_count)
+                free(self.orders[--self.order_count].server);
         }
         // News does not pile up for a daemon that is not reading.
         if (is_flushed && now - self.reported_at >= REPORT_PERIOD) {
@@ -184,6 +203,8 @@ static void abandon(struct connection *connection)
         crowd_leave(&setup->preread->crowd);
     if (setup && setup->dial.is_waiting)
         upstream_withdraw(setup->dial.upstream, &setup->dial.claim, false);
+    if (connection->is_stand_in)
+        queueing_leave(stand_in_of(connection));
 }
 
 static bool renew_worker(struct worker *worker)
@@ -251,6 +272,8 @@ static bool prepare(struct proxy *proxy, bool keeps_sockmap)
     proxy->connections = 0;
     proxy->max_spare_sockets = 0;
     proxy->report_close = report_close;
+    list_for_each (struct upstream, upstream, &proxy->upstreams.upstreams.entries, entry.node)
+        upstream->is_copy = true;
     for (unsigned i = 0; i < proxy->worker_count; i++)
         if (!renew_worker(proxy->workers[i]))
             return false;

@@ -8,6 +8,7 @@ sources += files(
   'finishing.c',
   'fittings.c',
   'ports.c',
+  'queueing.c',
   'saved_connection.c',
   'servers.c',
 )

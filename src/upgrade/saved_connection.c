@@ -66,6 +66,7 @@ static void carry_elsewhere(struct carrier *carrier, struct saved_connection *sa
     saved->state = (enum connection_state)carry_word(carrier, "state", saved->state, state_word,
                                                      CONNECTION_STATE_COUNT, CONNECTION_OPEN);
     carry_endpoint(carrier, "source", &saved->source);
+    saved->is_queued = carry_flag(carrier, "queued", saved->is_queued);
     saved->is_closed = carry_flag(carrier, "closed", saved->is_closed);
     saved->close_reason = carry_close_reason(carrier, "close_reason", saved->close_reason);
     for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
@@ -197,6 +198,8 @@ void connection_save_elsewhere(struct connection *connection, struct saved_conne
     saved->phase = PHASE_ELSEWHERE;
     saved->finisher = stand_in ? (unsigned)stand_in->finisher->pid : 0;
     saved->state = connection_state(connection);
+    saved->is_queued = stand_in ? stand_in->is_queued
+                                : !connection->is_relaying && connection->setup->dial.is_waiting;
     saved->source = connection_source(connection);
     saved->tls[SIDE_CLIENT] = save_tls(connection, SIDE_CLIENT);
     saved->tls[SIDE_SERVER] = save_tls(connection, SIDE_SERVER);

@@ -290,6 +290,21 @@ static void on_timer(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int ev
     }
 }
 
+void dial_grant(struct dial *dial, const char *key)
+{
+    struct registry_entry *entry = key ? registry_find(&dial->upstream->servers, key) : NULL;
+    if (!entry) {
+        upstream_begin_change(dial->upstream);
+        upstream_end_change(dial->upstream);
+        return;
+    }
+    upstream_withdraw(dial->upstream, &dial->claim, false);
+    ev_timer_stop(loop_of(dial), &dial->timer);
+    if (!dial->claim.server)
+        upstream_claim_again(CONTAINER_OF(entry, struct server, entry), &dial->claim);
+    begin_attempt(dial, DIAL_NO_SERVER);
+}
+
 struct dial_progress dial_progress(const struct dial *dial)
 {
     if (dial->fd >= 0)

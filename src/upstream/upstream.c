@@ -146,7 +146,8 @@ void upstream_release(struct server *server)
     struct upstream *upstream = server->upstream;
     pthread_mutex_lock(&upstream->lock);
     balancer_release(&upstream->balancer, server);
-    answer_waiting(upstream);
+    if (!upstream->is_copy)
+        answer_waiting(upstream);
     pthread_mutex_unlock(&upstream->lock);
     server_drop(server);
 }

@@ -3,12 +3,18 @@
 #pragma once
 
 #include "spliced/proxy/connection.h"
+#include "spliced/upstream/upstream.h"
 
 struct stand_in {
     struct connection connection; // counts as relaying
     enum connection_state state;
     bool has_tls[2], is_offloaded[2], has_shaken_hands[2]; // by side
     struct endpoint source;
+
+    // In the place of a connection that waits for a server.
+    bool is_queued, is_answered;
+    struct upstream *queue; // where the claim was made, until it is withdrawn
+    struct claim claim;
 
     // While this is set, connection_close calls it and does no more.
     void (*pass_on_close)(struct stand_in *stand_in, enum close_reason reason);

@@ -46,7 +46,7 @@ struct saved_connection {
         bool is_there, is_offloaded, has_shaken_hands, was_resumed;
     } tls[2];
     struct endpoint source;
-    bool is_closed;
+    bool is_queued, is_closed;
     enum close_reason close_reason;
 };
 

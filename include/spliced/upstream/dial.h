@@ -66,6 +66,10 @@ struct dial {
 void dial_start(struct dial *dial, const struct dial_order *order,
                 void (*on_done)(struct dial *, enum dial_outcome));
 
+// Ends a wait with the server of this key, which has room by another process's word. If there is no
+// such server, whatever is free here goes to those that wait. `on_done` may run.
+void dial_grant(struct dial *dial, const char *key);
+
 // Of a dial that has not begun a greeting.
 struct dial_progress dial_progress(const struct dial *dial);
 

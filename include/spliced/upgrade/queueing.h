@@ -1,0 +1,16 @@
+// Only the daemon knows when a server has room. So while a finisher's connection waits for one, its
+// stand-in queues here, and the finisher is told which server it got.
+#pragma once
+
+#include "spliced/proxy/stand_in.h"
+#include "spliced/upgrade/channel.h"
+
+// Does nothing if it is queued already, or has a server.
+void queueing_join(struct stand_in *stand_in);
+
+// For each report that the connection still waits. Adds an order if there is an answer.
+void queueing_follow(struct stand_in *stand_in, struct channel *channel);
+
+// The first keeps a place that it was given, and the second gives that up too.
+void queueing_leave(struct stand_in *stand_in);
+void queueing_release(struct stand_in *stand_in);
