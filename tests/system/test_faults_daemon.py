@@ -2,12 +2,13 @@
 
 import contextlib
 import errno
+import itertools
 import json
 import re
 
 import pytest
 from harness import metrics
-from harness.build import sanitized
+from harness.build import sanitized, tool
 from harness.control import Control
 from harness.daemon import ERROR, READY
 from harness.faults import Fault, Faults, each_way
@@ -27,22 +28,26 @@ def faults(folder, record_property):
     return Faults(folder, record_property)
 
 
-def rich_conf(site, name="extra", bind="unix:extra.sock"):
+def rich_conf(site, bind="unix:extra.sock"):
     """The listener main, and one more that uses most kinds of state."""
     return site.conf(workers=1, top=f"""
-        access-log {name}.log
-        listen {name} {{
+        access-log extra.log
+        pid-file extra.pid
+        listen extra {{
             bind {bind}
-            to {name}
+            to extra
             deny 10.0.0.0/8
             max-connections 10 per-client=5
             route sni=*.example.test to={site.server}
-            mirror file {name}.pcapng buffer=1m
+            mirror file extra.pcapng buffer=1m max-size=1m
+            mirror pipe extra.fifo buffer=1m
+            fallback file:spliced.conf
             mirror shadow unix:shadow.sock
         }}
-        upstream {name} {{
+        upstream extra {{
             balance hash
             server {site.server} name=one
+            server unix:other.sock
             check tcp interval=1m
         }}""")
 
@@ -60,7 +65,7 @@ class Watched:
         # The main loop has begun to run once it answers.
         wait_until(lambda: "unchecked" not in [
             server["health"] for upstream in self.ask(command="status")["upstreams"]
-            for server in upstream["servers"] if server["name"] == "one"], "the first check")
+            for server in upstream["servers"] if upstream["name"] == "extra"], "the first checks")
 
     def exchange(self, address, request):
         """What comes back, which is nothing if the daemon has hung up."""
@@ -266,6 +271,17 @@ def test_our_own_trouble_takes_no_server_down(watched, site, peers, authority, k
                 assert not watched.daemon.log.find("is down")
     site.reload(site.conf())
     transfer(watched.bystander, watched.bystander, b"ping")
+
+
+def test_a_program_that_cannot_be_started_takes_no_server_down(watched, site):
+    watched.start(site.conf(f"upstream checked {{\nserver {site.server}\n"
+                            f"check exec {tool('true')} interval=5ms timeout=1m fall=1\n}}"))
+    for fault, call in itertools.product([MEMORY, EPOLL, DESCRIPTORS[2]], range(1, 5)):
+        with watched.faults.armed(fault, call):
+            wait_until(lambda: watched.faults.orders.calls > call + 4, "more checks")
+    site.reload(site.conf())
+    watched.daemon.log.wait_for("reloaded")
+    assert not watched.daemon.log.find("is down")
 
 
 @pytest.mark.parametrize("fault", [MEMORY, Fault("c-ares")], ids=str)

@@ -4,7 +4,7 @@ import collections
 import errno
 
 import pytest
-from harness import preread
+from harness import kernel, preread
 from harness.capture import Capture
 from harness.faults import Fault, Faults, each_way
 from harness.process import assert_rests
@@ -35,13 +35,16 @@ class Scene:
         self.route = Route(addresses.new(), self.server)
         self.quiet_address, self.echo = addresses.new(), self.peers.echo_server().address
 
-    def start(self, listen="", upstream="", to="back", bystander="splice"):
+    def launch(self, listen="", upstream="", to="back"):
         self.daemon = self.spliced.start(
             f"workers 1\naccess-log access.log\nretries 0\nhandshake-timeout 1m\n"
             f"listen main {{\nbind {self.route.address}\nto {to}\n{listen}\n}}\n"
             f"upstream back {{\nserver {self.server.address}\nconnect-timeout 1m\n{upstream}\n}}\n"
-            f"listen quiet {{\nbind {self.quiet_address}\nto {self.echo}\nrelay {bystander}\n}}\n",
+            f"listen quiet {{\nbind {self.quiet_address}\nto {self.echo}\nrelay splice\n}}\n",
             **self.faults.options)
+
+    def start(self, *parts, **options):
+        self.launch(*parts, **options)
         self.bystander = self.peers.connect(self.quiet_address)
         self.check_bystander()
 
@@ -54,6 +57,10 @@ class Scene:
         self.faults.disarm()
         assert is_whole or (self.faults.has_fired and not fault.is_harmless), "it was reset"
         self.check_bystander()
+        self.refuse_latecomers()
+
+    def refuse_latecomers(self):
+        """A dial may have reached the server after all."""
         while events(self.server.listener):
             with self.server.accept() as latecomer:
                 assert read_to_end(latecomer)[1] == RESET
@@ -91,19 +98,26 @@ def test_opening(scene):
 
 
 @pytest.mark.parametrize("fault", [Fault("pipe", errno.EMFILE), Fault("pipe-size"),
-                                   Fault("pipe-size", errno.EPERM, lasts=True)], ids=str)
-def test_a_stream_without_a_pipe_is_copied(scene, fault):
-    """The pool keeps its pipes and remembers a failure, so each attempt has a new daemon."""
+                                   Fault("pipe-size", errno.EPERM, lasts=True), Fault("memory")],
+                         ids=str)
+def test_the_first_connection(scene, fault):
+    """It makes pipes and tables that are then kept. A stream that gets no pipe is copied."""
     def attempt():
         with scene.faults.suspended():
-            scene.start("relay splice\nmirror file capture.pcapng", bystander="copy")
-        assert Victim(scene.route, scene.faults).play(stalled_bulk)
+            scene.launch("relay splice\nmirror file capture.pcapng")
+        assert Victim(scene.route, scene.faults).play(stalled_bulk) or fault.kind == "memory"
         scene.faults.disarm()
-        scene.check_bystander()
-        scene.bystander.close()
+        scene.refuse_latecomers()
+        assert Victim(scene.route, scene.faults).play(half_close)
         scene.daemon.check()
 
     assert scene.faults.sweep(fault, attempt, from_start=True)
+
+
+def test_kernel_relay(scene):
+    scene.start("relay kernel")
+    kernel.require(scene.daemon)
+    scene.sweep(COPYING + ENDING + MEMORY, small_exchange, half_close, abort)
 
 
 def test_shaped_and_limited(scene):
@@ -130,10 +144,12 @@ def use_tls(scene, authority, version):
     scene.start(f"tls {identity}", f"tls ca={authority.path} name=localhost")
 
 
-def test_tls(scene, authority):
+@pytest.mark.parametrize("faults", [MEMORY + WATCHING + ENDING, COPYING], ids=["others", "copying"])
+def test_tls(scene, authority, faults):
     use_tls(scene, authority, "1.3")
-    scene.sweep(MEMORY + WATCHING + ENDING + COPYING, half_close, abort)
-    scene.sweep(MEMORY + COPYING, stalled_bulk, sample=10)
+    scene.sweep(faults, half_close, abort)
+    scene.sweep([fault for fault in faults if fault.kind != "epoll"], stalled_bulk, sample=6,
+                spare_opening=True)
 
 
 @pytest.mark.parametrize("version", ["1.2", "1.3"])
@@ -152,6 +168,22 @@ def test_file(scene, folder, mirror, moving):
                 download)
 
 
+def check_capture(scene, path):
+    """Stops the daemon, and returns the flows, which half_close() has made."""
+    scene.bystander.close()
+    scene.daemon.check()
+    flows, model = Capture(path).flows, Victim(scene.route, scene.faults)
+    for flow in flows:
+        for side, stream in flow.streams.items():
+            end = stream.check(getattr(model, side).source)
+            assert end == HALF or not stream.finished
+    return flows
+
+
+def has_all(flow):
+    return all(len(stream.data) == HALF for stream in flow.streams.values())
+
+
 @pytest.mark.parametrize("watcher", ["mirror", "tap"])
 def test_a_capture_has_the_right_bytes_or_a_gap(scene, folder, tap, watcher):
     path = folder / "capture.pcapng"
@@ -161,14 +193,7 @@ def test_a_capture_has_the_right_bytes_or_a_gap(scene, folder, tap, watcher):
     scene.sweep(SPLICING + each_way("tee") + MEMORY, half_close)
     if running:
         running.stop()
-    scene.bystander.close()
-    scene.daemon.check()
-    flows, model = Capture(path).flows, Victim(scene.route, scene.faults)
-    for flow in flows:
-        for side, stream in flow.streams.items():
-            end = stream.check(getattr(model, side).source)
-            assert end == HALF or not stream.finished
-    assert any(len(flow.streams["server"].data) == HALF for flow in flows)
+    assert any(has_all(flow) for flow in check_capture(scene, path))
 
 
 @pytest.mark.parametrize("mode, moving", [("splice", SPLICING + each_way("tee")),
@@ -185,6 +210,41 @@ def test_a_shadow_is_whole_or_reset(scene, peers, mode, moving):
     for data, ending in heard:
         assert_same(data, sent if ending == EOF else sent[:len(data)])
     assert (sent, EOF) in heard
+
+
+def test_a_slow_shadow_queues_or_is_reset(scene, peers):
+    shadow = peers.listen()
+    narrow(shadow.listener)
+    scene.start(f"mirror shadow {shadow.address}")
+    sent = Victim(scene.route, scene.faults).client.source[:BULK]
+
+    def attempt():
+        is_whole = Victim(scene.route, scene.faults).play(stalled_bulk)
+        endings = []
+        while events(shadow.listener):
+            with shadow.accept() as peer:
+                data, ending = read_to_end(peer)
+            assert_same(data, sent if ending == EOF else sent[:len(data)])
+            endings.append(ending)
+        scene.faults.disarm()
+        assert (is_whole and endings == [EOF]) or (scene.faults.has_fired and not fault.is_harmless)
+        scene.check_bystander()
+        scene.refuse_latecomers()
+
+    for fault in [*each_way("send"), Fault("memory")]:
+        assert scene.faults.sweep(fault, attempt)
+
+
+@pytest.mark.parametrize("fault", each_way("pwrite"), ids=str)
+def test_a_capture_outlasts_a_failed_write(scene, folder, fault):
+    path = folder / "capture.pcapng"
+    scene.start(f"relay copy\nmirror file {path}")
+    scene.daemon.allow_errors("capture.pcapng")
+    with scene.faults.armed(fault):
+        wait_until(lambda: Victim(scene.route, scene.faults).play(half_close)
+                   and scene.faults.has_fired, "a write")
+    flows = check_capture(scene, path)
+    assert not fault.is_harmless or all(has_all(flow) for flow in flows)
 
 
 def test_a_loop_that_cannot_grow_waits_for_memory(scene):
