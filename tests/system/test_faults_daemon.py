@@ -152,6 +152,7 @@ def test_a_reload_succeeds_or_changes_nothing(watched, site, addresses, fault):
 
 @pytest.mark.parametrize("fault", [MEMORY, Fault("openssl")], ids=str)
 def test_a_reload_that_loads_keys(watched, site, addresses, authority, fault):
+    """The sample's first reload sets OpenSSL up, which never retries that after a failure."""
     watched.extra = addresses.new()
     top = (f"listen extra {{\nbind {watched.extra}\nto secure\ntls {authority.issue()}\n}}\n"
            f"upstream secure {{\nserver {site.server}\ntls ca={authority.path} name=a.test\n}}")

@@ -102,13 +102,14 @@ class Faults:
               from_start: bool = False) -> int:
         """Fail the first call of an attempt, then the second, and so on. Returns how many failed.
 
-        The attempt may disarm() before it checks the outcome.
+        The attempt may disarm() before it checks the outcome. With a sample, an attempt without a
+        fault first counts the calls, and about so many of them fail.
         """
         stride = 1
-        if sample and not EVERY_CALL:
+        if sample:
             with self.armed(fault, FOREVER, from_start):
                 attempt()
-            stride += self.orders.calls // sample
+            stride += 0 if EVERY_CALL else self.orders.calls // sample
         for done in itertools.count():
             with self.armed(fault, 1 + done * stride, from_start):
                 attempt()
