@@ -247,6 +247,16 @@ def test_a_capture_outlasts_a_failed_write(scene, folder, fault):
     assert not fault.is_harmless or all(has_all(flow) for flow in flows)
 
 
+def test_an_idle_worker_learns_at_once_that_epoll_has_no_room(scene):
+    scene.launch("accept-proxy from=127.0.0.1")
+    # Once this is refused the worker has its listener in epoll, and no timer that would wake it.
+    with scene.peers.connect(scene.route.address) as client:
+        client.sendall(b"no header\r\n")
+        assert read_to_end(client) == (b"", RESET)
+    with scene.faults.armed(WATCHING[0]):
+        assert scene.peers.outcome(scene.route.address) == (b"", RESET)
+
+
 def test_a_loop_that_cannot_grow_waits_for_memory(scene):
     scene.start()
     with scene.faults.armed(Fault("libev", lasts=True)):
