@@ -51,10 +51,14 @@ static void explain_exit(const struct trial *trial, int status, struct text *rea
         text_printf(reason, ": %.*s", (int)length, errors.data);
 }
 
-static void on_output(struct ev_loop *loop, ev_io *output, UNUSED int events)
+static void on_output(struct ev_loop *loop, ev_io *output, int events)
 {
     struct trial *trial = CONTAINER_OF(output, struct trial, output);
     bool is_open = listen_to(trial);
+    if (trial->said.failed || events & EV_ERROR) {
+        trial->on_news(trial, "out of memory");
+        return;
+    }
     if (is_open && !has_said(trial, "ready\n"))
         return;
     ev_io_stop(loop, output);

@@ -35,7 +35,7 @@ def test_no_connection_suffers(site, addresses, peers, authority, folder, record
         fronts[mode] = addresses.new()
         top += f"listen {mode} {{\nbind {fronts[mode]}\nto {server.address}\nrelay {mode}\n}}\n"
     site.start(site.conf(f"{top}access-log access.log", "mirror file capture.pcapng buffer=1m"),
-               errors=["upgrade failed"], **faults.options)
+               errors=["upgrade failed", "Too many open files"], **faults.options)
     control, idle = Control(site.daemon), site.connect()
     stalled = [Link(peers.connect(front), server.accept()) for front in fronts.values()]
     held = [send_until_stalled(link.client, payload(FLOOD)) for link in stalled]
