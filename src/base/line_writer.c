@@ -324,7 +324,8 @@ void line_writer_resume(struct line_writer *writer)
     if (has_paused && !writer->is_joined)
         pthread_join(writer->thread, NULL);
     if (has_paused || writer->is_joined)
-        writer->is_joined = thread_start(&writer->thread, writer->thread_name, run, writer) < 0;
+        writer->is_joined =
+            thread_start_patiently(&writer->thread, writer->thread_name, run, writer) < 0;
 }
 
 int line_writer_fd(const struct line_writer *writer)

@@ -1,12 +1,7 @@
 #include "spliced/base/loop.h"
 
-#include <time.h>
-
 #include "spliced/base/basics.h"
-#include "spliced/base/clock.h"
-
-#define MEMORY_PATIENCE (10 * SECOND)
-#define LONGEST_PAUSE (200 * MILLISECOND)
+#include "spliced/base/thread.h"
 
 static void *reallocate(void *memory, long size)
 {
@@ -14,14 +9,12 @@ static void *reallocate(void *memory, long size)
         free(memory);
         return NULL;
     }
-    for (nanoseconds waited = 0;;) {
-        void *moved = realloc(memory, (size_t)size);
-        if (moved || waited >= MEMORY_PATIENCE)
-            return moved;
-        nanoseconds pause = MIN(waited + MILLISECOND, LONGEST_PAUSE);
-        nanosleep(&(struct timespec){.tv_nsec = pause}, NULL);
-        waited += pause;
-    }
+    nanoseconds waited = 0;
+    void *moved;
+    do
+        moved = realloc(memory, (size_t)size);
+    while (!moved && thread_wait_out_shortage(&waited));
+    return moved;
 }
 
 void loops_wait_for_memory(void)

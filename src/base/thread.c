@@ -1,8 +1,12 @@
 #include "spliced/base/thread.h"
 
+#include <errno.h>
 #include <signal.h>
 
 #include "spliced/base/basics.h"
+
+#define SHORTAGE_PATIENCE (10 * SECOND)
+#define LONGEST_PAUSE (200 * MILLISECOND)
 
 int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
 {
@@ -18,6 +22,27 @@ int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void
     if (error == 0)
         pthread_setname_np(*thread, name);
     return -error;
+}
+
+int thread_start_patiently(pthread_t *thread, const char *name, void *(*run)(void *),
+                           void *argument)
+{
+    nanoseconds waited = 0;
+    int result;
+    do
+        result = thread_start(thread, name, run, argument);
+    while (result == -EAGAIN && thread_wait_out_shortage(&waited));
+    return result;
+}
+
+bool thread_wait_out_shortage(nanoseconds *waited)
+{
+    if (*waited >= SHORTAGE_PATIENCE)
+        return false;
+    nanoseconds pause = MIN(*waited + MILLISECOND, LONGEST_PAUSE);
+    nanosleep(&(struct timespec){.tv_nsec = pause}, NULL);
+    *waited += pause;
+    return true;
 }
 
 int thread_join_by(pthread_t thread, nanoseconds deadline)

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "spliced/base/secrets.h"
+#include "spliced/base/thread.h"
 
 #define DEFAULT_CONF "/etc/spliced/spliced.conf"
 
@@ -82,10 +83,21 @@ static int check_combination(struct options *options)
     return -1;
 }
 
+// In an upgrade, this comes before the way back is known, and to exit would cut every connection.
+static const char **new_list(int length)
+{
+    nanoseconds waited = 0;
+    const char **list;
+    do
+        list = (const char **)calloc((size_t)length, sizeof(char *));
+    while (!list && thread_wait_out_shortage(&waited));
+    return list;
+}
+
 int options_parse(int argc, char **argv, struct options *options)
 {
-    const char **listen = (const char **)calloc((size_t)argc, sizeof(char *));
-    const char **to = (const char **)calloc((size_t)argc, sizeof(char *));
+    const char **listen = new_list(argc);
+    const char **to = new_list(argc);
     *options = (struct options){.argv = argv, .flags = {.listen = listen, .to = to}};
     if (!listen || !to) {
         fputs("spliced: out of memory\n", stderr);

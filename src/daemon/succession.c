@@ -166,9 +166,10 @@ size_t succession_complete(struct succession *succession, struct daemon *daemon)
     descriptors_seal_all();
     restore_counts(succession, daemon);
     // After the way back, the kernel knows the program only by a descriptor.
-    if (program) {
+    char *copy = program ? strdup(program) : NULL;
+    if (copy) {
         free(daemon->upgrade.program);
-        daemon->upgrade.program = strdup(program);
+        daemon->upgrade.program = copy;
         prctl(PR_SET_NAME, basename(program), 0L, 0L, 0L);
     }
     // The trial, and the programs of checks, may have ended before anyone listened.

@@ -166,7 +166,7 @@ void mirror_sink_resume(struct mirror_sink *sink)
     if (!has_paused && !sink->is_joined)
         return;
     sink->is_conf_new = true;
-    sink->is_joined = thread_start(&sink->thread, "mirror", writer_run, sink) < 0;
+    sink->is_joined = thread_start_patiently(&sink->thread, "mirror", writer_run, sink) < 0;
     if (sink->is_joined)
         log_error("mirror %s: cannot start its thread again", sink->output.destination.path);
 }

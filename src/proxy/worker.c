@@ -59,7 +59,7 @@ int worker_start(struct worker *worker)
 {
     char name[24];
     snprintf(name, sizeof(name), "worker-%u", worker->index);
-    int result = thread_start(&worker->thread, name, run, worker);
+    int result = thread_start_patiently(&worker->thread, name, run, worker);
     worker->is_running = result == 0;
     return result;
 }

@@ -2,6 +2,8 @@
 
 #include <errno.h>
 
+#include "spliced/base/thread.h"
+
 // A message is closed once it is this long. With one more record it still fits a socket's buffer.
 #define FULL_MESSAGE (16 * KIB)
 
@@ -43,15 +45,24 @@ struct carrier channel_add(struct channel *channel)
     return (struct carrier){.out = last ? &last->records : NULL};
 }
 
-void channel_add_order(struct channel *channel, const char *kind, uint64_t id, const char *reason)
+static bool add_order(struct channel *channel, const char *kind, uint64_t id, const char *reason)
 {
     struct carrier carrier = channel_add(channel);
     if (!carrier.out)
-        return;
+        return false;
     carrier_begin(&carrier, kind);
     carry_count(&carrier, "id", &id);
     carry_string(&carrier, "reason", &reason);
     carrier_end(&carrier);
+    return !carrier.out->failed;
+}
+
+// A finisher that never got its order to go would leave its connections standing.
+void channel_add_order(struct channel *channel, const char *kind, uint64_t id, const char *reason)
+{
+    nanoseconds waited = 0;
+    while (!add_order(channel, kind, id, reason) && thread_wait_out_shortage(&waited))
+        continue;
 }
 
 bool channel_flush(struct channel *channel)
@@ -78,12 +89,18 @@ int channel_receive(struct channel *channel, void (*take)(struct state *message,
     if (length <= 0)
         return -EPIPE;
     AUTO_FREE char *text = malloc((size_t)length);
-    if (!text || recv(channel->fd, text, (size_t)length, MSG_DONTWAIT) != length)
+    if (text && recv(channel->fd, text, (size_t)length, MSG_DONTWAIT | MSG_PEEK) != length)
         return -EAGAIN;
     struct state message = {0};
     struct failure ignored;
-    if (state_parse(text, (size_t)length, &message, &ignored) == 0)
+    int result = text ? state_parse(text, (size_t)length, &message, &ignored) : -ENOMEM;
+    // Without memory to read it, the message stays in the socket for the next try.
+    if (result == -ENOMEM)
+        thread_wait_out_shortage(&(nanoseconds){0});
+    else
+        recv(channel->fd, &first, 1, MSG_DONTWAIT);
+    if (result == 0)
         take(&message, argument);
     state_free(&message);
-    return 0;
+    return result == -ENOMEM ? -EAGAIN : 0;
 }

@@ -11,7 +11,7 @@ from harness import metrics
 from harness.build import sanitized, tool
 from harness.control import Control
 from harness.daemon import ERROR, READY
-from harness.faults import Fault, Faults, each_way
+from harness.faults import FOREVER, Fault, Faults, each_way
 from harness.process import assert_rests
 from harness.streams import KIB, payload, read_to_end, transfer
 from harness.tls import over_tls, server_context
@@ -144,7 +144,7 @@ def sweep_reloads(watched, fault, changed, **options):
     watched.sweep(fault, attempt, **options)
 
 
-@pytest.mark.parametrize("fault", [MEMORY, MEMORY._replace(lasts=True), *DESCRIPTORS], ids=str)
+@pytest.mark.parametrize("fault", [MEMORY, MEMORY._replace(times=FOREVER), *DESCRIPTORS], ids=str)
 def test_a_reload_succeeds_or_changes_nothing(watched, site, addresses, fault):
     watched.extra = addresses.new()
     sweep_reloads(watched, fault, rich_conf(site, bind=watched.extra))

@@ -6,7 +6,7 @@ import errno
 import pytest
 from harness import kernel, preread
 from harness.capture import Capture
-from harness.faults import Fault, Faults, each_way
+from harness.faults import FOREVER, Fault, Faults, each_way
 from harness.process import assert_rests
 from harness.streams import (EOF, KIB, RESET, assert_same, events, payload,
                              read_to_end, transfer)
@@ -16,7 +16,7 @@ from harness.victim import (BULK, HALF, Route, Victim, abort, download, half_clo
 from harness.wait import wait_until
 
 # Sweep these last: after one has struck the pool of pipes, streams are copied for a while.
-MEMORY = [Fault("memory"), Fault("memory", lasts=True)]
+MEMORY = [Fault("memory"), Fault("memory", times=FOREVER)]
 OPENING = [Fault("socket", errno.EMFILE), Fault("accept", errno.EMFILE),
            Fault("accept", errno.EINTR), Fault("connect"), Fault("connect", errno.EINTR)]
 WATCHING = [Fault("epoll", errno.ENOSPC)]
@@ -98,7 +98,7 @@ def test_opening(scene):
 
 
 @pytest.mark.parametrize("fault", [Fault("pipe", errno.EMFILE), Fault("pipe-size"),
-                                   Fault("pipe-size", errno.EPERM, lasts=True), Fault("memory")],
+                                   Fault("pipe-size", errno.EPERM, times=FOREVER), Fault("memory")],
                          ids=str)
 def test_the_first_connection(scene, fault):
     """It makes pipes and tables that are then kept. A stream that gets no pipe is copied."""
@@ -259,7 +259,7 @@ def test_an_idle_worker_learns_at_once_that_epoll_has_no_room(scene):
 
 def test_a_loop_that_cannot_grow_waits_for_memory(scene):
     scene.start()
-    with scene.faults.armed(Fault("libev", lasts=True)):
+    with scene.faults.armed(Fault("libev", times=FOREVER)):
         clients = [scene.peers.connect(scene.quiet_address) for _ in range(100)]
         wait_until(lambda: scene.faults.orders.calls > 3, "libev to try again")
         assert_rests(scene.daemon.pid, period=0.1)
@@ -269,7 +269,7 @@ def test_a_loop_that_cannot_grow_waits_for_memory(scene):
 
 def test_clients_wait_out_a_lack_of_descriptors(scene):
     scene.start()
-    with scene.faults.armed(Fault("accept", errno.EMFILE, lasts=True)):
+    with scene.faults.armed(Fault("accept", errno.EMFILE, times=FOREVER)):
         client = scene.peers.connect(scene.quiet_address)
         wait_until(lambda: scene.faults.has_fired, "an accept")
         assert_rests(scene.daemon.pid, period=0.1)

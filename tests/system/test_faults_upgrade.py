@@ -20,11 +20,11 @@ MEMORY = Fault("memory")
 
 
 @pytest.mark.parametrize("fault, strikes_new, sample", [
-    (MEMORY, False, None),
-    (MEMORY._replace(lasts=True), False, None),
-    (Fault("open", errno.EMFILE), True, None),
+    (MEMORY, False, 15 if sanitized() else None),
+    (MEMORY._replace(times=5), False, 10 if sanitized() else None),
+    (Fault("open", errno.EMFILE), True, 10),
     (MEMORY, True, 15 if sanitized() else 50),
-], ids=["old", "old-lasting", "descriptors", "trial-and-new"])
+], ids=["old", "old-repeatedly", "descriptors", "trial-and-new"])
 def test_no_connection_suffers(site, addresses, peers, authority, folder, record_property, fault,
                                strikes_new, sample):
     faults = Faults(folder, record_property)

@@ -1,12 +1,21 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdbool.h>
 
 #include "spliced/base/clock.h"
 
 // Starts a named thread with signals blocked, so that they reach the main thread alone.
 // Returns 0 or a negative errno.
 int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
+
+// For a thread that live connections depend on: waits out a shortage before it fails.
+int thread_start_patiently(pthread_t *thread, const char *name, void *(*run)(void *),
+                           void *argument);
+
+// Sleeps before another try at what cannot be done without, longer each time. `waited` starts at 0.
+// Returns false once 10 s have passed.
+bool thread_wait_out_shortage(nanoseconds *waited);
 
 // Waits for the thread until a monotonic deadline. Returns 0 or -ETIMEDOUT.
 int thread_join_by(pthread_t thread, nanoseconds deadline);

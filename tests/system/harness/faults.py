@@ -22,10 +22,10 @@ EVERY_CALL = bool(os.environ.get("SPLICED_EVERY_FAULT"))
 class Fault(NamedTuple):
     kind: str
     error: int = errno.ENOMEM
-    lasts: bool = False  # every later call of the kind fails too
+    times: int = 1  # how many calls in a row fail
 
     def __str__(self) -> str:
-        return f"{self.kind}:{errno.errorcode.get(self.error, 'short')}{'...' * self.lasts}"
+        return f"{self.kind}:{errno.errorcode.get(self.error, 'short')}{'...' * (self.times > 1)}"
 
     @property
     def is_harmless(self) -> bool:
@@ -80,7 +80,7 @@ class Faults:
         """It applies to the daemons that run now, or else to those that start from now on too."""
         orders = self.orders
         orders.kind, orders.error = fault.kind.encode(), fault.error
-        orders.first, orders.last = call, FOREVER if fault.lasts else call
+        orders.first, orders.last = call, min(call + fault.times - 1, FOREVER)
         orders.last_program = FOREVER if from_start else orders.programs
         orders.calls = orders.caller = 0
         orders.is_armed = True
