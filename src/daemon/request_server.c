@@ -219,7 +219,7 @@ static void destroy_socket(struct registry_entry *entry)
     struct request_socket *socket = CONTAINER_OF(entry, struct request_socket, entry);
     ev_io_stop(socket->server->loop, &socket->readable);
     socket_file_remove(&socket->address, socket->file_inode);
-    close(socket->readable.fd);
+    close_fd(&socket->readable.fd);
     free(socket);
 }
 
@@ -231,15 +231,17 @@ struct request_socket_view request_socket_view(const struct request_socket *sock
 int request_socket_adopt(struct request_server *server, const struct request_socket_view *view)
 {
     struct request_socket *socket = calloc(1, sizeof(*socket));
-    if (!socket) {
-        close(view->fd);
+    if (!socket)
         return -ENOMEM;
-    }
     socket->server = server;
     socket->address = view->address;
+    ev_io_init(&socket->readable, on_listening, -1, EV_READ);
+    if (registry_add(&server->sockets, &socket->entry, address_text(&view->address).text) < 0)
+        return -ENOMEM;
+    // Only now, since after a failure the earlier program wants them back.
     socket->file_inode = view->file_inode;
-    ev_io_init(&socket->readable, on_listening, view->fd, EV_READ);
-    return registry_add(&server->sockets, &socket->entry, address_text(&view->address).text);
+    ev_io_set(&socket->readable, view->fd, EV_READ);
+    return 0;
 }
 
 static int open_socket(struct request_server *server, const struct address *address)
@@ -251,8 +253,13 @@ static int open_socket(struct request_server *server, const struct address *addr
     int fd = result < 0 ? result : socket_listen(address, server->protocol->socket_mode);
     if (fd < 0)
         return fd;
-    return request_socket_adopt(
-        server, &(struct request_socket_view){*address, socket_file_inode(address), fd});
+    struct request_socket_view view = {*address, socket_file_inode(address), fd};
+    result = request_socket_adopt(server, &view);
+    if (result < 0) {
+        socket_file_remove(address, view.file_inode);
+        close(fd);
+    }
+    return result;
 }
 
 int request_sockets_add(struct request_server *server, struct request_sockets *sockets,
