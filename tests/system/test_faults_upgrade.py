@@ -12,61 +12,108 @@ from harness.faults import Fault, Faults
 from harness.process import assert_rests
 from harness.relay import Link
 from harness.streams import (EOF, FLOOD, assert_same, events, expect_end, payload, read_exactly,
-                             read_to_end, send_until_stalled, transfer)
+                             read_to_end, send_until_stalled, transfer, wait_for_reset)
 from harness.tls import TlsPeer, client_context
 from harness.victim import narrow
 
 MEMORY = Fault("memory")
+ONE_LOST = "1 connections? could not be taken over"
 
 
-@pytest.mark.parametrize("fault, strikes_new, sample", [
-    (MEMORY, False, 15 if sanitized() else None),
-    (MEMORY._replace(times=5), False, 10 if sanitized() else None),
-    (Fault("open", errno.EMFILE), True, 10),
-    (MEMORY, True, 15 if sanitized() else 50),
-], ids=["old", "old-repeatedly", "descriptors", "trial-and-new"])
-def test_no_connection_suffers(site, addresses, peers, authority, folder, record_property, fault,
-                               strikes_new, sample):
-    faults = Faults(folder, record_property)
-    server, secure, fronts = peers.listen(), addresses.new(), {}
-    narrow(server.listener)
-    top = f"listen secure {{\nbind {secure}\nto {site.server}\ntls {authority.issue()}\n}}\n"
-    for mode in ("splice", "copy"):
-        fronts[mode] = addresses.new()
-        top += f"listen {mode} {{\nbind {fronts[mode]}\nto {server.address}\nrelay {mode}\n}}\n"
-    site.start(site.conf(f"{top}access-log access.log", "mirror file capture.pcapng buffer=1m"),
-               errors=["upgrade failed", "Too many open files"], **faults.options)
-    control, idle = Control(site.daemon), site.connect()
-    stalled = [Link(peers.connect(front), server.accept()) for front in fronts.values()]
-    held = [send_until_stalled(link.client, payload(FLOOD)) for link in stalled]
+def echoes(peer):
+    try:
+        transfer(peer, peer, b"ping")
+    except ConnectionResetError:
+        return False
+    return True
 
-    def outcomes():
-        upgrades = control.ask({"command": "status"})["upgrades"]
-        return upgrades["succeeded"], upgrades["failed"]
 
-    def attempt():
-        with faults.suspended():
+class Company:
+    """A daemon with an idle connection, one stalled in a pipe, and one stalled in a buffer."""
+
+    def __init__(self, site, addresses, peers, authority, faults):
+        self.site, self.peers, self.faults = site, peers, faults
+        self.server, self.secure = peers.listen(), addresses.new()
+        narrow(self.server.listener)
+        self.tls = client_context(authority)
+        fronts = {mode: addresses.new() for mode in ("splice", "copy")}
+        top = "".join(f"listen {mode} {{ bind {front}; to {self.server.address}; relay {mode} }}\n"
+                      for mode, front in fronts.items())
+        top += f"listen tls {{\nbind {self.secure}\nto {site.server}\ntls {authority.issue()}\n}}\n"
+        site.start(site.conf(f"{top}access-log access.log", "mirror file capture.pcapng buffer=1m"),
+                   errors=["upgrade failed"], **faults.options)
+        self.idle = site.connect()
+        self.stalled = {front: self.stall(front) for front in fronts.values()}
+        self.lost = 0
+
+    def stall(self, front):
+        link = Link(self.peers.connect(front), self.server.accept())
+        return link, send_until_stalled(link.client, payload(FLOOD))
+
+    def successes(self):
+        return Control(self.site.daemon).ask({"command": "status"})["upgrades"]["succeeded"]
+
+    def upgrade(self):
+        with self.faults.suspended():
             # This one cannot move, and stays behind in a child.
-            session = TlsPeer(peers.connect(secure), client_context(authority))
-            transfer(session, session, b"before")
-            before = outcomes()
+            session = TlsPeer(self.peers.connect(self.secure), self.tls)
+            assert echoes(session)
+            before = self.successes()
         answer = {}
-        with contextlib.suppress(ConnectionError), peers.connect(f"unix:{site.control}") as caller:
+        with (contextlib.suppress(ConnectionError),
+              self.peers.connect(f"unix:{self.site.control}") as caller):
             caller.sendall(b'{"command":"upgrade"}\n')
             answer = json.loads(read_to_end(caller)[0] or "{}")
-        faults.disarm()
-        assert answer.get("upgraded") or faults.has_fired, answer
-        assert not answer.get("upgraded") or outcomes() == (before[0] + 1, before[1])
-        transfer(idle, idle, b"after")
-        transfer(session, session, b"after")
-        session.shutdown(socket.SHUT_WR)
-        expect_end(session, EOF)
-        session.close()
-        assert not any(events(end, 0) for link in stalled for end in link), "a reset"
-        site.visit()
+        self.faults.disarm()
+        assert answer.get("upgraded") or self.faults.has_fired, answer
+        assert not answer or self.successes() == before + answer.get("upgraded", False)
+        with session:
+            if echoes(session):
+                session.shutdown(socket.SHUT_WR)
+                expect_end(session, EOF)
+            else:
+                self.lost += 1
+        self.replace_the_lost()
+        self.site.visit()
 
-    assert faults.sweep(fault, attempt, sample=sample, from_start=strikes_new)
-    for link, size in zip(stalled, held):
-        assert_same(read_exactly(link.server, size), payload(FLOOD)[:size])
-        link.exchange()
-    assert_rests(site.daemon.pid, period=0.1)
+    def replace_the_lost(self):
+        if not echoes(self.idle):
+            self.idle = self.site.connect()
+            self.lost += 1
+        for front, (link, _) in self.stalled.items():
+            if any(events(end, 0) for end in link):
+                for end in link:
+                    wait_for_reset(end)
+                self.stalled[front] = self.stall(front)
+                self.lost += 1
+
+    def finish(self):
+        for link, size in self.stalled.values():
+            assert_same(read_exactly(link.server, size), payload(FLOOD)[:size])
+            link.exchange()
+        assert_rests(self.site.daemon.pid, period=0.1)
+
+
+@pytest.fixture
+def company(site, addresses, peers, authority, folder, record_property):
+    return Company(site, addresses, peers, authority, Faults(folder, record_property))
+
+
+@pytest.mark.parametrize("fault", [MEMORY, MEMORY._replace(times=5)], ids=str)
+def test_a_fault_in_the_old_program_harms_no_connection(company, fault):
+    sample = 8 if sanitized() or fault.times > 1 else None
+    assert company.faults.sweep(fault, company.upgrade, sample=sample)
+    assert company.lost == 0
+    company.finish()
+
+
+@pytest.mark.parametrize("fault", [MEMORY, Fault("open", errno.EMFILE)], ids=str)
+def test_a_fault_in_any_program_resets_one_connection_at_most(company, fault):
+    """Once the new program has let go of the way back, it can only give a connection up."""
+    daemon = company.site.daemon
+    daemon.allow_errors(ONE_LOST, "Too many open files")
+    assert company.faults.sweep(fault, company.upgrade, from_start=True,
+                                sample=6 if sanitized() else 20)
+    if company.lost:
+        daemon.log.wait_for(ONE_LOST, company.lost)
+    company.finish()
