@@ -34,10 +34,10 @@ void channel_close(struct channel *channel)
 
 struct carrier channel_add(struct channel *channel)
 {
-    struct outgoing *last = list_is_empty(&channel->outbox)
-                                ? NULL
-                                : CONTAINER_OF(channel->outbox.previous, struct outgoing, node);
-    if (!last || last->records.length >= FULL_MESSAGE || last->records.failed) {
+    bool is_empty = list_is_empty(&channel->outbox);
+    struct outgoing *last =
+        is_empty ? NULL : CONTAINER_OF(channel->outbox.previous, struct outgoing, node);
+    if (is_empty || last->records.length >= FULL_MESSAGE || last->records.failed) {
         last = calloc(1, sizeof(*last));
         if (last)
             list_append(&channel->outbox, &last->node);
