@@ -16,6 +16,7 @@ from harness.build import SOURCE, sanitized, tool
 from harness.process import children
 from harness.services import run
 from harness.streams import MIB, payload, transfer
+from harness.tls import TlsPeer, client_context
 from harness.wait import PATIENCE, wait_until
 
 pytestmark = pytest.mark.timeout(400)
@@ -93,7 +94,7 @@ class Machine:
 
     def install(self, package):
         self.path("/tmp/spliced.deb").write_bytes(package.read_bytes())
-        return self.run("dpkg", "-i", "/tmp/spliced.deb")
+        return self.run("sh", "-c", "dpkg -i /tmp/spliced.deb 2>&1")
 
     def status(self):
         return json.loads(self.run("splicectl", "--json", "status"))
@@ -237,10 +238,20 @@ def test_service_keeps_a_connection_through_reload_rotation_and_upgrade(booted, 
     wait_until(lambda: "example" in (logs / "access.log").read_text(), "a line in the new log")
     assert sorted(os.listdir(logs)) == ["access.log", "access.log.1", "low.pcapng"]
 
-    assert "keeps running" in booted.install(package)
-    assert booted.path(CONF).read_text() == conf
-    assert booted.service("MainPID") == pid
+    def runs_installed_program():
+        return booted.path(f"/proc/{pid}/exe").samefile(booted.path("/usr/sbin/spliced"))
+
+    booted.path(CONF).write_text(conf + "nonsense\n")
+    output = booted.install(package)
+    assert "rejects the conf" in output and "systemctl restart spliced" in output
+    assert not runs_installed_program()
+    booted.path(CONF).write_text(conf.replace(":80\n", ":81\n"))
+    assert "1 connection kept" in booted.install(package)
+    assert runs_installed_program() and ":81" in booted.path(CONF).read_text()
+    assert (booted.service("MainPID"), booted.service("ActiveState")) == (pid, "active")
     transfer(*ends, payload(MIB))
+    for end in connect(peers, "127.0.0.1:81", database):
+        end.close()
 
     booted.run("systemctl", "stop", "--no-block", "spliced")
     wait_until(lambda: booted.service("StatusText") == "Draining", "the drain")
@@ -250,6 +261,32 @@ def test_service_keeps_a_connection_through_reload_rotation_and_upgrade(booted, 
     wait_until(lambda: booted.service("ActiveState") == "inactive", "a clean stop")
     booted.run("dpkg", "--purge", "spliced")
     assert os.listdir(logs) == ["low.pcapng"]
+
+
+def test_service_leaves_tls_to_a_finisher(booted, package, namespace, authority):
+    identity = authority.issue()
+    booted.path("/etc/spliced/tls.pem").write_text(
+        identity.cert.read_text() + identity.key.read_text())
+    booted.path(CONF).write_text(f"""user spliced
+        listen a {{ bind {FRONT}; to {BACK}; tls cert=tls.pem key=tls.pem }}\n""")
+    booted.run("systemctl", "restart", "spliced")
+    server = namespace.peers.listen(BACK)
+    ends = TlsPeer(namespace.peers.connect(FRONT), client_context()), server.accept()
+    assert "1 connection kept" in booted.install(package)
+    assert len(booted.status()["finishers"]) == 1
+    transfer(*ends, payload(MIB))
+
+
+def test_a_daemon_that_knows_no_upgrade_does_not_fail_dpkg(machine, package, peers):
+    def refuse(peer):
+        peer.recv(4096)
+        peer.sendall(b'{"error":"unknown command"}\n')
+
+    machine.install(package)
+    machine.path("/run/spliced").mkdir()
+    peers.serve(refuse, f"unix:{machine.path('/run/spliced/control.sock')}")
+    output = machine.install(package)
+    assert "unknown command" in output and "systemctl restart spliced" in output
 
 
 def test_service_restarts_after_a_crash_but_not_on_a_bad_conf(booted):
