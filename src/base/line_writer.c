@@ -24,6 +24,7 @@ struct line_writer {
     bool is_joined;
     _Atomic unsigned owners; // the caller and the thread, which a stalled write may keep for longer
     _Atomic uint64_t dropped;
+    _Atomic uint64_t waiting; // lines that are neither written nor dropped
     int fd;
     int taken_fd; // `next_fd`, while the last lines for `fd` are written
     bool is_file;
@@ -147,6 +148,14 @@ static size_t keep_torn_line(struct line_writer *writer, const char *lines, size
     return (size_t)(last + 1 - lines);
 }
 
+static uint64_t count_lines(const char *bytes, size_t length)
+{
+    uint64_t count = 0;
+    for (const char *at = bytes; (at = memchr(at, '\n', length - (size_t)(at - bytes))); at++)
+        count++;
+    return count;
+}
+
 static void write_lines(struct line_writer *writer, const char *lines, size_t length)
 {
     if (length == 0)
@@ -157,12 +166,13 @@ static void write_lines(struct line_writer *writer, const char *lines, size_t le
     for (bool has_room = finish_torn_line(writer); has_room && done < length;) {
         size_t piece = piece_length(lines + done, length - done, writer->is_file);
         size_t written = write_until_error(writer, lines + done, piece);
+        writer->waiting -= count_lines(lines + done, written);
         done += written;
         has_room = written == piece;
     }
-    for (done = keep_torn_line(writer, lines, length, done); done < length; done++)
-        if (lines[done] == '\n')
-            writer->dropped++;
+    writer->waiting -= count_lines(lines + done, length - done);
+    done = keep_torn_line(writer, lines, length, done);
+    writer->dropped += count_lines(lines + done, length - done);
 }
 
 static void destroy(struct line_writer *writer)
@@ -271,6 +281,7 @@ bool line_writer_add(struct line_writer *writer, const char *line, size_t length
     if (fits) {
         memcpy(writer->filling + writer->filled, line, length);
         writer->filled += length;
+        writer->waiting++;
         pthread_cond_signal(&writer->has_work);
     } else {
         writer->dropped++;
@@ -326,6 +337,11 @@ void line_writer_resume(struct line_writer *writer)
     if (has_paused || writer->is_joined)
         writer->is_joined =
             thread_start_patiently(&writer->thread, writer->thread_name, run, writer) < 0;
+}
+
+uint64_t line_writer_unwritten(struct line_writer *writer)
+{
+    return writer ? writer->dropped + writer->waiting : 0;
 }
 
 int line_writer_fd(const struct line_writer *writer)

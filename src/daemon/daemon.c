@@ -124,11 +124,11 @@ static int set_up(struct daemon *daemon, struct change *change, struct successio
     if (result < 0)
         return failure_set(failure, result, "cannot set up %u workers: %s", workers,
                            error_text(result));
-    // A successor is in the sandbox of the first program.
+    // A successor has the user, capabilities and sandbox of the first program, as after a reload.
     if ((succession && (result = succession_restore(succession, change)) < 0) ||
         (result = change_resolve(change)) < 0 || (result = change_bind(change)) < 0 ||
         (result = change_write_pid_file(change)) < 0 ||
-        (result = privileges_drop(change->plan, failure)) < 0 ||
+        (!succession && (result = privileges_drop(change->plan, failure)) < 0) ||
         (!succession && (result = sandbox_enter(change->conf, failure)) < 0) ||
         (result = explain_threads(log_start(), failure)) < 0 ||
         (result = change_open_files(change)) < 0)
@@ -147,6 +147,8 @@ static int start(struct daemon *daemon, struct keyring *keyring, struct successi
     size_t taken_over = result == 0 && succession ? succession_complete(succession, daemon) : 0;
     if (result == 0)
         result = explain_threads(proxy_start_workers(&daemon->proxy), &change.failure);
+    if (result < 0 && succession && succession->failure)
+        log_error("%s; nor can the old one", succession->failure);
     if (result < 0)
         log_error("%s", change.failure.message);
     change_free(&change);

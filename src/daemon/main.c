@@ -32,6 +32,8 @@ static int succeed(struct succession *succession)
     struct keyring *keyring = succession_load_conf(succession, &report);
     if (!keyring)
         succession_give_up(succession, text_string(&report));
+    if (!keyring && succession->failure)
+        log_error("%s; nor can the old one", succession->failure);
     fputs(text_string(&report), stderr);
     int status = keyring ? daemon_run(succession->options, keyring, succession) : EXIT_BAD_CONF;
     succession_free(succession);

@@ -22,4 +22,5 @@ sources += files(
   'trial.c',
   'trial_child.c',
   'upgrade.c',
+  'way_back.c',
 )

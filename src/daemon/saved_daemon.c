@@ -70,8 +70,8 @@ void saved_daemon_save(struct daemon *daemon, nanoseconds paused_at, struct carr
         .reload_error = daemon->reload.last_error.data,
         .upgrades = daemon->upgrade.successes,
         .failed_upgrades = daemon->upgrade.failures,
-        .dropped_log_lines = log_dropped_lines(),
-        .dropped_access_lines = access_log_dropped_lines(log),
+        .dropped_log_lines = line_writer_unwritten(log_writer()),
+        .dropped_access_lines = line_writer_unwritten(log->writer),
     };
     carrier_begin(carrier, "daemon");
     carry_daemon(carrier, &saved);

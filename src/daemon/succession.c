@@ -15,30 +15,6 @@
 #define FAILURE_VARIABLE "SPLICED_UPGRADE_FAILURE"
 #define LONGEST_FAILURE (8 * KIB)
 
-int way_back_open(struct way_back *way_back, const struct daemon *daemon, struct failure *failure)
-{
-    *way_back = (struct way_back){open("/proc/self/exe", O_PATH | O_CLOEXEC), -1};
-    // Without /proc there is no way back, but a shortage is no reason to do without one.
-    int result = way_back->program_fd < 0 && error_is_our_shortage(errno) ? -errno : 0;
-    if (result == 0 && daemon->options->conf_path) {
-        AUTO_TEXT struct text conf = {0};
-        conf_print(daemon_conf(daemon), true, &conf);
-        result = conf.failed
-                     ? -ENOMEM
-                     : memory_file_new("spliced-conf", (struct bytes){conf.data, conf.length});
-        way_back->conf_fd = MAX(result, -1);
-    }
-    return result < 0
-               ? failure_set(failure, result, "cannot keep a way back: %s", error_text(result))
-               : 0;
-}
-
-void way_back_close(struct way_back *way_back)
-{
-    close_fd(&way_back->program_fd);
-    close_fd(&way_back->conf_fd);
-}
-
 static int name_descriptors(int state_fd, const struct way_back *way_back)
 {
     int fds[] = {state_fd, way_back->program_fd, way_back->conf_fd};
@@ -128,6 +104,8 @@ int succession_restore(struct succession *succession, struct change *change)
     struct failure *failure = &change->failure;
     unsigned workers = daemon->proxy.worker_count;
     change->former = &succession->saved.conf;
+    // Before any thread inherits that.
+    privileges_pass_on(change->former, false);
     change->former_access_log_fd =
         saved_daemon_take(&succession->state, "access_log", &(size_t){0});
     succession->restore = (struct restore){.proxy = &daemon->proxy,

@@ -87,7 +87,7 @@ void trial_init(struct trial *trial, struct ev_loop *loop,
 }
 
 // Returns a positive errno, as posix_spawn does.
-static int spawn(struct trial *trial, char **argv, int talk_fd)
+static int spawn(struct trial *trial, char **argv, int talk_fd, int extra_fd)
 {
     size_t count = 0;
     while (argv[count])
@@ -99,15 +99,16 @@ static int spawn(struct trial *trial, char **argv, int talk_fd)
     arguments[0] = argv[0];
     arguments[1] = "--upgrade-trial";
     memcpy((void *)(arguments + 2), (void *)(argv + 1), (count - 1) * sizeof(char *));
-    int fds[] = {talk_fd, talk_fd, trial->errors_fd, trial->state_fd};
+    int fds[] = {talk_fd, talk_fd, trial->errors_fd, trial->state_fd, extra_fd};
     return child_spawn(&trial->pid, trial->program, arguments, environ, fds, ARRAY_LENGTH(fds));
 }
 
-int trial_start(struct trial *trial, const char *program, char **argv, struct failure *failure)
+int trial_start(struct trial *trial, const char *program, char **argv, struct bytes state,
+                int extra_fd, struct failure *failure)
 {
     int fds[2];
     trial->program = program;
-    trial->state_fd = memory_file_new("spliced-state", (struct bytes){0});
+    trial->state_fd = memory_file_new("spliced-state", state);
     trial->errors_fd = memory_file_new("spliced-trial", (struct bytes){0});
     int result = MIN(MIN(trial->state_fd, trial->errors_fd), 0);
     if (result == 0 && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds) < 0)
@@ -115,7 +116,7 @@ int trial_start(struct trial *trial, const char *program, char **argv, struct fa
     if (result < 0)
         return failure_set(failure, result, "cannot set up a trial: %s", error_text(result));
     ev_io_set(&trial->output, fds[0], EV_READ);
-    result = -spawn(trial, argv, fds[1]);
+    result = -spawn(trial, argv, fds[1], extra_fd);
     close(fds[1]);
     if (result < 0) {
         trial->pid = 0;

@@ -34,41 +34,45 @@ static void decline(uint64_t id)
     printf("leave %" PRIu64 "\n", id);
 }
 
-static int judge(const struct conf *conf, struct state *state, struct failure *failure)
+// Returns an exit status. Before the pause the state holds only the daemon's own records.
+static int judge(const struct conf *conf, bool is_whole, struct failure *failure)
 {
     AUTO_TEXT struct text text = {0};
-    int result = memory_file_read(STATE_FD, &text);
-    if (result < 0)
-        return failure_set(failure, result, "cannot read the state: %s", error_text(result));
+    struct state state = {0};
     struct saved_daemon saved;
     unsigned workers;
-    if ((result = state_parse(text.data, text.length, state, failure)) < 0 ||
-        (result = handover_open(state, &workers, failure)) < 0 ||
-        (result = saved_daemon_load(state, &saved, failure)) < 0 ||
-        (result = change_check_needs_no_restart(&saved.conf, workers, conf, failure)) < 0 ||
-        (result = handover_try(state, conf, decline, failure)) < 0)
-        return result;
-    puts("accepted");
-    fflush(stdout);
-    return 0;
+    int status = EXIT_FAILURE;
+    int result = memory_file_read(STATE_FD, &text);
+    if (result < 0) {
+        failure_set(failure, result, "cannot read the state: %s", error_text(result));
+    } else if (state_parse(text.data, text.length, &state, failure) == 0 &&
+               handover_open(&state, &workers, failure) == 0 &&
+               saved_daemon_load(&state, &saved, failure) == 0) {
+        if (change_check_needs_no_restart(&saved.conf, workers, conf, failure) < 0)
+            status = EXIT_BAD_CONF;
+        else if (!is_whole || handover_try(&state, conf, decline, failure) == 0)
+            status = EXIT_SUCCESS;
+    }
+    if (status == EXIT_SUCCESS) {
+        puts(is_whole ? "accepted" : "ready");
+        fflush(stdout);
+    }
+    state_free(&state);
+    return status;
 }
 
 int trial_run(struct keyring *keyring)
 {
+    const struct conf *conf = keyring->conf;
     struct failure failure;
-    struct state state = {0};
     log_init(LOG_LEVEL_ERROR);
-    int result = resolve_binds(keyring->conf, &failure);
-    if (result == 0) {
-        puts("ready");
-        fflush(stdout);
-        while (getchar() != EOF)
-            continue;
-        result = judge(keyring->conf, &state, &failure);
-    }
-    if (result < 0)
+    int status = resolve_binds(conf, &failure) < 0 ? EXIT_BAD_CONF : judge(conf, false, &failure);
+    while (status == EXIT_SUCCESS && getchar() != EOF)
+        continue;
+    if (status == EXIT_SUCCESS)
+        status = judge(conf, true, &failure);
+    if (status != EXIT_SUCCESS)
         fprintf(stderr, "%s\n", failure.message);
-    state_free(&state);
     keyring_drop(keyring);
-    return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+    return status;
 }

@@ -32,6 +32,8 @@ static void hush(struct upgrade *upgrade, bool hushes)
 static void stop(struct upgrade *upgrade)
 {
     trial_end(&upgrade->trial);
+    trial_end(&upgrade->trial_of_way_back);
+    way_back_close(&upgrade->way_back);
     ev_timer_stop(upgrade->daemon->loop, &upgrade->look);
     hush(upgrade, false);
 }
@@ -58,6 +60,39 @@ void upgrade_call_off(struct upgrade *upgrade, const char *reason)
     upgrade_note_failure(upgrade, reason);
 }
 
+// The files that the conf in force names may have changed since it was loaded. An old program that
+// came back and then could not start would take every connection with it.
+static int try_way_back(struct upgrade *upgrade, struct bytes state, struct failure *failure)
+{
+    const struct daemon *daemon = upgrade->daemon;
+    struct way_back *way_back = &upgrade->way_back;
+    int result =
+        way_back_open(way_back, daemon->options->conf_path ? daemon_conf(daemon) : NULL, failure);
+    if (result < 0 || way_back->program_fd < 0 || way_back->conf_fd < 0)
+        return result;
+    upgrade->trials_to_come++;
+    char *argv[] = {daemon->options->argv[0], "-c", "/proc/self/fd/4", NULL};
+    return trial_start(&upgrade->trial_of_way_back, OWN_PROGRAM, argv, state, way_back->conf_fd,
+                       failure);
+}
+
+static int start_trials(struct upgrade *upgrade, struct failure *failure)
+{
+    struct daemon *daemon = upgrade->daemon;
+    AUTO_TEXT struct text start = {0};
+    struct carrier carrier = {.out = &start};
+    handover_save_start(&daemon->proxy, &carrier);
+    saved_daemon_save(daemon, 0, &carrier);
+    handover_save_end(&carrier);
+    if (start.failed)
+        return failure_out_of_memory(failure);
+    struct bytes state = {start.data, start.length};
+    upgrade->trials_to_come = 1;
+    int result =
+        trial_start(&upgrade->trial, upgrade->program, daemon->options->argv, state, -1, failure);
+    return result < 0 ? result : try_way_back(upgrade, state, failure);
+}
+
 static void begin_trial(struct upgrade *upgrade)
 {
     struct daemon *daemon = upgrade->daemon;
@@ -70,7 +105,7 @@ static void begin_trial(struct upgrade *upgrade)
         return;
     }
     stat(upgrade->program, &upgrade->tried_program);
-    if (trial_start(&upgrade->trial, upgrade->program, daemon->options->argv, &failure) < 0)
+    if (start_trials(upgrade, &failure) < 0)
         upgrade_call_off(upgrade, failure.message);
 }
 
@@ -98,7 +133,7 @@ static int write_state(struct departure *departure)
     AUTO_TEXT struct text state = {0};
     struct carrier carrier = {.out = &state, .descriptors = &departure->descriptors};
     text_clear(&departure->descriptors);
-    handover_save_start(&departure->handover, &carrier);
+    handover_save_start(departure->handover.proxy, &carrier);
     saved_daemon_save(departure->upgrade->daemon, departure->paused_at, &carrier);
     handover_save(&departure->handover, &carrier);
     handover_save_end(&carrier);
@@ -112,7 +147,7 @@ static int write_state(struct departure *departure)
 }
 
 // Returns only on failure.
-static void depart(struct departure *departure, struct way_back *way_back)
+static void depart(struct departure *departure)
 {
     struct upgrade *upgrade = departure->upgrade;
     struct daemon *daemon = upgrade->daemon;
@@ -130,7 +165,7 @@ static void depart(struct departure *departure, struct way_back *way_back)
         result = privileges_pass_on(daemon_conf(daemon), true);
     if (result == 0)
         result = succession_exec(upgrade->program, daemon->options->argv, upgrade->trial.state_fd,
-                                 way_back);
+                                 &upgrade->way_back);
     failure_set(failure, result, "cannot run %s: %s", upgrade->program, error_text(result));
     privileges_pass_on(daemon_conf(daemon), false);
     descriptors_seal_all();
@@ -142,19 +177,15 @@ static void hand_over(struct upgrade *upgrade)
     struct departure departure = {
         .upgrade = upgrade,
         .handover = {.proxy = &daemon->proxy, .finishers = &upgrade->finishers}};
-    struct way_back way_back;
-    if (way_back_open(&way_back, daemon, &departure.failure) == 0) {
-        sink_set_close_finishing(&daemon->proxy.sinks);
-        departure.paused_at = clock_now();
-        depart(&departure, &way_back);
-        int result = handover_resume(&departure.handover);
-        if (result < 0) {
-            log_error("cannot start the workers again: %s", error_text(result));
-            daemon_give_up(daemon);
-        }
-        ev_now_update(daemon->loop);
+    sink_set_close_finishing(&daemon->proxy.sinks);
+    departure.paused_at = clock_now();
+    depart(&departure);
+    int result = handover_resume(&departure.handover);
+    if (result < 0) {
+        log_error("cannot start the workers again: %s", error_text(result));
+        daemon_give_up(daemon);
     }
-    way_back_close(&way_back);
+    ev_now_update(daemon->loop);
     upgrade_call_off(upgrade,
                      departure.reason.length ? departure.reason.data : departure.failure.message);
     text_free(&departure.reason);
@@ -182,15 +213,37 @@ static void on_look(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
         hand_over(upgrade);
 }
 
+static void note_ready(struct upgrade *upgrade)
+{
+    if (--upgrade->trials_to_come > 0)
+        return;
+    upgrade->phase = UPGRADE_WAITING;
+    timer_restart(upgrade->daemon->loop, &upgrade->look, 0);
+}
+
 static void on_trial_news(struct trial *trial, const char *reason)
 {
     struct upgrade *upgrade = CONTAINER_OF(trial, struct upgrade, trial);
-    if (reason) {
+    if (reason)
         upgrade_call_off(upgrade, reason);
+    else
+        note_ready(upgrade);
+}
+
+static void on_way_back_news(struct trial *trial, const char *reason)
+{
+    struct upgrade *upgrade = CONTAINER_OF(trial, struct upgrade, trial_of_way_back);
+    if (!reason) {
+        trial_end(trial);
+        note_ready(upgrade);
         return;
     }
-    upgrade->phase = UPGRADE_WAITING;
-    timer_restart(upgrade->daemon->loop, &upgrade->look, 0);
+    AUTO_TEXT struct text words = {0};
+    text_printf(&words,
+                "the conf in force no longer loads, so there would be no way back; mend it and "
+                "reload first\n%s",
+                reason);
+    upgrade_call_off(upgrade, text_string(&words));
 }
 
 static void on_give_up(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
@@ -219,8 +272,9 @@ void upgrade_ask(struct upgrade *upgrade, struct request *caller)
 
 void upgrade_init(struct upgrade *upgrade, struct daemon *daemon)
 {
-    *upgrade = (struct upgrade){.daemon = daemon};
+    *upgrade = (struct upgrade){.daemon = daemon, .way_back = WAY_BACK_NONE};
     trial_init(&upgrade->trial, daemon->loop, on_trial_news);
+    trial_init(&upgrade->trial_of_way_back, daemon->loop, on_way_back_news);
     ev_init(&upgrade->look, on_look);
     ev_init(&upgrade->give_up, on_give_up);
     list_init(&upgrade->callers);

@@ -69,7 +69,9 @@ int handover_pause(struct handover *handover, struct failure *failure)
         handover->staying += connection->stays;
     }
     line_writer_pause(proxy->access_log.writer, clock_now() + LOG_PATIENCE);
-    return pause_sinks(proxy, failure);
+    result = pause_sinks(proxy, failure);
+    line_writer_pause(log_writer(), clock_now() + LOG_PATIENCE);
+    return result;
 }
 
 static void save_flow(const char *sink, struct mirror_flow *flow, void *carrier)
@@ -117,11 +119,11 @@ void handover_save(struct handover *handover, struct carrier *carrier)
     }
 }
 
-void handover_save_start(struct handover *handover, struct carrier *carrier)
+void handover_save_start(struct proxy *proxy, struct carrier *carrier)
 {
     carrier_begin(carrier, "spliced-state");
     carry_number(carrier, "format", STATE_FORMAT, STATE_FORMAT);
-    carry_unsigned(carrier, "workers", &handover->proxy->worker_count);
+    carry_unsigned(carrier, "workers", &proxy->worker_count);
     carrier_end(carrier);
 }
 
@@ -173,7 +175,6 @@ int handover_let_go(struct handover *handover, struct failure *failure)
     // Or else nobody would end a check's program that hangs.
     set_checking(proxy, false);
     handover->has_let_go = true;
-    line_writer_pause(log_writer(), clock_now() + LOG_PATIENCE);
     if (handover->staying == 0)
         return 0;
     return finishing_fork(proxy, handover->finisher_keeps_sockmap, &handover->finisher_pid,
@@ -188,10 +189,9 @@ int handover_resume(struct handover *handover)
         close(handover->finisher_fd);
     }
     line_writer_resume(proxy->access_log.writer);
-    if (handover->has_let_go) {
-        line_writer_resume(log_writer());
+    line_writer_resume(log_writer());
+    if (handover->has_let_go)
         set_checking(proxy, true);
-    }
     list_for_each (const struct sink, sink, &proxy->sinks.sinks.entries, entry.node)
         mirror_sink_resume(sink->mirror);
     return proxy_start_workers(proxy);

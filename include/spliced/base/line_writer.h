@@ -27,6 +27,9 @@ void line_writer_count_drops(struct line_writer *writer, uint64_t count);
 void line_writer_pause(struct line_writer *writer, nanoseconds deadline);
 void line_writer_resume(struct line_writer *writer);
 
+// The lines that were dropped, and those that an exec now would drop. Takes NULL.
+uint64_t line_writer_unwritten(struct line_writer *writer);
+
 // Where the lines of a paused writer go, or -1. Takes NULL.
 int line_writer_fd(const struct line_writer *writer);
 

@@ -5,15 +5,6 @@
 #include "spliced/daemon/saved_daemon.h"
 #include "spliced/upgrade/restore.h"
 
-struct way_back {
-    int program_fd; // the old program, which may be gone from the disk; or -1
-    int conf_fd;    // its conf, printed; or -1
-};
-
-// It must be closed after a failure too.
-int way_back_open(struct way_back *way_back, const struct daemon *daemon, struct failure *failure);
-void way_back_close(struct way_back *way_back);
-
 // Returns only with a negative errno.
 int succession_exec(const char *program, char **argv, int state_fd,
                     const struct way_back *way_back);

@@ -1,6 +1,7 @@
 // Before an upgrade, a child runs the new program with the daemon's own arguments and
-// --upgrade-trial. It loads the conf and says `ready`. When its input ends it reads the state on
-// descriptor 3, says `leave ID` for each connection that it could not take, and then `accepted`.
+// --upgrade-trial. It loads the conf, compares it with the start of the state on descriptor 3, and
+// says `ready`. When its input ends it reads the whole state there, says `leave ID` for each
+// connection that it could not take, and then `accepted`.
 #pragma once
 
 #include <ev.h>
@@ -22,7 +23,10 @@ struct trial {
 
 void trial_init(struct trial *trial, struct ev_loop *loop,
                 void (*on_news)(struct trial *, const char *));
-int trial_start(struct trial *trial, const char *program, char **argv, struct failure *failure);
+
+// `extra_fd`, unless it is -1, becomes its descriptor 4.
+int trial_start(struct trial *trial, const char *program, char **argv, struct bytes state,
+                int extra_fd, struct failure *failure);
 
 // Once the state is in `state_fd`. Blocks. Adds the ids that it declines, as uint64_t, or else the
 // reason.

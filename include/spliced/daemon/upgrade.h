@@ -6,6 +6,7 @@
 
 #include "spliced/daemon/request_server.h"
 #include "spliced/daemon/trial.h"
+#include "spliced/daemon/way_back.h"
 
 struct upgrade {
     struct daemon *daemon;
@@ -15,7 +16,10 @@ struct upgrade {
         UPGRADE_TRYING,
         UPGRADE_WAITING,
     } phase;
+    struct way_back way_back;
     struct trial trial;
+    struct trial trial_of_way_back; // this program, on the conf in force
+    unsigned trials_to_come;
     struct stat tried_program;
     uint64_t reloads_at_trial;
     nanoseconds hushed_at; // since when signals and new requests wait; or 0

@@ -20,19 +20,20 @@ struct handover {
     int finisher_fd;
 };
 
-// Stops the workers, ends the shadows, and has the mirrors write out. There must be no tap.
+// Stops the workers, ends the shadows, and has the mirrors and logs write out. There must be no
+// tap.
 int handover_pause(struct handover *handover, struct failure *failure);
 
 // A state is the start, the daemon's own records, the proxy's, and the end. Connections that stay
 // are left out until there is a finisher.
-void handover_save_start(struct handover *handover, struct carrier *carrier);
+void handover_save_start(struct proxy *proxy, struct carrier *carrier);
 void handover_save(struct handover *handover, struct carrier *carrier);
 void handover_save_end(struct carrier *carrier);
 
 // Leaves the connections with these ids to a finisher as well. Sorts them.
 void handover_leave(struct handover *handover, uint64_t *ids, size_t count);
 
-// Stops the checks and the logs, and forks the finisher if any connection stays.
+// Stops the checks, and forks the finisher if any connection stays.
 int handover_let_go(struct handover *handover, struct failure *failure);
 
 // Returns 0, or a negative errno if the workers cannot start.

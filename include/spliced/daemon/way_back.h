@@ -1,0 +1,18 @@
+// What a new program needs to put the old one back in its place.
+#pragma once
+
+#include "spliced/conf/conf.h"
+
+// Works even if the file is gone from the disk.
+#define OWN_PROGRAM "/proc/self/exe"
+
+struct way_back {
+    int program_fd; // -1 where there is no /proc, and so no way back
+    int conf_fd;    // the conf in force, printed; -1 if flags take its place
+};
+
+#define WAY_BACK_NONE ((struct way_back){-1, -1})
+
+// `conf` may be NULL. It must be closed after a failure too.
+int way_back_open(struct way_back *way_back, const struct conf *conf, struct failure *failure);
+void way_back_close(struct way_back *way_back);
