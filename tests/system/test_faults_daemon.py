@@ -259,7 +259,8 @@ def test_our_own_trouble_takes_no_server_down(watched, site, peers, authority, k
     server = peers.serve(over_tls(server_context(identity), answer) if kind == "tls" else answer)
     tls = f"tls ca={authority.path} name=localhost" if kind == "tls" else ""
     check = CHECKS[kind].format("interval=5ms timeout=1m fall=1")
-    watched.start(site.conf(f"upstream checked {{\nserver {server.address}\n{tls}\n{check}\n}}"))
+    watched.start(site.conf(f"upstream checked {{\nserver {server.address}\n{tls}\n{check}\n}}",
+                            workers=1))
 
     for fault in [MEMORY, EPOLL, DESCRIPTORS[0], Fault("connect"), Fault("connect", errno.EINTR),
                   *each_way("recv", "send")]:
@@ -270,17 +271,18 @@ def test_our_own_trouble_takes_no_server_down(watched, site, peers, authority, k
                 so_far = server.accepted
                 wait_until(lambda: server.accepted > so_far + 1, "more checks")
                 assert not watched.daemon.log.find("is down")
-    site.reload(site.conf())
+    site.reload(site.conf(workers=1))
     transfer(watched.bystander, watched.bystander, b"ping")
 
 
 def test_a_program_that_cannot_be_started_takes_no_server_down(watched, site):
     watched.start(site.conf(f"upstream checked {{\nserver {site.server}\n"
-                            f"check exec {tool('true')} interval=5ms timeout=1m fall=1\n}}"))
+                            f"check exec {tool('true')} interval=5ms timeout=1m fall=1\n}}",
+                            workers=1))
     for fault, call in itertools.product([MEMORY, EPOLL, DESCRIPTORS[2]], range(1, 5)):
         with watched.faults.armed(fault, call):
             wait_until(lambda: watched.faults.orders.calls > call + 4, "more checks")
-    site.reload(site.conf())
+    site.reload(site.conf(workers=1))
     watched.daemon.log.wait_for("reloaded")
     assert not watched.daemon.log.find("is down")
 

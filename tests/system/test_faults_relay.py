@@ -6,6 +6,7 @@ import errno
 import pytest
 from harness import kernel, preread
 from harness.capture import Capture
+from harness.control import Control
 from harness.faults import FOREVER, Fault, Faults, each_way
 from harness.process import assert_rests
 from harness.streams import (EOF, KIB, RESET, assert_same, events, payload,
@@ -42,6 +43,9 @@ class Scene:
             f"upstream back {{\nserver {self.server.address}\nconnect-timeout 1m\n{upstream}\n}}\n"
             f"listen quiet {{\nbind {self.quiet_address}\nto {self.echo}\nrelay splice\n}}\n",
             **self.faults.options)
+        # The main loop has begun to run once it answers. libev needs its first epoll entry.
+        Control(self.daemon).ask({"command": "status"})
+        self.daemon.wait_for_baseline()
 
     def start(self, *parts, **options):
         self.launch(*parts, **options)
