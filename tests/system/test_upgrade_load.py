@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 
 from harness import metrics
+from harness.build import sanitized
 from harness.control import Control
 from harness.process import children
 from harness.process_status import status_field
@@ -18,7 +19,6 @@ from harness.streams import (
 from harness.tls import TlsPeer, client_context
 from harness.wait import PATIENCE, wait_until
 
-UPGRADES = 100
 FILE = payload(MIB + 1)
 
 
@@ -149,6 +149,8 @@ class Load:
 
 @pytest.mark.timeout(300)
 def test_a_hundred_upgrades_under_mixed_load(spliced, addresses, peers, folder, authority):
+    # A sanitized program is several times slower to start.
+    upgrades = 20 if sanitized() else 100
     (folder / "file").write_bytes(FILE)
     echo, metrics_address = peers.echo_server().address, addresses.new()
     late = peers.serve(lambda peer: load.answer_after_the_end(peer)).address
@@ -172,8 +174,8 @@ def test_a_hundred_upgrades_under_mixed_load(spliced, addresses, peers, folder, 
         load.start(load.visit, "half")
         load.start(load.download)
         load.start(load.watch)
-        for load.upgrades in range(UPGRADES):
-            if load.upgrades % 20 == 0:
+        for load.upgrades in range(upgrades):
+            if load.upgrades % (upgrades // 5) == 0:
                 load.wait_for_all_to_advance()
             assert control.upgrade()["connections"] >= 6
     finally:
@@ -183,7 +185,7 @@ def test_a_hundred_upgrades_under_mixed_load(spliced, addresses, peers, folder, 
     wait_until(lambda: control.status()["connections"] == 0, "the last connection to end")
     wait_until(lambda: not children(daemon.pid), "the finishers to end")
     status = control.status()
-    assert status["upgrades"] == {"succeeded": UPGRADES, "failed": 0, "last_error": None}
+    assert status["upgrades"] == {"succeeded": upgrades, "failed": 0, "last_error": None}
     for listener in status["listeners"]:
         for field in "accepted", "client_bytes", "server_bytes":
             assert listener[field] == load.counts[listener["name"], field], (listener, field)
