@@ -53,8 +53,8 @@ static int open_sink(const struct sink_conf *conf, int stream_fd,
     if (!made)
         return failure_out_of_memory(failure);
     nanoseconds now = clock_wall();
-    made->seed = legacy ? legacy->seed : hash_bytes(&now, sizeof(now), (uint64_t)getpid());
     made->budget.limit = conf->buffer;
+    made->seed = legacy ? legacy->seed : hash_bytes(&now, sizeof(now), (uint64_t)getpid());
     made->seen_loss = made->reported_loss = legacy ? legacy->totals.dropped_bytes : 0;
     pthread_mutex_init(&made->lock, NULL);
     int error = output_open(&made->output, conf, stream_fd, legacy, failure);

@@ -8,14 +8,10 @@
 
 static int add(struct bindings *bindings, struct binding binding, struct failure *failure)
 {
-    size_t count = bindings->count;
-    // Doubles whenever the count reaches a power of two.
-    if ((count & (count - 1)) == 0) {
-        struct binding *grown = reallocarray(bindings->items, MAX(count * 2, 1), sizeof(*grown));
-        if (!grown)
-            return failure_out_of_memory(failure);
-        bindings->items = grown;
-    }
+    struct binding *items = array_with_room(bindings->items, bindings->count, sizeof(*items));
+    if (!items)
+        return failure_out_of_memory(failure);
+    bindings->items = items;
     bindings->items[bindings->count++] = binding;
     return 0;
 }

@@ -28,7 +28,7 @@ static void examine(struct inherited_socket *socket)
 int inherited_add(struct inherited *inherited, int fd, const char *name, size_t name_length)
 {
     struct inherited_socket *sockets =
-        reallocarray(inherited->sockets, inherited->count + 1, sizeof(*sockets));
+        array_with_room(inherited->sockets, inherited->count, sizeof(*sockets));
     if (!sockets)
         return -ENOMEM;
     inherited->sockets = sockets;

@@ -6,6 +6,7 @@ sources += files(
   'capacity.c',
   'client_table.c',
   'connection.c',
+  'connection_facts.c',
   'crowd.c',
   'filter.c',
   'inherited.c',

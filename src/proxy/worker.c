@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "spliced/base/loop.h"
 #include "spliced/base/thread.h"
 #include "spliced/proxy/acceptor.h"
 #include "spliced/proxy/connection.h"
@@ -18,7 +19,7 @@ int worker_init(struct worker *worker, struct proxy *proxy, unsigned index)
     *worker = (struct worker){
         .proxy = proxy,
         .index = index,
-        .loop = ev_loop_new(EVBACKEND_EPOLL | EVFLAG_NOENV | EVFLAG_NOSIGMASK),
+        .loop = loop_new(),
         .pause.deliver = on_pause,
     };
     if (!worker->loop)

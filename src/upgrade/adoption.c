@@ -4,16 +4,14 @@
 #include <inttypes.h>
 
 #include "spliced/mirror/legacy.h"
-#include "spliced/proxy/plan.h"
 #include "spliced/proxy/stand_in.h"
 #include "spliced/proxy/watch.h"
 #include "spliced/upgrade/finisher.h"
+#include "spliced/upgrade/service_stock.h"
 
 struct adoption {
     struct restore *restore;
-    struct map live;   // the conf's services, by name
-    struct map shared; // services made here, by all that is in them
-    struct text key;
+    struct service_stock services;
     struct waiter {
         uint64_t id;
         struct state_record *record;
@@ -44,20 +42,6 @@ bool adoption_is_possible(const struct restore *restore, const struct map *liste
     }
 }
 
-static struct target find_target(struct proxy *proxy, const struct saved_target *saved)
-{
-    return (struct target){saved->upstream ? upstream_set_find(&proxy->upstreams, saved->upstream)
-                                           : NULL,
-                           (char *)saved->file};
-}
-
-struct service *adoption_service(struct proxy *proxy, const struct saved_connection *saved)
-{
-    struct target targets[] = {[TARGET_TO] = find_target(proxy, &saved->target),
-                               [TARGET_FALLBACK] = find_target(proxy, &saved->fallback)};
-    return service_new_bare(proxy, saved->listener, &saved->settings, targets);
-}
-
 struct server *adoption_server(const struct connection *connection, const char *key)
 {
     const struct upstream *upstream = connection_target(connection)->upstream;
@@ -76,66 +60,6 @@ void adoption_admit(struct connection *connection, const struct saved_connection
         connection->is_client_counted =
             client_table_enter(&listener->clients, &connection->client, (struct client_limits){0},
                                clock_now()) == CLOSE_DONE;
-}
-
-static bool is_same_target(const struct target *target, const struct saved_target *saved)
-{
-    const char *name = target->upstream ? target->upstream->entry.key : target->file;
-    const char *saved_name = target->upstream ? saved->upstream : saved->file;
-    if (!name)
-        return !saved->upstream && !saved->file;
-    return saved_name && strcmp(name, saved_name) == 0;
-}
-
-// Until it relays, a connection needs what only a conf has: routes, mirrors and shadows.
-static struct service *live_service(const struct adoption *adoption,
-                                    const struct saved_connection *saved, unsigned *target)
-{
-    struct service *service = map_get(&adoption->live, saved->listener);
-    if (!service || saved->phase == PHASE_HEADER || saved->phase == PHASE_HELLO)
-        return service;
-    if (saved->phase != PHASE_DIAL ||
-        !is_same_target(&service->targets[TARGET_FALLBACK], &saved->fallback))
-        return NULL;
-    for (unsigned i = 0; i < listen_real_target_count(service->conf); i++) {
-        if (is_same_target(&service->targets[i], &saved->target)) {
-            *target = i;
-            return service;
-        }
-    }
-    return NULL;
-}
-
-static struct service *shared_service(struct adoption *adoption,
-                                      const struct saved_connection *saved)
-{
-    const struct relay_conf *settings = &saved->settings;
-    const char *names[] = {saved->listener, saved->target.upstream, saved->target.file,
-                           saved->fallback.upstream, saved->fallback.file};
-    uint64_t numbers[] = {settings->mode,
-                          (uint64_t)settings->idle_timeout,
-                          (uint64_t)settings->half_close_timeout,
-                          (uint64_t)settings->keepalive,
-                          (uint64_t)settings->coalesce,
-                          settings->bandwidth};
-    struct text *key = &adoption->key;
-    text_clear(key);
-    text_printf(key, "%" PRIx64, hash_bytes(numbers, sizeof(numbers), 0));
-    for (size_t i = 0; i < ARRAY_LENGTH(names); i++) {
-        text_add(key, "\n");
-        text_add(key, names[i] ? names[i] : "");
-    }
-    struct service *service = key->failed ? NULL : map_get(&adoption->shared, key->data);
-    if (service || key->failed)
-        return service;
-    char *copy = strdup(key->data);
-    service = copy ? adoption_service(adoption->restore->proxy, saved) : NULL;
-    if (service && map_put(&adoption->shared, copy, service) == 0)
-        return service;
-    if (service)
-        service_drop(service);
-    free(copy);
-    return NULL;
 }
 
 static void adopt_flows(struct adoption *adoption, struct connection *connection,
@@ -217,10 +141,8 @@ static int adopt(struct adoption *adoption, struct saved_connection *saved,
     struct proxy *proxy = adoption->restore->proxy;
     bool is_stand_in = saved->phase == PHASE_ELSEWHERE;
     bool has_setup = saved->phase != PHASE_RELAY && !is_stand_in;
-    unsigned target = TARGET_TO;
-    struct service *service = has_setup ? live_service(adoption, saved, &target) : NULL;
-    if (!service && (!has_setup || saved->phase == PHASE_DIAL))
-        service = shared_service(adoption, saved);
+    unsigned target;
+    struct service *service = service_stock_find(&adoption->services, saved, &target);
     struct connection *connection =
         calloc(1, is_stand_in ? sizeof(struct stand_in) : sizeof(*connection));
     struct setup *setup = has_setup ? calloc(1, sizeof(*setup)) : NULL;
@@ -271,23 +193,9 @@ static void take_record(struct adoption *adoption, struct state_record *record, 
     }
 }
 
-static int compare_waiters(const void *left, const void *right)
-{
-    uint64_t one = ((const struct waiter *)left)->id;
-    uint64_t other = ((const struct waiter *)right)->id;
-    return (one > other) - (one < other);
-}
-
 static void finish(struct adoption *adoption)
 {
-    for (size_t i = 0; i < adoption->shared.capacity; i++) {
-        if (adoption->shared.slots[i].key)
-            service_drop(adoption->shared.slots[i].value);
-        free((void *)adoption->shared.slots[i].key);
-    }
-    map_free(&adoption->shared);
-    map_free(&adoption->live);
-    text_free(&adoption->key);
+    service_stock_free(&adoption->services);
     free(adoption->waiters);
     if (adoption->lost)
         log_error("%zu connections could not be taken over, and are reset", adoption->lost);
@@ -295,18 +203,16 @@ static void finish(struct adoption *adoption)
 
 size_t adopt_connections(struct restore *restore)
 {
-    const struct plan *plan = restore->proxy->plan;
     const struct state *state = restore->state;
     struct adoption adoption = {.restore = restore,
                                 .waiters = calloc(state->record_count, sizeof(struct waiter))};
-    for (size_t i = 0; i < plan->conf->listener_count; i++)
-        map_put(&adoption.live, plan->conf->listeners[i].name, plan->services[i]);
+    service_stock_init(&adoption.services, restore->proxy);
     for (size_t i = 0; i < state->record_count; i++)
         if (state_record_is(&state->records[i], "connection"))
             take_record(&adoption, &state->records[i], true);
     // Only now is it known which servers have room. Those that wait get it in order of arrival.
     if (adoption.waiter_count)
-        qsort(adoption.waiters, adoption.waiter_count, sizeof(struct waiter), compare_waiters);
+        qsort(adoption.waiters, adoption.waiter_count, sizeof(struct waiter), compare_leading_ids);
     for (size_t i = 0; i < adoption.waiter_count; i++)
         take_record(&adoption, adoption.waiters[i].record, false);
     finish(&adoption);

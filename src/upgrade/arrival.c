@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "spliced/base/loop.h"
 #include "spliced/mirror/legacy.h"
 #include "spliced/proxy/port.h"
 #include "spliced/upgrade/adoption.h"
@@ -145,7 +146,7 @@ int handover_try(struct state *state, const struct conf *conf, void (*decline)(u
     int result = handover_open(state, &workers, failure);
     if (result < 0)
         return result;
-    struct ev_loop *loop = ev_loop_new(EVBACKEND_EPOLL | EVFLAG_NOENV | EVFLAG_NOSIGMASK);
+    struct ev_loop *loop = loop_new();
     if (!loop)
         return failure_set(failure, -errno, "cannot make an event loop: %s", error_text(errno));
     struct proxy proxy;

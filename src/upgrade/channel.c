@@ -34,15 +34,16 @@ void channel_close(struct channel *channel)
 
 struct carrier channel_add(struct channel *channel)
 {
-    bool is_empty = list_is_empty(&channel->outbox);
-    struct outgoing *last =
-        is_empty ? NULL : CONTAINER_OF(channel->outbox.previous, struct outgoing, node);
-    if (is_empty || last->records.length >= FULL_MESSAGE || last->records.failed) {
-        last = calloc(1, sizeof(*last));
-        if (last)
-            list_append(&channel->outbox, &last->node);
+    if (!list_is_empty(&channel->outbox)) {
+        struct text *records =
+            &CONTAINER_OF(channel->outbox.previous, struct outgoing, node)->records;
+        if (records->length < FULL_MESSAGE && !records->failed)
+            return (struct carrier){.out = records};
     }
-    return (struct carrier){.out = last ? &last->records : NULL};
+    struct outgoing *message = calloc(1, sizeof(*message));
+    if (message)
+        list_append(&channel->outbox, &message->node);
+    return (struct carrier){.out = message ? &message->records : NULL};
 }
 
 static bool add_order(struct channel *channel, const char *kind, uint64_t id, const char *reason)

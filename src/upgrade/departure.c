@@ -133,22 +133,15 @@ void handover_save_end(struct carrier *carrier)
     carrier_end(carrier);
 }
 
-static int compare_ids(const void *left, const void *right)
-{
-    uint64_t one = *(const uint64_t *)left;
-    uint64_t other = *(const uint64_t *)right;
-    return (one > other) - (one < other);
-}
-
 void handover_leave(struct handover *handover, uint64_t *ids, size_t count)
 {
     if (count == 0)
         return;
-    qsort(ids, count, sizeof(*ids), compare_ids);
+    qsort(ids, count, sizeof(*ids), compare_leading_ids);
     for_each_connection(connection, handover->proxy)
     {
         if (connection->stays || connection->is_stand_in ||
-            !bsearch(&connection->id, ids, count, sizeof(*ids), compare_ids))
+            !bsearch(&connection->id, ids, count, sizeof(*ids), compare_leading_ids))
             continue;
         connection->stays = true;
         handover->staying++;

@@ -11,6 +11,7 @@
 #include "spliced/proxy/stand_in.h"
 #include "spliced/upgrade/adoption.h"
 #include "spliced/upgrade/queueing.h"
+#include "spliced/upgrade/service_stock.h"
 
 #define END_PATIENCE (2 * SECOND)
 
@@ -100,7 +101,7 @@ static void follow_route(struct connection *connection, const struct saved_conne
     adoption_admit(connection, saved);
     if (!connection->server_name && saved->server_name)
         connection->server_name = strdup(saved->server_name);
-    struct service *service = adoption_service(connection->worker->proxy, saved);
+    struct service *service = service_for_saved(connection->worker->proxy, saved);
     if (service) {
         service_drop(connection->service);
         connection->service = service;
@@ -205,7 +206,7 @@ static void on_channel(UNUSED struct ev_loop *loop, ev_io *io, int events)
     struct finisher *finisher = CONTAINER_OF(io, struct finisher, io);
     if (channel_receive(&finisher->channel, take_reports, finisher) == -EPIPE)
         remove_finisher(finisher);
-    else if ((events & EV_WRITE) || !list_is_empty(&finisher->channel.outbox))
+    else if ((events & (EV_WRITE | EV_ERROR)) || !list_is_empty(&finisher->channel.outbox))
         flush(finisher);
 }
 

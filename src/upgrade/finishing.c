@@ -11,6 +11,7 @@
 #include <sys/wait.h>
 
 #include "spliced/base/descriptors.h"
+#include "spliced/base/loop.h"
 #include "spliced/proxy/plan.h"
 #include "spliced/proxy/survey.h"
 #include "spliced/upgrade/channel.h"
@@ -21,7 +22,6 @@
 #define REPORT_PERIOD (250 * MILLISECOND)
 #define READY_PATIENCE (5 * SECOND)
 #define LAST_WORDS_MILLISECONDS 10000
-#define LOOP_FLAGS (EVBACKEND_EPOLL | EVFLAG_NOENV | EVFLAG_NOSIGMASK)
 
 // There is only one in a process, and the workers' hook has no room for a pointer.
 static struct {
@@ -265,7 +265,7 @@ static bool prepare(struct proxy *proxy, bool keeps_sockmap)
     if (!close_all_else(proxy))
         return false;
     // Workers post to the main thread, which here never looks.
-    struct ev_loop *unheard = ev_loop_new(LOOP_FLAGS);
+    struct ev_loop *unheard = loop_new();
     if (!unheard)
         return false;
     mailbox_init(&proxy->mailbox, unheard);

@@ -25,7 +25,7 @@ int load_sink(struct restore *restore, struct carrier *carrier)
     mirror_legacy_carry(carrier, &legacy);
     if (carrier->bad_key || restore->is_trial)
         return 0;
-    struct mirror_sink *mirror;
+    struct mirror_sink *mirror = NULL;
     int result = proxy_open_feeders(proxy, restore->failure);
     if (result == 0)
         result = mirror_sink_inherit(&legacy, proxy->worker_count, &mirror, restore->failure);

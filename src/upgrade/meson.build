@@ -11,4 +11,5 @@ sources += files(
   'queueing.c',
   'saved_connection.c',
   'servers.c',
+  'service_stock.c',
 )

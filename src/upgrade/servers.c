@@ -72,12 +72,6 @@ int load_lookup(struct restore *restore, struct carrier *carrier)
     return 0;
 }
 
-// Doubles whenever the count reaches a power of two.
-static void *with_room(void *items, size_t count, size_t size)
-{
-    return count & (count - 1) ? items : reallocarray(items, MAX(2 * count, 1), size);
-}
-
 int load_answer(struct restore *restore, struct carrier *carrier)
 {
     struct lookup *lookup = restore->lookup;
@@ -86,7 +80,7 @@ int load_answer(struct restore *restore, struct carrier *carrier)
     if (!lookup || (address.family != AF_INET && address.family != AF_INET6))
         return -EINVAL;
     struct endpoint *addresses =
-        with_room(lookup->addresses, lookup->address_count, sizeof(*addresses));
+        array_with_room(lookup->addresses, lookup->address_count, sizeof(*addresses));
     if (!addresses)
         return -ENOMEM;
     lookup->addresses = addresses;
@@ -103,7 +97,7 @@ int load_service_record(struct restore *restore, struct carrier *carrier)
     if (carrier->bad_key || !lookup || !lookup->is_service)
         return -EINVAL;
     struct service_record *records =
-        with_room(lookup->records, lookup->record_count, sizeof(*records));
+        array_with_room(lookup->records, lookup->record_count, sizeof(*records));
     if (records)
         lookup->records = records;
     record.target = records ? resolver_want(lookup->resolver, target, false) : NULL;

@@ -10,19 +10,8 @@
 struct scanner {
     char *at, *end;
     struct state *state;
-    size_t field_count, field_room, record_room;
+    size_t field_count;
 };
-
-static bool make_room(void *array, size_t count, size_t *room, size_t size)
-{
-    if (count < *room)
-        return true;
-    *room = MAX(2 * *room, 64);
-    void *grown = reallocarray(*(void **)array, *room, size);
-    if (grown)
-        *(void **)array = grown;
-    return grown;
-}
 
 // Ends the word with a NUL. Returns the byte that stood there, or 0 if the text ends first.
 static char take_word(struct scanner *scanner, bool is_key, char **word)
@@ -65,16 +54,20 @@ static char take_field(struct scanner *scanner, struct state_field *field)
 static int take_record(struct scanner *scanner)
 {
     struct state *state = scanner->state;
-    if (!make_room((void *)&state->records, state->record_count, &scanner->record_room,
-                   sizeof(*state->records)))
+    struct state_record *records =
+        array_with_room(state->records, state->record_count, sizeof(*records));
+    if (!records)
         return -ENOMEM;
+    state->records = records;
     char *kind;
     char after = take_word(scanner, true, &kind);
     size_t count = 0;
     for (; after == ' ' && count < MOST_FIELDS; count++) {
-        if (!make_room((void *)&state->fields, scanner->field_count, &scanner->field_room,
-                       sizeof(*state->fields)))
+        struct state_field *fields =
+            array_with_room(state->fields, scanner->field_count, sizeof(*fields));
+        if (!fields)
             return -ENOMEM;
+        state->fields = fields;
         after = take_field(scanner, &state->fields[scanner->field_count++]);
     }
     if (after != '\n')

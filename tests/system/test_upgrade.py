@@ -157,7 +157,7 @@ def test_a_dial_under_way_goes_on_with_its_socket(spliced, addresses, peers):
     server, bind = peers.listen(backlog=0), addresses.new()
     peers.connect(server.address)
     daemon = spliced.start(listener_conf(bind, "slow", top=f"""upstream slow {{
-        server {server.address}; connect-timeout 1m; send-proxy v2 }}""", listen=f"""
+        server {server.address}; connect-timeout 1m; send-proxy v2 }}""", listen="""
         accept-proxy from=127.0.0.1; route sni=a.test to=slow"""))
     client, first = peers.connect(bind), hello("a.test")
     client.sendall(v2("192.0.2.7", tlvs=tlv(0xe0, b"kept")) + first)
@@ -189,7 +189,7 @@ def test_a_preread_goes_on_from_any_byte(default_relay, peers, cut):
 
 
 @pytest.mark.parametrize("listen", ["", "mirror file capture.pcapng"])
-def test_a_file_is_sent_to_its_end_though_it_has_been_replaced(default_relay, peers, folder, listen):
+def test_a_file_is_sent_to_its_end_though_it_was_replaced(default_relay, peers, folder, listen):
     file, data = folder / "file", payload(24 * MIB)
     file.write_bytes(data)
     proxy = default_relay(listen, target=f"file:{file}")

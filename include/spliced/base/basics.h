@@ -63,6 +63,21 @@ static inline void *allocate_aligned(size_t size)
     return memory ? memset(memory, 0, size) : NULL;
 }
 
+// For an array that only grows, by one at a time: it, or a larger copy, or NULL. It doubles
+// whenever the count reaches a power of two, so it needs no capacity.
+static inline void *array_with_room(void *items, size_t count, size_t size)
+{
+    return count & (count - 1) ? items : reallocarray(items, MAX(2 * count, 1), size);
+}
+
+// For qsort and bsearch, on items that begin with a uint64_t.
+static inline int compare_leading_ids(const void *left, const void *right)
+{
+    uint64_t one = *(const uint64_t *)left;
+    uint64_t other = *(const uint64_t *)right;
+    return (one > other) - (one < other);
+}
+
 static inline void free_pointee(void *pointer)
 {
     free(*(void **)pointer);

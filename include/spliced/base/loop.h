@@ -6,6 +6,12 @@
 
 #include <ev.h>
 
+// A loop for a thread that takes no signals, or NULL.
+static inline struct ev_loop *loop_new(void)
+{
+    return ev_loop_new(EVBACKEND_EPOLL | EVFLAG_NOENV | EVFLAG_NOSIGMASK);
+}
+
 // libev aborts when one of its tables cannot grow. After this, it first waits some seconds for
 // memory, and its loop stands still meanwhile.
 void loops_wait_for_memory(void);

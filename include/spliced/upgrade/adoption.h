@@ -4,16 +4,12 @@
 #include "spliced/upgrade/restore.h"
 #include "spliced/upgrade/saved_connection.h"
 
-// Whether this program, under this conf, can go on with it. `listeners` is the conf's, by name.
+// Whether this program, under this conf, can go on with it. The maps are the conf's, by name.
 bool adoption_is_possible(const struct restore *restore, const struct map *listeners,
                           const struct map *upstreams, const struct saved_connection *saved);
 
 // Once the conf is committed, and before the workers run. Returns how many there now are.
 size_t adopt_connections(struct restore *restore);
-
-// A service with the connection's own settings and targets, for the caller to drop. NULL when out
-// of memory.
-struct service *adoption_service(struct proxy *proxy, const struct saved_connection *saved);
 
 // NULL if it has none, or that is gone.
 struct server *adoption_server(const struct connection *connection, const char *key);
