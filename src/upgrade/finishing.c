@@ -20,6 +20,8 @@
 #include "spliced/upgrade/saved_connection.h"
 
 #define REPORT_PERIOD (250 * MILLISECOND)
+// While a connection has yet to get its server, for which it must ask the daemon.
+#define SETUP_REPORT_PERIOD (10 * MILLISECOND)
 #define READY_PATIENCE (5 * SECOND)
 #define LAST_WORDS_MILLISECONDS 10000
 
@@ -29,7 +31,7 @@ static struct {
     pthread_mutex_t lock; // for the channel's outbox
     struct channel channel;
     bool may_go, must_end;
-    nanoseconds reported_at;
+    nanoseconds reported_at, report_period;
     struct order {
         uint64_t id;
         bool is_dial;
@@ -37,7 +39,7 @@ static struct {
         enum close_reason reason; // to close
     } * orders;
     size_t order_count;
-} self = {.lock = PTHREAD_MUTEX_INITIALIZER};
+} self = {.lock = PTHREAD_MUTEX_INITIALIZER, .report_period = SETUP_REPORT_PERIOD};
 
 static void add_report(struct saved_connection *saved)
 {
@@ -70,6 +72,8 @@ static void report_news(struct connection *connection, void *since)
 {
     const struct direction *directions = connection->relay.directions;
     nanoseconds moved_at = MAX(directions[SIDE_CLIENT].moved_at, directions[SIDE_SERVER].moved_at);
+    if (!connection->is_relaying)
+        self.report_period = SETUP_REPORT_PERIOD;
     if (connection_state(connection) == CONNECTION_OPEN && moved_at < *(nanoseconds *)since)
         return;
     struct saved_connection saved;
@@ -141,7 +145,7 @@ static void serve(int term_fd)
         bool is_flushed = flush();
         struct pollfd watched[] = {{self.channel.fd, is_flushed ? POLLIN : POLLIN | POLLOUT, 0},
                                    {term_fd, POLLIN, 0}};
-        poll(watched, ARRAY_LENGTH(watched), (int)(REPORT_PERIOD / MILLISECOND));
+        poll(watched, ARRAY_LENGTH(watched), (int)(self.report_period / MILLISECOND));
         nanoseconds now = clock_now();
         struct signalfd_siginfo signal;
         if (watched[1].revents && read(term_fd, &signal, sizeof(signal)) > 0)
@@ -154,7 +158,8 @@ static void serve(int term_fd)
                 free(self.orders[--self.order_count].server);
         }
         // News does not pile up for a daemon that is not reading.
-        if (is_flushed && now - self.reported_at >= REPORT_PERIOD) {
+        if (is_flushed && now - self.reported_at >= self.report_period) {
+            self.report_period = REPORT_PERIOD;
             survey_act(proxy, &(struct filter){0}, report_news, &self.reported_at);
             self.reported_at = now;
         }

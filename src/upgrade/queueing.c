@@ -38,7 +38,11 @@ void queueing_follow(struct stand_in *stand_in, struct channel *channel)
     struct carrier carrier = channel_add(channel);
     if (!carrier.out)
         return;
-    const char *server = stand_in->claim.server ? stand_in->claim.server->entry.key : NULL;
+    const struct upstream *upstream = connection_target(&stand_in->connection)->upstream;
+    // No server has this key, so the finisher chooses: only it still has that upstream's conf.
+    const char *server = upstream && upstream->conf ? NULL : "any";
+    if (stand_in->claim.server)
+        server = stand_in->claim.server->entry.key;
     carrier_begin(&carrier, "dial");
     carry_count(&carrier, "id", &stand_in->connection.id);
     carry_string(&carrier, "server", &server);

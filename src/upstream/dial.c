@@ -293,14 +293,14 @@ static void on_timer(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int ev
 void dial_grant(struct dial *dial, const char *key)
 {
     struct registry_entry *entry = key ? registry_find(&dial->upstream->servers, key) : NULL;
-    if (!entry) {
+    if (key && !entry) {
         upstream_begin_change(dial->upstream);
         upstream_end_change(dial->upstream);
         return;
     }
     upstream_withdraw(dial->upstream, &dial->claim, false);
     ev_timer_stop(loop_of(dial), &dial->timer);
-    if (!dial->claim.server)
+    if (entry && !dial->claim.server)
         upstream_claim_again(CONTAINER_OF(entry, struct server, entry), &dial->claim);
     begin_attempt(dial, DIAL_NO_SERVER);
 }

@@ -2,6 +2,8 @@
 
 #include "spliced/base/clock.h"
 
+#define DAEMON_PATIENCE (2 * SECOND)
+
 static void destroy_server(struct registry_entry *entry)
 {
     server_free(CONTAINER_OF(entry, struct server, entry));
@@ -107,7 +109,11 @@ bool upstream_claim(struct upstream *upstream, struct claim *claim)
     pthread_mutex_lock(&upstream->lock);
     claim->rules = upstream->rules;
     claim->queue_timeout = upstream->queue_timeout;
-    bool is_answered = answer(upstream, claim) || claim->never_waits;
+    // What a copy knows of health, orders and room is out of date.
+    bool asks_daemon = upstream->is_copy && !claim->wish.tried[0];
+    if (asks_daemon)
+        claim->queue_timeout = MAX(claim->queue_timeout, DAEMON_PATIENCE);
+    bool is_answered = (!asks_daemon && answer(upstream, claim)) || claim->never_waits;
     if (!is_answered) {
         list_append(&upstream->waiting, &claim->node);
         upstream->waiting_count++;

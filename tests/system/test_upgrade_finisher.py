@@ -293,6 +293,21 @@ def test_a_queued_client_that_ends_there_leaves_the_queue(farm, hold, ending):
     connect("a")
 
 
+@pytest.mark.parametrize("disabled, outcome", [("a", b"b"), ("ab", b"")])
+def test_a_client_in_its_handshake_goes_by_later_orders(farm, hold, peers, disabled, outcome):
+    def meanwhile():
+        upgrade(farm.daemon, 1)
+        for name in disabled:
+            farm.order("disable", name)
+
+    hold("a", "b", "balance first")
+    client = TlsPeer(Interrupted(peers.connect(farm.address), meanwhile), client_context())
+    if outcome:
+        assert read_exactly(client, 1) == outcome
+    else:
+        assert farm.daemon.close_reason() == "no-server"
+
+
 def test_kill_reaches_it(relay):
     proxy = relay()
     doomed, spared = proxy.link(), proxy.link()

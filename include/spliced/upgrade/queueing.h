@@ -1,4 +1,4 @@
-// Only the daemon knows when a server has room. So while a finisher's connection waits for one, its
+// Only the daemon knows which server is up and has room. So a finisher's connection waits while its
 // stand-in queues here, and the finisher is told which server it got.
 #pragma once
 

@@ -66,8 +66,8 @@ struct dial {
 void dial_start(struct dial *dial, const struct dial_order *order,
                 void (*on_done)(struct dial *, enum dial_outcome));
 
-// Ends a wait with the server of this key, which has room by another process's word. If there is no
-// such server, whatever is free here goes to those that wait. `on_done` may run.
+// Ends a wait by another process's word: with the server of this key, or with none if it is NULL.
+// If the key is not known here, whatever is free here goes to those that wait. `on_done` may run.
 void dial_grant(struct dial *dial, const char *key);
 
 // Of a dial that has not begun a greeting.

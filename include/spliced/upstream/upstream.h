@@ -39,7 +39,7 @@ struct upstream {
     struct tls_client *traffic_tls; // held; or NULL
     bool expects_servers;           // worth waiting for, if none is active
     bool is_settling;               // a better choice may be only a first check away
-    bool is_copy;                   // in a finisher: room that comes free is the daemon's to give
+    bool is_copy;                   // in a finisher: a first choice is the daemon's to make
     struct list waiting;
     _Atomic size_t waiting_count;
 };
