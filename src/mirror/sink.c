@@ -87,7 +87,8 @@ int mirror_sink_open_stream(const struct sink_conf *conf, int stream_fd, unsigne
 int mirror_sink_inherit(const struct mirror_legacy *legacy, unsigned workers,
                         struct mirror_sink **sink, struct failure *failure)
 {
-    int error = open_sink(&legacy->conf, -1, legacy, workers, sink, failure);
+    const struct sink_conf conf = legacy->conf;
+    int error = open_sink(&conf, -1, legacy, workers, sink, failure);
     if (error == 0)
         counter_add(&(*sink)->lanes[0].dropped_flows, legacy->totals.dropped_flows);
     return error;

@@ -95,22 +95,20 @@ static int take_server(struct connection *connection, const struct saved_connect
     return saved->server_name && !connection->server_name ? -ENOMEM : 0;
 }
 
-static void resume_setup(struct connection *connection, struct saved_connection *saved)
+static int resume_setup(struct connection *connection, struct saved_connection *saved)
 {
     enum preread_phase phase = saved->phase == PHASE_HEADER  ? PREREAD_HEADER
                                : saved->phase == PHASE_HELLO ? PREREAD_HELLO
                                                              : PREREAD_OVER;
     bool has_read = phase != PREREAD_OVER || saved->header.length || saved->input.length;
     int result = has_read ? preread_resume(connection, phase, saved->header, saved->input) : 0;
-    if (result == 0 && phase != PREREAD_OVER)
-        return;
+    if (result < 0 || phase != PREREAD_OVER)
+        return result;
     saved->dial.server = saved->dial.fd >= 0 ? adoption_server(connection, saved->server) : NULL;
-    if (result < 0 || !saved->dial.server)
+    if (!saved->dial.server)
         close_fd(&saved->dial.fd);
-    if (result < 0)
-        connection_close(connection, CLOSE_NO_RESOURCES);
-    else
-        connection_go_on(connection, MAX(MIN(saved->routed_at, clock_now()), 1), &saved->dial);
+    connection_go_on(connection, MAX(MIN(saved->routed_at, clock_now()), 1), &saved->dial);
+    return 0;
 }
 
 static void resume(struct adoption *adoption, struct connection *connection,
@@ -120,15 +118,23 @@ static void resume(struct adoption *adoption, struct connection *connection,
     int result = relay_restore(context, &connection->relay, &saved->relay);
     if (!connection->setup && take_server(connection, saved) < 0)
         result = -ENOMEM;
+    bool is_relaying = connection->is_relaying;
+    if (result == 0 && !is_relaying)
+        result = resume_setup(connection, saved);
     if (result < 0) {
+        if (!is_relaying)
+            close_fd(&saved->dial.fd);
         connection_close(connection, CLOSE_NO_RESOURCES);
-    } else if (!connection->is_relaying) {
-        resume_setup(connection, saved);
-    } else if (connection->is_stand_in) {
-        adopt_flows(adoption, connection, record);
+        adoption->lost++;
+        return;
+    }
+    adoption->count++;
+    if (!is_relaying)
+        return;
+    adopt_flows(adoption, connection, record);
+    if (connection->is_stand_in) {
         finisher_enlist(adoption->restore->finishers, stand_in_of(connection), saved);
     } else {
-        adopt_flows(adoption, connection, record);
         if (saved->owes_keepalive)
             keepalive_set(connection);
         relay_resume(context, &connection->relay);
@@ -182,10 +188,8 @@ static void take_record(struct adoption *adoption, struct state_record *record, 
     bool waits = saved.is_queued || (saved.phase == PHASE_DIAL && saved.dial.fd < 0);
     if (may_wait && adoption->waiters && waits) {
         adoption->waiters[adoption->waiter_count++] = (struct waiter){saved.id, record};
-    } else if (!carrier.bad_key && saved.phase != PHASE_UNKNOWN &&
-               adopt(adoption, &saved, record) == 0) {
-        adoption->count++;
-    } else {
+    } else if (carrier.bad_key || saved.phase == PHASE_UNKNOWN ||
+               adopt(adoption, &saved, record) < 0) {
         struct listener *listener = listener_get(adoption->restore->proxy, saved.listener);
         if (listener)
             counter_add(&listener->counts[0].closed[CLOSE_NO_RESOURCES], 1);

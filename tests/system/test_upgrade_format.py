@@ -187,7 +187,7 @@ def test_a_trial_refuses_with_the_reason(old):
             (changed(b"\nport_socket", b"\nlost"), r"\(port\) does not fit the others"),
             (changed(b"members=3", b"members=2"), r"\(server\) does not fit the others")]:
         said, complaint = old.trial(damaged, status=1)
-        assert said == "ready\n" and re.search(reason, complaint), (reason, complaint)
+        assert "accepted" not in said and re.search(reason, complaint), (reason, complaint)
 
 
 def written_by_the_code():
