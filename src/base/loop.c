@@ -33,3 +33,14 @@ void loop_report_errors_at_once(struct ev_loop *loop)
 {
     ev_set_loop_release_cb(loop, before_sleep, NULL);
 }
+
+// libev shows it only to a watcher that embeds the loop.
+int loop_descriptor(struct ev_loop *loop, struct ev_loop *other)
+{
+    ev_embed embed;
+    ev_embed_init(&embed, NULL, loop);
+    ev_embed_start(other, &embed);
+    int fd = embed.io.fd;
+    ev_embed_stop(other, &embed);
+    return fd;
+}

@@ -128,14 +128,14 @@ struct departure {
     struct text reason; // if it has more to say than the failure
 };
 
-static int write_state(struct departure *departure)
+static int write_state(struct departure *departure, bool is_for_trial)
 {
     AUTO_TEXT struct text state = {0};
     struct carrier carrier = {.out = &state, .descriptors = &departure->descriptors};
     text_clear(&departure->descriptors);
     handover_save_start(departure->handover.proxy, &carrier);
     saved_daemon_save(departure->upgrade->daemon, departure->paused_at, &carrier);
-    handover_save(&departure->handover, &carrier);
+    handover_save(&departure->handover, is_for_trial, &carrier);
     handover_save_end(&carrier);
     int result = state.failed || departure->descriptors.failed
                      ? -ENOMEM
@@ -154,11 +154,12 @@ static void depart(struct departure *departure)
     struct handover *handover = &departure->handover;
     struct failure *failure = &departure->failure;
     AUTO_TEXT struct text declined = {0};
-    if (handover_pause(handover, failure) < 0 || write_state(departure) < 0 ||
+    if (handover_pause(handover, failure) < 0 || write_state(departure, true) < 0 ||
         !trial_judge(&upgrade->trial, &declined, &departure->reason))
         return;
     handover_leave(handover, (uint64_t *)(void *)declined.data, declined.length / sizeof(uint64_t));
-    if (handover_let_go(handover, failure) < 0 || (handover->staying && write_state(departure) < 0))
+    if (handover_let_go(handover, failure) < 0 ||
+        (handover->is_partly_saved && write_state(departure, false) < 0))
         return;
     int result = descriptors_pass_on(&departure->descriptors);
     if (result == 0)

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <signal.h>
 
+#include "spliced/base/loop.h"
 #include "spliced/base/thread_pool.h"
 #include "spliced/mirror/legacy.h"
 #include "spliced/proxy/watch.h"
@@ -14,6 +15,9 @@
 #define DISK_PATIENCE SECOND
 #define MIRROR_PATIENCE (250 * MILLISECOND)
 #define LOG_PATIENCE (100 * MILLISECOND)
+
+// Of the connections that are relaying. More would tell a trial nothing new, and prolong the pause.
+#define TRIAL_SAMPLE 500
 
 #define for_each_connection(connection, proxy)                                                     \
     for (unsigned number = 0; number < (proxy)->worker_count; number++)                            \
@@ -63,8 +67,7 @@ int handover_pause(struct handover *handover, struct failure *failure)
         return result;
     for (unsigned i = 0; i < proxy->worker_count; i++)
         shadow_lane_stop(&proxy->workers[i]->shadows, SHADOW_UPGRADE);
-    for_each_connection(connection, proxy)
-    {
+    for_each_connection (connection, proxy) {
         connection->stays = !connection_can_move(connection);
         handover->staying += connection->stays;
     }
@@ -96,9 +99,21 @@ static void save_connection(const struct handover *handover, struct connection *
     watch_visit(connection, save_flow, carrier);
 }
 
-void handover_save(struct handover *handover, struct carrier *carrier)
+// Closing an epoll set takes time for each socket in it, which the new program can spend later.
+static void save_spent_loops(struct proxy *proxy, struct carrier *carrier)
+{
+    for (unsigned i = 0; i < proxy->worker_count; i++) {
+        int fd = loop_descriptor(proxy->workers[i]->loop, proxy->loop);
+        carrier_begin(carrier, "spent");
+        carry_descriptor(carrier, "fd", &fd);
+        carrier_end(carrier);
+    }
+}
+
+void handover_save(struct handover *handover, bool is_for_trial, struct carrier *carrier)
 {
     struct proxy *proxy = handover->proxy;
+    save_spent_loops(proxy, carrier);
     save_secrets(carrier);
     save_counts(proxy, carrier);
     save_servers(proxy, carrier);
@@ -112,9 +127,15 @@ void handover_save(struct handover *handover, struct carrier *carrier)
     if (handover->finisher_pid)
         finisher_save(carrier, handover->finisher_pid, SPLICED_VERSION, clock_now(),
                       handover->finisher_fd);
-    for_each_connection(connection, proxy)
-    {
-        if (!connection->stays || handover->finisher_pid)
+    size_t sampled[2] = {0}; // outside the kernel's path, and in it
+    handover->is_partly_saved = false;
+    for_each_connection (connection, proxy) {
+        bool is_left_out =
+            is_for_trial && (connection->stays ||
+                             (connection->is_relaying &&
+                              ++sampled[relay_is_in_kernel(&connection->relay)] > TRIAL_SAMPLE));
+        handover->is_partly_saved |= is_left_out;
+        if (!is_left_out)
             save_connection(handover, connection, carrier);
     }
 }
@@ -133,20 +154,29 @@ void handover_save_end(struct carrier *carrier)
     carrier_end(carrier);
 }
 
+static void leave(struct handover *handover, struct connection *connection)
+{
+    handover->staying += !connection->stays;
+    handover->is_partly_saved = true;
+    connection->stays = true;
+}
+
 void handover_leave(struct handover *handover, uint64_t *ids, size_t count)
 {
     if (count == 0)
         return;
     qsort(ids, count, sizeof(*ids), compare_leading_ids);
-    for_each_connection(connection, handover->proxy)
-    {
-        if (connection->stays || connection->is_stand_in ||
+    for_each_connection (connection, handover->proxy) {
+        if (connection->is_stand_in ||
             !bsearch(&connection->id, ids, count, sizeof(*ids), compare_leading_ids))
             continue;
-        connection->stays = true;
-        handover->staying++;
-        // Two processes could not share the places. Whoever declines one of these declines all.
+        leave(handover, connection);
         handover->finisher_keeps_sockmap |= relay_is_in_kernel(&connection->relay);
+    }
+    // Two processes could not share the maps, so all that use them stay together.
+    for_each_connection (connection, handover->proxy) {
+        if (handover->finisher_keeps_sockmap && relay_is_in_kernel(&connection->relay))
+            leave(handover, connection);
     }
 }
 

@@ -66,18 +66,23 @@ static void put_bytes(struct carrier *carrier, const char *key, struct bytes val
     text_add_bytes(carrier->out, value.data, value.length);
 }
 
+static bool is_key(const char *whole, const char *group, const char *key)
+{
+    for (const char *at = group; at && *at; at++)
+        if (*whole++ != *at)
+            return false;
+    return (!group || *whole++ == '.') && strcmp(whole, key) == 0;
+}
+
 // NULL if it is absent.
 static const struct bytes *find(const struct carrier *carrier, const char *key)
 {
-    const char *group = carrier->group;
-    size_t skip = group ? strlen(group) + 1 : 0;
-    const char *start = group ? group : key;
+    uint8_t mark = state_key_mark(key);
+    if (!(carrier->record->marks & (uint64_t)1 << mark))
+        return NULL;
     for (size_t i = 0; i < carrier->record->field_count; i++) {
         struct state_field *field = &carrier->record->fields[i];
-        if (field->was_read || field->key[0] != start[0] ||
-            (group && (strncmp(field->key, group, skip - 1) != 0 || field->key[skip - 1] != '.')))
-            continue;
-        if (field->key[skip] == key[0] && strcmp(field->key + skip, key) == 0) {
+        if (field->mark == mark && !field->was_read && is_key(field->key, carrier->group, key)) {
             field->was_read = true;
             return &field->value;
         }

@@ -33,7 +33,10 @@ static char take_field(struct scanner *scanner, struct state_field *field)
 {
     char *word;
     char after = take_word(scanner, true, &word);
-    *field = (struct state_field){.key = word};
+    if (!after)
+        return 0;
+    const char *dot = strrchr(word, '.');
+    *field = (struct state_field){.key = word, .mark = state_key_mark(dot ? dot + 1 : word)};
     if (after == '=') {
         after = take_word(scanner, false, &word);
         field->value = (struct bytes){word, after ? (size_t)(scanner->at - 1 - word) : 0};
@@ -62,17 +65,21 @@ static int take_record(struct scanner *scanner)
     char *kind;
     char after = take_word(scanner, true, &kind);
     size_t count = 0;
+    uint64_t marks = 0;
     for (; after == ' ' && count < MOST_FIELDS; count++) {
         struct state_field *fields =
             array_with_room(state->fields, scanner->field_count, sizeof(*fields));
         if (!fields)
             return -ENOMEM;
         state->fields = fields;
-        after = take_field(scanner, &state->fields[scanner->field_count++]);
+        struct state_field *field = &fields[scanner->field_count++];
+        after = take_field(scanner, field);
+        marks |= after ? (uint64_t)1 << field->mark : 0;
     }
     if (after != '\n')
         return -EINVAL;
-    state->records[state->record_count++] = (struct state_record){kind, NULL, count, false};
+    state->records[state->record_count++] =
+        (struct state_record){.kind = kind, .field_count = count, .marks = marks};
     return 0;
 }
 

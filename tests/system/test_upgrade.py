@@ -49,6 +49,16 @@ def test_an_idle_connection_keeps_its_id_and_counts(relay):
     wait_until(lambda: not children(proxy.daemon.pid), "the trial to be reaped")
 
 
+def test_more_connections_move_than_the_trial_sees(default_relay):
+    proxy = default_relay(log_level="info")
+    links = [proxy.link() for _ in range(600)]
+    links[-1].exchange()
+    upgrade(proxy.daemon, 600)
+    for link in links:
+        link.exchange()
+        reset(link.client)
+
+
 def test_usr2_upgrades(default_relay):
     proxy = default_relay()
     link = proxy.link()

@@ -18,3 +18,6 @@ void loops_wait_for_memory(void);
 
 // Without this, EV_ERROR is delivered only with the next event. The loop must have a mailbox.
 void loop_report_errors_at_once(struct ev_loop *loop);
+
+// Its epoll descriptor. `other` is any other loop of this thread.
+int loop_descriptor(struct ev_loop *loop, struct ev_loop *other);

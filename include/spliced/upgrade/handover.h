@@ -14,7 +14,8 @@
 struct handover {
     struct proxy *proxy;
     struct list *finishers;
-    size_t staying; // connections that are left to a new finisher
+    size_t staying;       // connections that are left to a new finisher
+    bool is_partly_saved; // the last state will not do for the exec
     bool has_let_go, finisher_keeps_sockmap;
     pid_t finisher_pid;
     int finisher_fd;
@@ -24,10 +25,10 @@ struct handover {
 // tap.
 int handover_pause(struct handover *handover, struct failure *failure);
 
-// A state is the start, the daemon's own records, the proxy's, and the end. Connections that stay
-// are left out until there is a finisher.
+// A state is the start, the daemon's own records, the proxy's, and the end. One for a trial may
+// lack connections; any other needs handover_let_go first.
 void handover_save_start(struct proxy *proxy, struct carrier *carrier);
-void handover_save(struct handover *handover, struct carrier *carrier);
+void handover_save(struct handover *handover, bool is_for_trial, struct carrier *carrier);
 void handover_save_end(struct carrier *carrier);
 
 // Leaves the connections with these ids to a finisher as well. Sorts them.

@@ -7,6 +7,7 @@
 struct state_field {
     const char *key;
     struct bytes value; // a NUL follows it
+    uint8_t mark;
     bool was_read;
 };
 
@@ -14,6 +15,7 @@ struct state_record {
     const char *kind;
     struct state_field *fields;
     size_t field_count;
+    uint64_t marks;  // a bit for each of its fields' marks
     bool is_adopted; // the descriptors that were read from it have found an owner
 };
 
@@ -23,6 +25,14 @@ struct state {
     size_t record_count;
     struct state_field *fields;
 };
+
+// Most keys that are asked for are absent. This mark of a key's last part, below 64, tells most of
+// those at a glance.
+static inline uint8_t state_key_mark(const char *name)
+{
+    const uint8_t *bytes = (const uint8_t *)name;
+    return bytes[0] && bytes[1] ? (uint8_t)((bytes[0] * 29U + bytes[1] * 11U + bytes[2]) % 64) : 0;
+}
 
 // Changes the text, and points into it. After a failure too, the state must be freed.
 int state_parse(char *text, size_t length, struct state *state, struct failure *failure);
