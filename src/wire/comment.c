@@ -21,7 +21,8 @@ bool comment_is(struct bytes comment, const char *kind)
     return skip(&comment, FIRST_WORD) && skip(&comment, kind) && skip(&comment, " ");
 }
 
-struct bytes comment_value(struct bytes comment, const char *key)
+// Empty if the key is not there.
+static struct bytes comment_value(struct bytes comment, const char *key)
 {
     while (comment.length > 0) {
         const char *space = memchr(comment.data, ' ', comment.length);

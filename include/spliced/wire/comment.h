@@ -5,9 +5,6 @@
 
 bool comment_is(struct bytes comment, const char *kind);
 
-// Empty if the key is not there.
-struct bytes comment_value(struct bytes comment, const char *key);
-
 bool comment_has(struct bytes comment, const char *key, const char *value);
 
 // 0 unless the value is a number below 2^62.
