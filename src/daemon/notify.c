@@ -19,14 +19,10 @@ PRINTF_LIKE(2) static void tell(struct notify *notify, const char *format, ...)
            notify->address.length);
 }
 
-static void answer(UNUSED struct worker *worker, UNUSED void *argument)
-{
-}
-
 static void on_watchdog(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
     struct notify *notify = CONTAINER_OF(timer, struct notify, watchdog);
-    proxy_call_workers(notify->proxy, answer, NULL);
+    proxy_hear_from_workers(notify->proxy);
     tell(notify, "WATCHDOG=1");
 }
 

@@ -158,6 +158,8 @@ size_t succession_complete(struct succession *succession, struct daemon *daemon)
 void succession_announce(struct succession *succession, struct daemon *daemon, size_t connections)
 {
     struct upgrade *upgrade = &daemon->upgrade;
+    // Each first tells epoll of its sockets, which is a good part of the pause.
+    proxy_hear_from_workers(&daemon->proxy);
     nanoseconds pause = MAX(clock_now() - succession->saved.paused_at, 0);
     size_t at = 0;
     for (int fd; (fd = saved_daemon_take(&succession->state, "caller", &at)) >= 0;) {

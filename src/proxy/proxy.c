@@ -16,6 +16,15 @@ void proxy_call_workers(struct proxy *proxy, void (*function)(struct worker *, v
         worker_call(proxy->workers[i], function, argument);
 }
 
+static void answer(UNUSED struct worker *worker, UNUSED void *argument)
+{
+}
+
+void proxy_hear_from_workers(struct proxy *proxy)
+{
+    proxy_call_workers(proxy, answer, NULL);
+}
+
 void proxy_sweep(struct proxy *proxy)
 {
     if (proxy->is_sweeping_paused)

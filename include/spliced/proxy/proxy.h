@@ -62,6 +62,9 @@ int proxy_open_feeders(struct proxy *proxy, struct failure *failure);
 void proxy_call_workers(struct proxy *proxy, void (*function)(struct worker *, void *),
                         void *argument);
 
+// Waits until the loop of each has come round.
+void proxy_hear_from_workers(struct proxy *proxy);
+
 // Destroys what no conf wants and no connection uses, now and then until none is left.
 void proxy_sweep(struct proxy *proxy);
 
