@@ -44,16 +44,19 @@ These may stand before or after the command.
 # COMMANDS
 
 *status* [*--wide*]
-	Totals since the start, for the daemon and each listener, server,
-	mirror and tap. *Bytes* shows which paths bytes took; with *relay auto*, small
-	messages are copied on purpose. *Fast path* says whether a stream had to be
-	copied for want of a pipe, why, and what to change. *Queue*, *Server down*,
-	*Mirror loss*, *Log loss*, *Last reload* and *Last upgrade* appear only when
-	there is trouble.
-	A server is *ACTIVE* if the balancer may choose it now, and *LIMIT* is its
-	*max-connections*. *Kernel relay* appears if a conf has had *relay kernel*, and
-	says how full its map is, or why *auto* is used. *TLS* appears if the conf has it, and says whether the
-	kernel can encrypt, and how many sessions it and OpenSSL have taken.
+	Totals since the start, for the daemon and each listener, server, mirror,
+	shadow and tap, and the finishers that upgrades have left. A server is
+	*ACTIVE* if the balancer may choose it now, and *LIMIT* is its
+	*max-connections*.
+
+	*Bytes* shows which paths bytes took; with *relay auto*, small messages are
+	copied on purpose. *Fast path* says whether a stream had to be copied for
+	want of a pipe, why, and what to change. *Queue*, *Server down*, *Mirror
+	loss*, *Log loss*, *Last reload* and *Last upgrade* appear only when there is
+	trouble. *Kernel relay* appears if a conf has had *relay kernel*, and says how
+	full its map is, or why *auto* is used. *TLS* appears if the conf has it, and
+	says whether the kernel can encrypt, and how many sessions it and OpenSSL have
+	taken.
 
 *top* [*-i*, *--interval* _DURATION_] [*-n*, *--count* _N_]
 	Live rates of listeners, servers and the busiest connections, every second
@@ -129,10 +132,10 @@ ended and what was lost. With *--json* these are two lines of JSON, on standard
 output unless the capture goes there.
 
 A tap ends with status 0 on INT, TERM or HUP, after *--duration*, when its
-output is closed, and when the daemon exits. The daemon then has 2s to hand over
-what it has queued. If the output is stuck, a second Ctrl-C or 5s ends the wait,
-with status 1. Up to 8 taps run at once, and they last through reloads.
-An upgrade ends them.
+output is closed, and when the daemon exits or upgrades. The daemon then has 2s
+to hand over what it has queued. If the output is stuck, a second Ctrl-C or 5s
+ends the wait, with status 1. Up to 8 taps run at once, and they last through
+reloads.
 
 The filter is tried once on each connection: when the tap starts, or when the
 connection reaches its server. So *--idle* picks those that are idle now. An

@@ -35,7 +35,8 @@ filled in and paths absolute. What it prints is itself a valid conf. A bad conf
 gives exit status 78.
 
 A reload can change anything but *user*, *sandbox* and *workers*. Open
-connections keep the settings with which they were accepted.
+connections keep the settings with which they were accepted. An upgrade reads the
+conf too, and all that this page says of a reload holds for it.
 
 # GRAMMAR
 

@@ -106,7 +106,7 @@ const struct command status_command = {
     .summary = "show listeners, servers, mirrors and the path that bytes take",
     .description = "Shows the daemon's totals since it started, and any trouble: a lost fast\n"
                    "path, servers that are down, mirror loss, dropped log lines or a failed\n"
-                   "reload. IN is what clients send, and OUT what servers send.",
+                   "reload or upgrade. IN is what clients send, and OUT what servers send.",
     .options = (const struct command_option[]){WIDE_OPTION, {0}},
     .run = run,
 };
