@@ -308,7 +308,8 @@ error.
 	*XDG_RUNTIME_DIR*.
 
 *TMPDIR*
-	Where *flows* sorts a long list; _/tmp_ if unset.
+	Where *flows* sorts a long list, and *replay* keeps early answers; _/tmp_ if
+	unset.
 
 *NO_COLOR*
 	If not empty, turns colors off.

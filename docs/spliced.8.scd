@@ -137,10 +137,11 @@ runs without the filter. *sandbox off* in the conf turns both parts off.
 	Failed, for instance because a port is in use.
 
 *2*
-	Wrong arguments.
+	Wrong arguments, such as a bad address or path after *--listen*, *--to* or
+	*--mirror*.
 
 *78*
-	Bad conf, or a bad address or path after *--listen*, *--to* or *--mirror*.
+	Bad conf.
 
 # EXAMPLES
 

@@ -129,9 +129,9 @@ _NAME_
 	mode 0640, and SIGUSR1 reopens it. Lines that a slow disk or reader does not
 	take are dropped and counted. Default: *off*, and *text*.
 
-*metrics* _ADDR_
+*metrics* _ADDR_|*off*
 	Serve Prometheus metrics at /metrics, and /healthz, which answers 503 while
-	draining. Anyone who can connect can read them. Default: none.
+	draining. Anyone who can connect can read them. Default: *off*.
 
 *control* _PATH_|*off*
 	The socket for *splicectl*(8), with mode 0600. Default: $SPLICED_CONTROL if
