@@ -49,12 +49,9 @@ run_system() {
 
 # The system tests in which threads meet.
 run_races() {
-    local file files=()
-    for file in tests/system/test_{access_log,balance,control,files,health,reload,shadow}.py \
-        tests/system/test_{mirror,tap,upgrade}*.py; do
-        [[ $file == *'*'* ]] || files+=("$file")
-    done
-    run_system "$1" "$2" "${files[@]}" "${@:3}"
+    run_system "$1" "$2" \
+        tests/system/test_{access_log,balance,control,files,health,reload,shadow}.py \
+        tests/system/test_{mirror,tap,upgrade}*.py "${@:3}"
 }
 
 # Adds a step for each kernel. Outside CI, one that cannot be had is left out if another can.
