@@ -14,7 +14,7 @@
 
 #include "spliced/base/map.h"
 #include "spliced/base/timer.h"
-#include "spliced/mirror/legacy.h"
+#include "spliced/mirror/saved.h"
 #include "spliced/mirror/sink.h"
 #include "spliced/wire/pcapng.h"
 

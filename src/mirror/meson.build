@@ -3,11 +3,11 @@ sources += files(
   'feed.c',
   'fifo.c',
   'file.c',
-  'legacy.c',
   'output.c',
   'pipes.c',
   'resume.c',
   'ring.c',
+  'saved.c',
   'sink.c',
   'writer.c',
 )

@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <sys/eventfd.h>
 
-#include "spliced/mirror/legacy.h"
+#include "spliced/mirror/saved.h"
 #include "spliced/wire/dump.h"
 #include "spliced/wire/pcapng.h"
 
@@ -16,31 +16,30 @@ static const struct capture_format *const formats[] = {[MIRROR_PCAPNG] = &captur
                                                        [MIRROR_HEX] = &capture_hex,
                                                        [MIRROR_RAW] = &capture_raw};
 
-static int inherit(struct output *output, const struct mirror_legacy *legacy,
-                   struct failure *failure)
+static int inherit(struct output *output, const struct saved_sink *saved, struct failure *failure)
 {
     struct destination *destination = &output->destination;
-    if (legacy->fd >= 0)
-        destination->fd = fcntl(legacy->fd, F_DUPFD_CLOEXEC, 0);
-    int error = destination_open(destination, &legacy->conf, -1, failure);
+    if (saved->fd >= 0)
+        destination->fd = fcntl(saved->fd, F_DUPFD_CLOEXEC, 0);
+    int error = destination_open(destination, &saved->conf, -1, failure);
     // The writer keeps trying, as the one before it did.
     if (error < 0 && !destination->kind)
         return error;
-    destination->format = formats[legacy->conf.format];
-    destination->size = legacy->size;
-    output->is_attached = legacy->is_attached && destination->fd >= 0 &&
-                          (legacy->fd >= 0 || !destination->kind->splice);
-    output->is_blank = legacy->is_blank;
-    output->epoch = legacy->epoch;
-    text_add_bytes(&output->unwritten, legacy->unwritten.data, legacy->unwritten.length);
-    output->unwritten_payload = legacy->unwritten_payload;
-    counter_add(&output->bytes, legacy->totals.bytes);
-    counter_add(&output->dropped_bytes, legacy->totals.dropped_bytes);
+    destination->format = formats[saved->conf.format];
+    destination->size = saved->size;
+    output->is_attached = saved->is_attached && destination->fd >= 0 &&
+                          (saved->fd >= 0 || !destination->kind->splice);
+    output->is_blank = saved->is_blank;
+    output->epoch = saved->epoch;
+    text_add_bytes(&output->unwritten, saved->unwritten.data, saved->unwritten.length);
+    output->unwritten_payload = saved->unwritten_payload;
+    counter_add(&output->bytes, saved->totals.bytes);
+    counter_add(&output->dropped_bytes, saved->totals.dropped_bytes);
     return 0;
 }
 
 int output_open(struct output *output, const struct sink_conf *conf, int stream_fd,
-                const struct mirror_legacy *legacy, struct failure *failure)
+                const struct saved_sink *saved, struct failure *failure)
 {
     output->destination = DESTINATION_NONE;
     output->transit = PIPE_ENDS_NONE;
@@ -51,8 +50,8 @@ int output_open(struct output *output, const struct sink_conf *conf, int stream_
     if (error < 0)
         return failure_set(failure, error, "cannot set up the mirror %s: %s", conf->path,
                            error_text(error));
-    if (legacy)
-        return inherit(output, legacy, failure);
+    if (saved)
+        return inherit(output, saved, failure);
     return destination_open(&output->destination, conf, stream_fd, failure);
 }
 

@@ -6,7 +6,7 @@
 
 #include "spliced/base/map.h"
 #include "spliced/base/thread.h"
-#include "spliced/mirror/legacy.h"
+#include "spliced/mirror/saved.h"
 
 // Pipes count against the user's quota, most of which the relay needs.
 #define STAGING_TOTAL (8 * MIB)
@@ -45,19 +45,18 @@ static int start(struct mirror_sink *sink, unsigned workers)
     return thread_start(&sink->thread, "mirror", writer_run, sink);
 }
 
-static int open_sink(const struct sink_conf *conf, int stream_fd,
-                     const struct mirror_legacy *legacy, unsigned workers,
-                     struct mirror_sink **sink, struct failure *failure)
+static int open_sink(const struct sink_conf *conf, int stream_fd, const struct saved_sink *saved,
+                     unsigned workers, struct mirror_sink **sink, struct failure *failure)
 {
     struct mirror_sink *made = allocate_aligned(sizeof(*made));
     if (!made)
         return failure_out_of_memory(failure);
     nanoseconds now = clock_wall();
     made->budget.limit = conf->buffer;
-    made->seed = legacy ? legacy->seed : hash_bytes(&now, sizeof(now), (uint64_t)getpid());
-    made->seen_loss = made->reported_loss = legacy ? legacy->totals.dropped_bytes : 0;
+    made->seed = saved ? saved->seed : hash_bytes(&now, sizeof(now), (uint64_t)getpid());
+    made->seen_loss = made->reported_loss = saved ? saved->totals.dropped_bytes : 0;
     pthread_mutex_init(&made->lock, NULL);
-    int error = output_open(&made->output, conf, stream_fd, legacy, failure);
+    int error = output_open(&made->output, conf, stream_fd, saved, failure);
     if (error == 0) {
         error = start(made, workers);
         if (error < 0)
@@ -84,13 +83,13 @@ int mirror_sink_open_stream(const struct sink_conf *conf, int stream_fd, unsigne
     return open_sink(conf, stream_fd, NULL, workers, sink, failure);
 }
 
-int mirror_sink_inherit(const struct mirror_legacy *legacy, unsigned workers,
-                        struct mirror_sink **sink, struct failure *failure)
+int mirror_sink_inherit(const struct saved_sink *saved, unsigned workers, struct mirror_sink **sink,
+                        struct failure *failure)
 {
-    const struct sink_conf conf = legacy->conf;
-    int error = open_sink(&conf, -1, legacy, workers, sink, failure);
+    const struct sink_conf conf = saved->conf;
+    int error = open_sink(&conf, -1, saved, workers, sink, failure);
     if (error == 0)
-        counter_add(&(*sink)->lanes[0].dropped_flows, legacy->totals.dropped_flows);
+        counter_add(&(*sink)->lanes[0].dropped_flows, saved->totals.dropped_flows);
     return error;
 }
 

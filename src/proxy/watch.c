@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "spliced/mirror/legacy.h"
+#include "spliced/mirror/saved.h"
 #include "spliced/proxy/sink.h"
 #include "spliced/proxy/tap.h"
 #include "spliced/upstream/upstream.h"

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#include "spliced/mirror/legacy.h"
+#include "spliced/mirror/saved.h"
 #include "spliced/proxy/stand_in.h"
 #include "spliced/proxy/watch.h"
 #include "spliced/upgrade/finisher.h"

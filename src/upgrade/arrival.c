@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "spliced/base/loop.h"
-#include "spliced/mirror/legacy.h"
+#include "spliced/mirror/saved.h"
 #include "spliced/proxy/port.h"
 #include "spliced/upgrade/adoption.h"
 #include "spliced/upgrade/handover.h"

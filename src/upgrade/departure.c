@@ -4,7 +4,7 @@
 
 #include "spliced/base/loop.h"
 #include "spliced/base/thread_pool.h"
-#include "spliced/mirror/legacy.h"
+#include "spliced/mirror/saved.h"
 #include "spliced/proxy/watch.h"
 #include "spliced/upgrade/finishing.h"
 #include "spliced/upgrade/handover.h"

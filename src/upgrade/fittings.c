@@ -2,7 +2,7 @@
 #include <errno.h>
 
 #include "spliced/base/secrets.h"
-#include "spliced/mirror/legacy.h"
+#include "spliced/mirror/saved.h"
 #include "spliced/proxy/worker.h"
 #include "spliced/tls/context.h"
 #include "spliced/upgrade/restore.h"
@@ -10,10 +10,10 @@
 void save_sinks(struct proxy *proxy, struct carrier *carrier)
 {
     list_for_each (const struct sink, sink, &proxy->sinks.sinks.entries, entry.node) {
-        struct mirror_legacy legacy = mirror_sink_legacy(sink->mirror);
-        legacy.conf.path = sink->entry.key;
+        struct saved_sink saved = mirror_sink_save(sink->mirror);
+        saved.conf.path = sink->entry.key;
         carrier_begin(carrier, "sink");
-        mirror_legacy_carry(carrier, &legacy);
+        saved_sink_carry(carrier, &saved);
         carrier_end(carrier);
     }
 }
@@ -21,15 +21,15 @@ void save_sinks(struct proxy *proxy, struct carrier *carrier)
 int load_sink(struct restore *restore, struct carrier *carrier)
 {
     struct proxy *proxy = restore->proxy;
-    struct mirror_legacy legacy = {0};
-    mirror_legacy_carry(carrier, &legacy);
+    struct saved_sink saved = {0};
+    saved_sink_carry(carrier, &saved);
     if (carrier->bad_key || restore->is_trial)
         return 0;
     struct mirror_sink *mirror = NULL;
     int result = proxy_open_feeders(proxy, restore->failure);
     if (result == 0)
-        result = mirror_sink_inherit(&legacy, proxy->worker_count, &mirror, restore->failure);
-    return result < 0 ? result : sink_set_add(&proxy->sinks, &legacy.conf, mirror);
+        result = mirror_sink_inherit(&saved, proxy->worker_count, &mirror, restore->failure);
+    return result < 0 ? result : sink_set_add(&proxy->sinks, &saved.conf, mirror);
 }
 
 // Those that have left the conf write on as they did, for the connections that still use them.
@@ -39,12 +39,12 @@ void sinks_commit_unwanted(struct restore *restore)
         struct carrier carrier = {.record = &restore->state->records[i]};
         if (!state_record_is(carrier.record, "sink"))
             continue;
-        struct mirror_legacy legacy = {0};
+        struct saved_sink saved = {0};
         state_record_rewind(carrier.record);
-        mirror_legacy_carry(&carrier, &legacy);
-        struct sink *sink = sink_set_find(&restore->proxy->sinks, legacy.conf.path);
+        saved_sink_carry(&carrier, &saved);
+        struct sink *sink = sink_set_find(&restore->proxy->sinks, saved.conf.path);
         if (sink->entry.wanted == 0)
-            mirror_sink_commit(sink->mirror, &legacy.conf);
+            mirror_sink_commit(sink->mirror, &saved.conf);
     }
 }
 

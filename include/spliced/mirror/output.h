@@ -45,10 +45,10 @@ struct output {
     } units[OUTPUT_UNITS];
 };
 
-// Takes a zeroed output, and a legacy or NULL. After a failure too, it must be closed.
-struct mirror_legacy;
+// Takes a zeroed output, and a saved sink or NULL. After a failure too, it must be closed.
+struct saved_sink;
 int output_open(struct output *output, const struct sink_conf *conf, int stream_fd,
-                const struct mirror_legacy *legacy, struct failure *failure);
+                const struct saved_sink *saved, struct failure *failure);
 void output_close(struct output *output);
 
 // From any thread: ends a rest, and makes a wait look at the fields above.

@@ -1,4 +1,4 @@
-#include "spliced/mirror/legacy.h"
+#include "spliced/mirror/saved.h"
 
 #include "spliced/mirror/sink.h"
 
@@ -18,9 +18,9 @@ static const char *format_word(unsigned format)
     return words[format];
 }
 
-void mirror_legacy_carry(struct carrier *carrier, struct mirror_legacy *legacy)
+void saved_sink_carry(struct carrier *carrier, struct saved_sink *saved)
 {
-    struct sink_conf *conf = &legacy->conf;
+    struct sink_conf *conf = &saved->conf;
     carry_name(carrier, "path", &conf->path);
     conf->kind = (enum mirror_kind)carry_word(carrier, "kind", conf->kind, kind_word,
                                               MIRROR_STDOUT + 1, MIRROR_SHADOW);
@@ -35,26 +35,26 @@ void mirror_legacy_carry(struct carrier *carrier, struct mirror_legacy *legacy)
     carry_count(carrier, "buffer", &conf->buffer);
     carry_count(carrier, "max_size", &conf->max_size);
     carry_unsigned(carrier, "keep", &conf->keep);
-    carry_descriptor(carrier, "fd", &legacy->fd);
-    legacy->is_attached = carry_flag(carrier, "attached", legacy->is_attached);
-    legacy->is_blank = carry_flag(carrier, "blank", legacy->is_blank);
-    carry_count(carrier, "size", &legacy->size);
-    carry_count(carrier, "seed", &legacy->seed);
-    carry_count(carrier, "epoch", &legacy->epoch);
-    carry_bytes(carrier, "unwritten", &legacy->unwritten);
-    carry_count(carrier, "unwritten_payload", &legacy->unwritten_payload);
-    carry_count(carrier, "bytes", &legacy->totals.bytes);
-    carry_count(carrier, "dropped_bytes", &legacy->totals.dropped_bytes);
-    carry_count(carrier, "dropped_flows", &legacy->totals.dropped_flows);
+    carry_descriptor(carrier, "fd", &saved->fd);
+    saved->is_attached = carry_flag(carrier, "attached", saved->is_attached);
+    saved->is_blank = carry_flag(carrier, "blank", saved->is_blank);
+    carry_count(carrier, "size", &saved->size);
+    carry_count(carrier, "seed", &saved->seed);
+    carry_count(carrier, "epoch", &saved->epoch);
+    carry_bytes(carrier, "unwritten", &saved->unwritten);
+    carry_count(carrier, "unwritten_payload", &saved->unwritten_payload);
+    carry_count(carrier, "bytes", &saved->totals.bytes);
+    carry_count(carrier, "dropped_bytes", &saved->totals.dropped_bytes);
+    carry_count(carrier, "dropped_flows", &saved->totals.dropped_flows);
 }
 
-struct mirror_legacy mirror_sink_legacy(const struct mirror_sink *sink)
+struct saved_sink mirror_sink_save(const struct mirror_sink *sink)
 {
     const struct output *output = &sink->output;
     const struct destination *destination = &output->destination;
     // A stream is opened again in the usual way. A FIFO whose reader has left holds only waste.
     bool keeps_fd = destination->kind->splice && !destination->is_stale;
-    return (struct mirror_legacy){
+    return (struct saved_sink){
         .conf = sink->conf,
         .fd = keeps_fd ? destination->fd : -1,
         .is_attached = output->is_attached && !destination->is_stale,

@@ -4,7 +4,7 @@
 #include "spliced/mirror/mirror.h"
 #include "spliced/wire/carrier.h"
 
-struct mirror_legacy {
+struct saved_sink {
     struct sink_conf conf;
     int fd; // the open file or FIFO, or -1
     bool is_attached, is_blank;
@@ -14,7 +14,7 @@ struct mirror_legacy {
     struct mirror_totals totals;
 };
 
-void mirror_legacy_carry(struct carrier *carrier, struct mirror_legacy *legacy);
+void saved_sink_carry(struct carrier *carrier, struct saved_sink *saved);
 
 // While no worker runs. The writer writes what is queued, or drops it at the deadline, and stops.
 void mirror_sink_ask_to_pause(struct mirror_sink *sink, nanoseconds deadline);
@@ -26,11 +26,11 @@ bool mirror_sink_wait_for_pause(struct mirror_sink *sink);
 void mirror_sink_resume(struct mirror_sink *sink);
 
 // Of a paused sink. It points into the sink, and lacks the path.
-struct mirror_legacy mirror_sink_legacy(const struct mirror_sink *sink);
+struct saved_sink mirror_sink_save(const struct mirror_sink *sink);
 
 // As mirror_sink_open, on a copy of the descriptor. A destination in trouble is no failure.
-int mirror_sink_inherit(const struct mirror_legacy *legacy, unsigned workers,
-                        struct mirror_sink **sink, struct failure *failure);
+int mirror_sink_inherit(const struct saved_sink *saved, unsigned workers, struct mirror_sink **sink,
+                        struct failure *failure);
 
 // As mirror_flow_open, for a flow that mirror_flow_carry then loads.
 struct mirror_flow *mirror_flow_inherit(struct mirror_sink *sink, struct mirror_feeder *feeder,
