@@ -18,6 +18,7 @@ sources += files(
   'port.c',
   'preread.c',
   'proxy.c',
+  'service.c',
   'shadow.c',
   'shadow_link.c',
   'shadow_queue.c',
