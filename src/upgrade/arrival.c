@@ -163,13 +163,3 @@ int handover_try(struct state *state, const struct conf *conf, void (*decline)(u
     ev_loop_destroy(loop);
     return result;
 }
-
-int handover_check(char *text, size_t length, struct failure *failure)
-{
-    struct state state = {0};
-    int result = state_parse(text, length, &state, failure);
-    if (result == 0)
-        result = handover_try(&state, NULL, NULL, failure);
-    state_free(&state);
-    return result;
-}

@@ -39,7 +39,11 @@ static bool is_taken(struct bytes state)
 {
     AUTO_FREE char *copy = exact_copy(state.data, state.length);
     struct failure failure = {""};
-    int result = handover_check(copy, state.length, &failure);
+    struct state parsed = {0};
+    int result = state_parse(copy, state.length, &parsed, &failure);
+    if (result == 0)
+        result = handover_try(&parsed, NULL, NULL, &failure);
+    state_free(&parsed);
     require(result == 0 || (result < 0 && failure.message[0]));
     return result == 0;
 }

@@ -61,6 +61,3 @@ void handover_close_rest(const struct state *state);
 // `decline` for each connection that could not go on under it.
 int handover_try(struct state *state, const struct conf *conf, void (*decline)(uint64_t id),
                  struct failure *failure);
-
-// Parses the text in place, and tries it.
-int handover_check(char *text, size_t length, struct failure *failure);
