@@ -7,7 +7,7 @@
 
 #define LONGEST_QUOTE 240
 
-struct message {
+struct loader_message {
     unsigned order;
     size_t found; // breaks ties, since qsort need not be stable
     const char *line;
@@ -32,10 +32,10 @@ __attribute__((format(printf, 4, 0))) static void add_message(struct loader *loa
     const char *line = arena_string(&loader->scratch, text_string(&text));
     if (!loader_runs(loader))
         return;
-    struct message *message =
+    struct loader_message *message =
         arena_append(&loader->scratch, &loader->messages, &loader->message_count, sizeof(*message));
     if (message)
-        *message = (struct message){place.order, loader->message_count, line};
+        *message = (struct loader_message){place.order, loader->message_count, line};
 }
 
 void loader_error(struct loader *loader, struct conf_place place, const char *format, ...)
@@ -118,8 +118,8 @@ struct phrase loader_quote(const struct loader *loader, const char *value, const
 
 static int compare_messages(const void *left, const void *right)
 {
-    const struct message *a = left;
-    const struct message *b = right;
+    const struct loader_message *a = left;
+    const struct loader_message *b = right;
     if (a->order != b->order)
         return a->order < b->order ? -1 : 1;
     return (a->found > b->found) - (a->found < b->found);
@@ -128,7 +128,8 @@ static int compare_messages(const void *left, const void *right)
 bool loader_finish(struct loader *loader, struct text *report)
 {
     if (loader->message_count)
-        qsort(loader->messages, loader->message_count, sizeof(struct message), compare_messages);
+        qsort(loader->messages, loader->message_count, sizeof(struct loader_message),
+              compare_messages);
     for (size_t i = 0; i < loader->message_count; i++)
         text_printf(report, "%s\n", loader->messages[i].line);
     if (loader->has_left_out_messages)

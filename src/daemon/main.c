@@ -26,7 +26,7 @@ static int print_conf(const struct conf *conf, bool show_secrets)
     return EXIT_FAILURE;
 }
 
-static int succeed(struct succession *succession)
+static int run_as_successor(struct succession *succession)
 {
     AUTO_TEXT struct text report = {0};
     struct keyring *keyring = succession_load_conf(succession, &report);
@@ -46,7 +46,7 @@ static int act(const struct options *options)
         daemon_hold_signals();
     struct succession succession;
     if (options->action == ACTION_RUN && succession_begin(&succession, options))
-        return succeed(&succession);
+        return run_as_successor(&succession);
     struct text report = {0};
     struct keyring *keyring = options_load(options, &report);
     fputs(text_string(&report), stderr);

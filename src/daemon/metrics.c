@@ -7,8 +7,6 @@
 #include "spliced/proxy/totals.h"
 #include "spliced/wire/exposition.h"
 
-static const char *const senders[] = {"client", "server"};
-
 static void expose_one(struct exposition *out, const char *name, const char *type, const char *help,
                        uint64_t count)
 {
@@ -36,10 +34,10 @@ static void write_fallbacks(struct exposition *out, const char *name,
 static void write_tls_sessions(struct exposition *out, const char *name,
                                const struct listener_totals *sums)
 {
-    for (size_t side = 0; side < 2; side++)
+    for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++)
         for (size_t offload = 0; offload < 2; offload++)
             expose_count(out,
-                         LABELS("listener", name, "peer", senders[side], "encrypted_by",
+                         LABELS("listener", name, "peer", side_word(side), "encrypted_by",
                                 tls_encrypter_word(offload)),
                          sums->tls_sessions[side][offload]);
 }
@@ -47,8 +45,9 @@ static void write_tls_sessions(struct exposition *out, const char *name,
 static void write_tls_resumed(struct exposition *out, const char *name,
                               const struct listener_totals *sums)
 {
-    for (size_t side = 0; side < 2; side++)
-        expose_count(out, LABELS("listener", name, "peer", senders[side]), sums->tls_resumed[side]);
+    for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++)
+        expose_count(out, LABELS("listener", name, "peer", side_word(side)),
+                     sums->tls_resumed[side]);
 }
 
 static void write_closed(struct exposition *out, const char *name,
@@ -62,12 +61,12 @@ static void write_closed(struct exposition *out, const char *name,
 static void write_bytes(struct exposition *out, const char *name,
                         const struct listener_totals *sums)
 {
-    for (size_t side = 0; side < 2; side++)
+    for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++)
         for (enum byte_path path = 0; path < PATH_COUNT; path++)
-            expose_count(
-                out,
-                LABELS("listener", name, "direction", senders[side], "path", byte_path_word(path)),
-                sums->bytes[side][path]);
+            expose_count(out,
+                         LABELS("listener", name, "direction", side_word(side), "path",
+                                byte_path_word(path)),
+                         sums->bytes[side][path]);
 }
 
 static void write_connect_times(struct exposition *out, const char *name,
@@ -146,7 +145,7 @@ static void write_server_connects(struct exposition *out, const struct server *s
 static void write_server_bytes(struct exposition *out, const struct server *server)
 {
     for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++)
-        expose_count(out, LABELS(SERVER_LABELS(server), "direction", senders[side]),
+        expose_count(out, LABELS(SERVER_LABELS(server), "direction", side_word(side)),
                      server_bytes(server, side));
 }
 

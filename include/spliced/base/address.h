@@ -39,7 +39,7 @@ enum address_kind {
     ADDRESS_NAME,     // name:80
     ADDRESS_UNIX,     // unix:PATH, unix:@abstract
     ADDRESS_SYSTEMD,  // systemd:NAME; only `bind` takes it
-    ADDRESS_SERVICE,  // srv:NAME; only `server` takes it
+    ADDRESS_SERVICE,  // srv:NAME; only `server` and a TARGET take it
 };
 
 #define HOST_NAME_LONGEST 253

@@ -34,7 +34,7 @@ extern const char *const relay_mode_words[];
 enum mirror_kind {
     MIRROR_PIPE,
     MIRROR_FILE,
-    MIRROR_STDOUT, // `--mirror -`
+    MIRROR_STDOUT, // also `--mirror -`
     MIRROR_SHADOW, // has a target, and of a sink only the buffer
 };
 

@@ -24,7 +24,7 @@ struct loader {
     unsigned last_order;
     bool has_stopped; // past a limit, or out of memory
 
-    struct message *messages;
+    struct loader_message *messages;
     size_t message_count, error_count;
     bool has_left_out_messages;
 };

@@ -7,7 +7,7 @@
 //            WORD WORD          OPTION               WORD  DIRECTIVE
 //
 // A field holds a value, which its type parses and prints, or an array of items of another shape.
-// So a new directive is a member in conf.h, a row in directives.c, and a paragraph in the manual.
+// So a new directive is a member in conf.h, a row in a *directives.c, and a part of the manual.
 #pragma once
 
 #include "spliced/conf/lexer.h"

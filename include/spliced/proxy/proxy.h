@@ -35,7 +35,7 @@ struct proxy {
 
     // Shared with the workers.
     struct access_log access_log;
-    // If set, takes the place of the logs.
+    // Set in a finisher alone, where it takes the place of the logs.
     void (*report_close)(struct connection *connection, enum close_reason reason);
     struct pool_budget budget;
     _Atomic unsigned connections, max_connections;

@@ -30,10 +30,11 @@ struct worker {
 
 // Returns 0 or a negative errno. The thread does not run yet.
 int worker_open(struct proxy *proxy, unsigned index, struct worker **worker);
-int worker_start(struct worker *worker);
 
 // The same in place, with no regard for what was there.
 int worker_init(struct worker *worker, struct proxy *proxy, unsigned index);
+
+int worker_start(struct worker *worker);
 
 // Runs the function on its thread and waits; or here, if it has none.
 void worker_call(struct worker *worker, void (*function)(struct worker *, void *), void *argument);

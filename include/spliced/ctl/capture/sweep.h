@@ -1,6 +1,6 @@
 // Reads a capture file on several threads. Each maps a chunk and looks for the needle in it,
-// headers and all. Then, in the file's order and one at a
-// time, it gives the chunk to the reader. So the handler need not search where the needle is not.
+// headers and all. Then, in the file's order and one at a time, it gives the chunk to the reader.
+// So the handler need not search where the needle is not.
 #pragma once
 
 #include "spliced/ctl/capture/needle.h"
