@@ -12,8 +12,7 @@ import pytest
 from harness import build, kernel
 from harness.control import Control
 from harness.farm import CHECK, assert_alive, name_of
-from harness.process import assert_rests, children
-from harness.process_status import status_field
+from harness.process import assert_rests, children, status_field
 from harness.streams import EOF, MIB, background, expect_end, payload, send_and_finish, transfer
 from harness.tls import TlsPeer, client_context
 from harness.wait import wait_until

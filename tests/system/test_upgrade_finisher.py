@@ -11,8 +11,7 @@ from harness import metrics
 from harness.control import Control
 from harness.farm import CHECK, assert_alive, name_of
 from harness.preread import hello, send_apart
-from harness.process import assert_rests, children, descriptors
-from harness.process_status import status_field
+from harness.process import assert_rests, children, descriptors, status_field
 from harness.relay import Link, listener_conf
 from harness.streams import (
     EOF, FLOOD, KIB, MIB, RESET, assert_same, background, events, expect_end, payload, read_exactly,

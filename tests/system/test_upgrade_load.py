@@ -11,8 +11,7 @@ import pytest
 from harness import metrics
 from harness.build import sanitized
 from harness.control import Control
-from harness.process import children
-from harness.process_status import status_field
+from harness.process import children, status_field
 from harness.streams import (
     EOF, KIB, MIB, assert_same, background, expect_end, payload, read_exactly, read_to_end,
     send_and_finish, transfer)

@@ -8,8 +8,7 @@ import pytest
 from harness import build
 from harness.control import Control
 from harness.farm import assert_alive
-from harness.process import children
-from harness.process_status import status_field
+from harness.process import children, status_field
 from harness.tls import TlsPeer, client_context
 from harness.wait import wait_until
 

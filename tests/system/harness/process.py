@@ -18,6 +18,12 @@ def descriptors(pid: int) -> dict[int, str]:
     return found
 
 
+def status_field(pid: int, name: str) -> str:
+    match = re.search(rf"^{name}:\t(.*)", Path(f"/proc/{pid}/status").read_text(), re.M)
+    assert match, f"the status of process {pid} has no {name}"
+    return match[1]
+
+
 def _stat(pid: int | str) -> list[str]:
     """The fields of proc(5)'s stat, from the third on."""
     return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
