@@ -1,6 +1,5 @@
 """./run bench methods: that it runs, checks its bytes and counts rightly. No speed is judged."""
 
-import fcntl
 import json
 import os
 import random
@@ -9,19 +8,14 @@ import sys
 
 import pytest
 
-from harness.build import BUILD, SOURCE
-from harness.services import run
+from harness.build import BUILD, SOURCE, built
 
 PERIOD = 4099
 
 
 @pytest.fixture(scope="module")
 def transfer():
-    # The lock that every test takes to run ninja.
-    with (BUILD / "load.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        run("ninja", "-C", BUILD, "bench/methods/transfer")
-    return BUILD / "bench/methods/transfer"
+    return built("bench/methods/transfer")
 
 
 def python(*words):

@@ -1,13 +1,31 @@
-"""Installing from a clone, with meson."""
+"""Installing with meson, from the build under test and from a clone."""
 
 import json
 import shutil
 
 import pytest
 
-from harness.build import SOURCE, sanitized
+from harness.build import BUILD, SOURCE, sanitized
 from harness.services import run
 from harness.streams import MIB, payload, transfer
+
+
+def test_install_gives_a_working_program_and_its_manual(folder, spliced, addresses, peers):
+    run("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", folder / "root")
+    installed = {path.name: path for path in (folder / "root").rglob("*") if path.is_file()}
+    assert "load" not in installed
+    pages = [source.stem for source in (SOURCE / "docs").rglob("*.scd")]
+    assert "spliced.8" in pages
+    for page in pages:
+        assert installed[page].parent.name == "man" + page[-1]
+        assert ".SH NAME" in installed[page].read_text()
+
+    address = addresses.new()
+    spliced.start(args=["--listen", address, "--to", peers.echo_server().address],
+                  program=installed["spliced"])
+    client = peers.connect(address)
+    client.sendall(b"x")
+    assert client.recv(1) == b"x"
 
 
 @pytest.mark.timeout(400)

@@ -1,9 +1,11 @@
 """The build under test, and the tools that tests borrow from the system."""
 
+import fcntl
 import functools
 import os
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -16,6 +18,14 @@ def program(name: str = "spliced") -> Path:
     path = BUILD / name
     assert path.is_file(), f"{path} is missing: build it, or set SPLICED_BUILD to the build folder"
     return path
+
+
+def built(target: str) -> Path:
+    """One that is not built by default. Two ninjas must not share a folder, so others wait."""
+    with (BUILD / "ninja.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        subprocess.run([tool("ninja"), "-C", BUILD, target], stdin=subprocess.DEVNULL, check=True)
+    return BUILD / target
 
 
 @functools.cache

@@ -3,7 +3,7 @@
 import socket
 import subprocess
 from pathlib import Path
-from typing import Sequence
+from typing import Any, Sequence
 
 from .addresses import Addresses, parse, port_of
 from .build import tool
@@ -18,6 +18,12 @@ def run(*command: str | Path, timeout: float = 3 * PATIENCE) -> str:
     assert result.returncode == 0, (
         f"{command} exited with {result.returncode}:\n{result.stdout}{result.stderr}")
     return result.stdout
+
+
+def attempt(*command: str | Path, **options: Any) -> subprocess.CompletedProcess[str]:
+    """Run a program that may fail."""
+    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True,
+                          timeout=100, **options)
 
 
 class Service:

@@ -1,11 +1,9 @@
-"""The demo, the installation, and the checks that the benchmark and ./run rely on."""
+"""./run bench and its load generator: they check their bytes and count rightly."""
 
-import fcntl
 import json
 import os
 import re
 import socket
-import subprocess
 import sys
 import threading
 from contextlib import suppress
@@ -14,52 +12,15 @@ from xml.etree import ElementTree
 import pytest
 
 from harness.addresses import parse, port_of
-from harness.build import BUILD, SOURCE, tool
-from harness.services import run
+from harness.build import BUILD, SOURCE, built, tool
+from harness.services import attempt, run
 
 SIZES = ["--request=100", "--response=300000"]
 
 
-def attempt(*command, **options):
-    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True,
-                          timeout=100, **options)
-
-
-def test_demo_shows_the_mirror_and_leaves_a_capture(folder):
-    demo = attempt(SOURCE / "run", "demo", folder, env={**os.environ, "SPLICED_BUILD": str(BUILD)})
-    assert demo.returncode == 0, demo.stderr
-    assert "GET /hello.txt" in demo.stdout
-    assert "Hello from behind spliced." in demo.stdout
-    run("tshark", "-r", folder / "demo.pcapng", "-q", "--export-objects", f"http,{folder}/seen")
-    for page in ("hello.txt", "numbers.txt"):
-        assert (folder / "seen" / page).read_bytes() == (folder / "site" / page).read_bytes()
-
-
-def test_install_gives_a_working_program_and_its_manual(folder, spliced, addresses, peers):
-    run("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", folder / "root")
-    installed = {path.name: path for path in (folder / "root").rglob("*") if path.is_file()}
-    assert "load" not in installed
-    pages = [source.stem for source in (SOURCE / "docs").rglob("*.scd")]
-    assert "spliced.8" in pages
-    for page in pages:
-        assert installed[page].parent.name == "man" + page[-1]
-        assert ".SH NAME" in installed[page].read_text()
-
-    address = addresses.new()
-    spliced.start(args=["--listen", address, "--to", peers.echo_server().address],
-                  program=installed["spliced"])
-    client = peers.connect(address)
-    client.sendall(b"x")
-    assert client.recv(1) == b"x"
-
-
 @pytest.fixture(scope="module")
 def load():
-    """Not built by default. Two ninjas must not share a folder, so other workers wait."""
-    with (BUILD / "load.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        run("ninja", "-C", BUILD, "bench/load")
-    return BUILD / "bench/load"
+    return built("bench/load")
 
 
 def pump(source, target, offset=None, fault=None):
@@ -258,47 +219,3 @@ sys.path.insert(0, "{SOURCE}/bench")
 import summary
 print(*(summary.spread(list(range(count, 0, -1))).bounds() for count in (5, 6, 20, 100)))""")
     assert said.strip() == "None (1, 6) (6, 15) (40, 61)"
-
-
-def unit_report(output, result="OK", status=0):
-    return json.dumps({"name": "unit", "stdout": output, "result": result, "returncode": status})
-
-
-def system_report(*bodies):
-    return f"<testsuite>{''.join(f'<testcase>{body}</testcase>' for body in bodies)}</testsuite>"
-
-
-@pytest.mark.parametrize("suite, status, report, last_line", [
-    ("unit", 1, unit_report("ok 1\nnot ok 2 # SKIP b\n", "FAIL"), "1 passed, 0 failed, 1 skipped"),
-    ("unit", 1, unit_report("ok 1 - a\nnot ok 2 - b\n", "FAIL", 1), "1 passed, 1 failed"),
-    ("unit", 1, unit_report("ok 1 - a\n", "ERROR", -11), "1 passed, 1 failed"),
-    ("unit", 0, unit_report(""), "0 passed, 1 failed"),
-    ("system", 0, system_report("", ""), "2 passed, 0 failed"),
-    ("system", 1, system_report("", "<failure/>", "<error/>"), "1 passed, 2 failed"),
-    ("system", 2, system_report(""), "1 passed, 1 failed"),
-    ("system", 0, system_report("<skipped/>"), "0 passed, 1 failed, 1 skipped"),
-    ("system", 0, "", "0 passed, 1 failed"),
-], ids=["unit-skip", "unit-fail", "unit-crash", "unit-empty", "system-pass", "system-fail",
-        "system-interrupted", "system-all-skipped", "system-no-report"])
-def test_counting_lets_no_failure_pass(folder, suite, status, report, last_line):
-    (folder / "report").write_text(report)
-    count = attempt(sys.executable, SOURCE / "scripts/count_tests.py",
-                    "--step", suite, "plain", str(status), folder / "report")
-    assert count.stdout.splitlines()[-1] == last_line
-    assert count.returncode == (0 if ", 0 failed" in last_line else 1)
-
-
-@pytest.mark.parametrize("file, layer, status", [
-    ("src/proxy/a.c", "relay", 0),
-    ("src/ctl/a.c", "wire", 0),
-    ("src/relay/a.c", "mirror", 1),
-    ("src/ctl/a.c", "conf", 1),
-    ("src/daemon/a.c", "ctl", 1),
-    ("include/spliced/base/a.h", "wire", 1),
-])
-def test_includes_point_one_way(folder, file, layer, status):
-    (folder / file).parent.mkdir(parents=True)
-    (folder / file).write_text(f'#include "spliced/{layer}/b.h"\n')
-    check = attempt(sys.executable, SOURCE / "scripts/check_includes.py", file, cwd=folder)
-    assert check.returncode == status
-    assert (f"may not include {layer}" in check.stdout) == bool(status)
