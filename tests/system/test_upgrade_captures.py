@@ -196,8 +196,9 @@ def test_a_reader_that_stalls_through_three_upgrades(default_relay, path, how):
         if part:
             Control(relay.daemon).upgrade()
         upload(link, sent[part * 3 * MIB:][:3 * MIB])
+    # The FIFO's MiB, the rest of a block, and the last part, which may all fit in the staging pipe.
     assert 0 < check_accounts(read_until_exit(reader, relay, link, path), relay.daemon,
-                              sent) < 4 * MIB
+                              sent) < 5 * MIB
 
 
 def test_a_reader_that_comes_after_an_upgrade(default_relay, path):
