@@ -10,6 +10,7 @@ from harness.streams import EOF, KIB, MIB, RESET, expect_end, payload, read_exac
 from harness.wait import wait_until
 
 # Only connections that come within a millisecond and end within 20 leave a spare, so tests retry.
+# A guest is too slow for that: test_kernel_facts.py shows there what the kernel must do.
 BURST = 4
 TRIES = 5
 
@@ -40,7 +41,6 @@ def link_on_a_spare(proxy, peers, link_after=None):
     return None
 
 
-@pytest.mark.vm
 @pytest.mark.parametrize("listen", ["", "keepalive off"])
 def test_a_spare_carries_a_new_stream_and_still_resets_on_a_crash(default_relay, peers, listen):
     proxy = default_relay(listen, workers=1, log_level="info")
