@@ -17,10 +17,12 @@ done
 vm_builds=${builds[*]:-plain}
 [[ ${suites[*]} == vm && ${#builds[@]} == 0 ]] && builds=(plain)
 # Races have a build of their own, so by themselves they call for no other.
+repeats_in_plain=true
 if ((${#suites[@]} == 0)) && $wants_races; then
     builds=()
 elif ((${#builds[@]} == 0)); then
     builds=(plain sanitize)
+    (($#)) || repeats_in_plain=false
 fi
 if ((${#suites[@]} == 0)) && ! $wants_races; then
     suites=(system)
@@ -41,6 +43,10 @@ run_system() {
     for argument in "${@:3}"; do
         [[ $argument == tests/* ]] && paths=()
     done
+    # The sanitized run covers all but the tests that do less in it.
+    if [[ $1 == plain ]] && ! $repeats_in_plain; then
+        mapfile -t paths < <(grep -lF 'sanitized()' tests/system/test_*.py)
+    fi
     # The tests mostly wait, so two of them share a core.
     local jobs=$(($(nproc) * 2))
     SPLICED_BUILD=build/$1 "$PYTHON" -m pytest -q -n $((jobs < 16 ? jobs : 16)) \
@@ -99,7 +105,7 @@ for name in "${builds[@]}"; do
     done
 done
 if $wants_races; then
-    if build thread spliced splicectl; then
+    if build thread spliced spliced-without-{bpf,tls} splicectl; then
         say "tests for races in build/thread"
         status=0
         run_races thread "$reports/races" "$@" || status=$?

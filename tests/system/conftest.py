@@ -25,6 +25,17 @@ from harness.tls import Authority  # noqa: E402
 from harness.wait import wait_until  # noqa: E402
 
 
+def pytest_addoption(parser):
+    parser.addoption("--share", nargs=2, type=int, default=(0, 1), metavar=("FIRST", "STEP"),
+                     help="run every STEPth test, from number FIRST on")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    first, step = config.getoption("share")
+    items[:] = items[first::step]
+
+
 def pytest_configure():
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

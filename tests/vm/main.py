@@ -17,6 +17,7 @@ import kernel
 SOURCE = kernel.HERE.parents[1]
 SERIES = os.environ.get("SPLICED_VM_SERIES", "6.1 6.12").split()
 SECONDS_TO_HANG = float(os.environ.get("SPLICED_VM_TIMEOUT", 900))
+DEALS_TESTS_OUT = os.environ.get("SPLICED_VM_DEAL") == "1"
 TIME_SCALE = 3
 
 # Every import is dear under emulation, so pytest loads only what it needs.
@@ -80,6 +81,8 @@ def try_series(series: str, build: Path, results: Path, arguments: list[str]) ->
     """Returns what to tell the user."""
     folder = results / series
     folder.mkdir(parents=True)
+    if DEALS_TESTS_OUT:
+        arguments = [*arguments, "--share", str(SERIES.index(series)), str(len(SERIES))]
     write_job(folder, build, arguments)
     try:
         if platform.machine() != "x86_64":
