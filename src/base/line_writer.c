@@ -25,6 +25,7 @@ struct line_writer {
     _Atomic unsigned owners; // the caller and the thread, which a stalled write may keep for longer
     _Atomic uint64_t dropped;
     _Atomic uint64_t waiting; // lines that are neither written nor dropped
+    _Atomic int error;        // of the last write
     int fd;
     int taken_fd; // `next_fd`, while the last lines for `fd` are written
     bool is_file;
@@ -78,11 +79,12 @@ static size_t write_until_error(struct line_writer *writer, const char *bytes, s
     size_t done = 0;
     while (done < length && (writer->is_file || wait_for_room(writer))) {
         ssize_t written = write(writer->fd, bytes + done, MIN(length - done, most));
-        int error = written < 0 ? errno : 0;
-        if (written > 0)
-            done += (size_t)written;
-        else if (error != EAGAIN && error != EINTR)
+        if (written < 0 && (errno == EAGAIN || errno == EINTR))
+            continue;
+        writer->error = written < 0 ? errno : 0;
+        if (written <= 0)
             break;
+        done += (size_t)written;
     }
     return done;
 }
@@ -352,6 +354,11 @@ int line_writer_fd(const struct line_writer *writer)
 uint64_t line_writer_dropped(struct line_writer *writer)
 {
     return writer->dropped;
+}
+
+int line_writer_error(struct line_writer *writer)
+{
+    return writer->error;
 }
 
 void line_writer_close(struct line_writer *writer, nanoseconds patience)

@@ -159,11 +159,15 @@ void access_log_write(struct access_log *log, struct connection *connection,
     format_line(&line, log->format, fields, ARRAY_LENGTH(fields));
     for (size_t i = 0; i < ARRAY_LENGTH(scratch); i++)
         text_free(&scratch[i]);
+    int error = line_writer_error(log->writer);
     if (line.failed)
         line_writer_count_drops(log->writer, 1);
     else if (!line_writer_add(log->writer, line.data, line.length))
         log_limited(&log->drop_log, LOG_LEVEL_WARN,
                     "access log: dropping lines, since its reader or disk does not keep up");
+    else if (error)
+        log_limited(&log->drop_log, LOG_LEVEL_WARN, "access log: dropped lines: %s",
+                    error_text(error));
 }
 
 uint64_t access_log_dropped_lines(const struct access_log *log)

@@ -242,6 +242,12 @@ def test_a_log_has_only_whole_lines_once_there_is_room(overflowed, site, disk, k
     assert len(set(log.entries())) == 111 - dropped and not log.is_torn()
 
 
+def test_an_access_log_says_why_it_loses_lines(overflowed):
+    log = overflowed("access")
+    log.visit(1)
+    log.daemon.log.wait_for("warn: access log: dropped lines: No space left on device")
+
+
 @pytest.mark.parametrize("kind", ["access", "2>>"])
 def test_an_exit_leaves_no_half_line_for_the_next_run_to_add_to(overflowed, kind):
     log = overflowed(kind)

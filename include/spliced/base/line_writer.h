@@ -36,6 +36,9 @@ int line_writer_fd(const struct line_writer *writer);
 // Lines lost to a full buffer or a failed write.
 uint64_t line_writer_dropped(struct line_writer *writer);
 
+// The errno of the last write, or 0 if that succeeded.
+int line_writer_error(struct line_writer *writer);
+
 // Waits up to `patience` for the lines to be written. A writer that is still stalled then frees
 // itself when its write returns. Takes NULL.
 void line_writer_close(struct line_writer *writer, nanoseconds patience);
