@@ -6,12 +6,16 @@ import os
 import random
 import shutil
 import signal
+import socket
 import subprocess
 import time
 
 from harness import build, metrics
+from harness.addresses import parse
+from harness.streams import RESET, read_to_end
 from harness.tap import Tap
-from layout import ROUTES
+from harness.wait import PATIENCE
+from layout import HOSTS, NAME, ROUTES, STRANGER
 from link import CHUNK
 from world import Fault, settle
 
@@ -47,6 +51,7 @@ class Faults:
             "daemon": [self.reload, self.bad_reload, self.freeze, self.reopen, self.kill],
             "upgrade": [self.upgrade, self.bad_upgrade, self.upgrade],
             "servers": [self.stop_server, self.drain_server],
+            "network": [self.change_dns, self.intrude],
             "mirror": [self.read_mirror],
             "tap": [self.tap],
             "metrics": [self.scrape],
@@ -192,6 +197,21 @@ class Faults:
             await self._expect(server, "state", "draining")
             await self.world.splicectl("server", "enable", name)
             self.world.note(f"{server.name} is enabled")
+
+    async def change_dns(self, chance):
+        hosts = chance.sample(HOSTS, chance.randint(1, len(HOSTS)))
+        self.world.note(f"DNS gives {hosts}")
+        self.world.layout.dns.records[NAME] = hosts
+
+    async def intrude(self, _):
+        def knock():
+            address = parse(self.world.layout.listeners["rough-auto"])[1]
+            with (contextlib.suppress(ConnectionResetError),
+                  socket.create_connection(address, PATIENCE, (STRANGER, 0)) as stranger):
+                if (outcome := read_to_end(stranger)) != (b"", RESET):
+                    raise Fault(f"a client that is denied got {outcome}")
+
+        await asyncio.to_thread(knock)
 
     async def read_mirror(self, chance):
         """A reader comes, reads, stalls, reads again and leaves."""

@@ -1,11 +1,16 @@
 """The listeners and servers of the soak, and the conf that joins them."""
 
+import socket
 from dataclasses import dataclass
 
+from harness.dns import NameServer
 from harness.streams import KIB, MIB, payload
 from harness.tls import Authority, client_context, server_context
 
 FILE_SIZE = 700_001
+# DNS gives some of these hosts for the name, and a server listens on each.
+NAME, HOSTS = "named.soak.test", ["127.0.0.2", "127.0.0.3", "127.0.0.4"]
+STRANGER = "127.0.0.7"
 
 
 @dataclass(frozen=True)
@@ -52,9 +57,15 @@ class Route:
 # Timeouts are long, so that neither a stopped daemon nor a busy machine fails a check.
 CHECK = "check tcp interval=1s timeout=30s"
 QUICK_CHECK = "check tcp interval=150ms timeout=30s rise=1 fall=2"
+OTHER_CHECKS = """check http / port={health} interval=300ms timeout=30s
+    check script port={health} interval=300ms timeout=30s {{ send "GET /\\n\\n"; expect OK }}
+    check exec true interval=1s timeout=30s"""
+GUARDS = (f"deny {STRANGER}; allow 127.0.0.0/8; max-connections 500 per-client=400; "
+          "connection-rate 10000/s")
 TLS_OUT = "tls ca={ca} name=localhost"
 TLS_IN = "tls {identity}"
 FILE_MIRROR = "mirror file {folder}/mirror.pcapng max-size=4m keep=3 buffer=256k"
+DUMP_MIRROR = "mirror file {folder}/dump format=hex first=1k max-size=1m keep=2 buffer=256k"
 PIPE_MIRROR = "mirror pipe {folder}/mirror.fifo buffer=256k"
 SHADOW = "mirror shadow shadow buffer=1m"
 LIFELONG = ("brief", "busy", "long", "lifelong")
@@ -63,11 +74,13 @@ UPSTREAMS = {each.name: each for each in [
     Upstream("plain", 2, f"balance least-connections; {CHECK}"),
     Upstream("secure", 1, f"{TLS_OUT}; {CHECK}", tls=True),
     Upstream("told", 1, f"send-proxy v{{one_or_two}}; {CHECK}", proxy_header=True),
+    Upstream("named", len(HOSTS), f"balance {{method}}; {CHECK}"),
+    Upstream("examined", 2, f"balance {{method}}; source 127.0.0.8 127.0.0.9; {OTHER_CHECKS}"),
     Upstream("local", kind="unix"),
     Upstream("narrow", server_options="max-connections=1"),
-    Upstream("left", tls=True),
+    Upstream("left", 2, "balance hash sni", tls=True),
     Upstream("right", tls=True),
-    Upstream("pair", 2, QUICK_CHECK, "weight={one_or_two}", rough=True),
+    Upstream("pair", 2, f"on-down close; {QUICK_CHECK}", "weight={one_or_two}", rough=True),
     Upstream("secure-pair", 2, f"{TLS_OUT}; {QUICK_CHECK} tls=off", tls=True, rough=True),
     Upstream("lonely", 1, QUICK_CHECK, rough=True),
     Upstream("shadow", 1, QUICK_CHECK, rough=True),
@@ -82,6 +95,8 @@ ROUTES = [
     Route("coalesce", "plain", "coalesce 10ms", clients=LIFELONG),
     Route("bandwidth", "plain", "bandwidth 1m/s", largest=256 * KIB, clients=LIFELONG),
     Route("mirrored", "plain", f"{FILE_MIRROR} first=256k; {PIPE_MIRROR}", clients=LIFELONG),
+    Route("named", "named", DUMP_MIRROR),
+    Route("examined", "examined", GUARDS),
     Route("shadowed", "plain", SHADOW),
     Route("tls-in", "plain", f"{TLS_IN}; {FILE_MIRROR} first=64k", sni="localhost"),
     Route("tls-out", "secure"),
@@ -93,7 +108,7 @@ ROUTES = [
     Route("unix", "local", kind="unix", clients=LIFELONG),
     Route("file", None, clients=("brief",)),
     Route("queue", "narrow", clients=("brief",) * 4),
-    Route("rough-auto", "pair", f"{PIPE_MIRROR}; {SHADOW} sample=50%"),
+    Route("rough-auto", "pair", f"{PIPE_MIRROR}; {SHADOW} sample=50%; {GUARDS}"),
     Route("rough-splice", "pair", f"relay splice; {FILE_MIRROR} first=64k"),
     Route("rough-kernel", "pair", "relay kernel"),
     Route("rough-tls", "secure-pair", TLS_IN, sni="localhost"),
@@ -110,6 +125,14 @@ class Layout:
         self.listeners = {route.listener: addresses.new(route.kind) for route in ROUTES}
         self.servers = {name: addresses.new(upstream.kind)
                         for upstream in UPSTREAMS.values() for name in upstream.servers}
+        self._named_port = addresses.port()
+        self.servers |= {name: f"{host}:{self._named_port}"
+                         for name, host in zip(UPSTREAMS["named"].servers, HOSTS)}
+        self._resolver = socket.socket(type=socket.SOCK_DGRAM)
+        self._resolver.bind(("127.0.0.1", 0))
+        self.dns = NameServer(self._resolver)
+        self.dns.records[NAME] = HOSTS
+        self.health_port = addresses.port()
         self.metrics = addresses.new()
         self._spares = [addresses.new() for _ in range(3)]
         self._authority = Authority(folder)
@@ -119,11 +142,18 @@ class Layout:
         self.file = payload(FILE_SIZE, seed)
         (folder / "file").write_bytes(self.file)
 
+    def _server_lines(self, upstream):
+        if upstream.name == "named":
+            return [f"server {NAME}:{self._named_port}"]
+        return [f"server {self.servers[server]} name={server} {upstream.server_options}"
+                for server in upstream.servers]
+
     def conf(self, random):
         """Each differs from the last, but needs as many descriptors."""
         lines = ["workers 2", "max-connections 1000", f"metrics {self.metrics}",
                  "access-log {folder}/access.log format=json", "handshake-timeout 50s",
                  "connect-timeout 50s", "queue-timeout 50s",
+                 f"resolver 127.0.0.1:{self._resolver.getsockname()[1]}",
                  f"idle-timeout {random.choice(['off', '10m', '1h'])}",
                  f"listen spare-{random.randrange(1000)} {{{{ "
                  f"bind {random.choice(self._spares)}; to plain }}}}"]
@@ -132,10 +162,10 @@ class Layout:
             lines += [f"listen {name} {{{{", f"bind {self.listeners[name]}", target,
                       route.options, "}}"]
         for name, upstream in UPSTREAMS.items():
-            lines += [f"upstream {name} {{{{", upstream.options,
-                      *(f"server {self.servers[server]} name={server} {upstream.server_options}"
-                        for server in upstream.servers), "}}"]
+            lines += [f"upstream {name} {{{{", upstream.options, *self._server_lines(upstream),
+                      "}}"]
         return "\n".join([*lines, ""]).format(
             folder=self.folder, ca=self._authority.path, identity=random.choice(self._identities),
-            one_or_two=random.choice([1, 2]),
+            one_or_two=random.choice([1, 2]), health=self.health_port,
+            method=random.choice(["round-robin", "random", "first", "single", "hash"]),
             relay=random.choice(["auto", "splice", "copy", "kernel"]))

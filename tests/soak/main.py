@@ -1,4 +1,4 @@
-"""Runs one daemon with every feature in use, under random traffic and random faults. Each byte is
+"""Runs one daemon with its features all at once, under random traffic and faults. Each byte is
 verified, each reset needs a fault that explains it, and counters, descriptors and memory are
 audited at quiet points. The middle half has no upgrade, since an exec would hide a leak; memory is
 judged there, in a run of two minutes or more. The exit status is 1 if anything is wrong."""
@@ -34,7 +34,7 @@ from harness.daemon import Launcher  # noqa: E402
 from harness.streams import KIB, MIB  # noqa: E402
 from harness.wait import PATIENCE  # noqa: E402
 from layout import ROUTES, UPSTREAMS, Layout  # noqa: E402
-from servers import Server, Shadow  # noqa: E402
+from servers import Server, Shadow, answer_check  # noqa: E402
 from world import Fault, World  # noqa: E402
 
 CPU_SHARE = 0.5
@@ -168,6 +168,7 @@ def leave_evidence(world, error):
 
 async def soak(options, folder, addresses):
     layout, binary = Layout(folder, addresses, options.seed), Binary(folder)
+    await asyncio.start_server(answer_check, "127.0.0.1", layout.health_port)
     daemon = Launcher(folder).spawn(layout.conf(random.Random(options.seed)), program=binary.path,
                                     errors=EXPECTED_ERRORS)
     world = World(options.seed, layout, Pattern(options.seed), daemon)

@@ -22,6 +22,13 @@ async def read_source(link):
     return header.split()[2].decode()
 
 
+async def answer_check(reader, writer):
+    with contextlib.suppress(OSError), contextlib.closing(writer):
+        while (await reader.readline()).strip():
+            pass
+        writer.write(b"HTTP/1.0 200 OK\r\n\r\n")
+
+
 class Server:
     def __init__(self, world, upstream, name):
         self.world, self.upstream, self.name = world, upstream, name

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import resource
+import socket
 import tempfile
 from pathlib import Path
 
@@ -88,7 +89,12 @@ def namespace(folder, addresses, spliced):
 
 @pytest.fixture
 def name_server(namespace):
-    with contextlib.closing(NameServer(namespace)) as made:
+    """On the namespace's loopback interface, as its resolver."""
+    bound = namespace.new_socket(socket.AF_INET, socket.SOCK_DGRAM)
+    bound.bind(("127.0.0.1", 53))
+    namespace.replace_file("/etc/resolv.conf", "nameserver 127.0.0.1\n")
+    namespace.replace_file("/etc/hosts", "127.0.0.1 localhost\n")
+    with contextlib.closing(NameServer(bound)) as made:
         yield made
 
 

@@ -1,11 +1,9 @@
-"""A name server on a namespace's loopback interface, which becomes that namespace's resolver."""
+"""A name server whose answers a test chooses."""
 
 import contextlib
 import socket
 import struct
 import threading
-
-from .namespace import Namespace
 
 TYPE_A = 1
 TYPE_AAAA = 28
@@ -15,16 +13,13 @@ NO_SUCH_NAME = 3
 class NameServer:
     """Answers from records, which maps a name to its IP addresses, while answering is set."""
 
-    def __init__(self, namespace: Namespace) -> None:
+    def __init__(self, bound: socket.socket) -> None:
         self.records: dict[str, list[str]] = {}
         self.ttl = 1
         self.questions: list[str] = []
         self.answering = threading.Event()
         self.answering.set()
-        self._socket = namespace.new_socket(socket.AF_INET, socket.SOCK_DGRAM)
-        self._socket.bind(("127.0.0.1", 53))
-        namespace.replace_file("/etc/resolv.conf", "nameserver 127.0.0.1\n")
-        namespace.replace_file("/etc/hosts", "127.0.0.1 localhost\n")
+        self._socket = bound
         threading.Thread(target=self._serve, daemon=True).start()
 
     def _serve(self) -> None:
