@@ -242,7 +242,7 @@ static void on_way_back_news(struct trial *trial, const char *reason)
     AUTO_TEXT struct text words = {0};
     text_printf(&words,
                 "the conf in force no longer loads, so there would be no way back; mend it and "
-                "reload first\n%s",
+                "reload first (the line numbers are not those of its file)\n%s",
                 reason);
     upgrade_call_off(upgrade, text_string(&words));
 }

@@ -16,8 +16,7 @@ void queueing_join(struct stand_in *stand_in)
     stand_in->claim = (struct claim){
         .mailbox = &connection->worker->mailbox,
         .answered.deliver = on_answered,
-        .wish = {.hash = hash_bytes(connection->client.ip, sizeof(connection->client.ip), 0),
-                 .name_hash = name ? hash_bytes(name, strlen(name), 0) : 0}};
+        .wish = wish_of(&connection->client, (struct bytes){name, name ? strlen(name) : 0})};
     stand_in->queue = upstream;
     stand_in->is_answered = !upstream || upstream_claim(upstream, &stand_in->claim);
 }

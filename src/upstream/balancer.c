@@ -13,6 +13,12 @@
 #define ROUND ((uint64_t)1 << 40) // a turn of weight 1; turns wrap round
 #define HASH_PROBES 16
 
+struct wish wish_of(const struct endpoint *client, struct bytes name)
+{
+    return (struct wish){.hash = hash_bytes(client->ip, sizeof(client->ip), 0),
+                         .name_hash = name.length ? hash_bytes(name.data, name.length, 0) : 0};
+}
+
 struct lineup *lineup_new(size_t most_members, size_t source_count)
 {
     struct lineup *lineup = calloc(1, sizeof(*lineup));

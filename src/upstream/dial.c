@@ -335,13 +335,11 @@ void dial_start(struct dial *dial, const struct dial_order *order,
                 void (*on_done)(struct dial *, enum dial_outcome))
 {
     const struct proxy_header *origin = order->origin;
-    struct bytes name = origin->authority;
     *dial = (struct dial){
         .claim = {.mailbox = order->mailbox,
                   .never_waits = order->never_waits,
                   .answered.deliver = on_claim_answered,
-                  .wish = {.hash = hash_bytes(origin->source.ip, sizeof(origin->source.ip), 0),
-                           .name_hash = name.length ? hash_bytes(name.data, name.length, 0) : 0}},
+                  .wish = wish_of(&origin->source, origin->authority)},
         .origin = origin,
         .complete_origin = order->complete_origin,
         .spares = order->spares,

@@ -38,6 +38,9 @@ struct wish {
     struct server *tried[REMEMBERED_ATTEMPTS]; // held; NULL where there is none
 };
 
+// `name` is the TLS server name, and may be empty.
+struct wish wish_of(const struct endpoint *client, struct bytes name);
+
 // With room for that many. NULL when out of memory.
 struct lineup *lineup_new(size_t most_members, size_t source_count);
 void lineup_free(struct lineup *lineup); // takes NULL
