@@ -174,16 +174,29 @@ static void on_writable(struct relay_context *context, struct relay *relay, enum
     }
 }
 
+// From one such state to the next, only the deadline moves, and only to later.
+static inline bool is_flowing(const struct relay *relay)
+{
+    return !relay_extra(relay) && !relay_is_aborting(relay) && relay_may_read(relay, SIDE_CLIENT) &&
+           relay_may_read(relay, SIDE_SERVER);
+}
+
 static void on_socket(struct ev_loop *loop, struct relay *relay, enum side side, int events)
 {
     struct relay_context *context = ev_userdata(loop);
-    if (!(events & EV_HAS_TURN)) {
+    if (!(events & EV_HAS_TURN) && turn_order_has_others(loop, &context->turn_order)) {
         bool is_stream = relay->directions[events & EV_READ ? side : other_side(side)].is_streaming;
         turn_order_join(loop, &context->turn_order,
                         (struct turn_place){&relay->sockets[side], events, is_stream});
         return;
     }
     context->now = clock_now();
+    if ((events & ~EV_HAS_TURN) == EV_READ && is_flowing(relay)) {
+        transfer_read(context, relay, side);
+        if (!is_flowing(relay))
+            relay_settle(context, relay);
+        return;
+    }
     if (events & EV_ERROR)
         relay_fail(relay, side, ENOMEM);
     else if (events & wanted_events(relay, side) & EV_WRITE)

@@ -316,7 +316,9 @@ static bool step(struct turn *turn)
     return is_full;
 }
 
-void transfer_read(struct relay_context *context, struct relay *relay, enum side sender)
+// In one piece, since the CPU mispredicts each return that follows a system call.
+__attribute__((flatten)) void transfer_read(struct relay_context *context, struct relay *relay,
+                                            enum side sender)
 {
     struct turn turn = begin_turn(context, relay, sender);
     struct direction *direction = turn.direction;

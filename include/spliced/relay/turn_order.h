@@ -24,5 +24,11 @@ struct turn_order {
 void turn_order_init(struct turn_order *order);
 void turn_order_free(struct turn_order *order);
 
+// From a watcher's callback. If not, it need not join.
+static inline bool turn_order_has_others(struct ev_loop *loop, const struct turn_order *order)
+{
+    return order->count > 0 || ev_pending_count(loop) > 0;
+}
+
 // From the watcher's callback, which then runs again, unless the watcher is stopped first.
 void turn_order_join(struct ev_loop *loop, struct turn_order *order, struct turn_place place);
