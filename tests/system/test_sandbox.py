@@ -121,7 +121,7 @@ def test_a_daemon_without_a_conf_is_sandboxed(spliced, addresses):
 def test_denied_calls_fail_in_a_check_and_the_others_are_untouched(start, folder):
     (folder / "probe.py").write_text(PROBE)
     # LeakSanitizer needs ptrace.
-    tracing = [] if b"__asan_init" in build.program().read_bytes() else ["ptrace"]
+    tracing = [] if build.sanitized() else ["ptrace"]
     calls = " ".join([*DENIED, *tracing, *ALLOWED, "clone3"])
 
     def errors(setting):
