@@ -1,5 +1,6 @@
-// Every event ends in relay_settle(), which derives all that follows from the relay's state:
-// whether it is over, which events each socket waits for, and when the timer is due.
+// An event that does more than pass bytes through ends in relay_settle(), which derives all that
+// follows from the relay's state: whether it is over, which events each socket waits for, and when
+// the timer is due.
 //
 // An abort stays an abort. When one side fails, what it sent is read to the end and delivered, the
 // survivor's input is discarded, and once the survivor has acknowledged everything it is reset.

@@ -24,5 +24,5 @@ void transfer_take(struct relay_context *context, struct relay *relay, enum side
 // Marks a side as failed.
 void relay_abort(struct relay *relay, enum side side, enum close_reason reason);
 
-// Must follow every change of state. May end the relay.
+// Must follow every change of state but counts and times. May end the relay.
 void relay_settle(struct relay_context *context, struct relay *relay);
