@@ -40,6 +40,10 @@ from world import Fault, World  # noqa: E402
 CPU_SHARE = 0.5
 STALL = 2 * PATIENCE
 EXPECTED_ERRORS = ["reload failed", "upgrade failed"]
+# Left to itself, glibc keeps a MiB or two of freed memory for each thread, which looks like a leak.
+PROMPT_RELEASE = {
+    "GLIBC_TUNABLES": f"glibc.malloc.mmap_threshold={128 * KIB}:"
+                      f"glibc.malloc.trim_threshold={128 * KIB}"}
 
 
 def read_options():
@@ -170,7 +174,7 @@ async def soak(options, folder, addresses):
     layout, binary = Layout(folder, addresses, options.seed), Binary(folder)
     await asyncio.start_server(answer_check, "127.0.0.1", layout.health_port)
     daemon = Launcher(folder).spawn(layout.conf(random.Random(options.seed)), program=binary.path,
-                                    errors=EXPECTED_ERRORS)
+                                    errors=EXPECTED_ERRORS, env=PROMPT_RELEASE)
     world = World(options.seed, layout, Pattern(options.seed), daemon)
     try:
         daemon.wait_ready()
