@@ -203,10 +203,12 @@ def openssl(*arguments):
     with subprocess.Popen([tool("stdbuf"), "-oL", tool("openssl"), *arguments, "-tls1_3"],
                           stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
                           bufsize=0) as program:
+        output = Log(program.stdout)
         try:
-            yield lambda line: program.stdin.write(f"{line}\n".encode()), Log(program.stdout)
+            yield lambda line: program.stdin.write(f"{line}\n".encode()), output
         finally:
             program.kill()
+            output.wait_for_end()  # or Popen closes the pipe under its reader
 
 
 def converse_with_key_updates(type_line, output, confirmation, plain):
