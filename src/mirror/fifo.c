@@ -58,11 +58,6 @@ static int fifo_attach(struct destination *destination)
     destination->is_ours = false;
     if (destination_has_moved(destination))
         close_fd(&destination->fd);
-    if (destination->fd >= 0 && destination->is_stale) {
-        // What the last reader left unread would reach the next one ahead of the header.
-        AUTO_CLOSE int unread = open(destination->path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-        pipe_discard(unread, -1, SIZE_MAX);
-    }
     destination->is_stale = false;
     if (destination->fd >= 0 && destination_poll(destination) & POLLERR)
         close_fd(&destination->fd);
@@ -71,22 +66,42 @@ static int fifo_attach(struct destination *destination)
     return error;
 }
 
+// What a reader left unread would reach the next one ahead of the header. The next may come at any
+// moment, so this cannot wait until the loss is counted and logged.
+static void forget_reader(struct destination *destination)
+{
+    destination->is_stale = true;
+    if (destination_has_moved(destination))
+        return;
+    AUTO_CLOSE int unread = open(destination->path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    pipe_discard(unread, -1, SIZE_MAX);
+}
+
 static bool fifo_is_intact(struct destination *destination)
 {
-    if (take_events(destination) & IN_CLOSE_NOWRITE || destination_poll(destination) & POLLERR)
-        destination->is_stale = true;
+    if (!destination->is_stale &&
+        (take_events(destination) & IN_CLOSE_NOWRITE || destination_poll(destination) & POLLERR))
+        forget_reader(destination);
     return !destination->is_stale;
+}
+
+static ssize_t fifo_result(struct destination *destination, ssize_t result)
+{
+    result = destination_result(destination, result);
+    if (result == -EPIPE)
+        forget_reader(destination);
+    return result;
 }
 
 static ssize_t fifo_write(struct destination *destination, const void *bytes, size_t length)
 {
-    return destination_result(destination, write(destination->fd, bytes, length));
+    return fifo_result(destination, write(destination->fd, bytes, length));
 }
 
 static ssize_t fifo_splice(struct destination *destination, int pipe_fd, size_t length)
 {
-    return destination_result(
-        destination, splice(pipe_fd, NULL, destination->fd, NULL, length, SPLICE_F_NONBLOCK));
+    return fifo_result(destination,
+                       splice(pipe_fd, NULL, destination->fd, NULL, length, SPLICE_F_NONBLOCK));
 }
 
 int destination_open_fifo(struct destination *destination, struct failure *failure)

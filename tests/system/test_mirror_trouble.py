@@ -11,7 +11,7 @@ import pytest
 
 from harness.build import tool
 from harness.capture import Capture, lossless
-from harness.process import assert_rests
+from harness.process import assert_rests, descriptors
 from harness.relay import listener_conf
 from harness.streams import KIB, MIB, background, payload, transfer
 from harness.wait import PATIENCE, wait_until
@@ -92,6 +92,7 @@ def test_a_reader_that_leaves_in_mid_block_and_returns(mirrored, path):
         upload(link, sent[:2 * MIB])
         reader.read(100001)
     relay.daemon.log.wait_for("nobody is reading")
+    wait_until(lambda: str(path) not in descriptors(relay.daemon.pid).values(), "the FIFO's close")
     reader = open_fifo(path)
     upload(link, sent[2 * MIB:])
     (flow,) = Capture(read_until_exit(reader, relay, link, path)).flows

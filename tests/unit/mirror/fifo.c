@@ -1,6 +1,9 @@
 #include "rig.h"
 
+#include <signal.h>
 #include <sys/ioctl.h>
+
+#include "spliced/mirror/destination.h"
 
 static size_t unread(void)
 {
@@ -48,6 +51,38 @@ UNIT_TEST(the_next_reader_gets_nothing_of_a_block_that_the_last_one_left)
     expect_whole_blocks();
     assert_int_equal(tally("spliced open id=1 ", NULL), 1);
     assert_int_equal(tally("spliced close id=1 ", NULL), 1);
+}
+
+// With no writer's thread, the next reader can be made to come before the next attach.
+UNIT_TEST(what_a_reader_left_is_gone_as_soon_as_its_leaving_is_known)
+{
+    struct destination fifo = DESTINATION_NONE;
+    struct failure failure;
+    signal(SIGPIPE, SIG_IGN);
+    rig.conf.kind = MIRROR_PIPE;
+    assert_int_equal(destination_open(&fifo, &rig.conf, -1, &failure), 0);
+    assert_int_equal(write(rig.relay.write_fd, "more", 4), 4);
+    rig_open_reader("");
+    enum {
+        BY_LOOKING,
+        BY_WRITING,
+        BY_SPLICING
+    };
+    for (int way = BY_LOOKING; way <= BY_SPLICING; way++) {
+        assert_int_equal(fifo.kind->attach(&fifo), 0);
+        assert_int_equal(fifo.kind->write(&fifo, "left", 4), 4);
+        close_fd(&rig.reader);
+        if (way == BY_LOOKING)
+            assert_false(fifo.kind->is_intact(&fifo));
+        else if (way == BY_WRITING)
+            assert_int_equal(fifo.kind->write(&fifo, "more", 4), -EPIPE);
+        else
+            assert_int_equal(fifo.kind->splice(&fifo, rig.relay.read_fd, 4), -EPIPE);
+        rig_open_reader("");
+        assert_int_equal(unread(), 0);
+    }
+    destination_close(&fifo);
+    signal(SIGPIPE, SIG_DFL);
 }
 
 UNIT_TEST(a_reader_replaced_with_no_pause_is_noticed)
@@ -105,6 +140,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(a_late_reader_sees_what_it_missed_as_a_gap),
         RIG_TEST(the_next_reader_gets_nothing_of_a_block_that_the_last_one_left),
+        RIG_TEST(what_a_reader_left_is_gone_as_soon_as_its_leaving_is_known),
         RIG_TEST(a_reader_replaced_with_no_pause_is_noticed),
         RIG_TEST(a_reader_that_stalls_for_good_delays_no_exit_and_finds_whole_blocks),
         RIG_TEST(only_one_sink_writes_to_a_reader),
