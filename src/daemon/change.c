@@ -13,6 +13,7 @@
 #include "spliced/daemon/machine.h"
 #include "spliced/daemon/pid_file.h"
 #include "spliced/daemon/privileges.h"
+#include "spliced/proxy/port.h"
 
 void change_init(struct change *change, struct daemon *daemon, struct keyring *keyring)
 {
@@ -193,11 +194,25 @@ int change_commit(struct change *change)
     return 0;
 }
 
+static void withdraw_pid_file(struct change *change)
+{
+    if (change->has_written_pid_file)
+        pid_file_remove(change->conf->pid_file);
+    change->has_written_pid_file = false;
+}
+
+void change_withdraw_files(struct change *change)
+{
+    withdraw_pid_file(change);
+    request_sockets_remove_own_files(&change->control_sockets);
+    request_sockets_remove_own_files(&change->metrics_sockets);
+    ports_remove_own_files(&change->daemon->proxy);
+}
+
 void change_free(struct change *change)
 {
     struct daemon *daemon = change->daemon;
-    if (change->has_written_pid_file)
-        pid_file_remove(change->conf->pid_file);
+    withdraw_pid_file(change);
     close_fd(&change->access_log_fd);
     close_fd(&change->former_access_log_fd);
     request_sockets_drop(&daemon->control, &change->control_sockets);

@@ -142,8 +142,10 @@ static int start(struct daemon *daemon, struct keyring *keyring, struct successi
     change_init(&change, daemon, keyring);
     int result = set_up(daemon, &change, succession);
     // Before anything is freed, since that would close what the old program needs.
-    if (result < 0 && succession)
+    if (result < 0 && succession) {
+        change_withdraw_files(&change);
         succession_give_up(succession, change.failure.message);
+    }
     size_t taken_over = result == 0 && succession ? succession_complete(succession, daemon) : 0;
     if (result == 0)
         result = explain_threads(proxy_start_workers(&daemon->proxy), &change.failure);

@@ -16,6 +16,7 @@ struct request_socket {
     struct request_server *server;
     struct address address;
     ino_t file_inode;
+    bool is_ours; // this program bound it, and not the one before an upgrade
     ev_io readable;
 };
 
@@ -270,13 +271,23 @@ int request_sockets_add(struct request_server *server, struct request_sockets *s
         return failure_out_of_memory(failure);
     sockets->items = (struct request_socket **)grown;
     struct address_text key = address_text(address);
-    int result = registry_find(&server->sockets, key.text) ? 0 : open_socket(server, address);
+    bool is_new = !registry_find(&server->sockets, key.text);
+    int result = is_new ? open_socket(server, address) : 0;
     if (result < 0)
         return socket_explain_bind(address, result, failure);
     struct registry_entry *entry = registry_find(&server->sockets, key.text);
+    struct request_socket *socket = CONTAINER_OF(entry, struct request_socket, entry);
     entry->wanted++;
-    sockets->items[sockets->count++] = CONTAINER_OF(entry, struct request_socket, entry);
+    socket->is_ours |= is_new;
+    sockets->items[sockets->count++] = socket;
     return 0;
+}
+
+void request_sockets_remove_own_files(const struct request_sockets *sockets)
+{
+    for (size_t i = 0; i < sockets->count; i++)
+        if (sockets->items[i]->is_ours)
+            socket_file_remove(&sockets->items[i]->address, sockets->items[i]->file_inode);
 }
 
 void request_sockets_drop(struct request_server *server, struct request_sockets *sockets)

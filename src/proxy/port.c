@@ -48,6 +48,7 @@ static int open_sockets(struct proxy *proxy, struct port *port)
         acceptor_init(&port->acceptors[i], port, proxy->workers[i], fd);
     }
     port->file_inode = socket_file_inode(&port->address);
+    port->is_ours = true;
     return 0;
 }
 
@@ -101,6 +102,13 @@ int port_want(struct proxy *proxy, const struct binding *binding, struct port **
     entry->wanted++;
     *port = CONTAINER_OF(entry, struct port, entry);
     return 0;
+}
+
+void ports_remove_own_files(const struct proxy *proxy)
+{
+    list_for_each (const struct port, port, &proxy->ports.entries, entry.node)
+        if (port->is_ours)
+            socket_file_remove(&port->address, port->file_inode);
 }
 
 int port_listen(struct port *port, struct failure *failure)

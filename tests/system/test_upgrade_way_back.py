@@ -1,7 +1,9 @@
 """An upgrade starts only if the old program could come back, and takes nothing that it needs."""
 
+import fcntl
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -62,3 +64,19 @@ def test_lines_that_a_stalled_log_could_not_take_are_counted(site, folder):
         dropped = control.status()["dropped_log_lines"]["access"]
         assert dropped > 0
         assert reader.read(1 << 20).count(b"\n") == visits - dropped
+
+
+def test_a_program_that_gives_up_takes_its_files_along_and_no_others(site, folder, peers):
+    def files(age):
+        return "\n".join([f"listen {age} {{ bind unix:{folder}/{age}.port; to {site.server} }}",
+                          f"control {folder}/{age}.control", f"pid-file {folder}/{age}.pid"])
+
+    site.start(site.conf(files("old")), errors=["upgrade failed"])
+    site.daemon.conf_path.write_text(site.conf(files("new"), f"mirror file {folder}/locked"))
+    with (folder / "locked").open("w") as capture:
+        fcntl.flock(capture, fcntl.LOCK_EX)
+        site.daemon.signal(signal.SIGUSR2)
+        site.daemon.log.wait_for("upgrade failed.*could not start")
+    assert [path.name for path in sorted([*folder.glob("new.*"), *folder.glob("old.*")])] == [
+        "old.control", "old.pid", "old.port"]
+    assert_alive(peers.connect(f"unix:{folder}/old.port"))

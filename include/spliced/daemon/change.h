@@ -34,4 +34,7 @@ int change_open_files(struct change *change);     // may block
 // Changes nothing if it fails.
 int change_commit(struct change *change);
 
+// For a successor that gives up, and may free nothing: removes the files that its change has made.
+void change_withdraw_files(struct change *change);
+
 void change_free(struct change *change);

@@ -64,6 +64,9 @@ int request_sockets_add(struct request_server *server, struct request_sockets *s
 void request_sockets_commit(struct request_server *server, struct request_sockets *sockets);
 void request_sockets_drop(struct request_server *server, struct request_sockets *sockets);
 
+// Removes the files of the unix sockets among them that this program bound.
+void request_sockets_remove_own_files(const struct request_sockets *sockets);
+
 void request_reply(struct request *request);
 
 // In place of a reply: frees the request and returns its socket, which is then the caller's.

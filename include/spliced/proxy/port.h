@@ -11,6 +11,7 @@ struct port {
     struct address address;
     ino_t file_inode; // of a unix socket
     bool is_inherited;
+    bool is_ours; // this program bound it, and not systemd or the one before an upgrade
     nanoseconds keepalive;
     // How many we opened: for TCP one for each worker. They share a unix or inherited socket.
     unsigned socket_count;
@@ -27,6 +28,9 @@ int port_want(struct proxy *proxy, const struct binding *binding, struct port **
 // socket. It is not wanted yet. Returns 0 or -ENOMEM.
 int port_adopt(struct proxy *proxy, const struct address *address, ino_t file_inode,
                const int *fds);
+
+// Removes the files of the unix sockets that this program bound.
+void ports_remove_own_files(const struct proxy *proxy);
 
 // A new port that overlaps a live one is only bound until this call.
 int port_listen(struct port *port, struct failure *failure);
