@@ -184,6 +184,15 @@ def test_lintian_has_no_complaint(package):
     run("lintian", "--fail-on=error,warning", package, timeout=200)
 
 
+def test_the_manual_finds_its_pages_and_examples(package, folder):
+    run("dpkg-deb", "--extract", package, folder / "unpacked")
+    targets = [page.parent / link for page in (folder / "unpacked").rglob("*.md")
+               for link in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text())
+               if "tests/" not in link]
+    assert len(targets) > 50
+    assert [target for target in targets if not target.exists()] == []
+
+
 def test_installs_relays_on_loopback_alone_and_purges(machine, package, namespace):
     machine.install(package)
     assert machine.path("/etc/systemd/system/multi-user.target.wants/spliced.service").is_symlink()
