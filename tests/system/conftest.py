@@ -19,7 +19,7 @@ from harness.farm import Farm  # noqa: E402
 from harness.namespace import Namespace  # noqa: E402
 from harness.peers import Peers  # noqa: E402
 from harness.relay import MODES, SIDES, Relays  # noqa: E402
-from harness.services import Services  # noqa: E402
+from harness.services import Services, openssl as run_openssl  # noqa: E402
 from harness.site import Site  # noqa: E402
 from harness.tap import Tap  # noqa: E402
 from harness.tls import Authority  # noqa: E402
@@ -124,6 +124,12 @@ def default_relay(spliced, addresses, peers):
 @pytest.fixture
 def authority(folder):
     return Authority(folder)
+
+
+@pytest.fixture
+def openssl():
+    with contextlib.ExitStack() as stack:
+        yield lambda *arguments: stack.enter_context(run_openssl(*arguments))
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 `./run test vm` runs these on kernels that have it. Emulation is slow, so the streams are short.
 """
 
-import contextlib
 import hashlib
 import itertools
 import os
@@ -17,7 +16,6 @@ import pytest
 
 from harness.build import tool
 from harness.control import Control
-from harness.log import Log
 from harness.process import assert_rests
 from harness.relay import Mode, listener_conf
 from harness.strace import Trace
@@ -197,20 +195,6 @@ def test_a_mirror_sees_the_plain_text_of_a_spliced_stream(one_sided, side, folde
     assert_same((folder / "capture").read_bytes(), b"".join(sent))
 
 
-@contextlib.contextmanager
-def openssl(*arguments):
-    """Gives a function that types a line, and the program's output."""
-    with subprocess.Popen([tool("stdbuf"), "-oL", tool("openssl"), *arguments, "-tls1_3"],
-                          stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
-                          bufsize=0) as program:
-        output = Log(program.stdout)
-        try:
-            yield lambda line: program.stdin.write(f"{line}\n".encode()), output
-        finally:
-            program.kill()
-            output.wait_for_end()  # or Popen closes the pipe under its reader
-
-
 def converse_with_key_updates(type_line, output, confirmation, plain):
     """Python cannot update a key. To openssl, k is an update and K one that asks for ours too."""
     plain.sendall(b"hello\n")
@@ -226,16 +210,17 @@ def converse_with_key_updates(type_line, output, confirmation, plain):
     expect_end(plain, EOF)
 
 
-def test_a_client_may_update_its_key(offload, default_relay, authority):
+def test_a_client_may_update_its_key(offload, default_relay, authority, openssl):
     proxy = default_relay(f"relay splice\ntls {authority.issue()}")
-    with openssl("s_client", "-brief", "-connect", proxy.address) as client:
-        converse_with_key_updates(*client, "KEYUPDATE", proxy.server.accept())
+    client = openssl("s_client", "-tls1_3", "-brief", "-connect", proxy.address)
+    converse_with_key_updates(*client, "KEYUPDATE", proxy.server.accept())
 
 
-def test_a_server_may_update_its_key(offload, spliced, addresses, peers, authority):
+def test_a_server_may_update_its_key(offload, spliced, addresses, peers, authority, openssl):
     identity, bind, to = authority.issue(), addresses.new(), addresses.new()
     top = f"upstream secure {{\nserver {to}\ntls ca={authority.path} name=localhost\n}}"
     spliced.start(listener_conf(bind, "secure", listen="relay splice", top=top))
-    with openssl("s_server", "-accept", to, "-cert", identity.cert, "-key", identity.key) as server:
-        server[1].wait_for("ACCEPT")
-        converse_with_key_updates(*server, "SSL_do_handshake -> 1", peers.connect(bind))
+    type_line, output = openssl("s_server", "-tls1_3", "-accept", to, "-cert", identity.cert,
+                                "-key", identity.key)
+    output.wait_for("ACCEPT")
+    converse_with_key_updates(type_line, output, "SSL_do_handshake -> 1", peers.connect(bind))

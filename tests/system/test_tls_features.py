@@ -1,7 +1,5 @@
 """Counts, mirrors, taps, files and pacing deal in plain text, and real programs get through."""
 
-import contextlib
-import subprocess
 import time
 
 import pytest
@@ -9,7 +7,6 @@ import pytest
 from harness import build
 from harness.addresses import port_of
 from harness.control import Control
-from harness.log import Log
 from harness.peers import echo
 from harness.relay import listener_conf
 from harness.services import run
@@ -23,25 +20,6 @@ from harness.wait import wait_until
 @pytest.fixture
 def secure_relay(default_relay, authority):
     return TlsRelays(default_relay, authority, TlsMode("both"))
-
-
-@pytest.fixture
-def openssl():
-    """Starts the openssl program, and returns a function that types a line, and its output."""
-    with contextlib.ExitStack() as stack:
-        def start(*args):
-            process = stack.enter_context(subprocess.Popen(
-                [build.tool("openssl"), *map(str, args), "-msg"], stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE, stderr=subprocess.STDOUT))
-            log = Log(process.stdout)
-            stack.callback(log.wait_for_end)
-            stack.callback(process.kill)
-
-            def type_line(line):
-                process.stdin.write(line + b"\n")
-                process.stdin.flush()
-            return type_line, log
-        yield start
 
 
 def test_counts_are_of_plain_bytes_and_exact(secure_relay):
@@ -105,10 +83,10 @@ def test_connecting_through_reloads_loses_nothing(site, peers, authority):
 
 def assert_keys_update(type_line, log, plain):
     """K asks the other end to update its keys too; k does not."""
-    for count, command in enumerate([b"K", b"k", b"K"], 1):
+    for count, command in enumerate("KkK", 1):
         type_line(command)
         log.wait_for(r">>> .*KeyUpdate", count)
-        type_line(b"hither")
+        type_line("hither")
         assert read_exactly(plain, 7) == b"hither\n"
         plain.sendall(b"thither\n")
         log.wait_for("thither", count)
@@ -120,7 +98,7 @@ def assert_keys_update(type_line, log, plain):
 def test_s_client_and_its_key_updates(default_relay, authority, openssl, options):
     proxy = default_relay(f"tls {authority.issue()}")
     type_line, log = openssl("s_client", "-connect", proxy.address, "-CAfile", authority.path,
-                             "-verify_return_error", "-verify_ip", "127.0.0.1", *options)
+                             "-verify_return_error", "-verify_ip", "127.0.0.1", "-msg", *options)
     server = proxy.server.accept()
     assert_keys_update(type_line, log, server)
     server.sendall(b"a long line of text\n" * 15000 + b"the end\n")
@@ -130,7 +108,7 @@ def test_s_client_and_its_key_updates(default_relay, authority, openssl, options
 def test_s_server_and_its_key_updates(farm, peers, addresses, authority, openssl):
     identity, address = authority.issue(), addresses.new()
     type_line, log = openssl("s_server", "-accept", address, "-cert", identity.cert,
-                             "-key", identity.key)
+                             "-key", identity.key, "-msg")
     log.wait_for("ACCEPT")
     farm.start(f"server {address}", f"tls ca={authority.path}")
     client = peers.connect(farm.address)
@@ -143,7 +121,7 @@ def test_renegotiation_is_refused(default_relay, authority, openssl):
     proxy = default_relay(f"tls {authority.issue()}")
     type_line, log = openssl("s_client", "-connect", proxy.address, "-tls1_2")
     proxy.server.accept()
-    type_line(b"R")
+    type_line("R")
     log.wait_for("no.renegotiation")
 
 

@@ -1,9 +1,10 @@
 """Real servers, and other programs that run beside a test."""
 
+import contextlib
 import socket
 import subprocess
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, Callable, Iterator, Sequence
 
 from .addresses import Addresses, parse, port_of
 from .build import tool
@@ -24,6 +25,20 @@ def attempt(*command: str | Path, **options: Any) -> subprocess.CompletedProcess
     """Run a program that may fail."""
     return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True,
                           timeout=100, **options)
+
+
+@contextlib.contextmanager
+def openssl(*arguments: str | Path) -> Iterator[tuple[Callable[[str], object], Log]]:
+    """Runs the openssl program. Gives a function that types a line, and the output."""
+    with subprocess.Popen([tool("stdbuf"), "-oL", tool("openssl"), *arguments], bufsize=0,
+                          stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                          stderr=subprocess.STDOUT) as program:
+        output = Log(program.stdout)
+        try:
+            yield lambda line: program.stdin.write(f"{line}\n".encode()), output
+        finally:
+            program.kill()
+            output.wait_for_end()  # or Popen closes the pipe under its reader
 
 
 class Service:
