@@ -57,13 +57,15 @@ async def converse(world, conversation):
     tally = world.tallies[route.listener]
     link = CountingLink(socket.socket(family), tally, route.passes_tls)
     try:
+        if route.host:
+            link.raw.bind((route.host, 0))
         await asyncio.get_running_loop().sock_connect(link.raw, target)
         tally["accepted"] += 1
         if route.proxy_header:
             header = preread.v1 if conversation.header_version == 1 else preread.v2
             await Link.send(link, header(conversation.source))
         if route.sni:
-            await link.start_tls(world.layout.client_tls, route.sni)
+            await link.start_tls(world.layout.client_tls[route.shows_certificate], route.sni)
         if route.upstream:
             await link.send(conversation.name)
             await Speaker(conversation, CLIENT, link).speak()

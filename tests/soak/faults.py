@@ -6,16 +6,14 @@ import os
 import random
 import shutil
 import signal
-import socket
 import subprocess
 import time
 
 from harness import build, metrics
-from harness.addresses import parse
-from harness.streams import RESET, read_to_end
+from harness.peers import Peers
+from harness.streams import RESET
 from harness.tap import Tap
-from harness.wait import PATIENCE
-from layout import HOSTS, NAME, ROUTES, STRANGER
+from layout import HOSTS, NAME, ROUTES, SERVICE, STRANGER
 from link import CHUNK
 from world import Fault, settle
 
@@ -200,18 +198,18 @@ class Faults:
 
     async def change_dns(self, chance):
         hosts = chance.sample(HOSTS, chance.randint(1, len(HOSTS)))
-        self.world.note(f"DNS gives {hosts}")
-        self.world.layout.dns.records[NAME] = hosts
+        layout = self.world.layout
+        targets = chance.sample(layout.service_targets, len(hosts))
+        self.world.note(f"DNS gives {hosts} and {targets}")
+        layout.dns.records[NAME], layout.dns.services[SERVICE] = hosts, targets
 
     async def intrude(self, _):
-        def knock():
-            address = parse(self.world.layout.listeners["rough-auto"])[1]
-            with (contextlib.suppress(ConnectionResetError),
-                  socket.create_connection(address, PATIENCE, (STRANGER, 0)) as stranger):
-                if (outcome := read_to_end(stranger)) != (b"", RESET):
-                    raise Fault(f"a client that is denied got {outcome}")
-
-        await asyncio.to_thread(knock)
+        layout = self.world.layout
+        with contextlib.closing(Peers(layout.addresses)) as peers:
+            outcome = await asyncio.to_thread(peers.outcome, layout.listeners["rough-auto"],
+                                              STRANGER)
+        if outcome != (b"", RESET):
+            raise Fault(f"a client that is denied got {outcome}")
 
     async def read_mirror(self, chance):
         """A reader comes, reads, stalls, reads again and leaves."""

@@ -1,8 +1,12 @@
 """The listeners and servers of the soak, and the conf that joins them."""
 
+import os
+import shutil
 import socket
 from dataclasses import dataclass
 
+from harness.addresses import parse, port_of
+from harness.build import tool
 from harness.dns import NameServer
 from harness.streams import KIB, MIB, payload
 from harness.tls import Authority, client_context, server_context
@@ -10,7 +14,11 @@ from harness.tls import Authority, client_context, server_context
 FILE_SIZE = 700_001
 # DNS gives some of these hosts for the name, and a server listens on each.
 NAME, HOSTS = "named.soak.test", ["127.0.0.2", "127.0.0.3", "127.0.0.4"]
-STRANGER = "127.0.0.7"
+# SRV records give some of the ports of another upstream.
+SERVICE, SERVICE_HOST = "_listed._tcp.soak.test", "listed.soak.test"
+STRANGER, TRANSPARENT_CLIENT = "127.0.0.7", "127.0.0.6"
+# Only root can change its user, or connect from a client's address.
+USER = "nobody" if os.geteuid() == 0 else None
 
 
 @dataclass(frozen=True)
@@ -21,6 +29,7 @@ class Upstream:
     server_options: str = ""
     kind: str = "ipv4"
     tls: bool = False
+    demands_certificate: bool = False
     proxy_header: bool = False
     rough: bool = False
 
@@ -39,6 +48,8 @@ class Route:
     kind: str = "ipv4"
     sni: str | None = None
     passes_tls: bool = False
+    shows_certificate: bool = False
+    host: str | None = None  # the client's, which its server must see too
     proxy_header: bool = False
     fallback: str | None = None
     largest: int = 6 * MIB
@@ -73,8 +84,11 @@ LIFELONG = ("brief", "busy", "long", "lifelong")
 UPSTREAMS = {each.name: each for each in [
     Upstream("plain", 2, f"balance least-connections; {CHECK}"),
     Upstream("secure", 1, f"{TLS_OUT}; {CHECK}", tls=True),
+    Upstream("mutual", 1, f"{TLS_OUT} {{identity}}; {CHECK}", tls=True, demands_certificate=True),
     Upstream("told", 1, f"send-proxy v{{one_or_two}}; {CHECK}", proxy_header=True),
     Upstream("named", len(HOSTS), f"balance {{method}}; {CHECK}"),
+    Upstream("listed", 3, f"balance {{method}}; {CHECK}"),
+    *([Upstream("transparent", 1, f"source client; {CHECK}")] if USER else []),
     Upstream("examined", 2, f"balance {{method}}; source 127.0.0.8 127.0.0.9; {OTHER_CHECKS}"),
     Upstream("local", kind="unix"),
     Upstream("narrow", server_options="max-connections=1"),
@@ -96,11 +110,16 @@ ROUTES = [
     Route("bandwidth", "plain", "bandwidth 1m/s", largest=256 * KIB, clients=LIFELONG),
     Route("mirrored", "plain", f"{FILE_MIRROR} first=256k; {PIPE_MIRROR}", clients=LIFELONG),
     Route("named", "named", DUMP_MIRROR),
+    Route("listed", "listed"),
+    Route("activated", "plain"),
+    *([Route("transparent", "transparent", host=TRANSPARENT_CLIENT)] if USER else []),
     Route("examined", "examined", GUARDS),
     Route("shadowed", "plain", SHADOW),
     Route("tls-in", "plain", f"{TLS_IN}; {FILE_MIRROR} first=64k", sni="localhost"),
     Route("tls-out", "secure"),
     Route("tls-both", "secure", TLS_IN, sni="localhost"),
+    Route("tls-mutual", "mutual", f"{TLS_IN} client-ca={{ca}}", sni="localhost",
+          shows_certificate=True),
     *(Route("sni", side, "route sni=*.left.test to=left; route sni=*.right.test to=right",
             sni=f"www.{side}.test", passes_tls=True, clients=("busy", "long"))
       for side in ("left", "right")),
@@ -121,7 +140,7 @@ class Layout:
     """Gives them addresses, certificates and files."""
 
     def __init__(self, folder, addresses, seed):
-        self.folder = folder
+        self.folder, self.addresses = folder, addresses
         self.listeners = {route.listener: addresses.new(route.kind) for route in ROUTES}
         self.servers = {name: addresses.new(upstream.kind)
                         for upstream in UPSTREAMS.values() for name in upstream.servers}
@@ -131,20 +150,39 @@ class Layout:
         self._resolver = socket.socket(type=socket.SOCK_DGRAM)
         self._resolver.bind(("127.0.0.1", 0))
         self.dns = NameServer(self._resolver)
-        self.dns.records[NAME] = HOSTS
+        self.dns.records |= {NAME: HOSTS, SERVICE_HOST: ["127.0.0.1"]}
+        self.service_targets = [(SERVICE_HOST, port_of(self.servers[name]))
+                                for name in UPSTREAMS["listed"].servers]
+        self.dns.services[SERVICE] = self.service_targets
+        self._activated = socket.create_server(parse(self.listeners["activated"])[1], backlog=1024)
         self.health_port = addresses.port()
         self.metrics = addresses.new()
         self._spares = [addresses.new() for _ in range(3)]
         self._authority = Authority(folder)
         self._identities = [self._authority.issue() for _ in range(2)]
-        self.client_tls = client_context(version="1.3")
-        self.server_tls = server_context(self._identities[0], version="1.3")
+        # By whether the client shows a certificate.
+        self.client_tls = {False: client_context(version="1.3"),
+                           True: client_context(identity=self._identities[1], version="1.3")}
+        self.server_tls = {
+            mutual: server_context(self._identities[0], version="1.3",
+                                   trusts=self._authority if mutual else None)
+            for mutual in (False, True)}
         self.file = payload(FILE_SIZE, seed)
         (folder / "file").write_bytes(self.file)
+        if USER:
+            shutil.chown(folder, USER)
+
+    def activation(self):
+        """The options of a launch that hands the daemon a listening socket, as systemd does."""
+        fd = self._activated.fileno()
+        script = f'LISTEN_PID=$$ LISTEN_FDS=1 LISTEN_FDNAMES=activated exec "$@" 3<&{fd}-'
+        return {"prefix": [tool("bash"), "-c", script, "bash"], "pass_fds": [fd]}
 
     def _server_lines(self, upstream):
         if upstream.name == "named":
             return [f"server {NAME}:{self._named_port}"]
+        if upstream.name == "listed":
+            return [f"server srv:{SERVICE}"]
         return [f"server {self.servers[server]} name={server} {upstream.server_options}"
                 for server in upstream.servers]
 
@@ -153,14 +191,15 @@ class Layout:
         lines = ["workers 2", "max-connections 1000", f"metrics {self.metrics}",
                  "access-log {folder}/access.log format=json", "handshake-timeout 50s",
                  "connect-timeout 50s", "queue-timeout 50s",
+                 f"user {USER}" if USER else "",
                  f"resolver 127.0.0.1:{self._resolver.getsockname()[1]}",
                  f"idle-timeout {random.choice(['off', '10m', '1h'])}",
                  f"listen spare-{random.randrange(1000)} {{{{ "
                  f"bind {random.choice(self._spares)}; to plain }}}}"]
         for name, route in {route.listener: route for route in ROUTES}.items():
             target = "" if route.passes_tls else f"to {route.upstream or 'file:{folder}/file'}"
-            lines += [f"listen {name} {{{{", f"bind {self.listeners[name]}", target,
-                      route.options, "}}"]
+            bind = "systemd:activated" if name == "activated" else self.listeners[name]
+            lines += [f"listen {name} {{{{", f"bind {bind}", target, route.options, "}}"]
         for name, upstream in UPSTREAMS.items():
             lines += [f"upstream {name} {{{{", upstream.options, *self._server_lines(upstream),
                       "}}"]

@@ -33,7 +33,7 @@ from harness.control import Control  # noqa: E402
 from harness.daemon import Launcher  # noqa: E402
 from harness.streams import KIB, MIB  # noqa: E402
 from harness.wait import PATIENCE  # noqa: E402
-from layout import ROUTES, UPSTREAMS, Layout  # noqa: E402
+from layout import ROUTES, UPSTREAMS, USER, Layout  # noqa: E402
 from servers import Server, Shadow, answer_check  # noqa: E402
 from world import Fault, World  # noqa: E402
 
@@ -146,6 +146,7 @@ class Soak:
         rows = dict(sorted(self.world.figures.items()))
         rows |= {f"bytes by {path}": count for path, count in status["bytes"].items()}
         rows["kernel relay"] = status["kernel_relay"]["reason"] or "available"
+        rows["user and source client"] = "in use" if USER else "left out: they need root"
         rows["fallbacks"] = sum(listener["fallbacks"] for listener in status["listeners"])
         if pauses:
             rows["upgrade pause"] = (f"median {statistics.median(pauses) * 1000:.1f} ms, "
@@ -174,7 +175,8 @@ async def soak(options, folder, addresses):
     layout, binary = Layout(folder, addresses, options.seed), Binary(folder)
     await asyncio.start_server(answer_check, "127.0.0.1", layout.health_port)
     daemon = Launcher(folder).spawn(layout.conf(random.Random(options.seed)), program=binary.path,
-                                    errors=EXPECTED_ERRORS, env=PROMPT_RELEASE)
+                                    errors=EXPECTED_ERRORS, env=PROMPT_RELEASE,
+                                    **layout.activation())
     world = World(options.seed, layout, Pattern(options.seed), daemon)
     try:
         daemon.wait_ready()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import socket
 
 from conversation import CLIENT, NAME_SIZE, SERVER, Reader, Speaker
@@ -39,6 +40,8 @@ class Server:
         family, address = parse(self.world.layout.servers[self.name])
         self._listener = socket.create_server(address, family=family, backlog=1024)
         self._listener.setblocking(False)
+        if family == socket.AF_UNIX:
+            os.chmod(address, 0o777)  # the daemon may be another user
         self._spawn(self._accept())
 
     async def stop(self):
@@ -68,12 +71,15 @@ class Server:
         try:
             source = await read_source(link) if self.upstream.proxy_header else None
             if self.upstream.tls:
-                await link.start_tls(self.world.layout.server_tls)
+                contexts = self.world.layout.server_tls
+                await link.start_tls(contexts[self.upstream.demands_certificate])
             name = await link.receive_exactly(NAME_SIZE)
             if not (conversation := self.world.conversations.get(name)):
                 raise Fault(f"wrong bytes: {self.name} got {name!r}, which no client has sent")
             if self.upstream.proxy_header and source != conversation.source:
                 raise Fault(f"{conversation} came from {source}, not {conversation.source}")
+            if conversation.route.host and link.raw.getpeername()[0] != conversation.route.host:
+                raise Fault(f"{conversation} came from {link.raw.getpeername()}, not its client")
             await self._serve(link, conversation)
         except (OSError, EOFError):
             pass  # a health check, a shadow that was given up, or a loss that its client reports

@@ -7,14 +7,17 @@ import threading
 
 TYPE_A = 1
 TYPE_AAAA = 28
+TYPE_SRV = 33
 NO_SUCH_NAME = 3
 
 
 class NameServer:
-    """Answers from records, which maps a name to its IP addresses, while answering is set."""
+    """Answers while answering is set. Records maps a name to its IP addresses, and services maps
+    one to its SRV targets, each a host and a port."""
 
     def __init__(self, bound: socket.socket) -> None:
         self.records: dict[str, list[str]] = {}
+        self.services: dict[str, list[tuple[str, int]]] = {}
         self.ttl = 1
         self.questions: list[str] = []
         self.answering = threading.Event()
@@ -36,16 +39,21 @@ class NameServer:
         self.questions.append(name)
         self.answering.wait()
 
-        answers = []
-        for address in self.records.get(name, []):
-            if kind == (TYPE_AAAA if ":" in address else TYPE_A):
-                data = socket.inet_pton(socket.AF_INET6 if ":" in address else socket.AF_INET,
-                                        address)
-                # 0xc00c points back to the name in the question.
-                answers.append(struct.pack("!HHHIH", 0xc00c, kind, 1, self.ttl, len(data)) + data)
-        flags = 0x8180 | (0 if name in self.records else NO_SUCH_NAME)
+        # 0xc00c points back to the name in the question.
+        answers = [struct.pack("!HHHIH", 0xc00c, kind, 1, self.ttl, len(data)) + data
+                   for data in self._data(name, kind)]
+        flags = 0x8180 | (0 if name in self.records or name in self.services else NO_SUCH_NAME)
         header = query[:2] + struct.pack("!5H", flags, 1, len(answers), 0, 0)
         return header + query[12:offset + 5] + b"".join(answers)
+
+    def _data(self, name: str, kind: int) -> list[bytes]:
+        if kind == TYPE_SRV:
+            return [struct.pack("!HHH", 0, 1, port)
+                    + b"".join(bytes([len(label)]) + label.encode() for label in host.split("."))
+                    + b"\0" for host, port in self.services.get(name, [])]
+        return [socket.inet_pton(socket.AF_INET6 if ":" in address else socket.AF_INET, address)
+                for address in self.records.get(name, [])
+                if kind == (TYPE_AAAA if ":" in address else TYPE_A)]
 
     def close(self) -> None:
         self.answering.set()

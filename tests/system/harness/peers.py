@@ -79,10 +79,10 @@ class Peers:
             return True
         return False
 
-    def outcome(self, address: str) -> tuple[bytes, str]:
+    def outcome(self, address: str, source: str | None = None) -> tuple[bytes, str]:
         """Connect and read to the end. A quick reset may overtake the return from connect()."""
         try:
-            with self.connect(address) as client:
+            with self.connect(address, source=source) as client:
                 return read_to_end(client)
         except ConnectionResetError:
             return b"", RESET
