@@ -13,7 +13,6 @@
 #include "spliced/daemon/machine.h"
 #include "spliced/daemon/pid_file.h"
 #include "spliced/daemon/privileges.h"
-#include "spliced/proxy/port.h"
 
 void change_init(struct change *change, struct daemon *daemon, struct keyring *keyring)
 {
@@ -206,7 +205,8 @@ void change_withdraw_files(struct change *change)
     withdraw_pid_file(change);
     request_sockets_remove_own_files(&change->control_sockets);
     request_sockets_remove_own_files(&change->metrics_sockets);
-    ports_remove_own_files(&change->daemon->proxy);
+    if (change->plan)
+        plan_withdraw_files(change->plan);
 }
 
 void change_free(struct change *change)

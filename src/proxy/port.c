@@ -48,7 +48,7 @@ static int open_sockets(struct proxy *proxy, struct port *port)
         acceptor_init(&port->acceptors[i], port, proxy->workers[i], fd);
     }
     port->file_inode = socket_file_inode(&port->address);
-    port->is_ours = true;
+    port->is_bound_here = true;
     return 0;
 }
 
@@ -107,7 +107,7 @@ int port_want(struct proxy *proxy, const struct binding *binding, struct port **
 void ports_remove_own_files(const struct proxy *proxy)
 {
     list_for_each (const struct port, port, &proxy->ports.entries, entry.node)
-        if (port->is_ours)
+        if (port->is_bound_here)
             socket_file_remove(&port->address, port->file_inode);
 }
 

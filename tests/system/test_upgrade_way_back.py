@@ -67,16 +67,24 @@ def test_lines_that_a_stalled_log_could_not_take_are_counted(site, folder):
 
 
 def test_a_program_that_gives_up_takes_its_files_along_and_no_others(site, folder, peers):
-    def files(age):
-        return "\n".join([f"listen {age} {{ bind unix:{folder}/{age}.port; to {site.server} }}",
-                          f"control {folder}/{age}.control", f"pid-file {folder}/{age}.pid"])
+    def conf(age):
+        return f"""control {folder}/{age}.control
+            metrics unix:{folder}/{age}.metrics
+            pid-file {folder}/{age}.pid
+            listen main {{
+                bind unix:{folder}/{age}.port
+                to {site.server}
+                mirror pipe {folder}/{age}.fifo
+                mirror file {folder}/{age}.pcapng
+            }}
+            """
 
-    site.start(site.conf(files("old")), errors=["upgrade failed"])
-    site.daemon.conf_path.write_text(site.conf(files("new"), f"mirror file {folder}/locked"))
+    site.start(conf("old"), errors=["upgrade failed"])
+    site.daemon.conf_path.write_text(conf("new") + (
+        f"listen last {{ bind {site.address}; to {site.server}; mirror file {folder}/locked }}"))
     with (folder / "locked").open("w") as capture:
         fcntl.flock(capture, fcntl.LOCK_EX)
         site.daemon.signal(signal.SIGUSR2)
         site.daemon.log.wait_for("upgrade failed.*could not start")
-    assert [path.name for path in sorted([*folder.glob("new.*"), *folder.glob("old.*")])] == [
-        "old.control", "old.pid", "old.port"]
+    assert list(folder.glob("new.*")) == [] and len(list(folder.glob("old.*"))) == 6
     assert_alive(peers.connect(f"unix:{folder}/old.port"))

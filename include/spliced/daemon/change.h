@@ -34,7 +34,8 @@ int change_open_files(struct change *change);     // may block
 // Changes nothing if it fails.
 int change_commit(struct change *change);
 
-// For a successor that gives up, and may free nothing: removes the files that its change has made.
+// For a successor that gives up, and must keep open what it was handed: removes the files that
+// change_free would. An access log stays in both cases.
 void change_withdraw_files(struct change *change);
 
 void change_free(struct change *change);

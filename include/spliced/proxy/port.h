@@ -11,7 +11,7 @@ struct port {
     struct address address;
     ino_t file_inode; // of a unix socket
     bool is_inherited;
-    bool is_ours; // this program bound it, and not systemd or the one before an upgrade
+    bool is_bound_here; // and not by systemd, or by the program before an upgrade
     nanoseconds keepalive;
     // How many we opened: for TCP one for each worker. They share a unix or inherited socket.
     unsigned socket_count;
