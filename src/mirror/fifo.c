@@ -53,19 +53,6 @@ static int open_for_reader(struct destination *destination)
     return 0;
 }
 
-static int fifo_attach(struct destination *destination)
-{
-    destination->is_ours = false;
-    if (destination_has_moved(destination))
-        close_fd(&destination->fd);
-    destination->is_stale = false;
-    if (destination->fd >= 0 && destination_poll(destination) & POLLERR)
-        close_fd(&destination->fd);
-    int error = destination->fd < 0 ? open_for_reader(destination) : 0;
-    take_events(destination);
-    return error;
-}
-
 // What a reader left unread would reach the next one ahead of the header. The next may come at any
 // moment, so this cannot wait until the loss is counted and logged.
 static void forget_reader(struct destination *destination)
@@ -83,6 +70,22 @@ static bool fifo_is_intact(struct destination *destination)
         (take_events(destination) & IN_CLOSE_NOWRITE || destination_poll(destination) & POLLERR))
         forget_reader(destination);
     return !destination->is_stale;
+}
+
+static int fifo_attach(struct destination *destination)
+{
+    destination->is_ours = false;
+    if (destination_has_moved(destination))
+        close_fd(&destination->fd);
+    // A capture that ended for another reason may have lost its reader since.
+    if (destination->fd >= 0)
+        fifo_is_intact(destination);
+    destination->is_stale = false;
+    if (destination->fd >= 0 && destination_poll(destination) & POLLERR)
+        close_fd(&destination->fd);
+    int error = destination->fd < 0 ? open_for_reader(destination) : 0;
+    take_events(destination);
+    return error;
 }
 
 static ssize_t fifo_result(struct destination *destination, ssize_t result)
@@ -125,7 +128,8 @@ int destination_open_fifo(struct destination *destination, struct failure *failu
         return failure_set(failure, -errno, "cannot write to the mirror's FIFO %s: %s", path,
                            error_text(errno));
     // A user has few inotify instances. Without one, readers are noticed a little later.
-    destination->watch_fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+    if (destination->watch_fd < 0)
+        destination->watch_fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
     watch(destination);
     return 0;
 }

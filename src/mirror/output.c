@@ -21,6 +21,8 @@ static int inherit(struct output *output, const struct saved_sink *saved, struct
     struct destination *destination = &output->destination;
     if (saved->fd >= 0)
         destination->fd = fcntl(saved->fd, F_DUPFD_CLOEXEC, 0);
+    if (saved->watch_fd >= 0)
+        destination->watch_fd = fcntl(saved->watch_fd, F_DUPFD_CLOEXEC, 0);
     int error = destination_open(destination, &saved->conf, -1, failure);
     // The writer keeps trying, as the one before it did.
     if (error < 0 && !destination->kind)
@@ -215,6 +217,13 @@ void output_flush(struct output *output)
         counter_add(&output->dropped_bytes, output->units[unit].payload);
     output->unit_count = 0;
     text_clear(&output->pending);
+}
+
+// Only a backlog is given up at the deadline. A writer that was merely late has lost nothing, and
+// its capture goes on unbroken.
+static void flush_amid_backlog(struct output *output)
+{
+    output_flush(output);
     if (is_out_of_time(output))
         output->is_attached = false;
 }
@@ -297,7 +306,7 @@ size_t output_longest_payload(const struct output *output)
 static void rotate(struct output *output)
 {
     struct destination *destination = &output->destination;
-    output_flush(output);
+    flush_amid_backlog(output);
     while (output->is_attached) {
         int error = destination->kind->rotate(destination);
         if (error == 0 || !wait_to_write(output, error))
@@ -328,7 +337,7 @@ bool output_end_unit(struct output *output, size_t payload)
     output->is_blank = false;
     add_unit(output, payload);
     if (output->unit_count == OUTPUT_UNITS || output->pending.length >= BATCH_SIZE)
-        output_flush(output);
+        flush_amid_backlog(output);
     return true;
 }
 
@@ -368,7 +377,7 @@ size_t output_splice(struct output *output, int pipe_fd, size_t length)
     const struct destination *destination = &output->destination;
     if (!destination->kind->splice)
         return length;
-    output_flush(output);
+    flush_amid_backlog(output);
     while (length > 0 && output->is_attached) {
         uint64_t limit = destination->max_size ? destination->max_size : UINT64_MAX;
         if (destination->size >= limit) {

@@ -36,6 +36,7 @@ void saved_sink_carry(struct carrier *carrier, struct saved_sink *saved)
     carry_count(carrier, "max_size", &conf->max_size);
     carry_unsigned(carrier, "keep", &conf->keep);
     carry_descriptor(carrier, "fd", &saved->fd);
+    carry_descriptor(carrier, "watch_fd", &saved->watch_fd);
     saved->is_attached = carry_flag(carrier, "attached", saved->is_attached);
     saved->is_blank = carry_flag(carrier, "blank", saved->is_blank);
     carry_count(carrier, "size", &saved->size);
@@ -57,6 +58,7 @@ struct saved_sink mirror_sink_save(const struct mirror_sink *sink)
     return (struct saved_sink){
         .conf = sink->conf,
         .fd = keeps_fd ? destination->fd : -1,
+        .watch_fd = keeps_fd ? destination->watch_fd : -1,
         .is_attached = output->is_attached && !destination->is_stale,
         .is_blank = output->is_blank,
         .size = destination->size,

@@ -3,12 +3,17 @@
 import codecs
 import os
 import re
+import shutil
+import signal
 import socket
+from pathlib import Path
 
 import pytest
 
+from harness import build
 from harness.capture import Capture, lossless, pairs
 from harness.control import Control
+from harness.process import stopped
 from harness.relay import SIDES, Link, listener_conf
 from harness.streams import (EOF, KIB, MIB, RESET, assert_same, background, expect_end, payload,
                              read_exactly, transfer)
@@ -26,8 +31,7 @@ def path(folder):
     return folder / "capture"
 
 
-def upgrade(daemon):
-    """Once the mirrors have caught up: on a busy machine, the pause could be too short for that."""
+def wait_for_mirrors(daemon):
     control = Control(daemon)
 
     def have_caught_up():
@@ -36,7 +40,12 @@ def upgrade(daemon):
                    for mirror in status["mirrors"])
 
     wait_until(have_caught_up, "the mirrors")
-    control.upgrade()
+
+
+def upgrade(daemon):
+    """Once the mirrors have caught up: on a busy machine, the pause could be too short for that."""
+    wait_for_mirrors(daemon)
+    Control(daemon).upgrade()
 
 
 def converse(daemon, link):
@@ -211,6 +220,29 @@ def test_a_reader_that_comes_after_an_upgrade(default_relay, path):
     assert check_accounts(read_until_exit(reader, relay, link, path), relay.daemon, sent) == KIB
 
 
+def test_a_reader_that_is_replaced_during_the_pause_gets_a_header(default_relay, path, folder):
+    program = Path(shutil.copy(build.program(), folder))
+    relay, sent = default_relay(f"mirror pipe {path}", program=program), payload(2 * KIB)
+    with open_fifo(path):
+        link = relay.link()
+        upload(link, sent[:KIB])
+        wait_for_mirrors(relay.daemon)
+        program.unlink()
+        program.write_text('#!/bin/sh\n[ "$1" = --upgrade-trial ] || kill -STOP $$\n'
+                           f'exec {build.program()} "$@"\n')
+        program.chmod(0o755)
+        upgrading = background(Control(relay.daemon).upgrade)
+        wait_until(lambda: stopped(relay.daemon.pid), "the pause")
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        relay.daemon.signal(signal.SIGCONT)
+        upgrading.result(PATIENCE)
+        relay.daemon.log.wait_for("a reader has joined", 2)
+        os.set_blocking(reader.fileno(), True)
+        upload(link, sent[KIB:])
+        (flow,) = Capture(read_until_exit(reader, relay, link, path)).flows
+    assert (flow.streams["client"].start, flow.streams["client"].data) == (KIB, sent[KIB:])
+
+
 @pytest.mark.parametrize("how", ["reload", "upgrade"])
 def test_a_changed_format_fares_as_in_a_reload(default_relay, path, how):
     relay = default_relay(f"mirror file {path}")
@@ -219,6 +251,7 @@ def test_a_changed_format_fares_as_in_a_reload(default_relay, path, how):
     wait_until(lambda: b"before" in path.read_bytes(), "the writer")
     rewrite(relay, f"mirror file {path} format=text")
     Control(relay.daemon).run(how)
+    wait_until(path.with_suffix(".saved-000001").exists, "the writer to change its format")
     upload(link, b"after")
     finish(link)
     relay.daemon.stop()

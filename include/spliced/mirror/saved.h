@@ -6,7 +6,8 @@
 
 struct saved_sink {
     struct sink_conf conf;
-    int fd; // the open file or FIFO, or -1
+    int fd;       // the open file or FIFO, or -1
+    int watch_fd; // tells of a FIFO's reader that leaves during the pause; or -1
     bool is_attached, is_blank;
     uint64_t size, seed, epoch;
     struct bytes unwritten; // the end of a record of which a stalled reader has the start

@@ -1,5 +1,7 @@
 #include "rig.h"
 
+#include "spliced/mirror/saved.h"
+
 static void run_once(enum mirror_format format, uint64_t id, size_t total)
 {
     rig_start(MIRROR_FILE, format);
@@ -124,6 +126,23 @@ UNIT_TEST(a_new_format_starts_a_new_file)
     expect_whole_blocks();
 }
 
+UNIT_TEST(a_writer_that_is_late_for_a_pause_but_loses_nothing_keeps_its_flows)
+{
+    rig_start(MIRROR_FILE, MIRROR_TEXT);
+    struct mirror_flow *flow = rig_flow(1);
+    rig_copy(flow, 0, 10);
+    WAIT_UNTIL(mirror_sink_totals(rig.sink).bytes == 10);
+    rig_copy(flow, 10, 10);
+    mirror_sink_ask_to_pause(rig.sink, clock_now());
+    WAIT_UNTIL(mirror_sink_wait_for_pause(rig.sink));
+    mirror_sink_resume(rig.sink);
+    rig_copy(flow, 20, 10);
+    rig_end(flow);
+    assert_int_equal(rig_finish().bytes, 30);
+    rig_load("");
+    assert_int_equal(tally("Z open id=1 ", NULL), 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -135,6 +154,7 @@ int main(void)
         RIG_TEST(a_moved_file_is_opened_anew),
         RIG_TEST(an_emptied_file_starts_again),
         RIG_TEST(a_new_format_starts_a_new_file),
+        RIG_TEST(a_writer_that_is_late_for_a_pause_but_loses_nothing_keeps_its_flows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
