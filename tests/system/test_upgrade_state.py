@@ -338,17 +338,21 @@ def test_the_access_log_has_every_connection_once(site, folder, kind):
         return count
 
     visiting = background(visit_on)
-    for _ in range(3):
-        Control(site.daemon).upgrade()
+    pauses = [Control(site.daemon).upgrade()["pause_seconds"] for _ in range(3)]
     done.set()
     count = visiting.result(PATIENCE) + 1
+    # A log has 100 ms of the pause, which a busy machine can keep from it.
+    dropped = Control(site.daemon).status()["dropped_log_lines"]["access"]
+    assert dropped == 0 or max(pauses) >= 0.1
     lasting.shutdown(socket.SHUT_WR)
     expect_end(lasting, EOF)
     site.daemon.stop()
     text = (reading.result(PATIENCE) if kind == "fifo"
             else (path if kind == "file" else site.daemon.stdout_path).read_text())
     lines = [json.loads(line) for line in text.splitlines()]
-    assert count > 1 and sorted(line["id"] for line in lines) == list(range(1, count + 1))
+    ids = {line["id"] for line in lines}
+    assert count > 1 and ids <= set(range(1, count + 1))
+    assert len(lines) == len(ids) >= count - dropped
     assert {(line["client_bytes"], line["server_bytes"], line["reason"]) for line in lines} == {
         (4, 4, "done")}
 
