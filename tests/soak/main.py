@@ -210,6 +210,7 @@ def main():
     options = read_options()
     network = "a private network" if machine.enter_private_network() else "loopback"
     machine.raise_descriptor_limit()
+    os.umask(0o022)  # the daemon may be another user
     again = f"./run soak --seconds {options.seconds:g} --seed {options.seed}"
     print(f"{again}, on {network}", flush=True)
     folder = Path(tempfile.mkdtemp(prefix="spliced-soak-"))
