@@ -53,12 +53,17 @@ class Audit:
         self.world = world
         self.at_rest = None
         self.descriptors = []
+        self._lasting = None  # the sockets that each count at this quiet point has seen
         self.memory = []
 
     def _descriptors(self, status):
-        """Without the pool's idle pipes, and the FIFO, which is open only while it has a reader."""
+        """Without the pool's idle pipes, and the FIFO, which is open only while it has a reader.
+        Some health check may hold a socket at every moment, but never the same one for long."""
         names = list(process.descriptors(self.world.daemon.pid).values())
-        kinds = collections.Counter(name.partition(":[")[0] for name in names)
+        sockets = {name for name in names if name.startswith("socket:")}
+        self._lasting = sockets if self._lasting is None else sockets & self._lasting
+        kinds = collections.Counter(name.partition(":[")[0] for name in names
+                                    if name in self._lasting or name not in sockets)
         kinds["pipe"] -= 2 * status["pipes"]["idle"]
         kinds["socket"] -= 2 * status["connections"]
         kinds[str(self.world.layout.folder / "mirror.fifo")] -= 1
@@ -71,7 +76,6 @@ class Audit:
                        for server in upstream["servers"]) and "a server is not up"
 
         await settle(complaint)
-        # A health check or our own request may hold a socket at any one moment.
         counts = [self._descriptors(await self.world.status()) for _ in range(20)]
         self.at_rest = min(counts, key=collections.Counter.total)
 
@@ -104,6 +108,7 @@ class Audit:
 
     async def quiet_point(self):
         """Only the lifelong connections are open, and they are silent."""
+        self._lasting = None
         await settle(self._unrest)
         self.memory.append(process.anonymous_memory(self.world.daemon.pid))
 

@@ -176,9 +176,13 @@ def test_checks_are_spread_over_the_interval(farm, peers):
     server = peers.serve(lambda peer: times.append(time.monotonic()))
     farm.start(*(f"server {server.address} name=s{number}" for number in range(100)),
                "check tcp interval=2s")
-    wait_until(lambda: len(times) >= 200, "two rounds")
-    second = sorted(times)[100:200]
-    assert second[75] - second[25] > 0.4
+
+    def spreads():
+        """Of each round but the first. If this process falls behind, it sees a round bunched up."""
+        seen = sorted(times)
+        return [seen[start + 75] - seen[start + 25] for start in range(100, len(seen) - 99, 100)]
+
+    wait_until(lambda: max(spreads(), default=0) > 0.4, lambda: f"a wider round than {spreads()}")
 
 
 @pytest.mark.parametrize("script, expected", [

@@ -210,18 +210,19 @@ def test_connections_to_a_lost_host_are_reaped_in_any_state(network, start, side
             link.close()
 
 
-def test_a_host_that_has_restarted_is_found_out_by_bytes_or_by_keepalive(network, start, side):
-    proxy = start("keepalive 1s")
-    quiet, spoken_to = facing(side, proxy.links()), facing(side, proxy.links())
-    for forgotten, _ in quiet + spoken_to:
+@pytest.mark.parametrize("by", ["bytes", "keepalive"])
+def test_a_host_that_has_restarted_is_found_out(network, start, side, by):
+    proxy = start("keepalive 1s" if by == "keepalive" else "keepalive off")
+    links = facing(side, proxy.links())
+    for forgotten, survivor in links:
         # In repair mode a socket closes without a word, as in a power cut.
         forgotten.setsockopt(socket.IPPROTO_TCP, TCP_REPAIR, 1)
         forgotten.close()
-    for _, survivor in spoken_to:
-        survivor.sendall(b"hello?")
-    for _, survivor in spoken_to + quiet:
+        if by == "bytes":
+            survivor.sendall(b"hello?")
+    for _, survivor in links:
         expect_end(survivor, RESET)
-    proxy.assert_closed(f"{side}-reset", each=2)
+    proxy.assert_closed(f"{side}-reset", each=1)
 
 
 @pytest.fixture

@@ -101,8 +101,9 @@ def test_s_client_and_its_key_updates(default_relay, authority, openssl, options
                              "-verify_return_error", "-verify_ip", "127.0.0.1", "-msg", *options)
     server = proxy.server.accept()
     assert_keys_update(type_line, log, server)
-    server.sendall(b"a long line of text\n" * 15000 + b"the end\n")
-    log.wait_for("end$")
+    # Twice, since the trace of a record may land in the middle of a line.
+    server.sendall(b"a long line of text\n" * 15000 + b"the end\n" * 2)
+    log.wait_for("the end$")
 
 
 def test_s_server_and_its_key_updates(farm, peers, addresses, authority, openssl):

@@ -1,6 +1,7 @@
 """Real servers, and other programs that run beside a test."""
 
 import contextlib
+import os
 import socket
 import subprocess
 from pathlib import Path
@@ -30,12 +31,12 @@ def attempt(*command: str | Path, **options: Any) -> subprocess.CompletedProcess
 @contextlib.contextmanager
 def openssl(*arguments: str | Path) -> Iterator[tuple[Callable[[str], object], Log]]:
     """Runs the openssl program. Gives a function that types a line, and the output."""
-    with subprocess.Popen([tool("stdbuf"), "-oL", tool("openssl"), *arguments], bufsize=0,
+    with subprocess.Popen([tool("stdbuf"), "-oL", tool("openssl"), *arguments],
                           stdin=subprocess.PIPE, stdout=subprocess.PIPE,
                           stderr=subprocess.STDOUT) as program:
         output = Log(program.stdout)
         try:
-            yield lambda line: program.stdin.write(f"{line}\n".encode()), output
+            yield lambda line: os.write(program.stdin.fileno(), f"{line}\n".encode()), output
         finally:
             program.kill()
             output.wait_for_end()  # or Popen closes the pipe under its reader
