@@ -101,9 +101,10 @@ class Audit:
             return miscount
         now = self._descriptors(status)
         # A worker opens a pipe for shadows when it first needs one.
-        more_pipes = now["pipe"] - self.at_rest["pipe"]
-        if more_pipes > 2 * status["workers"] or now.total() - more_pipes > self.at_rest.total():
-            return f"descriptors have leaked: {dict(now - self.at_rest)}"
+        allowed = self.at_rest + collections.Counter(pipe=2 * status["workers"])
+        # By kind, since those that an upgrade closes for good would hide as many in a total.
+        if leaked := now - allowed:
+            return f"descriptors have leaked: {dict(leaked)}"
         self.descriptors.append(now.total())
 
     async def quiet_point(self):
