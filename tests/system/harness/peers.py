@@ -106,7 +106,12 @@ class Peers:
         def handle(peer: socket.socket) -> None:
             with contextlib.suppress(OSError), peer:
                 peer.settimeout(None)
-                handler(peer)
+                try:
+                    handler(peer)
+                except AssertionError:
+                    # The end of the test cuts off whatever is still being read, such as a probe.
+                    if not self._closed:
+                        raise
 
         def accept() -> None:
             with contextlib.suppress(OSError):
