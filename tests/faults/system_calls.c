@@ -1,6 +1,9 @@
 // A call that fails has done nothing. One that falls short has moved half of what it could have.
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -8,6 +11,8 @@
 
 #include "spliced/base/basics.h"
 #include "trigger.h"
+
+#define NARROW_SEGMENT 1400 // as in harness/victim.py
 
 // These are macros so that the caller on record is the product.
 #define ALLOWED(kind, length) ((length) > 1 && FALLS_SHORT(kind) ? (length) / 2 : (length))
@@ -30,6 +35,18 @@ static ssize_t note_written(ssize_t written, size_t offered)
     return written;
 }
 
+// A narrow peer must stall its sender. But the kernel sizes a send buffer by the reordering that
+// it remembers from earlier connections, and may make it take all that a test sends.
+static void fix_buffer_if_narrow(int fd)
+{
+    int error = errno;
+    int segment = INT_MAX;
+    getsockopt(fd, IPPROTO_TCP, TCP_MAXSEG, &segment, &(socklen_t){sizeof(segment)});
+    if (segment <= NARROW_SEGMENT)
+        setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){32 * KIB}, sizeof(int));
+    errno = error;
+}
+
 WRAP(int, open64, const char *path, int flags, mode_t mode)
 {
     return FAILS("open") ? -1 : __real_open64(path, flags, mode);
@@ -37,7 +54,9 @@ WRAP(int, open64, const char *path, int flags, mode_t mode)
 
 WRAP(int, accept4, int fd, struct sockaddr *address, socklen_t *length, int flags)
 {
-    return FAILS("accept") ? -1 : __real_accept4(fd, address, length, flags);
+    int client = FAILS("accept") ? -1 : __real_accept4(fd, address, length, flags);
+    fix_buffer_if_narrow(client);
+    return client;
 }
 
 WRAP(int, socket, int family, int type, int protocol)
@@ -47,8 +66,11 @@ WRAP(int, socket, int family, int type, int protocol)
 
 WRAP(int, connect, int fd, const struct sockaddr *address, socklen_t length)
 {
-    if (!FAILS("connect"))
-        return __real_connect(fd, address, length);
+    if (!FAILS("connect")) {
+        int result = __real_connect(fd, address, length);
+        fix_buffer_if_narrow(fd);
+        return result;
+    }
     // An interrupted connect goes on by itself.
     int error = errno;
     if (error == EINTR)

@@ -39,7 +39,11 @@ def children(pid: int) -> list[int]:
 
 
 def stopped(pid: int) -> bool:
-    return all(_stat(f"{pid}/task/{task}")[0] == "T" for task in os.listdir(f"/proc/{pid}/task"))
+    tasks = os.listdir(f"/proc/{pid}/task")
+    try:
+        return all(_stat(f"{pid}/task/{task}")[0] == "T" for task in tasks)
+    except (FileNotFoundError, ProcessLookupError):
+        return False  # a thread has just ended
 
 
 def cpu_seconds(pid: int) -> float:

@@ -26,7 +26,7 @@ class Cut(Exception):
 
 
 def narrow(peer: socket.socket) -> socket.socket:
-    """Small segments keep the buffer of the daemon's socket small, so that few bytes stall it."""
+    """For small segments tests/faults gives the daemon a small buffer, which few bytes stall."""
     peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1400)
     peer.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 16 * KIB)
     peer.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, MIB)
