@@ -206,6 +206,13 @@ def test_the_document_has_every_kind_and_field():
     assert (kinds | keys) - named == set()
 
 
+def test_no_name_of_the_first_release_is_dropped():
+    """The stored state lacks some, as of a FIFO or the kernel relay. A reader ignores a name that
+    it has lost, so no other test would notice."""
+    kinds, keys = written_by_the_code()
+    assert set(FIXTURE.with_suffix(".names").read_text().split()) - kinds - keys == set()
+
+
 def test_the_fixture_has_every_phase_and_no_real_path():
     records = state.parse(FIXTURE.read_bytes())
     assert {kind for kind, _ in records} <= written_by_the_code()[0]
