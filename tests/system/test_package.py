@@ -187,8 +187,7 @@ def test_lintian_has_no_complaint(package):
 def test_the_manual_finds_its_pages_and_examples(package, folder):
     run("dpkg-deb", "--extract", package, folder / "unpacked")
     targets = [page.parent / link for page in (folder / "unpacked").rglob("*.md")
-               for link in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text())
-               if "tests/" not in link]
+               for link in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text())]
     assert len(targets) > 50
     assert [target for target in targets if not target.exists()] == []
 
