@@ -125,13 +125,15 @@ static int set_up(struct daemon *daemon, struct change *change, struct successio
         return failure_set(failure, result, "cannot set up %u workers: %s", workers,
                            error_text(result));
     // A successor has the user, capabilities and sandbox of the first program, as after a reload.
+    // So it too can leave the pid file to the last: what that overwrites cannot be put back.
     if ((succession && (result = succession_restore(succession, change)) < 0) ||
         (result = change_resolve(change)) < 0 || (result = change_bind(change)) < 0 ||
-        (result = change_write_pid_file(change)) < 0 ||
+        (!succession && (result = change_write_pid_file(change)) < 0) ||
         (!succession && (result = privileges_drop(change->plan, failure)) < 0) ||
         (!succession && (result = sandbox_enter(change->conf, failure)) < 0) ||
         (result = explain_threads(log_start(), failure)) < 0 ||
-        (result = change_open_files(change)) < 0)
+        (result = change_open_files(change)) < 0 ||
+        (succession && (result = change_write_pid_file(change)) < 0))
         return result;
     return change_commit(change);
 }

@@ -66,25 +66,39 @@ def test_lines_that_a_stalled_log_could_not_take_are_counted(site, folder):
         assert reader.read(1 << 20).count(b"\n") == visits - dropped
 
 
-def test_a_program_that_gives_up_takes_its_files_along_and_no_others(site, folder, peers):
-    def conf(age):
-        return f"""control {folder}/{age}.control
-            metrics unix:{folder}/{age}.metrics
-            pid-file {folder}/{age}.pid
-            listen main {{
-                bind unix:{folder}/{age}.port
-                to {site.server}
-                mirror pipe {folder}/{age}.fifo
-                mirror file {folder}/{age}.pcapng
-            }}
-            """
+def conf_with_files(site, stem):
+    return f"""control {stem}.control
+        metrics unix:{stem}.metrics
+        pid-file {stem}.pid
+        listen main {{
+            bind unix:{stem}.port
+            to {site.server}
+            mirror pipe {stem}.fifo
+            mirror file {stem}.pcapng
+        }}
+        """
 
-    site.start(conf("old"), errors=["upgrade failed"])
-    site.daemon.conf_path.write_text(conf("new") + (
+
+def give_up_late(site, folder, conf):
+    """Upgrades to `conf` and a locked capture, which fails once all else is bound and open."""
+    site.daemon.conf_path.write_text(conf + (
         f"listen last {{ bind {site.address}; to {site.server}; mirror file {folder}/locked }}"))
     with (folder / "locked").open("w") as capture:
         fcntl.flock(capture, fcntl.LOCK_EX)
         site.daemon.signal(signal.SIGUSR2)
         site.daemon.log.wait_for("upgrade failed.*could not start")
+
+
+@pytest.mark.parametrize("stem", ["new", "old"])
+def test_a_program_that_gives_up_takes_its_files_along_and_no_others(site, folder, peers, stem):
+    site.start(conf_with_files(site, folder / "old"), errors=["upgrade failed"])
+    give_up_late(site, folder, conf_with_files(site, folder / stem))
     assert list(folder.glob("new.*")) == [] and len(list(folder.glob("old.*"))) == 6
     assert_alive(peers.connect(f"unix:{folder}/old.port"))
+
+
+def test_a_program_that_gives_up_has_not_overwritten_its_pid_file(site, folder):
+    site.start(errors=["upgrade failed"])
+    (folder / "new.pid").write_text("4242\n")
+    give_up_late(site, folder, conf_with_files(site, folder / "new"))
+    assert (folder / "new.pid").read_text() == "4242\n"
