@@ -338,12 +338,17 @@ def test_the_access_log_has_every_connection_once(site, folder, kind):
         return count
 
     visiting = background(visit_on)
-    pauses = [Control(site.daemon).upgrade()["pause_seconds"] for _ in range(3)]
-    done.set()
+    # A log has 100 ms of the pause, which a busy machine can keep from it, but not time after time.
+    control, drops = Control(site.daemon), [0]
+    try:
+        while len(drops) < 4 or drops[-4] != drops[-1]:
+            assert len(drops) < 12, f"upgrades keep dropping lines: {drops}"
+            pause = control.upgrade()["pause_seconds"]
+            drops.append(control.status()["dropped_log_lines"]["access"])
+            assert drops[-1] == drops[-2] or pause >= 0.1
+    finally:
+        done.set()
     count = visiting.result(PATIENCE) + 1
-    # A log has 100 ms of the pause, which a busy machine can keep from it.
-    dropped = Control(site.daemon).status()["dropped_log_lines"]["access"]
-    assert dropped == 0 or max(pauses) >= 0.1
     lasting.shutdown(socket.SHUT_WR)
     expect_end(lasting, EOF)
     site.daemon.stop()
@@ -352,7 +357,8 @@ def test_the_access_log_has_every_connection_once(site, folder, kind):
     lines = [json.loads(line) for line in text.splitlines()]
     ids = {line["id"] for line in lines}
     assert count > 1 and ids <= set(range(1, count + 1))
-    assert len(lines) == len(ids) >= count - dropped
+    # A late writer can still write lines between their count and the exec.
+    assert len(lines) == len(ids) >= count - drops[-1]
     assert {(line["client_bytes"], line["server_bytes"], line["reason"]) for line in lines} == {
         (4, 4, "done")}
 

@@ -85,6 +85,21 @@ UNIT_TEST(what_a_reader_left_is_gone_as_soon_as_its_leaving_is_known)
     signal(SIGPIPE, SIG_DFL);
 }
 
+UNIT_TEST(a_reader_replaced_between_two_captures_gets_nothing_of_the_first)
+{
+    struct destination fifo = DESTINATION_NONE;
+    struct failure failure;
+    rig.conf.kind = MIRROR_PIPE;
+    assert_int_equal(destination_open(&fifo, &rig.conf, -1, &failure), 0);
+    rig_open_reader("");
+    assert_int_equal(fifo.kind->attach(&fifo), 0);
+    assert_int_equal(fifo.kind->write(&fifo, "left", 4), 4);
+    rig_open_reader("");
+    assert_int_equal(fifo.kind->attach(&fifo), 0);
+    assert_int_equal(unread(), 0);
+    destination_close(&fifo);
+}
+
 UNIT_TEST(a_reader_replaced_with_no_pause_is_noticed)
 {
     rig_start_with_reader(MIRROR_PCAPNG);
@@ -141,6 +156,7 @@ int main(void)
         RIG_TEST(a_late_reader_sees_what_it_missed_as_a_gap),
         RIG_TEST(the_next_reader_gets_nothing_of_a_block_that_the_last_one_left),
         RIG_TEST(what_a_reader_left_is_gone_as_soon_as_its_leaving_is_known),
+        RIG_TEST(a_reader_replaced_between_two_captures_gets_nothing_of_the_first),
         RIG_TEST(a_reader_replaced_with_no_pause_is_noticed),
         RIG_TEST(a_reader_that_stalls_for_good_delays_no_exit_and_finds_whole_blocks),
         RIG_TEST(only_one_sink_writes_to_a_reader),

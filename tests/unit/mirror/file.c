@@ -1,5 +1,6 @@
 #include "rig.h"
 
+#include "spliced/mirror/output.h"
 #include "spliced/mirror/saved.h"
 
 static void run_once(enum mirror_format format, uint64_t id, size_t total)
@@ -143,6 +144,25 @@ UNIT_TEST(a_writer_that_is_late_for_a_pause_but_loses_nothing_keeps_its_flows)
     assert_int_equal(tally("Z open id=1 ", NULL), 1);
 }
 
+// With no writer's thread, which would race the backlog away.
+UNIT_TEST(a_backlog_is_given_up_at_the_deadline_though_the_file_takes_it)
+{
+    static struct output output;
+    struct failure failure;
+    rig.conf.format = MIRROR_RAW;
+    assert_int_equal(output_open(&output, &rig.conf, -1, NULL, &failure), 0);
+    output_configure(&output, &rig.conf);
+    output_prepare(&output);
+    output.deadline = clock_now();
+    for (size_t i = 0; i < 3 * OUTPUT_UNITS; i++) {
+        text_add(&output.pending, "x");
+        output_end_unit(&output, 1);
+    }
+    assert_int_equal(rig_load(""), OUTPUT_UNITS);
+    assert_int_equal(counter_read(&output.dropped_bytes), 2 * OUTPUT_UNITS);
+    output_close(&output);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -155,6 +175,7 @@ int main(void)
         RIG_TEST(an_emptied_file_starts_again),
         RIG_TEST(a_new_format_starts_a_new_file),
         RIG_TEST(a_writer_that_is_late_for_a_pause_but_loses_nothing_keeps_its_flows),
+        RIG_TEST(a_backlog_is_given_up_at_the_deadline_though_the_file_takes_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
