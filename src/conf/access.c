@@ -56,7 +56,7 @@ void access_compile(struct loader *loader, struct listen_conf *listener)
             if (clients->is_all)
                 access->first_for_all = MIN(access->first_for_all, number);
             else if (clients->path)
-                list_file_read(loader, clients->path, item_given(rule, "network"), take_networks,
+                list_file_read(loader, clients->path, item_given(rule, "network"), i, take_networks,
                                &(struct line_in_hand){access, number});
             else
                 prefix_tree_add(&access->tree, loader->kept, &clients->network, number);

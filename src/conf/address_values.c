@@ -29,7 +29,7 @@ static int parse_address(const struct value_input *input, void *value, struct fa
     const char *text = input->word->text;
     if (strncasecmp(text, "unix:", 5) == 0 && text[5] && text[5] != '@') {
         struct arena *arena = &input->loader->statement;
-        const char *path = path_absolute(arena, input->folder, text + 5);
+        const char *path = value_path(input, strlen("unix:"), arena);
         text = path ? arena_printf(arena, "unix:%s", path) : NULL;
     }
     return text ? address_spec_parse(text, NULL, value, failure) : failure_out_of_memory(failure);
@@ -114,11 +114,10 @@ const struct value_type server_address_type = {"an address, such as 127.0.0.1:80
 static int parse_file_target(const struct value_input *input, struct target_conf *target,
                              struct failure *failure)
 {
-    const char *path = input->word->text + strlen("file:");
-    if (!*path)
+    if (!input->word->text[strlen("file:")])
         return failure_set(failure, -EINVAL, "a path must follow file:");
     struct arena *arena = input->loader->kept;
-    target->file = path_absolute(arena, input->folder, path);
+    target->file = value_path(input, strlen("file:"), arena);
     return value_keep(target->file ? arena_printf(arena, "file:%s", target->file) : NULL,
                       &target->name, failure);
 }

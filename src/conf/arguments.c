@@ -95,17 +95,18 @@ static bool store(struct arguments *arguments, const struct field *field, struct
     if (!value || !note)
         return false;
     note->is_bad = !word || !parse_value(arguments, field, word, value);
-    if (note->is_bad)
-        return false;
-    note->inherited = for_heirs ? value : NULL;
-    note->secret = word->secret ? arena_string(loader->kept, word->secret) : NULL;
+    if (!note->is_bad) {
+        note->inherited = for_heirs ? value : NULL;
+        note->secret = word->secret ? arena_string(loader->kept, word->secret) : NULL;
+    }
     if (!field->count_at)
-        return true;
+        return !note->is_bad;
+    // Also for a bad value, which has its place in the array too.
     const char **secret = (const char **)arena_append(loader->kept, (void *)&note->element_secrets,
                                                       &note->element_count, sizeof(char *));
     if (secret)
         *secret = note->secret;
-    return secret != NULL;
+    return secret && !note->is_bad;
 }
 
 static void report_surplus(struct arguments *arguments, const struct word *word)

@@ -74,8 +74,8 @@ static int parse_client_set(const struct value_input *input, void *value, struct
     const struct word *word = input->word;
     clients->is_all = spell_is_keyword(word->text, word->length, "all");
     if (strncasecmp(word->text, "file:", 5) == 0 && word->text[5])
-        return value_keep(path_absolute(input->loader->kept, input->folder, word->text + 5),
-                          &clients->path, failure);
+        return value_keep(value_path(input, strlen("file:"), input->loader->kept), &clients->path,
+                          failure);
     if (clients->is_all || cidr_parse(word->text, &clients->network) == 0)
         return 0;
     return failure_set(failure, -EINVAL,

@@ -1,12 +1,16 @@
 #include "spliced/conf/list_file.h"
 
+#include "spliced/conf/table.h"
+
 void list_file_read(struct loader *loader, const char *path, const struct conf_given *named_at,
+                    size_t index,
                     void (*take)(struct loader *loader, const struct statement *line,
                                  const char *folder, void *argument),
                     void *argument)
 {
     struct source source = {0};
-    if (source_open_include(loader, &source, NULL, named_at->place, path, named_at->secret)) {
+    if (source_open_include(loader, &source, NULL, named_at->place, path,
+                            note_secret(named_at, index))) {
         struct lexer lexer = lexer_start(loader, &source);
         for (const struct statement *line; (line = lexer_next(&lexer))->kind != STATEMENT_END;) {
             if (line->kind == STATEMENT_CLOSE || line->opens_block)

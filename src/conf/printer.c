@@ -19,11 +19,7 @@ static void print_value(struct printer *printer, const struct field *field, cons
 {
     const struct conf_given *note = item_note(item, field);
     for (size_t i = 0; i < (field->count_at ? *field_count(field, item) : 1); i++) {
-        const char *secret = note ? note->secret : NULL;
-        if (field->count_at)
-            secret = note && i < note->element_count ? note->element_secrets[i] : NULL;
-        if (field->is_secret)
-            secret = "[hidden]";
+        const char *secret = field->is_secret ? "[hidden]" : note_secret(note, i);
         if (i > 0 && field->role == FIELD_OPTION)
             text_printf(printer->out, " %s=", field->name);
         else if (i > 0)

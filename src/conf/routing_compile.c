@@ -170,8 +170,8 @@ static void add_route(struct builder *builder)
     size_t target =
         route->to.name ? number_target(builder, &route->to, item_given(route, "to")) : 0;
     if (route->sni_map) {
-        list_file_read(builder->loader, route->sni_map, item_given(route, "sni-map"), take_map_line,
-                       builder);
+        list_file_read(builder->loader, route->sni_map, item_given(route, "sni-map"), 0,
+                       take_map_line, builder);
     } else if (route->sni) {
         add_pattern(builder, route->sni, target, route->place);
     } else {

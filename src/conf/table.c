@@ -101,6 +101,13 @@ struct conf_given *item_add_note(struct loader *loader, void *item, const struct
     return note;
 }
 
+const char *note_secret(const struct conf_given *note, size_t index)
+{
+    if (note && !note->field->count_at)
+        return note->secret;
+    return note && index < note->element_count ? note->element_secrets[index] : NULL;
+}
+
 bool item_has(const void *item, const char *name)
 {
     const struct conf_given *note = item_given(item, name);

@@ -92,6 +92,8 @@ static int parse_program(const struct value_input *input, void *value, struct fa
     if (!folders)
         folders = DEFAULT_PATH;
     *path = path_absolute(arena, input->folder, name);
+    if (is_program(*path))
+        return value_keep(value_path(input, 0, arena), path, failure);
     while (!is_program(*path) && !strchr(name, '/') && *folders) {
         int length = (int)strcspn(folders, ":");
         if (folders[0] == '/')

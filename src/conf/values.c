@@ -196,24 +196,32 @@ static int parse_upstream_name(const struct value_input *input, void *value,
 const struct value_type upstream_name_type = {"a name", parse_upstream_name, value_print_string,
                                               false};
 
-static int parse_path(const struct value_input *input, void *value, struct failure *failure)
+const char *value_path(const struct value_input *input, size_t start, struct arena *arena)
 {
     struct loader *loader = input->loader;
     struct word *word = input->word;
-    if (strncmp(word->text, "~/", 2) == 0)
-        return failure_set(failure, -EINVAL, "~ is not expanded; write ${HOME}");
-    const char *path = path_absolute(loader->kept, input->folder, word->text);
-    if (path && strlen(path) >= PATH_MAX)
-        return failure_set(failure, -ENAMETOOLONG, "a path has at most %d bytes", PATH_MAX - 1);
-    if (word->secret && word->text[0] != '/') {
-        // The printed conf must name the same file from any folder.
+    // The printed conf must name the same file from any folder. If the secret holds the prefix
+    // too, there is no place to put the folder.
+    if (word->secret && word->text[start] != '/' && strncmp(word->secret, word->text, start) == 0) {
         AUTO_TEXT struct text folder = {0};
         spell_escaped(&folder, input->folder, strlen(input->folder), "\\\"$");
+        const char *secret = arena_printf(&loader->statement, "%.*s%s/%s", (int)start, word->text,
+                                          text_string(&folder), word->secret + start);
         if (folder.failed)
             loader_out_of_memory(loader);
-        word->secret =
-            arena_printf(&loader->statement, "%s/%s", text_string(&folder), word->secret);
+        if (secret)
+            word->secret = secret;
     }
+    return path_absolute(arena, input->folder, word->text + start);
+}
+
+static int parse_path(const struct value_input *input, void *value, struct failure *failure)
+{
+    if (strncmp(input->word->text, "~/", 2) == 0)
+        return failure_set(failure, -EINVAL, "~ is not expanded; write ${HOME}");
+    const char *path = value_path(input, 0, input->loader->kept);
+    if (path && strlen(path) >= PATH_MAX)
+        return failure_set(failure, -ENAMETOOLONG, "a path has at most %d bytes", PATH_MAX - 1);
     return value_keep(path, value, failure);
 }
 

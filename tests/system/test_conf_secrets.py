@@ -20,6 +20,22 @@ def test_secrets_are_hidden_and_the_printed_conf_still_works(conf):
     assert Conf(conf.folder / "elsewhere").printed(hidden, "--show-secrets") == shown
 
 
+@pytest.mark.parametrize("line", [
+    "listen b { bind unix:@.sock; to unix:@.other }",
+    "listen b { bind :3; to file:@ }",
+    "listen b { bind :3; to c:1; allow file:@ ::1 }",
+    "upstream u { server b:1; check exec @ }",
+])
+def test_a_secret_in_a_relative_path_prints_as_the_same_file(conf, line):
+    conf.write("key", "hunter2")
+    conf.write("hunter2", "").chmod(0o755)
+    text = LISTENER + line.replace("@", "${file:key}")
+    hidden = conf.printed(text)
+    assert "hunter2" not in hidden
+    assert (Conf(conf.folder / "elsewhere").printed(hidden, "--show-secrets")
+            == conf.printed(text, "--show-secrets"))
+
+
 def test_secrets_in_lists_and_scripts_are_hidden(conf):
     conf.write("key", "hunter2")
     text = with_upstream("""
@@ -52,6 +68,7 @@ def test_secrets_in_lists_and_scripts_are_hidden(conf):
         "listen b { bind :3; to file:@ }",
         "listen b { bind :3; to c:1; fallback @ }",
         "listen b { bind :3; to c:1; allow ::1 @ }",
+        "listen b { bind :3; to c:1; allow file:@ ::1 }",
         "listen b { bind :3; to c:1; accept-proxy @ }",
         "listen b { bind :3; route sni=a to=@ }",
         "upstream u { server b:1; source ::1 @ }",
@@ -65,6 +82,12 @@ def test_errors_hide_secrets_unless_asked(conf, line):
     text = LISTENER + line.replace("@", "${file:key}")
     assert "hunter2" not in conf.error(text)
     assert "hunter2" in conf.error(text, "--show-secrets")
+
+
+def test_a_secret_after_a_bad_value_stays_hidden(conf):
+    conf.write("key", "hunter2")
+    _, missing = conf.errors("listen b { bind :3; to c:1; allow bad file:${file:key} ::1 }")
+    assert "cannot read" in missing and "hunter2" not in missing
 
 
 @pytest.mark.parametrize("line", [

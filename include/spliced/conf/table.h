@@ -104,6 +104,9 @@ const struct field *shape_find(const struct shape *shape, bool is_directive, con
 struct conf_given *item_note(const void *item, const struct field *field);
 const struct conf_given *item_given(const void *item, const char *name);
 
+// The secret of an array's element, or of a single value; see struct word. `note` may be NULL.
+const char *note_secret(const struct conf_given *note, size_t index);
+
 // The directive that wrote an element of `field`'s array, which may be a neighbour of `field`.
 const struct field *element_directive(const struct field *field, const void *element);
 

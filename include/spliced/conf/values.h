@@ -61,4 +61,6 @@ struct phrase value_wanted(const struct field *field);
 
 // For the files that define types. value_keep stores a string, or fails if it is NULL.
 int value_keep(const char *string, const char **value, struct failure *failure);
+// The absolute form of the path that begins at `start` in the word, or NULL if memory ran out.
+const char *value_path(const struct value_input *input, size_t start, struct arena *arena);
 void value_print_string(const struct field *field, const void *value, struct text *out);
