@@ -220,7 +220,7 @@ def test_a_reader_that_comes_after_an_upgrade(default_relay, path):
     assert check_accounts(read_until_exit(reader, relay, link, path), relay.daemon, sent) == KIB
 
 
-def test_a_reader_that_comes_in_the_pause_and_reads_after_it_gets_a_header(default_relay, path, folder):
+def test_a_reader_that_opens_in_the_pause_and_waits_gets_a_header(default_relay, path, folder):
     program = Path(shutil.copy(build.program(), folder))
     relay, sent = default_relay(f"mirror pipe {path}", program=program), payload(2 * KIB)
     with open_fifo(path):
