@@ -116,7 +116,8 @@ def test_tcpdump_reads_the_fifo_live(default_relay, services, path):
 def test_a_full_disk(mirrored, folder):
     disk = folder / "disk"
     disk.mkdir()
-    script = f'mount -t tmpfs -o size=3m tmpfs {disk} && fallocate -l 2m {disk}/filler && exec "$@"'
+    script = (f"mount -t tmpfs -o size=32m tmpfs {disk} && fallocate -l 31m {disk}/filler && "
+              'exec "$@"')
     user = [] if os.geteuid() == 0 else ["--map-root-user"]
     prefix = [tool("unshare"), "--mount", *user, "sh", "-c", script, "sh"]
     if subprocess.run([*prefix, "true"], capture_output=True).returncode != 0:
@@ -137,9 +138,7 @@ def test_a_full_disk(mirrored, folder):
         wait_until(ends_on_a_block, "the torn block to go")
         assert Capture(copy).flows[0].streams["client"].check(sent) > 512 * KIB
 
-        subprocess.run([tool("nsenter"), f"--target={relay.daemon.pid}", "--mount",
-                        *(["--user", "--preserve-credentials"] if user else []),
-                        "mount", "--no-mtab", "-o", "remount,size=32m", disk], check=True)
+        (inside / "filler").unlink()
         wait_until(lambda: (inside / "capture").stat().st_size > MIB, "writing to resume")
         link.close()
         relay.daemon.stop()
