@@ -85,7 +85,9 @@ result is part of one word and is never split or parsed again.
 What *${file:}* gives is a secret. Unless *--show-secrets* is given, errors in
 the conf and *-T* show the reference in its place, and logs show [hidden].
 Metrics, captures and the listings of *splicectl*(8) still show the addresses,
-names and paths in use.
+names and paths in use. If a secret names the folder of an included file or list,
+the relative paths in that file show the folder. If one holds both a *unix:* or
+*file:* and a relative path, *-T* cannot make that path absolute.
 
 The text of a *send* step is a secret too. *-T* prints "[hidden]" for it, so add
 *--show-secrets* to get a conf whose scripts still work.

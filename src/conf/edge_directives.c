@@ -36,9 +36,9 @@ static const struct field accept_proxy_fields[] = {
 };
 
 static const struct field certificate_fields[] = {
-    {"cert", FIELD_OPTION, IN_TLS(certificate), .type = &path_type, .is_required = true},
-    {"key", FIELD_OPTION, IN_TLS(key), .type = &path_type},
-    {"client-ca", FIELD_OPTION, IN_TLS(client_authorities), .type = &path_type},
+    {"cert", FIELD_OPTION, IN_TLS(certificate), .type = &pem_path_type, .is_required = true},
+    {"key", FIELD_OPTION, IN_TLS(key), .type = &pem_path_type},
+    {"client-ca", FIELD_OPTION, IN_TLS(client_authorities), .type = &pem_path_type},
     {"alpn", FIELD_OPTION, IN_TLS(alpn_list), .type = &alpn_list_type},
     {0},
 };

@@ -116,6 +116,17 @@ struct phrase loader_quote(const struct loader *loader, const char *value, const
     return out;
 }
 
+void loader_keep_secret(struct loader *loader, const char *bytes, size_t length)
+{
+    struct conf *conf = loader->conf;
+    if (loader->show_secrets || length == 0)
+        return;
+    const char **secret = (const char **)arena_append(loader->kept, (void *)&conf->secrets,
+                                                      &conf->secret_count, sizeof(*secret));
+    if (secret)
+        *secret = arena_copy(loader->kept, bytes, length);
+}
+
 static int compare_messages(const void *left, const void *right)
 {
     const struct loader_message *a = left;

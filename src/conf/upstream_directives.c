@@ -134,7 +134,7 @@ static const struct field check_fields[] = {
     {"port", FIELD_OPTION, IN_CHECK(port), NUMBER(1, UINT16_MAX)},
     {"send-proxy", FIELD_OPTION, IN_CHECK(send_proxy), CHOICES("off", "v1", "v2"), SOCKET},
     {"tls", FIELD_OPTION, IN_CHECK(tls), CHOICES("off", "on", "no-verify"), SOCKET},
-    {"ca", FIELD_OPTION, IN_CHECK(authorities), .type = &path_type, SOCKET},
+    {"ca", FIELD_OPTION, IN_CHECK(authorities), .type = &pem_path_type, SOCKET},
     {"name", FIELD_OPTION, IN_CHECK(name), .type = &host_type, SOCKET},
     {"interval", FIELD_OPTION, IN_CHECK(interval), TIMEOUT, .preset = "2s", .is_timing = true},
     {"timeout", FIELD_OPTION, IN_CHECK(timeout), TIMEOUT, .preset = "2s", .is_timing = true},
@@ -148,10 +148,10 @@ static const struct field check_fields[] = {
 static const struct shape check_shape = {.fields = check_fields, .finish = finish_check};
 
 static const struct field tls_fields[] = {
-    {"ca", FIELD_OPTION, IN_TLS(authorities), .type = &path_type},
+    {"ca", FIELD_OPTION, IN_TLS(authorities), .type = &pem_path_type},
     {"name", FIELD_OPTION, IN_TLS(name), .type = &host_type},
-    {"cert", FIELD_OPTION, IN_TLS(certificate), .type = &path_type},
-    {"key", FIELD_OPTION, IN_TLS(key), .type = &path_type},
+    {"cert", FIELD_OPTION, IN_TLS(certificate), .type = &pem_path_type},
+    {"key", FIELD_OPTION, IN_TLS(key), .type = &pem_path_type},
     {"verify", FIELD_OPTION, IN_TLS(verifies), CHOICES("off", "on"), .preset = "on"},
     {0},
 };

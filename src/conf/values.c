@@ -6,6 +6,7 @@
 #include <pwd.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "spliced/base/control_path.h"
 #include "spliced/base/units.h"
@@ -226,6 +227,22 @@ static int parse_path(const struct value_input *input, void *value, struct failu
 }
 
 const struct value_type path_type = {"a path", parse_path, value_print_string, false};
+
+// The errors of the TLS layer can be masked only where they quote a secret whole and unchanged.
+static int parse_pem_path(const struct value_input *input, void *value, struct failure *failure)
+{
+    int result = parse_path(input, value, failure);
+    const char *path = *(const char **)value;
+    if (result < 0 || !path || !input->word->secret)
+        return result;
+    if (stat(path, &(struct stat){0}) < 0)
+        return failure_set(failure, -errno, "%s; it takes a file's path, and not its contents",
+                           error_text(errno));
+    loader_keep_secret(input->loader, path, strlen(path));
+    return 0;
+}
+
+const struct value_type pem_path_type = {"a path", parse_pem_path, value_print_string, false};
 
 static bool take_keyword(const struct value_input *input, const char *keyword, void *value)
 {

@@ -96,17 +96,6 @@ static void read_escape(struct reading *reading, struct draft *draft)
     }
 }
 
-static void keep_secret(struct loader *loader, const char *bytes, size_t length)
-{
-    struct conf *conf = loader->conf;
-    if (loader->show_secrets || length == 0)
-        return;
-    const char **secret = (const char **)arena_append(loader->kept, (void *)&conf->secrets,
-                                                      &conf->secret_count, sizeof(*secret));
-    if (secret)
-        *secret = arena_copy(loader->kept, bytes, length);
-}
-
 static void expand_file(struct reading *reading, struct draft *draft, struct conf_place place,
                         const struct text *named)
 {
@@ -130,7 +119,7 @@ static void expand_file(struct reading *reading, struct draft *draft, struct con
     length -= length && contents.data[length - 1] == '\n';
     length -= length && length < contents.length && contents.data[length - 1] == '\r';
     loader_count_bytes(loader, place, length);
-    keep_secret(loader, contents.data, length);
+    loader_keep_secret(loader, contents.data, length);
 
     spell_rest(draft);
     text_add(&draft->secret, "${file:");

@@ -8,7 +8,6 @@
 
 #include "spliced/base/control_path.h"
 #include "spliced/base/file.h"
-#include "spliced/base/secrets.h"
 #include "spliced/daemon/daemon.h"
 #include "spliced/daemon/machine.h"
 #include "spliced/daemon/pid_file.h"
@@ -38,27 +37,10 @@ int change_check_needs_no_restart(const struct conf *live, unsigned worker_count
     return 0;
 }
 
-static int hide_secret(const char *secret)
-{
-    // Of an address, a message may name only the host or the path.
-    struct address_spec spec;
-    struct failure ignored;
-    const char *part = "";
-    if (address_spec_parse(secret, "/", &spec, &ignored) == 0 && spec.kind == ADDRESS_NAME)
-        part = spec.host;
-    else if (strncmp(secret, "unix:", strlen("unix:")) == 0)
-        part = secret + strlen("unix:");
-    int result = secrets_add(part);
-    return result < 0 ? result : secrets_add(secret);
-}
-
 int change_resolve(struct change *change)
 {
     struct proxy *proxy = &change->daemon->proxy;
     struct failure *failure = &change->failure;
-    for (size_t i = 0; i < change->conf->secret_count; i++)
-        if (hide_secret(change->conf->secrets[i]) < 0)
-            return failure_out_of_memory(failure);
     int result = plan_new(proxy, change->keyring, &change->plan, failure);
     if (result < 0 || !change->conf->metrics)
         return result;

@@ -3,6 +3,7 @@
 #include <getopt.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "spliced/base/secrets.h"
 #include "spliced/base/thread.h"
@@ -165,6 +166,31 @@ static const struct conf *load_conf(const struct options *options, const struct 
     return conf_from_flags(&options->flags, report);
 }
 
+static int hide_secret(const char *secret)
+{
+    // Of an address, a message may name only the host or the path.
+    struct address_spec spec;
+    struct failure ignored;
+    const char *part = "";
+    if (address_spec_parse(secret, "/", &spec, &ignored) == 0 && spec.kind == ADDRESS_NAME)
+        part = spec.host;
+    else if (strncmp(secret, "unix:", strlen("unix:")) == 0)
+        part = secret + strlen("unix:");
+    int result = secrets_add(part);
+    return result < 0 ? result : secrets_add(secret);
+}
+
+static bool hide_secrets(const struct conf *conf, struct text *report)
+{
+    for (size_t i = 0; i < conf->secret_count; i++) {
+        if (hide_secret(conf->secrets[i]) < 0) {
+            text_add(report, "out of memory\n");
+            return false;
+        }
+    }
+    return true;
+}
+
 struct keyring *options_load(const struct options *options, struct text *report)
 {
     return options_load_instead(options, NULL, report);
@@ -176,7 +202,8 @@ struct keyring *options_load_instead(const struct options *options, const struct
     const struct conf *conf = load_conf(options, printed, report);
     AUTO_TEXT struct text errors = {0};
     AUTO_TEXT struct text scratch = {0};
-    struct keyring *keyring = conf ? keyring_load(conf, &errors) : NULL;
+    struct keyring *keyring =
+        conf && hide_secrets(conf, report) ? keyring_load(conf, &errors) : NULL;
     text_add(report, secrets_mask(text_string(&errors), &scratch));
     conf_release(conf);
     return keyring;

@@ -84,6 +84,21 @@ def test_errors_hide_secrets_unless_asked(conf, line):
     assert "hunter2" in conf.error(text, "--show-secrets")
 
 
+@pytest.mark.parametrize("secret", ["./hunter2", "-----BEGIN KEY-----\n" + "hunter2//\n" * 100],
+                         ids=["a file of junk", "contents for a path"])
+@pytest.mark.parametrize("line", [
+    "listen b { bind :3; to c:1; tls cert=@ }",
+    "upstream u { server b:1; tls ca=@ }",
+    "upstream u { server b:1; check tcp ca=@ }",
+])
+def test_errors_about_tls_files_hide_secrets(conf, line, secret):
+    conf.write("key", secret)
+    conf.write("hunter2", "junk")
+    text = LISTENER + line.replace("@", "${file:key}")
+    assert "hunter2" not in conf.error(text)
+    assert "hunter2" in conf.error(text, "--show-secrets")
+
+
 def test_a_secret_after_a_bad_value_stays_hidden(conf):
     conf.write("key", "hunter2")
     _, missing = conf.errors("listen b { bind :3; to c:1; allow bad file:${file:key} ::1 }")

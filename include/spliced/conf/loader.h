@@ -57,5 +57,8 @@ struct phrase loader_place(const struct loader *loader, struct conf_place place)
 // spelled, and stands in for it.
 struct phrase loader_quote(const struct loader *loader, const char *value, const char *secret);
 
+// Adds to what logs and later errors must hide.
+void loader_keep_secret(struct loader *loader, const char *bytes, size_t length);
+
 // Adds the messages in file order, frees the load's own memory, and says whether the conf is good.
 bool loader_finish(struct loader *loader, struct text *report);

@@ -29,6 +29,7 @@ extern const struct value_type choice_type;          // an enum
 extern const struct value_type name_type;            // const char *
 extern const struct value_type upstream_name_type;   // the same, but never like an ADDR
 extern const struct value_type path_type;            // const char *, absolute
+extern const struct value_type pem_path_type;        // the same, of a certificate or key
 extern const struct value_type control_path_type;    // the same, or "off"
 extern const struct value_type log_path_type;        // the same, or "off" or "stdout"
 extern const struct value_type user_type;            // const char *
