@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <malloc.h>
+#include <poll.h>
 #include <signal.h>
 #include <sys/auxv.h>
 
@@ -73,6 +74,11 @@ void daemon_hold_signals(void)
             sigaddset(&held, handled_signals[i]);
     }
     pthread_sigmask(SIG_BLOCK, &held, NULL);
+#ifdef __SANITIZE_THREAD__
+    // GCC 12's ThreadSanitizer loses a signal that comes while it prepares a thread's first
+    // blocking call. So that call is made here, where no handler can run.
+    poll(NULL, 0, 0);
+#endif
 }
 
 void daemon_block_signals(bool blocks)
