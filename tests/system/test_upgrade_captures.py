@@ -152,7 +152,11 @@ def test_rotation_goes_on_by_size_and_number(default_relay, path):
     relay = default_relay(f"mirror file {path} max-size=256k")
     converse(relay.daemon, relay.link())
     files, ends = captures(path), dict.fromkeys(SIDES, 0)
-    assert [file.suffix for file in files] == [".000001", ".000002", ""]
+    # A file ends before the block that does not fit, which holds up to an eighth of max-size.
+    # So how the stream was cut into reads decides whether three files are enough.
+    assert [file.suffix for file in files[:-1]] in ([".000001", ".000002"],
+                                                    [".000001", ".000002", ".000003"])
+    assert all(file.stat().st_size > 220 * KIB for file in files[:-1])
     for file in files:
         assert file.stat().st_size <= 256 * KIB
         (flow,) = lossless(file)
