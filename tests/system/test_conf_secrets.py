@@ -5,6 +5,12 @@ import pytest
 from harness.conf import LISTENER, Conf, with_upstream
 
 
+def assert_error_hides_key_unless_asked(conf, line):
+    text = LISTENER + line.replace("@", "${file:key}")
+    assert "hunter2" not in conf.error(text)
+    assert "hunter2" in conf.error(text, "--show-secrets")
+
+
 def test_secrets_are_hidden_and_the_printed_conf_still_works(conf):
     conf.write("keys/a}$b", "hunter2\r\n")
     secret = '"${file:keys/a\\x7d$b}"'
@@ -79,9 +85,7 @@ def test_secrets_in_lists_and_scripts_are_hidden(conf):
 )
 def test_errors_hide_secrets_unless_asked(conf, line):
     conf.write("key", "hunter2")
-    text = LISTENER + line.replace("@", "${file:key}")
-    assert "hunter2" not in conf.error(text)
-    assert "hunter2" in conf.error(text, "--show-secrets")
+    assert_error_hides_key_unless_asked(conf, line)
 
 
 @pytest.mark.parametrize("secret", ["./hunter2", "-----BEGIN KEY-----\n" + "hunter2//\n" * 100],
@@ -94,9 +98,7 @@ def test_errors_hide_secrets_unless_asked(conf, line):
 def test_errors_about_tls_files_hide_secrets(conf, line, secret):
     conf.write("key", secret)
     conf.write("hunter2", "junk")
-    text = LISTENER + line.replace("@", "${file:key}")
-    assert "hunter2" not in conf.error(text)
-    assert "hunter2" in conf.error(text, "--show-secrets")
+    assert_error_hides_key_unless_asked(conf, line)
 
 
 def test_a_secret_after_a_bad_value_stays_hidden(conf):
