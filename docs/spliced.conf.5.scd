@@ -83,7 +83,8 @@ Expansions work between quotes too, and inside a _default_ or a _PATH_. The
 result is part of one word and is never split or parsed again.
 
 What *${file:}* gives is a secret. Unless *--show-secrets* is given, errors in
-the conf and *-T* show the reference in its place, and logs show [hidden].
+the conf and *-T* show the reference in its place. Logs show [hidden], as do
+errors about what a certificate or key file holds.
 Metrics, captures and the listings of *splicectl*(8) still show the addresses,
 names and paths in use. If a secret names the folder of an included file or list,
 the relative paths in that file show the folder. If one holds both a *unix:* or
