@@ -119,6 +119,7 @@ static const struct field listen_fields[] = {
     // The kernel takes at most 32767 seconds.
     {"keepalive", IN_LISTEN(relay.keepalive), .type = &duration_type, .least = SECOND,
         .most = 9 * HOUR, .preset = "60s", .inherits = true},
+    {"socket-buffer", IN_LISTEN(relay.socket_buffer), SIZE(16 * KIB, GIB), .inherits = true},
     {"mirror", ARRAY_AT(struct listen_conf, mirrors, mirror_count), .shape = &mirror_shape,
         .repeats = true},
     {0},
@@ -139,6 +140,7 @@ static const struct field top_fields[] = {
     {"pid-file", IN_TOP(pid_file), .type = &path_type},
     {"max-connections", IN_TOP(max_connections), NUMBER(1, 1000000000)},
     {"pipe-size", IN_TOP(pipe_size), SIZE(4 * KIB, GIB), .preset = "1m"},
+    {"drain-delay", IN_TOP(drain_delay), .type = &duration_type, .most = HOUR, .preset = "0s"},
     {"drain-timeout", IN_TOP(drain_timeout), .type = &duration_type, .preset = "30s"},
     {"resolver", ARRAY_AT(struct conf, resolvers, resolver_count), .type = &resolver_type},
     {"listen", ARRAY_AT(struct conf, listeners, listener_count), .shape = &listen_shape,

@@ -40,6 +40,9 @@ static const struct field certificate_fields[] = {
     {"key", FIELD_OPTION, IN_TLS(key), .type = &pem_path_type},
     {"client-ca", FIELD_OPTION, IN_TLS(client_authorities), .type = &pem_path_type},
     {"alpn", FIELD_OPTION, IN_TLS(alpn_list), .type = &alpn_list_type},
+    {"tickets", FIELD_OPTION, IN_TLS(sends_tickets), CHOICES("off", "on"), .preset = "on"},
+    {"close-notify", FIELD_OPTION, IN_TLS(close_notify), CHOICES("required", "optional"),
+        .preset = "required"},
     {0},
 };
 

@@ -95,6 +95,7 @@ static const struct field server_fields[] = {
     {"backup", FIELD_FLAG, IN_SERVER(is_backup)},
     {"max-connections", FIELD_OPTION, IN_SERVER(max_connections), NUMBER(1, 1000000000)},
     {"check-port", FIELD_OPTION, IN_SERVER(check_port), NUMBER(1, UINT16_MAX)},
+    {"family", FIELD_OPTION, IN_SERVER(family), CHOICES("any", "ipv4", "ipv6")},
     {0},
 };
 
@@ -140,6 +141,10 @@ static const struct field check_fields[] = {
     {"timeout", FIELD_OPTION, IN_CHECK(timeout), TIMEOUT, .preset = "2s", .is_timing = true},
     {"rise", FIELD_OPTION, IN_CHECK(rise), NUMBER(1, 1000), .preset = "2", .is_timing = true},
     {"fall", FIELD_OPTION, IN_CHECK(fall), NUMBER(1, 1000), .preset = "3", .is_timing = true},
+    {"wrong-answer", FIELD_OPTION, IN_CHECK(wrong_answer), CHOICES("down", "count"),
+        .preset = "down", .is_timing = true},
+    {"close", FIELD_OPTION, IN_CHECK(close), CHOICES("reset", "fin"), .preset = "reset",
+        .is_timing = true, .kinds = KIND(CHECK_TCP)},
     {"send", STEP, .shape = &send_shape},
     {"expect", STEP, .shape = &expect_shape},
     {0},
@@ -153,6 +158,9 @@ static const struct field tls_fields[] = {
     {"cert", FIELD_OPTION, IN_TLS(certificate), .type = &pem_path_type},
     {"key", FIELD_OPTION, IN_TLS(key), .type = &pem_path_type},
     {"verify", FIELD_OPTION, IN_TLS(verifies), CHOICES("off", "on"), .preset = "on"},
+    {"alpn", FIELD_OPTION, IN_TLS(alpn_list), .type = &alpn_list_type},
+    {"close-notify", FIELD_OPTION, IN_TLS(close_notify), CHOICES("required", "optional"),
+        .preset = "required"},
     {0},
 };
 

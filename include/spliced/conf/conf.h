@@ -91,6 +91,12 @@ struct mirror_conf {
 
 #define MOST_WEIGHT 65535
 
+enum server_family {
+    FAMILY_ANY,
+    FAMILY_IPV4,
+    FAMILY_IPV6,
+};
+
 struct server_conf {
     struct conf_place place;
     struct conf_given *given;
@@ -101,6 +107,7 @@ struct server_conf {
     bool is_backup;
     unsigned max_connections; // 0: no limit
     uint16_t check_port;      // 0: the check's
+    enum server_family family;
 };
 
 enum check_kind {
@@ -143,6 +150,16 @@ enum check_tls {
     CHECK_TLS_NO_VERIFY,
 };
 
+enum wrong_answer {
+    WRONG_ANSWER_DOWN,
+    WRONG_ANSWER_COUNT,
+};
+
+enum check_close {
+    CHECK_CLOSE_RESET,
+    CHECK_CLOSE_FIN,
+};
+
 struct check_conf {
     struct conf_place place;
     struct conf_given *given;
@@ -151,6 +168,8 @@ struct check_conf {
     nanoseconds interval, timeout;
     unsigned rise, fall;
     uint16_t port; // 0: the server's own
+    enum wrong_answer wrong_answer;
+    enum check_close close;
 
     // Where these are not given: as the traffic on its port, and plain on another.
     bool has_send_proxy, has_tls;
@@ -195,6 +214,11 @@ enum on_up {
     ON_UP_CLOSE_BACKUPS,
 };
 
+enum close_notify {
+    CLOSE_NOTIFY_REQUIRED,
+    CLOSE_NOTIFY_OPTIONAL,
+};
+
 // Any string may be NULL.
 struct upstream_tls_conf {
     struct conf_place place;
@@ -202,6 +226,8 @@ struct upstream_tls_conf {
     const char *authorities, *name;
     const char *certificate, *key;
     bool verifies;
+    enum close_notify close_notify;
+    struct bytes alpn_list; // as on the wire; for clients that agreed on no protocol
 };
 
 struct upstream_conf {
@@ -293,12 +319,18 @@ struct certificate_conf {
     const char *key;                // NULL: in the certificate's file
     const char *client_authorities; // or NULL
     struct bytes alpn_list;         // as on the wire
+    bool sends_tickets;
+    enum close_notify close_notify;
 };
 
 struct bind_conf {
     struct conf_place place;
     struct conf_given *given;
     struct address_spec address;
+    // Of a unix socket's file.
+    bool has_mode;
+    unsigned mode;
+    const char *owner, *group; // or NULL
 };
 
 // How a listener's connections are relayed. Durations may be DURATION_OFF.
@@ -308,7 +340,8 @@ struct relay_conf {
     nanoseconds half_close_timeout;
     nanoseconds keepalive;
     nanoseconds coalesce;
-    uint64_t bandwidth; // bytes a second in each direction; 0: no limit
+    uint64_t bandwidth;     // bytes a second in each direction; 0: no limit
+    uint64_t socket_buffer; // for each direction of each socket; 0: the kernel's choice
 };
 
 struct listen_conf {
@@ -376,7 +409,7 @@ struct conf {
     struct access_log_conf *access_logs; // read it with conf_access_log
     size_t access_log_count;
     uint64_t pipe_size;
-    nanoseconds drain_timeout;
+    nanoseconds drain_delay, drain_timeout;
     unsigned max_connections;   // 0: what the descriptor limit allows
     struct endpoint *resolvers; // none: the system's
     size_t resolver_count;
