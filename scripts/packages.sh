@@ -31,6 +31,8 @@ present() {
     return 1
 }
 
+[[ ${SPLICED_INSTALL-} == no ]] && exit
+
 missing=()
 while read -r -a fields; do
     groups=${fields[0]-#}

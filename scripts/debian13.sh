@@ -1,0 +1,61 @@
+#!/usr/bin/env bash
+# ./run debian13 COMMAND...: runs a command on this tree inside a Debian 13 root.
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+(($#)) || die "usage: ./run debian13 COMMAND..."
+((EUID == 0)) || die "debian13 must be run as root"
+root=$(realpath -m "${SPLICED_DEBIAN13:-build/debian13/root}")
+
+# The mirror that this machine's apt takes Debian from.
+mirror() {
+    # shellcheck disable=SC2016  # apt expands it
+    apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1
+}
+
+make_root() {
+    scripts/packages.sh debian13
+    say "making a Debian 13 root in $root"
+    local sources
+    mapfile -t sources < <(mirror)
+    rm -rf --one-file-system "$root.partial"
+    unshare --mount mmdebstrap --quiet --variant=apt --include=mount --format=directory \
+        --aptopt="$(apt-config dump Acquire::http Acquire::https Acquire::Check-Valid-Until \
+            Acquire::Check-Date)" \
+        --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/locale/*' \
+        trixie "$root.partial" "${sources[@]}" >&2
+    mv "$root.partial" "$root"
+}
+
+# pivot_root, since the kernel lets nobody in a chroot make a user namespace.
+enter() {
+    local root=$1 tree=$PWD folder
+    mount --bind "$root" "$root"
+    for folder in dev proc sys; do
+        mount --rbind "/$folder" "$root/$folder"
+    done
+    mount --bind /etc/hosts "$root/etc/hosts"
+    mount --bind /etc/resolv.conf "$root/etc/resolv.conf"
+    mount --mkdir --bind "$tree" "$root$tree"
+    mount --bind "$tree/build/debian13/build" "$root$tree/build"
+    pivot_root "$root" "$root/mnt"
+    cd "$tree"
+    export PATH=/usr/sbin:/usr/bin PYTHON=/usr/bin/python3 LANG=C.UTF-8
+    umount --lazy /mnt
+    exec "${@:2}"
+}
+
+# The mounts end with the command.
+inside() {
+    unshare --mount bash -euc "$(declare -f enter); enter \"\$@\"" enter "$root" "$@"
+}
+
+mkdir -p build/debian13/build "$(dirname "$root")"
+{
+    flock 9
+    [[ -d $root ]] || make_root
+    touch "$root/etc/hosts"
+    inside scripts/packages.sh build unit vm core </dev/null
+} 9>"$root.lock"
+# The root has what the DNS and TLS tests need. A test that needs more skips.
+SPLICED_INSTALL=no inside "$@"
