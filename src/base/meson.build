@@ -15,7 +15,6 @@ sources += files(
   'registry.c',
   'secrets.c',
   'socket.c',
-  'spare_sockets.c',
   'text.c',
   'thread.c',
   'thread_pool.c',

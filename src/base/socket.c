@@ -21,6 +21,13 @@ int socket_set(int fd, int level, int option, int value)
     return setsockopt(fd, level, option, &value, sizeof(value)) < 0 ? -errno : 0;
 }
 
+// Connecting a datagram socket asks for a route and a source address, and sends nothing.
+static bool lacks_source_address(const struct address *address)
+{
+    AUTO_CLOSE int fd = socket(address->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    return fd >= 0 && connect(fd, &address->any, address->length) < 0 && errno == EADDRNOTAVAIL;
+}
+
 int socket_connect(int fd, const struct endpoint *source, const struct address *address)
 {
     if (source->family != AF_UNSPEC) {
@@ -32,6 +39,9 @@ int socket_connect(int fd, const struct endpoint *source, const struct address *
     }
     if (connect(fd, &address->any, address->length) == 0)
         return 0;
+    if (errno == EADDRNOTAVAIL)
+        return source->family == AF_UNSPEC && lacks_source_address(address) ? ENETUNREACH
+                                                                            : EADDRINUSE;
     return errno == EINTR ? EINPROGRESS : errno;
 }
 
@@ -181,15 +191,12 @@ void socket_set_keepalive(int fd, nanoseconds idle)
     socket_set(fd, SOL_SOCKET, SO_KEEPALIVE, idle != DURATION_OFF);
 }
 
-void socket_hold_ack(int fd)
+void socket_limit_buffers(int fd, uint64_t size)
 {
-    socket_set(fd, IPPROTO_TCP, TCP_QUICKACK, 0);
-}
-
-// Needed after data too: ACKs would else stay delayed, and stall a server that uses Nagle's rule.
-void socket_release_ack(int fd)
-{
-    socket_set(fd, IPPROTO_TCP, TCP_QUICKACK, 1);
+    // The kernel doubles what it is given.
+    int half = (int)MIN(size / 2, INT_MAX / 2);
+    socket_set(fd, SOL_SOCKET, SO_RCVBUF, half);
+    socket_set(fd, SOL_SOCKET, SO_SNDBUF, half);
 }
 
 int socket_take_error(int fd)

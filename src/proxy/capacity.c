@@ -15,8 +15,6 @@
 
 // Without max-connections, shadows get one descriptor in so many.
 #define SHADOW_SHARE 8
-// Likewise the spare sockets, at most.
-#define SPARE_SHARE 256
 
 // Sets the limit of shadows, given the descriptors that they and connections have between them.
 // Returns how many of those connections cannot count on.
@@ -46,8 +44,6 @@ void capacity_apply(const struct plan *plan)
     unsigned limit = (unsigned)MIN(descriptors.rlim_cur, INT_MAX);
 
     size_t reserved = PROCESS_DESCRIPTORS + proxy->worker_count * WORKER_DESCRIPTORS;
-    proxy->max_spare_sockets = MIN(limit / SPARE_SHARE / proxy->worker_count, MOST_SPARE_SOCKETS);
-    reserved += (size_t)proxy->worker_count * proxy->max_spare_sockets;
     reserved += pool_budget_set(&proxy->budget, plan->conf->pipe_size, proxy->worker_count, limit);
     reserved += checker_set_limit(&proxy->upstreams.checker, plan->conf, limit);
     reserved += proxy->sinks.sinks.by_key.count * mirror_sink_descriptors(proxy->worker_count);

@@ -65,8 +65,6 @@ static void take_server_socket(struct connection *connection, struct dial *dial)
     relay->server_bytes = connection->server->counts[worker->index].bytes;
     relay_attach(relay, SIDE_SERVER, take_fd(&dial->fd),
                  connection->server->address.any.sa_family != AF_UNIX);
-    relay->owes_server_ack = dial->is_ack_held;
-    connection->is_unbound = dial->is_unbound;
     keepalive_arrange(connection, now);
     if (dial->early_error)
         relay_fail(relay, SIDE_SERVER, dial->early_error);
@@ -122,11 +120,10 @@ static void go_to_target(struct connection *connection, const struct dial_progre
         struct dial_order order = {
             .progress = progress,
             .mailbox = &worker->mailbox,
-            .spares = &worker->spares,
             .upstream = target->upstream,
             .origin = &connection->setup->origin,
             .complete_origin = find_destination,
-            .may_hold_ack = true,
+            .socket_buffer = connection->service->relay.socket_buffer,
             .passes_alpn = relay_tls(&connection->relay, SIDE_CLIENT) != NULL,
         };
         dial_start(&connection->setup->dial, &order, on_dialled);
@@ -191,16 +188,6 @@ void connection_open(struct worker *worker, struct service *service, int fd,
     preread_start(connection);
 }
 
-static void spare_server_socket(struct connection *connection)
-{
-    struct worker *worker = connection->worker;
-    if (worker->spares.count >= worker->proxy->max_spare_sockets)
-        return;
-    int fd = relay_take_unworn_socket(&worker->relay, &connection->relay);
-    if (fd >= 0)
-        spare_sockets_keep(&worker->spares, fd, &connection->server->address);
-}
-
 static void log_close(struct connection *connection, enum close_reason reason)
 {
     const struct relay *relay = &connection->relay;
@@ -230,8 +217,6 @@ void connection_close(struct connection *connection, enum close_reason reason)
     else
         free_setup(connection->setup);
     admission_leave(connection);
-    if (reason == CLOSE_DONE && connection->owes_keepalive && connection->is_unbound)
-        spare_server_socket(connection);
     relay_close(&worker->relay, relay, reason);
     upstream_release(connection->server);
     service_drop(connection->service);

@@ -27,7 +27,6 @@ int worker_init(struct worker *worker, struct proxy *proxy, unsigned index)
     mailbox_init(&worker->mailbox, worker->loop);
     list_init(&worker->connections);
     keepalive_sweep_init(&worker->keepalives);
-    spare_sockets_init(&worker->spares, worker->loop);
     acceptors_init_worker(worker);
     shadow_lane_init(&worker->shadows);
     return relay_context_init(&worker->relay, &worker->mailbox, &proxy->budget,
@@ -109,7 +108,6 @@ void worker_stop(struct worker *worker)
 
 void worker_close(struct worker *worker)
 {
-    spare_sockets_clear(&worker->spares);
     relay_context_free(&worker->relay);
     mirror_feeder_close(worker->feeder);
     ev_loop_destroy(worker->loop);

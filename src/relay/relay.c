@@ -15,8 +15,6 @@
 #include "spliced/relay/transfer.h"
 
 #define TIMER_SLACK MILLISECOND
-// After more, the kernel may have grown the socket's buffers.
-#define FEW_BYTES (16 * KIB)
 
 int relay_context_init(struct relay_context *context, struct mailbox *mailbox,
                        struct pool_budget *budget,
@@ -277,10 +275,6 @@ void relay_start(struct relay_context *context, struct relay *relay, struct byte
         relay_fail(relay, SIDE_CLIENT, ENOMEM);
     else if (first.length && !relay_file(relay) && !relay_is_aborting(relay))
         transfer_take(context, relay, SIDE_CLIENT, (const uint8_t *)first.data, first.length);
-    else if (relay->owes_server_ack)
-        transfer_read(context, relay, SIDE_CLIENT);
-    if (relay->owes_server_ack)
-        socket_release_ack(relay_fd(relay, SIDE_SERVER));
     relay_settle(context, relay);
 }
 
@@ -308,18 +302,6 @@ void relay_close(struct relay_context *context, struct relay *relay, enum close_
         relay->observers = observer->next;
         observer->calls->closed(observer, reason);
     }
-}
-
-int relay_take_unworn_socket(struct relay_context *context, struct relay *relay)
-{
-    uint64_t carried =
-        relay->directions[SIDE_CLIENT].offset + relay->directions[SIDE_SERVER].offset;
-    int fd = relay_fd(relay, SIDE_SERVER);
-    if (relay_extra(relay) || carried > FEW_BYTES)
-        return -1;
-    ev_io_stop(context->loop, &relay->sockets[SIDE_SERVER]);
-    relay_attach(relay, SIDE_SERVER, -1, false);
-    return fd;
 }
 
 uint64_t relay_delivered(const struct relay *relay, enum side sender)

@@ -275,7 +275,6 @@ static bool prepare(struct proxy *proxy, bool keeps_sockmap)
         return false;
     mailbox_init(&proxy->mailbox, unheard);
     proxy->connections = 0;
-    proxy->max_spare_sockets = 0;
     proxy->report_close = report_close;
     list_for_each (struct upstream, upstream, &proxy->upstreams.upstreams.entries, entry.node)
         upstream->is_copy = true;

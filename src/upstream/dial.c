@@ -3,6 +3,7 @@
 #include "spliced/upstream/dial.h"
 
 #include <errno.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 
 #include "spliced/base/socket.h"
@@ -180,35 +181,21 @@ static bool has_connected_at_once(const struct dial *dial)
     return has_connected;
 }
 
-// Returns a descriptor or a negative errno.
-static int get_socket(struct dial *dial, const struct address *address)
-{
-    int family = address->any.sa_family;
-    dial->is_unbound = family != AF_UNIX && dial->claim.source.family == AF_UNSPEC &&
-                       !dial->claim.rules.is_transparent;
-    int fd = dial->is_unbound && dial->spares ? spare_sockets_take(dial->spares, address) : -1;
-    if (fd >= 0)
-        return fd;
-    fd = socket_open(family);
-    if (fd >= 0 && family != AF_UNIX)
-        socket_prepare_relay(fd);
-    return fd;
-}
-
 static void connect_server(struct dial *dial)
 {
     const struct address *address = &dial->claim.server->address;
     bool is_tcp = address->any.sa_family != AF_UNIX;
-    int fd = get_socket(dial, address);
+    int fd = socket_open(address->any.sa_family);
     if (fd < 0) {
         on_attempt_failed(dial, -fd);
         return;
     }
     dial->fd = fd;
     dial->early_error = 0;
-    dial->is_ack_held = is_tcp && dial->may_hold_ack && !needs_greeting(&dial->claim);
-    if (dial->is_ack_held)
-        socket_hold_ack(fd);
+    if (is_tcp)
+        socket_prepare_relay(fd);
+    if (dial->socket_buffer)
+        socket_limit_buffers(fd, dial->socket_buffer);
     ev_io_set(&dial->io, fd, 0);
     struct endpoint source;
     int error = choose_source(dial, &source);
@@ -309,7 +296,7 @@ struct dial_progress dial_progress(const struct dial *dial)
 {
     if (dial->fd >= 0)
         return (struct dial_progress){dial->claim.server, dial->fd, dial->attempts,
-                                      MIN(dial->deadline, DURATION_OFF), dial->is_ack_held};
+                                      MIN(dial->deadline, DURATION_OFF), false};
     // An attempt that has no socket yet begins again.
     return (struct dial_progress){.fd = -1,
                                   .attempts = dial->attempts - !dial->is_waiting,
@@ -325,7 +312,8 @@ static void go_on(struct dial *dial, const struct dial_progress *progress)
     }
     upstream_claim_again(progress->server, &dial->claim);
     dial->fd = progress->fd;
-    dial->is_ack_held = progress->is_ack_held;
+    if (progress->is_ack_held)
+        socket_set(dial->fd, IPPROTO_TCP, TCP_QUICKACK, 1);
     dial->deadline = MIN(progress->deadline, clock_now() + dial->claim.rules.connect_timeout);
     ev_io_set(&dial->io, dial->fd, 0);
     wait_for(dial, EV_READ | EV_WRITE);
@@ -342,9 +330,8 @@ void dial_start(struct dial *dial, const struct dial_order *order,
                   .wish = wish_of(&origin->source, origin->authority)},
         .origin = origin,
         .complete_origin = order->complete_origin,
-        .spares = order->spares,
+        .socket_buffer = order->socket_buffer,
         .passes_alpn = order->passes_alpn,
-        .may_hold_ack = order->may_hold_ack,
         .upstream = order->upstream,
         .fd = -1,
         .on_done = on_done,

@@ -74,9 +74,6 @@ class Scene:
         hits = collections.Counter()
         for fault in faults:
             for script in scripts:
-                if fault.kind == "socket":
-                    # A spare socket would save the call.
-                    wait_until(lambda: self.daemon.extra_descriptors() <= 2, "spares to expire")
                 hits[fault] += self.faults.sweep(
                     fault, lambda: self.play(fault, script, spare_opening), sample=sample)
         assert all(hits.values()), [str(fault) for fault in hits if not hits[fault]]

@@ -198,31 +198,6 @@ def test_a_finished_socket_is_ready_for_ever(pair):
     assert events(ours, select.POLLOUT) == select.POLLOUT
 
 
-@pytest.mark.vm
-def test_a_dissolved_socket_dials_again_with_its_options_and_no_old_byte(peers):
-    server = peers.listen()
-    ours = peers.connect(server.address)
-    ours.setsockopt(socket.SOL_SOCKET, socket.SO_OOBINLINE, 1)
-    ours.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-    theirs = server.accept()
-    send_and_finish(ours, b"old")
-    expect_end(theirs, EOF, b"old")
-    send_and_finish(theirs, b"stale")
-    expect_end(ours, EOF, b"stale")
-
-    nobody = struct.pack("H14x", socket.AF_UNSPEC)
-    assert libc.connect(ours.fileno(), nobody, len(nobody)) == 0
-    ours.connect(server.listener.getsockname())
-    theirs = server.accept()
-    theirs.send(b"a!", socket.MSG_OOB)
-    theirs.sendall(b"b")
-    assert read_exactly(ours, 3) == b"a!b"
-    assert ours.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
-    transfer(ours, theirs, payload(MIB))
-    ours.close()
-    expect_end(theirs, RESET)
-
-
 QUOTA_SCRIPT = """
 import fcntl, os
 if os.geteuid() == 0:

@@ -25,7 +25,6 @@ struct connection {
     bool has_connected : 1;
     bool is_relaying : 1;
     bool owes_keepalive : 1; // it is young, and one of many
-    bool is_unbound : 1;     // as in its dial
     bool is_admitted : 1, is_client_counted : 1;
     bool is_stand_in : 1;
     bool stays : 1; // with this program, when an upgrade replaces it

@@ -40,7 +40,6 @@ struct proxy {
     struct pool_budget budget;
     _Atomic unsigned connections, max_connections;
     _Atomic unsigned shadows_open, max_shadows;
-    _Atomic unsigned max_spare_sockets; // for each worker
     _Atomic uint64_t last_connection_id;
     _Atomic bool is_draining;
     struct log_limit limit_log;

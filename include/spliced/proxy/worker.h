@@ -2,7 +2,6 @@
 #pragma once
 
 #include "spliced/base/mailbox.h"
-#include "spliced/base/spare_sockets.h"
 #include "spliced/proxy/keepalive.h"
 #include "spliced/proxy/shadow.h"
 #include "spliced/relay/relay.h"
@@ -21,7 +20,6 @@ struct worker {
     struct list connections;
     struct list *survey_next; // where a survey of them goes on; NULL if none is under way
     struct keepalive_sweep keepalives;
-    struct spare_sockets spares;
     struct list paused_acceptors;
     struct shadow_lane shadows;
     struct counter accept_pauses;

@@ -97,7 +97,6 @@ struct relay {
     struct relay_observer *observers;
     bool is_tcp[2];
     bool has_failed[2];
-    bool owes_server_ack; // see socket_hold_ack; set before the start
     uint8_t abort_reason; // the first failure, or CLOSE_DONE
 };
 
@@ -133,10 +132,6 @@ void relay_start(struct relay_context *context, struct relay *relay, struct byte
 
 // Closes the sockets, with a reset unless `reason` is CLOSE_DONE. Safe at any time after init.
 void relay_close(struct relay_context *context, struct relay *relay, enum close_reason reason);
-
-// Just before relay_close: gives up the server's socket, if the relay has done no more than pass a
-// few bytes over it. Returns it, or -1.
-int relay_take_unworn_socket(struct relay_context *context, struct relay *relay);
 
 void relay_observe(struct relay *relay, struct relay_observer *observer);
 

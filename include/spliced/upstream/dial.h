@@ -1,7 +1,6 @@
 // Gets a worker a socket that is connected to one of an upstream's servers.
 #pragma once
 
-#include "spliced/base/spare_sockets.h"
 #include "spliced/upstream/greeting.h"
 #include "spliced/upstream/upstream.h"
 
@@ -22,23 +21,20 @@ struct dial_progress {
     int fd;
     unsigned attempts;
     nanoseconds deadline; // 0 if it has none
-    bool is_ack_held;
+    bool is_ack_held;     // release 0.1.0 delays the handshake's last ACK
 };
 
 struct dial_order {
     const struct dial_progress *progress; // or NULL
     struct mailbox *mailbox;              // the calling worker's
-    struct spare_sockets *spares;         // its too; may be NULL
     bool never_waits;                     // in the upstream's queue
     struct upstream *upstream;
     // Who the client is, for hashing, `send-proxy` and `source client`. It must outlive the dial.
     const struct proxy_header *origin;
     // If set, runs before a PROXY header is made, to fill in what only that needs.
     void (*complete_origin)(struct dial *dial);
-    // The handshake's last ACK may wait to ride on the first bytes, which saves a packet. If
-    // `is_ack_held` is then set, the owner must send what it has and call socket_release_ack.
-    bool may_hold_ack;
-    bool passes_alpn; // the client has agreed on `origin->alpn`, so a TLS server must too
+    uint64_t socket_buffer; // 0: the kernel's choice
+    bool passes_alpn;       // the client has agreed on `origin->alpn`, so a TLS server must too
 };
 
 struct dial {
@@ -46,9 +42,8 @@ struct dial {
     struct upstream *upstream;
     const struct proxy_header *origin;
     void (*complete_origin)(struct dial *dial);
-    struct spare_sockets *spares;
-    bool passes_alpn, may_hold_ack, is_ack_held;
-    bool is_unbound; // a TCP socket whose own address the kernel chose
+    uint64_t socket_buffer;
+    bool passes_alpn;
     int fd;
     struct greeting greeting;
     bool is_greeting;
