@@ -17,7 +17,16 @@ die() {
     exit 1
 }
 
-# configure plain|sanitize|thread|fuzz|release: sets up build/NAME, again only if its options change.
+# The libraries' and the kernel's headers without glibc's, which would fill in for what musl lacks.
+copy_musl_headers() {
+    mkdir -p build/musl-headers
+    awk '$1 ~ /^build/ && $2 ~ /-dev$/ && $2 != "libc6-dev" { print $2 ":amd64" }' \
+        scripts/packages.txt | xargs dpkg-query -L linux-libc-dev | grep '^/usr/include/.*\.h$' |
+        xargs cp --parents --preserve=timestamps -t build/musl-headers
+}
+
+# configure plain|sanitize|thread|fuzz|release|32bit|musl: sets up build/NAME, again only if its
+# options change.
 configure() {
     local folder=build/$1 options=(-Dwerror=false) again=() output
     [[ ${CI-} == true ]] && options=(-Dwerror=true)
@@ -30,6 +39,10 @@ configure() {
             -Dtests=disabled -Dman=disabled -Dbpf=disabled)
         ;;
     release) options+=(-Doptimization=2 -Dtests=disabled -Dman=disabled) ;;
+    32bit | musl)
+        options+=(--cross-file "scripts/cross/$1.ini" -Ddebug=false -Dtls=enabled -Dbpf=enabled)
+        [[ $1 == musl ]] && copy_musl_headers
+        ;;
     esac
     # Meson remembers a library as missing, so new packages call for a new look too.
     local stamp

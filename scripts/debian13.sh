@@ -19,10 +19,12 @@ make_root() {
     local sources
     mapfile -t sources < <(mirror)
     rm -rf --one-file-system "$root.partial"
+    # Without man pages, since those of libev-dev's two architectures clash.
     unshare --mount mmdebstrap --quiet --variant=apt --include=mount --format=directory \
+        --architectures=amd64,i386 --skip=check/qemu \
         --aptopt="$(apt-config dump Acquire::http Acquire::https Acquire::Check-Valid-Until \
             Acquire::Check-Date)" \
-        --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/locale/*' \
+        --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/man/*' \
         trixie "$root.partial" "${sources[@]}" >&2
     mv "$root.partial" "$root"
 }
@@ -55,7 +57,7 @@ mkdir -p build/debian13/build "$(dirname "$root")"
     flock 9
     [[ -d $root ]] || make_root
     touch "$root/etc/hosts"
-    inside scripts/packages.sh build unit vm core </dev/null
+    inside scripts/packages.sh build unit vm core cross </dev/null
 } 9>"$root.lock"
 # The root has what the DNS and TLS tests need. A test that needs more skips.
 SPLICED_INSTALL=no inside "$@"
