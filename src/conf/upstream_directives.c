@@ -11,12 +11,28 @@
 
 const char *const check_kind_words[] = {"tcp", "http", "script", "exec", NULL};
 
+static void check_family(struct loader *loader, const struct server_conf *server)
+{
+    if (!item_is_sound(server) || server->family == FAMILY_ANY)
+        return;
+    struct conf_place place = item_given(server, "family")->place;
+    if (server->address.kind == ADDRESS_UNIX)
+        loader_error(loader, place, "family= has no use with a unix socket");
+    if (server->address.kind != ADDRESS_IP)
+        return;
+    bool is_v4 = endpoint_of(&server->address.address).family == AF_INET;
+    if (is_v4 != (server->family == FAMILY_IPV4))
+        loader_error(loader, place, "family=%s rules out this server, whose address is %s",
+                     is_v4 ? "ipv6" : "ipv4", is_v4 ? "IPv4" : "IPv6");
+}
+
 static void finish_server(struct loader *loader, void *item)
 {
     struct server_conf *server = item;
     server->has_name = item_given(server, "name") != NULL;
     if (!server->has_name && item_is_sound(server))
         server->name = arena_string(loader->kept, address_spec_text(&server->address).text);
+    check_family(loader, server);
 }
 
 static void finish_expect(struct loader *loader UNUSED, void *item)
@@ -70,10 +86,38 @@ static void check_sources(struct loader *loader, const struct upstream_conf *ups
                      "write either client or addresses after source");
 }
 
+static void warn_of_srv_target(struct loader *loader, struct conf_place place)
+{
+    loader_warn(loader, place,
+                "without name=, a certificate is verified against the SRV record's target, so "
+                "whoever can forge a DNS answer chooses the name; add name=HOST here");
+}
+
+static void check_srv_verification(struct loader *loader, const struct upstream_conf *upstream)
+{
+    const struct upstream_tls_conf *tls = upstream->tls;
+    bool has_srv = false;
+    for (size_t i = 0; i < upstream->server_count; i++)
+        has_srv |= upstream->servers[i].address.kind == ADDRESS_SERVICE;
+    if (!has_srv || (tls && (tls->name || !item_is_sound(tls))))
+        return;
+    // Checks take the name from there too.
+    if (tls && tls->verifies) {
+        warn_of_srv_target(loader, tls->place);
+        return;
+    }
+    for (size_t i = 0; i < upstream->check_count; i++) {
+        const struct check_conf *check = &upstream->checks[i];
+        if (check->has_tls && check->tls == CHECK_TLS_ON && !check->name && item_is_sound(check))
+            warn_of_srv_target(loader, check->place);
+    }
+}
+
 static void finish_upstream(struct loader *loader, void *item)
 {
     const struct upstream_conf *upstream = item;
     check_sources(loader, upstream);
+    check_srv_verification(loader, upstream);
     for (size_t i = 0; i < upstream->server_count && upstream->check_count == 0; i++)
         if (upstream->servers[i].check_port && item_is_sound(upstream) &&
             !item_given(upstream, "check"))
