@@ -1,12 +1,12 @@
 #include "spliced/upstream/dns_channel.h"
 
+#include <errno.h>
 #include <sys/stat.h>
 
 #include "spliced/base/map.h"
 #include "spliced/base/timer.h"
 
 #define QUERY_TIMEOUT_MS 1000
-#define QUERY_TRIES 2
 
 struct dns_socket {
     struct list node;
@@ -62,7 +62,9 @@ static void close_ares(struct dns_channel *channel)
 {
     if (channel->ares)
         ares_destroy(channel->ares);
-    channel->ares = NULL;
+    if (channel->hosts)
+        ares_destroy(channel->hosts);
+    channel->ares = channel->hosts = NULL;
     ev_timer_stop(channel->loop, &channel->timeout);
 }
 
@@ -72,16 +74,38 @@ static void list_name_servers(const struct conf *conf, struct text *list)
         text_printf(list, "%s%s", i ? "," : "", endpoint_text(&conf->resolvers[i]).text);
 }
 
+static int create_ares(struct dns_channel *channel)
+{
+    struct ares_options options = {.timeout = QUERY_TIMEOUT_MS,
+                                   .tries = 2,
+                                   .sock_state_cb = on_socket_state,
+                                   .sock_state_cb_data = channel};
+    int mask = ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_SOCK_STATE_CB;
+#ifdef ARES_OPT_QUERY_CACHE
+    // Its cache would keep an answer for up to an hour, even an empty one.
+    options.qcache_max_ttl = 0;
+    // Where other names are answered quickly, these versions cut the first timeout to 250 ms, and
+    // drop late answers. It takes more tries for the timeout to grow to what a slow name needs.
+    options.tries = 4;
+    options.maxtimeout = 2 * QUERY_TIMEOUT_MS;
+    mask |= ARES_OPT_QUERY_CACHE | ARES_OPT_MAXTIMEOUTMS;
+#endif
+    int status = ares_init_options(&channel->ares, &options, mask);
+    if (status != ARES_SUCCESS)
+        return status;
+    char file_only[] = "f";
+    return ares_init_options(&channel->hosts, &(struct ares_options){.lookups = file_only},
+                             ARES_OPT_LOOKUPS);
+}
+
 int dns_channel_open(struct dns_channel *channel)
 {
     if (channel->ares)
         return ARES_SUCCESS;
-    struct ares_options options = {.timeout = QUERY_TIMEOUT_MS,
-                                   .tries = QUERY_TRIES,
-                                   .sock_state_cb = on_socket_state,
-                                   .sock_state_cb_data = channel};
-    int status = ares_init_options(&channel->ares, &options,
-                                   ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_SOCK_STATE_CB);
+    int result = dns_domains_load(&channel->domains);
+    if (result < 0)
+        return result == -ENOMEM ? ARES_ENOMEM : ARES_EFILE;
+    int status = create_ares(channel);
     AUTO_TEXT struct text list = {0};
     list_name_servers(channel->conf, &list);
     if (status == ARES_SUCCESS && channel->conf->resolver_count)
@@ -102,7 +126,7 @@ bool dns_channel_follow_settings(struct dns_channel *channel)
     AUTO_TEXT struct text settings = {0};
     list_name_servers(channel->conf, &settings);
     struct stat file = {0};
-    stat("/etc/resolv.conf", &file);
+    stat(RESOLV_CONF, &file);
     uint64_t hash = hash_bytes(&file.st_mtim, sizeof(file.st_mtim), file.st_ino);
     hash = hash_bytes(text_string(&settings), settings.length, hash);
     if (hash == channel->settings_hash)
@@ -122,5 +146,6 @@ void dns_channel_init(struct dns_channel *channel, struct ev_loop *loop)
 void dns_channel_free(struct dns_channel *channel)
 {
     close_ares(channel);
+    dns_domains_free(&channel->domains);
     conf_release(channel->conf);
 }

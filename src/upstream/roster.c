@@ -17,7 +17,7 @@ struct seat {
 struct draft {
     struct lineup *lineup;
     struct seat *seats;
-    struct map seated; // the keys of its servers
+    struct map seated; // its seats, by their servers' keys
     bool awaits_dns;
     uint64_t dns_change;
 };
@@ -42,15 +42,20 @@ static void draft_free(struct draft *draft)
     *draft = (struct draft){0};
 }
 
-// An address that is listed again is a server of its own.
-static struct server *find_or_add_server(struct roster *roster, const struct address *address)
+// An address that is listed again is a server of its own, unless it has the same name too.
+static struct server *find_or_add_server(struct roster *roster, const struct address *address,
+                                         const char *name)
 {
     struct registry *servers = &roster->upstream->servers;
     struct address_text text = address_text(address);
     char key[sizeof(text.text) + 16];
     snprintf(key, sizeof(key), "%s", text.text);
-    for (unsigned repeat = 2; map_get(&roster->draft.seated, key); repeat++)
+    for (unsigned repeat = 2;; repeat++) {
+        const struct seat *seat = map_get(&roster->draft.seated, key);
+        if (!seat || strcmp(seat->settings.name, name) == 0)
+            break;
         snprintf(key, sizeof(key), "%s #%u", text.text, repeat);
+    }
     struct registry_entry *entry = registry_find(servers, key);
     if (entry)
         return CONTAINER_OF(entry, struct server, entry);
@@ -71,16 +76,34 @@ static const char *keep_tls_name(const struct roster *roster, struct server *ser
     return server_keep_name(server, host ? host : endpoint_ip_text(&endpoint).text);
 }
 
+// Of two listings of one server, the one that gets traffic sooner counts.
+static unsigned precedence(const struct server_settings *settings)
+{
+    return settings->weight ? settings->rank : NO_RANK;
+}
+
 static int seat_server(struct roster *roster, const struct address *address,
                        struct server_settings settings)
 {
     struct draft *draft = &roster->draft;
-    struct server *server = find_or_add_server(roster, address);
-    if (!server || map_put(&draft->seated, server->entry.key, server) < 0)
+    struct server *server = find_or_add_server(roster, address, settings.name);
+    if (!server)
         return -ENOMEM;
-    struct seat *seat = &draft->seats[draft->lineup->member_count];
-    draft->lineup->members[draft->lineup->member_count++] = server;
-    server->entry.wanted++;
+    struct seat *seat = map_get(&draft->seated, server->entry.key);
+    if (!seat) {
+        seat = &draft->seats[draft->lineup->member_count];
+        if (map_put(&draft->seated, server->entry.key, seat) < 0)
+            return -ENOMEM;
+        draft->lineup->members[draft->lineup->member_count++] = server;
+        server->entry.wanted++;
+    } else if (precedence(&settings) < precedence(&seat->settings)) {
+        monitor_free(seat->monitor);
+        seat->monitor = NULL;
+    } else {
+        if (precedence(&settings) == precedence(&seat->settings))
+            seat->settings.weight = MIN(seat->settings.weight + settings.weight, MOST_WEIGHT);
+        return 0;
+    }
     seat->settings = settings;
     seat->settings.name = server_keep_name(server, settings.name);
     seat->settings.tls_name = roster->tls ? keep_tls_name(roster, server, settings.tls_name) : "";
@@ -95,12 +118,14 @@ static int seat_server(struct roster *roster, const struct address *address,
 }
 
 static int seat_addresses(struct roster *roster, const struct lookup *lookup, uint16_t port,
-                          struct server_settings settings)
+                          enum server_family family, struct server_settings settings)
 {
     settings.tls_name = lookup->entry.key;
     roster->draft.awaits_dns |= !lookup->is_settled;
     int result = 0;
     for (size_t i = 0; i < lookup->address_count && result == 0; i++) {
+        if (family == (lookup->addresses[i].family == AF_INET ? FAMILY_IPV6 : FAMILY_IPV4))
+            continue;
         struct address address = endpoint_address(&lookup->addresses[i]);
         address_set_port(&address, port);
         if (roster->guard->loops_back(roster->guard, roster->conf, &address))
@@ -121,7 +146,7 @@ static int seat_line(struct roster *roster, const struct server_conf *line,
         line->check_port, NULL};
     if (!lookup)
         return seat_server(roster, &line->address.address, settings);
-    int result = seat_addresses(roster, lookup, line->address.port, settings);
+    int result = seat_addresses(roster, lookup, line->address.port, line->family, settings);
     for (size_t i = 0; i < lookup->record_count && result == 0; i++) {
         const struct service_record *record = &lookup->records[i];
         char name[HOST_NAME_LONGEST + 16];
@@ -131,7 +156,7 @@ static int seat_line(struct roster *roster, const struct server_conf *line,
         own.rank += record->priority;
         // In SRV, 0 is the smallest share, not none.
         own.weight = line->weight ? MAX(record->weight, 1U) : 0;
-        result = seat_addresses(roster, record->target, record->port, own);
+        result = seat_addresses(roster, record->target, record->port, line->family, own);
     }
     return result;
 }
@@ -383,6 +408,8 @@ struct roster *roster_prepare(struct upstream_set *set, const struct upstream_co
         roster->lookups[i] =
             resolver_want(set->resolver, spec->host, spec->kind == ADDRESS_SERVICE);
         is_whole = roster->lookups[i] != NULL;
+        if (is_whole)
+            lookup_count_user(roster->lookups[i], conf->servers[i].family, 1);
     }
     if (is_whole && list_servers(roster) == 0)
         return roster;
@@ -413,8 +440,11 @@ void roster_free(struct roster *roster)
     if (!roster)
         return;
     draft_free(&roster->draft);
-    for (size_t i = 0; i < roster->conf->server_count; i++)
+    for (size_t i = 0; i < roster->conf->server_count; i++) {
+        if (roster->lookups[i])
+            lookup_count_user(roster->lookups[i], roster->conf->servers[i].family, -1);
         resolver_unwant(roster->lookups[i]);
+    }
     if (roster->upstream) {
         if (roster->upstream->roster == roster)
             retire(roster->upstream);

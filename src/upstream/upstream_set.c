@@ -45,7 +45,8 @@ bool upstream_set_sweep(struct upstream_set *set)
     bool has_lingering = registry_sweep(&set->upstreams);
     list_for_each (struct upstream, upstream, &set->upstreams.entries, entry.node)
         has_lingering |= registry_sweep(&upstream->servers);
-    return resolver_sweep(set->resolver) || has_lingering;
+    resolver_sweep(set->resolver);
+    return has_lingering;
 }
 
 void upstream_set_free(struct upstream_set *set)

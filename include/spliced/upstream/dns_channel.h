@@ -6,10 +6,14 @@
 
 #include "spliced/base/list.h"
 #include "spliced/conf/conf.h"
+#include "spliced/upstream/dns_domains.h"
 
 struct dns_channel {
     struct ev_loop *loop;
-    ares_channel ares; // NULL until a name needs it
+    ares_channel ares;  // NULL until a name needs it
+    ares_channel hosts; // reads only /etc/hosts
+    struct dns_domains domains;
+    unsigned query_count; // under way
     struct list sockets;
     ev_timer timeout;
     const struct conf *conf; // held, for its name servers
@@ -25,6 +29,7 @@ void dns_channel_configure(struct dns_channel *channel, const struct conf *conf)
 // so, queries under way end with ARES_EDESTRUCTION. Not from a query's callback.
 bool dns_channel_follow_settings(struct dns_channel *channel);
 
-// Before a query: makes `ares` usable, and returns a c-ares status. After it: sets the timer.
+// Before a query: makes `ares`, `hosts` and `domains` usable, and returns a c-ares status. After
+// it: sets the timer.
 int dns_channel_open(struct dns_channel *channel);
 void dns_channel_arm(struct dns_channel *channel);

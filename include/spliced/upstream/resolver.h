@@ -2,7 +2,7 @@
 #pragma once
 
 #include "spliced/base/registry.h"
-#include "spliced/upstream/dns_channel.h"
+#include "spliced/upstream/dns_search.h"
 
 struct resolver;
 
@@ -12,8 +12,8 @@ struct service_record {
     uint16_t port, priority, weight;
 };
 
-// One name, shared by all who want it. It is looked up again at its TTL, and a failure keeps the
-// last answer.
+// One name, shared by all who want it. It is looked up again at its TTL, and each type of record
+// keeps its last answer while its query fails.
 struct lookup {
     struct registry_entry entry; // keyed by the name, with "srv:" before that of a service
     struct resolver *resolver;
@@ -22,10 +22,16 @@ struct lookup {
     size_t address_count;
     struct service_record *records; // sorted
     size_t record_count;
-    bool is_settled; // has had a first answer or failure
-    bool is_failing;
-    uint64_t changed; // the resolver's count of changes when it last changed or settled
+    bool is_settled;         // each type has had a first answer or failure
+    bool is_failing;         // no type got records
+    bool is_failing_in_part; // one type got records, and the other's query failed
+    uint64_t changed;        // the resolver's count of changes when it last changed or settled
+    unsigned family_users[DNS_AAAA + 1]; // a service passes them on to its targets
+    unsigned found_at;                   // the search's position when it last found records
+    nanoseconds asked_at;
+    struct dns_search search;
     ev_timer refresh;
+    ev_timer slot;       // runs while it counts towards the limit on new searches
     struct list waiting; // for its turn to ask
 };
 
@@ -45,14 +51,17 @@ void resolver_configure(struct resolver *resolver, const struct conf *conf);
 struct lookup *resolver_want(struct resolver *resolver, const char *name, bool is_service);
 void resolver_unwant(struct lookup *lookup); // takes NULL
 
+// Adds 1 or -1 to the users of a family's addresses. A family without users is not asked for.
+void lookup_count_user(struct lookup *lookup, enum server_family family, int change);
+
 // Of struct lookup.
 const struct list *resolver_lookups(const struct resolver *resolver);
 
 // As resolver_want takes it.
 const char *lookup_name(const struct lookup *lookup);
 
-// Returns whether a query for an unwanted name is still under way.
-bool resolver_sweep(struct resolver *resolver);
+// Frees the look-ups that nobody wants.
+void resolver_sweep(struct resolver *resolver);
 
 // The latest change of the look-up or of its targets.
 uint64_t lookup_last_change(const struct lookup *lookup);
