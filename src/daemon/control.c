@@ -25,9 +25,9 @@ void control_refuse(struct request *request, const char *format, ...)
     control_reply(request, json_with(json_object(), "error", json_text(text_string(&message))));
 }
 
-static void control_status(struct request *request, UNUSED json_t *arguments)
+static void control_report(struct request *request, UNUSED json_t *arguments)
 {
-    control_reply(request, status_describe(request->server->daemon));
+    report_ask(request);
 }
 
 static void control_reload(struct request *request, UNUSED json_t *arguments)
@@ -44,8 +44,8 @@ static const struct {
     const char *name;
     void (*run)(struct request *request, json_t *arguments);
 } commands[] = {
-    {"status", control_status},   {"connections", control_connections}, {"kill", control_kill},
-    {"reload", control_reload},   {"server", control_server},           {"tap", control_tap},
+    {"status", control_report},   {"connections", control_report}, {"kill", control_kill},
+    {"reload", control_reload},   {"server", control_server},      {"tap", control_tap},
     {"upgrade", control_upgrade},
 };
 
@@ -70,17 +70,40 @@ static bool is_complete(const struct text *input)
     return memchr(input->data, '\n', input->length) != NULL;
 }
 
+static json_t *parse(const struct text *input, json_error_t *error)
+{
+    const char *newline = memchr(input->data, '\n', input->length);
+    size_t length = newline ? (size_t)(newline - input->data) : input->length;
+    return json_loadb(input->data, length, JSON_REJECT_DUPLICATES, error);
+}
+
+static void write_report(struct daemon *daemon, const struct text *input, struct text *out)
+{
+    json_t *arguments = parse(input, NULL);
+    const char *name = json_string_value(json_object_get(arguments, "command"));
+    if (!name)
+        out->failed = true;
+    else if (strcmp(name, "status") == 0)
+        text_add_json(out, status_describe(daemon));
+    else
+        control_list_connections(&daemon->proxy, arguments, out);
+    text_add(out, "\n");
+    json_decref(arguments);
+}
+
+static void refuse_report(struct request *request)
+{
+    control_refuse(request, "too many clients are waiting for a status or a list; try again");
+}
+
 static void handle(struct request *request)
 {
     if (request->is_too_long) {
         control_refuse(request, "a request may have at most %zu bytes", CONTROL_REQUEST_LIMIT);
         return;
     }
-    const struct text *input = &request->input;
-    const char *newline = memchr(input->data, '\n', input->length);
-    size_t length = newline ? (size_t)(newline - input->data) : input->length;
     json_error_t error;
-    json_t *arguments = json_loadb(input->data, length, JSON_REJECT_DUPLICATES, &error);
+    json_t *arguments = parse(&request->input, &error);
     if (arguments)
         dispatch(request, arguments);
     else
@@ -93,4 +116,6 @@ const struct request_protocol control_protocol = {
     .socket_mode = 0600,
     .is_complete = is_complete,
     .handle = handle,
+    .write_report = write_report,
+    .refuse_report = refuse_report,
 };

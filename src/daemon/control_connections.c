@@ -135,20 +135,18 @@ static void add_connection(const struct connection_view *view, void *argument)
     text_add_json(reply, out);
 }
 
-void control_connections(struct request *request, json_t *arguments)
+void control_list_connections(struct proxy *proxy, json_t *arguments, struct text *out)
 {
-    struct proxy *proxy = &request->server->daemon->proxy;
     struct filter filter;
     struct failure failure;
     if (control_read_filter(proxy, arguments, &filter, &failure) < 0) {
-        control_refuse(request, "%s", failure.message);
+        text_add_json(out, json_with(json_object(), "error", json_text(failure.message)));
         return;
     }
     // Row by row: as one JSON tree, a long list would take many times the memory.
-    text_add(&request->reply, "{\"connections\":[");
-    survey_view(proxy, &filter, add_connection, &request->reply);
-    text_add(&request->reply, "]}\n");
-    request_reply(request);
+    text_add(out, "{\"connections\":[");
+    survey_view(proxy, &filter, add_connection, out);
+    text_add(out, "]}");
 }
 
 static void kill_connection(struct connection *connection, UNUSED void *argument)

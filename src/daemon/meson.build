@@ -14,6 +14,8 @@ sources += files(
   'privileges.c',
   'reload.c',
   'reopen.c',
+  'report.c',
+  'request.c',
   'request_server.c',
   'sandbox.c',
   'saved_daemon.c',

@@ -1,15 +1,19 @@
 #include "spliced/daemon/request_server.h"
 
 #include <errno.h>
+#include <netinet/tcp.h>
+#include <poll.h>
 
 #include "spliced/base/socket.h"
 #include "spliced/base/timer.h"
 
-// For the whole request, and for each step of the reply.
-#define CLIENT_PATIENCE (10 * SECOND)
-#define ACCEPT_PAUSE (100 * MILLISECOND)
-// A client gets this long to speak before a newcomer may take its place.
-#define GRACE (200 * MILLISECOND)
+// Clients that have yet to send their request, or to close.
+#define MOST_IDLE_CLIENTS 16
+#define ACCEPTS_PER_TURN 64
+#define PAUSE_WHEN_FULL (10 * MILLISECOND)
+#define PAUSE_AFTER_ERROR (100 * MILLISECOND)
+// Bounds the kernel's memory for a client that does not read.
+#define MOST_UNSENT (128 * KIB)
 
 struct request_socket {
     struct registry_entry entry; // keyed by the address as text
@@ -20,199 +24,108 @@ struct request_socket {
     ev_io readable;
 };
 
-int request_take_socket(struct request *request)
-{
-    int fd = request->io.fd;
-    ev_io_stop(request->server->loop, &request->io);
-    ev_timer_stop(request->server->loop, &request->timeout);
-    list_remove(&request->node);
-    list_remove(&request->waiting);
-    text_free(&request->input);
-    text_free(&request->reply);
-    free(request);
-    return fd;
-}
-
-static void close_request(struct request *request)
-{
-    close(request_take_socket(request));
-}
-
-static void wait_for(struct request *request, int events)
-{
-    struct request_server *server = request->server;
-    ev_io_stop(server->loop, &request->io);
-    ev_io_modify(&request->io, events);
-    if (events)
-        ev_io_start(server->loop, &request->io);
-    ev_now_update(server->loop);
-    timer_restart(server->loop, &request->timeout, events ? CLIENT_PATIENCE : DURATION_OFF);
-    list_remove(&request->node);
-    list_append(&server->requests, &request->node);
-}
-
-static void send_reply(struct request *request)
-{
-    const struct text *reply = &request->reply;
-    ssize_t sent = send(request->io.fd, text_string(reply) + request->sent,
-                        reply->length - request->sent, MSG_NOSIGNAL);
-    if (sent < 0 && errno != EAGAIN && errno != EINTR) {
-        close_request(request);
-        return;
-    }
-    request->sent += (size_t)MAX(sent, 0);
-    if (request->sent < reply->length) {
-        wait_for(request, EV_WRITE);
-        return;
-    }
-    // Closing with input unread would reset the reply away, so the client closes first.
-    shutdown(request->io.fd, SHUT_WR);
-    text_free(&request->reply);
-    request->phase = REQUEST_CLOSING;
-    wait_for(request, EV_READ);
-}
-
-void request_reply(struct request *request)
-{
-    list_remove(&request->waiting);
-    request->phase = REQUEST_REPLYING;
-    if (request->reply.failed)
-        close_request(request);
-    else
-        send_reply(request);
-}
-
-static void read_request(struct request *request)
-{
-    const struct request_protocol *protocol = request->server->protocol;
-    struct text *input = &request->input;
-    char bytes[4 * KIB];
-    ssize_t length =
-        recv(request->io.fd, bytes, MIN(sizeof(bytes), protocol->limit - input->length), 0);
-    if (length < 0 && (errno == EAGAIN || errno == EINTR))
-        return;
-    if (length > 0 && request->phase == REQUEST_CLOSING)
-        return;
-    text_add_bytes(input, bytes, (size_t)MAX(length, 0));
-    if (length < 0 || input->failed || input->length == 0) {
-        close_request(request);
-        return;
-    }
-    if (length > 0 && !protocol->is_complete(input)) {
-        request->is_too_long = input->length == protocol->limit;
-        if (!request->is_too_long)
-            return;
-    }
-    request->phase = REQUEST_HANDLING;
-    wait_for(request, 0);
-    protocol->handle(request);
-}
-
-static void on_client(UNUSED struct ev_loop *loop, ev_io *io, int events)
-{
-    struct request *request = CONTAINER_OF(io, struct request, io);
-    if (events & EV_ERROR) {
-        close_request(request);
-        return;
-    }
-    if (request->phase == REQUEST_REPLYING) {
-        send_reply(request);
-        return;
-    }
-    if (request->phase == REQUEST_CLOSING)
-        text_free(&request->input);
-    read_request(request);
-}
-
-static void on_timeout(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
-{
-    close_request(CONTAINER_OF(timer, struct request, timeout));
-}
-
-// Stuck clients must not keep others out, so the one that has been quiet longest makes way. One
-// that waits for us is not stuck.
+// Returns false if the next client has to wait in the kernel.
 static bool make_room(struct request_server *server)
 {
-    unsigned count = 0;
-    struct request *quietest = NULL;
-    list_for_each (struct request, request, &server->requests, node) {
-        if (request->phase == REQUEST_HANDLING)
-            continue;
-        count++;
-        quietest = quietest ? quietest : request;
+    while (report_queue_has_room(server)) {
+        unsigned count = 0;
+        struct request *oldest = NULL;
+        list_for_each (struct request, request, &server->requests, node) {
+            if (request->phase != REQUEST_READING && request->phase != REQUEST_CLOSING)
+                continue;
+            count++;
+            if (!oldest || request->connected_at < oldest->connected_at)
+                oldest = request;
+        }
+        if (count < MOST_IDLE_CLIENTS)
+            return true;
+        if (clock_now() - oldest->connected_at < REQUEST_GRACE)
+            return false;
+        request_evict(oldest);
     }
-    if (count < REQUEST_CLIENTS_MOST)
-        return true;
-    if (ev_timer_remaining(server->loop, &quietest->timeout) > to_seconds(CLIENT_PATIENCE - GRACE))
-        return false;
-    close_request(quietest);
-    return true;
+    return false;
 }
 
-static void set_accepting(struct request_server *server, bool accepts)
+// A pause of 0 accepts at once.
+static void accept_after(struct request_server *server, nanoseconds pause)
 {
     for (size_t i = 0; i < server->live.count; i++) {
-        if (accepts)
-            ev_io_start(server->loop, &server->live.items[i]->readable);
-        else
+        if (pause)
             ev_io_stop(server->loop, &server->live.items[i]->readable);
+        else
+            ev_io_start(server->loop, &server->live.items[i]->readable);
     }
-    timer_restart(server->loop, &server->resume, accepts ? DURATION_OFF : ACCEPT_PAUSE);
+    timer_restart(server->loop, &server->resume, pause ? pause : DURATION_OFF);
 }
 
 static void on_resume(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
-    set_accepting(CONTAINER_OF(timer, struct request_server, resume), true);
+    accept_after(CONTAINER_OF(timer, struct request_server, resume), 0);
 }
 
 void request_server_hold(struct request_server *server, bool holds)
 {
-    set_accepting(server, !holds);
-    ev_timer_stop(server->loop, &server->resume);
+    accept_after(server, holds ? DURATION_OFF : 0);
 }
 
 bool request_server_is_busy(const struct request_server *server)
 {
     list_for_each (const struct request, request, &server->requests, node)
-        if (request->phase == REQUEST_READING || request->phase == REQUEST_REPLYING)
+        if (request->phase != REQUEST_HANDLING && request->phase != REQUEST_CLOSING)
             return true;
     return false;
 }
 
-struct request *request_adopt(struct request_server *server, int fd)
+// Time in the kernel's queue counts towards a client's grace, so a queue of any length delays a
+// newcomer by one grace. TCP knows that time, as we have sent nothing yet. A unix socket does not.
+static nanoseconds connect_time(const struct request_server *server, int fd)
 {
-    struct request *request = calloc(1, sizeof(*request));
-    if (!request) {
-        close(fd);
-        return NULL;
-    }
-    request->server = server;
-    request->phase = REQUEST_HANDLING;
-    ev_io_init(&request->io, on_client, fd, 0);
-    ev_init(&request->timeout, on_timeout);
-    list_append(&server->requests, &request->node);
-    return request;
+    struct tcp_info info;
+    if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)}) < 0)
+        return server->backlog_since;
+    return clock_now() - info.tcpi_last_data_sent * MILLISECOND;
 }
 
 static int accept_client(struct request_server *server, int listening_fd)
 {
     int fd = accept4(listening_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd < 0)
-        return errno == EAGAIN || errno == ECONNABORTED ? 0 : -errno;
+        return errno == ECONNABORTED ? 0 : -errno;
     struct request *request = request_adopt(server, fd);
     if (!request)
         return -ENOMEM;
     socket_reset_on_close(fd, false);
-    request->phase = REQUEST_READING;
-    wait_for(request, EV_READ);
+    socket_set(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, MOST_UNSENT);
+    request->connected_at = connect_time(server, fd);
+    request_start(request);
     return 0;
+}
+
+static bool has_backlog(int listening_fd)
+{
+    return poll(&(struct pollfd){.fd = listening_fd, .events = POLLIN}, 1, 0) > 0;
 }
 
 static void on_listening(UNUSED struct ev_loop *loop, ev_io *readable, int events)
 {
     struct request_server *server = CONTAINER_OF(readable, struct request_socket, readable)->server;
-    if (events & EV_ERROR || !make_room(server) || accept_client(server, readable->fd) < 0)
-        set_accepting(server, false);
+    if (!server->backlog_since)
+        server->backlog_since = clock_now();
+    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+        if (!make_room(server)) {
+            accept_after(server, PAUSE_WHEN_FULL);
+            return;
+        }
+        int result = events & EV_ERROR ? -EIO : accept_client(server, readable->fd);
+        if (result < 0 && result != -EAGAIN) {
+            accept_after(server, PAUSE_AFTER_ERROR);
+            return;
+        }
+        if (!has_backlog(readable->fd)) {
+            server->backlog_since = 0;
+            return;
+        }
+    }
 }
 
 static void destroy_socket(struct registry_entry *entry)
@@ -304,7 +217,7 @@ void request_sockets_commit(struct request_server *server, struct request_socket
     request_sockets_drop(server, &server->live);
     server->live = *sockets;
     *sockets = (struct request_sockets){0};
-    set_accepting(server, true);
+    accept_after(server, 0);
 }
 
 void request_server_init(struct request_server *server, struct ev_loop *loop,
@@ -314,12 +227,14 @@ void request_server_init(struct request_server *server, struct ev_loop *loop,
     registry_init(&server->sockets, destroy_socket);
     list_init(&server->requests);
     ev_init(&server->resume, on_resume);
+    report_queue_init(&server->reports);
 }
 
 void request_server_free(struct request_server *server)
 {
     list_for_each (struct request, request, &server->requests, node)
-        close_request(request);
+        request_close(request);
+    ev_timer_stop(server->loop, &server->reports.next);
     ev_timer_stop(server->loop, &server->resume);
     request_sockets_drop(server, &server->live);
     registry_free(&server->sockets);

@@ -8,5 +8,5 @@
 int control_read_filter(const struct proxy *proxy, json_t *arguments, struct filter *filter,
                         struct failure *failure);
 
-void control_connections(struct request *request, json_t *arguments);
+void control_list_connections(struct proxy *proxy, json_t *arguments, struct text *out);
 void control_kill(struct request *request, json_t *arguments);

@@ -6,24 +6,31 @@
 
 #include "spliced/base/registry.h"
 #include "spliced/base/text.h"
+#include "spliced/daemon/report.h"
 #include "spliced/proxy/binding.h"
 
-#define REQUEST_CLIENTS_MOST 16
+// How long a client gets to speak, or to start reading, before a newcomer may take its place.
+#define REQUEST_GRACE (300 * MILLISECOND)
+
+enum request_phase {
+    REQUEST_READING,
+    REQUEST_HANDLING, // the handler has put off the reply
+    REQUEST_QUEUED,   // for a report
+    REQUEST_REPLYING,
+    REQUEST_CLOSING, // the kernel has the whole reply
+};
 
 struct request {
     struct request_server *server;
     struct list node;
     struct list waiting; // for the handler's use, while it puts off the reply
-    enum {
-        REQUEST_READING,
-        REQUEST_HANDLING,
-        REQUEST_REPLYING,
-        REQUEST_CLOSING,
-    } phase;
+    enum request_phase phase;
     ev_io io;
     ev_timer timeout;
     struct text input, reply;
+    struct report *report; // sent in place of `reply`
     size_t sent;
+    nanoseconds connected_at, first_sent_at, last_sent_at;
     bool is_too_long;
 };
 
@@ -32,8 +39,12 @@ struct request_protocol {
     mode_t socket_mode; // of a unix socket's file
     bool (*is_complete)(const struct text *input);
     // Gets a request that is complete, too long, or ended by EOF. It fills `reply` and calls
-    // request_reply, now or later.
+    // request_reply, now or later, or it calls report_ask.
     void (*handle)(struct request *request);
+    // Writes the whole reply to a request that was given to report_ask.
+    void (*write_report)(struct daemon *daemon, const struct text *input, struct text *out);
+    // Answers a request for a report that there is no room for.
+    void (*refuse_report)(struct request *request);
 };
 
 // The listening sockets that one conf asks for. Starts zeroed.
@@ -50,6 +61,8 @@ struct request_server {
     struct request_sockets live;
     struct list requests; // the one that has been quiet longest comes first
     ev_timer resume;
+    nanoseconds backlog_since; // when the kernel's queue stopped being empty; 0 while it is
+    struct report_queue reports;
 };
 
 void request_server_init(struct request_server *server, struct ev_loop *loop,
@@ -67,7 +80,17 @@ void request_sockets_drop(struct request_server *server, struct request_sockets 
 // Removes the files of the unix sockets among them that this program bound.
 void request_sockets_remove_own_files(const struct request_sockets *sockets);
 
+// Reads what a new client has sent so far, which may end the request.
+void request_start(struct request *request);
+
 void request_reply(struct request *request);
+
+// Stops watching the client until request_reply.
+void request_suspend(struct request *request, enum request_phase phase);
+
+// Closes the connection. A request that has arrived meanwhile is handled instead.
+void request_evict(struct request *request);
+void request_close(struct request *request);
 
 // In place of a reply: frees the request and returns its socket, which is then the caller's.
 int request_take_socket(struct request *request);

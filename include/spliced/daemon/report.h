@@ -1,0 +1,36 @@
+// A report is a reply that grows with the conf or the traffic, such as the metrics. Clients that
+// ask for the same one share it, and writing reports takes at most half of the main loop's time.
+#pragma once
+
+#include <ev.h>
+
+#include "spliced/base/clock.h"
+#include "spliced/base/text.h"
+
+struct request;
+struct request_server;
+
+struct report {
+    struct text input; // the request that it answers
+    struct text text;
+    unsigned readers;
+    nanoseconds written_at;
+};
+
+struct report_queue {
+    ev_timer next;
+    nanoseconds rest;      // between the last report and the next
+    size_t bytes;          // of the reports that are being sent
+    struct report *latest; // NULL once it has no readers
+};
+
+void report_queue_init(struct report_queue *queue);
+
+// False while the queue is full of clients that have only just come.
+bool report_queue_has_room(const struct request_server *server);
+
+// Queues the request. Those with the same `input` get the same report.
+void report_ask(struct request *request);
+
+// Lets go of the request's report, if it has one.
+void report_release(struct request *request);
