@@ -9,7 +9,7 @@
 #define MOST_READERS 32
 // No further report is written while those being sent take this much.
 #define MOST_BYTES (64 * MIB)
-#define SHORT_REST (20 * MILLISECOND)
+#define SHORT_REST (5 * MILLISECOND)
 #define LONGEST_REST (500 * MILLISECOND)
 #define MEMORY_RETRY (100 * MILLISECOND)
 // Whoever takes bytes later than this after the first ones has done more than fill its buffers.
@@ -33,53 +33,41 @@ static bool is_stalled(const struct request *request)
     return request->phase == REQUEST_REPLYING && clock_now() - request->last_sent_at > STALL_TIME;
 }
 
-bool report_queue_has_room(const struct request_server *server)
+static bool is_full(const struct request_server *server)
 {
     unsigned count = 0;
-    // Quick reports empty the queue in time, however long its clients have waited before.
-    nanoseconds newest = server->reports.rest < SHORT_REST ? server->backlog_since : 0;
-    list_for_each (const struct request, request, &server->requests, node) {
-        if (is_reader(request)) {
-            count++;
-            newest = MAX(newest, request->connected_at);
-        }
-    }
-    return count < MOST_READERS || clock_now() - newest >= REQUEST_GRACE;
+    list_for_each (const struct request, request, &server->requests, node)
+        count += is_reader(request);
+    return count >= MOST_READERS;
+}
+
+bool report_queue_has_room(const struct request_server *server)
+{
+    list_for_each (const struct request, request, &server->requests, node)
+        if (is_reader(request) && clock_now() - request->connected_at < REQUEST_GRACE)
+            return !is_full(server);
+    return true;
 }
 
 // Drops a client that has not read, or else one that has stopped. Returns false if all are reading.
-static bool make_room(struct request_server *server)
+static bool drop_reader(struct request_server *server)
 {
-    unsigned count = 0;
     struct request *unread = NULL;
     struct request *stalled = NULL;
     list_for_each (struct request, request, &server->requests, node) {
-        if (!is_reader(request))
-            continue;
-        count++;
-        unread = !unread && !has_read(request) ? request : unread;
-        stalled = !stalled && is_stalled(request) ? request : stalled;
+        if (!unread && is_reader(request) && !has_read(request))
+            unread = request;
+        if (!stalled && is_stalled(request))
+            stalled = request;
     }
     struct request *dropped = unread ? unread : stalled;
-    if (count < MOST_READERS || !dropped)
-        return count < MOST_READERS;
+    if (!dropped)
+        return false;
     if (dropped->phase == REQUEST_QUEUED)
         server->protocol->refuse_report(dropped);
     else
         request_close(dropped);
     return true;
-}
-
-void report_ask(struct request *request)
-{
-    struct request_server *server = request->server;
-    if (!make_room(server)) {
-        server->protocol->refuse_report(request);
-        return;
-    }
-    request_suspend(request, REQUEST_QUEUED);
-    if (!ev_is_active(&server->reports.next))
-        timer_restart(server->loop, &server->reports.next, 0);
 }
 
 static void release(struct report_queue *queue, struct report *report)
@@ -154,9 +142,8 @@ static struct request *first_queued(const struct request_server *server)
     return NULL;
 }
 
-static void on_next(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+static void serve_next(struct request_server *server)
 {
-    struct request_server *server = CONTAINER_OF(timer, struct request_server, reports.next);
     struct request *request = first_queued(server);
     if (!request)
         return;
@@ -171,8 +158,28 @@ static void on_next(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
         queue->latest->readers++;
         deliver(server, queue->latest);
     }
-    ev_now_update(loop);
-    timer_restart(loop, timer, queue->rest);
+    ev_now_update(server->loop);
+    timer_restart(server->loop, &queue->next, queue->rest);
+}
+
+static void on_next(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    serve_next(CONTAINER_OF(timer, struct request_server, reports.next));
+}
+
+void report_ask(struct request *request)
+{
+    struct request_server *server = request->server;
+    // A small report costs less than turning a client away.
+    if (is_full(server) && server->reports.rest < SHORT_REST)
+        serve_next(server);
+    if (is_full(server) && !drop_reader(server)) {
+        server->protocol->refuse_report(request);
+        return;
+    }
+    request_suspend(request, REQUEST_QUEUED);
+    if (!ev_is_active(&server->reports.next))
+        timer_restart(server->loop, &server->reports.next, 0);
 }
 
 void report_queue_init(struct report_queue *queue)

@@ -12,6 +12,8 @@
 // How long a client gets to speak, or to start reading, before a newcomer may take its place.
 #define REQUEST_GRACE (300 * MILLISECOND)
 
+struct daemon;
+
 enum request_phase {
     REQUEST_READING,
     REQUEST_HANDLING, // the handler has put off the reply
