@@ -188,12 +188,21 @@ level, as the default for every block and for targets that are addresses.
 
 *listen* _NAME_ *{* ... *}*
 
-*bind* _ADDR_|*systemd:*_NAME_
+*bind* _ADDR_|*systemd:*_NAME_ [*mode=*_OCTAL_] [*owner=*_USER_] [*group=*_GROUP_]
 	Accept connections here. Required and repeatable. \*:80 and :80 mean every
 	IPv4 and IPv6 address, 0.0.0.0:80 every IPv4 address, and [::]:80 every IPv6
 	address. A host name is resolved at start and at each reload. No two binds may
 	overlap. *systemd:*_NAME_ takes the sockets that systemd passed with that
 	FileDescriptorName=.
+
+	The options are for the file of *unix:*_PATH_, to which a client needs write
+	permission. *mode=* is exact, as in mode=660; the default is 777 less the
+	umask. *owner=* and *group=* take a name or a number. They default to *user*
+	and its group, or to the folder's group if the folder is setgid. The file is
+	never more open than asked. A reload applies the options that have changed,
+	and fails if it may not: without root, spliced cannot change the owner, or
+	choose a group that it is not in. Put the socket in a folder that *user* can
+	write, or spliced cannot remove it or bind it in a reload.
 
 *to* _TARGET_
 	Where connections go that match no *route*. Required unless there are routes;

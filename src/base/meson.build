@@ -1,4 +1,5 @@
 sources += files(
+  'account.c',
   'address.c',
   'child.c',
   'control_path.c',

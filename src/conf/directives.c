@@ -16,11 +16,6 @@ const char *const relay_mode_words[] = {"auto", "splice", "copy", "kernel", NULL
 
 // clang-format off
 
-static const struct field bind_fields[] = {
-    {"address", FIELD_WORD, VALUE_AT(struct bind_conf, address), .type = &bind_address_type},
-    {0},
-};
-
 static const struct field mirror_fields[] = {
     {"kind", FIELD_WORD, IN_MIRROR(sink.kind), CHOICES("pipe", "file", "stdout", "shadow")},
     {"path", FIELD_WORD, IN_MIRROR(sink.path), .type = &path_type,
@@ -83,7 +78,6 @@ static void finish_listen(struct loader *loader, void *item)
 }
 
 static const struct shape access_log_shape = {.fields = access_log_fields};
-static const struct shape bind_shape = {.fields = bind_fields};
 static const struct shape mirror_shape = {.fields = mirror_fields, .finish = finish_mirror};
 
 // clang-format off

@@ -3,6 +3,7 @@ sources += files(
   'address_values.c',
   'arena.c',
   'arguments.c',
+  'bind_directive.c',
   'check_addresses.c',
   'check_kernel.c',
   'check_names.c',

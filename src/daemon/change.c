@@ -107,6 +107,7 @@ int change_bind(struct change *change)
         if (result < 0 && !binding_may_lack(binding, result))
             return failure_prefix(&change->failure, result, "metrics");
     }
+    privileges_give_sockets(change->plan, &change->metrics_sockets);
     return bind_conf_control(change);
 }
 

@@ -73,6 +73,33 @@ static int become(const struct plan *plan, const struct passwd *user)
     return keep_needed_capabilities(plan);
 }
 
+// The kernel lets two sockets overlap only if one user owns both, and a reload that moves a port
+// between an address and the wildcard needs that.
+static void give_socket(int fd, const struct passwd *user)
+{
+    if (fchown(fd, user->pw_uid, user->pw_gid) < 0)
+        log_debug("cannot give a listening socket to %s: %s", user->pw_name, error_text(errno));
+}
+
+void privileges_give_sockets(const struct plan *plan, const struct request_sockets *metrics)
+{
+    const char *name = plan->conf->user;
+    const struct passwd *user = name && geteuid() == 0 ? getpwnam(name) : NULL;
+    if (!user)
+        return;
+    list_for_each (const struct port, port, &plan->proxy->ports.entries, entry.node)
+        for (unsigned i = 0; i < port->socket_count; i++)
+            give_socket(port->acceptors[i].readable.fd, user);
+    for (size_t i = 0; i < metrics->count; i++) {
+        struct request_socket_view socket = request_socket_view(metrics->items[i]);
+        give_socket(socket.fd, user);
+        // Its group stays, since that may be how a scraper gets in.
+        if (socket.file_inode && lchown(socket.address.local.sun_path, user->pw_uid, (gid_t)-1) < 0)
+            log_warn("cannot give %s to %s: %s", socket.address.local.sun_path, name,
+                     error_text(errno));
+    }
+}
+
 int privileges_drop(const struct plan *plan, struct failure *failure)
 {
     const char *name = plan->conf->user;

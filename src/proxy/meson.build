@@ -25,6 +25,7 @@ sources += files(
   'shadow_tally.c',
   'side_doors.c',
   'sink.c',
+  'socket_access.c',
   'survey.c',
   'tap.c',
   'totals.c',

@@ -33,8 +33,12 @@ static int resolve_binds(struct plan *plan, size_t index, struct failure *failur
     const struct listen_conf *listener = &plan->conf->listeners[index];
     size_t first = plan->bindings.count;
     for (size_t line = 0; line < listener->bind_count; line++) {
-        int result = bindings_add(&plan->bindings, &listener->binds[line].address,
-                                  &plan->proxy->inherited, failure);
+        const struct bind_conf *bind = &listener->binds[line];
+        int result =
+            bindings_add(&plan->bindings, &bind->address, &plan->proxy->inherited, failure);
+        if (result == 0 && bind->address.kind == ADDRESS_UNIX)
+            result = socket_access_resolve(&plan->bindings.items[plan->bindings.count - 1].access,
+                                           bind, plan->conf->user, failure);
         if (result < 0)
             return failure_prefix(failure, result, "listen %s", listener->name);
     }
@@ -212,7 +216,7 @@ void plan_commit(struct plan *plan)
     for (size_t i = 0; i < plan->bindings.count; i++) {
         const struct binding *binding = &plan->bindings.items[i];
         if (binding->port)
-            port_set_keepalive(binding->port, plan->services[binding->listener]->relay.keepalive);
+            port_commit(binding->port, &binding->access, &plan->services[binding->listener]->relay);
     }
     kernel_relay_commit(proxy, &plan->kernel);
     capacity_apply(plan);

@@ -29,18 +29,16 @@ static bool overlaps_own_port(const struct proxy *proxy, const struct address *a
     return false;
 }
 
-static int open_sockets(struct proxy *proxy, struct port *port)
+static int bind_sockets(struct proxy *proxy, struct port *port, bool *overlaps)
 {
     int result = socket_try_bind(&port->address);
-    if (result < 0 && (result != -EADDRINUSE || !overlaps_own_port(proxy, &port->address)))
+    *overlaps = result == -EADDRINUSE && overlaps_own_port(proxy, &port->address);
+    if (result < 0 && !*overlaps)
         return result;
-    // Listening now would take clients from the live port, for a reload that may yet fail.
-    bool must_wait = result < 0;
     int fd = -1;
     for (unsigned i = 0; i < proxy->worker_count; i++) {
         if (i == 0 || port_is_tcp(port)) {
-            fd =
-                must_wait ? socket_bind(&port->address, 0777) : socket_listen(&port->address, 0777);
+            fd = socket_bind(&port->address, socket_access_first_mode(&port->access));
             if (fd < 0)
                 return fd;
             port->socket_count++;
@@ -52,6 +50,18 @@ static int open_sockets(struct proxy *proxy, struct port *port)
     return 0;
 }
 
+static int open_sockets(struct proxy *proxy, struct port *port, struct failure *failure)
+{
+    bool overlaps;
+    int result = bind_sockets(proxy, port, &overlaps);
+    if (result < 0)
+        return socket_explain_bind(&port->address, result, failure);
+    if (port->file_inode)
+        result = socket_access_set(&port->address, &port->access, failure);
+    // Listening now would take clients from the live port, for a reload that may yet fail.
+    return result < 0 || overlaps ? result : port_listen(port, failure);
+}
+
 static struct port *new_port(const struct proxy *proxy, const struct address *address)
 {
     struct port *port = calloc(1, sizeof(*port) + proxy->worker_count * sizeof(struct acceptor));
@@ -60,7 +70,8 @@ static struct port *new_port(const struct proxy *proxy, const struct address *ad
     return port;
 }
 
-int port_adopt(struct proxy *proxy, const struct address *address, ino_t file_inode, const int *fds)
+int port_adopt(struct proxy *proxy, const struct address *address, ino_t file_inode,
+               const struct socket_access *access, const int *fds)
 {
     struct port *port = new_port(proxy, address);
     if (!port)
@@ -71,6 +82,7 @@ int port_adopt(struct proxy *proxy, const struct address *address, ino_t file_in
         return -ENOMEM;
     // Only now, since after a failure the earlier program wants them back.
     port->file_inode = file_inode;
+    port->access = *access;
     port->socket_count = port_is_tcp(port) ? proxy->worker_count : 1;
     return 0;
 }
@@ -91,17 +103,19 @@ int port_want(struct proxy *proxy, const struct binding *binding, struct port **
         made->is_inherited = binding->inherited != NULL;
         for (unsigned i = 0; made->is_inherited && i < proxy->worker_count; i++)
             acceptor_init(&made->acceptors[i], made, proxy->workers[i], binding->inherited->fd);
-        int result = made->is_inherited ? 0 : open_sockets(proxy, made);
+        made->access = binding->access;
+        int result = made->is_inherited ? 0 : open_sockets(proxy, made, failure);
         if (result < 0) {
             destroy_port(entry);
-            return socket_explain_bind(address, result, failure);
+            return result;
         }
         if (registry_add(&proxy->ports, entry, key.text) < 0)
             return failure_out_of_memory(failure);
     }
     entry->wanted++;
     *port = CONTAINER_OF(entry, struct port, entry);
-    return 0;
+    return socket_access_check_change(address, (*port)->file_inode, &(*port)->access,
+                                      &binding->access, failure);
 }
 
 void ports_remove_own_files(const struct proxy *proxy)
@@ -121,11 +135,27 @@ int port_listen(struct port *port, struct failure *failure)
     return 0;
 }
 
-void port_set_keepalive(struct port *port, nanoseconds keepalive)
+static void set_keepalive(struct port *port, nanoseconds keepalive)
 {
     if (!port_is_tcp(port) || port->keepalive == keepalive)
         return;
     port->keepalive = keepalive;
     for (unsigned i = 0; i < port->socket_count; i++)
         socket_set_keepalive(port->acceptors[i].readable.fd, keepalive);
+}
+
+static void set_access(struct port *port, const struct socket_access *access)
+{
+    struct failure failure;
+    if (socket_access_change(&port->address, port->file_inode, &port->access, access, &failure) < 0)
+        log_error("%s", failure.message);
+    else
+        port->access = *access;
+}
+
+void port_commit(struct port *port, const struct socket_access *access,
+                 const struct relay_conf *relay)
+{
+    set_access(port, access);
+    set_keepalive(port, relay->keepalive);
 }

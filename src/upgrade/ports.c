@@ -5,10 +5,17 @@
 #include "spliced/proxy/port.h"
 #include "spliced/upgrade/restore.h"
 
-static void carry_port(struct carrier *carrier, struct address *address, ino_t *file_inode)
+static void carry_port(struct carrier *carrier, struct address *address, ino_t *file_inode,
+                       struct socket_access *access)
 {
     carry_address(carrier, "address", address);
     *file_inode = (ino_t)carry_number(carrier, "inode", *file_inode, UINT64_MAX);
+    if ((access->has_mode = carry_flag(carrier, "has_mode", access->has_mode)))
+        access->mode = (mode_t)carry_number(carrier, "mode", access->mode, 0777);
+    if ((access->has_owner = carry_flag(carrier, "has_owner", access->has_owner)))
+        carry_unsigned(carrier, "owner", &access->owner);
+    if ((access->has_group = carry_flag(carrier, "has_group", access->has_group)))
+        carry_unsigned(carrier, "group", &access->group);
 }
 
 static void carry_socket(struct carrier *carrier, int *fd)
@@ -36,7 +43,7 @@ void save_ports(struct proxy *proxy, struct carrier *carrier)
         if (port->is_inherited)
             continue;
         carrier_begin(carrier, "port");
-        carry_port(carrier, &port->address, &port->file_inode);
+        carry_port(carrier, &port->address, &port->file_inode, &port->access);
         carrier_end(carrier);
         for (unsigned i = 0; i < port->socket_count; i++) {
             carrier_begin(carrier, "port_socket");
@@ -62,7 +69,8 @@ int load_port(struct restore *restore, struct carrier *carrier)
     struct proxy *proxy = restore->proxy;
     struct address address;
     ino_t file_inode = 0;
-    carry_port(carrier, &address, &file_inode);
+    struct socket_access access = {0};
+    carry_port(carrier, &address, &file_inode, &access);
     if (carrier->bad_key)
         return 0;
     size_t count = address.any.sa_family == AF_UNIX ? 1 : restore->workers;
@@ -82,5 +90,5 @@ int load_port(struct restore *restore, struct carrier *carrier)
     }
     if (found < count)
         return -EINVAL;
-    return restore->is_trial ? 0 : port_adopt(proxy, &address, file_inode, fds);
+    return restore->is_trial ? 0 : port_adopt(proxy, &address, file_inode, &access, fds);
 }

@@ -9,4 +9,4 @@
 #define TIMEOUT .type = &duration_type, .least = MILLISECOND
 
 extern const struct shape upstream_shape, route_shape, allow_shape, deny_shape, limit_shape,
-    accept_proxy_shape, certificate_shape;
+    accept_proxy_shape, certificate_shape, bind_shape;

@@ -2,11 +2,13 @@
 #pragma once
 
 #include "spliced/proxy/inherited.h"
+#include "spliced/proxy/socket_access.h"
 
 struct binding {
     struct address address;
     const struct inherited_socket *inherited; // or NULL
     bool is_optional;                         // may be missing from this machine, as IPv6 may
+    struct socket_access access;              // of a unix socket's file
     size_t listener;                          // its index in the conf
     struct port *port;                        // NULL until bound, or if it is missing
 };

@@ -9,7 +9,8 @@
 struct port {
     struct registry_entry entry; // keyed by the address as text
     struct address address;
-    ino_t file_inode; // of a unix socket
+    ino_t file_inode;            // of a unix socket
+    struct socket_access access; // what the conf last asked of that file
     bool is_inherited;
     bool is_bound_here; // and not by systemd, or by the program before an upgrade
     nanoseconds keepalive;
@@ -27,7 +28,7 @@ int port_want(struct proxy *proxy, const struct binding *binding, struct port **
 // Adds a port that an earlier program opened, with a socket for each worker, or one if it is a unix
 // socket. It is not wanted yet. Returns 0 or -ENOMEM.
 int port_adopt(struct proxy *proxy, const struct address *address, ino_t file_inode,
-               const int *fds);
+               const struct socket_access *access, const int *fds);
 
 // Removes the files of the unix sockets that this program bound.
 void ports_remove_own_files(const struct proxy *proxy);
@@ -35,7 +36,9 @@ void ports_remove_own_files(const struct proxy *proxy);
 // A new port that overlaps a live one is only bound until this call.
 int port_listen(struct port *port, struct failure *failure);
 
-void port_set_keepalive(struct port *port, nanoseconds keepalive);
+// Applies a conf's settings to the sockets and their file.
+void port_commit(struct port *port, const struct socket_access *access,
+                 const struct relay_conf *relay);
 
 static inline bool port_is_tcp(const struct port *port)
 {
