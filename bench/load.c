@@ -16,6 +16,7 @@ static _Noreturn void usage(void)
           "                   [--depth N] [--warm-up S] [--seconds S] [--patience S]\n"
           "                   [--tls 0|1] [--reconnect 0|1] [--interval S] [--second 0|1]\n"
           "       load paced --port N --listener FD --interval S [the client's options]\n"
+          "       load short --port N --first-source IP --interval S [the client's options]\n"
           "Both ends use 127.0.0.1 or --host IP, and must be given the same sizes.\n",
           stderr);
     exit(2);
@@ -35,11 +36,11 @@ static nanoseconds duration(const char *name, double least)
     return (nanoseconds)(number(name, least, to_seconds(DAY)) * (double)SECOND);
 }
 
-static struct in_addr host(void)
+static struct in_addr host(const char *name)
 {
     struct in_addr address;
     if (inet_pton(AF_INET, optarg, &address) != 1)
-        errx(2, "--host takes an IPv4 address, not %s", optarg);
+        errx(2, "--%s takes an IPv4 address, not %s", name, optarg);
     return address;
 }
 
@@ -57,6 +58,7 @@ static struct plan read_options(int count, char **words)
         {"tls", required_argument, NULL, 'l'},
         {"reconnect", required_argument, NULL, 'n'},
         {"host", required_argument, NULL, 'h'},
+        {"first-source", required_argument, NULL, 'o'},
         {"interval", required_argument, NULL, 'i'},
         {"listener", required_argument, NULL, 'f'},
         {"second", required_argument, NULL, 'e'},
@@ -80,7 +82,9 @@ static struct plan read_options(int count, char **words)
         if (option == 'p')
             plan.address.sin_port = htons((uint16_t)number(name, 0, UINT16_MAX));
         else if (option == 'h')
-            plan.address.sin_addr = host();
+            plan.address.sin_addr = host(name);
+        else if (option == 'o')
+            plan.first_source = host(name);
         else if (option == 'i')
             plan.interval = duration(name, 0);
         else if (option == 'f')
@@ -123,12 +127,15 @@ int main(int count, char **words)
     if (strcmp(role, "server") == 0)
         server_run(&plan);
     bool is_paced = strcmp(role, "paced") == 0 && plan.listener >= 0 && plan.interval > 0;
-    if ((!is_paced && strcmp(role, "client") != 0) || plan.address.sin_port == 0)
+    bool is_short = strcmp(role, "short") == 0 && plan.first_source.s_addr && plan.interval > 0;
+    if ((!is_paced && !is_short && strcmp(role, "client") != 0) || plan.address.sin_port == 0)
         usage();
     if (plan.uses_tls)
         secure_init(!plan.reconnects);
     if (is_paced)
         paced_run(&plan);
+    else if (is_short)
+        short_run(&plan);
     else
         client_run(&plan);
     return 0;

@@ -13,8 +13,9 @@
 
 struct plan {
     struct sockaddr_in address;
-    uint64_t request, response; // sizes in bytes
-    uint64_t second_response;   // what the server answers a client that `is_second`
+    struct in_addr first_source; // for short_run
+    uint64_t request, response;  // sizes in bytes
+    uint64_t second_response;    // what the server answers a client that `is_second`
     bool is_second;
     int listener;         // an inherited socket, for paced_run
     nanoseconds interval; // between one connection's turns; 0 for as fast as it can
@@ -39,3 +40,8 @@ void client_run(const struct plan *plan);
 // connection the server's end sends `response` bytes at each interval, and the latency is the time
 // from sending them until the last has arrived.
 void paced_run(const struct plan *plan);
+
+// Makes one exchange on each of many connections, and closes first. They come from the addresses
+// that follow `first_source`. At each interval it prints a line of JSON, with how many were
+// answered and how many failed. Here only wrong bytes end the program.
+void short_run(const struct plan *plan);

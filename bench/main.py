@@ -18,6 +18,7 @@ import checks
 import machine
 import network
 import report
+import short
 import summary
 import syscalls
 import trial
@@ -182,6 +183,8 @@ if __name__ == "__main__":
     try:
         if sys.argv[1:2] == ["checks"]:
             checks.main(sys.argv[2:])
+        elif sys.argv[1:2] == ["short"]:
+            short.main(sys.argv[2:])
         elif sys.argv[1:2] == ["upgrade"]:
             upgrade.main(sys.argv[2:])
         else:

@@ -9,6 +9,7 @@ if openssl.found()
     'round.c',
     'secure.c',
     'server.c',
+    'short.c',
     'stream.c',
     include_directories: headers,
     dependencies: openssl,

@@ -40,11 +40,12 @@ def ip(words: str) -> None:
 
 
 @contextmanager
-def veth() -> Iterator[Network]:
+def veth(tuned: bool = True) -> Iterator[Network]:
     """Joins this process's namespace, which must be a private one, to a new one."""
     with open(OWN_NAMESPACE) as near:
         machine.unshare_network()
-        machine.tune_network()
+        if tuned:
+            machine.tune_network()
         with open(OWN_NAMESPACE) as far:
             enter(near.fileno())
             network = Network("192.0.2.1", "192.0.2.2", (near.fileno(), far.fileno()))

@@ -75,6 +75,14 @@ void stream_close(struct stream *stream)
     close(stream->fd);
 }
 
+void stream_await_room(struct stream *stream, bool awaits)
+{
+    if (stream->awaits_room == awaits)
+        return;
+    stream->awaits_room = awaits;
+    watch(stream, EPOLL_CTL_MOD);
+}
+
 static void verify(const struct stream *stream, const uint8_t *bytes, size_t length)
 {
     const uint8_t *wanted = pattern_at(stream, other_side(stream->side), stream->received);
@@ -134,9 +142,6 @@ bool stream_send(struct stream *stream)
             return false;
         stream->sent += (uint64_t)MAX(length, 0);
     }
-    if (stream->awaits_room != (stream->sent < stream->due)) {
-        stream->awaits_room = !stream->awaits_room;
-        watch(stream, EPOLL_CTL_MOD);
-    }
+    stream_await_room(stream, stream->sent < stream->due);
     return true;
 }

@@ -28,6 +28,8 @@ void stream_open(struct stream *stream, int fd, int poller, enum side side, uint
 void stream_connect(struct stream *stream, const struct sockaddr_in *address, int poller,
                     uint8_t seed);
 void stream_close(struct stream *stream);
+// Whether the poller also tells of room to send.
+void stream_await_room(struct stream *stream, bool awaits);
 
 // Each makes one attempt, and returns false once the connection has ended, with errno 0 for a FIN.
 bool stream_receive(struct stream *stream);
