@@ -7,6 +7,7 @@
 #include "spliced/base/timer.h"
 
 #define MOST_CNAMES 16
+#define RETRY_SPACING (10 * MILLISECOND)
 
 struct dns_query {
     struct dns_query **handle; // NULL once cancelled: c-ares cannot drop a single query
@@ -15,6 +16,9 @@ struct dns_query {
     unsigned cname_count;
     struct dns_answer *answer;
     ev_timer *on_end;
+    ev_timer retry;
+    bool may_retry;
+    char name[];
 };
 
 static const struct {
@@ -124,6 +128,24 @@ static int follow_chain(struct dns_query *query, ns_msg *message, char name[NS_M
 
 static void send_query(struct dns_query *query, const char *name);
 
+static void on_retry(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    struct dns_query *query = CONTAINER_OF(timer, struct dns_query, retry);
+    struct dns_channel *channel = query->channel;
+    query->cname_count = 0;
+    send_query(query, query->name);
+    dns_channel_arm(channel);
+}
+
+// At a malformed answer, newer c-ares closes the socket and sends all its queries again, so they
+// run out of tries together. One more try, each at a time of its own, spares the sound ones.
+static void retry_later(struct dns_query *query)
+{
+    query->may_retry = false;
+    timer_restart(query->channel->loop, &query->retry,
+                  (1 + query->channel->retry_count++ % 32) * RETRY_SPACING);
+}
+
 static void on_reply(void *argument, int status, UNUSED int timeouts, unsigned char *reply,
                      int length)
 {
@@ -131,6 +153,10 @@ static void on_reply(void *argument, int status, UNUSED int timeouts, unsigned c
     query->channel->query_count--;
     if (!query->handle) {
         free(query);
+        return;
+    }
+    if (status == ARES_EBADRESP && query->may_retry) {
+        retry_later(query);
         return;
     }
     ns_msg message;
@@ -161,19 +187,32 @@ void dns_query_start(struct dns_query **handle, struct dns_channel *channel, con
                      enum dns_type type, struct dns_answer *answer, ev_timer *on_end)
 {
     dns_answer_clear(answer);
-    struct dns_query *query = *handle = malloc(sizeof(*query));
+    struct dns_query *query = *handle = malloc(sizeof(*query) + strlen(name) + 1);
     if (!query) {
         answer->status = ARES_ENOMEM;
         timer_restart(channel->loop, on_end, 0);
         return;
     }
-    *query = (struct dns_query){handle, channel, type, 0, answer, on_end};
+    *query = (struct dns_query){.handle = handle,
+                                .channel = channel,
+                                .type = type,
+                                .answer = answer,
+                                .on_end = on_end,
+                                .may_retry = true};
+    memcpy(query->name, name, strlen(name) + 1);
+    ev_init(&query->retry, on_retry);
     send_query(query, name);
 }
 
 void dns_query_cancel(struct dns_query **handle)
 {
-    if (*handle)
-        (*handle)->handle = NULL;
+    struct dns_query *query = *handle;
+    if (!query)
+        return;
+    query->handle = NULL;
+    if (ev_is_active(&query->retry) || ev_is_pending(&query->retry)) {
+        ev_timer_stop(query->channel->loop, &query->retry);
+        free(query);
+    }
     *handle = NULL;
 }

@@ -14,6 +14,7 @@ struct dns_channel {
     ares_channel hosts; // reads only /etc/hosts
     struct dns_domains domains;
     unsigned query_count; // under way
+    unsigned retry_count; // ever, after a malformed answer
     struct list sockets;
     ev_timer timeout;
     const struct conf *conf; // held, for its name servers
