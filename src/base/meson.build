@@ -19,5 +19,6 @@ sources += files(
   'text.c',
   'thread.c',
   'thread_pool.c',
+  'timeout.c',
   'units.c',
 )

@@ -86,6 +86,11 @@ static void on_dialled(struct dial *dial, enum dial_outcome outcome)
         [DIAL_NO_RESOURCES] = CLOSE_NO_RESOURCES,
     };
     struct connection *connection = CONTAINER_OF(dial, struct setup, dial)->connection;
+    if (outcome == DIAL_CLIENT_LEFT) {
+        relay_fail(&connection->relay, SIDE_CLIENT, dial->client_error);
+        connection_close(connection, (enum close_reason)connection->relay.abort_reason);
+        return;
+    }
     const struct target *fallback = &connection->service->targets[TARGET_FALLBACK];
     if (outcome != DIAL_CONNECTED && outcome != DIAL_NO_RESOURCES && !connection->has_fallen_back &&
         (fallback->upstream || fallback->file)) {
@@ -120,6 +125,7 @@ static void go_to_target(struct connection *connection, const struct dial_progre
         struct dial_order order = {
             .progress = progress,
             .mailbox = &worker->mailbox,
+            .client_fd = relay_fd(&connection->relay, SIDE_CLIENT),
             .upstream = target->upstream,
             .origin = &connection->setup->origin,
             .complete_origin = find_destination,
@@ -217,6 +223,10 @@ void connection_close(struct connection *connection, enum close_reason reason)
     else
         free_setup(connection->setup);
     admission_leave(connection);
+    if (reason == CLOSE_DONE && relay->has_shut_server_first && relay->is_tcp[SIDE_SERVER] &&
+        connection->server)
+        source_ports_note_close(&connection->server->source_ports, &connection->server->address,
+                                relay_fd(relay, SIDE_SERVER));
     relay_close(&worker->relay, relay, reason);
     upstream_release(connection->server);
     service_drop(connection->service);

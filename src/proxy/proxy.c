@@ -86,6 +86,7 @@ int proxy_init(struct proxy *proxy, struct ev_loop *loop, unsigned workers)
         .upstreams = {.evict = evict, .ask_for_sweep = ask_for_sweep},
     };
     mailbox_init(&proxy->mailbox, loop);
+    pause_log_init(&proxy->pauses, loop);
     ev_init(&proxy->sweep, on_sweep);
     port_registry_init(&proxy->ports);
     listener_registry_init(&proxy->listeners);
@@ -162,4 +163,5 @@ void proxy_free(struct proxy *proxy)
         worker_close(proxy->workers[i]);
     free((void *)proxy->workers);
     ev_timer_stop(proxy->loop, &proxy->sweep);
+    ev_timer_stop(proxy->loop, &proxy->pauses.tick);
 }

@@ -5,8 +5,6 @@
 #include "spliced/proxy/proxy.h"
 #include "spliced/proxy/shadow_link.h"
 
-#define FINISH_TIMEOUT (30 * SECOND) // from the end of the real connection
-
 static void on_pass_on(UNUSED struct ev_loop *loop, ev_prepare *pass_on, UNUSED int events)
 {
     shadow_scratch_empty(CONTAINER_OF(pass_on, struct worker, shadows.pass_on));
@@ -79,7 +77,7 @@ static void on_closed(struct relay_observer *observer, enum close_reason reason)
         return;
     }
     end_input(shadow, reason == CLOSE_DONE && shadow->is_input_over ? SHADOW_DONE : SHADOW_ABORTED);
-    shadow->give_up_at = clock_now() + FINISH_TIMEOUT;
+    shadow->real_end_at = clock_now();
     shadow_link_settle(shadow);
 }
 
@@ -102,7 +100,7 @@ static void start(struct connection *connection, const struct service_shadow *se
         .settings = settings,
         .origin = {.source = connection->client, .destination = *connection_local(connection)},
         .queue = {.held = &settings->tally->buffered, .most_held = settings->buffer},
-        .give_up_at = DURATION_OFF,
+        .real_end_at = DURATION_OFF,
         .is_observing = true,
     };
     list_append(&worker->shadows.shadows, &shadow->node);

@@ -7,9 +7,10 @@
 #include <netinet/tcp.h>
 
 #include "spliced/base/socket.h"
-#include "spliced/base/timer.h"
+#include "spliced/base/timeout.h"
 
 #define STALL_TIMEOUT (10 * SECOND)
+#define FINISH_TIMEOUT (30 * SECOND) // from the end of the real connection
 // No event tells of an acknowledgement, or of a reset after a FIN.
 #define POLL_PERIOD SECOND
 #define FIRST_LAST_POLL MILLISECOND
@@ -57,8 +58,11 @@ void shadow_link_end(struct shadow *shadow, enum shadow_end how)
     if (shadow->server) {
         count_acknowledged(shadow);
         ev_io_stop(worker->loop, &shadow->socket);
-        if (how == SHADOW_DONE && shadow->is_tcp)
+        if (how == SHADOW_DONE && shadow->is_tcp) {
             socket_reset_on_close(shadow->socket.fd, false);
+            source_ports_note_close(&shadow->server->source_ports, &shadow->server->address,
+                                    shadow->socket.fd);
+        }
         close(shadow->socket.fd);
         upstream_release(shadow->server);
         shadow->server = NULL;
@@ -240,16 +244,16 @@ static void on_timer(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
         has_all = count_acknowledged(shadow) && shadow->has_sent_fin;
     if (shadow->server && shadow->has_read_fin)
         note_error(shadow, socket_take_error(shadow->socket.fd));
-    nanoseconds now = clock_now();
     bool has_stalled = shadow->server && shadow->taken > shadow->acknowledged &&
-                       now - shadow->moved_at > STALL_TIMEOUT;
-    if (has_stalled || now > shadow->give_up_at) {
+                       running_time_since(loop, shadow->moved_at) > STALL_TIMEOUT;
+    bool is_overdue = running_time_since(loop, shadow->real_end_at) > FINISH_TIMEOUT;
+    if (has_stalled || is_overdue) {
         shadow_link_end(shadow, has_all ? SHADOW_DONE : SHADOW_STALLED);
     } else if (shadow->server && must_make_way(shadow)) {
         shadow_link_end(shadow, SHADOW_EVICTED);
     } else {
         shadow->last_poll = MIN(2 * shadow->last_poll, POLL_PERIOD);
-        timer_restart(loop, timer, shadow->last_poll ? shadow->last_poll : POLL_PERIOD);
+        timeout_restart(loop, timer, shadow->last_poll ? shadow->last_poll : POLL_PERIOD);
         shadow_link_settle(shadow);
     }
 }
@@ -285,12 +289,13 @@ void shadow_link_connect(struct shadow *shadow)
 {
     struct worker *worker = shadow->worker;
     ev_init(&shadow->timer, on_timer);
-    timer_restart(worker->loop, &shadow->timer, POLL_PERIOD);
+    timeout_restart(worker->loop, &shadow->timer, POLL_PERIOD);
     struct dial_order order = {
         .mailbox = &worker->mailbox,
         .upstream = shadow->settings->upstream,
         .origin = &shadow->origin,
         .never_waits = true,
+        .client_fd = -1,
     };
     dial_start(&shadow->dial, &order, on_dialled);
 }

@@ -33,10 +33,21 @@ static bool is_unwatched(const struct relay *relay, enum side side)
            relay_fd(relay, side) >= 0;
 }
 
-nanoseconds deadline_next(const struct relay *relay, nanoseconds now)
+// 0 once the relay has been quiet for too long.
+static nanoseconds time_left(const struct relay_context *context, const struct relay *relay)
 {
+    nanoseconds since = last_movement(relay);
+    nanoseconds deadline = MIN(since + patience(relay), DURATION_OFF);
+    // A pause can only put the deadline off, so until then there is no need to ask.
+    return context->now < deadline ? deadline - context->now
+                                   : timeout_left(context->loop, since, deadline);
+}
+
+nanoseconds deadline_next(const struct relay_context *context, const struct relay *relay)
+{
+    nanoseconds now = context->now;
     nanoseconds quiet = now - last_movement(relay);
-    nanoseconds due = MIN(last_movement(relay) + patience(relay), DURATION_OFF);
+    nanoseconds due = now + time_left(context, relay);
     const struct relay_extra *extra = relay_extra(relay);
     for (enum side side = SIDE_CLIENT; extra && side <= SIDE_SERVER; side++) {
         if (relay->directions[side].is_resting)
@@ -65,16 +76,17 @@ static void note_kernel_movement(struct relay *relay, enum side receiver, nanose
     direction->moved_at = MAX(direction->moved_at, now - quiet);
 }
 
-// Bytes that wait for a tick of `coalesce` wait for us, and not for a peer.
-static void note_waiting_batch(struct relay *relay, enum side sender, nanoseconds now)
+// Bytes that we are free to read wait for us, or for a tick of `coalesce`, and not for a peer.
+static void note_unread_bytes(struct relay *relay, enum side sender, nanoseconds now)
 {
-    if (relay_coalesces(relay) && relay_extra(relay)->batching[sender].tick_at &&
-        !relay_is_aborting(relay) && socket_unread(relay_fd(relay, sender)) > 0)
+    if (!relay_is_aborting(relay) && !relay_file(relay) && relay_may_read(relay, sender) &&
+        socket_unread(relay_fd(relay, sender)) > 0)
         relay->directions[sender].moved_at = now;
 }
 
-enum close_reason deadline_check(struct relay *relay, nanoseconds now)
+enum close_reason deadline_check(const struct relay_context *context, struct relay *relay)
 {
+    nanoseconds now = context->now;
     relay_catch_up(relay);
     for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
         struct direction *direction = &relay->directions[side];
@@ -90,13 +102,13 @@ enum close_reason deadline_check(struct relay *relay, nanoseconds now)
             direction->moved_at = now;
         }
     }
-    if (now - last_movement(relay) >= patience(relay)) {
+    if (time_left(context, relay) == 0) {
         for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
             note_kernel_movement(relay, side, now);
-            note_waiting_batch(relay, side, now);
+            note_unread_bytes(relay, side, now);
         }
     }
-    if (now - last_movement(relay) < patience(relay))
+    if (time_left(context, relay) > 0)
         return CLOSE_DONE;
     if (relay_is_aborting(relay))
         return (enum close_reason)relay->abort_reason;

@@ -9,12 +9,16 @@
 #include <errno.h>
 
 #include "spliced/base/socket.h"
-#include "spliced/base/timer.h"
 #include "spliced/relay/deadline.h"
 #include "spliced/relay/file_source.h"
 #include "spliced/relay/transfer.h"
 
 #define TIMER_SLACK MILLISECOND
+
+static struct relay_context *context_of(struct ev_loop *loop)
+{
+    return CONTAINER_OF(ev_userdata(loop), struct relay_context, pauses);
+}
 
 int relay_context_init(struct relay_context *context, struct mailbox *mailbox,
                        struct pool_budget *budget,
@@ -25,7 +29,7 @@ int relay_context_init(struct relay_context *context, struct mailbox *mailbox,
     pool_init(&context->pool, loop, budget);
     turn_order_init(&context->turn_order);
     list_init(&context->orphaned_files);
-    ev_set_userdata(loop, context);
+    pause_log_init(&context->pauses, loop);
     context->buffer = aligned_alloc(4 * KIB, COPY_BUFFER_SIZE + TLS_RECORD_SIZE);
     return context->buffer ? 0 : -ENOMEM;
 }
@@ -153,11 +157,11 @@ void relay_settle(struct relay_context *context, struct relay *relay)
     for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++)
         watch(context->loop, &relay->sockets[side], wanted_events(relay, side));
     // Activity only moves the deadline later, and then the timer is left to fire early.
-    nanoseconds delay = deadline_next(relay, context->now) - context->now;
+    nanoseconds delay = deadline_next(context, relay) - context->now;
     if (delay < DURATION_OFF / 2 &&
         (!ev_is_active(&relay->timer) ||
          to_seconds(delay + TIMER_SLACK) < ev_timer_remaining(context->loop, &relay->timer)))
-        timer_restart(context->loop, &relay->timer, delay);
+        timeout_restart(context->loop, &relay->timer, delay);
 }
 
 static void on_writable(struct relay_context *context, struct relay *relay, enum side side)
@@ -182,7 +186,7 @@ static inline bool is_flowing(const struct relay *relay)
 
 static void on_socket(struct ev_loop *loop, struct relay *relay, enum side side, int events)
 {
-    struct relay_context *context = ev_userdata(loop);
+    struct relay_context *context = context_of(loop);
     if (!(events & EV_HAS_TURN) && turn_order_has_others(loop, &context->turn_order)) {
         bool is_stream = relay->directions[events & EV_READ ? side : other_side(side)].is_streaming;
         turn_order_join(loop, &context->turn_order,
@@ -217,12 +221,12 @@ static void on_server(struct ev_loop *loop, ev_io *socket, int events)
 
 static void on_timer(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
-    struct relay_context *context = ev_userdata(loop);
+    struct relay_context *context = context_of(loop);
     struct relay *relay = CONTAINER_OF(timer, struct relay, timer);
     context->now = clock_now();
     if (relay_coalesces(relay))
         coalesce_tick(context, relay);
-    enum close_reason reason = deadline_check(relay, context->now);
+    enum close_reason reason = deadline_check(context, relay);
     if (reason == CLOSE_DONE)
         relay_settle(context, relay);
     else

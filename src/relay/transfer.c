@@ -118,6 +118,9 @@ static void pass_on_end(struct turn *turn)
     for (struct relay_observer *observer = relay->observers; observer; observer = observer->next)
         observer->calls->finished(observer, turn->sender);
     struct tls_session *tls = relay_tls(relay, turn->receiver);
+    // A server that has ended its TLS stream may still be waiting for our FIN.
+    if (turn->receiver == SIDE_SERVER)
+        relay->has_shut_server_first = tls || !relay->directions[SIDE_SERVER].is_at_end;
     if (tls) {
         int error = tls_close_output(tls);
         if (error)

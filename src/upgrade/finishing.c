@@ -101,7 +101,7 @@ static void obey(struct connection *connection, UNUSED void *argument)
     const struct order *order = find_order(connection, false);
     if (order)
         connection_close(connection, order->reason);
-    else if (!connection->is_relaying && connection->setup->dial.is_waiting &&
+    else if (!connection->is_relaying && connection->setup->dial.state == DIAL_QUEUED &&
              (order = find_order(connection, true)))
         dial_grant(&connection->setup->dial, order->server);
 }
@@ -206,7 +206,7 @@ static void abandon(struct connection *connection)
     struct setup *setup = connection->is_relaying ? NULL : connection->setup;
     if (setup && setup->preread)
         crowd_leave(&setup->preread->crowd);
-    if (setup && setup->dial.is_waiting)
+    if (setup && setup->dial.state == DIAL_QUEUED)
         upstream_withdraw(setup->dial.upstream, &setup->dial.claim, false);
     if (connection->is_stand_in)
         queueing_leave(stand_in_of(connection));

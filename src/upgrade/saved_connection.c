@@ -115,7 +115,7 @@ bool connection_can_move(const struct connection *connection)
 {
     const struct relay *relay = &connection->relay;
     return !relay_tls(relay, SIDE_CLIENT) && !relay_tls(relay, SIDE_SERVER) &&
-           (connection->is_relaying || !connection->setup->dial.is_greeting);
+           (connection->is_relaying || connection->setup->dial.state != DIAL_GREETING);
 }
 
 static struct saved_target save_target(const struct target *target)
@@ -198,8 +198,9 @@ void connection_save_elsewhere(struct connection *connection, struct saved_conne
     saved->phase = PHASE_ELSEWHERE;
     saved->finisher = stand_in ? (unsigned)stand_in->finisher->pid : 0;
     saved->state = connection_state(connection);
-    saved->is_queued = stand_in ? stand_in->is_queued
-                                : !connection->is_relaying && connection->setup->dial.is_waiting;
+    saved->is_queued =
+        stand_in ? stand_in->is_queued
+                 : !connection->is_relaying && connection->setup->dial.state == DIAL_QUEUED;
     saved->source = connection_source(connection);
     saved->tls[SIDE_CLIENT] = save_tls(connection, SIDE_CLIENT);
     saved->tls[SIDE_SERVER] = save_tls(connection, SIDE_SERVER);

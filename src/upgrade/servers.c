@@ -143,6 +143,7 @@ struct saved_server {
     bool is_pinned;
     nanoseconds sidelined_for;
     uint64_t bytes[2];
+    const char *reusable_ports;
 };
 
 static const char *state_word(unsigned state)
@@ -184,6 +185,13 @@ static void carry_server(struct carrier *carrier, struct server *server, struct 
         carry_number(carrier, "connect_failures", server->connect_failures, UINT64_MAX);
     carry_count(carrier, "client_bytes", &saved->bytes[SIDE_CLIENT]);
     carry_count(carrier, "server_bytes", &saved->bytes[SIDE_SERVER]);
+    carrier->group = "reuse";
+    nanoseconds busy_until = server->source_ports.busy_until;
+    carry_time(carrier, "until", &busy_until);
+    server->source_ports.busy_until = busy_until;
+    carry_endpoint(carrier, "address", &server->source_ports.local);
+    carry_string(carrier, "ports", &saved->reusable_ports);
+    carrier->group = NULL;
 }
 
 static int settle_server(struct restore *restore, struct server *server,
@@ -198,6 +206,8 @@ static int settle_server(struct restore *restore, struct server *server,
     server->tls_name = tls_name;
     snprintf(server->reason, sizeof(server->reason), "%s", saved->reason ? saved->reason : "");
     server_pin(server, saved->is_pinned);
+    if (saved->reusable_ports)
+        source_ports_restore(&server->source_ports, saved->reusable_ports);
     if (saved->sidelined_for)
         timer_restart(restore->proxy->loop, &server->sideline, saved->sidelined_for);
     for (enum side sender = SIDE_CLIENT; sender <= SIDE_SERVER; sender++)
@@ -249,6 +259,9 @@ static void save_server(struct carrier *carrier, struct ev_loop *loop, struct se
         monitor_remember(server->monitor, &memory);
     carrier->out->failed |= memory.failed;
     server->checks_memory = memory.data;
+    AUTO_TEXT struct text ports = {0};
+    source_ports_save(&server->source_ports, &ports);
+    saved.reusable_ports = ports.failed ? NULL : ports.data;
     carrier_begin(carrier, "server");
     carry_name(carrier, "key", &key);
     carry_address(carrier, "address", &server->address);

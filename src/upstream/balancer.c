@@ -235,6 +235,14 @@ static void mark_tried(struct lineup *lineup, const struct wish *wish, bool is_a
         wish->tried[i]->is_avoided = is_avoided;
         reorder(lineup, wish->tried[i]);
     }
+    for (size_t i = 0; wish->avoids_no_route && i < lineup->member_count; i++) {
+        struct server *server = lineup->members[i];
+        // Another worker may clear the flag between the marking and its undoing.
+        if (is_avoided ? server->has_no_route : server->is_avoided) {
+            server->is_avoided = is_avoided;
+            reorder(lineup, server);
+        }
+    }
 }
 
 static struct server *choose_untried(struct balancer *balancer, const struct wish *wish)
@@ -253,7 +261,7 @@ struct server *balancer_choose(struct balancer *balancer, const struct wish *wis
     struct lineup *lineup = balancer->lineup;
     if (lineup->active_count == 0)
         return NULL;
-    struct server *server = wish->tried[0] ? choose_untried(balancer, wish) : NULL;
+    struct server *server = wish_is_retry(wish) ? choose_untried(balancer, wish) : NULL;
     if (!server)
         server = choose_active(balancer, wish);
     if (!server)

@@ -1,5 +1,8 @@
 // claim a server -> connect -> done, or again with another server. Nothing has been relayed yet,
 // so a retry is always safe.
+//
+// Only what a server does counts against it. When no local port is free the dial waits for one, and
+// a server that this machine has no route to uses up none of the retries.
 #include "spliced/upstream/dial.h"
 
 #include <errno.h>
@@ -7,19 +10,70 @@
 #include <poll.h>
 
 #include "spliced/base/socket.h"
-#include "spliced/base/timer.h"
+#include "spliced/base/timeout.h"
 #include "spliced/upstream/health.h"
 
 // A server that is restarting gets a moment before it is tried again.
 #define SAME_SERVER_PAUSE (100 * MILLISECOND)
 #define ASK_DISTANT_EVERY 64
 #define FULL_BACKLOG_PAUSE (10 * MILLISECOND)
+#define NO_PORT_PAUSE (25 * MILLISECOND)
+// When TCP would repeat its SYN.
+#define REUSED_PORT_TIMEOUT SECOND
+// No event tells of a reset on a socket that is not being read.
+#define CLIENT_POLL_PERIOD (250 * MILLISECOND)
 
 static void claim_server(struct dial *dial, nanoseconds latest);
+static void connect_server(struct dial *dial);
 
 static struct ev_loop *loop_of(const struct dial *dial)
 {
     return dial->claim.mailbox->loop;
+}
+
+static void start_timeout(struct dial *dial, nanoseconds timeout)
+{
+    dial->started_at = clock_now();
+    dial->deadline = MIN(dial->started_at + timeout, DURATION_OFF);
+}
+
+// For a wait that began in an earlier program.
+static void shorten_timeout(struct dial *dial, nanoseconds deadline)
+{
+    if (deadline >= dial->deadline)
+        return;
+    dial->started_at = MAX(dial->started_at - (dial->deadline - deadline), 0);
+    dial->deadline = deadline;
+}
+
+// A firewall on the way may ignore a port that it has just seen closed. The attempt then goes on
+// from a fresh port, as if one SYN had been lost.
+static nanoseconds current_deadline(const struct dial *dial)
+{
+    if (dial->state != DIAL_CONNECTING || dial->port != DIAL_PORT_REUSED)
+        return dial->deadline;
+    return dial->started_at + MIN(REUSED_PORT_TIMEOUT, (dial->deadline - dial->started_at) / 2);
+}
+
+static void set_timer(struct dial *dial, nanoseconds left)
+{
+    timeout_restart(loop_of(dial), &dial->timer,
+                    dial->client_fd >= 0 ? MIN(left, CLIENT_POLL_PERIOD) : left);
+}
+
+static void wait_for(struct dial *dial, enum dial_state state, int events)
+{
+    dial->state = state;
+    ev_io_stop(loop_of(dial), &dial->io);
+    ev_io_modify(&dial->io, events);
+    ev_io_start(loop_of(dial), &dial->io);
+    set_timer(dial, current_deadline(dial) - clock_now());
+}
+
+static void connect_after(struct dial *dial, nanoseconds pause)
+{
+    dial->state = DIAL_PAUSED;
+    timeout_restart(loop_of(dial), &dial->timer, pause);
 }
 
 static void close_socket(struct dial *dial)
@@ -27,44 +81,85 @@ static void close_socket(struct dial *dial)
     ev_io_stop(loop_of(dial), &dial->io);
     ev_timer_stop(loop_of(dial), &dial->timer);
     greeting_free(&dial->greeting);
-    dial->is_greeting = false;
     close_fd(&dial->fd);
+    dial->state = DIAL_PAUSED;
+}
+
+// Returns true after it has ended the dial.
+static bool end_if_client_left(struct dial *dial)
+{
+    dial->client_error = dial->client_fd >= 0 ? socket_take_error(dial->client_fd) : 0;
+    if (!dial->client_error)
+        return false;
+    if (dial->state == DIAL_QUEUED)
+        upstream_withdraw(dial->upstream, &dial->claim, false);
+    close_socket(dial);
+    dial->on_done(dial, DIAL_CLIENT_LEFT);
+    return true;
+}
+
+static void claim_another_server(struct dial *dial)
+{
+    close_socket(dial);
+    upstream_release(dial->claim.server);
+    dial->claim.server = NULL;
+    claim_server(dial, DURATION_OFF);
 }
 
 static void try_again(struct dial *dial)
 {
-    struct claim *claim = &dial->claim;
-    struct server **tried = &claim->wish.tried[(dial->attempts - 1) % REMEMBERED_ATTEMPTS];
-    close_socket(dial);
+    struct server **tried = &dial->claim.wish.tried[(dial->attempts - 1) % REMEMBERED_ATTEMPTS];
     server_drop(*tried);
-    *tried = server_hold(claim->server);
-    upstream_release(claim->server);
-    claim->server = NULL;
-    claim_server(dial, DURATION_OFF);
+    *tried = server_hold(dial->claim.server);
+    claim_another_server(dial);
 }
 
-static void fail_attempt(struct dial *dial, int error, const char *reason)
+static void log_failure(const struct dial *dial, const char *reason)
 {
     struct server *server = dial->claim.server;
-    close_socket(dial);
     log_limited(&server->failure_log, LOG_LEVEL_WARN, "upstream %s: cannot connect to %s: %s",
                 dial->upstream->entry.key, server->address_text, reason);
-    if (error_is_our_shortage(error)) {
+}
+
+// For a failure that says nothing of the server.
+static void end_attempt(struct dial *dial, int error, const char *reason)
+{
+    close_socket(dial);
+    log_failure(dial, reason);
+    if (error_is_our_shortage(error))
         dial->on_done(dial, DIAL_NO_RESOURCES);
-        return;
-    }
-    // Or else clients of one IP version could take the servers away from those of the other.
-    if (error != EAFNOSUPPORT || !dial->claim.rules.is_transparent)
-        health_note_connect(&dial->claim, false);
-    if (dial->attempts > dial->claim.rules.retries)
+    else if (dial->attempts > dial->claim.rules.retries)
         dial->on_done(dial, error == ETIMEDOUT ? DIAL_TIMED_OUT : DIAL_FAILED);
     else
         try_again(dial);
 }
 
+static void fail_attempt(struct dial *dial, int error, const char *reason)
+{
+    if (!error_is_our_shortage(error))
+        health_note_connect(&dial->claim, false);
+    end_attempt(dial, error, reason);
+}
+
 static void on_attempt_failed(struct dial *dial, int error)
 {
     fail_attempt(dial, error, error_text(error));
+}
+
+// The attempt is not counted, unless the balancer had only such servers left to give.
+static void on_no_route(struct dial *dial, int error)
+{
+    struct claim *claim = &dial->claim;
+    bool was_known = atomic_exchange(&claim->server->has_no_route, true);
+    if (!claim->rules.has_alternatives || (was_known && claim->wish.avoids_no_route)) {
+        on_attempt_failed(dial, error);
+        return;
+    }
+    log_failure(dial, error_text(error));
+    health_note_connect(claim, false);
+    claim->wish.avoids_no_route = true;
+    dial->attempts--;
+    claim_another_server(dial);
 }
 
 static void on_greeted(struct dial *dial)
@@ -78,14 +173,6 @@ static void on_greeted(struct dial *dial)
     dial->on_done(dial, DIAL_CONNECTED);
 }
 
-static void wait_for(struct dial *dial, int events)
-{
-    ev_io_stop(loop_of(dial), &dial->io);
-    ev_io_modify(&dial->io, events);
-    ev_io_start(loop_of(dial), &dial->io);
-    timer_restart(loop_of(dial), &dial->timer, dial->deadline - clock_now());
-}
-
 static void greet(struct dial *dial)
 {
     int result = greeting_step(&dial->greeting, dial->fd);
@@ -96,28 +183,27 @@ static void greet(struct dial *dial)
         result = 0;
     }
     if (result > 0)
-        wait_for(dial, result);
+        wait_for(dial, DIAL_GREETING, result);
     else if (result == 0)
         on_greeted(dial);
     else
         fail_attempt(dial, -result, dial->greeting.failure.message);
 }
 
-static bool needs_greeting(const struct claim *claim)
-{
-    return claim->tls || claim->rules.send_proxy != PROXY_OFF;
-}
-
 static void on_connected(struct dial *dial)
 {
     const struct claim *claim = &dial->claim;
-    if (!needs_greeting(claim)) {
+    if (dial->port != DIAL_PORT_FRESH)
+        source_ports_note_reuse(&claim->server->source_ports, dial->port == DIAL_PORT_REUSED);
+    if (claim->server->has_no_route)
+        claim->server->has_no_route = false;
+    if (!claim->tls && claim->rules.send_proxy == PROXY_OFF) {
         on_greeted(dial);
         return;
     }
     struct tls_peer peer = {claim->server->tls_name, claim->server->address_text,
                             dial->passes_alpn ? dial->origin->alpn : (struct bytes){0}};
-    dial->is_greeting = true;
+    dial->state = DIAL_GREETING;
     if (claim->rules.send_proxy != PROXY_OFF && dial->complete_origin)
         dial->complete_origin(dial);
     if (greeting_prepare(&dial->greeting, dial->fd, claim->rules.send_proxy, dial->origin,
@@ -127,6 +213,13 @@ static void on_connected(struct dial *dial)
         greet(dial);
 }
 
+static void replace_reused_port(struct dial *dial)
+{
+    close_socket(dial);
+    dial->port = DIAL_PORT_REPLACED;
+    connect_server(dial);
+}
+
 static void on_socket(UNUSED struct ev_loop *loop, ev_io *io, int events)
 {
     struct dial *dial = CONTAINER_OF(io, struct dial, io);
@@ -134,7 +227,7 @@ static void on_socket(UNUSED struct ev_loop *loop, ev_io *io, int events)
         on_attempt_failed(dial, ENOMEM);
         return;
     }
-    if (dial->is_greeting) {
+    if (dial->state == DIAL_GREETING) {
         greet(dial);
         return;
     }
@@ -147,23 +240,10 @@ static void on_socket(UNUSED struct ev_loop *loop, ev_io *io, int events)
     dial->early_error = error;
     if (has_accepted && !is_worth_retry)
         on_connected(dial);
+    else if (!has_accepted && dial->port == DIAL_PORT_REUSED)
+        replace_reused_port(dial);
     else
         on_attempt_failed(dial, error);
-}
-
-// Returns 0 or a positive errno.
-static int choose_source(struct dial *dial, struct endpoint *source)
-{
-    const struct endpoint *client = &dial->origin->source;
-    int family = dial->claim.server->address.any.sa_family;
-    *source = dial->claim.source;
-    if (!dial->claim.rules.is_transparent || family == AF_UNIX || client->family == AF_UNIX)
-        return 0;
-    if (client->family != family)
-        return EAFNOSUPPORT;
-    *source = *client;
-    source->port = 0;
-    return -socket_make_transparent(dial->fd, family);
 }
 
 // A server on this machine has answered by the time connect returns, and asking costs less than
@@ -181,40 +261,115 @@ static bool has_connected_at_once(const struct dial *dial)
     return has_connected;
 }
 
-static void connect_server(struct dial *dial)
+static bool uses_client_address(const struct dial *dial)
 {
-    const struct address *address = &dial->claim.server->address;
-    bool is_tcp = address->any.sa_family != AF_UNIX;
-    int fd = socket_open(address->any.sa_family);
-    if (fd < 0) {
-        on_attempt_failed(dial, -fd);
-        return;
-    }
+    return dial->claim.rules.is_transparent && dial->origin->source.family != AF_UNIX &&
+           dial->claim.server->address.any.sa_family != AF_UNIX;
+}
+
+// Opens `dial->fd`. Returns as socket_connect does.
+static int open_and_connect(struct dial *dial, const struct endpoint *source)
+{
+    struct server *server = dial->claim.server;
+    int family = server->address.any.sa_family;
+    int fd = socket_open(family);
+    if (fd < 0)
+        return -fd;
     dial->fd = fd;
-    dial->early_error = 0;
-    if (is_tcp)
-        socket_prepare_relay(fd);
+    ev_io_set(&dial->io, fd, 0);
     if (dial->socket_buffer)
         socket_limit_buffers(fd, dial->socket_buffer);
-    ev_io_set(&dial->io, fd, 0);
-    struct endpoint source;
-    int error = choose_source(dial, &source);
-    if (error == EAFNOSUPPORT) {
-        fail_attempt(dial, error, "source client needs a server of the client's IP version");
+    if (family != AF_UNIX) {
+        socket_prepare_relay(fd);
+        // A port can be reused only if its last socket had this option too.
+        socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+        if (source->port == 0)
+            source_ports_prepare_search(&server->source_ports, fd, server->connections);
+    }
+    int error = uses_client_address(dial) ? -socket_make_transparent(fd, family) : 0;
+    return error ? error : socket_connect(fd, source, &server->address);
+}
+
+// From a reused port if there is one, or else from a fresh one. Returns as socket_connect does.
+static int start_connect(struct dial *dial)
+{
+    struct source_ports *ports = &dial->claim.server->source_ports;
+    struct endpoint source = uses_client_address(dial) ? dial->origin->source : dial->claim.source;
+    source.port = 0;
+    struct endpoint reused = source;
+    if ((dial->port == DIAL_PORT_FRESH || source_ports_are_exhausted(ports)) &&
+        source_ports_take(ports, &reused)) {
+        int error = open_and_connect(dial, &reused);
+        if (error == 0 || error == EINPROGRESS) {
+            if (dial->port == DIAL_PORT_FRESH)
+                dial->port = DIAL_PORT_REUSED;
+            return error;
+        }
+        close_fd(&dial->fd);
+    }
+    if (source_ports_are_exhausted(ports))
+        return EADDRINUSE;
+    int error = open_and_connect(dial, &source);
+    if (error == EADDRINUSE)
+        source_ports_note_exhausted(ports);
+    else if (error == EINPROGRESS && source.family == AF_UNSPEC)
+        source_ports_note_route(ports, dial->fd);
+    return error;
+}
+
+static bool is_out_of_time(const struct dial *dial)
+{
+    return timeout_left(loop_of(dial), dial->started_at, dial->deadline) == 0;
+}
+
+static void wait_for_port(struct dial *dial)
+{
+    close_socket(dial);
+    log_failure(dial, "no local port is free, so new clients wait; widen "
+                      "net.ipv4.ip_local_port_range, or give the upstream more source addresses");
+    dial->has_waited_for_port = true;
+    if (is_out_of_time(dial))
+        dial->on_done(dial, DIAL_NO_RESOURCES);
+    else
+        connect_after(dial, NO_PORT_PAUSE);
+}
+
+// What connect says at once when the routing table leads nowhere, or IPv6 is turned off.
+static bool is_routing_error(int error)
+{
+    return error == ENETUNREACH || error == EHOSTUNREACH || error == EAFNOSUPPORT ||
+           error == EACCES || error == EINVAL;
+}
+
+static void connect_server(struct dial *dial)
+{
+    int family = dial->claim.server->address.any.sa_family;
+    // Not the server's fault, or clients of one IP version could take it from those of the other.
+    if (uses_client_address(dial) && dial->origin->source.family != family) {
+        end_attempt(dial, EAFNOSUPPORT, "source client needs a server of the client's IP version");
         return;
     }
-    if (error == 0)
-        error = socket_connect(fd, &source, address);
-    if (error == EINPROGRESS && has_connected_at_once(dial))
-        error = 0;
-    if (error == 0) {
+    dial->early_error = 0;
+    int error = start_connect(dial);
+    // The server gets its full time, however long we took.
+    if (error != EADDRINUSE && dial->has_waited_for_port) {
+        dial->has_waited_for_port = false;
+        start_timeout(dial, dial->claim.rules.connect_timeout);
+    }
+    if (error == 0 || (error == EINPROGRESS && has_connected_at_once(dial))) {
         on_connected(dial);
     } else if (error == EINPROGRESS) {
-        wait_for(dial, EV_READ | EV_WRITE);
-    } else if (error == EAGAIN && !is_tcp && clock_now() < dial->deadline) {
+        wait_for(dial, DIAL_CONNECTING, EV_READ | EV_WRITE);
+    } else if (error == EADDRINUSE) {
+        wait_for_port(dial);
+    } else if (error == EADDRNOTAVAIL) {
+        end_attempt(dial, error, "no interface of this machine has the source address");
+    } else if (family != AF_UNIX && is_routing_error(error)) {
+        on_no_route(dial, error);
+    } else if (family == AF_UNIX && error == EAGAIN && !is_out_of_time(dial)) {
         // A unix server's backlog is full, and no event tells when it has room.
-        close_fd(&dial->fd);
-        timer_restart(loop_of(dial), &dial->timer, FULL_BACKLOG_PAUSE);
+        close_socket(dial);
+        connect_after(dial, FULL_BACKLOG_PAUSE);
     } else {
         on_attempt_failed(dial, error == EAGAIN ? ETIMEDOUT : error);
     }
@@ -230,19 +385,23 @@ static bool was_tried(const struct claim *claim)
 
 static void begin_attempt(struct dial *dial, enum dial_outcome without_server)
 {
-    dial->is_waiting = false;
+    bool has_queued = dial->state == DIAL_QUEUED;
+    dial->state = DIAL_PAUSED;
+    if (has_queued && end_if_client_left(dial))
+        return;
     if (!dial->claim.server) {
         dial->on_done(dial, without_server);
         return;
     }
     dial->attempts++;
-    dial->deadline = clock_now() + dial->claim.rules.connect_timeout;
-    if (was_tried(&dial->claim)) {
-        dial->deadline += SAME_SERVER_PAUSE;
-        timer_restart(loop_of(dial), &dial->timer, SAME_SERVER_PAUSE);
-    } else {
+    dial->port = DIAL_PORT_FRESH;
+    nanoseconds pause = was_tried(&dial->claim) ? SAME_SERVER_PAUSE : 0;
+    start_timeout(dial, dial->claim.rules.connect_timeout + pause);
+    // Through the loop, since any number of servers may lack a route.
+    if (pause || dial->claim.wish.avoids_no_route)
+        connect_after(dial, pause);
+    else
         connect_server(dial);
-    }
 }
 
 static void on_claim_answered(struct message *message)
@@ -256,25 +415,40 @@ static void claim_server(struct dial *dial, nanoseconds latest)
         begin_attempt(dial, DIAL_NO_SERVER);
         return;
     }
-    dial->is_waiting = true;
-    nanoseconds now = clock_now();
-    dial->deadline = MIN(now + dial->claim.queue_timeout, latest);
-    timer_restart(loop_of(dial), &dial->timer,
-                  dial->deadline < DURATION_OFF ? dial->deadline - now : DURATION_OFF);
+    dial->state = DIAL_QUEUED;
+    start_timeout(dial, dial->claim.queue_timeout);
+    shorten_timeout(dial, latest);
+    set_timer(dial, dial->deadline - clock_now());
 }
 
-static void on_timer(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+static void on_timeout(struct dial *dial)
 {
-    struct dial *dial = CONTAINER_OF(timer, struct dial, timer);
-    if (dial->is_waiting) {
+    if (dial->state == DIAL_QUEUED) {
         upstream_withdraw(dial->upstream, &dial->claim, true);
         begin_attempt(dial, DIAL_QUEUE_TIMED_OUT);
-    } else if (dial->fd < 0) {
-        connect_server(dial);
+    } else if (dial->state == DIAL_GREETING) {
+        fail_attempt(dial, ETIMEDOUT, "the handshake timed out");
+    } else if (dial->port == DIAL_PORT_REUSED) {
+        replace_reused_port(dial);
     } else {
-        fail_attempt(dial, ETIMEDOUT,
-                     dial->is_greeting ? "the handshake timed out" : error_text(ETIMEDOUT));
+        on_attempt_failed(dial, ETIMEDOUT);
     }
+}
+
+static void on_timer(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    struct dial *dial = CONTAINER_OF(timer, struct dial, timer);
+    if (end_if_client_left(dial))
+        return;
+    if (dial->state == DIAL_PAUSED) {
+        connect_server(dial);
+        return;
+    }
+    nanoseconds left = timeout_left(loop, dial->started_at, current_deadline(dial));
+    if (left > 0)
+        set_timer(dial, left);
+    else
+        on_timeout(dial);
 }
 
 void dial_grant(struct dial *dial, const char *key)
@@ -295,12 +469,15 @@ void dial_grant(struct dial *dial, const char *key)
 struct dial_progress dial_progress(const struct dial *dial)
 {
     if (dial->fd >= 0)
-        return (struct dial_progress){dial->claim.server, dial->fd, dial->attempts,
-                                      MIN(dial->deadline, DURATION_OFF), false};
+        return (struct dial_progress){.server = dial->claim.server,
+                                      .fd = dial->fd,
+                                      .attempts = dial->attempts,
+                                      .deadline = dial->deadline};
     // An attempt that has no socket yet begins again.
+    bool is_queued = dial->state == DIAL_QUEUED;
     return (struct dial_progress){.fd = -1,
-                                  .attempts = dial->attempts - !dial->is_waiting,
-                                  .deadline = dial->is_waiting ? dial->deadline : 0};
+                                  .attempts = dial->attempts - !is_queued,
+                                  .deadline = is_queued ? dial->deadline : 0};
 }
 
 static void go_on(struct dial *dial, const struct dial_progress *progress)
@@ -314,9 +491,10 @@ static void go_on(struct dial *dial, const struct dial_progress *progress)
     dial->fd = progress->fd;
     if (progress->is_ack_held)
         socket_set(dial->fd, IPPROTO_TCP, TCP_QUICKACK, 1);
-    dial->deadline = MIN(progress->deadline, clock_now() + dial->claim.rules.connect_timeout);
+    start_timeout(dial, dial->claim.rules.connect_timeout);
+    shorten_timeout(dial, progress->deadline);
     ev_io_set(&dial->io, dial->fd, 0);
-    wait_for(dial, EV_READ | EV_WRITE);
+    wait_for(dial, DIAL_CONNECTING, EV_READ | EV_WRITE);
 }
 
 void dial_start(struct dial *dial, const struct dial_order *order,
@@ -333,6 +511,7 @@ void dial_start(struct dial *dial, const struct dial_order *order,
         .socket_buffer = order->socket_buffer,
         .passes_alpn = order->passes_alpn,
         .upstream = order->upstream,
+        .client_fd = order->client_fd,
         .fd = -1,
         .on_done = on_done,
     };
@@ -345,7 +524,7 @@ void dial_free(struct dial *dial)
 {
     if (!dial->upstream)
         return;
-    if (dial->is_waiting)
+    if (dial->state == DIAL_QUEUED)
         upstream_withdraw(dial->upstream, &dial->claim, false);
     close_socket(dial);
     upstream_release(dial->claim.server);

@@ -15,6 +15,7 @@ sources += files(
   'resolver.c',
   'roster.c',
   'server.c',
+  'source_ports.c',
   'upstream.c',
   'upstream_set.c',
   'upstream_tls.c',

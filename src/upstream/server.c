@@ -20,6 +20,7 @@ struct server *server_new(struct upstream *upstream, const struct address *addre
     server->address_text = memcpy((char *)server + head, text.text, strlen(text.text) + 1);
     server->name = server->address_text;
     server->order = SERVER_UP;
+    source_ports_init(&server->source_ports);
     health_init_server(server);
     return server;
 }
@@ -43,6 +44,7 @@ void server_free(struct server *server)
     mailbox_cancel(mailbox, &server->keeps_failing);
     ev_timer_stop(mailbox->loop, &server->sideline);
     monitor_free(server->monitor);
+    source_ports_free(&server->source_ports);
     while (server->names) {
         struct server_name *name = server->names;
         server->names = name->next;

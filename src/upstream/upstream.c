@@ -110,7 +110,7 @@ bool upstream_claim(struct upstream *upstream, struct claim *claim)
     claim->rules = upstream->rules;
     claim->queue_timeout = upstream->queue_timeout;
     // What a copy knows of health, orders and room is out of date.
-    bool asks_daemon = upstream->is_copy && !claim->wish.tried[0];
+    bool asks_daemon = upstream->is_copy && !wish_is_retry(&claim->wish);
     if (asks_daemon)
         claim->queue_timeout = MAX(claim->queue_timeout, DAEMON_PATIENCE);
     bool is_answered = (!asks_daemon && answer(upstream, claim)) || claim->never_waits;

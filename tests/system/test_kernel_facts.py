@@ -7,7 +7,6 @@ import os
 import select
 import signal
 import socket
-import struct
 import subprocess
 import sys
 import time
@@ -15,8 +14,8 @@ import time
 import pytest
 
 from harness.streams import (
-    EOF, KIB, MIB, RESET, events, expect_end, payload, read_exactly, read_to_end, reset,
-    send_and_finish, transfer, unacknowledged, unread, wait_for_reset)
+    KIB, MIB, RESET, events, payload, read_exactly, read_to_end, reset, unacknowledged, unread,
+    wait_for_reset)
 from harness.wait import PATIENCE, wait_until
 
 PAGE = os.sysconf("SC_PAGE_SIZE")

@@ -45,18 +45,15 @@ def test_connections_that_a_timer_starts_cost_no_other_its_keepalive(default_rel
     wait_for_keepalives(proxy, 400)
 
 
-def test_the_handshake_ends_with_the_first_bytes(default_relay, peers):
+def test_the_handshake_with_a_server_ends_with_an_ack_of_its_own(default_relay, peers):
+    """If it rode on the first bytes, losing that packet under SYN cookies would mean a reset."""
     proxy = default_relay()
-
-    def segments():
-        with proxy.daemon.paused():
-            peers.connect(proxy.address).sendall(b"first")
-        server = proxy.server.accept()
-        assert read_exactly(server, 5) == b"first"
-        info = server.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, SEGMENTS_IN.size)
-        return SEGMENTS_IN.unpack(info)[0]
-
-    assert any(segments() == 2 for _ in range(TRIES))
+    with proxy.daemon.paused():
+        peers.connect(proxy.address).sendall(b"first")
+    server = proxy.server.accept()
+    assert read_exactly(server, 5) == b"first"
+    info = server.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, SEGMENTS_IN.size)
+    assert SEGMENTS_IN.unpack(info)[0] == 3
 
 
 @pytest.mark.parametrize("listen", ["", "relay kernel", "coalesce 1m"])

@@ -14,6 +14,7 @@
 struct proxy {
     struct ev_loop *loop;
     struct mailbox mailbox;
+    struct pause_log pauses;
     struct worker **workers;
     unsigned worker_count;
 

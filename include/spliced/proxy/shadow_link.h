@@ -20,7 +20,7 @@ struct shadow {
     ev_timer timer;
     struct shadow_queue queue;
     uint64_t taken, sent, acknowledged; // offsets in the client's stream
-    nanoseconds moved_at, give_up_at, last_poll;
+    nanoseconds moved_at, real_end_at, last_poll;
     int error;              // of the socket, or from the queue
     enum shadow_end ending; // once the input is over: done, aborted or cut
     bool is_tcp;

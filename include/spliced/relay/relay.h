@@ -6,6 +6,7 @@
 
 #include "spliced/base/counter.h"
 #include "spliced/base/mailbox.h"
+#include "spliced/base/timeout.h"
 #include "spliced/conf/conf.h"
 #include "spliced/relay/close_reason.h"
 #include "spliced/relay/pool.h"
@@ -37,8 +38,9 @@ struct relay_counts {
 
 struct relay;
 
-// What the relays of one worker share. It is the user data of the worker's loop.
+// What the relays of one worker share.
 struct relay_context {
+    struct pause_log pauses; // the user data of the worker's loop
     struct ev_loop *loop;
     struct mailbox *mailbox;
     struct pool pool;
@@ -97,7 +99,8 @@ struct relay {
     struct relay_observer *observers;
     bool is_tcp[2];
     bool has_failed[2];
-    uint8_t abort_reason; // the first failure, or CLOSE_DONE
+    bool has_shut_server_first; // so our port may be left in TIME_WAIT
+    uint8_t abort_reason;       // the first failure, or CLOSE_DONE
 };
 
 int relay_context_init(struct relay_context *context, struct mailbox *mailbox,

@@ -36,7 +36,13 @@ struct wish {
     uint64_t hash;
     uint64_t name_hash;                        // for `hash sni`; 0 if the client gave no name
     struct server *tried[REMEMBERED_ATTEMPTS]; // held; NULL where there is none
+    bool avoids_no_route;                      // servers that have `has_no_route` count as tried
 };
+
+static inline bool wish_is_retry(const struct wish *wish)
+{
+    return wish->tried[0] || wish->avoids_no_route;
+}
 
 // `name` is the TLS server name, and may be empty.
 struct wish wish_of(const struct endpoint *client, struct bytes name);

@@ -11,6 +11,21 @@ enum dial_outcome {
     DIAL_NO_SERVER,
     DIAL_QUEUE_TIMED_OUT,
     DIAL_NO_RESOURCES,
+    DIAL_CLIENT_LEFT, // with `client_error`
+};
+
+enum dial_state {
+    DIAL_PAUSED, // has no socket, and a timer may start the connect
+    DIAL_QUEUED, // for a server
+    DIAL_CONNECTING,
+    DIAL_GREETING,
+};
+
+// The local port of the current attempt; see source_ports.h.
+enum dial_port {
+    DIAL_PORT_FRESH,
+    DIAL_PORT_REUSED,
+    DIAL_PORT_REPLACED, // fresh, after a reused one has failed
 };
 
 struct dial;
@@ -28,6 +43,7 @@ struct dial_order {
     const struct dial_progress *progress; // or NULL
     struct mailbox *mailbox;              // the calling worker's
     bool never_waits;                     // in the upstream's queue
+    int client_fd;                        // watched for a reset while the dial takes long; or -1
     struct upstream *upstream;
     // Who the client is, for hashing, `send-proxy` and `source client`. It must outlive the dial.
     const struct proxy_header *origin;
@@ -44,13 +60,15 @@ struct dial {
     void (*complete_origin)(struct dial *dial);
     uint64_t socket_buffer;
     bool passes_alpn;
+    int client_fd, client_error;
+    enum dial_state state;
+    enum dial_port port;
+    bool has_waited_for_port;
     int fd;
     struct greeting greeting;
-    bool is_greeting;
     int early_error; // the server accepted and then failed; what it sent can still be read
     unsigned attempts;
-    nanoseconds deadline; // of this attempt, or of the wait
-    bool is_waiting;      // for a server
+    nanoseconds started_at, deadline; // of this attempt, or of the wait in the queue
     ev_io io;
     ev_timer timer;
     // May take `fd`, `greeting.tls` and `claim.server`, call dial_free and free the dial.

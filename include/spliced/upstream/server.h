@@ -7,6 +7,7 @@
 #include "spliced/base/log.h"
 #include "spliced/base/mailbox.h"
 #include "spliced/base/registry.h"
+#include "spliced/upstream/source_ports.h"
 
 enum server_state {
     SERVER_UNCHECKED,
@@ -72,7 +73,9 @@ struct server {
     _Atomic unsigned failures_in_a_row;
     _Atomic unsigned evictions; // how often the dials to it were called off
     _Atomic bool is_being_evicted;
-    _Atomic bool is_distant; // its last handshake was not over when connect returned
+    _Atomic bool is_distant;   // its last handshake was not over when connect returned
+    _Atomic bool has_no_route; // at the last dial
+    struct source_ports source_ports;
     _Atomic uint64_t connected, connect_failures;
     struct message keeps_failing;
     struct log_limit failure_log;

@@ -1,0 +1,55 @@
+// Timeouts that judge a peer. They count only the time in which the loop was running, since a
+// stopped, throttled or overloaded process cannot tell whether the peer was silent.
+//
+// While such a timeout is pending, the loop has a short periodic timer. However late that timer
+// fires is recorded as a pause.
+#pragma once
+
+#include "spliced/base/timer.h"
+
+#define MAX_RECORDED_PAUSES 32
+
+struct pause_log {
+    ev_timer tick;
+    nanoseconds tick_due;   // 0 while the tick is stopped
+    nanoseconds tick_until; // when the last pending timeout is due
+    nanoseconds grace_end;
+    size_t count;
+    struct pause {
+        nanoseconds start, end;
+        nanoseconds length;        // less than end - start, once several pauses are merged
+    } pauses[MAX_RECORDED_PAUSES]; // oldest first
+};
+
+// Becomes the loop's user data. Every function below needs a loop that has one.
+void pause_log_init(struct pause_log *log, struct ev_loop *loop);
+
+// For a pause that the loop cannot have seen, since it did not exist yet.
+void pause_log_add(struct ev_loop *loop, nanoseconds start, nanoseconds end);
+
+// Keeps watch for pauses during the next `duration`.
+void pause_log_watch(struct ev_loop *loop, nanoseconds duration);
+
+// The time since `since`, less the loop's pauses.
+nanoseconds running_time_since(struct ev_loop *loop, nanoseconds since);
+
+// How long a wait from `since` to `deadline` must still go on; 0 once it has expired. Pauses put
+// the deadline off, and after one the loop first gets a moment to read what has arrived.
+nanoseconds timeout_left(struct ev_loop *loop, nanoseconds since, nanoseconds deadline);
+
+// timer_restart, for a timer whose callback asks timeout_left.
+static inline void timeout_restart(struct ev_loop *loop, ev_timer *timer, nanoseconds delay)
+{
+    timer_restart(loop, timer, delay);
+    pause_log_watch(loop, delay);
+}
+
+// For that callback: returns whether the wait has expired, and restarts the timer if not.
+static inline bool timeout_has_expired(struct ev_loop *loop, ev_timer *timer, nanoseconds since,
+                                       nanoseconds deadline)
+{
+    nanoseconds left = timeout_left(loop, since, deadline);
+    if (left > 0)
+        timeout_restart(loop, timer, left);
+    return left == 0;
+}

@@ -1,0 +1,118 @@
+#include "spliced/base/timeout.h"
+
+// Up to this much of a pause passes before the tick is due, and is missed. So it is also the grace
+// that a timeout gets after a pause.
+#define TICK_PERIOD (100 * MILLISECOND)
+// A timer that is less late than this met only the usual delays of scheduling.
+#define SHORTEST_PAUSE (10 * MILLISECOND)
+
+// Merges the two neighbours that lie closest together for their age.
+static void merge_pauses(struct pause_log *log, nanoseconds now)
+{
+    struct pause *best = log->pauses;
+    double best_share = 1;
+    for (struct pause *at = log->pauses; at + 1 < log->pauses + log->count; at++) {
+        double share = (double)(at[1].end - at->start) / (double)(now - at->start);
+        if (share < best_share) {
+            best = at;
+            best_share = share;
+        }
+    }
+    best->end = best[1].end;
+    best->length += best[1].length;
+    log->count--;
+    memmove(best + 1, best + 2, (size_t)(log->pauses + log->count - (best + 1)) * sizeof(*best));
+}
+
+static void add_pause(struct pause_log *log, nanoseconds start, nanoseconds end)
+{
+    if (log->count > 0)
+        start = MAX(start, log->pauses[log->count - 1].end);
+    if (start >= end)
+        return;
+    if (log->count == MAX_RECORDED_PAUSES)
+        merge_pauses(log, end);
+    log->pauses[log->count++] = (struct pause){start, end, end - start};
+    log->tick_until += end - start;
+}
+
+// Another timer may run before the tick, and must know of the pause too.
+static nanoseconds catch_up(struct pause_log *log)
+{
+    nanoseconds now = clock_now();
+    if (log->tick_due && now - log->tick_due >= SHORTEST_PAUSE) {
+        add_pause(log, log->tick_due, now);
+        log->tick_due = now;
+    }
+    return now;
+}
+
+static void schedule_tick(struct ev_loop *loop, struct pause_log *log, nanoseconds now)
+{
+    log->tick_due = now < log->tick_until ? now + TICK_PERIOD : 0;
+    timer_restart(loop, &log->tick, log->tick_due ? TICK_PERIOD : DURATION_OFF);
+}
+
+static void on_tick(struct ev_loop *loop, ev_timer *tick, UNUSED int events)
+{
+    struct pause_log *log = CONTAINER_OF(tick, struct pause_log, tick);
+    schedule_tick(loop, log, catch_up(log));
+}
+
+void pause_log_init(struct pause_log *log, struct ev_loop *loop)
+{
+    *log = (struct pause_log){0};
+    ev_init(&log->tick, on_tick);
+    ev_set_userdata(loop, log);
+}
+
+void pause_log_add(struct ev_loop *loop, nanoseconds start, nanoseconds end)
+{
+    add_pause(ev_userdata(loop), start, end);
+}
+
+void pause_log_watch(struct ev_loop *loop, nanoseconds duration)
+{
+    if (duration >= DURATION_OFF / 2)
+        return;
+    struct pause_log *log = ev_userdata(loop);
+    nanoseconds now = clock_now();
+    log->tick_until = MAX(log->tick_until, now + duration);
+    if (!log->tick_due)
+        schedule_tick(loop, log, now);
+}
+
+static nanoseconds paused_since(const struct pause_log *log, nanoseconds since)
+{
+    nanoseconds total = 0;
+    for (size_t i = log->count; i-- > 0 && log->pauses[i].end > since;) {
+        const struct pause *pause = &log->pauses[i];
+        double share = (double)(pause->end - since) / (double)(pause->end - pause->start);
+        total += share < 1 ? (nanoseconds)(share * (double)pause->length) : pause->length;
+    }
+    return total;
+}
+
+nanoseconds running_time_since(struct ev_loop *loop, nanoseconds since)
+{
+    struct pause_log *log = ev_userdata(loop);
+    nanoseconds now = catch_up(log);
+    return now - since - paused_since(log, since);
+}
+
+nanoseconds timeout_left(struct ev_loop *loop, nanoseconds since, nanoseconds deadline)
+{
+    if (deadline >= DURATION_OFF)
+        return DURATION_OFF;
+    struct pause_log *log = ev_userdata(loop);
+    nanoseconds now = catch_up(log);
+    deadline += paused_since(log, since);
+    if (now < deadline)
+        return deadline - now;
+    bool has_just_paused = now - deadline >= SHORTEST_PAUSE ||
+                           (log->count && now - log->pauses[log->count - 1].end < SHORTEST_PAUSE);
+    // Only a timeout that came due after the last grace can begin one, or it might never expire.
+    if (has_just_paused && deadline > log->grace_end)
+        log->grace_end = now + TICK_PERIOD;
+    return MAX(log->grace_end - now, 0);
+}
