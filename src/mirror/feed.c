@@ -373,8 +373,7 @@ void mirror_flow_finished(struct mirror_flow *flow, enum side sender)
     push_mark(flow, RECORD_FINISH, sender);
 }
 
-void mirror_flow_close(struct mirror_flow *flow, const char *reason, bool is_reset,
-                       enum side culprit)
+void mirror_flow_close(struct mirror_flow *flow, const char *reason, enum capture_reset reset)
 {
     struct mirror_sink *sink = flow->sink;
     struct lane *lane = lane_of(flow);
@@ -388,8 +387,8 @@ void mirror_flow_close(struct mirror_flow *flow, const char *reason, bool is_res
         }
     }
     flow->reason = reason;
-    flow->is_reset = is_reset || !flow->is_finished[SIDE_CLIENT] || !flow->is_finished[SIDE_SERVER];
-    flow->culprit = culprit;
+    bool is_finished = flow->is_finished[SIDE_CLIENT] && flow->is_finished[SIDE_SERVER];
+    flow->reset = reset == CAPTURE_RESET_NONE && !is_finished ? CAPTURE_RESET_PROXY : reset;
     flow->closed_at = clock_wall();
     flow->closed_after = lane->ring.pushed;
     size_t size = flow->size;
@@ -402,5 +401,5 @@ void mirror_flow_close(struct mirror_flow *flow, const char *reason, bool is_res
 
 void mirror_flow_leave(struct mirror_flow *flow)
 {
-    mirror_flow_close(flow, NULL, false, SIDE_CLIENT);
+    mirror_flow_close(flow, NULL, CAPTURE_RESET_NONE);
 }

@@ -85,9 +85,9 @@ static void show_close(struct mirror_sink *sink, struct mirror_flow *flow)
     if (!flow->reason)
         return;
     event.kind = CAPTURE_CLOSE;
-    event.sender = flow->culprit;
+    event.sender = SIDE_CLIENT;
     event.reason = flow->reason;
-    event.is_reset = flow->is_reset;
+    event.reset = flow->reset;
     show(sink, flow, &event);
 }
 

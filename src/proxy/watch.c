@@ -36,11 +36,25 @@ static void on_finished(struct relay_observer *observer, enum side sender)
     mirror_flow_finished(flow_of(observer), sender);
 }
 
+static enum capture_reset reset_of(enum close_reason reason)
+{
+    switch (reason) {
+    case CLOSE_DONE:
+        return CAPTURE_RESET_NONE;
+    case CLOSE_CLIENT_RESET:
+    case CLOSE_CLIENT_LOST:
+        return CAPTURE_RESET_CLIENT;
+    case CLOSE_SERVER_RESET:
+    case CLOSE_SERVER_LOST:
+        return CAPTURE_RESET_SERVER;
+    default:
+        return CAPTURE_RESET_PROXY;
+    }
+}
+
 static void on_closed(struct relay_observer *observer, enum close_reason reason)
 {
-    bool is_clients_fault = reason == CLOSE_CLIENT_RESET || reason == CLOSE_CLIENT_LOST;
-    mirror_flow_close(flow_of(observer), close_reason_word(reason), reason != CLOSE_DONE,
-                      is_clients_fault ? SIDE_CLIENT : SIDE_SERVER);
+    mirror_flow_close(flow_of(observer), close_reason_word(reason), reset_of(reason));
     struct watch *watch = CONTAINER_OF(observer, struct watch, observer);
     if (watch->owner)
         watch->owner->entry.users--;

@@ -90,6 +90,10 @@ static void describe_open(struct text *out, const struct capture_flow *flow)
 void capture_describe(struct text *out, const struct capture_flow *flow,
                       const struct capture_event *event)
 {
+    static const char *const resets[] = {[CAPTURE_RESET_NONE] = "none",
+                                         [CAPTURE_RESET_CLIENT] = "client",
+                                         [CAPTURE_RESET_SERVER] = "server",
+                                         [CAPTURE_RESET_PROXY] = "proxy"};
     const char *sender = side_word(event->sender);
     switch (event->kind) {
     case CAPTURE_OPEN:
@@ -109,7 +113,7 @@ void capture_describe(struct text *out, const struct capture_flow *flow,
         text_printf(out, "close id=%" PRIu64, flow->id);
         add_name(out, "reason", event->reason);
         text_printf(out, " reset=%s client_bytes=%" PRIu64 " server_bytes=%" PRIu64,
-                    event->is_reset ? sender : "none", event->relayed[SIDE_CLIENT],
+                    resets[event->reset], event->relayed[SIDE_CLIENT],
                     event->relayed[SIDE_SERVER]);
         break;
     }

@@ -262,8 +262,10 @@ static void add_gap(struct text *out, struct capture_flow *flow, const struct ca
 static void add_close(struct text *out, struct capture_flow *flow,
                       const struct capture_event *event)
 {
-    if (event->is_reset) {
-        add_bare(out, flow, event->time, event->sender, TH_RST | TH_ACK, event);
+    if (event->reset != CAPTURE_RESET_NONE) {
+        // The packets have only two ends, and our own reset comes from the listener's address.
+        enum side sender = event->reset == CAPTURE_RESET_CLIENT ? SIDE_CLIENT : SIDE_SERVER;
+        add_bare(out, flow, event->time, sender, TH_RST | TH_ACK, event);
         return;
     }
     // Only the later FIN still lacks its acknowledgement. Any other would count as a duplicate.

@@ -7,6 +7,7 @@
 #include "spliced/base/address.h"
 #include "spliced/base/clock.h"
 #include "spliced/conf/conf.h"
+#include "spliced/wire/capture.h"
 
 // A destination with its writer thread. These calls belong to the main thread and, but for
 // mirror_sink_close, never wait for a disk or a reader.
@@ -89,10 +90,9 @@ void mirror_flow_missed(struct mirror_flow *flow, enum side sender, uint64_t off
 // `sender` ended its stream cleanly.
 void mirror_flow_finished(struct mirror_flow *flow, enum side sender);
 
-// Ends and frees the flow. `reason` is a static word. Unless both senders have finished, or when
-// `is_reset`, the capture shows a reset, sent by `culprit`.
-void mirror_flow_close(struct mirror_flow *flow, const char *reason, bool is_reset,
-                       enum side culprit);
+// Ends and frees the flow. `reason` is a static word. With no `reset`, a flow whose senders have
+// not both finished shows as reset by the proxy.
+void mirror_flow_close(struct mirror_flow *flow, const char *reason, enum capture_reset reset);
 
 // Frees the flow of a connection that goes on. The capture shows no end.
 void mirror_flow_leave(struct mirror_flow *flow);

@@ -78,8 +78,7 @@ struct mirror_flow {
     bool has_queued;
 
     // The close.
-    bool is_reset;
-    enum side culprit;
+    enum capture_reset reset;
     const char *reason; // NULL if the connection goes on
     nanoseconds closed_at;
     uint64_t closed_after; // this many of the ring's records

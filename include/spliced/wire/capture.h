@@ -33,17 +33,25 @@ enum capture_event_kind {
     CAPTURE_CLOSE,
 };
 
+// Who broke a connection off.
+enum capture_reset {
+    CAPTURE_RESET_NONE,
+    CAPTURE_RESET_CLIENT,
+    CAPTURE_RESET_SERVER,
+    CAPTURE_RESET_PROXY,
+};
+
 struct capture_event {
     enum capture_event_kind kind;
-    enum side sender; // of a close: who resets
+    enum side sender;
     nanoseconds time;
     uint64_t offset;     // of data, a gap or a finish
     uint64_t length;     // of data or a gap
     const void *bytes;   // of data
     uint64_t seed;       // of an open: picks the initial sequence numbers
     const char *reason;  // of a close
-    bool is_reset;       // of a close
     uint64_t relayed[2]; // of a close: the streams' whole lengths, taken or not
+    enum capture_reset reset;
 };
 
 struct capture_format {

@@ -119,7 +119,7 @@ static void *feed_second_lane(void *feeder)
     struct mirror_flow *flow = mirror_flow_open(rig.sink, feeder, &rig.selection, &identity);
     for (size_t offset = 0; offset < MIB; offset += 64)
         mirror_flow_copied(flow, SIDE_SERVER, offset, rig.stream + offset, 64);
-    mirror_flow_close(flow, "timeout", false, SIDE_SERVER);
+    mirror_flow_close(flow, "timeout", CAPTURE_RESET_NONE);
     return NULL;
 }
 
@@ -138,7 +138,7 @@ UNIT_TEST(workers_feed_side_by_side)
     rig_load("");
     assert_int_equal(tally("Z gap ", NULL), 0);
     assert_int_equal(tally("Z open id=2 ", "client_offset="), 9);
-    assert_int_equal(tally("Z close id=2 reason=timeout reset=server", "server_bytes="), MIB);
+    assert_int_equal(tally("Z close id=2 reason=timeout reset=proxy", "server_bytes="), MIB);
 }
 
 UNIT_TEST(a_sample_is_near_its_share)

@@ -168,7 +168,7 @@ static inline void rig_end(struct mirror_flow *flow)
 {
     mirror_flow_finished(flow, SIDE_CLIENT);
     mirror_flow_finished(flow, SIDE_SERVER);
-    mirror_flow_close(flow, "done", false, SIDE_CLIENT);
+    mirror_flow_close(flow, "done", CAPTURE_RESET_NONE);
 }
 
 static inline void rig_whole_flow(uint64_t id, size_t total)
