@@ -30,7 +30,9 @@ is bound it writes one line that contains *ready*, at any log level.
 
 *-c*, *--conf* _FILE_
 	Read _FILE_, described in *spliced.conf*(5). The default is
-	_/etc/spliced/spliced.conf_.
+	_/etc/spliced/spliced.conf_. With *-*, read standard input. A conf that comes
+	through a pipe can be read only once, so a reload or an upgrade is refused.
+	An upgrade also needs a real path, and not standard input or _/dev/fd/N_.
 
 *-t*, *--check*
 	Check the conf and the files that it names, and exit. Nothing is bound or
@@ -124,7 +126,7 @@ runs without the filter. *sandbox off* in the conf turns both parts off.
 *JOURNAL_STREAM*
 	If this names standard error, log lines carry a priority and no time.
 
-*SPLICED_UPGRADE*, *SPLICED_UPGRADE_FAILURE*
+*SPLICED_UPGRADE*, *SPLICED_UPGRADE_FAILURE*, *SPLICED_STREAMS*
 	Set by *spliced* for the program that an upgrade puts in its place, which it
 	first tries with the option *--upgrade-trial*. None is for use by hand.
 

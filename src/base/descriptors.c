@@ -5,6 +5,8 @@
 #include <limits.h>
 #include <sys/mman.h>
 
+#include "spliced/base/stream.h"
+
 #define FIRST_OWN (STDERR_FILENO + 1)
 
 int descriptors_pass_on(const struct text *list)
@@ -34,6 +36,7 @@ static void each_in_range(int first, int last, bool only_seals)
 void descriptors_seal_all(void)
 {
     each_in_range(FIRST_OWN, INT_MAX, true);
+    streams_pass_on();
 }
 
 static int compare(const void *left, const void *right)

@@ -16,6 +16,7 @@ sources += files(
   'registry.c',
   'secrets.c',
   'socket.c',
+  'stream.c',
   'text.c',
   'thread.c',
   'thread_pool.c',

@@ -4,6 +4,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "spliced/base/stream.h"
+
 // Checks a file that the daemon will write, named by the field `name` of `item`. Returns a key that
 // is the same however its folder is spelled, or NULL after an error. `mode` is 0 for a new file.
 static const char *check_output(struct loader *loader, const void *item, const char *name,
@@ -59,8 +61,9 @@ static const char *sink_key(struct loader *loader, const struct mirror_conf *mir
         return NULL;
     mode_t mode;
     const char *key = check_output(loader, mirror, "path", sink->path, &mode);
-    if (!key)
-        return NULL;
+    // A stream such as /dev/stdout serves whatever it is, and is another when the conf is checked.
+    if (!key || stream_number(sink->path) >= 0)
+        return key;
     const char *problem = NULL;
     if (strcmp(strrchr(sink->path, '/'), "/-") == 0)
         problem = "would be a file named -; for standard output write \"mirror stdout\"";

@@ -36,6 +36,11 @@ static int read_file(const char *path, int flags, size_t most, struct stat *stat
                      struct text *contents)
 {
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | flags);
+    // It may be a socket or another user's, which cannot be opened by name.
+    if (fd < 0 && !(flags & O_NONBLOCK) && strcmp(path, "/dev/stdin") == 0) {
+        lseek(STDIN_FILENO, 0, SEEK_SET);
+        fd = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
+    }
     if (fd < 0 || fstat(fd, status) < 0)
         return -errno;
     if (S_ISFIFO(status->st_mode) && (flags & O_NONBLOCK))

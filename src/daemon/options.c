@@ -2,10 +2,13 @@
 
 #include <getopt.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "spliced/base/secrets.h"
+#include "spliced/base/stream.h"
 #include "spliced/base/thread.h"
 
 #define DEFAULT_CONF "/etc/spliced/spliced.conf"
@@ -16,7 +19,7 @@ static const char usage[] =
     "\n"
     "Relays TCP and unix stream connections. Runs in the foreground.\n"
     "\n"
-    "  -c, --conf FILE     read FILE (default " DEFAULT_CONF ")\n"
+    "  -c, --conf FILE     read FILE (default " DEFAULT_CONF "); - is stdin\n"
     "  -t, --check         check the conf and exit\n"
     "  -T, --print         check the conf, print it with all defaults, and exit\n"
     "      --show-secrets  do not hide secrets in -T and in errors\n"
@@ -97,6 +100,9 @@ static const char **new_list(int length)
 
 int options_parse(int argc, char **argv, struct options *options)
 {
+    if (!getenv("SPLICED_UPGRADE"))
+        streams_record();
+    streams_load();
     const char **listen = new_list(argc);
     const char **to = new_list(argc);
     *options = (struct options){.argv = argv, .flags = {.listen = listen, .to = to}};
@@ -109,7 +115,8 @@ int options_parse(int argc, char **argv, struct options *options)
         case 'c':
             if (options->conf_path)
                 return refuse("-c may be given once; a conf can `include` other files");
-            options->conf_path = optarg;
+            bool is_stdin = strcmp(optarg, "-") == 0 && access(optarg, F_OK) < 0;
+            options->conf_path = is_stdin ? "/dev/stdin" : optarg;
             break;
         case 't':
             options->action = MAX(options->action, ACTION_CHECK);
@@ -155,12 +162,35 @@ void options_free(struct options *options)
     free((void *)options->flags.to);
 }
 
+// A pipe or a terminal gives its text once. To read it again would hang, or give an empty conf.
+static bool can_read(const struct options *options)
+{
+    static _Atomic bool has_read;
+    const char *path = options->conf_path;
+    struct stat status;
+    bool exists = stat(path, &status) == 0;
+    bool is_stream = exists && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode);
+    if (options->action != ACTION_TRIAL)
+        return !atomic_exchange(&has_read, true) || !is_stream;
+    // A trial's descriptors are not the daemon's. One may hold a copy of the conf in force.
+    bool is_copy = exists && strncmp(path, "/proc/self/", strlen("/proc/self/")) == 0 &&
+                   stream_number(path) > STDERR_FILENO + 1;
+    return !is_stream && (is_copy || stream_number(path) < 0);
+}
+
 static const struct conf *load_conf(const struct options *options, const struct text *printed,
                                     struct text *report)
 {
     if (printed)
         return conf_parse(options->conf_path, printed->data, printed->length, options->show_secrets,
                           report);
+    if (options->conf_path && !can_read(options)) {
+        text_printf(report,
+                    "%s: a conf from a pipe or from standard input cannot be read again; to "
+                    "reload or upgrade, save it in a file and restart with -c FILE\n",
+                    options->conf_path);
+        return NULL;
+    }
     if (options->conf_path)
         return conf_load(options->conf_path, options->show_secrets, report);
     return conf_from_flags(&options->flags, report);

@@ -7,6 +7,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "spliced/base/stream.h"
+
 short destination_poll(const struct destination *destination)
 {
     struct pollfd watched = {.fd = destination->fd, .events = POLLOUT};
@@ -64,9 +66,15 @@ int destination_open(struct destination *destination, const struct sink_conf *co
     destination->path = strdup(is_stdout ? "stdout" : conf->path);
     if (!destination->path)
         return failure_out_of_memory(failure);
-    if (stream_fd < 0 && !is_stdout)
-        return conf->kind == MIRROR_PIPE ? destination_open_fifo(destination, failure)
-                                         : destination_open_file(destination, failure);
+    if (stream_fd < 0 && !is_stdout) {
+        int result = conf->kind == MIRROR_PIPE ? destination_open_fifo(destination, failure)
+                                               : destination_open_file(destination, failure);
+        // By its name first, since only then can a file be resumed, rotated and spliced to.
+        if (result == 0 || result == -EBUSY || (stream_fd = stream_for_writing(conf->path)) < 0)
+            return result;
+        close_fd(&destination->fd);
+        close_fd(&destination->watch_fd);
+    }
     int fd = fcntl(is_stdout ? STDOUT_FILENO : stream_fd, F_DUPFD_CLOEXEC, 0);
     if (fd < 0)
         return failure_set(failure, -errno, "cannot mirror to %s: %s", destination->path,

@@ -8,6 +8,7 @@
 
 #include "spliced/base/json.h"
 #include "spliced/base/secrets.h"
+#include "spliced/base/stream.h"
 #include "spliced/base/units.h"
 #include "spliced/proxy/connection.h"
 #include "spliced/upstream/upstream.h"
@@ -31,8 +32,16 @@ struct field {
 int access_log_open(const struct access_log_conf *conf, struct failure *failure)
 {
     int fd;
-    if (strcmp(conf->target, "stdout") == 0) {
-        fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+    bool is_stdout = strcmp(conf->target, "stdout") == 0;
+    int stream = is_stdout ? STDOUT_FILENO : stream_for_writing(conf->target);
+    if (stream >= 0) {
+        fd = fcntl(stream, F_DUPFD_CLOEXEC, 0);
+    } else if (stream == -EBADF) {
+        // Whatever has that number is one of our own files or a peer's socket.
+        return failure_set(failure, -EBADF,
+                           "cannot open the access log %s: spliced was not started with that "
+                           "descriptor open for writing",
+                           conf->target);
     } else {
         // As a reader of its own FIFO, the log neither waits for one nor breaks when one leaves.
         struct stat status;

@@ -6,7 +6,7 @@
 // `list` holds ints. Lets them outlive an exec. Returns 0 or a negative errno.
 int descriptors_pass_on(const struct text *list);
 
-// Makes all but the standard streams close on exec.
+// Makes all close on exec, but for the streams that the process started with.
 void descriptors_seal_all(void);
 
 // Closes all but the standard streams and those in `list`, which it sorts.
