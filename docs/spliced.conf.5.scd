@@ -66,7 +66,8 @@ middle of one: *name="first one"*. Between quotes these escapes work:
 \r  \n  \t  \\  \"  \$  \xHH
 ```
 
-Outside quotes a backslash is an ordinary character. Single quotes do not quote.
+Outside quotes a backslash is an ordinary character, so *send* and *expect* warn
+of an escape there. Single quotes do not quote.
 
 ## Expansions
 
@@ -113,7 +114,8 @@ _TARGET_
 
 _PATH_
 	A relative path starts from the folder of the file that names it. For a conf
-	that is piped in, that is the current folder.
+	that is piped in, that is the current folder. A file to write whose name reads
+	like a keyword, such as *none* or *syslog*, gets a warning; _./none_ does not.
 
 _NAME_
 	Any text without control characters. An upstream's name has no *:* or */*.
@@ -131,6 +133,10 @@ _NAME_
 	Write a line for each connection when it ends. A missing file is made with
 	mode 0640, and SIGUSR1 reopens it. Lines that a slow disk or reader does not
 	take are dropped and counted. Default: *off*, and *text*.
+
+	_/dev/stdout_, _/dev/stderr_, _/dev/fd/N_ and links to them name a descriptor
+	that *spliced* was started with. They work under *user* and under systemd, for
+	a *mirror* too.
 
 *metrics* _ADDR_|*off*
 	Serve Prometheus metrics at /metrics, and /healthz, which answers 503 while
@@ -611,6 +617,8 @@ One run reports all errors, in file order:
 spliced.conf:2:1: unknown directive "wokers"; did you mean "workers"?
 spliced.conf:7:5: duplicate "to"; the first is at spliced.conf:6:5
 ```
+
+For a line from a conf of HAProxy or nginx, the error says how to write it here.
 
 # LIMITS
 

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "spliced/conf/foreign.h"
 #include "spliced/conf/spelling.h"
 #include "spliced/conf/values.h"
 
@@ -56,6 +57,34 @@ static bool has_loose_unit(struct arguments *arguments, const struct value_input
     return true;
 }
 
+// HAProxy's `server NAME ADDRESS`. `address` is the word after the name.
+static bool is_named_server(const struct arguments *arguments, const struct word *address)
+{
+    return strcmp(arguments->directive, "server") == 0 && address < arguments->end &&
+           !address->key_length && !address->secret && strpbrk(address->text, ":./");
+}
+
+static void report_bad_value(struct arguments *arguments, const struct field *field,
+                             const struct word *word, const char *problem)
+{
+    AUTO_TEXT struct text hint = {0};
+    const char *advice =
+        field->role == FIELD_OPTION ? NULL : foreign_word(arguments->directive, word);
+    if (advice) {
+        problem = advice;
+    } else if (!word->secret && strchr(word->text, '$')) {
+        text_add(&hint, "; a variable is written ${NAME}");
+    } else if (!word->secret && field->role == FIELD_WORD &&
+               is_named_server(arguments, arguments->next)) {
+        text_add(&hint, "; the address comes first, as in: server ");
+        spell_word(&hint, arguments->next->text);
+        text_add(&hint, " name=");
+        spell_word(&hint, word->text);
+    }
+    loader_error(arguments->loader, word->place, "%s cannot be %s: %s%.400s", field->name,
+                 quote(arguments, word).text, problem, text_string(&hint));
+}
+
 static bool parse_value(struct arguments *arguments, const struct field *field, struct word *word,
                         void *value)
 {
@@ -73,12 +102,12 @@ static bool parse_value(struct arguments *arguments, const struct field *field, 
     int result = strlen(word->text) == word->length || field->type == &bytes_type
                      ? field->type->parse(&input, value, &failure)
                      : failure_set(&failure, -EINVAL, "it holds a NUL byte");
-    if (result < 0 && !arguments->is_lost && !arguments->loader->statement.failed) {
-        bool is_shell_variable = !word->secret && strchr(word->text, '$');
-        loader_error(arguments->loader, word->place, "%s cannot be %s: %s%s", field->name,
-                     quote(arguments, word).text, failure.message,
-                     is_shell_variable ? "; a variable is written ${NAME}" : "");
-    }
+    if (result < 0 && !arguments->is_lost && !arguments->loader->statement.failed)
+        report_bad_value(arguments, field, word, failure.message);
+    if (result == 0 && word->has_bare_escape && field->type == &bytes_type)
+        loader_warn(arguments->loader, word->place,
+                    "outside quotes a backslash is an ordinary character; for escapes such as "
+                    "\\r\\n, put the text in double quotes");
     return result == 0;
 }
 
@@ -170,12 +199,12 @@ static void report_unknown_option(struct arguments *arguments, const struct shap
 {
     struct nearest nearest = {.typed = word->text,
                               .length = word->key_length ? word->key_length : word->length};
-    const char *line =
-        word->secret ? NULL
-                     : spell_line_for_option(arguments->directive, word->text, nearest.length);
-    if (line) {
-        give_up(arguments, word->place, "this is no option of \"%s\"; write \"%s\" on its own line",
-                arguments->directive, line);
+    const char *advice = foreign_word(arguments->directive, word);
+    if (!advice && is_named_server(arguments, word))
+        advice = "a server has one address, and its name is written name=NAME";
+    if (advice) {
+        give_up(arguments, word->place, "this is no option of \"%s\"; %s", arguments->directive,
+                advice);
         return;
     }
     AUTO_TEXT struct text known = {0};

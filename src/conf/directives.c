@@ -18,7 +18,7 @@ const char *const relay_mode_words[] = {"auto", "splice", "copy", "kernel", NULL
 
 static const struct field mirror_fields[] = {
     {"kind", FIELD_WORD, IN_MIRROR(sink.kind), CHOICES("pipe", "file", "stdout", "shadow")},
-    {"path", FIELD_WORD, IN_MIRROR(sink.path), .type = &path_type,
+    {"path", FIELD_WORD, IN_MIRROR(sink.path), .type = &mirror_path_type,
         .kinds = KIND(MIRROR_PIPE) | KIND(MIRROR_FILE)},
     {"target", FIELD_WORD, IN_MIRROR(target), .type = &target_type, .kinds = KIND(MIRROR_SHADOW)},
     {"format", FIELD_OPTION, IN_MIRROR(sink.format), CHOICES("pcapng", "text", "hex", "raw"),
@@ -131,7 +131,7 @@ static const struct field top_fields[] = {
     {"metrics", IN_TOP(metrics), .type = &metrics_address_type},
     {"user", IN_TOP(user), .type = &user_type},
     {"sandbox", IN_TOP(is_sandboxed), CHOICES("off", "on"), .preset = "on"},
-    {"pid-file", IN_TOP(pid_file), .type = &path_type},
+    {"pid-file", IN_TOP(pid_file), .type = &pid_path_type},
     {"max-connections", IN_TOP(max_connections), NUMBER(1, 1000000000)},
     {"pipe-size", IN_TOP(pipe_size), SIZE(4 * KIB, GIB), .preset = "1m"},
     {"drain-delay", IN_TOP(drain_delay), .type = &duration_type, .most = HOUR, .preset = "0s"},

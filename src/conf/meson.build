@@ -13,6 +13,7 @@ sources += files(
   'directives.c',
   'edge_directives.c',
   'edge_values.c',
+  'foreign.c',
   'lexer.c',
   'list_file.c',
   'loader.c',

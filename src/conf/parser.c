@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "spliced/conf/foreign.h"
 #include "spliced/conf/spelling.h"
 #include "spliced/conf/values.h"
 
@@ -120,7 +121,10 @@ static void parse_item(struct lexer *lexer, struct scope *owner, const struct fi
         bool is_open = lexer->statement.opens_block;
         if (!is_open && !arguments.is_lost)
             loader_error(loader, item->place,
-                         "\"%s\" needs a block: write { and } around its lines", field->name);
+                         "\"%s\" needs a block: write { and } around its lines%s", field->name,
+                         strcmp(field->name, "listen") == 0
+                             ? ", as in: listen NAME { bind *:80; to TARGET }"
+                             : "");
         struct scope inner = {owner, field->name, field->shape, item, !is_open, is_intruder};
         parse_statements(lexer, &inner, true);
     } else {
@@ -194,16 +198,17 @@ static const char *report_unknown(struct lexer *lexer, struct scope *scope)
     if (word->is_bad)
         return NULL;
     struct phrase shown = loader_quote(loader, word->text, word->secret);
-    if (spell_is_section(word->text, word->length)) {
+    const struct foreign_line *line = foreign_line(&lexer->statement);
+    if (line && line->directive)
         loader_error(loader, word->place,
-                     "unknown directive %s; there are no sections, and listen and upstream blocks "
-                     "stand at the top level",
-                     shown.text);
-        return NULL;
-    }
+                     "unknown directive %s; did you mean \"%s\"? Write it as in: %s %s", shown.text,
+                     line->directive, line->directive, line->advice);
+    else if (line)
+        loader_error(loader, word->place, "unknown directive %s; %s", shown.text, line->advice);
+    if (line)
+        return line->directive;
     struct nearest nearest = {.typed = word->text, .length = strcspn(word->text, "=:")};
     if (!word->secret) {
-        nearest.best = spell_translate(nearest.typed, nearest.length);
         offer_below(&nearest, scope->shape);
         offer_below(&nearest, top_of(scope)->shape);
         nearest_offer(&nearest, "include");
@@ -259,7 +264,7 @@ static bool parse_intruder(struct lexer *lexer, struct scope *scope, const struc
         struct phrase homes = homes_of(top_of(scope)->shape, field);
         loader_error(loader, statement->place, "\"%s\" belongs at the top level, %s%s%s",
                      field->name, homes.text[0] ? "or in " : "outside any block", homes.text,
-                     means_bind ? "; did you mean \"bind\"?" : "");
+                     means_bind ? "; did you mean \"bind\"? Write it as in: bind *:80" : "");
         if (means_bind)
             excuse(loader, scope);
         skip_block(lexer);
@@ -279,6 +284,13 @@ static bool parse_intruder(struct lexer *lexer, struct scope *scope, const struc
     return true;
 }
 
+static bool starts_section(const struct statement *statement)
+{
+    const struct foreign_line *line = foreign_line(statement);
+    const char *ours = line && line->directive ? line->directive : "";
+    return strcmp(ours, "listen") == 0 || strcmp(ours, "upstream") == 0;
+}
+
 // Returns false if the statement shows that the scope's block has ended.
 static bool parse_statement(struct lexer *lexer, struct scope *scope, bool is_in_braces)
 {
@@ -295,11 +307,21 @@ static bool parse_statement(struct lexer *lexer, struct scope *scope, bool is_in
     const struct field *home = NULL;
     field = find_below(top_of(scope)->shape, word->text, word->length, &home);
     if (!field) {
+        // HAProxy's sections have no braces, and each ends where the next begins.
+        if (scope->may_be_unclosed && is_in_braces && starts_section(&lexer->statement)) {
+            lexer->repeats = true;
+            return false;
+        }
         parse_unknown(lexer, scope);
     } else if (!home) {
         return parse_intruder(lexer, scope, field, is_in_braces);
     } else if (field->inherits && !scope->outer) {
         parse_directive(lexer, scope, field, true);
+    } else if (lexer->statement.opens_block && strcmp(field->name, "server") == 0) {
+        loader_error(lexer->loader, word->place,
+                     "nginx's server block is written: listen NAME { bind ADDR; to TARGET }");
+        excuse(lexer->loader, scope);
+        skip_block(lexer);
     } else {
         loader_error(lexer->loader, word->place, "\"%s\" belongs in %s%s", field->name,
                      homes_of(top_of(scope)->shape, field).text,

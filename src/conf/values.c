@@ -216,6 +216,23 @@ const char *value_path(const struct value_input *input, size_t start, struct are
     return path_absolute(arena, input->folder, word->text + start);
 }
 
+// These words are valid names of files, but whoever writes one means something else.
+static void warn_of_keyword(const struct value_input *input, const char *advice)
+{
+    static const char *const keywords[] = {"none",     "no",      "false",  "null",    "disable",
+                                           "disabled", "off",     "on",     "yes",     "true",
+                                           "auto",     "default", "enable", "enabled", "stdout",
+                                           "stderr",   "console", "syslog", "journal", "journald"};
+    const struct word *word = input->word;
+    // nginx has `syslog:server=...`.
+    size_t length = strcspn(word->text, ":");
+    for (size_t i = 0; i < ARRAY_LENGTH(keywords) && !word->secret; i++)
+        if (spell_is_keyword(word->text, length, keywords[i]))
+            loader_warn(input->loader, word->place,
+                        "%s is no keyword here, and makes a file of that name; %s",
+                        loader_quote(input->loader, word->text, NULL).text, advice);
+}
+
 static int parse_path(const struct value_input *input, void *value, struct failure *failure)
 {
     if (strncmp(input->word->text, "~/", 2) == 0)
@@ -227,6 +244,22 @@ static int parse_path(const struct value_input *input, void *value, struct failu
 }
 
 const struct value_type path_type = {"a path", parse_path, value_print_string, false};
+
+static int parse_pid_path(const struct value_input *input, void *value, struct failure *failure)
+{
+    warn_of_keyword(input, "for no pid file, leave the line out");
+    return parse_path(input, value, failure);
+}
+
+const struct value_type pid_path_type = {"a path", parse_pid_path, value_print_string, false};
+
+static int parse_mirror_path(const struct value_input *input, void *value, struct failure *failure)
+{
+    warn_of_keyword(input, "write \"mirror stdout\" or a path, or leave the line out");
+    return parse_path(input, value, failure);
+}
+
+const struct value_type mirror_path_type = {"a path", parse_mirror_path, value_print_string, false};
 
 // The errors of the TLS layer can be masked only where they quote a secret whole and unchanged.
 static int parse_pem_path(const struct value_input *input, void *value, struct failure *failure)
@@ -258,6 +291,8 @@ static int parse_control_path(const struct value_input *input, void *value, stru
         return 0;
     if (strncasecmp(input->word->text, "unix:", 5) == 0)
         return failure_set(failure, -EINVAL, "write the path alone, with no unix:");
+    warn_of_keyword(input,
+                    "write \"control off\" for no socket, or leave the line out for the default");
     struct address address;
     int result = parse_path(input, value, failure);
     return result < 0 ? result : control_address(*(const char **)value, &address, failure);
@@ -272,7 +307,10 @@ static int parse_log_path(const struct value_input *input, void *value, struct f
         return 0;
     if (take_keyword(input, "on", value) || take_keyword(input, "stderr", value) ||
         take_keyword(input, "-", value))
-        return failure_set(failure, -EINVAL, "write a path, stdout or off");
+        return failure_set(failure, -EINVAL,
+                           "write a path, stdout or off; standard error is /dev/stderr");
+    warn_of_keyword(input, "write \"access-log off\" for no log, or \"access-log stdout\" for the "
+                           "console, the journal or a pipe to syslog");
     return parse_path(input, value, failure);
 }
 

@@ -223,6 +223,8 @@ static void read_plain(struct reading *reading, struct draft *draft, bool is_in_
         problem = pasted_character(lexer);
     if (problem)
         garble(reading, lexer_place(lexer), problem);
+    if (byte == '\\' && draft && lexer->end - lexer->at > 1 && strchr("rntx0", lexer->at[1]))
+        reading->word->has_bare_escape = true;
     add(draft, lexer->at, 1);
     lexer_advance(lexer);
 }

@@ -9,7 +9,8 @@ struct word {
     size_t key_length;  // of the bare `key` in key=value; 0 if there is none
     const char *secret; // if it holds a ${file:}: the word as it would stand between quotes
     struct conf_place place;
-    bool is_bad; // the lexer has reported it
+    bool is_bad;          // the lexer has reported it
+    bool has_bare_escape; // such as \n outside quotes, where it is no escape
 };
 
 enum statement_kind {

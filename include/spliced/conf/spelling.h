@@ -22,12 +22,3 @@ struct nearest {
 
 // Returns true if the candidate is the best so far.
 bool nearest_offer(struct nearest *nearest, const char *candidate);
-
-// Our directive for a word that other proxies use, or NULL.
-const char *spell_translate(const char *typed, size_t length);
-
-// The line that does here what other proxies do with an option of this directive, or NULL.
-const char *spell_line_for_option(const char *directive, const char *typed, size_t length);
-
-// Whether other proxies name a section of their conf so.
-bool spell_is_section(const char *typed, size_t length);

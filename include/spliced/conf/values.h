@@ -21,18 +21,20 @@ struct value_type {
 };
 
 // What each is stored as.
-extern const struct value_type number_type;          // any unsigned integer
-extern const struct value_type size_type;            // uint64_t
-extern const struct value_type duration_type;        // nanoseconds; takes `off`
-extern const struct value_type percent_type;         // unsigned, in millionths
-extern const struct value_type choice_type;          // an enum
-extern const struct value_type name_type;            // const char *
-extern const struct value_type upstream_name_type;   // the same, but never like an ADDR
-extern const struct value_type path_type;            // const char *, absolute
-extern const struct value_type pem_path_type;        // the same, of a certificate or key
-extern const struct value_type control_path_type;    // the same, or "off"
-extern const struct value_type log_path_type;        // the same, or "off" or "stdout"
-extern const struct value_type user_type;            // const char *
+extern const struct value_type number_type;        // any unsigned integer
+extern const struct value_type size_type;          // uint64_t
+extern const struct value_type duration_type;      // nanoseconds; takes `off`
+extern const struct value_type percent_type;       // unsigned, in millionths
+extern const struct value_type choice_type;        // an enum
+extern const struct value_type name_type;          // const char *
+extern const struct value_type upstream_name_type; // the same, but never like an ADDR
+extern const struct value_type path_type;          // const char *, absolute
+extern const struct value_type pem_path_type;      // the same, of a certificate or key
+extern const struct value_type pid_path_type;      // a path; warns of one that reads like a keyword
+extern const struct value_type mirror_path_type;   // the same
+extern const struct value_type control_path_type;  // the same, or "off"
+extern const struct value_type log_path_type;      // the same, or "off" or "stdout"
+extern const struct value_type user_type;          // const char *
 extern const struct value_type metrics_address_type; // const struct address_spec *; NULL for `off`
 extern const struct value_type cidr_type;            // struct cidr
 extern const struct value_type bind_address_type;    // struct address_spec

@@ -1,0 +1,77 @@
+"""Lines brought from other proxies, and words that are valid but mean something else here."""
+
+import pytest
+
+from harness.conf import LISTENER, run, with_upstream
+
+
+def in_listener(line):
+    return LISTENER.replace("}", f"\n{line}\n}}")
+
+
+def in_script(line):
+    return with_upstream(f"check script {{ {line} }}")
+
+
+@pytest.mark.parametrize("text, words", [
+    (with_upstream("server db1 10.0.0.1:80 check"), "server 10.0.0.1:80 name=db1"),
+    (with_upstream("server c:1 10.0.0.1:80"), "name=NAME"),
+    (with_upstream("server c:1 check inter 2s"), "check tcp interval=2s"),
+    (with_upstream("server c:1 maxconn 100"), "max-connections=N"),
+    (with_upstream("server c:1 max_fails=3 fail_timeout=30s;"), "check tcp fall=3"),
+    (with_upstream("check inter 2s"), "check tcp interval=2s"),
+    (with_upstream("check tcp inter 2s"), "check tcp interval=2s"),
+    (with_upstream("balance leastconn"), '"balance least-connections"'),
+    (with_upstream("balance source"), '"balance hash"'),
+    (with_upstream("least_conn;"), "balance least-connections"),
+    (with_upstream("hash $remote_addr consistent;"), "balance hash"),
+    (with_upstream("option httpchk GET /health"), "check http /PATH"),
+    (with_upstream("timeout connect 5s"), "connect-timeout 5s"),
+    (with_upstream("mode tcp"), "delete the line"),
+    (in_listener("timeout client 30s"), "idle-timeout 30s"),
+    (in_listener("timeout client-fin 30s"), "half-close-timeout"),
+    (in_listener("tcp-request connection expect-proxy layer4"), "accept-proxy from="),
+    (in_listener("listen 80;"), "bind *:80"),
+    (LISTENER + "listen 80;", "bind *:80"),
+    (LISTENER + "maxconn 100", "max-connections N"),
+    (LISTENER + "stats socket /run/s", "control PATH"),
+    (LISTENER + "access-log stderr", "/dev/stderr"),
+    ("server { listen 80; proxy_pass b:2; }", "listen NAME { bind ADDR; to TARGET }"),
+], ids=lambda value: value.replace(LISTENER, "")[-40:].replace("\n", " "))
+def test_a_foreign_line_gets_our_way_to_write_it(conf, text, words):
+    assert words in conf.errors(text)[0]
+
+
+def test_each_line_of_a_whole_haproxy_conf_gets_its_own_hint(conf):
+    errors = conf.errors("global\n maxconn 9\nfrontend db\n bind :5432\n default_backend dbs\n"
+                         "backend dbs\n balance leastconn\n server db1 10.0.0.1:5432 check\n")
+    hints = ["no sections", "max-connections", "listen NAME", "to TARGET", "upstream NAME",
+             "least-connections", "name=db1"]
+    assert len(errors) == len(hints) and all(map(str.__contains__, errors, hints)), errors
+
+
+def test_a_hint_shows_no_secret(conf):
+    conf.write("secret", "hunter2.example")
+    for line in "server ${file:secret} b:2", "server db ${file:secret}":
+        assert "hunter2" not in conf.error(with_upstream(line))
+
+
+@pytest.mark.parametrize("text, kept, words", [
+    (LISTENER + "access-log none", "/none", '"access-log off"'),
+    (LISTENER + "access-log syslog", "/syslog", '"access-log stdout"'),
+    (LISTENER + "access_log syslog:server=a;", "/syslog:server=a", '"access-log stdout"'),
+    (LISTENER + "control None", "/None", '"control off"'),
+    (LISTENER + "pid-file off", "/off", "leave the line out"),
+    (in_listener("mirror file stdout"), "/stdout", '"mirror stdout"'),
+    (in_script(r"send PING\r\n"), r'"PING\\r\\n"', "double quotes"),
+    (in_script(r'expect "+PONG"\r\n'), r'"+PONG\\r\\n"', "double quotes"),
+    (in_script(r"expect a fail=\x00"), r'"\\x00"', "double quotes"),
+    (LISTENER + "access-log ./none", "/none", None),
+    (in_script(r'send "PING\r\n"; expect C:\dir'), r'"PING\r\n"', None),
+], ids=lambda value: str(value)[-24:].replace("\n", " "))
+def test_a_misleading_word_keeps_its_meaning_and_gets_a_warning(conf, text, kept, words):
+    done = run("-T", "--show-secrets", "-c", conf.write(conf.path, text))
+    assert done.returncode == 0 and kept in done.stdout, done.stderr
+    warnings = [line for line in done.stderr.splitlines() if "is not used" not in line]
+    assert [words in line for line in warnings] == ([True] if words else []), warnings
+    assert "PING" not in done.stderr
