@@ -68,8 +68,8 @@ static void report_bad_value(struct arguments *arguments, const struct field *fi
                              const struct word *word, const char *problem)
 {
     AUTO_TEXT struct text hint = {0};
-    const char *advice =
-        field->role == FIELD_OPTION ? NULL : foreign_word(arguments->directive, word);
+    bool is_keyword = field->role != FIELD_OPTION && !strchr(word->text, ':');
+    const char *advice = is_keyword ? foreign_word(arguments->directive, word) : NULL;
     if (advice) {
         problem = advice;
     } else if (!word->secret && strchr(word->text, '$')) {

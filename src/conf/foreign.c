@@ -82,6 +82,7 @@ static const struct foreign_line lines[] = {
         "delete the line, as spliced always stays in the foreground"},
     {"mode|option dontlognull|chroot|ulimit-n|worker-rlimit-nofile|load-module|zone|tcp-nodelay|"
         "proxy-half-close|proxy-buffer-size|ssl-session-cache", NULL, NOT_NEEDED},
+    {"option", NULL, "spliced has no option lines; spliced.conf(5) lists its directives"},
 };
 
 #define OWN_LINE(line) "write \"" line "\" on its own line"
@@ -122,6 +123,8 @@ static const struct {
     {"check", "rise|passes|fall|fails", "write it as in \"check tcp rise=2 fall=3\""},
     {"check", "port", "write it as in \"check tcp port=8080\""},
     {"check", "httpchk|uri", "write it as in \"check http /health\""},
+    {"metrics", "none|no|disabled", "write \"metrics off\""},
+    {"access-log", "main|basic|proxy|combined|json", "write format=text or format=json"},
     {"resolver", "valid", "delete it, as spliced follows each record's TTL"},
     {"resolver", "ipv4|ipv6", "write family=ipv4 or family=ipv6 on the server"},
 };

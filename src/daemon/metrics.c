@@ -72,11 +72,14 @@ static void write_bytes(struct exposition *out, const char *name,
 static void write_connect_times(struct exposition *out, const char *name,
                                 const struct listener_totals *sums)
 {
+    // Kept, since formatting them for each listener is slow.
+    static char bounds[CONNECT_BUCKET_COUNT][24];
     uint64_t count = 0;
     for (size_t i = 0; i < CONNECT_BUCKET_COUNT; i++) {
-        char bound[24] = "+Inf";
-        if (connect_bucket_bounds[i] != DURATION_OFF)
-            snprintf(bound, sizeof(bound), "%g", to_seconds(connect_bucket_bounds[i]));
+        bool is_last = connect_bucket_bounds[i] == DURATION_OFF;
+        if (!bounds[i][0] && !is_last)
+            snprintf(bounds[i], sizeof(bounds[i]), "%g", to_seconds(connect_bucket_bounds[i]));
+        const char *bound = is_last ? "+Inf" : bounds[i];
         count += sums->connects[i];
         expose_sample(out, "_bucket", LABELS("listener", name, "le", bound), "%" PRIu64, count);
     }

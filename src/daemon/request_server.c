@@ -70,9 +70,13 @@ void request_server_hold(struct request_server *server, bool holds)
 
 bool request_server_is_busy(const struct request_server *server)
 {
-    list_for_each (const struct request, request, &server->requests, node)
-        if (request->phase != REQUEST_HANDLING && request->phase != REQUEST_CLOSING)
+    list_for_each (const struct request, request, &server->requests, node) {
+        // New clients are held while an upgrade waits, so it does not wait for a silent one.
+        bool is_silent = request->phase == REQUEST_READING && request->input.length == 0 &&
+                         clock_now() - request->connected_at >= REQUEST_GRACE;
+        if (request->phase != REQUEST_HANDLING && request->phase != REQUEST_CLOSING && !is_silent)
             return true;
+    }
     return false;
 }
 
