@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
+#include "spliced/base/child.h"
 #include "spliced/base/file.h"
 
 #define CGROUP_ROOT "/sys/fs/cgroup"
@@ -59,6 +60,7 @@ unsigned machine_usable_cpus(void)
 
 void machine_raise_descriptor_limit(void)
 {
+    child_remember_descriptor_limit();
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
         return;
