@@ -2,6 +2,13 @@
 
 #include <ctype.h>
 
+#define LONGEST_QUOTE 140
+// An echo may begin before the quote.
+#define ECHO_LOOK_BACK 16
+// So many bytes in common are an echo anywhere, and so many at the start of a word that was sent.
+#define SHORTEST_ECHO 6
+#define SHORTEST_ECHO_OF_WORD 4
+
 // A digit stands wherever the pattern has a 0.
 static const char status_line[] = "HTTP/0.0 000";
 
@@ -55,4 +62,73 @@ enum reply_match check_reply_match(struct bytes reply, size_t *offset, struct by
         return MATCH_NONE;
     *offset = expected_end;
     return MATCH_EXPECTED;
+}
+
+static bool is_in_word(struct bytes bytes, size_t at)
+{
+    return at < bytes.length && isalnum((unsigned char)bytes.data[at]);
+}
+
+static bool is_blank(struct bytes bytes, size_t at)
+{
+    return at >= bytes.length || (unsigned char)bytes.data[at] <= ' ';
+}
+
+// How many bytes of the reply, from `at` on, repeat what was sent. Case and length may have
+// changed.
+static size_t echo_length(struct bytes reply, size_t at, struct bytes sent)
+{
+    size_t most = MIN(reply.length - at, LONGEST_QUOTE);
+    size_t longest = 0;
+    for (size_t from = 0; from < sent.length && longest < most; from++) {
+        size_t length = 0;
+        while (length < most && !is_blank(sent, from + length) &&
+               tolower((unsigned char)sent.data[from + length]) ==
+                   tolower((unsigned char)reply.data[at + length]))
+            length++;
+        bool starts_word = from == 0 || !is_in_word(sent, from - 1);
+        bool is_whole_word = starts_word && is_in_word(sent, from) &&
+                             !is_in_word(sent, from + length) && !is_in_word(reply, at + length) &&
+                             (at == 0 || !is_in_word(reply, at - 1));
+        if (is_whole_word || length >= (starts_word ? SHORTEST_ECHO_OF_WORD : SHORTEST_ECHO))
+            longest = MAX(longest, length);
+    }
+    return longest;
+}
+
+static size_t find_quote_start(struct bytes reply, size_t offset, struct bytes focus)
+{
+    size_t focus_end = focus.length ? end_of(reply, offset, focus) : SIZE_MAX;
+    if (focus_end != SIZE_MAX && focus_end - offset > LONGEST_QUOTE / 2) {
+        size_t earliest = focus_end - MAX(focus.length, LONGEST_QUOTE / 2);
+        offset = focus_end - focus.length;
+        while (offset > earliest && reply.data[offset - 1] != '\n')
+            offset--;
+    }
+    while (offset < reply.length && isspace((unsigned char)reply.data[offset]))
+        offset++;
+    return offset;
+}
+
+void check_reply_quote(struct bytes reply, size_t offset, struct bytes focus, struct bytes sent,
+                       struct text *out)
+{
+    size_t start = find_quote_start(reply, offset, focus);
+    size_t limit = out->length + LONGEST_QUOTE;
+    size_t hidden_until = 0;
+    bool was_hidden = false;
+    size_t at = start - MIN(start, ECHO_LOOK_BACK);
+    for (; at < reply.length && at < start + LONGEST_QUOTE && out->length < limit; at++) {
+        size_t echo_end = at + echo_length(reply, at, sent);
+        hidden_until = MAX(hidden_until, echo_end);
+        if (at < start)
+            continue;
+        if (at >= hidden_until)
+            text_add_escaped(out, reply.data + at, 1);
+        else if (!was_hidden)
+            text_add(out, "[hidden]");
+        was_hidden = at < hidden_until;
+    }
+    if (at < reply.length)
+        text_add(out, "...");
 }

@@ -1,7 +1,7 @@
 // Judges what a server has answered to a health check so far.
 #pragma once
 
-#include "spliced/base/basics.h"
+#include "spliced/base/text.h"
 
 #define CHECK_REPLY_LIMIT (64 * KIB)
 
@@ -18,3 +18,9 @@ enum reply_match {
 // moves the offset past it.
 enum reply_match check_reply_match(struct bytes reply, size_t *offset, struct bytes expected,
                                    struct bytes fail);
+
+// Adds the start of what follows `offset`, escaped and cut short. If `focus` would be cut off, it
+// begins at that line instead. Whatever looks like an echo of `sent` is hidden, for it may be a
+// secret.
+void check_reply_quote(struct bytes reply, size_t offset, struct bytes focus, struct bytes sent,
+                       struct text *out);
