@@ -73,6 +73,8 @@ static const char *find_obstacle(const struct steering *steering, json_t *reply,
         *is_undone |= !is_removed && is_held_out == enables;
         if (enables && !is_removed && strcmp(state, "up") != 0)
             obstacle = "is not up";
+        else if (enables && json_is_true(field_get(server, "awaits_check")))
+            obstacle = "has not passed its checks";
         else if (!enables && field_number(server, "connections") > 0)
             obstacle = "still has connections";
     }
@@ -143,6 +145,10 @@ static int run(const struct invocation *invocation)
         (invocation_option(invocation, "wait") &&
          wait_for_effect(invocation, &client, &steering, &reply) < 0))
         return output_complain(text_string(&client.error));
+    json_t *first = json_array_get(field_get(reply, "servers"), 0);
+    if (invocation_option(invocation, "wait") && action_is(&steering, "enable") &&
+        json_is_false(field_get(first, "has_checks")))
+        output_complain("this upstream has no check, so --wait cannot tell if the server is ready");
     return invocation->wants_json ? output_json(reply)
                                   : print_servers(&steering, field_get(reply, "servers"));
 }
@@ -157,7 +163,7 @@ const struct command server_command = {
                    "reloads. --timeout, if given, also limits --wait.",
     .options =
         (const struct command_option[]){
-            {"wait", NULL, "until it has no connection; after enable, until it is up", 0},
+            {"wait", NULL, "until it has no connection; after enable, until a check passes", 0},
             {0},
         },
     .most_words = 3,

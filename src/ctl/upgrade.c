@@ -14,6 +14,7 @@ static int run(const struct invocation *invocation)
         return output_complain(text_string(&client.error));
     if (invocation->wants_json)
         return output_json(reply);
+    output_complain(field_string(reply, "warnings"));
     json_int_t connections = json_integer_value(field_get(reply, "connections"));
     AUTO_TEXT struct text line = {0};
     text_printf(&line, "upgraded to %s: %lld connection%s kept, after a pause of %.0f ms",

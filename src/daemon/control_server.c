@@ -42,9 +42,14 @@ static json_t *describe_servers(const struct upstream *upstream, const char *nam
     json_t *servers = json_array();
     list_for_each (const struct server, server, &upstream->servers.entries, entry.node) {
         bool is_removed = !server->is_member || !upstream->roster;
-        if (server_is_called(server, name) && (!is_removed || server->connections > 0))
-            servers = json_appended(servers, json_with(status_describe_server(server), "removed",
-                                                       json_boolean(is_removed)));
+        if (!server_is_called(server, name) || (is_removed && server->connections == 0))
+            continue;
+        bool awaits_check = server->monitor && monitor_owes_pass(server->monitor);
+        json_t *one =
+            json_with(status_describe_server(server), "removed", json_boolean(is_removed));
+        one = json_with(one, "has_checks", json_boolean(server->monitor != NULL));
+        servers =
+            json_appended(servers, json_with(one, "awaits_check", json_boolean(awaits_check)));
     }
     return json_with(json_object(), "servers", servers);
 }

@@ -1,5 +1,6 @@
 sources += files(
   'change.c',
+  'check_warnings.c',
   'control.c',
   'control_connections.c',
   'control_server.c',

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "spliced/base/secrets.h"
+#include "spliced/daemon/check_warnings.h"
 #include "spliced/daemon/control.h"
 #include "spliced/daemon/daemon.h"
 
@@ -43,12 +44,13 @@ static void finish(struct reload *reload, int result)
     if (!daemon->proxy.is_draining)
         notify_ready(&daemon->notify, result < 0 ? "Serving; the last reload failed" : "Serving");
 
-    list_for_each (struct request, caller, &reload->callers, waiting) {
-        if (result < 0)
+    if (result < 0) {
+        list_for_each (struct request, caller, &reload->callers, waiting)
             control_refuse(caller, "%s", text_string(&reload->last_error));
-        else
-            control_reply(caller, json_with(json_pack("{sb}", "reloaded", true), "warnings",
-                                            json_text(text_string(&reload->report))));
+    } else {
+        check_warnings_reply(daemon, &reload->callers,
+                             json_with(json_pack("{sb}", "reloaded", true), "warnings",
+                                       json_text(text_string(&reload->report))));
     }
     text_free(&reload->report);
     if (daemon->reopen.was_asked_in_reload)
@@ -144,10 +146,12 @@ void reload_init(struct reload *reload, struct daemon *daemon)
     change_init(&reload->change, daemon, NULL);
     list_init(&reload->callers);
     list_init(&reload->next_callers);
+    list_init(&reload->held_replies);
 }
 
 bool reload_free(struct reload *reload)
 {
+    check_warnings_flush(reload->daemon);
     if (!job_abandon(&reload->job, 3 * SECOND))
         return false;
     change_free(&reload->change);

@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 
 #include "spliced/base/descriptors.h"
+#include "spliced/daemon/check_warnings.h"
 #include "spliced/daemon/control.h"
 #include "spliced/daemon/privileges.h"
 #include "spliced/upgrade/handover.h"
@@ -176,11 +177,10 @@ void succession_announce(struct succession *succession, struct daemon *daemon, s
     log_always(LOG_LEVEL_INFO,
                "upgraded: spliced %s to " SPLICED_VERSION ", connections=%zu pause=%.1fms",
                succession->saved.version, connections, to_seconds(pause) * 1000);
-    list_for_each (struct request, caller, &upgrade->callers, waiting) {
-        json_t *reply = json_pack("{sbss}", "upgraded", true, "version", SPLICED_VERSION);
-        reply = json_with(reply, "connections", json_count(connections));
-        control_reply(caller, json_with(reply, "pause_seconds", json_seconds(pause)));
-    }
+    json_t *reply = json_pack("{sbss}", "upgraded", true, "version", SPLICED_VERSION);
+    reply = json_with(reply, "connections", json_count(connections));
+    check_warnings_reply(daemon, &upgrade->callers,
+                         json_with(reply, "pause_seconds", json_seconds(pause)));
 }
 
 void succession_free(struct succession *succession)

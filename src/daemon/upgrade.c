@@ -6,6 +6,7 @@
 #include "spliced/base/file.h"
 #include "spliced/base/secrets.h"
 #include "spliced/base/timer.h"
+#include "spliced/daemon/check_warnings.h"
 #include "spliced/daemon/control.h"
 #include "spliced/daemon/control_tap.h"
 #include "spliced/daemon/privileges.h"
@@ -199,6 +200,7 @@ static void on_look(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
     struct daemon *daemon = upgrade->daemon;
     timer_restart(loop, timer, LOOK_PERIOD);
     control_stop_taps(&daemon->proxy, "upgrade");
+    check_warnings_flush(daemon);
     bool is_busy = daemon->reload.is_running || daemon->reopen.job.is_running ||
                    !list_is_empty(&daemon->proxy.taps);
     bool was_hushed = upgrade->hushed_at;

@@ -204,6 +204,7 @@ static int settle_server(struct restore *restore, struct server *server,
         return -ENOMEM;
     server->name = name;
     server->tls_name = tls_name;
+    server->weight = server->has_weight_order ? server->ordered_weight : server->conf_weight;
     snprintf(server->reason, sizeof(server->reason), "%s", saved->reason ? saved->reason : "");
     server_pin(server, saved->is_pinned);
     if (saved->reusable_ports)

@@ -34,24 +34,59 @@ static void ask_for_review(struct upstream *upstream)
     ev_prepare_start(loop_of(upstream), &upstream->set->review);
 }
 
-void health_set(struct server *server, enum server_state health, const char *reason)
+void health_explain(struct server *server, const char *reason)
 {
-    ev_timer_stop(loop_of(server->upstream), &server->sideline);
     snprintf(server->reason, sizeof(server->reason), "%s", reason);
-    if (server->health == health)
-        return;
+}
+
+static void change_health(struct server *server, enum server_state health, const char *reason)
+{
     server->health = health;
     server->health_changes++;
     server->failures_in_a_row = 0;
+    server->is_check_overdue = false;
+    server->is_being_evicted = false;
     log_state(server, health == SERVER_DOWN ? LOG_LEVEL_WARN : LOG_LEVEL_INFO,
               server_state_word(health), reason);
-    server->is_being_evicted = health == SERVER_DOWN && closes_on_down(server->upstream);
     ask_for_review(server->upstream);
+}
+
+void health_set(struct server *server, enum server_state health, const char *reason)
+{
+    ev_timer_stop(loop_of(server->upstream), &server->sideline);
+    health_explain(server, reason);
+    if (server->health != health)
+        change_health(server, health, reason);
+}
+
+void health_take_down(struct server *server, const char *reason, bool may_close)
+{
+    bool has_evicted = server->health == SERVER_DOWN && !server->is_eviction_waived;
+    health_set(server, SERVER_DOWN, reason);
+    if (has_evicted)
+        return;
+    server->is_eviction_waived = !may_close;
+    if (may_close && closes_on_down(server->upstream)) {
+        server->is_being_evicted = true;
+        ask_for_review(server->upstream);
+    }
+}
+
+void health_stop_expecting(struct server *server)
+{
+    if (!server->is_check_overdue)
+        ask_for_review(server->upstream);
+    server->is_check_overdue = true;
 }
 
 static bool is_wanted(const struct server *server)
 {
     return server->order == SERVER_UP && server->weight > 0;
+}
+
+static bool is_expected(const struct server *server)
+{
+    return is_wanted(server) && server->health == SERVER_UNCHECKED && !server->is_check_overdue;
 }
 
 static bool has_usable(const struct lineup *lineup, const struct server *except)
@@ -79,7 +114,7 @@ static bool may_be_displaced(const struct lineup *lineup)
                          first->rank >= BACKUP_RANK;
     for (size_t i = 0; i < lineup->member_count && !first->is_chosen; i++) {
         const struct server *server = lineup->members[i];
-        if (server->health != SERVER_UNCHECKED || !is_wanted(server) || server->rank > first->rank)
+        if (!is_expected(server) || server->rank > first->rank)
             continue;
         if (server->rank < first->rank || lineup->balance >= BALANCE_HASH_CLIENT ||
             (goes_by_order && server->position < first->position))
@@ -103,7 +138,7 @@ static void rebalance(struct upstream *upstream)
             server->evictions++;
         server->is_usable = is_wanted(server) && server->health == SERVER_UP;
         server->is_chosen &= stays_chosen;
-        expects_servers |= is_wanted(server) && server->health == SERVER_UNCHECKED;
+        expects_servers |= is_expected(server);
     }
     balancer_refresh(&upstream->balancer);
     upstream->expects_servers = expects_servers && upstream->conf;
@@ -182,9 +217,23 @@ void health_review_now(struct upstream_set *set)
     on_review(set->mailbox->loop, &set->review, 0);
 }
 
+void health_check_afresh(struct server *server)
+{
+    server->failures_in_a_row = 0;
+    if (server->monitor && server->order != SERVER_DISABLED) {
+        health_set(server, SERVER_UNCHECKED,
+                   "it must pass its checks before it gets traffic again");
+        monitor_start(server->monitor);
+    } else if (!server->monitor && ev_is_active(&server->sideline)) {
+        health_set(server, SERVER_UP, "it was put back in service");
+    }
+}
+
 void health_order(struct server *server, enum server_state order)
 {
     enum server_state before = server->order;
+    if (order == SERVER_UP && before == SERVER_UP && server->monitor)
+        monitor_recheck(server->monitor);
     if (order == before)
         return;
     server->order = order;
@@ -194,9 +243,8 @@ void health_order(struct server *server, enum server_state order)
         server->is_being_evicted = closes_on_down(server->upstream);
         if (server->monitor)
             monitor_stop(server->monitor);
-    } else if (before == SERVER_DISABLED && server->monitor) {
-        health_set(server, SERVER_UNCHECKED, "its checks start again");
-        monitor_start(server->monitor);
+    } else if (order == SERVER_UP || before == SERVER_DISABLED) {
+        health_check_afresh(server);
     }
     ask_for_review(server->upstream);
 }
@@ -206,14 +254,41 @@ static void on_sideline_over(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSE
     health_set(CONTAINER_OF(timer, struct server, sideline), SERVER_UP, "its 10s out are over");
 }
 
+static bool has_conclusive_checks(const struct server *server)
+{
+    return server->monitor && monitor_is_conclusive(server->monitor);
+}
+
+static void sideline(struct server *server, const char *reason)
+{
+    if (!server->is_member || server->health != SERVER_UP ||
+        !has_usable(upstream_lineup(server->upstream), server))
+        return;
+    // What keeps the checks from passing may be our own mistake, and fail the connects too.
+    health_take_down(server, reason, !server->monitor || has_conclusive_checks(server));
+    timer_restart(loop_of(server->upstream), &server->sideline, SIDELINE_TIME);
+}
+
 static void on_keeps_failing(struct message *message)
 {
     struct server *server = CONTAINER_OF(message, struct server, keeps_failing);
-    if (!server->is_member || server->monitor || server->health != SERVER_UP ||
-        !has_usable(upstream_lineup(server->upstream), server))
-        return;
-    health_set(server, SERVER_DOWN, "three connects in a row failed; it is left out for 10s");
-    timer_restart(loop_of(server->upstream), &server->sideline, SIDELINE_TIME);
+    if (has_conclusive_checks(server))
+        server->failures_in_a_row = 0;
+    else
+        sideline(server, "three connects in a row failed; it is left out for 10s");
+}
+
+static void on_refuses_certificate(struct message *message)
+{
+    sideline(CONTAINER_OF(message, struct server, refuses_certificate),
+             "it refused our TLS certificate; it is left out for 10s");
+}
+
+// One refusal is enough: each costs a client, which by then cannot be given another server.
+void health_note_refused_certificate(struct server *server)
+{
+    server->connect_failures++;
+    mailbox_post(server->upstream->set->mailbox, &server->refuses_certificate);
 }
 
 void health_note_connect(const struct claim *claim, bool has_succeeded)
@@ -226,7 +301,7 @@ void health_note_connect(const struct claim *claim, bool has_succeeded)
         return;
     }
     server->connect_failures++;
-    if (!claim->rules.has_checks && ++server->failures_in_a_row >= FAILURES_TO_SIDELINE)
+    if (++server->failures_in_a_row >= FAILURES_TO_SIDELINE)
         mailbox_post(server->upstream->set->mailbox, &server->keeps_failing);
 }
 
@@ -239,5 +314,6 @@ void health_init_set(struct upstream_set *set)
 void health_init_server(struct server *server)
 {
     server->keeps_failing.deliver = on_keeps_failing;
+    server->refuses_certificate.deliver = on_refuses_certificate;
     ev_init(&server->sideline, on_sideline_over);
 }

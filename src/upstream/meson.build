@@ -1,5 +1,7 @@
 sources += files(
   'balancer.c',
+  'check_change.c',
+  'checker.c',
   'dial.c',
   'dns_channel.c',
   'dns_domains.c',

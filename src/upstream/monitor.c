@@ -1,98 +1,56 @@
 #include "spliced/upstream/monitor.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 
+#include "spliced/base/secrets.h"
 #include "spliced/base/timer.h"
+#include "spliced/base/units.h"
+#include "spliced/upstream/check.h"
 #include "spliced/upstream/health.h"
-#include "spliced/upstream/probe.h"
 
-#define MOST_PROGRAMS 64
-#define FEWEST_SOCKETS 8
-// So many start in one turn of the loop, which then gets to read some answers.
-#define START_BATCH 32
 // Checks that fall due within one tick share a wake-up.
 #define TICK MILLISECOND
+#define SHORTEST_LATENESS (250 * MILLISECOND)
+// A server that waits for its first verdict does not wait a whole interval for another try.
+#define UNDECIDED_RETRY SECOND
 
-struct check {
-    struct probe probe;
-    struct monitor *monitor;
-    ev_timer timer;
-    nanoseconds due;
-    struct list waiting;
-    struct check_lane *lane;
-    bool is_running;
-    enum server_state state;
-    unsigned streak; // of results that contradict the state
-};
-
-struct monitor {
-    struct checker *checker;
-    struct server *server;
-    uint64_t question_hash;
-    size_t check_count;
-    struct check checks[];
-};
-
-static uint64_t question_hash(const struct upstream_conf *conf, uint16_t check_port)
+static struct upstream *upstream_of(const struct check *check)
 {
-    uint64_t hash = check_port;
-    for (size_t i = 0; i < conf->check_count; i++)
-        hash = hash_bytes(&conf->checks[i].question_hash, sizeof(uint64_t), hash);
-    return hash;
+    return check->monitor->server->upstream;
 }
 
-static void start_waiting(struct check_lane *lane)
+static nanoseconds lateness(const struct check *check)
 {
-    for (int i = 0; i < START_BATCH && lane->running < lane->limit; i++) {
-        if (list_is_empty(&lane->waiting))
-            return;
-        struct check *check = CONTAINER_OF(lane->waiting.next, struct check, waiting);
-        list_remove(&check->waiting);
-        lane->running++;
-        check->is_running = true;
-        probe_start(&check->probe);
+    return MAX(check->probe.conf->interval / 2, SHORTEST_LATENESS);
+}
+
+static void request_slot(struct check *check)
+{
+    timer_restart(check->probe.loop, &check->timer, lateness(check));
+    check_slot_request(&check->slot);
+}
+
+static void on_granted(struct check_slot *slot)
+{
+    struct check *check = CONTAINER_OF(slot, struct check, slot);
+    ev_timer_stop(check->probe.loop, &check->timer);
+    probe_start(&check->probe);
+}
+
+static void on_timer(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    struct check *check = CONTAINER_OF(timer, struct check, timer);
+    if (check->slot.state == SLOT_UNWANTED) {
+        request_slot(check);
+        return;
     }
-}
-
-static bool can_start(const struct check_lane *lane)
-{
-    return lane->running < lane->limit && !list_is_empty(&lane->waiting);
-}
-
-static void start_soon(struct checker *checker)
-{
-    if (!ev_is_active(&checker->start_more) &&
-        (can_start(&checker->sockets) || can_start(&checker->programs)))
-        timer_restart(checker->loop, &checker->start_more, 0);
-}
-
-static void on_start_more(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
-{
-    struct checker *checker = CONTAINER_OF(timer, struct checker, start_more);
-    ev_now_update(loop);
-    start_waiting(&checker->sockets);
-    start_waiting(&checker->programs);
-    start_soon(checker);
-}
-
-static void enqueue(struct check *check)
-{
-    list_append(&check->lane->waiting, &check->waiting);
-    start_soon(check->monitor->checker);
-}
-
-static void on_due(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
-{
-    enqueue(CONTAINER_OF(timer, struct check, timer));
-}
-
-static void leave_lane(struct check *check)
-{
-    list_remove(&check->waiting);
-    check->lane->running -= check->is_running;
-    check->is_running = false;
-    start_soon(check->monitor->checker);
+    struct upstream *upstream = upstream_of(check);
+    log_limited(&upstream->monitors.late_log, LOG_LEVEL_WARN,
+                "upstream %s: checks are late by over %s, since only %u can run at once; %s",
+                upstream->entry.key, duration_text(lateness(check)).text, check->slot.budget->limit,
+                check->probe.conf->kind == CHECK_EXEC
+                    ? "shorten timeout= or lengthen interval="
+                    : "shorten timeout=, lengthen interval= or raise the descriptor limit");
 }
 
 static void schedule(struct check *check)
@@ -111,57 +69,149 @@ static void schedule(struct check *check)
     timer_restart(check->probe.loop, &check->timer, at - now);
 }
 
+static void stop(struct check *check)
+{
+    probe_stop(&check->probe);
+    ev_timer_stop(check->probe.loop, &check->timer);
+    check_slot_release(&check->slot);
+}
+
+bool check_is_started(const struct check *check)
+{
+    return ev_is_active(&check->timer) || ev_is_pending(&check->timer) ||
+           check->slot.state != SLOT_UNWANTED;
+}
+
+void check_run_now(struct check *check)
+{
+    stop(check);
+    check->due = 0;
+    request_slot(check);
+}
+
+void check_follow(struct check *check, const struct check_conf *conf)
+{
+    bool has_new_interval = check->probe.conf->interval != conf->interval;
+    check->probe.conf = conf;
+    if (has_new_interval && ev_is_active(&check->timer) && check->slot.state == SLOT_UNWANTED) {
+        check->due = 0;
+        schedule(check);
+    }
+}
+
+struct reason {
+    char text[SERVER_REASON_SIZE];
+};
+
+static struct reason make_reason(const struct check *check, const char *remark, const char *detail)
+{
+    AUTO_TEXT struct text scratch = {0};
+    struct reason reason;
+    snprintf(reason.text, sizeof(reason.text), "check %s%s: %s",
+             check_kind_words[check->probe.conf->kind], remark, secrets_mask(detail, &scratch));
+    return reason;
+}
+
+static void keep_failure(struct check *check, const char *detail)
+{
+    free(check->failure);
+    check->failure = strdup(detail);
+}
+
+// Our own trouble says nothing of the server, whose state stays as it is.
+static void take_undecided(struct check *check, const char *detail)
+{
+    struct server *server = check->monitor->server;
+    bool is_repeated = check->last_result == RESULT_UNDECIDED;
+    check->last_result = RESULT_UNDECIDED;
+    keep_failure(check, detail);
+    if (!is_repeated)
+        log_limited(&server->upstream->monitors.undecided_log, LOG_LEVEL_WARN,
+                    "upstream %s: cannot run a health check, so server %s stays %s: %s",
+                    server->upstream->entry.key, server->name, server_state_word(server->health),
+                    detail);
+    if (server->health != SERVER_DOWN)
+        health_explain(server, make_reason(check, " gave no verdict", detail).text);
+    if (check->record.state != SERVER_UNCHECKED)
+        return;
+    if (check->probe.conf->interval > UNDECIDED_RETRY) {
+        check->due = 0;
+        timer_restart(check->probe.loop, &check->timer, UNDECIDED_RETRY);
+    }
+    if (is_repeated)
+        health_stop_expecting(server);
+}
+
+static void ignore_failure(struct check *check, const char *detail)
+{
+    struct server *server = check->monitor->server;
+    check->last_result = RESULT_IGNORED;
+    keep_failure(check, detail);
+    check->record.streak = MIN(check->record.streak + 1, check->probe.conf->fall);
+    if (server->health == SERVER_UP)
+        health_explain(server, make_reason(check, " is ignored until it has passed", detail).text);
+}
+
 // Returns whether the check's state has changed.
-static bool take_verdict(struct check *check, enum verdict verdict)
+static bool count_verdict(struct check *check, enum verdict verdict)
 {
     const struct check_conf *conf = check->probe.conf;
+    struct check_record *record = &check->record;
     enum server_state found = verdict == VERDICT_PASSED ? SERVER_UP : SERVER_DOWN;
-    check->streak = found == check->state ? 0 : check->streak + 1;
+    record->streak = found == record->state ? 0 : record->streak + 1;
     unsigned needed = found == SERVER_UP ? conf->rise : conf->fall;
-    if (check->state == SERVER_UNCHECKED || verdict == VERDICT_WRONG)
+    if (record->state == SERVER_UNCHECKED ||
+        (verdict == VERDICT_WRONG && conf->wrong_answer == WRONG_ANSWER_DOWN))
         needed = 1;
-    if (check->streak < needed)
+    if (record->streak < needed)
         return false;
-    check->state = found;
-    check->streak = 0;
+    record->state = found;
+    record->streak = 0;
     return true;
 }
 
-static void report(const struct check *check, const char *detail)
+static bool are_all_up(const struct monitor *monitor)
 {
-    const struct monitor *monitor = check->monitor;
-    for (size_t i = 0; i < monitor->check_count && check->state == SERVER_UP; i++)
-        if (monitor->checks[i].state != SERVER_UP)
-            return;
-    char reason[sizeof(monitor->server->reason)];
-    snprintf(reason, sizeof(reason), "check %s: %s", check_kind_words[check->probe.conf->kind],
-             detail);
-    health_set(monitor->server, check->state, reason);
+    for (size_t i = 0; i < monitor->check_count; i++)
+        if (monitor->checks[i].record.state != SERVER_UP)
+            return false;
+    return true;
+}
+
+static void take_verdict(struct check *check, enum verdict verdict, const char *detail)
+{
+    struct server *server = check->monitor->server;
+    bool is_reason_stale = check->last_result != RESULT_COUNTED;
+    check->last_result = RESULT_COUNTED;
+    is_reason_stale |= count_verdict(check, verdict);
+    if (verdict != VERDICT_PASSED && check->record.state == SERVER_DOWN)
+        health_take_down(server, make_reason(check, "", detail).text,
+                         check->record.proof == CHECK_PROVEN);
+    else if (verdict == VERDICT_PASSED && (is_reason_stale || server->health != SERVER_UP) &&
+             are_all_up(check->monitor) && !ev_is_active(&server->sideline))
+        health_set(server, SERVER_UP, make_reason(check, "", detail).text);
 }
 
 static void on_verdict(struct probe *probe, enum verdict verdict, const char *detail)
 {
-    static struct log_limit shortage_log;
     struct check *check = CONTAINER_OF(probe, struct check, probe);
-    struct checker *checker = check->monitor->checker;
-    leave_lane(check);
+    const struct check_record *record = &check->record;
+    check_slot_release(&check->slot);
     schedule(check);
     if (verdict == VERDICT_UNDECIDED) {
-        log_limited(&shortage_log, LOG_LEVEL_WARN, "cannot run a health check: %s", detail);
+        take_undecided(check, detail);
         return;
     }
-    checker->passed += verdict == VERDICT_PASSED;
-    checker->failed += verdict != VERDICT_PASSED;
-    // The reason for being down is kept current.
-    if (take_verdict(check, verdict) || (verdict != VERDICT_PASSED && check->state == SERVER_DOWN))
-        report(check, detail);
-}
-
-bool monitor_matches(const struct monitor *monitor, const struct upstream_conf *conf,
-                     uint16_t check_port)
-{
-    return monitor->check_count == conf->check_count &&
-           monitor->question_hash == question_hash(conf, check_port);
+    bool has_passed = verdict == VERDICT_PASSED;
+    check->slot.checker->passed += has_passed;
+    check->slot.checker->failed += !has_passed;
+    check->owes_pass &= !has_passed;
+    if (has_passed && (record->proof != CHECK_PROVEN || record->state == SERVER_UNCHECKED))
+        check_prove(check);
+    if (record->proof != CHECK_PROVEN && record->state == SERVER_UP)
+        ignore_failure(check, detail);
+    else
+        take_verdict(check, verdict, detail);
 }
 
 struct monitor *monitor_new(struct checker *checker, struct server *server,
@@ -171,125 +221,79 @@ struct monitor *monitor_new(struct checker *checker, struct server *server,
         calloc(1, sizeof(*monitor) + conf->check_count * sizeof(struct check));
     if (!monitor)
         return NULL;
-    *monitor =
-        (struct monitor){checker, server, question_hash(conf, check_port), conf->check_count};
+    *monitor = (struct monitor){server, check_port, conf->check_count};
     for (size_t i = 0; i < conf->check_count; i++) {
-        struct check *check = &monitor->checks[i];
-        check->probe = (struct probe){.loop = checker->loop,
-                                      .conf = &conf->checks[i],
-                                      .server = server,
-                                      .on_verdict = on_verdict};
-        check->monitor = monitor;
-        check->lane = conf->checks[i].kind == CHECK_EXEC ? &checker->programs : &checker->sockets;
-        ev_init(&check->timer, on_due);
+        const struct check_conf *own = &conf->checks[i];
+        enum check_resource resource = check_resource(own);
+        monitor->hash = hash_bytes(&own->question_hash, sizeof(uint64_t), monitor->hash);
+        monitor->checks[i] = (struct check){
+            .probe = {.loop = checker->loop,
+                      .conf = own,
+                      .server = server,
+                      .on_verdict = on_verdict},
+            .monitor = monitor,
+            .slot = {.checker = checker,
+                     .budget = &checker->budgets[resource],
+                     .queue = &server->upstream->monitors.queues[resource],
+                     .on_granted = on_granted},
+            .record = {check_question(conf, own), check_port, own->timeout},
+        };
+        ev_init(&monitor->checks[i].timer, on_timer);
     }
     return monitor;
 }
 
-void monitor_follow(struct monitor *monitor, const struct upstream_conf *conf)
-{
-    for (size_t i = 0; i < monitor->check_count; i++) {
-        struct check *check = &monitor->checks[i];
-        bool has_new_interval = check->probe.conf->interval != conf->checks[i].interval;
-        check->probe.conf = &conf->checks[i];
-        if (has_new_interval && ev_is_active(&check->timer)) {
-            check->due = 0;
-            schedule(check);
-        }
-    }
-}
-
 void monitor_resume(struct monitor *monitor)
 {
-    for (size_t i = 0; i < monitor->check_count; i++) {
-        monitor->checks[i].due = 0;
-        enqueue(&monitor->checks[i]);
-    }
+    for (size_t i = 0; i < monitor->check_count; i++)
+        check_run_now(&monitor->checks[i]);
 }
 
 void monitor_start(struct monitor *monitor)
 {
     for (size_t i = 0; i < monitor->check_count; i++) {
-        monitor->checks[i].state = SERVER_UNCHECKED;
-        monitor->checks[i].streak = 0;
+        monitor->checks[i].record.state = SERVER_UNCHECKED;
+        monitor->checks[i].record.streak = 0;
+        monitor->checks[i].last_result = RESULT_NONE;
     }
     monitor_resume(monitor);
 }
 
-// As in 8f3a,u0,d1: the hash, and for each check its state and streak.
-static const char state_letters[] = {
-    [SERVER_UNCHECKED] = 'n', [SERVER_UP] = 'u', [SERVER_DOWN] = 'd'};
-
-void monitor_remember(const struct monitor *monitor, struct text *memory)
+void monitor_recheck(struct monitor *monitor)
 {
-    text_printf(memory, "%" PRIx64, monitor->question_hash);
     for (size_t i = 0; i < monitor->check_count; i++)
-        text_printf(memory, ",%c%u", state_letters[monitor->checks[i].state],
-                    monitor->checks[i].streak);
+        monitor->checks[i].owes_pass = true;
+    monitor_resume(monitor);
 }
 
-bool monitor_recall(struct monitor *monitor, const char *memory)
+bool monitor_owes_pass(const struct monitor *monitor)
 {
-    char *at;
-    if (!memory || strtoull(memory, &at, 16) != monitor->question_hash)
-        return false;
-    for (size_t i = 0; i < monitor->check_count; i++) {
-        const char *letter =
-            *at == ',' ? memchr(state_letters, at[1], sizeof(state_letters)) : NULL;
-        if (!letter)
+    for (size_t i = 0; i < monitor->check_count; i++)
+        if (monitor->checks[i].owes_pass)
+            return true;
+    return false;
+}
+
+bool monitor_is_conclusive(const struct monitor *monitor)
+{
+    for (size_t i = 0; i < monitor->check_count; i++)
+        if (monitor->checks[i].record.proof != CHECK_PROVEN ||
+            monitor->checks[i].last_result == RESULT_UNDECIDED)
             return false;
-        monitor->checks[i].state = (enum server_state)(letter - state_letters);
-        monitor->checks[i].streak = (unsigned)strtoul(at + 2, &at, 10);
-    }
     return true;
 }
 
 void monitor_stop(struct monitor *monitor)
 {
-    for (size_t i = 0; i < monitor->check_count; i++) {
-        struct check *check = &monitor->checks[i];
-        probe_stop(&check->probe);
-        ev_timer_stop(check->probe.loop, &check->timer);
-        leave_lane(check);
-    }
+    for (size_t i = 0; i < monitor->check_count; i++)
+        stop(&monitor->checks[i]);
 }
 
 void monitor_free(struct monitor *monitor)
 {
-    if (monitor)
-        monitor_stop(monitor);
-    free(monitor);
-}
-
-void checker_init(struct checker *checker, struct ev_loop *loop)
-{
-    *checker = (struct checker){.loop = loop};
-    list_init(&checker->sockets.waiting);
-    list_init(&checker->programs.waiting);
-    ev_init(&checker->start_more, on_start_more);
-}
-
-void checker_free(struct checker *checker)
-{
-    ev_timer_stop(checker->loop, &checker->start_more);
-}
-
-unsigned checker_set_limit(struct checker *checker, const struct conf *conf,
-                           unsigned descriptor_limit)
-{
-    // A name stands for any number of servers, so it counts as many.
-    size_t wanted = 0;
-    for (size_t i = 0; i < conf->upstream_count; i++) {
-        const struct upstream_conf *upstream = &conf->upstreams[i];
-        for (size_t line = 0; line < upstream->server_count; line++) {
-            enum address_kind kind = upstream->servers[line].address.kind;
-            wanted +=
-                upstream->check_count * (kind == ADDRESS_IP || kind == ADDRESS_UNIX ? 1 : 256);
-        }
+    for (size_t i = 0; monitor && i < monitor->check_count; i++) {
+        stop(&monitor->checks[i]);
+        free(monitor->checks[i].failure);
     }
-    unsigned limit = (unsigned)MIN(wanted, MAX(descriptor_limit / 8, FEWEST_SOCKETS));
-    checker->sockets.limit = limit;
-    checker->programs.limit = MIN(limit, MOST_PROGRAMS);
-    start_soon(checker);
-    return limit + checker->programs.limit;
+    free(monitor);
 }

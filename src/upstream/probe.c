@@ -12,7 +12,7 @@ void probe_stop(struct probe *probe)
     ev_child_stop(probe->loop, &probe->child);
     ev_timer_stop(probe->loop, &probe->timeout);
     // Servers log a TLS connection that ends without a word as an error.
-    if (probe->is_greeted && probe->greeting && probe->greeting->tls)
+    if (probe->phase == PROBE_TALKING && probe->greeting && probe->greeting->tls)
         tls_close_output(probe->greeting->tls);
     if (ev_cb(&probe->io)) {
         ev_io_stop(probe->loop, &probe->io);

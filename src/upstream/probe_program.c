@@ -48,7 +48,8 @@ static void on_exit_of(struct ev_loop *loop, ev_child *child, UNUSED int events)
 // The program must not speak to systemd in our name.
 static bool is_passed_on(const char *variable)
 {
-    static const char *const withheld[] = {"SPLICED_SERVER_", "NOTIFY_SOCKET=", "WATCHDOG_"};
+    static const char *const withheld[] = {"SPLICED_SERVER_", "NOTIFY_SOCKET=", "WATCHDOG_",
+                                           CHILD_LIMIT_VARIABLE};
     for (size_t i = 0; i < ARRAY_LENGTH(withheld); i++)
         if (strncmp(variable, withheld[i], strlen(withheld[i])) == 0)
             return false;
@@ -85,8 +86,8 @@ static int run_program(const struct probe *probe, pid_t *pid, int output_fd)
         if (is_passed_on(environ[i]))
             environment[count++] = environ[i];
     int fds[] = {-1, output_fd, output_fd};
-    return child_spawn(pid, conf->program, (char *const *)arguments, (char *const *)environment,
-                       fds, ARRAY_LENGTH(fds));
+    return child_spawn_limited(pid, conf->program, (char *const *)arguments,
+                               (char *const *)environment, fds, ARRAY_LENGTH(fds));
 }
 
 void probe_program_start(struct probe *probe)
@@ -102,9 +103,8 @@ void probe_program_start(struct probe *probe)
     pid_t pid = 0;
     int error = run_program(probe, &pid, output_fd);
     if (error != 0) {
-        bool is_ours = error == EAGAIN || error_is_our_shortage(error);
-        probe_conclude(probe, is_ours ? VERDICT_UNDECIDED : VERDICT_FAILED, "cannot run %s: %s",
-                       probe->conf->program, error_text(error));
+        probe_conclude(probe, VERDICT_UNDECIDED, "cannot run %s: %s", probe->conf->program,
+                       error_text(error));
         return;
     }
     ev_io_start(probe->loop, &probe->io);

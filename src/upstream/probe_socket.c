@@ -1,6 +1,7 @@
 // The tcp, http and script checks.
 #include "spliced/upstream/probe.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
@@ -12,7 +13,7 @@
 #include "spliced/wire/check_reply.h"
 
 // Servers log an error if we hang up in the middle of their answer, so it gets this long to end.
-#define HTTP_COURTESY (50 * MILLISECOND)
+#define COURTESY (50 * MILLISECOND)
 #define QUOTED_BYTES 40
 
 // What a step of the dialogue has come to.
@@ -77,16 +78,41 @@ static ssize_t receive(struct probe *probe)
     return probe->reply.failed ? -ENOMEM : length;
 }
 
-// The reply is never quoted from a script, where it could echo a password.
+// Adds what has come since a script's last match, or from the line that has `focus` if that is far
+// on.
+static void quote_answer(const struct probe *probe, struct bytes focus, struct text *out)
+{
+    AUTO_TEXT struct text sent = {0};
+    for (size_t i = 0; i < probe->conf->step_count && i <= probe->step; i++) {
+        const struct script_step *step = &probe->conf->steps[i];
+        if (!step->is_expect) {
+            text_add_bytes(&sent, step->text.data, step->text.length);
+            text_add(&sent, "\n");
+        }
+    }
+    AUTO_TEXT struct text quote = {0};
+    if (probe->conf->kind == CHECK_SCRIPT && !sent.failed)
+        check_reply_quote(reply_of(probe), probe->matched, focus,
+                          (struct bytes){text_string(&sent), sent.length}, &quote);
+    if (quote.length)
+        text_printf(out, "; it said \"%s\"", text_string(&quote));
+}
+
 static void conclude_unanswered(struct probe *probe, ssize_t ending, const char *awaited)
 {
+    AUTO_TEXT struct text quote = {0};
+    quote_answer(probe, (struct bytes){0}, &quote);
+    const char *said = text_string(&quote);
     if (ending == 0)
-        probe_conclude(probe, VERDICT_FAILED, "the server closed before %s", awaited);
+        probe_conclude(probe, VERDICT_FAILED, "the server closed before %s%s", awaited, said);
     else if (ending == -EMSGSIZE)
-        probe_conclude(probe, VERDICT_WRONG, "64 KiB came without %s", awaited);
+        probe_conclude(probe, VERDICT_WRONG, "64 KiB came without %s%s", awaited, said);
     else if (ending == -ETIMEDOUT)
-        probe_conclude(probe, VERDICT_FAILED, "timed out after %s, waiting for %s",
-                       duration_text(probe->conf->timeout).text, awaited);
+        probe_conclude(probe, VERDICT_FAILED, "timed out after %s, waiting for %s%s",
+                       duration_text(probe->conf->timeout).text, awaited, said);
+    else if (quote.length && !error_is_our_shortage((int)-ending))
+        probe_conclude(probe, VERDICT_FAILED, "%s before %s%s", error_text((int)ending), awaited,
+                       said);
     else
         probe_conclude_error(probe, (int)-ending);
 }
@@ -98,15 +124,32 @@ static void conclude_http(struct probe *probe)
     probe_conclude(probe, is_good ? VERDICT_PASSED : VERDICT_WRONG, "status %d", status);
 }
 
-static enum progress send_http_request(struct probe *probe)
+static const char *tls_name(const struct probe *probe)
+{
+    return probe->conf->name ? probe->conf->name : probe->server->tls_name;
+}
+
+static void add_host_header(const struct probe *probe, struct text *request)
 {
     const struct check_conf *conf = probe->conf;
     struct address target = probe_target(probe);
     struct address_text address = address_text(&target);
     const char *host = target.any.sa_family == AF_UNIX ? "localhost" : address.text;
+    // Servers refuse a request whose Host is not its SNI. An IP is never sent as SNI.
+    const char *name = tls_of(probe) ? tls_name(probe) : "";
+    struct server_name_text sni = server_name_normalize((struct bytes){name, strlen(name)});
+    if (sni.text[0] && !strchr(name, ':') && inet_pton(AF_INET, name, &(struct in_addr){0}) != 1)
+        host = sni.text;
+    text_printf(request, "Host: %s\r\n", conf->host ? conf->host : host);
+}
+
+static enum progress send_http_request(struct probe *probe)
+{
+    const struct check_conf *conf = probe->conf;
     AUTO_TEXT struct text request = {0};
-    text_printf(&request, "%s %s HTTP/1.1\r\nHost: %s\r\nConnection: close\r\n", conf->method,
-                conf->path, conf->host ? conf->host : host);
+    text_printf(&request, "%s %s HTTP/1.1\r\n", conf->method, conf->path);
+    add_host_header(probe, &request);
+    text_add(&request, "Connection: close\r\n");
     for (size_t i = 0; i < conf->header_count; i++)
         text_printf(&request, "%s\r\n", conf->headers[i]);
     text_add(&request, "\r\n");
@@ -128,7 +171,7 @@ static void read_http_response(struct probe *probe)
     } else if (!probe->http_status) {
         probe->http_status = check_reply_http_status(reply_of(probe));
         if (probe->http_status > 0)
-            timer_restart(probe->loop, &probe->timeout, HTTP_COURTESY);
+            timer_restart(probe->loop, &probe->timeout, COURTESY);
         if (probe->http_status >= 0)
             return;
         AUTO_TEXT struct text start = {0};
@@ -165,8 +208,10 @@ static enum progress expect(struct probe *probe, const struct script_step *step)
         if (match == MATCH_EXPECTED)
             return STEP_DONE;
         if (match == MATCH_FAIL) {
-            probe_conclude(probe, VERDICT_WRONG, "the answer matched fail= of step %zu",
-                           probe->step + 1);
+            AUTO_TEXT struct text quote = {0};
+            quote_answer(probe, step->fail, &quote);
+            probe_conclude(probe, VERDICT_WRONG, "the answer matched fail= of step %zu%s",
+                           probe->step + 1, text_string(&quote));
             return STEP_CONCLUDED;
         }
         ssize_t length = receive(probe);
@@ -181,6 +226,41 @@ static enum progress expect(struct probe *probe, const struct script_step *step)
     }
 }
 
+static void conclude_passed(struct probe *probe)
+{
+    probe_conclude(probe, VERDICT_PASSED, probe->conf->kind == CHECK_TCP ? "connected" : "passed");
+}
+
+// To close with the server's greeting unread, or before it comes, would send a reset after all.
+static void begin_closing(struct probe *probe)
+{
+    probe->phase = PROBE_CLOSING;
+    if (tls_of(probe))
+        tls_close_output(tls_of(probe));
+    else
+        shutdown(probe->io.fd, SHUT_WR);
+    timer_restart(probe->loop, &probe->timeout, COURTESY);
+    wait_for(probe, EV_READ);
+}
+
+static void read_to_end(struct probe *probe)
+{
+    ssize_t length = receive(probe);
+    if (length <= 0 && length != -EAGAIN)
+        conclude_passed(probe);
+}
+
+static void run_tcp(struct probe *probe)
+{
+    if (probe->conf->close == CHECK_CLOSE_FIN) {
+        begin_closing(probe);
+        return;
+    }
+    // A clean close would leave a TIME_WAIT behind for every check.
+    socket_reset_on_close(probe->io.fd, !probe->greeting);
+    conclude_passed(probe);
+}
+
 static void run_script(struct probe *probe)
 {
     for (; probe->step < probe->conf->step_count; probe->step++) {
@@ -188,7 +268,7 @@ static void run_script(struct probe *probe)
         if ((step->is_expect ? expect(probe, step) : send_bytes(probe, step->text)) != STEP_DONE)
             return;
     }
-    probe_conclude(probe, VERDICT_PASSED, "passed");
+    conclude_passed(probe);
 }
 
 static int prepare_greeting(struct probe *probe)
@@ -209,7 +289,7 @@ static int prepare_greeting(struct probe *probe)
     struct proxy_header header = {.is_local = true,
                                   .source = socket_local_endpoint(probe->io.fd),
                                   .destination = endpoint_of(&target)};
-    struct tls_peer peer = {.name = check->name ? check->name : probe->server->tls_name};
+    struct tls_peer peer = {.name = tls_name(probe)};
     probe->greeting = calloc(1, sizeof(*probe->greeting));
     if (!probe->greeting)
         return -ENOMEM;
@@ -219,7 +299,8 @@ static int prepare_greeting(struct probe *probe)
 static enum progress greet(struct probe *probe)
 {
     int result = probe->greeting ? greeting_step(probe->greeting, probe->io.fd) : 0;
-    probe->is_greeted = result == 0;
+    if (result == 0)
+        probe->phase = PROBE_TALKING;
     if (result > 0)
         wait_for(probe, result);
     if (result >= 0)
@@ -229,42 +310,65 @@ static enum progress greet(struct probe *probe)
     return STEP_CONCLUDED;
 }
 
+static void conclude_unconnected(struct probe *probe, int error)
+{
+    struct address target = probe_target(probe);
+    struct endpoint source = upstream_source(probe->server, 0);
+    if (error == EADDRINUSE)
+        probe_conclude(probe, VERDICT_UNDECIDED, "no local port is free");
+    else if (error == EADDRNOTAVAIL && source.family != AF_UNSPEC)
+        probe_conclude(probe, VERDICT_UNDECIDED, "this machine does not have the source address %s",
+                       endpoint_ip_text(&source).text);
+    else if ((error == EPERM || error == EACCES) && target.any.sa_family != AF_UNIX)
+        probe_conclude(probe, VERDICT_UNDECIDED, "a rule on this machine forbids connecting: %s",
+                       error_text(error));
+    else
+        probe_conclude_error(probe, error);
+}
+
+static enum progress finish_connecting(struct probe *probe)
+{
+    int error = socket_connect_result(probe->io.fd);
+    // A server that answered and then reset has still answered.
+    if (error == 0 || socket_error_follows_connect(error))
+        error = -prepare_greeting(probe);
+    if (error != 0) {
+        probe_conclude_error(probe, error);
+        return STEP_CONCLUDED;
+    }
+    probe->phase = PROBE_GREETING;
+    return STEP_DONE;
+}
+
 static void on_socket(UNUSED struct ev_loop *loop, ev_io *io, int events)
 {
     struct probe *probe = CONTAINER_OF(io, struct probe, io);
-    int error = probe->is_connected ? 0 : socket_connect_result(io->fd);
-    if (events & EV_ERROR)
-        error = ENOMEM;
-    // A server that answered and then reset has still answered.
-    if (error != 0 && !socket_error_follows_connect(error)) {
-        probe_conclude_error(probe, error);
-        return;
-    }
-    if (!probe->is_connected && prepare_greeting(probe) < 0) {
+    if (events & EV_ERROR) {
         probe_conclude_error(probe, ENOMEM);
         return;
     }
-    probe->is_connected = true;
-    if (!probe->is_greeted && greet(probe) != STEP_DONE)
+    if ((probe->phase == PROBE_CONNECTING && finish_connecting(probe) != STEP_DONE) ||
+        (probe->phase == PROBE_GREETING && greet(probe) != STEP_DONE))
         return;
-    if (probe->conf->kind == CHECK_HTTP) {
+    if (probe->phase == PROBE_CLOSING)
+        read_to_end(probe);
+    else if (probe->conf->kind == CHECK_HTTP)
         run_http(probe);
-    } else if (probe->conf->kind == CHECK_SCRIPT) {
+    else if (probe->conf->kind == CHECK_SCRIPT)
         run_script(probe);
-    } else {
-        // A clean close would leave a TIME_WAIT behind for every check.
-        socket_reset_on_close(io->fd, !probe->greeting);
-        probe_conclude(probe, VERDICT_PASSED, "connected");
-    }
+    else
+        run_tcp(probe);
 }
 
 void probe_socket_time_out(struct probe *probe)
 {
     if (probe->http_status)
         conclude_http(probe);
-    else if (!probe->is_connected)
+    else if (probe->phase == PROBE_CLOSING)
+        conclude_passed(probe);
+    else if (probe->phase == PROBE_CONNECTING)
         conclude_unanswered(probe, -ETIMEDOUT, "the connection");
-    else if (!probe->is_greeted)
+    else if (probe->phase == PROBE_GREETING)
         conclude_unanswered(probe, -ETIMEDOUT, "the handshake");
     else if (probe->conf->kind == CHECK_HTTP)
         conclude_unanswered(probe, -ETIMEDOUT, "an HTTP status");
@@ -288,5 +392,5 @@ void probe_socket_start(struct probe *probe)
     if (error == 0 || error == EINPROGRESS)
         wait_for(probe, EV_WRITE);
     else
-        probe_conclude_error(probe, error);
+        conclude_unconnected(probe, error);
 }

@@ -253,16 +253,8 @@ static void apply_checks(const struct roster *roster, struct server *server, str
 {
     bool was_checked = server->monitor != NULL;
     if (seat->monitor) {
-        stop_checking(server);
-        server->monitor = seat->monitor;
+        monitor_install(seat->monitor);
         seat->monitor = NULL;
-        ev_timer_stop(roster->upstream->set->mailbox->loop, &server->sideline);
-        // What it passed before says nothing of other checks. One that is down stays so meanwhile.
-        bool is_known = monitor_recall(server->monitor, server->checks_memory);
-        if (server->health == SERVER_UP && !is_known)
-            health_set(server, SERVER_UNCHECKED, "its checks are new");
-        if (server->order != SERVER_DISABLED)
-            (is_known ? monitor_resume : monitor_start)(server->monitor);
     } else if (roster->conf->check_count > 0) {
         monitor_follow(server->monitor, roster->conf);
     } else if (was_checked) {
@@ -281,6 +273,7 @@ static void apply_seat(const struct roster *roster, struct server *server, struc
     server->name = settings->name;
     if (roster->tls)
         server->tls_name = settings->tls_name;
+    bool was_weightless = server->is_member && server->weight == 0;
     server->weight = weight_of(server, seat);
     server->has_weight_order = keeps_weight_order(server, seat);
     server->conf_weight = settings->weight;
@@ -288,7 +281,10 @@ static void apply_seat(const struct roster *roster, struct server *server, struc
     server->max_connections = settings->max_connections;
     server->check_port = settings->check_port;
     apply_checks(roster, server, seat);
+    if (was_weightless && server->weight > 0)
+        health_check_afresh(server);
     server->is_member = true;
+    server->is_retired = false;
     server_pin(server, false);
 }
 
@@ -345,7 +341,6 @@ static void commit(struct roster *roster, bool is_reload)
         .retries = conf->retries,
         .send_proxy = conf->send_proxy,
         .is_transparent = upstream_is_transparent(conf),
-        .has_checks = conf->check_count > 0,
         .has_alternatives = draft->lineup->member_count > 1,
     };
     upstream->queue_timeout = conf->queue_timeout;
@@ -426,8 +421,10 @@ struct upstream *roster_upstream(const struct roster *roster)
 static void retire(struct upstream *upstream)
 {
     const struct lineup *lineup = upstream_lineup(upstream);
-    for (size_t i = 0; i < lineup->member_count; i++)
+    for (size_t i = 0; i < lineup->member_count; i++) {
         stop_checking(lineup->members[i]);
+        lineup->members[i]->is_retired = true;
+    }
     upstream->roster = NULL;
     upstream->conf = NULL;
     upstream->tls = NULL;

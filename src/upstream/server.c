@@ -42,6 +42,7 @@ void server_free(struct server *server)
 {
     struct mailbox *mailbox = server->upstream->set->mailbox;
     mailbox_cancel(mailbox, &server->keeps_failing);
+    mailbox_cancel(mailbox, &server->refuses_certificate);
     ev_timer_stop(mailbox->loop, &server->sideline);
     monitor_free(server->monitor);
     source_ports_free(&server->source_ports);

@@ -58,9 +58,8 @@ def test_a_sidelined_server_returns_when_no_other_is_left(farm):
 def test_a_sidelined_server_must_pass_checks_that_a_reload_adds(farm):
     sideline_a(farm)
     farm["a"].answering.clear()
-    farm["b"].answering.clear()
     farm.reload("a", "b", CHECK)
-    assert farm.each("state") == {"a": "down", "b": "unchecked"}
+    assert farm.each("state") == {"a": "down", "b": "up"}
 
 
 def test_with_checks_failed_connects_sideline_nobody(farm):
@@ -206,19 +205,17 @@ def test_a_reload_closes_no_connection(farm):
         assert_alive(*clients)
 
 
-@pytest.mark.parametrize("check, state", [
-    (CHECK, "up"), ("check http / interval=40ms timeout=30s rise=3 fall=9", "up"),
-    (CHECK + " status=200", "unchecked"), (CHECK + "\ncheck tcp", "unchecked")])
-def test_a_reload_keeps_states_unless_the_question_changes(farm, check, state):
+@pytest.mark.parametrize("check", [CHECK, "check http / interval=40ms timeout=30s rise=3 fall=9",
+                                   CHECK + " status=200", CHECK + "\ncheck tcp"])
+def test_a_reload_keeps_states(farm, check):
     farm["b"].status = 503
     farm.start("a", "b", CHECK)
     farm.wait_for(a="up", b="down")
-    farm["a"].answering.clear()
     farm["b"].answering.clear()
     farm.reload("b", "a weight=3", check)
-    assert farm.each("state") == {"a": state, "b": "down"}
-    farm["a"].answering.set()
+    assert farm.each("state") == {"a": "up", "b": "down"}
     assert farm.visit(3) == "aaa"
+    assert farm.total("server_health_changes_total") == 2
 
 
 def test_a_reload_shortens_an_interval_and_removes_checks(farm):

@@ -9,7 +9,7 @@ import pytest
 
 from harness import process
 from harness.addresses import port_of
-from harness.streams import KIB, payload, read_exactly, read_to_end, reset
+from harness.streams import EOF, KIB, RESET, payload, read_exactly, read_to_end, reset
 from harness.wait import wait_until
 
 ONCE = "interval=1d timeout=20s"
@@ -99,7 +99,7 @@ def test_http_against_nginx(farm, services):
     nginx = services.nginx("location = /ready { return 200; }")
     assert verdict(farm, nginx.address, f"check http /ready method=HEAD {ONCE}").startswith("up")
     farm.reload(f"server {nginx.address} name=s", f"check http /absent {ONCE}")
-    farm.wait_for("reason", s="check http: status 404")
+    assert farm.each("reason")["s"].endswith(": status 404")
 
 
 @pytest.mark.parametrize("steps, pieces, then, expected", [
@@ -114,6 +114,28 @@ def test_http_against_nginx(farm, services):
 def test_script_answers(farm, peers, steps, pieces, then, expected):
     address = answering(peers, *pieces, then=then)
     assert re.match(expected, verdict(farm, address, f"check script {ONCE} {{ {steps} }}"))
+
+
+@pytest.mark.parametrize("steps, answer, then, quote", [
+    ('send "?"; expect "ok"', b"\xff\x1b[2JHost is blocked\n", "close",
+     r'"\xff\x1b[2JHost is blocked\n"'),
+    ('send "?"; expect "ok"', b"Host is blocked", "reset", '"Host is blocked"'),
+    ('send "?"; expect "ok" fail="-"', b"-" + b"x" * 999, "stay", f'"-{"x" * 139}..."'),
+    ('send "?"; expect "+"; expect "ok" fail="no"', b"+\r\nno", "stay", '"no"'),
+    (ROLE, b"x" * 999 + b"\nstate:slave", "stay", '"state:slave"'),
+    ('send "AUTH hunter2 pw\\r\\n"; expect "ok"', b"bad 'auth': 'hunter2' 'hunte' 'pw' pwd", "close",
+     "\"bad '[hidden]': '[hidden]' '[hidden]' '[hidden]' pwd\"")],
+    ids=["escaped", "reset", "long", "after-a-match", "far-on", "echo"])
+def test_a_failed_script_quotes_the_answer(farm, peers, steps, answer, then, quote):
+    address = answering(peers, answer, then=then)
+    assert verdict(farm, address, f"check script {ONCE} {{ {steps} }}").endswith(f" said {quote}")
+
+
+@pytest.mark.parametrize("option, ending", [("", RESET), ("close=reset", RESET), ("close=fin", EOF)])
+def test_how_a_tcp_check_closes(farm, peers, option, ending):
+    server = peers.listen()
+    assert verdict(farm, server.address, f"check tcp {option} {ONCE}").startswith("up")
+    assert read_to_end(server.accept()) == (b"", ending)
 
 
 def test_a_script_takes_turns_with_a_server_that_speaks_first(farm, peers):
@@ -136,23 +158,25 @@ def test_a_new_password_is_a_new_question_and_is_never_shown(farm, peers):
     farm.start(line, f'check script {ONCE} {{ send "good"; expect "good" fail="2" }}')
     farm.wait_for(s="up")
     farm.reload(line, f'check script {ONCE} {{ send "hunter2"; expect "good" fail="2" }}')
-    farm.wait_for(s="down")
+    assert farm.each("reason")["s"].endswith('fail= of step 2; it said "[hidden]"')
     assert "hunter" not in f"{farm.log}{farm.upstream()}"
 
 
-def test_rise_and_fall_count_results_in_a_row(farm, peers):
+@pytest.mark.parametrize("option, results, expected", [
+    ("", "+--+---+-++!+!++", "uuuuuudddduddddu"), ("wrong-answer=count", "+!!+!-!++", "uuuuuuddu")])
+def test_rise_and_fall_count_results_in_a_row(farm, peers, option, results, expected):
     server = peers.listen()
-    farm.start(f"server {server.address} name=s", f"check http / {OFTEN} rise=2 fall=3")
+    farm.start(f"server {server.address} name=s", f"check http / {OFTEN} rise=2 fall=3 {option}")
     replies = {"+": b"HTTP/1.1 200 OK\r\n\r\n", "!": b"HTTP/1.1 500 No\r\n\r\n", "-": b""}
     states = ""
     peer = server.accept()
-    for result in "+--+---+-++!+!++":
+    for result in results:
         with peer:
             peer.recv(4096)
             peer.sendall(replies[result])
         peer = server.accept()
         states += farm.each("state")["s"][0]
-    assert states == "uuuuuudddduddddu"
+    assert states == expected
 
 
 def test_all_of_several_checks_must_pass(farm, peers):
@@ -214,14 +238,12 @@ def test_exec_gets_the_server_and_plain_arguments_and_no_socket(farm, program, f
     assert not re.search("socket:|anon_inode:", (folder / "descriptors").read_text())
 
 
-def test_a_failing_exit_is_a_wrong_answer_and_a_lost_program_fails(farm, program, folder):
+def test_a_failing_exit_is_a_wrong_answer(farm, program, folder):
     path = program("test ! -e broken")
     assert verdict(farm, farm["a"].address, f"check exec {path} {OFTEN} fall=1000")[:2] == "up"
     (folder / "broken").touch()
     farm.wait_for(s="down")
     assert farm.total("checks_total", result="failure") < 1000
-    path.unlink()
-    wait_until(lambda: "cannot run" in farm.each("reason")["s"], "the program to be missed")
 
 
 def is_running(pid):

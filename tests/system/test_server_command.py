@@ -1,9 +1,11 @@
 """splicectl server, and what status and top show of servers."""
 
+import contextlib
 import re
 
 import pytest
 
+from harness.addresses import port_of
 from harness.control import Control
 from harness.farm import CHECK, assert_alive
 from harness.relay import listener_conf
@@ -72,6 +74,58 @@ def test_disable_stops_checks_and_enable_starts_afresh(farm):
     assert farm.visit() == "b" and not wait.done()
     farm["a"].answering.set()
     assert " is up," in wait.result()
+    assert farm.visit() == "a"
+
+
+@pytest.mark.parametrize("out, back", [(["drain"], ["enable"]), (["weight", 0], ["weight", 1]),
+                                       ("a weight=0", "a")], ids=["drain", "weight", "reload"])
+def test_a_server_returns_only_after_a_check_that_began_since(farm, peers, out, back):
+    checks = peers.listen()
+    line = f"server {farm['a'].address} name=a check-port={port_of(checks.address)}"
+
+    def steer(how):
+        if isinstance(how, str):
+            farm.reload(line + how[1:], "b backup", CHECK)
+        else:
+            farm.order(how[0], "a", *how[1:])
+
+    def pass_check(peer):
+        with peer, contextlib.suppress(ConnectionError):
+            peer.recv(4096)
+            peer.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+
+    farm.start(line, "b backup", CHECK)
+    pass_check(checks.accept())
+    farm.wait_for(a="up", b="up")
+    steer(out)
+    earlier = checks.accept()
+    steer(back)
+    pass_check(earlier)
+    later = checks.accept()
+    assert farm.each("state")["a"] == "unchecked" and farm.visit() == "b"
+    pass_check(later)
+    farm.wait_for(a="up")
+
+
+@pytest.mark.parametrize("was_drained", [True, False])
+def test_enable_waits_for_a_fresh_check(farm, was_drained):
+    farm.start("a", "check http / interval=1d wrong-answer=count")
+    farm.wait_for(a="up")
+    if was_drained:
+        farm.order("drain", "a", "--wait")
+    farm["a"].status = 503
+    assert "after 300ms" in farm.order("enable", "a", "--wait", "--timeout", "300ms", status=1)
+    assert farm.each("state") == {"a": "down" if was_drained else "up"}
+    farm["a"].status = 200
+    if was_drained:
+        farm.order("drain", "a")
+    assert " is up," in farm.order("enable", "a", "--wait", "--timeout", "1m")
+
+
+def test_without_a_check_enable_says_that_it_cannot_wait(farm):
+    farm.start("a")
+    farm.order("drain", "a")
+    assert "has no check" in farm.order("enable", "a", "--wait")
     assert farm.visit() == "a"
 
 

@@ -52,10 +52,10 @@ def test_changed_checks_and_new_servers_fare_as_in_a_reload(farm, how):
     farm["b"].status = 503
     farm.start("a", "b", CHECK)
     farm.wait_for(a="up", b="down")
-    hold_checks(farm, "abc")
+    hold_checks(farm, "bc")
     farm.daemon.conf_path.write_text(farm.conf("a", "b", "c", f"{CHECK} status=503"))
     farm.control.run(how)
-    assert farm.each("state") == {"a": "unchecked", "b": "down", "c": "unchecked"}
+    assert farm.each("state") == {"a": "up", "b": "down", "c": "unchecked"}
     for name in "abc":
         farm[name].answering.set()
     farm.wait_for(a="down", b="up", c="down")

@@ -18,6 +18,8 @@ struct reload {
     bool is_asked_again;
     struct list next_callers;
 
+    struct list held_replies; // see check_warnings.h
+
     uint64_t successes, failures;
     struct text last_error; // empty if the last one succeeded
 };

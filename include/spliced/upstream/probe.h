@@ -8,8 +8,8 @@
 enum verdict {
     VERDICT_PASSED,
     VERDICT_FAILED,    // no answer: counts towards `fall`
-    VERDICT_WRONG,     // an answer that takes the server down at once
-    VERDICT_UNDECIDED, // we lacked descriptors or memory, which says nothing of the server
+    VERDICT_WRONG,     // takes the server down at once, unless wrong-answer=count
+    VERDICT_UNDECIDED, // trouble of our own, which says nothing of the server
 };
 
 struct probe {
@@ -22,13 +22,17 @@ struct probe {
     ev_io io;
     ev_timer timeout;
     ev_child child;
-    bool is_connected;
+    enum {
+        PROBE_CONNECTING,
+        PROBE_GREETING,
+        PROBE_TALKING,
+        PROBE_CLOSING, // it has passed, unless the server refuses our certificate
+    } phase;
     struct greeting *greeting; // if it has a PROXY header or TLS
-    bool is_greeted;
-    int http_status; // once it is known
-    size_t step;     // of a script
-    size_t sent;     // of that step, or of the request
-    size_t matched;  // how far the reply has been searched
+    int http_status;           // once it is known
+    size_t step;               // of a script
+    size_t sent;               // of that step, or of the request
+    size_t matched;            // how far the reply has been searched
     struct text reply;
 };
 

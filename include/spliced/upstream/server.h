@@ -22,6 +22,8 @@ enum server_state {
 #define BACKUP_RANK 65536U
 #define NO_RANK (~0U)
 
+#define SERVER_REASON_SIZE 256
+
 // What the conf and DNS say about a server.
 struct server_settings {
     const char *name;
@@ -45,20 +47,23 @@ struct server {
     _Atomic(const char *) name, tls_name;
 
     // The main thread's.
-    struct server_name *names; // each that it has had, since a worker may be reading one
-    enum server_state health;  // unchecked, up or down
-    enum server_state order;   // the operator's: up, draining or disabled
-    char reason[200];          // for its health
+    struct server_name *names;       // each that it has had, since a worker may be reading one
+    enum server_state health;        // unchecked, up or down
+    enum server_state order;         // the operator's: up, draining or disabled
+    char reason[SERVER_REASON_SIZE]; // for its health
     uint64_t health_changes;
     unsigned conf_weight;
     bool has_weight_order;
     unsigned ordered_weight;
     uint16_t check_port;
     struct monitor *monitor;   // NULL without checks
-    const char *checks_memory; // see monitor_recall; only while an upgrade commits its conf
+    const char *checks_memory; // see monitor_install; only while an upgrade commits its conf
     ev_timer sideline;
     bool is_member, is_pinned;
-    bool is_active; // takes new connections now
+    bool is_retired;         // its upstream has left the conf, so its health is out of date
+    bool is_check_overdue;   // its first check cannot be run, so no client waits for it
+    bool is_eviction_waived; // it went down in a way that closes no connection
+    bool is_active;          // takes new connections now
 
     // Under the upstream's lock.
     unsigned weight, rank, max_connections;
@@ -77,7 +82,7 @@ struct server {
     _Atomic bool has_no_route; // at the last dial
     struct source_ports source_ports;
     _Atomic uint64_t connected, connect_failures;
-    struct message keeps_failing;
+    struct message keeps_failing, refuses_certificate;
     struct log_limit failure_log;
     struct server_counts counts[]; // by worker
 };

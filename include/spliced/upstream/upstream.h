@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include "spliced/upstream/balancer.h"
+#include "spliced/upstream/monitor.h"
 #include "spliced/upstream/upstream_tls.h"
 
 // What a dial goes by.
@@ -12,8 +13,7 @@ struct dial_rules {
     nanoseconds connect_timeout;
     unsigned retries;
     enum proxy_version send_proxy;
-    bool is_transparent; // `source client`
-    bool has_checks;
+    bool is_transparent;   // `source client`
     bool has_alternatives; // more than one server
 };
 
@@ -31,6 +31,7 @@ struct upstream {
     unsigned best_rank;               // of the usable members at the last review
     bool is_serving, is_out;          // at the last review
     bool is_evicting_fallbacks;
+    struct monitor_group monitors;
 
     pthread_mutex_t lock; // guards the rest, which the main thread may read without it
     struct balancer balancer;
