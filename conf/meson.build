@@ -53,9 +53,18 @@ configure_file(
 )
 
 # Under this name, splicectl is a capture interface of Wireshark's.
-extcapdir = get_option('extcapdir')
-install_symlink(
-  'spliced-extcap',
-  pointing_to: prefix / get_option('bindir') / 'splicectl',
-  install_dir: extcapdir != '' ? extcapdir : get_option('libdir') / 'wireshark/extcap',
-)
+extcapdirs = [get_option('extcapdir')]
+if extcapdirs == ['']
+  # Wireshark looks in libexec from version 4.6 on, and earlier ones look in lib.
+  extcapdirs = [get_option('libdir') / 'wireshark/extcap']
+  if get_option('libexecdir') != get_option('libdir')
+    extcapdirs += get_option('libexecdir') / 'wireshark/extcap'
+  endif
+endif
+foreach extcapdir : extcapdirs
+  install_symlink(
+    'spliced-extcap',
+    pointing_to: prefix / get_option('bindir') / 'splicectl',
+    install_dir: extcapdir,
+  )
+endforeach
