@@ -35,8 +35,8 @@ const char *error_text(int error)
     // libc's wording has "already" in it, which fools a script that waits for the word "ready".
     if (abs(error) == EADDRINUSE)
         return "Address in use";
-    static _Thread_local char unknown[64];
-    return strerror_r(abs(error), unknown, sizeof(unknown));
+    // musl's is safe in threads, and so is glibc's from 2.32 on. Their strerror_r differ.
+    return strerror(abs(error));
 }
 
 bool error_is_our_shortage(int error)

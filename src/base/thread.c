@@ -40,7 +40,7 @@ bool thread_wait_out_shortage(nanoseconds *waited)
     if (*waited >= SHORTAGE_PATIENCE)
         return false;
     nanoseconds pause = MIN(*waited + MILLISECOND, LONGEST_PAUSE);
-    nanosleep(&(struct timespec){.tv_nsec = pause}, NULL);
+    nanosleep(&(struct timespec){.tv_nsec = (long)pause}, NULL);
     *waited += pause;
     return true;
 }

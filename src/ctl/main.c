@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "spliced/base/file.h"
 #include "spliced/ctl/capture/commands.h"
 #include "spliced/ctl/command.h"
 #include "spliced/ctl/output.h"
@@ -14,7 +15,7 @@ static const struct command *const commands[] = {
 int main(int argc, char **argv)
 {
     output_init();
-    if (argc > 0 && strcmp(basename(argv[0]), EXTCAP_PROGRAM) == 0)
+    if (argc > 0 && strcmp(file_base_name(argv[0]), EXTCAP_PROGRAM) == 0)
         return extcap_main(argc, argv);
     return command_dispatch(commands, argc, argv);
 }

@@ -140,7 +140,7 @@ static int write_colored(struct tap_output *output, size_t length)
 {
     AUTO_TEXT struct text out = {0};
     for (char *line = output->held, *end; line < output->held + length; line = end + 1) {
-        end = rawmemchr(line, '\n');
+        end = memchr(line, '\n', (size_t)(output->held + length - line));
         *end = '\0';
         output_add_colored(&out, &output->style, color_of(output, line), line);
         text_add(&out, "\n");

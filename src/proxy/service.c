@@ -45,8 +45,8 @@ static int add_shadows(struct proxy *proxy, struct service *service, const struc
         tally->entry.wanted++;
         tally->entry.users++;
         struct upstream *upstream = upstream_set_find(&proxy->upstreams, mirror->target.name);
-        service->shadows[service->shadow_count++] =
-            (struct service_shadow){tally, upstream, mirror->selection, mirror->sink.buffer};
+        service->shadows[service->shadow_count++] = (struct service_shadow){
+            tally, upstream, mirror->selection, (size_t)mirror->sink.buffer};
     }
     return 0;
 }

@@ -1,6 +1,7 @@
 // Small macros and scope-bound clean-up, for every module.
 #pragma once
 
+#include <malloc.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -61,6 +62,14 @@ static inline void *allocate_aligned(size_t size)
     size = (size + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
     void *memory = aligned_alloc(CACHE_LINE, size);
     return memory ? memset(memory, 0, size) : NULL;
+}
+
+// Gives freed memory back to the kernel. musl does that by itself.
+static inline void trim_heap(void)
+{
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
 }
 
 // For an array that only grows, by one at a time: it, or a larger copy, or NULL. It doubles

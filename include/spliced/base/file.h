@@ -11,6 +11,13 @@ ssize_t file_read_start(const char *path, char *buffer, size_t size);
 // The number that the file begins with, or `fallback`.
 uint64_t file_read_number(const char *path, uint64_t fallback);
 
+// What follows the last slash.
+static inline const char *file_base_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
 static inline bool file_is_same(const struct stat *one, const struct stat *other)
 {
     return one->st_dev == other->st_dev && one->st_ino == other->st_ino;
