@@ -82,13 +82,14 @@ These may stand before or after the command.
 
 *server* *drain*|*disable*|*enable* _UPSTREAM_/_SERVER_ [*--wait*]
 	*drain* gives the server no new connections. *disable* also stops its checks
-	and, with *on-down close*, resets its connections. *enable* undoes both; a
-	disabled server must first pass its checks. _SERVER_ is a name or an
+	and, with *on-down close*, resets its connections. *enable* undoes both; the
+	server must first pass its checks again. _SERVER_ is a name or an
 	address, and a name stands for all the addresses that it has now.
 
 	*--wait* returns when the server has no connection left or, after *enable*,
-	when it is up. It fails on a contrary order, or after *--timeout* if that is
-	given. A timeout does not undo the order.
+	when it is up and has passed a check that began after the command. It fails on
+	a contrary order, or after *--timeout* if that is given. A timeout does not
+	undo the order.
 
 	Orders last through reloads, upgrades and DNS changes, until a reload removes the
 	server or the daemon is restarted.
@@ -99,7 +100,9 @@ These may stand before or after the command.
 
 *reload*
 	Read the conf again, and return once it is in force. Warnings go to standard
-	error. If the reload fails, nothing changes and the reason is printed.
+	error. If the reload fails, nothing changes and the reason is printed. This
+	and *upgrade* wait up to 2.5 seconds for checks that have changed, and warn of
+	one that passes on no server.
 
 *upgrade*
 	Make the daemon replace itself with the program that is now at the path it
@@ -329,9 +332,14 @@ Reset one listener's connections that have been silent for an hour:
 
 	splicectl kill --listener postgres --idle 1h
 
-Take a server out for maintenance, waiting up to ten minutes for its clients:
+Restart one of several servers that have a check, with no failed client. Go on
+only if the command before has succeeded:
 
-	splicectl server drain primary/db1 --wait --timeout 10m
+	splicectl server drain web/app1 --wait --timeout 10m
+
+	systemctl restart app
+
+	splicectl server enable web/app1 --wait --timeout 10m
 
 Watch that session's bytes, or all of a listener's in Wireshark:
 

@@ -126,7 +126,7 @@ runs without the filter. *sandbox off* in the conf turns both parts off.
 *JOURNAL_STREAM*
 	If this names standard error, log lines carry a priority and no time.
 
-*SPLICED_UPGRADE*, *SPLICED_UPGRADE_FAILURE*, *SPLICED_STREAMS*
+*SPLICED_UPGRADE*, *SPLICED_UPGRADE_FAILURE*, *SPLICED_STREAMS*, *SPLICED_FIRST_DESCRIPTOR_LIMIT*
 	Set by *spliced* for the program that an upgrade puts in its place, which it
 	first tries with the option *--upgrade-trial*. None is for use by hand.
 

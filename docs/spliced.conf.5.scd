@@ -480,25 +480,36 @@ priority that has a usable server gets traffic. A record's weight replaces
 
 With a check, a new server is _unchecked_ and gets no traffic. Its first check
 runs at once and decides alone whether it is _up_ or _down_. A reload or a DNS
-change keeps the state of each address that stays. If a reload changes what a
-check asks, servers that were up are unchecked until they answer it.
+change keeps the state of each address that stays.
 
-A wrong answer takes a server down at once. Timeouts and connection errors count
-towards *fall*.
+A check that a reload or an upgrade adds or changes takes no server down until it
+has passed on some server of the upstream. The log and *splicectl* warn if it
+does not. A shorter *timeout=* is such a change, and so are new *tls*,
+*send-proxy* or *source* settings and new certificate files. A changed
+*check-port=* must pass on a server that has the same one.
 
-*check tcp* [_option_...]
-	Passes if a connection can be made.
+Timeouts and connection errors count towards *fall*. For a wrong answer, see
+*wrong-answer=*. A check that cannot be run here, for lack of a local port, a
+*source* address, memory or its program, changes nothing and is warned of.
+
+*check tcp* [*close=reset*|*fin*] [_option_...]
+	Passes if a connection can be made, and a TLS server accepts our certificate.
+	*close=* is how it ends: PostgreSQL logs each reset, and MariaDB blocks a host
+	after many plain closes. Default: *reset*. After a PROXY header or with TLS,
+	it never resets.
 
 *check http* _PATH_ [*status=*_LIST_] [*method=*_WORD_] [*host=*_HOST_] [*header=*_TEXT_] [_option_...]
 	Passes if the status is in _LIST_, such as 200-299,429; any other status is a
-	wrong answer. _PATH_ starts with / or is \*. *host=* sets the Host header.
+	wrong answer. _PATH_ starts with / or is \*. *host=* sets the Host header, which
+	is otherwise the name sent as SNI or, if there is none, the address.
 	*header=* is repeatable: header="Name: value". Defaults: 200-299 and GET.
 
 *check exec* _PROGRAM_ [_ARGUMENT_...] [_option_...]
 	Passes if the program exits with status 0; any other is a wrong answer. No
 	shell is used. A bare name is looked for beside the conf and then on the PATH.
 	The environment has SPLICED_SERVER_ADDRESS and SPLICED_SERVER_PORT. The
-	program inherits the *sandbox*.
+	program inherits the *sandbox*. Its soft limit on descriptors is the one that
+	spliced was started with, or 1024 if that was the hard limit.
 
 *check script* [_option_...] *{* _step_... *}*
 	Connects and runs the steps in order. Their text may hold any bytes.
@@ -539,6 +550,10 @@ towards *fall*.
 *rise=*_N_, *fall=*_N_
 	How many passes in a row bring a server up, and how many failures take it
 	down, 1 to 1000. Defaults: 2 and 3.
+
+*wrong-answer=down*|*count*
+	Whether a wrong answer takes the server down at once, or counts towards
+	*fall*. Default: *down*.
 
 # TLS
 

@@ -131,6 +131,16 @@ static int print_servers(const struct steering *steering, json_t *servers)
     return output_print(&out);
 }
 
+static void warn(const struct steering *steering, bool waits, json_t *reply)
+{
+    bool enables = action_is(steering, "enable");
+    json_t *first = json_array_get(field_get(reply, "servers"), 0);
+    if (!enables && json_is_true(field_get(reply, "upstream_is_out")))
+        output_complain("warning: this upstream has no server left to use");
+    if (enables && waits && json_is_false(field_get(first, "has_checks")))
+        output_complain("warning: this upstream has no check, so the server may not be ready");
+}
+
 static int run(const struct invocation *invocation)
 {
     if (invocation->word_count < 2)
@@ -141,14 +151,12 @@ static int run(const struct invocation *invocation)
         return status;
     AUTO_CLIENT struct client client = client_for(invocation);
     AUTO_JSON json_t *reply = NULL;
-    if (ask(&client, &steering, steering.action, &reply) < 0 ||
-        (invocation_option(invocation, "wait") &&
-         wait_for_effect(invocation, &client, &steering, &reply) < 0))
+    if (ask(&client, &steering, steering.action, &reply) < 0)
         return output_complain(text_string(&client.error));
-    json_t *first = json_array_get(field_get(reply, "servers"), 0);
-    if (invocation_option(invocation, "wait") && action_is(&steering, "enable") &&
-        json_is_false(field_get(first, "has_checks")))
-        output_complain("this upstream has no check, so --wait cannot tell if the server is ready");
+    bool waits = invocation_option(invocation, "wait") != NULL;
+    warn(&steering, waits, reply);
+    if (waits && wait_for_effect(invocation, &client, &steering, &reply) < 0)
+        return output_complain(text_string(&client.error));
     return invocation->wants_json ? output_json(reply)
                                   : print_servers(&steering, field_get(reply, "servers"));
 }

@@ -51,7 +51,8 @@ static json_t *describe_servers(const struct upstream *upstream, const char *nam
         servers =
             json_appended(servers, json_with(one, "awaits_check", json_boolean(awaits_check)));
     }
-    return json_with(json_object(), "servers", servers);
+    return json_with(json_with(json_object(), "servers", servers), "upstream_is_out",
+                     json_boolean(upstream->is_out));
 }
 
 void control_server(struct request *request, json_t *arguments)

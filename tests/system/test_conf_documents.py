@@ -12,7 +12,7 @@ def test_the_shipped_conf_stays_on_loopback_and_shows_the_true_defaults(conf):
     defaults = re.findall(r"^# ([a-z-]+ [\w-]+) *(?:#.*)?$", shipped, re.M)
     for example in "max-connections 10000", "user nobody":
         defaults.remove(example)
-    assert len(defaults) == 15
+    assert len(defaults) == 16
     assert conf.printed(shipped + "\n".join(defaults)) == printed
 
 
