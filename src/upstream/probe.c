@@ -2,7 +2,7 @@
 
 #include <signal.h>
 
-#include "spliced/base/timer.h"
+#include "spliced/base/timeout.h"
 #include "spliced/base/units.h"
 
 void probe_stop(struct probe *probe)
@@ -54,9 +54,11 @@ struct address probe_target(const struct probe *probe)
     return address;
 }
 
-static void on_timeout(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+static void on_timeout(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
     struct probe *probe = CONTAINER_OF(timer, struct probe, timeout);
+    if (!timeout_has_expired(loop, timer, probe->waits_since, probe->deadline))
+        return;
     if (probe->conf->kind == CHECK_EXEC)
         probe_conclude(probe, VERDICT_FAILED, "still running after %s",
                        duration_text(probe->conf->timeout).text);
@@ -64,12 +66,19 @@ static void on_timeout(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int 
         probe_socket_time_out(probe);
 }
 
+void probe_set_timeout(struct probe *probe, nanoseconds timeout)
+{
+    probe->waits_since = clock_now();
+    probe->deadline = probe->waits_since + timeout;
+    timeout_restart(probe->loop, &probe->timeout, timeout);
+}
+
 void probe_start(struct probe *probe)
 {
     ev_init(&probe->timeout, on_timeout);
     // An answer that came while the loop was busy is read before the timeout is believed.
     ev_set_priority(&probe->timeout, EV_MINPRI);
-    timer_restart(probe->loop, &probe->timeout, probe->conf->timeout);
+    probe_set_timeout(probe, probe->conf->timeout);
     if (probe->conf->kind == CHECK_EXEC)
         probe_program_start(probe);
     else

@@ -7,7 +7,6 @@
 #include <stdio.h>
 
 #include "spliced/base/socket.h"
-#include "spliced/base/timer.h"
 #include "spliced/base/units.h"
 #include "spliced/upstream/upstream.h"
 #include "spliced/wire/check_reply.h"
@@ -171,7 +170,7 @@ static void read_http_response(struct probe *probe)
     } else if (!probe->http_status) {
         probe->http_status = check_reply_http_status(reply_of(probe));
         if (probe->http_status > 0)
-            timer_restart(probe->loop, &probe->timeout, COURTESY);
+            probe_set_timeout(probe, COURTESY);
         if (probe->http_status >= 0)
             return;
         AUTO_TEXT struct text start = {0};
@@ -239,7 +238,7 @@ static void begin_closing(struct probe *probe)
         tls_close_output(tls_of(probe));
     else
         shutdown(probe->io.fd, SHUT_WR);
-    timer_restart(probe->loop, &probe->timeout, COURTESY);
+    probe_set_timeout(probe, COURTESY);
     wait_for(probe, EV_READ);
 }
 

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import time
 
 import pytest
 
@@ -71,6 +72,19 @@ def test_clients_do_not_wait_for_a_server_that_cannot_be_checked(spliced, namesp
                          balance first; queue-timeout 1h; check tcp {OFTEN} }}""",
                   prefix=namespace.prefix)
     assert namespace.peers.outcome(front)[0] == b"good"
+
+
+def test_our_pause_does_not_time_a_check_out(farm, peers):
+    server = peers.listen()
+    farm.start(f"server {server.address} name=s",
+               'check script interval=1d timeout=1s { expect "1"; send "2"; expect "3" }')
+    peer = server.accept()
+    with farm.daemon.paused():
+        peer.sendall(b"1")
+        time.sleep(1.2)
+    assert peer.recv(1) == b"2"
+    peer.sendall(b"3")
+    farm.wait_for(s="up")
 
 
 @pytest.mark.parametrize("hanging, quick", [

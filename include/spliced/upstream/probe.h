@@ -21,6 +21,7 @@ struct probe {
 
     ev_io io;
     ev_timer timeout;
+    nanoseconds waits_since, deadline;
     ev_child child;
     enum {
         PROBE_CONNECTING,
@@ -44,6 +45,7 @@ void probe_stop(struct probe *probe); // safe on a zeroed probe
 void probe_conclude(struct probe *probe, enum verdict verdict, const char *format, ...)
     PRINTF_LIKE(3);
 void probe_conclude_error(struct probe *probe, int error);
+void probe_set_timeout(struct probe *probe, nanoseconds timeout);
 struct address probe_target(const struct probe *probe);
 void probe_socket_start(struct probe *probe);
 void probe_socket_time_out(struct probe *probe);
