@@ -5,6 +5,8 @@
 #define TICK_PERIOD (100 * MILLISECOND)
 // A timer that is less late than this met only the usual delays of scheduling.
 #define SHORTEST_PAUSE (10 * MILLISECOND)
+// Hardly any peer waits less than this for a request or a handshake.
+#define LONG_PAUSE SECOND
 
 // Merges the two neighbours that lie closest together for their age.
 static void merge_pauses(struct pause_log *log, nanoseconds now)
@@ -115,4 +117,36 @@ nanoseconds timeout_left(struct ev_loop *loop, nanoseconds since, nanoseconds de
     if (has_just_paused && deadline > log->grace_end)
         log->grace_end = now + TICK_PERIOD;
     return MAX(log->grace_end - now, 0);
+}
+
+bool was_long_paused_since(struct ev_loop *loop, nanoseconds since)
+{
+    struct pause_log *log = ev_userdata(loop);
+    catch_up(log);
+    return paused_since(log, since) + TICK_PERIOD >= LONG_PAUSE;
+}
+
+static void on_timer(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    struct timeout *timeout = CONTAINER_OF(timer, struct timeout, timer);
+    nanoseconds left = timeout_left(loop, timeout->since, timeout->deadline);
+    if (left > 0)
+        timeout_restart(loop, timer, left);
+    else
+        timeout->on_expiry(timeout);
+}
+
+void timeout_init(struct timeout *timeout, void (*on_expiry)(struct timeout *))
+{
+    ev_init(&timeout->timer, on_timer);
+    timeout->on_expiry = on_expiry;
+}
+
+void timeout_start(struct ev_loop *loop, struct timeout *timeout, nanoseconds since,
+                   nanoseconds duration)
+{
+    timeout->since = since;
+    timeout->deadline = MIN(since + duration, DURATION_OFF);
+    timeout_restart(loop, &timeout->timer,
+                    duration < DURATION_OFF ? timeout->deadline - clock_now() : DURATION_OFF);
 }

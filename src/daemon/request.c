@@ -4,7 +4,6 @@
 #include <errno.h>
 
 #include "spliced/base/socket.h"
-#include "spliced/base/timer.h"
 
 // For the whole request, and for each step of the reply.
 #define CLIENT_TIMEOUT (10 * SECOND)
@@ -13,7 +12,7 @@ int request_take_socket(struct request *request)
 {
     int fd = request->io.fd;
     ev_io_stop(request->server->loop, &request->io);
-    ev_timer_stop(request->server->loop, &request->timeout);
+    ev_timer_stop(request->server->loop, &request->timeout.timer);
     list_remove(&request->node);
     list_remove(&request->waiting);
     text_free(&request->input);
@@ -40,7 +39,8 @@ static void wait_for(struct request *request, enum request_phase phase, int even
     if (events)
         ev_io_start(server->loop, &request->io);
     ev_now_update(server->loop);
-    timer_restart(server->loop, &request->timeout, events ? CLIENT_TIMEOUT : DURATION_OFF);
+    timeout_start(server->loop, &request->timeout, clock_now(),
+                  events ? CLIENT_TIMEOUT : DURATION_OFF);
     list_remove(&request->node);
     list_append(&server->requests, &request->node);
 }
@@ -133,9 +133,9 @@ static void on_client(UNUSED struct ev_loop *loop, ev_io *io, int events)
         read_request(request);
 }
 
-static void on_timeout(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+static void on_timeout(struct timeout *timeout)
 {
-    request_close(CONTAINER_OF(timer, struct request, timeout));
+    request_close(CONTAINER_OF(timeout, struct request, timeout));
 }
 
 struct request *request_adopt(struct request_server *server, int fd)
@@ -148,7 +148,7 @@ struct request *request_adopt(struct request_server *server, int fd)
     request->server = server;
     request->phase = REQUEST_HANDLING;
     ev_io_init(&request->io, on_client, fd, 0);
-    ev_init(&request->timeout, on_timeout);
+    timeout_init(&request->timeout, on_timeout);
     list_append(&server->requests, &request->node);
     return request;
 }

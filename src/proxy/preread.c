@@ -4,7 +4,6 @@
 
 #include <errno.h>
 
-#include "spliced/base/timer.h"
 #include "spliced/conf/routing.h"
 #include "spliced/proxy/admission.h"
 
@@ -30,7 +29,7 @@ static void wait_for(struct preread *preread, int events)
 static void stop(struct preread *preread)
 {
     ev_io_stop(loop_of(preread), &preread->io);
-    ev_timer_stop(loop_of(preread), &preread->timeout);
+    ev_timer_stop(loop_of(preread), &preread->timeout.timer);
     crowd_leave(&preread->crowd);
     keyring_drop(preread->keyring);
     preread->keyring = NULL;
@@ -223,9 +222,9 @@ static void on_client(UNUSED struct ev_loop *loop, ev_io *io, int events)
         read_hello(preread);
 }
 
-static void on_timeout(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+static void on_timeout(struct timeout *timeout)
 {
-    struct preread *preread = CONTAINER_OF(timer, struct preread, timeout);
+    struct preread *preread = CONTAINER_OF(timeout, struct preread, timeout);
     // A silent client may be waiting for the server to speak first.
     if (preread->phase == PREREAD_HELLO && preread->progress == HELLO_UNDECIDED &&
         target_by_address(preread)->name)
@@ -259,7 +258,7 @@ static struct preread *new_preread(struct connection *connection)
     *preread = (struct preread){
         .connection = connection, .crowd.connection = connection, .progress = HELLO_UNDECIDED};
     ev_io_init(&preread->io, on_client, fd_of(preread), 0);
-    ev_init(&preread->timeout, on_timeout);
+    timeout_init(&preread->timeout, on_timeout);
     return preread;
 }
 
@@ -269,10 +268,8 @@ static void take_conf(struct preread *preread)
     preread->keyring = keyring_hold(service->keyring);
     preread->conf = service->conf;
     preread->tls = service->keyring->listeners[service->conf - service->keyring->conf->listeners];
-    nanoseconds timeout = preread->conf->handshake_timeout;
-    if (timeout != DURATION_OFF)
-        timeout -= clock_now() - preread->connection->accepted_at;
-    timer_restart(loop_of(preread), &preread->timeout, timeout);
+    timeout_start(loop_of(preread), &preread->timeout, preread->connection->accepted_at,
+                  preread->conf->handshake_timeout);
 }
 
 int preread_resume(struct connection *connection, enum preread_phase phase, struct bytes header,

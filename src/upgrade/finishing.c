@@ -181,6 +181,7 @@ static void move_timer(struct ev_loop *from, struct ev_loop *to, ev_timer *timer
     // Stopping leaves it with the time that remains.
     ev_timer_stop(from, timer);
     ev_timer_start(to, timer);
+    pause_log_watch(to, (nanoseconds)(ev_timer_remaining(to, timer) * (double)SECOND));
 }
 
 static void move_watchers(struct ev_loop *from, struct connection *connection)
@@ -196,7 +197,7 @@ static void move_watchers(struct ev_loop *from, struct connection *connection)
     }
     if (setup && setup->preread) {
         move_io(from, to, &setup->preread->io);
-        move_timer(from, to, &setup->preread->timeout);
+        move_timer(from, to, &setup->preread->timeout.timer);
     }
 }
 

@@ -136,7 +136,7 @@ static void end_attempt(struct dial *dial, int error, const char *reason)
 
 static void fail_attempt(struct dial *dial, int error, const char *reason)
 {
-    if (!error_is_our_shortage(error))
+    if (!error_is_our_shortage(error) && !was_long_paused_since(loop_of(dial), dial->started_at))
         health_note_connect(&dial->claim, false);
     end_attempt(dial, error, reason);
 }

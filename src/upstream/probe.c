@@ -2,7 +2,6 @@
 
 #include <signal.h>
 
-#include "spliced/base/timeout.h"
 #include "spliced/base/units.h"
 
 void probe_stop(struct probe *probe)
@@ -10,7 +9,7 @@ void probe_stop(struct probe *probe)
     if (ev_is_active(&probe->child) && !ev_is_pending(&probe->child))
         kill(-probe->child.pid, SIGKILL);
     ev_child_stop(probe->loop, &probe->child);
-    ev_timer_stop(probe->loop, &probe->timeout);
+    ev_timer_stop(probe->loop, &probe->timeout.timer);
     // Servers log a TLS connection that ends without a word as an error.
     if (probe->phase == PROBE_TALKING && probe->greeting && probe->greeting->tls)
         tls_close_output(probe->greeting->tls);
@@ -35,6 +34,11 @@ void probe_conclude(struct probe *probe, enum verdict verdict, const char *forma
     va_start(arguments, format);
     text_vprintf(&reason, format, arguments);
     va_end(arguments);
+    // The server may have grown tired of waiting for our request, and said so.
+    if (verdict != VERDICT_PASSED && was_long_paused_since(probe->loop, probe->timeout.since)) {
+        verdict = VERDICT_UNDECIDED;
+        text_add(&reason, ", but spliced stood still during the check");
+    }
     probe_stop(probe);
     probe->on_verdict(probe, verdict, text_string(&reason));
 }
@@ -54,11 +58,9 @@ struct address probe_target(const struct probe *probe)
     return address;
 }
 
-static void on_timeout(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+static void on_timeout(struct timeout *timeout)
 {
-    struct probe *probe = CONTAINER_OF(timer, struct probe, timeout);
-    if (!timeout_has_expired(loop, timer, probe->waits_since, probe->deadline))
-        return;
+    struct probe *probe = CONTAINER_OF(timeout, struct probe, timeout);
     if (probe->conf->kind == CHECK_EXEC)
         probe_conclude(probe, VERDICT_FAILED, "still running after %s",
                        duration_text(probe->conf->timeout).text);
@@ -66,19 +68,12 @@ static void on_timeout(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
         probe_socket_time_out(probe);
 }
 
-void probe_set_timeout(struct probe *probe, nanoseconds timeout)
-{
-    probe->waits_since = clock_now();
-    probe->deadline = probe->waits_since + timeout;
-    timeout_restart(probe->loop, &probe->timeout, timeout);
-}
-
 void probe_start(struct probe *probe)
 {
-    ev_init(&probe->timeout, on_timeout);
+    timeout_init(&probe->timeout, on_timeout);
     // An answer that came while the loop was busy is read before the timeout is believed.
-    ev_set_priority(&probe->timeout, EV_MINPRI);
-    probe_set_timeout(probe, probe->conf->timeout);
+    ev_set_priority(&probe->timeout.timer, EV_MINPRI);
+    timeout_start(probe->loop, &probe->timeout, clock_now(), probe->conf->timeout);
     if (probe->conf->kind == CHECK_EXEC)
         probe_program_start(probe);
     else

@@ -170,7 +170,7 @@ static void read_http_response(struct probe *probe)
     } else if (!probe->http_status) {
         probe->http_status = check_reply_http_status(reply_of(probe));
         if (probe->http_status > 0)
-            probe_set_timeout(probe, COURTESY);
+            timeout_start(probe->loop, &probe->timeout, clock_now(), COURTESY);
         if (probe->http_status >= 0)
             return;
         AUTO_TEXT struct text start = {0};
@@ -238,7 +238,7 @@ static void begin_closing(struct probe *probe)
         tls_close_output(tls_of(probe));
     else
         shutdown(probe->io.fd, SHUT_WR);
-    probe_set_timeout(probe, COURTESY);
+    timeout_start(probe->loop, &probe->timeout, clock_now(), COURTESY);
     wait_for(probe, EV_READ);
 }
 

@@ -3,12 +3,14 @@
 A pause must outlast the timeout under test, so these tests have to sleep.
 """
 
+import threading
 import time
 
+from harness.addresses import port_of
 from harness.control import Control
 from harness.farm import assert_alive, name_of
 from harness.streams import EOF, RESET, events, expect_end, read_exactly, send_and_finish
-from harness.wait import TIME_SCALE, wait_until
+from harness.wait import PATIENCE, TIME_SCALE, wait_until
 
 TIMEOUT = TIME_SCALE
 WRITTEN = f"{int(TIMEOUT * 1000)}ms"
@@ -78,3 +80,41 @@ def test_a_connect_that_ends_in_a_pause_has_not_timed_out(spliced, addresses, pe
         outlast_timeout()
         accepted = server.accept()
     assert read_exactly(accepted, 1) == b"x"
+
+
+def test_a_handshake_does_not_time_out_in_a_pause(default_relay, peers):
+    proxy = default_relay(f"accept-proxy from=127.0.0.0/8; handshake-timeout {WRITTEN}")
+    client = peers.connect(proxy.address)
+    wait_until(Control(proxy.daemon).connections, "the client to be accepted")
+    with proxy.daemon.paused():
+        outlast_timeout()
+    assert not events(client, timeout=TIMEOUT / 4)
+    client.sendall(b"PROXY UNKNOWN\r\nx")
+    assert read_exactly(proxy.server.accept(), 1) == b"x"
+
+
+def test_a_check_that_a_pause_has_spoilt_marks_no_server_down(farm, peers):
+    """The server stops waiting for the rest of the script, as a real one would."""
+    is_held, has_held, may_go = threading.Event(), threading.Event(), threading.Event()
+
+    def answer(peer):
+        if is_held.is_set() and not has_held.is_set():
+            has_held.set()
+            may_go.wait(PATIENCE)
+            peer.sendall(b"timed out")
+        else:
+            peer.sendall(b"ready")
+
+    port = port_of(peers.serve(answer).address)
+    farm.start("a", "on-down close",
+               f"check script port={port} interval=50ms timeout={WRITTEN} fall=1 {{",
+               'expect "ready" fail="timed out" }')
+    client = farm.hold("a")
+    is_held.set()
+    assert has_held.wait(PATIENCE)
+    with farm.daemon.paused():
+        outlast_timeout()
+        may_go.set()
+    farm.log.wait_for("stood still during the check")
+    assert_alive(client)
+    assert not farm.log.find("is down")

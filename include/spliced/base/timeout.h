@@ -44,12 +44,18 @@ static inline void timeout_restart(struct ev_loop *loop, ev_timer *timer, nanose
     pause_log_watch(loop, delay);
 }
 
-// For that callback: returns whether the wait has expired, and restarts the timer if not.
-static inline bool timeout_has_expired(struct ev_loop *loop, ev_timer *timer, nanoseconds since,
-                                       nanoseconds deadline)
-{
-    nanoseconds left = timeout_left(loop, since, deadline);
-    if (left > 0)
-        timeout_restart(loop, timer, left);
-    return left == 0;
-}
+// Whether the loop has stood still for so long since then that a peer may have given up on us.
+bool was_long_paused_since(struct ev_loop *loop, nanoseconds since);
+
+// A timer that does that asking by itself. Stop it with ev_timer_stop.
+struct timeout {
+    ev_timer timer;
+    nanoseconds since, deadline;
+    void (*on_expiry)(struct timeout *timeout);
+};
+
+void timeout_init(struct timeout *timeout, void (*on_expiry)(struct timeout *));
+
+// `since` may lie in the past, and `duration` may be DURATION_OFF.
+void timeout_start(struct ev_loop *loop, struct timeout *timeout, nanoseconds since,
+                   nanoseconds duration);

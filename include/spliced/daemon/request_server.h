@@ -6,6 +6,7 @@
 
 #include "spliced/base/registry.h"
 #include "spliced/base/text.h"
+#include "spliced/base/timeout.h"
 #include "spliced/daemon/report.h"
 #include "spliced/proxy/binding.h"
 
@@ -28,7 +29,7 @@ struct request {
     struct list waiting; // for the handler's use, while it puts off the reply
     enum request_phase phase;
     ev_io io;
-    ev_timer timeout;
+    struct timeout timeout;
     struct text input, reply;
     struct report *report; // sent in place of `reply`
     size_t sent;

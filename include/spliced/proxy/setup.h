@@ -1,6 +1,7 @@
 // What a connection needs only until its relay starts.
 #pragma once
 
+#include "spliced/base/timeout.h"
 #include "spliced/proxy/crowd.h"
 #include "spliced/proxy/keyring.h"
 #include "spliced/upstream/dial.h"
@@ -30,7 +31,7 @@ struct preread {
     enum preread_phase phase;
     struct crowd_member crowd;
     ev_io io;
-    ev_timer timeout;
+    struct timeout timeout;
     struct text header;
     struct text input; // read for routing, and still owed to the server
     struct hello hello;

@@ -1,6 +1,7 @@
 // One run of one check against one server, on the main loop.
 #pragma once
 
+#include "spliced/base/timeout.h"
 #include "spliced/conf/conf.h"
 #include "spliced/upstream/greeting.h"
 #include "spliced/upstream/server.h"
@@ -20,8 +21,7 @@ struct probe {
     void (*on_verdict)(struct probe *probe, enum verdict verdict, const char *reason);
 
     ev_io io;
-    ev_timer timeout;
-    nanoseconds waits_since, deadline;
+    struct timeout timeout;
     ev_child child;
     enum {
         PROBE_CONNECTING,
@@ -45,7 +45,6 @@ void probe_stop(struct probe *probe); // safe on a zeroed probe
 void probe_conclude(struct probe *probe, enum verdict verdict, const char *format, ...)
     PRINTF_LIKE(3);
 void probe_conclude_error(struct probe *probe, int error);
-void probe_set_timeout(struct probe *probe, nanoseconds timeout);
 struct address probe_target(const struct probe *probe);
 void probe_socket_start(struct probe *probe);
 void probe_socket_time_out(struct probe *probe);
