@@ -73,12 +73,13 @@ foreach feature, stand_in : {'tls': without_tls, 'bpf': without_bpf}
 endforeach
 
 subdir('src/ctl')
+zlib = dependency('zlib')
 splicectl = executable(
   'splicectl',
   ctl_sources,
   link_with: common,
   include_directories: headers,
-  dependencies: libraries,
+  dependencies: [libraries, zlib],
   install: true,
 )
 

@@ -171,23 +171,45 @@ connection reaches its server. So *--idle* picks those that are idle now. An
 
 These commands need no daemon. _FILE_ is a capture of spliced's, tcpdump's or
 Wireshark's, or *-* for standard input. It may be pcap or pcapng, or several
-such files of one format joined by *cat*(1), with Ethernet, VLAN, Linux cooked,
-raw IP or loopback framing. A long read shows its progress on a terminal.
+such files of one format joined by *cat*(1), and it may be gzipped. For zstd, xz,
+lz4 or bzip2, unpack it into a pipe, as in *zstd -dc* _FILE_ *| splicectl flows -*.
+A long read shows its progress on a terminal.
+
+TCP is found inside these, also when they are nested:
+
+- Links: Ethernet, Linux cooked, NFLOG, raw IP and loopback, with VLAN, MPLS,
+  PPPoE or SNAP headers.
+- Tunnels: VXLAN (UDP ports 4789 and 8472), VXLAN-GPE (4790), Geneve (6081),
+  GRE (also on 4754), ERSPAN, MPLS in UDP (6635), and IP in IP.
+
+A warning counts the other packets by kind, such as UDP or ESP.
 
 A _flow_ is one TCP connection. Flows are numbered from 0, as Wireshark's
 *tcp.stream*. Retransmitted and reordered segments are put right. A _gap_ is
 bytes that were sent but are not in the capture: dropped, or cut off by a snap
 length. Without a handshake, the lower port is taken for the server's.
 
-A last block that is cut short gives a warning. Damage elsewhere ends the read:
-what came before it is printed, and the command fails.
+A flow in a tunnel has the inner addresses. The same addresses under two VNIs or
+GRE keys are two flows, where Wireshark may see one. But if the sequence numbers
+agree, a connection stays one flow when each direction has its own VNI, or when
+its packets appear outside the tunnel too, as with *tcpdump -i any*.
+
+IPv4 and IPv6 fragments are joined. If one is missing, the rest of that packet is
+a gap, whose length may be understated. If the first is missing, only later
+packets can show whose gap it is. A stream that has none, and could have sent
+it, gets the note *lost-fragment*; *extract* and *replay* treat that as a gap.
+
+A last block that is cut short gives a warning. Damage elsewhere, and gzip data
+that is cut short, end the read: what came before is printed, and the command
+fails.
 
 *flows* [*--wide*] _FILE_
 	List the flows. *END* is *closed*, *client-reset*, *server-reset* or *open*.
 	For spliced's own captures it is the reason in the access log, and *ID*,
 	*LISTENER* and *SERVER* are filled in. *NOTES* may hold *no-start* (the
 	capture joined late), *client-only* or *server-only* (the mirror's
-	*direction=*) and *cut* (its *first=*). A connection that goes on in the
+	*direction=*), *cut* (its *first=*), *lost-fragment* and *tunnel=*_N_ (the VNI
+	or GRE key; in JSON, the field *tunnel*). A connection that goes on in the
 	next rotated file is a new flow there, with the same *ID*.
 
 *extract* _FILE_ *--flow* _N_ *--direction* *client*|*server*
@@ -206,20 +228,23 @@ what came before it is printed, and the command fails.
 	and up to 32 bytes on each side, escaped, and stops at the packet's end.
 	_OFFSET_ counts from the stream's first byte, gaps included; in spliced's own
 	captures, also if that byte is in an earlier file. A file is searched on up
-	to 8 CPUs, and a pipe on one.
+	to 8 CPUs, and a pipe or a gzipped file on one.
 
-Memory does not grow with the file. These limits apply:
+Time grows in step with the unpacked file, and memory is bounded. These limits
+apply:
 
-- 64 MiB of segments, and 16,384 in one direction, may wait for a missing one.
-  Then the oldest hole becomes a gap, with a warning.
+- 64 MiB of segments may wait for a missing one. Then the oldest hole becomes a
+  gap, with a warning.
+- 32 MiB of IP fragments may wait, each for 30 seconds of the capture. Then the
+  oldest packet is given up, with a warning.
 - Past 262,144 open flows, the one that has been silent longest ends as
   *unknown*, with a warning.
 - A packet that comes after its flow and 65,536 others have ended starts a new
   flow. Bytes that come over a second after a reset are left out, with a
   warning. A SYN that comes then, or after both FINs, starts a new flow, even a
   repeated one.
-- IP fragments are not joined, and show as gaps. TCP inside tunnels or ICMP
-  errors is not read, so Wireshark may number such a capture differently.
+- TCP inside ICMP errors or other tunnels is not read, so Wireshark may number
+  such a capture differently.
 
 # REPLAY
 

@@ -65,10 +65,10 @@ static ssize_t refuse_foreign(struct bytes input, struct failure *failure)
 {
     static const struct {
         const char *magic, *tool;
-    } packers[] = {{"\x1f\x8b", "gzip"},
-                   {"\x28\xb5\x2f\xfd", "zstd"},
-                   {"\xfd\x37zXZ", "xz"},
-                   {"BZh", "bzip2"},
+    } packers[] = {{"\x1f\x8b", "gzip"},         {"\x28\xb5\x2f\xfd", "zstd"},
+                   {"\x50\x2a\x4d\x18", "zstd"}, // as pzstd starts
+                   {"\x02\x21\x4c\x18", "lz4"},  // its legacy format
+                   {"\xfd\x37zXZ", "xz"},        {"BZh", "bzip2"},
                    {"\x04\x22\x4d\x18", "lz4"}};
     for (size_t i = 0; i < ARRAY_LENGTH(packers); i++)
         if (memcmp(input.data, packers[i].magic, strlen(packers[i].magic)) == 0)
@@ -95,6 +95,7 @@ static ssize_t parse_pcap_record(struct block_parser *parser, struct bytes input
         .time = get32(parser, input.data) * SECOND +
                 time_of(parser->interfaces, get32(parser, input.data + 4)),
         .link = parser->interfaces->link,
+        .is_swapped = parser->is_swapped,
     };
     return (ssize_t)(PCAP_RECORD + length);
 }
@@ -153,6 +154,7 @@ static ssize_t parse_simple_packet(const struct block_parser *parser, struct byt
         .original_length = original,
         .time = parser->latest,
         .link = parser->interfaces->link,
+        .is_swapped = parser->is_swapped,
     };
     return 0;
 }
@@ -176,6 +178,7 @@ static ssize_t parse_packet(struct block_parser *parser, uint32_t type, struct b
         .original_length = MAX(get32(parser, body.data + 16), length),
         .time = parser->latest,
         .link = parser->interfaces[index].link,
+        .is_swapped = parser->is_swapped,
     };
     size_t used = FIXED + roundup(length, sizeof(uint32_t));
     struct bytes options = {body.data + used, body.length - used};

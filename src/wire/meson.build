@@ -8,6 +8,7 @@ sources += files(
   'dump.c',
   'exposition.c',
   'hello.c',
+  'layers.c',
   'pcapng.c',
   'proxy_header.c',
   'segment.c',

@@ -1,96 +1,24 @@
 #include "spliced/wire/segment.h"
 
-#include <net/ethernet.h>
 #include <netinet/ip.h>
 #include <netinet/tcp.h>
 
 enum {
-    LINK_NULL = 0,
-    LINK_ETHERNET = 1,
-    LINK_OLD_RAW = 12,
-    LINK_RAW = 101,
-    LINK_LOOP = 108,
-    LINK_COOKED = 113,
-    LINK_IPV4 = 228,
-    LINK_IPV6 = 229,
-    LINK_COOKED_2 = 276,
-    TYPE_OUTER_VLAN = 0x88a8,
-    TYPE_OLD_OUTER_VLAN = 0x9100,
     V4_HEADER = 20,
     V6_HEADER = 40,
     TCP_HEADER = 20,
+    LAYERS_MOST = 64,
 };
 
-// What is left of a packet. `whole` counts what was not captured too.
-struct rest {
-    const uint8_t *at;
-    size_t captured, whole;
-    bool has_more_fragments;
-};
-
-static uint16_t big16(const uint8_t *at)
-{
-    return (uint16_t)(at[0] << 8 | at[1]);
-}
-
-static uint32_t big32(const uint8_t *at)
-{
-    return (uint32_t)big16(at) << 16 | big16(at + 2);
-}
-
-// Returns the bytes that it passed, or NULL if they were not captured.
-static const uint8_t *take(struct rest *rest, size_t length)
-{
-    if (length > rest->captured)
-        return NULL;
-    rest->at += length;
-    rest->captured -= length;
-    rest->whole -= length;
-    return rest->at - length;
-}
+#define PROTOCOL(number) ((struct layer){LAYER_PROTOCOL, number})
+#define BROKEN ((struct layer){LAYER_BROKEN, 0})
 
 // Leaves out the link's padding. Segmentation offload writes a length of 0.
-static void limit(struct rest *rest, size_t length)
+static void limit(struct cursor *rest, size_t length)
 {
     if (length > 0)
         rest->whole = length;
     rest->captured = MIN(rest->captured, rest->whole);
-}
-
-static enum segment_result pass_typed_link(struct rest *rest, size_t length, size_t type_at)
-{
-    const uint8_t *header = take(rest, length);
-    for (; header; header = take(rest, 4), type_at = 2) {
-        uint16_t type = big16(header + type_at);
-        if (type == ETHERTYPE_IP || type == ETHERTYPE_IPV6)
-            return SEGMENT_FOUND;
-        if (type != ETHERTYPE_VLAN && type != TYPE_OUTER_VLAN && type != TYPE_OLD_OUTER_VLAN)
-            return SEGMENT_NOT_TCP;
-    }
-    return SEGMENT_UNREADABLE;
-}
-
-static enum segment_result pass_link(struct rest *rest, uint16_t link)
-{
-    switch (link) {
-    case LINK_ETHERNET:
-        return pass_typed_link(rest, 14, 12);
-    case LINK_COOKED:
-        return pass_typed_link(rest, 16, 14);
-    case LINK_COOKED_2:
-        return pass_typed_link(rest, 20, 0);
-    case LINK_NULL:
-    case LINK_LOOP:
-        // The family's number differs between systems, so IP's own version decides.
-        return take(rest, 4) ? SEGMENT_FOUND : SEGMENT_UNREADABLE;
-    case LINK_OLD_RAW:
-    case LINK_RAW:
-    case LINK_IPV4:
-    case LINK_IPV6:
-        return SEGMENT_FOUND;
-    default:
-        return SEGMENT_UNKNOWN_LINK;
-    }
 }
 
 static void set_ip(struct endpoint *endpoint, uint8_t family, const uint8_t *ip)
@@ -102,58 +30,99 @@ static void set_ip(struct endpoint *endpoint, uint8_t family, const uint8_t *ip)
         memcpy(endpoint->ip, ip, 16);
 }
 
-static enum segment_result pass_v4(struct rest *rest, struct tcp_segment *segment)
+// Only the first call counts, since the result is never 0.
+static void note_route(struct tcp_segment *segment, uint16_t protocol)
 {
-    const uint8_t *header = rest->at;
-    if (header[9] != IPPROTO_TCP)
-        return SEGMENT_NOT_TCP;
-    limit(rest, big16(header + 2));
+    if (segment->route)
+        return;
+    uint64_t words[4];
+    memcpy(words, segment->from.ip, sizeof(segment->from.ip));
+    memcpy(words + 2, segment->to.ip, sizeof(segment->to.ip));
+    uint64_t hash = protocol;
+    for (size_t i = 0; i < ARRAY_LENGTH(words); i++)
+        hash = (hash ^ hash >> 32 ^ words[i]) * 0x9e3779b97f4a7c15U;
+    segment->route = (uint32_t)(hash >> 32) | 1;
+}
+
+static struct layer pass_v4(struct dissection *dissection)
+{
+    const uint8_t *header = dissection->rest.at;
+    limit(&dissection->rest, big16(header + 2));
     size_t length = (size_t)(header[0] & 15) * 4;
-    if (length < V4_HEADER || !take(rest, length) || big16(header + 6) & IP_OFFMASK)
-        return SEGMENT_UNREADABLE;
-    rest->has_more_fragments = big16(header + 6) & IP_MF;
-    set_ip(&segment->from, AF_INET, header + 12);
-    set_ip(&segment->to, AF_INET, header + 16);
-    return SEGMENT_FOUND;
+    if (length < V4_HEADER || !cursor_take(&dissection->rest, length))
+        return BROKEN;
+    dissection->fragment = (struct ip_fragment){.id = big16(header + 4),
+                                                .offset = (big16(header + 6) & IP_OFFMASK) * 8U,
+                                                .is_last = !(big16(header + 6) & IP_MF)};
+    set_ip(&dissection->segment.from, AF_INET, header + 12);
+    set_ip(&dissection->segment.to, AF_INET, header + 16);
+    return PROTOCOL(header[9]);
 }
 
-static enum segment_result pass_v6(struct rest *rest, struct tcp_segment *segment)
+static struct layer pass_v6(struct dissection *dissection)
 {
-    const uint8_t *header = take(rest, V6_HEADER);
+    const uint8_t *header = cursor_take(&dissection->rest, V6_HEADER);
     if (!header)
-        return SEGMENT_UNREADABLE;
-    limit(rest, big16(header + 4));
-    set_ip(&segment->from, AF_INET6, header + 8);
-    set_ip(&segment->to, AF_INET6, header + 24);
-    for (uint8_t kind = header[6]; kind != IPPROTO_TCP; kind = header[0]) {
-        bool is_fragment = kind == IPPROTO_FRAGMENT;
-        if (!is_fragment && kind != IPPROTO_HOPOPTS && kind != IPPROTO_ROUTING &&
-            kind != IPPROTO_DSTOPTS)
-            return SEGMENT_NOT_TCP;
-        header = take(rest, 8);
-        if (!header || (!is_fragment && !take(rest, (size_t)header[1] * 8)))
-            return SEGMENT_UNREADABLE;
-        if (is_fragment && big16(header + 2) >> 3)
-            return header[0] == IPPROTO_TCP ? SEGMENT_UNREADABLE : SEGMENT_NOT_TCP;
-        rest->has_more_fragments |= is_fragment && header[3] & 1;
-    }
-    return SEGMENT_FOUND;
+        return BROKEN;
+    limit(&dissection->rest, big16(header + 4));
+    set_ip(&dissection->segment.from, AF_INET6, header + 8);
+    set_ip(&dissection->segment.to, AF_INET6, header + 24);
+    return PROTOCOL(header[6]);
 }
 
-static enum segment_result read_tcp(struct rest rest, struct tcp_segment *segment)
+static struct layer pass_ip(struct dissection *dissection)
+{
+    if (dissection->rest.captured < V4_HEADER)
+        return BROKEN;
+    unsigned version = dissection->rest.at[0] >> 4;
+    if (version == 4)
+        return pass_v4(dissection);
+    return version == 6 ? pass_v6(dissection) : (struct layer){LAYER_UNKNOWN, 0};
+}
+
+// The second byte counts the units that follow the first 8 bytes.
+static struct layer pass_extension(struct cursor *rest, size_t unit)
+{
+    const uint8_t *header = cursor_take(rest, 8);
+    return header && cursor_take(rest, header[1] * unit) ? PROTOCOL(header[0]) : BROKEN;
+}
+
+static struct layer pass_protocol(struct dissection *dissection, uint16_t protocol)
+{
+    const uint8_t *header;
+    switch (protocol) {
+    case IPPROTO_HOPOPTS:
+    case IPPROTO_ROUTING:
+    case IPPROTO_DSTOPTS:
+        return pass_extension(&dissection->rest, 8);
+    case IPPROTO_AH:
+        return pass_extension(&dissection->rest, 4);
+    case IPPROTO_FRAGMENT:
+        if (!(header = cursor_take(&dissection->rest, 8)))
+            return BROKEN;
+        dissection->fragment = (struct ip_fragment){.id = big32(header + 4),
+                                                    .offset = big16(header + 2) & ~7U,
+                                                    .is_last = !(header[3] & 1)};
+        return PROTOCOL(header[0]);
+    default:
+        note_route(&dissection->segment, protocol);
+        return layer_pass_tunnel(&dissection->rest, protocol);
+    }
+}
+
+static enum segment_result read_tcp(struct cursor rest, struct tcp_segment *segment)
 {
     const uint8_t *header = rest.at;
     size_t length = rest.captured < TCP_HEADER ? 0 : (size_t)(header[12] >> 4) * 4;
     if (length < TCP_HEADER || length > rest.whole || rest.whole > BLOCK_LONGEST)
-        return SEGMENT_UNREADABLE;
+        return SEGMENT_BROKEN;
+    note_route(segment, IPPROTO_TCP);
+    segment->tunnel = rest.tunnel;
     segment->from.port = big16(header);
     segment->to.port = big16(header + 2);
     segment->sequence = big32(header + 4);
     segment->acknowledged = big32(header + 8);
     segment->flags = header[13];
-    // The FIN lies after the last fragment's bytes. Here it would hide their loss.
-    if (rest.has_more_fragments)
-        segment->flags &= (uint8_t)~TH_FIN;
     // The snap length may fall among the options.
     size_t start = MIN(length, rest.captured);
     segment->payload = (struct bytes){(const char *)header + start, rest.captured - start};
@@ -161,18 +130,46 @@ static enum segment_result read_tcp(struct rest rest, struct tcp_segment *segmen
     return SEGMENT_FOUND;
 }
 
-enum segment_result segment_parse(const struct packet *packet, struct tcp_segment *segment)
+static struct layer pass(struct dissection *dissection, struct layer layer)
 {
-    struct rest rest = {(const uint8_t *)packet->frame.data, packet->frame.length,
-                        packet->original_length, false};
-    enum segment_result result = pass_link(&rest, packet->link);
-    if (result != SEGMENT_FOUND)
-        return result;
-    if (rest.captured < V4_HEADER)
-        return SEGMENT_UNREADABLE;
-    if (rest.at[0] >> 4 == 4)
-        result = pass_v4(&rest, segment);
-    else
-        result = rest.at[0] >> 4 == 6 ? pass_v6(&rest, segment) : SEGMENT_NOT_TCP;
-    return result == SEGMENT_FOUND ? read_tcp(rest, segment) : result;
+    switch (layer.kind) {
+    case LAYER_LINK:
+        return layer_pass_link(&dissection->rest, layer.number);
+    case LAYER_ETHERTYPE:
+        return layer_pass_ethertype(&dissection->rest, layer.number);
+    case LAYER_IP:
+        return pass_ip(dissection);
+    default:
+        return pass_protocol(dissection, layer.number);
+    }
+}
+
+enum segment_result segment_resume(struct dissection *dissection)
+{
+    dissection->fragment = (struct ip_fragment){.is_last = true};
+    for (int i = 0; i < LAYERS_MOST; i++) {
+        if (dissection->layer.kind == LAYER_PROTOCOL && dissection->layer.number == IPPROTO_TCP)
+            return read_tcp(dissection->rest, &dissection->segment);
+        struct layer next = pass(dissection, dissection->layer);
+        if (next.kind == LAYER_UNKNOWN)
+            return SEGMENT_SKIPPED;
+        if (next.kind == LAYER_BROKEN)
+            break;
+        dissection->layer = next;
+        if (dissection->fragment.offset > 0 || !dissection->fragment.is_last) {
+            note_route(&dissection->segment, next.number);
+            return SEGMENT_FRAGMENT;
+        }
+    }
+    return SEGMENT_BROKEN;
+}
+
+enum segment_result segment_parse(const struct packet *packet, struct dissection *dissection)
+{
+    dissection->rest = (struct cursor){(const uint8_t *)packet->frame.data, packet->frame.length,
+                                       packet->original_length, NO_TUNNEL, packet->is_swapped};
+    dissection->layer = (struct layer){LAYER_LINK, packet->link};
+    dissection->segment.route = 0;
+    dissection->segment.is_partial = false;
+    return segment_resume(dissection);
 }

@@ -1,4 +1,5 @@
-// The capture reader keeps the promises of flow.h, and tells the same of a file and of memory.
+// The capture reader keeps the promises of flow.h, and tells the same of a file, of that file
+// gzipped, and of memory.
 #include <stdio.h>
 
 #include "fuzz.h"
@@ -6,7 +7,8 @@
 #include "spliced/ctl/capture/reader.h"
 
 // Small enough for a small capture to reach each of them.
-static const struct tracker_limits limits = {.open = 4, .ended = 2, .held_bytes = 600};
+static const struct tracker_limits limits = {
+    .open = 4, .ended = 2, .held_bytes = 600, .fragment_bytes = 1500};
 
 struct witness {
     struct bytes file;
@@ -41,10 +43,9 @@ static void follow_stream(const struct witness *witness, const struct flow_event
     require(!__builtin_add_overflow(seen->offset, event->length, &seen->offset));
     seen->is_finished = event->kind == FLOW_FINISH;
     *(event->kind == FLOW_DATA ? &seen->bytes : &seen->missing_bytes) += event->length;
-    if (event->kind != FLOW_DATA)
+    if (event->kind != FLOW_DATA || event->file_offset < 0)
         return;
-    require(event->file_offset >= 0 &&
-            (uint64_t)event->file_offset + event->length <= witness->file.length);
+    require((uint64_t)event->file_offset + event->length <= witness->file.length);
     require(memcmp(event->bytes, witness->file.data + event->file_offset, event->length) == 0);
 }
 
@@ -72,6 +73,8 @@ static void on_event(void *context, const struct flow_event *event)
     uint64_t facts[] = {event->kind,   flow->number,  flow->ending,         event->sender,
                         event->offset, event->length, (uint64_t)event->time};
     witness->hash = hash_bytes(facts, sizeof(facts), witness->hash);
+    if (event->kind == FLOW_DATA)
+        witness->hash = hash_bytes(event->bytes, (size_t)event->length, witness->hash);
     if (event->kind == FLOW_END) {
         witness->ended++;
         free(flow->user);
@@ -87,9 +90,12 @@ static struct witness read_as_file(const char *path, struct bytes file)
     while (reader_step(reader) > 0) {
         require(reader->tracker.open_count <= limits.open);
         require(reader->tracker.shared.held_bytes <= limits.held_bytes);
+        // Room is made before a fragment is added.
+        require(reader->decoder.fragments.held_bytes <= limits.fragment_bytes + 256 * KIB);
     }
     require(witness.ended == witness.opened && witness.opened == reader->tracker.flow_count);
-    require(reader->tracker.shared.held_bytes == 0 && reader->offset <= file.length);
+    require(reader->tracker.shared.held_bytes == 0 && reader->decoder.fragments.held_bytes == 0);
+    require(!reader->has_offsets || reader->offset <= file.length);
     return witness;
 }
 
@@ -116,9 +122,39 @@ static struct witness read_by_blocks(const char *path, struct bytes file)
     return witness;
 }
 
+// Stored, not compressed, which is quick and takes the same way through the reader.
+static void add_gzip_member(struct text *out, const char *bytes, size_t length)
+{
+    z_stream stream = {.next_in = (Bytef *)bytes, .avail_in = (uInt)length};
+    require(deflateInit2(&stream, 0, Z_DEFLATED, 16 + 9, 1, Z_DEFAULT_STRATEGY) == Z_OK);
+    for (int result = Z_OK; result == Z_OK;) {
+        Bytef packed[4096];
+        stream.next_out = packed;
+        stream.avail_out = sizeof(packed);
+        result = deflate(&stream, Z_FINISH);
+        text_add_bytes(out, packed, sizeof(packed) - stream.avail_out);
+    }
+    deflateEnd(&stream);
+}
+
+static void put_in_file(struct bytes content, char path[static 32])
+{
+    snprintf(path, 32, "/proc/self/fd/%d", memory_file(content));
+}
+
 void fuzz_one(struct bytes input)
 {
     char path[32];
-    snprintf(path, sizeof(path), "/proc/self/fd/%d", memory_file(input));
-    require(read_as_file(path, input).hash == read_by_blocks(path, input).hash);
+    put_in_file(input, path);
+    uint64_t hash = read_as_file(path, input).hash;
+    if (input.length >= 2 && memcmp(input.data, "\x1f\x8b", 2) == 0)
+        return;
+    require(hash == read_by_blocks(path, input).hash);
+
+    AUTO_TEXT struct text packed = {0};
+    size_t half = input.length / 2;
+    add_gzip_member(&packed, input.data, half);
+    add_gzip_member(&packed, input.data + half, input.length - half);
+    put_in_file((struct bytes){packed.data, packed.length}, path);
+    require(hash == read_as_file(path, input).hash);
 }

@@ -9,12 +9,17 @@ fuzz_helpers = static_library(
   'jail.c',
   'mutate.c',
   'rig.c',
+  ctl / 'capture/decoder.c',
+  ctl / 'capture/flow_table.c',
+  ctl / 'capture/fragments.c',
+  ctl / 'capture/input.c',
   ctl / 'capture/progress.c',
   ctl / 'capture/reader.c',
   ctl / 'capture/reorder.c',
+  ctl / 'capture/skipped.c',
   ctl / 'capture/tracker.c',
   ctl / 'output.c',
-  dependencies: core,
+  dependencies: [core, zlib],
 )
 fuzz_entry = static_library('fuzz_entry', 'fuzz.c', dependencies: core)
 
@@ -42,6 +47,6 @@ foreach name, wrapped : fuzz_targets
     link_whole: fuzz_entry,
     link_with: fuzz_helpers,
     link_args: link_args,
-    dependencies: core,
+    dependencies: [core, zlib],
   )
 endforeach

@@ -283,35 +283,6 @@ def test_gaps(path):
     assert flows(path)[0]["from_client"]["missing_bytes"] == 8
 
 
-@dataclass
-class Fragment(Segment):
-    """The first 32 bytes of the segment, its header among them, or the rest."""
-
-    is_first: bool = True
-
-    def frame(self, link="raw", ipv6=False):
-        whole = super().frame("raw", ipv6)
-        tcp = whole[48 if ipv6 else 20:]
-        part, offset = (tcp[:32], 0) if self.is_first else (tcp[32:], 32)
-        if ipv6:
-            return (whole[:4] + struct.pack(">HB", 8 + len(part), 44) + whole[7:40] +
-                    struct.pack(">BxH4x", 6, offset | self.is_first) + part)
-        return (whole[:2] + struct.pack(">H2xH", 20 + len(part), self.is_first << 13 | offset // 8)
-                + whole[8:20] + part)
-
-
-@pytest.mark.parametrize("ipv6", [False, True])
-@pytest.mark.parametrize("flags", [0, FIN])
-def test_ip_fragments_leave_a_gap_even_at_a_streams_end(path, ipv6, flags):
-    data = b"twelve bytes and the rest"
-    write(path, [*client_stream(),
-                 *(Fragment(2000, "client", 0, flags, data, 0, first) for first in (True, False)),
-                 Segment(2000, "server", 0, ACK, b"", len(data) + flags)], link="raw", ipv6=ipv6)
-    done = splicectl("extract", path, "--flow=0", "--direction=client", status=1)
-    assert done.stdout == data[:12] and b"first at offset 12" in done.stderr
-    assert b"IP fragments or for broken headers: 1" in done.stderr
-
-
 @pytest.mark.parametrize("snap, expected, status", [(0, b"abcde", 0), (43, b"abc", 1)])
 def test_simple_packet_blocks_end_before_their_padding(path, snap, expected, status):
     with write(path, [], link="raw", snap=snap).open("ab") as file:
@@ -363,7 +334,8 @@ def test_a_torn_end_gives_the_rest(path, form):
 
 def test_bad_input_names_its_cause(path):
     good = write(path, client_stream((0, b"\x1b[mword\n"))).read_bytes()
-    for content, cause in [(gzip.compress(good), b"gzip -dc"), (b"# another file", b"not a pcap"),
+    for content, cause in [(gzip.compress(gzip.compress(good)), b"gzip -dc"),
+                           (b"# another file", b"not a pcap"),
                            (b"", b"empty"), (good + bytes(40), b"damaged"),
                            (good[:36] + b"\x69" + good[37:], b"link type is 105")]:
         assert cause in splicectl("flows", "-", input=content, status=1).stderr

@@ -33,6 +33,7 @@ struct packet {
     size_t original_length;
     nanoseconds time; // from 0 to DURATION_OFF
     uint16_t link;
+    bool is_swapped; // the file's byte order is not this machine's
 };
 
 // Returns the length of the block at the start of `input`, 0 if not all of it is there, or -EINVAL.

@@ -48,6 +48,9 @@ static void judge(struct extraction *extraction, const struct flow *flow)
                    flow->first);
     if (flow->ending == FLOW_FORGOTTEN)
         reader_say(reader, "too many flows are open at once to follow this one to its end");
+    if (stream->may_lack_end)
+        reader_say(reader, "the end of this stream may be missing: its host then sent an IP packet "
+                           "whose first fragment is not in the capture");
     if (stream->gaps > 0)
         reader_say(reader,
                    "%" PRIu64 " bytes are missing in %" PRIu64
@@ -56,8 +59,8 @@ static void judge(struct extraction *extraction, const struct flow *flow)
                    extraction->first_gap);
     extraction->has_ended = true;
     extraction->may_go_on = flow->ending == FLOW_RESET && !flow->reason && !stream->is_finished;
-    extraction->has_failed =
-        stream->is_left_out || stream->gaps > 0 || flow->ending == FLOW_FORGOTTEN;
+    extraction->has_failed = stream->is_left_out || stream->gaps > 0 || stream->may_lack_end ||
+                             flow->ending == FLOW_FORGOTTEN;
 }
 
 static void handle(void *context, const struct flow_event *event)
@@ -108,6 +111,8 @@ static int run(const struct invocation *invocation)
     int result = 1;
     while (result > 0 && (!extraction.has_ended || extraction.may_go_on) && !extraction.has_failed)
         result = reader_step(reader);
+    if (result > 0 && !ferror(stdout))
+        result = reader_stop(reader);
     if (result == 0 && reader->tracker.flow_count <= extraction.number)
         reader_say(reader, "there is no flow %" PRIu64 ": it has %" PRIu64 ", numbered from 0",
                    extraction.number, reader->tracker.flow_count);

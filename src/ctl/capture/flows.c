@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <inttypes.h>
 
 #include "spliced/base/units.h"
 #include "spliced/ctl/capture/commands.h"
@@ -22,6 +23,7 @@ static const struct column columns[] = {
 
 struct listing {
     struct spool spool;
+    bool is_for_table;
     int error;
 };
 
@@ -46,7 +48,7 @@ static const char *ending_name(const struct flow *flow)
     return flow->ending == FLOW_CLOSED ? "closed" : "open";
 }
 
-static json_t *describe_notes(const struct flow *flow)
+static json_t *describe_notes(const struct flow *flow, bool is_for_table)
 {
     const struct flow_stream *client = &flow->streams[SIDE_CLIENT];
     const struct flow_stream *server = &flow->streams[SIDE_SERVER];
@@ -58,10 +60,14 @@ static json_t *describe_notes(const struct flow *flow)
             json_appended(notes, json_string(client->is_left_out ? "server-only" : "client-only"));
     if (flow_is_cut(flow, SIDE_CLIENT) || flow_is_cut(flow, SIDE_SERVER))
         notes = json_appended(notes, json_string("cut"));
+    if (client->may_lack_end || server->may_lack_end)
+        notes = json_appended(notes, json_string("lost-fragment"));
+    if (flow->tunnel != NO_TUNNEL && is_for_table)
+        notes = json_appended(notes, json_sprintf("tunnel=%" PRId64, flow->tunnel));
     return notes;
 }
 
-static json_t *describe(const struct flow *flow)
+static json_t *describe(const struct flow *flow, bool is_for_table)
 {
     json_t *row = json_with(json_object(), "flow", json_count(flow->number));
     row = json_with(row, "id", flow->is_ours ? json_count(flow->id) : json_null());
@@ -76,7 +82,9 @@ static json_t *describe(const struct flow *flow)
     row = json_with(row, "gaps",
                     json_count(flow->streams[SIDE_CLIENT].gaps + flow->streams[SIDE_SERVER].gaps));
     row = json_with(row, "end", json_text(ending_name(flow)));
-    return json_with(row, "notes", describe_notes(flow));
+    if (flow->tunnel != NO_TUNNEL)
+        row = json_with(row, "tunnel", json_count((uint64_t)flow->tunnel));
+    return json_with(row, "notes", describe_notes(flow, is_for_table));
 }
 
 // Flows end in any order, and are listed by number.
@@ -84,7 +92,8 @@ static void handle(void *context, const struct flow_event *event)
 {
     struct listing *listing = context;
     if (event->kind == FLOW_END && listing->error == 0)
-        listing->error = spool_put(&listing->spool, event->flow->number, describe(event->flow));
+        listing->error = spool_put(&listing->spool, event->flow->number,
+                                   describe(event->flow, listing->is_for_table));
 }
 
 static void add_json_rows(struct text *out, json_t *rows, bool is_first, bool is_last)
@@ -151,7 +160,7 @@ static int run(const struct invocation *invocation)
 {
     if (invocation->word_count == 0)
         return invocation_refuse(invocation, "flows needs a capture file, or - for standard input");
-    struct listing listing = {0};
+    struct listing listing = {.is_for_table = !invocation->wants_json};
     int status = list(invocation, &listing);
     spool_free(&listing.spool);
     return status;

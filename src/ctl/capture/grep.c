@@ -3,24 +3,16 @@
 #include <stdio.h>
 
 #include "spliced/ctl/capture/commands.h"
+#include "spliced/ctl/capture/matcher.h"
 #include "spliced/ctl/capture/sweep.h"
 #include "spliced/ctl/output.h"
 #include "spliced/wire/capture.h"
 
-#define PATTERN_LONGEST 4096
-#define CONTEXT ((size_t)32)
 #define EXIT_NO_MATCH 1
 #define EXIT_TROUBLE 2
 
-// One direction's latest bytes: enough for the start of a match, and its context.
-struct history {
-    uint64_t resume; // the offset after the last match, since matches do not overlap
-    size_t length;
-    char bytes[];
-};
-
 struct search {
-    struct needle needle;
+    struct matcher matcher;
     struct style style;
     bool wants_json;
     bool has_matched, lacks_memory;
@@ -53,23 +45,17 @@ static void add_text_match(struct search *search, const struct flow_event *event
     text_add(line, text_string(&search->parts[2]));
 }
 
-// `at` counts from the event's first byte, so it is negative for a match that began earlier.
-static void report(struct search *search, const struct flow_event *event, struct history *history,
-                   ptrdiff_t at)
+static bool report(void *context, const struct flow_event *event, const struct match *match)
 {
+    struct search *search = context;
     struct text *before = &search->parts[0];
     struct text *after = &search->parts[2];
     text_clear(before);
     text_clear(after);
     text_clear(&search->line);
-    for (ptrdiff_t i = MAX(at - (ptrdiff_t)CONTEXT, -(ptrdiff_t)history->length); i < at; i++)
-        text_add_escaped(before, (i < 0 ? history->bytes + history->length : event->bytes) + i, 1);
-    size_t end = (size_t)at + search->needle.bytes.length;
-    text_add_escaped(after, event->bytes + end, MIN(CONTEXT, event->length - end));
-    history->resume = event->offset + end;
-
-    (search->wants_json ? add_json_match : add_text_match)(search, event,
-                                                           event->offset + (uint64_t)at);
+    text_add_escaped(before, match->before.data, match->before.length);
+    text_add_escaped(after, match->after.data, match->after.length);
+    (search->wants_json ? add_json_match : add_text_match)(search, event, match->offset);
     text_add(&search->line, "\n");
     search->has_matched = true;
     search->lacks_memory |= search->line.failed || before->failed || after->failed;
@@ -77,52 +63,16 @@ static void report(struct search *search, const struct flow_event *event, struct
         progress_clear(&search->reader->progress);
     if (search->lacks_memory || !capture_output_add(search->line.data, search->line.length))
         search->findings.wants_stop = true;
+    return !search->findings.wants_stop;
 }
 
-// At most one match can straddle the start of these bytes.
-static void search_seam(struct search *search, const struct flow_event *event,
-                        struct history *history)
+// How many of the event's first bytes start no match, by what the sweep has found.
+static size_t clear_length(const struct sweep_findings *findings, const struct flow_event *event)
 {
-    size_t reach = search->needle.bytes.length - 1;
-    size_t behind = MIN(MIN(reach, history->length), event->offset - history->resume);
-    const char *tail = history->bytes + history->length - behind;
-    if (!memchr(tail, search->needle.bytes.data[0], behind))
-        return;
-    size_t ahead = MIN(reach, event->length);
-    char seam[2 * PATTERN_LONGEST];
-    memcpy(mempcpy(seam, tail, behind), event->bytes, ahead);
-    const char *match = needle_find(&search->needle, seam, behind + ahead);
-    if (match)
-        report(search, event, history, match - (seam + behind));
-}
-
-static void search_inside(struct search *search, const struct flow_event *event,
-                          struct history *history)
-{
-    const struct sweep_findings *findings = &search->findings;
-    size_t at = 0;
-    if (event->file_offset >= (int64_t)findings->clear_from &&
-        event->file_offset < (int64_t)findings->clear_to)
-        at = findings->clear_to - (uint64_t)event->file_offset;
-    while (!findings->wants_stop) {
-        if (history->resume > event->offset + at)
-            at = history->resume - event->offset;
-        const char *match =
-            at < event->length ? needle_find(&search->needle, event->bytes + at, event->length - at)
-                               : NULL;
-        if (!match)
-            return;
-        report(search, event, history, match - event->bytes);
-    }
-}
-
-static void remember(struct history *history, size_t capacity, const struct flow_event *event)
-{
-    size_t added = MIN(event->length, capacity);
-    size_t kept = MIN(history->length, capacity - added);
-    memmove(history->bytes, history->bytes + history->length - kept, kept);
-    memcpy(history->bytes + kept, event->bytes + event->length - added, added);
-    history->length = kept + added;
+    if (event->file_offset < (int64_t)findings->clear_from ||
+        event->file_offset >= (int64_t)findings->clear_to)
+        return 0;
+    return (size_t)MIN(findings->clear_to - (uint64_t)event->file_offset, event->length);
 }
 
 static void handle(void *context, const struct flow_event *event)
@@ -133,21 +83,17 @@ static void handle(void *context, const struct flow_event *event)
         free(flow->user);
     if ((event->kind != FLOW_DATA && event->kind != FLOW_GAP) || search->findings.wants_stop)
         return;
-    size_t capacity = roundup(search->needle.bytes.length + CONTEXT, sizeof(struct history));
-    size_t size = sizeof(struct history) + capacity;
-    if (!flow->user && !(flow->user = calloc(2, size))) {
+    if (!flow->user && !(flow->user = calloc(2, sizeof(struct match_state)))) {
         search->lacks_memory = search->findings.wants_stop = true;
         return;
     }
-    struct history *history = (void *)((char *)flow->user + event->sender * size);
+    struct match_state *state = (struct match_state *)flow->user + event->sender;
     if (event->kind == FLOW_GAP) {
-        history->length = 0;
+        *state = (struct match_state){0};
         search->missing_bytes += event->length;
-        return;
+    } else {
+        matcher_feed(&search->matcher, state, event, clear_length(&search->findings, event));
     }
-    search_seam(search, event, history);
-    search_inside(search, event, history);
-    remember(history, capacity, event);
 }
 
 // Returns whether all of the file was searched.
@@ -159,7 +105,7 @@ static bool search_file(struct search *search, const char *path)
     AUTO_READER struct reader *reader = search->reader = reader_open(path, handle, search);
     if (!reader)
         return false;
-    int result = sweep_run(reader, &search->needle, &search->findings);
+    int result = sweep_run(reader, &search->matcher.needle, &search->findings);
     while (result > 0 && !search->findings.wants_stop)
         result = reader_step(reader);
     if (result == 0 && search->missing_bytes > 0)
@@ -207,7 +153,8 @@ static int run(const struct invocation *invocation)
     text_add_escaped(&search.parts[1], pattern.data, pattern.length);
     search.lacks_memory = pattern.failed || search.parts[1].failed;
     if (!search.lacks_memory)
-        search.needle = needle_of((struct bytes){pattern.data, pattern.length});
+        matcher_init(&search.matcher, (struct bytes){pattern.data, pattern.length}, report,
+                     &search);
 
     bool is_whole = true;
     for (size_t i = 1; i < invocation->word_count && !search.lacks_memory && !ferror(stdout); i++)

@@ -1,15 +1,14 @@
 #include "spliced/ctl/capture/reader.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
 #include "spliced/ctl/output.h"
 
-// Small enough to stay in the processor's cache between the read and its use.
 #define SHRANK "it shrank while it was read"
+// Small enough to stay in the processor's cache between the read and its use.
 #define FIRST_CAPACITY (256 * KIB)
 
 void reader_say(struct reader *reader, const char *format, ...)
@@ -26,36 +25,34 @@ void reader_say(struct reader *reader, const char *format, ...)
     output_complain(text_string(&message));
 }
 
+void reader_end_flows(struct reader *reader)
+{
+    decoder_finish(&reader->decoder);
+    tracker_finish(&reader->tracker);
+}
+
 static int fail(struct reader *reader, int error, const char *message)
 {
-    tracker_finish(&reader->tracker);
+    reader_end_flows(reader);
     reader_say(reader, "%s", message);
     return error;
 }
 
 static int prepare(struct reader *reader, const char *path, flow_handler *handler, void *context)
 {
-    bool is_input = strcmp(path, "-") == 0;
-    reader->name = is_input ? "standard input" : path;
-    reader->fd = is_input ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3)
-                          : open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
-    struct stat status;
-    if (reader->fd < 0 || fstat(reader->fd, &status) < 0)
-        return fail(reader, -EIO, error_text(errno));
-    if (isatty(reader->fd))
-        return fail(reader, -EINVAL, "it is a terminal: name a capture, or pipe one in");
-    off_t position = lseek(reader->fd, 0, SEEK_CUR);
-    reader->is_file = S_ISREG(status.st_mode) && position >= 0;
-    if (reader->is_file) {
-        reader->size = (uint64_t)status.st_size;
-        reader->offset = (uint64_t)position;
-        posix_fadvise(reader->fd, 0, 0, POSIX_FADV_SEQUENTIAL);
-    }
-    progress_start(&reader->progress, reader->size);
+    reader->name = strcmp(path, "-") == 0 ? "standard input" : path;
+    struct failure failure;
+    int error = input_open(&reader->input, path, &failure);
+    if (error < 0)
+        return fail(reader, error, failure.message);
+    reader->has_offsets = reader->input.is_file && reader->input.format == INPUT_PLAIN;
+    reader->offset = reader->has_offsets ? reader->input.position : 0;
+    progress_start(&reader->progress, reader->input.size);
     reader->capacity = FIRST_CAPACITY;
     reader->buffer = malloc(reader->capacity);
     if (!reader->buffer || tracker_init(&reader->tracker, TRACKER_LIMITS, handler, context) < 0)
         return fail(reader, -ENOMEM, "out of memory");
+    decoder_init(&reader->decoder, &reader->tracker);
     return 0;
 }
 
@@ -73,28 +70,23 @@ void reader_close(struct reader **reader)
 {
     if (!*reader)
         return;
-    tracker_finish(&(*reader)->tracker);
+    reader_end_flows(*reader);
     progress_clear(&(*reader)->progress);
-    close_fd(&(*reader)->fd);
+    input_close(&(*reader)->input);
     free((*reader)->buffer);
     free(*reader);
     *reader = NULL;
 }
 
+uint64_t reader_position(const struct reader *reader)
+{
+    return reader->has_offsets ? reader->offset : reader->input.position;
+}
+
 static int add_packet(struct reader *reader, const struct packet *packet, const char *block)
 {
-    struct tcp_segment segment;
-    enum segment_result result = segment_parse(packet, &segment);
-    reader->unreadable += result == SEGMENT_UNREADABLE;
-    if (result == SEGMENT_UNKNOWN_LINK) {
-        reader->unknown_links++;
-        reader->unknown_link = packet->link;
-    }
-    if (result != SEGMENT_FOUND)
-        return 0;
-    reader->segments++;
-    int64_t file_offset = (int64_t)reader->offset + (segment.payload.data - block);
-    return tracker_add(&reader->tracker, packet, &segment, reader->is_file ? file_offset : -1);
+    int64_t file_offset = (int64_t)reader->offset + (packet->frame.data - block);
+    return decoder_add(&reader->decoder, packet, reader->has_offsets ? file_offset : -1);
 }
 
 static ssize_t take_block(struct reader *reader, struct bytes input)
@@ -105,8 +97,8 @@ static ssize_t take_block(struct reader *reader, struct bytes input)
     if (length < 0) {
         // A mapped file that was cut short reads as zeros.
         struct stat status;
-        if (reader->is_file && fstat(reader->fd, &status) == 0 &&
-            (uint64_t)status.st_size < reader->size)
+        if (reader->has_offsets && fstat(reader->input.fd, &status) == 0 &&
+            (uint64_t)status.st_size < reader->input.size)
             return fail(reader, -EIO, SHRANK);
         if (reader->parser.format != BLOCKS_UNKNOWN)
             failure_prefix(&failure, -EINVAL, "stopped at byte %" PRIu64, reader->offset);
@@ -117,7 +109,7 @@ static ssize_t take_block(struct reader *reader, struct bytes input)
     uint64_t before = reader->offset;
     reader->offset += (size_t)length;
     if (reader->offset / FIRST_CAPACITY != before / FIRST_CAPACITY)
-        progress_update(&reader->progress, reader->offset);
+        progress_update(&reader->progress, reader_position(reader));
     return length;
 }
 
@@ -133,38 +125,71 @@ static void warn(struct reader *reader, uint64_t count, const char *what)
         reader_say(reader, "warning: %s: %" PRIu64, what, count);
 }
 
-static int finish(struct reader *reader)
+static void warn_of_losses(struct reader *reader)
 {
-    size_t left = reader->end - reader->start;
-    if (reader->parser.format == BLOCKS_UNKNOWN)
-        return fail(reader, -EINVAL,
-                    left ? "it is too short to be a pcap or pcapng capture" : "it is empty");
-    tracker_finish(&reader->tracker);
-    progress_clear(&reader->progress);
-    if (reader->unknown_links > 0 && reader->segments == 0) {
+    const struct decoder *decoder = &reader->decoder;
+    AUTO_TEXT struct text skipped = {0};
+    skipped_describe(&decoder->skipped, &skipped);
+    if (skipped.length > 0 && !reader->is_quiet)
+        reader_say(reader, "warning: packets skipped, as no TCP was found in them: %s",
+                   text_string(&skipped));
+    if (decoder->unknown_links > 0 && !reader->is_quiet)
         reader_say(reader,
-                   "its link type is %u; only Ethernet, Linux cooked, raw IP and loopback are read",
-                   reader->unknown_link);
-        return -EINVAL;
-    }
-    if (reader->offset + left < reader->size) {
-        reader_say(reader, SHRANK);
-        return -EIO;
-    }
-    warn(reader, left, "the last block is cut short; bytes left out");
-    warn(reader, reader->unknown_links, "packets left out for their unknown link type");
-    warn(reader, reader->unreadable, "packets left out as IP fragments or for broken headers");
+                   "warning: packets left out for their unknown link type, such as %u: %" PRIu64,
+                   decoder->unknown_link, decoder->unknown_links);
+    warn(reader, decoder->broken, "packets left out for broken headers");
+    warn(reader, decoder->fragments.incomplete, "IP packets that lack some of their fragments");
+    warn(reader, decoder->fragments.conflicting,
+         "IP packets whose fragments overlap with different bytes");
     warn(reader, reader->tracker.late_bytes,
          "some flows go on over a second after a reset; bytes left out");
     warn(reader, reader->tracker.forgotten_count,
          "too many flows are open at once, so numbers may differ from Wireshark's; ended early");
     warn(reader, reader->tracker.shared.holes_given_up,
          "too much waited for missing segments; holes taken as gaps");
+}
+
+int reader_stop(struct reader *reader)
+{
+    // Only the checksum at its end tells whether the bytes so far were right.
+    struct failure failure;
+    ssize_t count = reader->input.format == INPUT_GZIP;
+    while (count > 0) {
+        count = input_read(&reader->input, reader->buffer, reader->capacity, &failure);
+        progress_update(&reader->progress, reader_position(reader));
+    }
+    warn_of_losses(reader);
+    if (count < 0)
+        reader_say(reader, "%s", failure.message);
+    return (int)count;
+}
+
+static int finish(struct reader *reader)
+{
+    size_t left = reader->end - reader->start;
+    if (reader->parser.format == BLOCKS_UNKNOWN)
+        return fail(reader, -EINVAL,
+                    left ? "it is too short to be a pcap or pcapng capture" : "it is empty");
+    reader_end_flows(reader);
+    progress_clear(&reader->progress);
+    if (reader->decoder.unknown_links > 0 && reader->tracker.segment_count == 0) {
+        reader_say(reader,
+                   "its link type is %u; only Ethernet, Linux cooked, NFLOG, raw IP and loopback "
+                   "are read",
+                   reader->decoder.unknown_link);
+        return -EINVAL;
+    }
+    if (reader->has_offsets && reader->offset + left < reader->input.size) {
+        reader_say(reader, SHRANK);
+        return -EIO;
+    }
+    warn(reader, left, "the last block is cut short; bytes left out");
+    warn_of_losses(reader);
     return 0;
 }
 
 // Returns how many bytes came, or a negative errno.
-static ssize_t refill(struct reader *reader)
+static ssize_t refill(struct reader *reader, struct failure *failure)
 {
     reader->end -= reader->start;
     if (reader->start > 0)
@@ -173,20 +198,20 @@ static ssize_t refill(struct reader *reader)
     if (reader->end == reader->capacity) {
         char *larger = realloc(reader->buffer, reader->capacity * 2);
         if (!larger)
-            return -ENOMEM;
+            return failure_set(failure, -ENOMEM, "out of memory");
         reader->buffer = larger;
         reader->capacity *= 2;
     }
-    char *into = reader->buffer + reader->end;
-    size_t room = reader->capacity - reader->end;
     // A pipe may keep us waiting, and what was found so far should not wait with us.
-    if (!reader->is_file)
+    if (!reader->input.is_file)
         fflush(stdout);
-    ssize_t count = TEMP_FAILURE_RETRY(
-        reader->is_file ? pread(reader->fd, into, room, (off_t)(reader->offset + reader->end))
-                        : read(reader->fd, into, room));
+    // reader_take moves on without the input.
+    if (reader->has_offsets)
+        reader->input.position = reader->offset + reader->end;
+    ssize_t count = input_read(&reader->input, reader->buffer + reader->end,
+                               reader->capacity - reader->end, failure);
     if (count < 0)
-        return -errno;
+        return count;
     reader->end += (size_t)count;
     return count;
 }
@@ -201,8 +226,9 @@ int reader_step(struct reader *reader)
         reader->start += (size_t)length;
         if (length > 0)
             return 1;
-        int count = (int)refill(reader);
+        struct failure failure;
+        int count = (int)refill(reader, &failure);
         if (count <= 0)
-            return count < 0 ? fail(reader, count, error_text(count)) : finish(reader);
+            return count < 0 ? fail(reader, count, failure.message) : finish(reader);
     }
 }

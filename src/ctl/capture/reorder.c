@@ -2,13 +2,10 @@
 
 #include <errno.h>
 
-// Bounds the search for a segment's place.
-#define HELD_MOST 16384
-
 struct held {
-    struct list by_offset, by_age;
+    struct heap_node by_offset;
+    struct list by_age;
     struct reorder *owner;
-    int64_t offset;
     struct piece piece;
     char bytes[];
 };
@@ -17,7 +14,6 @@ void reorder_init(struct reorder *reorder, struct reorder_shared *shared, struct
                   enum side sender)
 {
     *reorder = (struct reorder){.shared = shared, .flow = flow, .sender = sender};
-    list_init(&reorder->held);
 }
 
 void reorder_place(struct reorder *reorder, uint32_t sequence)
@@ -93,23 +89,14 @@ static void deliver(struct reorder *reorder, int64_t offset, const struct piece 
     }
 }
 
-static struct held *held_at(struct list *node)
-{
-    return CONTAINER_OF(node, struct held, by_offset);
-}
-
 // Delivers the held pieces that start at or before `limit`, and those that then follow on.
 static void release(struct reorder *reorder, int64_t limit)
 {
-    while (reorder->held_count > 0) {
-        struct held *held = held_at(reorder->held.next);
-        if (held->offset > MAX(limit, next_offset(reorder)))
-            return;
-        list_remove(&held->by_offset);
+    while (reorder->held.first && reorder->held.first->offset <= MAX(limit, next_offset(reorder))) {
+        struct held *held = CONTAINER_OF(heap_pop(&reorder->held), struct held, by_offset);
         list_remove(&held->by_age);
-        reorder->held_count--;
         reorder->shared->held_bytes -= sizeof(*held) + held->piece.bytes.length;
-        deliver(reorder, held->offset, &held->piece);
+        deliver(reorder, held->by_offset.offset, &held->piece);
         free(held);
     }
 }
@@ -117,7 +104,7 @@ static void release(struct reorder *reorder, int64_t limit)
 static void give_up_hole(struct reorder *reorder)
 {
     reorder->shared->holes_given_up++;
-    release(reorder, held_at(reorder->held.next)->offset);
+    release(reorder, reorder->held.first->offset);
 }
 
 static int hold(struct reorder *reorder, int64_t offset, const struct piece *piece)
@@ -125,20 +112,13 @@ static int hold(struct reorder *reorder, int64_t offset, const struct piece *pie
     struct held *held = malloc(sizeof(*held) + piece->bytes.length);
     if (!held)
         return -ENOMEM;
-    *held = (struct held){.owner = reorder, .offset = offset, .piece = *piece};
+    *held = (struct held){.owner = reorder, .piece = *piece};
     held->piece.bytes.data = memcpy(held->bytes, piece->bytes.data, piece->bytes.length);
-    struct list *before = reorder->held.previous;
-    if (reorder->held_count > 0 && offset < held_at(reorder->held.next)->offset)
-        before = &reorder->held;
-    while (before != &reorder->held && held_at(before)->offset > offset)
-        before = before->previous;
-    list_append(before->next, &held->by_offset);
+    heap_push(&reorder->held, &held->by_offset, offset);
 
     struct reorder_shared *shared = reorder->shared;
     list_append(&shared->held, &held->by_age);
     shared->held_bytes += sizeof(*held) + piece->bytes.length;
-    if (++reorder->held_count > HELD_MOST)
-        give_up_hole(reorder);
     while (shared->held_bytes > shared->most_held_bytes)
         give_up_hole(CONTAINER_OF(shared->held.next, struct held, by_age)->owner);
     return 0;
@@ -165,6 +145,12 @@ int reorder_add(struct reorder *reorder, uint32_t sequence, const struct piece *
     return 0;
 }
 
+void reorder_expect(struct reorder *reorder, uint32_t sequence, size_t length)
+{
+    reorder_place(reorder, sequence);
+    reorder->expected = MAX(reorder->expected, offset_of(reorder, sequence) + (int64_t)length);
+}
+
 void reorder_acknowledge(struct reorder *reorder, uint32_t sequence)
 {
     int64_t offset = offset_of(reorder, sequence);
@@ -186,6 +172,7 @@ void reorder_flush(struct reorder *reorder)
     // One number more may be a FIN that the capture missed.
     if (reorder->furthest > stream_of(reorder)->offset + 1)
         emit_gap_to(reorder, (int64_t)reorder->furthest, reorder->flow->last_time);
+    emit_gap_to(reorder, reorder->expected, reorder->flow->last_time);
     reorder->furthest = stream_of(reorder)->offset;
 }
 

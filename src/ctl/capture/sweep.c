@@ -114,16 +114,17 @@ static void *work(void *argument)
 int sweep_run(struct reader *reader, const struct needle *needle, struct sweep_findings *findings)
 {
     size_t chunk_size =
-        (size_t)MIN(MAX(reader->size / FEWEST_CHUNKS / MIB, 1) * MIB, LARGEST_CHUNK);
-    if (!reader->is_file || reader->size <= reader->offset + chunk_size + needle->bytes.length)
+        (size_t)MIN(MAX(reader->input.size / FEWEST_CHUNKS / MIB, 1) * MIB, LARGEST_CHUNK);
+    if (!reader->has_offsets ||
+        reader->input.size <= reader->offset + chunk_size + needle->bytes.length)
         return 1;
     struct sweep sweep = {
         .reader = reader,
         .needle = needle,
         .findings = findings,
-        .fd = reader->fd,
+        .fd = reader->input.fd,
         .start = reader->offset,
-        .chunk_count = (reader->size - reader->offset - needle->bytes.length) / chunk_size,
+        .chunk_count = (reader->input.size - reader->offset - needle->bytes.length) / chunk_size,
         .chunk_size = chunk_size,
         .result = 1,
         .lock = PTHREAD_MUTEX_INITIALIZER,

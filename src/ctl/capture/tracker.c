@@ -8,12 +8,28 @@
 // Bytes that were under way still arrive after a reset.
 #define RESET_LINGER SECOND
 
+// How far apart sequence numbers may be, and still be taken for the same connection's.
+#define SAME_CONNECTION_REACH (1 << 20)
+
+// The key of the newest tunnelled flow between two ends.
+#define ANY_TUNNEL (NO_TUNNEL - 1)
+
+// Each direction may have a VNI of its own, as under Cilium and OVN. And `tcpdump -i any` shows
+// the same packets outside the tunnel too.
+struct tunnel_keys {
+    struct flow_key any, plain, of_sender[2];
+    bool has_sent[2];
+};
+
 struct tracked {
-    struct tracked *next; // in its bucket
+    struct flow_key key;             // by its first packet
+    struct tunnel_keys *tunnel_keys; // NULL until it is seen in a tunnel
     struct list by_age;
     struct flow flow;
     struct reorder directions[2];
     nanoseconds reset_time;
+    uint64_t last_position[2]; // of each side's latest segment
+    uint32_t last_route[2];
     uint32_t initial[2]; // the sequence number that each side's SYN had, or would have had
     bool has_initial[2];
     bool has_ended;
@@ -22,53 +38,22 @@ struct tracked {
 int tracker_init(struct tracker *tracker, struct tracker_limits limits, flow_handler *handler,
                  void *context)
 {
-    size_t buckets = 1;
-    while (buckets < limits.open)
-        buckets *= 2;
     *tracker = (struct tracker){
         .shared = {.handler = handler, .context = context, .most_held_bytes = limits.held_bytes},
         .limits = limits,
-        .buckets = (struct tracked **)calloc(buckets, sizeof(struct tracked *)),
-        .bucket_mask = buckets - 1,
-        .seed = (uint64_t)clock_now(),
     };
     list_init(&tracker->shared.held);
     list_init(&tracker->open);
     list_init(&tracker->reset);
     list_init(&tracker->ended);
-    return tracker->buckets ? 0 : -ENOMEM;
+    return flow_table_init(&tracker->table, limits.open);
 }
 
-// By words: it runs twice for each packet.
-static uint64_t hash_end(const struct endpoint *end, uint64_t hash)
+static struct tracked *find(const struct tracker *tracker, const struct tcp_segment *segment,
+                            int64_t tunnel)
 {
-    uint64_t words[3] = {[2] = end->port};
-    memcpy(words, end->ip, sizeof(end->ip));
-    for (size_t i = 0; i < ARRAY_LENGTH(words); i++) {
-        hash = (hash ^ words[i]) * 0x9e3779b97f4a7c15U;
-        hash ^= hash >> 32;
-    }
-    return hash;
-}
-
-static bool is_same(const struct endpoint *one, const struct endpoint *other)
-{
-    return one->port == other->port && memcmp(one->ip, other->ip, sizeof(one->ip)) == 0;
-}
-
-// The link that points to the flow between these two, or the empty one where it belongs.
-static struct tracked **find(const struct tracker *tracker, const struct endpoint *one,
-                             const struct endpoint *other)
-{
-    uint64_t hash = hash_end(one, tracker->seed) + hash_end(other, tracker->seed);
-    struct tracked **link = &tracker->buckets[hash & tracker->bucket_mask];
-    for (; *link; link = &(*link)->next) {
-        const struct endpoint *ends = (*link)->flow.ends;
-        if ((is_same(&ends[0], one) && is_same(&ends[1], other)) ||
-            (is_same(&ends[1], one) && is_same(&ends[0], other)))
-            break;
-    }
-    return link;
+    struct flow *flow = flow_table_find(&tracker->table, &segment->from, &segment->to, tunnel);
+    return flow ? CONTAINER_OF(flow, struct tracked, flow) : NULL;
 }
 
 static struct tracked *oldest(const struct list *list)
@@ -88,11 +73,30 @@ static void announce(struct tracker *tracker, enum flow_event_kind kind, struct 
     tracker->shared.handler(tracker->shared.context, &event);
 }
 
+void tracker_note_loss(struct tracker *tracker, uint32_t route, uint64_t position)
+{
+    struct tracker_loss *loss = &tracker->losses[route % TRACKER_LOSS_SLOTS];
+    if (position >= loss->position)
+        *loss = (struct tracker_loss){position, route};
+}
+
+// A loss before the side's latest segment would show as a gap.
+static bool may_lack_end(const struct tracker *tracker, const struct tracked *tracked,
+                         enum side side)
+{
+    uint32_t route = tracked->last_route[side];
+    const struct tracker_loss *loss = &tracker->losses[route % TRACKER_LOSS_SLOTS];
+    return !tracked->flow.streams[side].is_finished && route && loss->route == route &&
+           loss->position >= tracked->last_position[side];
+}
+
 static void end_flow(struct tracker *tracker, struct tracked *tracked)
 {
     struct flow *flow = &tracked->flow;
-    reorder_flush(&tracked->directions[SIDE_CLIENT]);
-    reorder_flush(&tracked->directions[SIDE_SERVER]);
+    for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
+        reorder_flush(&tracked->directions[side]);
+        flow->streams[side].may_lack_end = may_lack_end(tracker, tracked, side);
+    }
     if (flow->ending == FLOW_STILL_OPEN && flow->streams[SIDE_CLIENT].is_finished &&
         flow->streams[SIDE_SERVER].is_finished)
         flow->ending = FLOW_CLOSED;
@@ -110,7 +114,15 @@ static void remove_flow(struct tracker *tracker, struct tracked *tracked)
 {
     if (!tracked->has_ended)
         end_flow(tracker, tracked);
-    *find(tracker, &tracked->flow.ends[0], &tracked->flow.ends[1]) = tracked->next;
+    flow_table_remove(&tracker->table, &tracked->key);
+    struct tunnel_keys *keys = tracked->tunnel_keys;
+    if (keys) {
+        flow_table_remove(&tracker->table, &keys->any);
+        flow_table_remove(&tracker->table, &keys->plain);
+        flow_table_remove(&tracker->table, &keys->of_sender[SIDE_CLIENT]);
+        flow_table_remove(&tracker->table, &keys->of_sender[SIDE_SERVER]);
+        free(keys);
+    }
     list_remove(&tracked->by_age);
     tracker->ended_count--;
     free(tracked);
@@ -170,12 +182,13 @@ static int open_flow(struct tracker *tracker, const struct packet *packet,
     flow->number = tracker->flow_count++;
     flow->ends[SIDE_CLIENT] = is_server ? segment->to : segment->from;
     flow->ends[SIDE_SERVER] = is_server ? segment->from : segment->to;
+    flow->tunnel = segment->tunnel;
     flow->first_time = flow->last_time = packet->time;
     for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
         flow->streams[side].lacks_start = !has_syn;
         reorder_init(&tracked->directions[side], &tracker->shared, flow, side);
     }
-    *find(tracker, &segment->from, &segment->to) = tracked;
+    flow_table_add(&tracker->table, &tracked->key, flow, segment->tunnel);
     list_append(&tracker->open, &tracked->by_age);
     tracker->open_count++;
     int error = comment_is(packet->comment, "open") ? read_open_comment(flow, packet->comment) : 0;
@@ -185,7 +198,66 @@ static int open_flow(struct tracker *tracker, const struct packet *packet,
 
 static enum side sender_of(const struct tracked *tracked, const struct tcp_segment *segment)
 {
-    return is_same(&tracked->flow.ends[SIDE_CLIENT], &segment->from) ? SIDE_CLIENT : SIDE_SERVER;
+    return flow_is_same_end(&tracked->flow.ends[SIDE_CLIENT], &segment->from) ? SIDE_CLIENT
+                                                                              : SIDE_SERVER;
+}
+
+static bool is_near(uint32_t one, uint32_t other)
+{
+    return one - other + SAME_CONNECTION_REACH < 2 * SAME_CONNECTION_REACH;
+}
+
+// Whether a segment that came by another tunnel than the flow's others, or by none, is the flow's.
+static bool continues(const struct tracked *tracked, const struct tcp_segment *segment)
+{
+    enum side sender = sender_of(tracked, segment);
+    enum side receiver = other_side(sender);
+    if (segment->tunnel != NO_TUNNEL && tracked->tunnel_keys &&
+        tracked->tunnel_keys->has_sent[sender])
+        return false;
+    bool has_syn = segment->flags & TH_SYN;
+    if (tracked->has_initial[sender])
+        return has_syn ? segment->sequence == tracked->initial[sender]
+                       : is_near(segment->sequence, tracked->initial[sender]);
+    if (!(segment->flags & TH_ACK) || !tracked->has_initial[receiver])
+        return false;
+    // A SYN can carry bytes, which its answer then acknowledges too.
+    uint32_t acknowledged = segment->acknowledged - 1 - tracked->initial[receiver];
+    return has_syn ? acknowledged <= tracked->flow.streams[receiver].offset
+                   : is_near(acknowledged, 0);
+}
+
+static struct tracked *find_continued(const struct tracker *tracker,
+                                      const struct tcp_segment *segment)
+{
+    struct tracked *tracked = find(tracker, segment, ANY_TUNNEL);
+    if (tracked && continues(tracked, segment))
+        return tracked;
+    tracked = segment->tunnel == NO_TUNNEL ? NULL : find(tracker, segment, NO_TUNNEL);
+    return tracked && continues(tracked, segment) ? tracked : NULL;
+}
+
+// Lets the flow be found by the segment's tunnel, unless it `was_found` by that.
+static int note_tunnel(struct tracker *tracker, struct tracked *tracked,
+                       const struct tcp_segment *segment, bool was_found)
+{
+    if (was_found && segment->tunnel == NO_TUNNEL)
+        return 0;
+    struct flow *flow = &tracked->flow;
+    struct tunnel_keys *keys = tracked->tunnel_keys;
+    if (!keys) {
+        if (!(keys = tracked->tunnel_keys = calloc(1, sizeof(*keys))))
+            return -ENOMEM;
+        flow->tunnel = segment->tunnel;
+        flow_table_add(&tracker->table, &keys->any, flow, ANY_TUNNEL);
+    }
+    enum side sender = sender_of(tracked, segment);
+    bool is_plain = segment->tunnel == NO_TUNNEL;
+    keys->has_sent[sender] |= !is_plain;
+    if (!was_found)
+        flow_table_add(&tracker->table, is_plain ? &keys->plain : &keys->of_sender[sender], flow,
+                       segment->tunnel);
+    return 0;
 }
 
 // Whether the segment belongs to a new connection between the same ports.
@@ -211,6 +283,7 @@ static void resume_handshake(struct tracked *tracked, const struct tcp_segment *
         tracked->initial[sender] = segment->sequence;
         tracked->directions[sender].is_placed = false;
         tracked->directions[sender].furthest = 0;
+        tracked->directions[sender].expected = 0;
     }
 }
 
@@ -245,6 +318,11 @@ static int add_payload(struct tracked *tracked, const struct packet *packet,
                           segment->flags & TH_FIN};
     if (!own->is_placed && piece.bytes.length + piece.missing > 0)
         tracked->flow.streams[sender].lacks_start = true;
+    if (segment->is_partial) {
+        reorder_expect(own, sequence, piece.bytes.length + piece.missing);
+        piece.missing = 0;
+        piece.is_last = false;
+    }
     return reorder_add(own, sequence, &piece);
 }
 
@@ -284,15 +362,23 @@ int tracker_add(struct tracker *tracker, const struct packet *packet,
     while ((tracked = oldest(&tracker->reset)) && packet->time - tracked->reset_time > RESET_LINGER)
         end_flow(tracker, tracked);
 
-    tracked = *find(tracker, &segment->from, &segment->to);
+    tracked = find(tracker, segment, segment->tunnel);
+    bool was_found = tracked != NULL;
+    if (!was_found)
+        tracked = find_continued(tracker, segment);
     if (tracked && starts_anew(tracked, segment)) {
         remove_flow(tracker, tracked);
         tracked = NULL;
     }
+    was_found |= !tracked;
     int error = tracked ? 0 : open_flow(tracker, packet, segment, &tracked);
+    if (error == 0)
+        error = note_tunnel(tracker, tracked, segment, was_found);
     if (error < 0)
         return error;
     enum side sender = sender_of(tracked, segment);
+    tracked->last_position[sender] = ++tracker->segment_count;
+    tracked->last_route[sender] = segment->route;
     note_initial(tracked, sender, segment->sequence - !(segment->flags & TH_SYN));
     if (segment->flags & TH_ACK)
         note_initial(tracked, other_side(sender), segment->acknowledged - 1);
@@ -306,12 +392,11 @@ int tracker_add(struct tracker *tracker, const struct packet *packet,
 
 void tracker_finish(struct tracker *tracker)
 {
-    if (!tracker->buckets)
+    if (!tracker->table.buckets)
         return;
     struct list *lists[] = {&tracker->reset, &tracker->open, &tracker->ended};
     for (size_t i = 0; i < ARRAY_LENGTH(lists); i++)
         while (oldest(lists[i]))
             remove_flow(tracker, oldest(lists[i]));
-    free((void *)tracker->buckets);
-    tracker->buckets = NULL;
+    flow_table_free(&tracker->table);
 }

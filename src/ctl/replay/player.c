@@ -102,9 +102,15 @@ static int find_server(struct player *player, struct session *session, struct fa
                  : 0;
 }
 
-static int read_recorded(struct player *player, int64_t offset, size_t length,
-                         struct failure *failure)
+// Puts the step's bytes from `start` on into `player->expected`.
+static int read_recorded(struct player *player, const struct step *step, uint64_t start,
+                         size_t length, struct failure *failure)
 {
+    if (step->bytes) {
+        memcpy(player->expected, step->bytes + start, length);
+        return 0;
+    }
+    off_t offset = step->file_offset + (off_t)start;
     ssize_t count = pread(player->file_fd, player->expected, length, offset);
     if (count == (ssize_t)length)
         return 0;
@@ -131,21 +137,23 @@ static int wait_reading(struct player *player, struct session *session, short ev
 static int send_recorded(struct player *player, const struct step *step, struct failure *failure)
 {
     struct session *session = step->session;
-    bool is_large = step->length >= SMALLEST_SENDFILE;
-    int result = is_large ? 0 : read_recorded(player, step->file_offset, step->length, failure);
+    bool uses_sendfile = !step->bytes && step->length >= SMALLEST_SENDFILE;
+    const char *bytes = step->bytes ? step->bytes : player->expected;
+    int result = uses_sendfile || step->bytes
+                     ? 0
+                     : read_recorded(player, step, 0, (size_t)step->length, failure);
     nanoseconds deadline = stall_deadline(player);
     for (size_t done = 0; done < step->length && !session->error && result == 0;) {
         off_t offset = step->file_offset + (off_t)done;
-        ssize_t sent =
-            is_large
-                ? sendfile(session->fd, player->file_fd, &offset, step->length - done)
-                : send(session->fd, player->expected + done, step->length - done, MSG_NOSIGNAL);
+        ssize_t sent = uses_sendfile
+                           ? sendfile(session->fd, player->file_fd, &offset, step->length - done)
+                           : send(session->fd, bytes + done, step->length - done, MSG_NOSIGNAL);
         if (sent > 0) {
             done += (size_t)sent;
             session->sent += (size_t)sent;
             deadline = stall_deadline(player);
         } else if (sent == 0) {
-            result = read_recorded(player, offset, 1, failure);
+            result = read_recorded(player, step, done, 1, failure);
         } else if (errno != EAGAIN && errno != EINTR) {
             fail(session, "send", errno);
         } else if (clock_now() >= deadline) {
@@ -191,15 +199,14 @@ static size_t read_answer(struct player *player, struct session *session, size_t
 static int await_answer(struct player *player, const struct step *step, struct failure *failure)
 {
     struct session *session = step->session;
-    const char *expected = step->file_offset >= 0 ? player->expected : NULL;
+    const char *expected = step->bytes || step->file_offset >= 0 ? player->expected : NULL;
     uint64_t done = MIN(session->unkept, step->length);
     session->unkept -= done;
     session->is_answers_turn = true;
     while (done < step->length) {
         size_t most = MIN(step->length - done, PLAYER_BUFFER_SIZE);
         size_t length = read_answer(player, session, most, answer_deadline(player, step));
-        if (expected && read_recorded(player, step->file_offset + (int64_t)done,
-                                      length ? length : most, failure) < 0)
+        if (expected && read_recorded(player, step, done, length ? length : most, failure) < 0)
             return -EIO;
         if (length == 0) {
             session->has_timed_out |= session->verdict == VERDICT_SAME && !session->is_at_end;
@@ -305,7 +312,7 @@ int player_take(struct player *player, const struct step *step, struct failure *
         player->started_at = clock_now();
         player->recorded_start = step->time;
     }
-    player->position = MAX(player->position, (uint64_t)MAX(step->file_offset, 0));
+    player->position = MAX(player->position, step->position);
     progress_update(&player->progress, player->position);
     // Handshakes run side by side, until a flow needs its own.
     if (step->kind != STEP_CONNECT && !session->is_connected && !session->error)

@@ -27,6 +27,8 @@ static const char *fault_of(const struct flow *flow, bool compares)
     const struct flow_stream *server = &flow->streams[SIDE_SERVER];
     if (client->gaps > 0 || server->gaps > 0)
         return "has a gap";
+    if (client->may_lack_end || server->may_lack_end)
+        return "may have lost its end with an IP fragment";
     if (client->lacks_start || server->lacks_start)
         return "has no start";
     if (client->is_left_out || flow_is_cut(flow, SIDE_CLIENT))
@@ -57,13 +59,15 @@ static uint64_t survey_capture(const char *path, struct survey *survey)
     AUTO_READER struct reader *reader = survey->reader = reader_open(path, inspect, survey);
     if (!reader)
         return 0;
-    if (!reader->is_file) {
+    if (!reader->input.is_file) {
         reader_say(reader, "replay reads a capture twice, so save it to a file first");
         return 0;
     }
     int result = 1;
     while (result > 0 && !survey->is_over)
         result = reader_step(reader);
+    if (result > 0)
+        result = reader_stop(reader);
     if (result < 0)
         return 0;
     if (survey->flows == 0 && survey->only == ALL_FLOWS)
@@ -145,8 +149,8 @@ static int read_arguments(const struct invocation *invocation, struct player *pl
 // Returns whether it came to the end.
 static bool play(struct script *script, struct player *player, struct report *report)
 {
-    player->file_fd = script->reader->fd;
-    progress_start(&player->progress, script->limit);
+    player->file_fd = script->reader->input.fd;
+    progress_start(&player->progress, script->reader->input.size);
     struct failure failure;
     struct step step;
     int result = 0;

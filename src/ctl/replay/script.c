@@ -4,6 +4,7 @@
 #include "spliced/ctl/replay/session.h"
 
 #define WINDOW_STEPS (128 * KIB)
+#define WINDOW_BYTES (32 * MIB)
 
 static bool comes_before(const struct step *one, const struct step *other)
 {
@@ -24,6 +25,23 @@ static bool push(struct script *script, const struct step *step)
     for (; slot > 0 && comes_before(step, &script->heap[(slot - 1) / 2]); slot = (slot - 1) / 2)
         script->heap[slot] = script->heap[(slot - 1) / 2];
     script->heap[slot] = *step;
+    return true;
+}
+
+// Copies the bytes that cannot be read again.
+static bool add_step(struct script *script, struct step *step, const struct flow_event *event)
+{
+    if (event->kind != FLOW_DATA || event->file_offset >= 0)
+        return push(script, step);
+    size_t length = (size_t)event->length;
+    if (!(step->bytes = malloc(length)))
+        return false;
+    memcpy(step->bytes, event->bytes, length);
+    if (!push(script, step)) {
+        free(step->bytes);
+        return false;
+    }
+    script->copied_bytes += length;
     return true;
 }
 
@@ -90,6 +108,7 @@ static void handle(void *context, const struct flow_event *event)
         flow->user = session_new(&script->sessions, flow->number);
     struct step step = {.session = flow->user,
                         .sequence = script->sequence++,
+                        .position = reader_position(script->reader),
                         .file_offset = -1,
                         .length = event->length};
     if (!translate(event, &step))
@@ -100,7 +119,7 @@ static void handle(void *context, const struct flow_event *event)
         step.time = step.kind == STEP_LEAVE ? script->latest : event->time;
         step.time = step.session->scripted_until = MAX(step.time, step.session->scripted_until);
     }
-    if (!step.session || !push(script, &step)) {
+    if (!step.session || !add_step(script, &step, event)) {
         output_out_of_memory();
         script->has_failed = script->is_read = true;
     }
@@ -121,17 +140,21 @@ bool script_open(struct script *script, const char *path, uint64_t only, uint64_
 
 bool script_next(struct script *script, struct step *step)
 {
-    while (!script->is_read && script->count < WINDOW_STEPS) {
+    while (!script->is_read && script->count < WINDOW_STEPS &&
+           script->copied_bytes < WINDOW_BYTES) {
         int result = script->reader->offset < script->limit ? reader_step(script->reader) : 0;
         if (result > 0)
             continue;
-        tracker_finish(&script->reader->tracker);
+        reader_end_flows(script->reader);
         script->has_failed |= result < 0;
         script->is_read = true;
     }
     if (script->has_failed || script->count == 0)
         return false;
     *step = pop(script);
+    free(script->given_bytes);
+    script->given_bytes = step->bytes;
+    script->copied_bytes -= step->bytes ? (size_t)step->length : 0;
     return true;
 }
 
@@ -141,5 +164,8 @@ void script_close(struct script *script)
     reader_close(&script->reader);
     list_for_each (struct session, session, &script->sessions, node)
         session_free(session);
+    for (size_t i = 0; i < script->count; i++)
+        free(script->heap[i].bytes);
+    free(script->given_bytes);
     free(script->heap);
 }

@@ -1,3 +1,9 @@
-unit_tests += ['ctl/needle', 'ctl/tracker']
+unit_tests += ['ctl/matcher', 'ctl/needle', 'ctl/tracker']
 folder = '../../../src/ctl/capture'
-ctl_tested = files(folder / 'needle.c', folder / 'reorder.c', folder / 'tracker.c')
+ctl_tested = files(
+  folder / 'flow_table.c',
+  folder / 'matcher.c',
+  folder / 'needle.c',
+  folder / 'reorder.c',
+  folder / 'tracker.c',
+)

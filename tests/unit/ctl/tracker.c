@@ -32,7 +32,7 @@ static void note(void *context, const struct flow_event *event)
 static size_t read_all(struct seen *seen, size_t length)
 {
     struct tracker tracker;
-    assert_int_equal(tracker_init(&tracker, (struct tracker_limits){2, 2, 300}, note, seen), 0);
+    assert_int_equal(tracker_init(&tracker, (struct tracker_limits){2, 2, 300, 0}, note, seen), 0);
     AUTO_FREE char *exact = malloc(length + !length);
     assert_non_null(exact);
     memcpy(exact, seen->file.data, length);
@@ -43,10 +43,11 @@ static size_t read_all(struct seen *seen, size_t length)
     for (ssize_t size; (size = block_parse(&parser, (struct bytes){exact + at, length - at},
                                            &packet, &failure)) > 0;
          at += (size_t)size) {
-        struct tcp_segment segment;
-        if (packet.frame.data && segment_parse(&packet, &segment) == SEGMENT_FOUND)
-            assert_int_equal(tracker_add(&tracker, &packet, &segment, segment.payload.data - exact),
-                             0);
+        struct dissection found;
+        if (packet.frame.data && segment_parse(&packet, &found) == SEGMENT_FOUND)
+            assert_int_equal(
+                tracker_add(&tracker, &packet, &found.segment, found.segment.payload.data - exact),
+                0);
         assert_in_range(tracker.open_count, 0, 2);
         assert_in_range(tracker.shared.held_bytes, 0, 300);
     }

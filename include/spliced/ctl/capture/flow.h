@@ -3,6 +3,7 @@
 
 #include "spliced/base/address.h"
 #include "spliced/base/clock.h"
+#include "spliced/wire/layers.h"
 
 // What one side sent, as far as the events have come.
 struct flow_stream {
@@ -13,6 +14,7 @@ struct flow_stream {
     bool lacks_start; // bytes may have gone before the first that is here
     bool is_left_out; // by the mirror's `direction=`
     bool is_finished;
+    bool may_lack_end; // at FLOW_END: its last bytes may have been in IP fragments with no start
 };
 
 enum flow_ending {
@@ -26,6 +28,7 @@ enum flow_ending {
 struct flow {
     uint64_t number; // from 0, as Wireshark's tcp.stream
     struct endpoint ends[2];
+    int64_t tunnel; // the first VNI or GRE key that it was seen with, or NO_TUNNEL
     struct flow_stream streams[2];
     nanoseconds first_time, last_time;
     enum flow_ending ending;
@@ -55,10 +58,15 @@ struct flow_event {
     nanoseconds time; // of the packet, so it can step back
     uint64_t offset, length;
     const char *bytes;   // valid during the call
-    int64_t file_offset; // of `bytes`, which lie there in one piece; -1 if the input is a pipe
+    int64_t file_offset; // of `bytes`, or -1: from a pipe, unpacked, or joined from fragments
 };
 
 typedef void flow_handler(void *context, const struct flow_event *event);
+
+static inline bool flow_is_same_end(const struct endpoint *one, const struct endpoint *other)
+{
+    return one->port == other->port && memcmp(one->ip, other->ip, sizeof(one->ip)) == 0;
+}
 
 // Whether the mirror's `first=` kept the end of this side's bytes out of the capture.
 static inline bool flow_is_cut(const struct flow *flow, enum side side)

@@ -4,6 +4,7 @@
 
 #include "spliced/base/list.h"
 #include "spliced/ctl/capture/flow.h"
+#include "spliced/ctl/capture/heap.h"
 
 struct reorder_shared {
     flow_handler *handler;
@@ -16,9 +17,9 @@ struct reorder_shared {
 struct reorder {
     struct reorder_shared *shared;
     struct flow *flow;
-    struct list held;  // by offset
+    struct heap held;
     uint64_t furthest; // the offset up to which bytes are known to have been sent
-    uint32_t held_count;
+    int64_t expected;  // the same by IP fragments, where the last number is never a FIN
     uint32_t next_sequence;
     enum side sender;
     bool is_placed; // `next_sequence` is known
@@ -41,6 +42,9 @@ void reorder_place(struct reorder *reorder, uint32_t sequence);
 
 // Returns 0 or -ENOMEM.
 int reorder_add(struct reorder *reorder, uint32_t sequence, const struct piece *piece);
+
+// These bytes were sent, so they are a gap if they never come.
+void reorder_expect(struct reorder *reorder, uint32_t sequence, size_t length);
 
 // The receiver has all before `sequence`, so holes there will not be filled.
 void reorder_acknowledge(struct reorder *reorder, uint32_t sequence);

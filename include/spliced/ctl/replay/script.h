@@ -25,7 +25,10 @@ struct step {
     struct session *session;
     nanoseconds time;
     uint64_t sequence;
-    int64_t file_offset; // of the bytes; -1 for an answer that fell into a gap
+    uint64_t position; // how far the file had been read
+    // An answer that fell into a gap has neither.
+    int64_t file_offset; // of the bytes, or -1
+    char *bytes;         // a copy, if the file does not hold them as they are
     uint64_t length;
 };
 
@@ -36,6 +39,8 @@ struct script {
     struct list sessions;
     struct step *heap;
     size_t count, capacity;
+    size_t copied_bytes; // of the steps in the heap
+    char *given_bytes;   // of the latest step
     uint64_t sequence;
     nanoseconds latest;
     bool is_read, has_failed;
@@ -45,7 +50,7 @@ struct script {
 bool script_open(struct script *script, const char *path, uint64_t only, uint64_t limit);
 
 // Returns false at the end, or after saying why it has failed. The caller frees a session after its
-// last step.
+// last step. The step's bytes last until the next call.
 bool script_next(struct script *script, struct step *step);
 
 void script_close(struct script *script);

@@ -1,0 +1,249 @@
+#include "spliced/ctl/capture/fragments.h"
+
+#include <errno.h>
+#include <netinet/ip.h>
+
+#include "spliced/base/map.h"
+#include "spliced/base/text.h"
+#include "spliced/ctl/capture/heap.h"
+
+#define BUCKETS (64 * KIB)
+#define COMPLETE_MOST 256
+#define PATIENCE (30 * SECOND)   // Linux's for IPv4
+#define TCP_IDENTITY ((size_t)8) // the ports and the sequence number
+
+// It has no padding, so it is hashed and compared as bytes.
+struct datagram_key {
+    uint8_t from[16], to[16];
+    int64_t tunnel;
+    uint32_t id, protocol;
+};
+
+struct fragment {
+    struct heap_node node;
+    size_t captured, length;
+    char bytes[];
+};
+
+enum datagram_state {
+    DATAGRAM_UNIDENTIFIED,
+    DATAGRAM_IDENTIFIED,
+    DATAGRAM_COMPLETE,
+};
+
+struct datagram {
+    struct datagram *next; // in its bucket
+    struct list by_age;
+    struct datagram_key key;
+    enum datagram_state state;
+    struct heap early; // fragments beyond a hole
+    struct text start; // up to the first hole, or the first cut of the snap length
+    size_t covered;    // the offset of the first hole
+    size_t furthest;   // the end of the fragment that reaches furthest
+    size_t total;      // 0 until the last fragment has come
+    nanoseconds first_time;
+    uint64_t position;
+    uint32_t route;
+    bool has_conflict;
+};
+
+void fragments_init(struct fragments *fragments, size_t most_held_bytes,
+                    fragments_loss_handler *on_loss, void *context)
+{
+    *fragments = (struct fragments){.on_loss = on_loss,
+                                    .context = context,
+                                    .seed = (uint64_t)clock_now(),
+                                    .most_held_bytes = most_held_bytes};
+    list_init(&fragments->waiting);
+    list_init(&fragments->complete);
+}
+
+// The link that points to the datagram, or the empty one where it belongs.
+static struct datagram **find(const struct fragments *fragments, const struct datagram_key *key)
+{
+    struct datagram **link =
+        &fragments->buckets[hash_bytes(key, sizeof(*key), fragments->seed) % BUCKETS];
+    while (*link && memcmp(&(*link)->key, key, sizeof(*key)) != 0)
+        link = &(*link)->next;
+    return link;
+}
+
+static struct datagram *oldest(const struct list *list)
+{
+    return list_is_empty(list) ? NULL : CONTAINER_OF(list->next, struct datagram, by_age);
+}
+
+static struct fragment *pop_fragment(struct fragments *fragments, struct datagram *datagram)
+{
+    struct fragment *fragment = CONTAINER_OF(heap_pop(&datagram->early), struct fragment, node);
+    fragments->held_bytes -= sizeof(*fragment) + fragment->captured;
+    return fragment;
+}
+
+static void drop(struct fragments *fragments, struct datagram *datagram)
+{
+    if (datagram->state == DATAGRAM_COMPLETE)
+        fragments->complete_count--;
+    else
+        fragments->incomplete++;
+    if (datagram->state == DATAGRAM_UNIDENTIFIED)
+        fragments->on_loss(fragments->context, datagram->route, datagram->position);
+    while (datagram->early.first)
+        free(pop_fragment(fragments, datagram));
+    *find(fragments, &datagram->key) = datagram->next;
+    list_remove(&datagram->by_age);
+    fragments->held_bytes -= sizeof(*datagram) + datagram->start.capacity;
+    text_free(&datagram->start);
+    free(datagram);
+}
+
+static void make_room(struct fragments *fragments)
+{
+    while (fragments->complete_count > COMPLETE_MOST)
+        drop(fragments, oldest(&fragments->complete));
+    while (fragments->held_bytes > fragments->most_held_bytes)
+        drop(fragments,
+             oldest(fragments->complete_count ? &fragments->complete : &fragments->waiting));
+}
+
+// Compares at most `most` of the fragment's bytes with those that are joined already.
+static bool differs(const struct datagram *datagram, const struct fragment *fragment, size_t offset,
+                    size_t most)
+{
+    return offset < datagram->start.length &&
+           memcmp(datagram->start.data + offset, fragment->bytes,
+                  MIN(MIN(most, fragment->captured), datagram->start.length - offset)) != 0;
+}
+
+// IPv4's ids come round within seconds, and two packets' bytes must not be mixed.
+static bool is_of_another(const struct datagram *datagram, const struct fragment *fragment,
+                          struct ip_fragment place)
+{
+    size_t end = place.offset + fragment->length;
+    if (datagram->total && (place.is_last ? end != datagram->total : end > datagram->total))
+        return true;
+    if (place.is_last && end < datagram->furthest)
+        return true;
+    if (datagram->state == DATAGRAM_COMPLETE)
+        return differs(datagram, fragment, place.offset, SIZE_MAX);
+    return place.offset == 0 &&
+           differs(datagram, fragment, 0,
+                   datagram->key.protocol == IPPROTO_TCP ? TCP_IDENTITY : SIZE_MAX);
+}
+
+static struct datagram *datagram_for(struct fragments *fragments,
+                                     const struct dissection *dissection,
+                                     const struct fragment *fragment, nanoseconds time)
+{
+    struct datagram_key key = {.tunnel = dissection->rest.tunnel,
+                               .id = dissection->fragment.id,
+                               .protocol = dissection->layer.number};
+    memcpy(key.from, dissection->segment.from.ip, sizeof(key.from));
+    memcpy(key.to, dissection->segment.to.ip, sizeof(key.to));
+    struct datagram *datagram = *find(fragments, &key);
+    if (datagram && !is_of_another(datagram, fragment, dissection->fragment))
+        return datagram;
+    if (datagram)
+        drop(fragments, datagram);
+    if (!(datagram = malloc(sizeof(*datagram))))
+        return NULL;
+    *datagram = (struct datagram){.key = key, .first_time = time};
+    *find(fragments, &key) = datagram;
+    list_append(&fragments->waiting, &datagram->by_age);
+    fragments->held_bytes += sizeof(*datagram);
+    return datagram;
+}
+
+// Adds to the start the fragments that follow on from it.
+static void join(struct fragments *fragments, struct datagram *datagram)
+{
+    struct text *start = &datagram->start;
+    fragments->held_bytes -= start->capacity;
+    while (datagram->early.first && (size_t)datagram->early.first->offset <= datagram->covered) {
+        struct fragment *fragment = pop_fragment(fragments, datagram);
+        size_t offset = (size_t)fragment->node.offset;
+        if (!datagram->has_conflict && differs(datagram, fragment, offset, SIZE_MAX)) {
+            datagram->has_conflict = true;
+            fragments->conflicting++;
+        }
+        if (offset <= start->length && start->length < offset + fragment->captured)
+            text_add_bytes(start, fragment->bytes + (start->length - offset),
+                           offset + fragment->captured - start->length);
+        datagram->covered = MAX(datagram->covered, offset + fragment->length);
+        free(fragment);
+    }
+    fragments->held_bytes += start->capacity;
+    if (datagram->total == 0 || datagram->covered < datagram->total)
+        return;
+    datagram->state = DATAGRAM_COMPLETE;
+    list_remove(&datagram->by_age);
+    list_append(&fragments->complete, &datagram->by_age);
+    fragments->complete_count++;
+}
+
+int fragments_add(struct fragments *fragments, const struct dissection *dissection,
+                  nanoseconds time, uint64_t position, struct joined *joined)
+{
+    *joined = (struct joined){0};
+    const struct cursor *rest = &dissection->rest;
+    struct ip_fragment place = dissection->fragment;
+    if (rest->whole > IP_MAXPACKET - place.offset)
+        return -EINVAL;
+    if (!fragments->buckets &&
+        !(fragments->buckets = (struct datagram **)calloc(BUCKETS, sizeof(struct datagram *))))
+        return -ENOMEM;
+    // The copy comes first, since making room may free the bytes of an outer packet.
+    struct fragment *fragment = malloc(sizeof(*fragment) + rest->captured);
+    if (!fragment)
+        return -ENOMEM;
+    *fragment = (struct fragment){.captured = rest->captured, .length = rest->whole};
+    memcpy(fragment->bytes, rest->at, rest->captured);
+    make_room(fragments);
+    struct datagram *datagram = datagram_for(fragments, dissection, fragment, time);
+    if (!datagram || datagram->state == DATAGRAM_COMPLETE) {
+        free(fragment);
+        return datagram ? 0 : -ENOMEM;
+    }
+    datagram->route = dissection->segment.route;
+    datagram->position = position;
+    datagram->furthest = MAX(datagram->furthest, place.offset + fragment->length);
+    if (place.is_last)
+        datagram->total = datagram->furthest;
+    heap_push(&datagram->early, &fragment->node, place.offset);
+    fragments->held_bytes += sizeof(*fragment) + fragment->captured;
+
+    size_t old_length = datagram->start.length;
+    join(fragments, datagram);
+    *joined = (struct joined){
+        .datagram = datagram,
+        .bytes = {text_string(&datagram->start), datagram->start.length},
+        .old_length = old_length,
+        .whole = datagram->total ? datagram->total : datagram->furthest + 1,
+        .is_complete = datagram->state == DATAGRAM_COMPLETE,
+    };
+    return datagram->start.failed ? -ENOMEM : 0;
+}
+
+void fragments_identify(struct datagram *datagram)
+{
+    if (datagram->state == DATAGRAM_UNIDENTIFIED)
+        datagram->state = DATAGRAM_IDENTIFIED;
+}
+
+void fragments_expire(struct fragments *fragments, nanoseconds now)
+{
+    struct list *lists[] = {&fragments->waiting, &fragments->complete};
+    for (size_t i = 0; fragments->held_bytes > 0 && i < ARRAY_LENGTH(lists); i++)
+        while (oldest(lists[i]) && now - oldest(lists[i])->first_time > PATIENCE)
+            drop(fragments, oldest(lists[i]));
+}
+
+void fragments_finish(struct fragments *fragments)
+{
+    if (!fragments->buckets)
+        return;
+    fragments->most_held_bytes = 0;
+    make_room(fragments);
+    free((void *)fragments->buckets);
+    fragments->buckets = NULL;
+}
