@@ -10,31 +10,28 @@
 
 #define BATCH 32
 #define LAST_BATCH 65536
-// A place may come free on another worker, which does not tell us.
-#define RESUME_PERIOD (50 * MILLISECOND)
+// Room also comes unannounced: a handshake grows old enough to evict, or a descriptor is closed.
+#define RETRY_PERIOD (50 * MILLISECOND)
 
-static void resume(struct worker *worker)
+static void watch(struct acceptor *acceptor)
 {
-    ev_timer_stop(worker->loop, &worker->resume_accepting);
-    list_for_each (struct acceptor, acceptor, &worker->paused_acceptors, paused) {
-        list_remove(&acceptor->paused);
-        ev_io_start(worker->loop, &acceptor->readable);
-    }
+    list_remove(&acceptor->node);
+    ev_io_start(acceptor->worker->loop, &acceptor->readable);
 }
 
-static void on_resume(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+static void set_aside(struct acceptor *acceptor, struct list *list)
 {
-    resume(CONTAINER_OF(timer, struct worker, resume_accepting));
+    ev_io_stop(acceptor->worker->loop, &acceptor->readable);
+    list_remove(&acceptor->node);
+    list_append(list, &acceptor->node);
 }
 
-static void pause_accepting(struct acceptor *acceptor)
+static void retry_later(struct worker *worker, int error)
 {
-    struct worker *worker = acceptor->worker;
-    ev_io_stop(worker->loop, &acceptor->readable);
-    if (!list_is_linked(&acceptor->paused))
-        list_append(&worker->paused_acceptors, &acceptor->paused);
-    if (!ev_is_active(&worker->resume_accepting))
-        timer_restart(worker->loop, &worker->resume_accepting, RESUME_PERIOD);
+    if (error == -EBUSY)
+        accept_balance_set_waiting(worker, true);
+    if (!ev_is_active(&worker->accepting.retry))
+        timer_restart(worker->loop, &worker->accepting.retry, RETRY_PERIOD);
 }
 
 static void release_place(struct proxy *proxy)
@@ -46,8 +43,12 @@ static void release_place(struct proxy *proxy)
 void acceptors_free_place(struct worker *worker)
 {
     release_place(worker->proxy);
-    if (!list_is_empty(&worker->paused_acceptors))
-        resume(worker);
+    accept_balance_wake_waiter(worker->proxy);
+}
+
+static bool is_at_limit(const struct proxy *proxy)
+{
+    return proxy->connections >= proxy->max_connections;
 }
 
 static bool reserve_place(struct proxy *proxy)
@@ -60,34 +61,61 @@ static bool reserve_place(struct proxy *proxy)
     return true;
 }
 
-// Returns 0, or why no client was taken: -EBUSY at the connection limit. A slow handshake may have
-// to make way only if a client is known to be waiting.
-static int accept_one(struct acceptor *acceptor, bool may_crowd_out)
+struct arrival {
+    int listening_fd, fd;
+    struct address address;
+};
+
+static int take_client(void *argument)
+{
+    struct arrival *arrival = argument;
+    struct address *address = &arrival->address;
+    address->length = sizeof(address->local);
+    arrival->fd = accept4(arrival->listening_fd, &address->any, &address->length,
+                          SOCK_NONBLOCK | SOCK_CLOEXEC);
+    return arrival->fd < 0 ? -errno : 0;
+}
+
+// Returns 0, or why no client was taken: -EBUSY at the connection limit. An evicted handshake
+// closes only later, so a caller allows one eviction in a turn.
+static int accept_one(struct acceptor *acceptor, bool may_evict)
 {
     struct proxy *proxy = acceptor->worker->proxy;
-    if (!reserve_place(proxy)) {
-        if (!may_crowd_out || !crowd_make_room(proxy, NULL))
-            return -EBUSY;
-        proxy->connections++;
+    struct arrival arrival = {.listening_fd = acceptor->readable.fd};
+    int result = -EBUSY;
+    if (reserve_place(proxy)) {
+        result = take_client(&arrival);
+        if (result < 0)
+            release_place(proxy);
+    } else if (may_evict) {
+        result = crowd_replace_in_proxy(proxy, take_client, &arrival);
     }
-    struct address address = {.length = sizeof(address.local)};
-    int fd =
-        accept4(acceptor->readable.fd, &address.any, &address.length, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    if (fd < 0) {
-        int error = errno;
-        release_place(proxy);
-        return -error;
-    }
+    if (result < 0)
+        return result;
+    int fd = arrival.fd;
     if (acceptor->port->is_inherited && port_is_tcp(acceptor->port)) {
         // The client may have connected before we ran, too early to inherit any option.
         socket_prepare_relay(fd);
         socket_set_keepalive(fd, acceptor->service->relay.keepalive);
     }
-    struct endpoint client = endpoint_of(&address);
+    struct endpoint client = endpoint_of(&arrival.address);
     struct endpoint local = endpoint_of(&acceptor->port->address);
     connection_open(acceptor->worker, acceptor->service, fd, &client,
                     endpoint_is_wildcard(&local) ? NULL : &local);
     return 0;
+}
+
+// All workers hear of a client on a shared socket, and the one that is awake would get them all.
+static bool yield_if_ahead(struct acceptor *acceptor)
+{
+    struct worker *worker = acceptor->worker;
+    if (!port_is_shared(acceptor->port) || is_at_limit(worker->proxy) ||
+        !accept_balance_wake_lighter(acceptor))
+        return false;
+    set_aside(acceptor, &worker->accepting.yielding);
+    if (!ev_is_active(&worker->accepting.end_yield))
+        timer_restart(worker->loop, &worker->accepting.end_yield, ACCEPT_PATIENCE);
+    return true;
 }
 
 static void on_readable(struct ev_loop *loop, ev_io *readable, int events)
@@ -99,13 +127,16 @@ static void on_readable(struct ev_loop *loop, ev_io *readable, int events)
     acceptor->last_turn = ev_iteration(loop);
     unsigned accepted = 0;
     int result = 0;
-    while (accepted < batch && (result = accept_one(acceptor, accepted == 0)) == 0)
+    while (accepted < batch && !yield_if_ahead(acceptor) &&
+           (result = accept_one(acceptor, accepted == 0)) == 0)
         accepted++;
     if (events & EV_ERROR)
         result = -ENOMEM;
-    else if (accepted > 0 || result == -EAGAIN || result == -ECONNABORTED || result == -EINTR)
+    else if (accepted > 0 || result == 0 || result == -EAGAIN || result == -ECONNABORTED ||
+             result == -EINTR)
         return;
-    pause_accepting(acceptor);
+    set_aside(acceptor, &acceptor->worker->accepting.paused);
+    retry_later(acceptor->worker, result);
     counter_add(&acceptor->worker->accept_pauses, 1);
     if (result == -EBUSY)
         log_limited(&proxy->limit_log, LOG_LEVEL_WARN,
@@ -119,6 +150,57 @@ static void on_readable(struct ev_loop *loop, ev_io *readable, int events)
                     service_name(acceptor->service), error_text(result));
 }
 
+// Paused acceptors take one client each in turn. If they raced for the room, one would always win.
+static void resume_paused(struct worker *worker)
+{
+    struct list *paused = &worker->accepting.paused;
+    for (unsigned accepted = 0; !list_is_empty(paused) && accepted < BATCH;) {
+        struct acceptor *acceptor = CONTAINER_OF(paused->next, struct acceptor, node);
+        int result = accept_one(acceptor, accepted == 0);
+        if (result == -EBUSY) {
+            retry_later(worker, result);
+            return;
+        }
+        if (result < 0) {
+            watch(acceptor);
+            continue;
+        }
+        accepted++;
+        set_aside(acceptor, paused);
+        accept_balance_set_waiting(worker, false);
+    }
+    list_for_each (struct acceptor, acceptor, paused, node)
+        watch(acceptor);
+    accept_balance_set_waiting(worker, false);
+    if (!is_at_limit(worker->proxy))
+        accept_balance_wake_waiter(worker->proxy);
+}
+
+static void resume_yielding(struct worker *worker)
+{
+    ev_timer_stop(worker->loop, &worker->accepting.end_yield);
+    list_for_each (struct acceptor, acceptor, &worker->accepting.yielding, node)
+        watch(acceptor);
+}
+
+static void on_retry(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    resume_paused(CONTAINER_OF(timer, struct worker, accepting.retry));
+}
+
+static void on_end_yield(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    resume_yielding(CONTAINER_OF(timer, struct worker, accepting.end_yield));
+}
+
+static void on_wake(UNUSED struct ev_loop *loop, ev_async *wake, UNUSED int events)
+{
+    struct worker *worker = CONTAINER_OF(wake, struct worker, accepting.wake);
+    worker->accepting.woken_at = 0;
+    resume_yielding(worker);
+    resume_paused(worker);
+}
+
 void acceptor_init(struct acceptor *acceptor, struct port *port, struct worker *worker, int fd)
 {
     *acceptor = (struct acceptor){.port = port, .worker = worker};
@@ -128,8 +210,7 @@ void acceptor_init(struct acceptor *acceptor, struct port *port, struct worker *
 void acceptor_serve(struct acceptor *acceptor, struct service *service)
 {
     acceptor->service = service;
-    list_remove(&acceptor->paused);
-    ev_io_start(acceptor->worker->loop, &acceptor->readable);
+    watch(acceptor);
 }
 
 void acceptor_stop(struct acceptor *acceptor)
@@ -140,12 +221,17 @@ void acceptor_stop(struct acceptor *acceptor)
         if (accept_one(acceptor, false) < 0)
             break;
     acceptor->service = NULL;
-    list_remove(&acceptor->paused);
+    list_remove(&acceptor->node);
     ev_io_stop(acceptor->worker->loop, &acceptor->readable);
 }
 
 void acceptors_init_worker(struct worker *worker)
 {
-    list_init(&worker->paused_acceptors);
-    ev_init(&worker->resume_accepting, on_resume);
+    struct accept_state *state = &worker->accepting;
+    list_init(&state->paused);
+    list_init(&state->yielding);
+    ev_init(&state->retry, on_retry);
+    ev_init(&state->end_yield, on_end_yield);
+    ev_async_init(&state->wake, on_wake);
+    ev_async_start(worker->loop, &state->wake);
 }

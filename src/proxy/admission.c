@@ -7,7 +7,8 @@ static bool take_place(struct listener *listener, unsigned limit)
 {
     unsigned count = listener->admitted;
     do {
-        if (limit && count >= limit)
+        // A newcomer that has evicted a handshake at the process's limit need not evict another.
+        if (limit && count >= limit + listener->evicted)
             return false;
     } while (!atomic_compare_exchange_weak(&listener->admitted, &count, count + 1));
     return true;
@@ -30,12 +31,9 @@ enum close_reason admission_enter(struct connection *connection, const struct li
         connection->is_client_counted = true;
     }
     unsigned limit = conf->limit ? conf->limit->total : 0;
-    if (!take_place(listener, limit)) {
-        // After a reload has lowered the limit, this too swaps one for one.
-        if (!crowd_make_room(connection->worker->proxy, listener))
-            return CLOSE_LISTENER_LIMIT;
-        listener->admitted++;
-    }
+    // After a reload has lowered the limit, this too swaps one for one.
+    if (!take_place(listener, limit) && !crowd_replace_in_listener(listener))
+        return CLOSE_LISTENER_LIMIT;
     connection->is_admitted = true;
     return CLOSE_DONE;
 }

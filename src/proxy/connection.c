@@ -161,6 +161,7 @@ void connection_enrol(struct connection *connection, struct service *service)
 {
     connection->service = service_hold(service);
     list_append(&connection->worker->connections, &connection->node);
+    connection->worker->accepting.connections++;
     relay_init(&connection->relay, &service->relay, &counts_of(connection->worker, service)->relay);
     if (connection->setup)
         connection->setup->connection = connection;
@@ -233,6 +234,7 @@ void connection_close(struct connection *connection, enum close_reason reason)
     if (worker->survey_next == &connection->node)
         worker->survey_next = connection->node.next;
     list_remove(&connection->node);
+    worker->accepting.connections--;
     free(connection);
     acceptors_free_place(worker);
 }

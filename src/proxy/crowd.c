@@ -1,5 +1,7 @@
 #include "spliced/proxy/crowd.h"
 
+#include <errno.h>
+
 #include "spliced/proxy/proxy.h"
 
 // An honest handshake takes a round trip or two.
@@ -39,26 +41,59 @@ bool crowd_leave(struct crowd_member *member)
     pthread_mutex_lock(&worker->proxy->crowd_lock);
     unlink_member(member);
     pthread_mutex_unlock(&worker->proxy->crowd_lock);
+    if (member->evicted_from)
+        member->evicted_from->evicted--;
     if (member->must_go)
         mailbox_cancel(&worker->mailbox, &member->notice);
     return !member->must_go;
 }
 
-bool crowd_make_room(struct proxy *proxy, struct listener *listener)
+static bool has_had_its_time(const struct crowd_member *member)
 {
-    struct crowd_member *oldest = NULL;
+    return clock_now() - member->connection->accepted_at >= FAIR_TIME;
+}
+
+static void evict(struct crowd_member *member)
+{
+    if (list_is_linked(&member->in_listener)) {
+        member->evicted_from = member->connection->service->listener;
+        member->evicted_from->evicted++;
+    }
+    unlink_member(member);
+    member->must_go = true;
+    member->notice.deliver = on_notice;
+    mailbox_post(&member->connection->worker->mailbox, &member->notice);
+}
+
+int crowd_replace_in_proxy(struct proxy *proxy, int (*take_newcomer)(void *), void *argument)
+{
+    int result = -EBUSY;
     pthread_mutex_lock(&proxy->crowd_lock);
-    if (listener && !list_is_empty(&listener->crowd))
-        oldest = CONTAINER_OF(listener->crowd.next, struct crowd_member, in_listener);
-    else if (!listener && !list_is_empty(&proxy->crowd))
-        oldest = CONTAINER_OF(proxy->crowd.next, struct crowd_member, in_proxy);
-    bool has_room = oldest && clock_now() - oldest->connection->accepted_at >= FAIR_TIME;
-    if (has_room) {
-        unlink_member(oldest);
-        oldest->must_go = true;
-        oldest->notice.deliver = on_notice;
-        mailbox_post(&oldest->connection->worker->mailbox, &oldest->notice);
+    if (!list_is_empty(&proxy->crowd)) {
+        struct crowd_member *oldest =
+            CONTAINER_OF(proxy->crowd.next, struct crowd_member, in_proxy);
+        if (has_had_its_time(oldest) && (result = take_newcomer(argument)) == 0) {
+            proxy->connections++;
+            evict(oldest);
+        }
     }
     pthread_mutex_unlock(&proxy->crowd_lock);
+    return result;
+}
+
+bool crowd_replace_in_listener(struct listener *listener)
+{
+    bool has_room = false;
+    pthread_mutex_lock(&listener->proxy->crowd_lock);
+    if (!list_is_empty(&listener->crowd)) {
+        struct crowd_member *oldest =
+            CONTAINER_OF(listener->crowd.next, struct crowd_member, in_listener);
+        has_room = has_had_its_time(oldest);
+        if (has_room) {
+            listener->admitted++;
+            evict(oldest);
+        }
+    }
+    pthread_mutex_unlock(&listener->proxy->crowd_lock);
     return has_room;
 }

@@ -1,4 +1,5 @@
 sources += files(
+  'accept_balance.c',
   'acceptor.c',
   'access_log.c',
   'admission.c',

@@ -9,9 +9,9 @@ struct acceptor {
     ev_io readable;
     struct port *port;
     struct worker *worker;
-    struct service *service; // NULL while not serving
-    struct list paused;
-    unsigned last_turn; // the loop's iteration when it last had a client
+    struct service *_Atomic service; // NULL while not serving
+    struct list node;                // in its worker's paused or yielding acceptors
+    unsigned last_turn;              // the loop's iteration when it last had a client
 };
 
 void acceptor_init(struct acceptor *acceptor, struct port *port, struct worker *worker, int fd);

@@ -11,6 +11,7 @@ struct crowd_member {
     // Other workers touch the rest, under the proxy's crowd_lock.
     struct list in_proxy, in_listener;
     bool must_go;
+    struct listener *evicted_from; // if it held one of that listener's places
     struct message notice;
 };
 
@@ -20,6 +21,10 @@ void crowd_join(struct crowd_member *member);
 // Returns false if its place has been given away, and then the caller must close the connection.
 bool crowd_leave(struct crowd_member *member);
 
-// Tells the oldest handshake to go, if it has had a fair time: one of that listener, unless it is
-// NULL. After true, the caller may go past the limit by one, until that one's worker has closed it.
-bool crowd_make_room(struct proxy *proxy, struct listener *listener);
+// These tell the oldest handshake to go, if it has had a fair time, and count the newcomer in. The
+// limit is then passed by one, until that handshake's worker has closed it.
+
+// Evicts only if `take_newcomer` returns 0, since another worker may have taken the same client.
+// Returns its result, or -EBUSY if no handshake can go.
+int crowd_replace_in_proxy(struct proxy *proxy, int (*take_newcomer)(void *), void *argument);
+bool crowd_replace_in_listener(struct listener *listener);

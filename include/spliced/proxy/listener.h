@@ -29,6 +29,7 @@ struct listener {
     struct registry_entry entry; // keyed by name
     struct proxy *proxy;
     _Atomic unsigned admitted;
+    _Atomic unsigned evicted; // of those: handshakes that have been told to go
     struct client_table clients;
     struct list crowd;
     struct listener_counts counts[]; // by worker

@@ -44,3 +44,9 @@ static inline bool port_is_tcp(const struct port *port)
 {
     return port->address.any.sa_family != AF_UNIX;
 }
+
+// Whether all workers accept from one socket.
+static inline bool port_is_shared(const struct port *port)
+{
+    return port->is_inherited || !port_is_tcp(port);
+}

@@ -40,6 +40,7 @@ struct proxy {
     void (*report_close)(struct connection *connection, enum close_reason reason);
     struct pool_budget budget;
     _Atomic unsigned connections, max_connections;
+    _Atomic unsigned waiting_workers; // for room to accept
     _Atomic unsigned shadows_open, max_shadows;
     _Atomic uint64_t last_connection_id;
     _Atomic bool is_draining;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "spliced/base/mailbox.h"
+#include "spliced/proxy/accept_balance.h"
 #include "spliced/proxy/keepalive.h"
 #include "spliced/proxy/shadow.h"
 #include "spliced/relay/relay.h"
@@ -20,10 +21,9 @@ struct worker {
     struct list connections;
     struct list *survey_next; // where a survey of them goes on; NULL if none is under way
     struct keepalive_sweep keepalives;
-    struct list paused_acceptors;
+    struct accept_state accepting;
     struct shadow_lane shadows;
     struct counter accept_pauses;
-    ev_timer resume_accepting;
 };
 
 // Returns 0 or a negative errno. The thread does not run yet.
