@@ -13,6 +13,7 @@ sources += files(
   'loop.c',
   'mailbox.c',
   'map.c',
+  'pipe_budget.c',
   'registry.c',
   'secrets.c',
   'socket.c',

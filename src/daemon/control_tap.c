@@ -12,7 +12,6 @@
 #include "spliced/wire/tap_options.h"
 
 // Well below what the writer may grow it to, to finish its last record for a stalled reader.
-#define STREAM_CAPACITY (256 * KIB)
 
 struct session {
     struct tap tap;
@@ -131,7 +130,6 @@ static int start(struct session *session, struct proxy *proxy, int stream_fd,
         .first = options->first,
         .port = options->port,
     };
-    pipe_grow(stream_fd, STREAM_CAPACITY);
     struct sink_conf conf = {.format = formats[options->format], .buffer = options->buffer};
     return tap_start(tap, proxy, conf, stream_fd, failure);
 }

@@ -7,7 +7,22 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "spliced/base/pipe_budget.h"
 #include "spliced/base/stream.h"
+
+// Of a FIFO, and of a tap's pipe.
+#define PIPE_CAPACITY (256 * KIB)
+
+void destination_grow_pipe(struct destination *destination)
+{
+    pipe_budget_grow(destination->fd, &destination->pipe_capacity, PIPE_CAPACITY, PIPE_BUFFER);
+}
+
+void destination_close_fd(struct destination *destination)
+{
+    close_fd(&destination->fd);
+    pipe_budget_release(&destination->pipe_capacity);
+}
 
 short destination_poll(const struct destination *destination)
 {
@@ -80,6 +95,8 @@ int destination_open(struct destination *destination, const struct sink_conf *co
         return failure_set(failure, -errno, "cannot mirror to %s: %s", destination->path,
                            error_text(errno));
     destination_adopt_stream(destination, fd);
+    if (!is_stdout)
+        destination_grow_pipe(destination);
     return 0;
 }
 
@@ -97,7 +114,7 @@ void destination_close(struct destination *destination)
 {
     if (destination->is_ours && !destination_has_moved(destination))
         unlink(destination->path);
-    close_fd(&destination->fd);
+    destination_close_fd(destination);
     close_fd(&destination->watch_fd);
     free(destination->path);
     *destination = DESTINATION_NONE;

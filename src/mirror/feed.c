@@ -13,8 +13,8 @@
 #include <string.h>
 
 #include "spliced/base/map.h"
-#include "spliced/base/timer.h"
 #include "spliced/mirror/saved.h"
+#include "spliced/mirror/scratch.h"
 #include "spliced/mirror/sink.h"
 #include "spliced/wire/pcapng.h"
 
@@ -30,18 +30,14 @@
 #define OVERLOAD_PERIOD SECOND
 #define STREAM_PIECE (16 * KIB)
 
-// Pipes count against the user's quota, so a scratch pipe that has had no work shrinks.
-#define SCRATCH_AT_REST (64 * KIB)
-#define SHRINK_PERIOD SECOND
+// The staging pipes of one sink, together and each.
+#define STAGING_TOTAL (8 * MIB)
+#define STAGING_MOST MIB
+#define GROWTH_RETRY_PERIOD SECOND
 
 struct mirror_feeder {
     unsigned worker_index;
-    struct pipe_ends scratch;
-    size_t scratch_capacity;
-    nanoseconds next_growth;
-    bool has_worked; // since the timer started
-    struct ev_loop *loop;
-    ev_timer shrink;
+    struct scratch_pipe scratch;
 };
 
 // Bytes on their way into a lane.
@@ -53,25 +49,13 @@ struct piece {
     nanoseconds time;
 };
 
-static void on_shrink(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
-{
-    struct mirror_feeder *feeder = CONTAINER_OF(timer, struct mirror_feeder, shrink);
-    if (!feeder->has_worked && fcntl(feeder->scratch.write_fd, F_SETPIPE_SZ, SCRATCH_AT_REST) > 0)
-        feeder->scratch_capacity = SCRATCH_AT_REST;
-    else
-        timer_restart(loop, timer, SHRINK_PERIOD);
-    feeder->has_worked = false;
-}
-
 int mirror_feeder_open(unsigned worker_index, struct ev_loop *loop, struct mirror_feeder **feeder)
 {
     struct mirror_feeder *made = malloc(sizeof(*made));
     if (!made)
         return -ENOMEM;
-    *made = (struct mirror_feeder){
-        .worker_index = worker_index, .scratch = PIPE_ENDS_NONE, .loop = loop};
-    ev_init(&made->shrink, on_shrink);
-    int error = pipe_ends_open(&made->scratch);
+    made->worker_index = worker_index;
+    int error = scratch_pipe_open(&made->scratch, loop);
     if (error < 0) {
         mirror_feeder_close(made);
         return error;
@@ -84,8 +68,7 @@ void mirror_feeder_close(struct mirror_feeder *feeder)
 {
     if (!feeder)
         return;
-    ev_timer_stop(feeder->loop, &feeder->shrink);
-    pipe_ends_close(&feeder->scratch);
+    scratch_pipe_close(&feeder->scratch);
     free(feeder);
 }
 
@@ -259,17 +242,18 @@ static bool pass_on(struct piece *piece, size_t held)
     size_t fits = 0;
     struct record *record = reserve(piece->flow, &fits);
     if (record)
-        fits = pipe_move(feeder->scratch.read_fd, lane_of(piece->flow)->staging.write_fd, held);
+        fits =
+            pipe_move(feeder->scratch.ends.read_fd, lane_of(piece->flow)->staging.write_fd, held);
     if (record && fits > 0)
         push(piece, record, RECORD_STAGED, fits);
     for (held -= fits; held > 0; held -= fits) {
         fits = held;
         record = reserve(piece->flow, &fits);
         if (!record) {
-            pipe_discard(feeder->scratch.read_fd, piece->flow->sink->output.drain_fd, held);
+            pipe_discard(feeder->scratch.ends.read_fd, piece->flow->sink->output.drain_fd, held);
             return false;
         }
-        pipe_take(feeder->scratch.read_fd, record->bytes, fits);
+        pipe_take(feeder->scratch.ends.read_fd, record->bytes, fits);
         push(piece, record, RECORD_COPIED, fits);
     }
     return true;
@@ -281,7 +265,7 @@ static size_t tee_into(const struct pipe_ends *ends, int pipe_fd, size_t length)
     return teed > 0 ? (size_t)teed : 0;
 }
 
-// For when the quota keeps the scratch pipe smaller than the relay's. tee only ever sees a pipe's
+// For when the budget keeps the scratch pipe smaller than the relay's. tee only ever sees a pipe's
 // head, so the head is moved to the tail, again and again, until the pipe is back as it was. These
 // moves cannot fail: they pass whole buffers into slots that were just freed, and allocate nothing.
 static void tee_by_turning(struct piece *piece, int pipe_fd, size_t length, size_t seen)
@@ -292,26 +276,25 @@ static void tee_by_turning(struct piece *piece, int pipe_fd, size_t length, size
     AUTO_CLOSE int tail_fd = open(path, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
     bool has_room = true;
     while (tail_fd >= 0 && length > 0) {
-        size_t turned = pipe_move(pipe_fd, feeder->scratch.write_fd, length);
-        size_t returned UNUSED = pipe_move(feeder->scratch.read_fd, tail_fd, turned);
+        size_t turned = pipe_move(pipe_fd, feeder->scratch.ends.write_fd, length);
+        size_t returned UNUSED = pipe_move(feeder->scratch.ends.read_fd, tail_fd, turned);
         assert(turned > 0 && returned == turned && (!has_room || turned >= seen));
         length -= turned;
         // If more has turned than tee saw, the head is no longer the piece's next byte.
         bool goes_on = has_room && turned == seen && piece->length > 0;
-        seen = goes_on ? tee_into(&feeder->scratch, pipe_fd, piece->length) : 0;
+        seen = goes_on ? tee_into(&feeder->scratch.ends, pipe_fd, piece->length) : 0;
         has_room = seen > 0 && pass_on(piece, seen);
     }
 }
 
-static void grow_scratch(struct mirror_feeder *feeder, size_t wanted)
+// The writer shrinks it again when it has no work.
+static void grow_staging(const struct mirror_sink *sink, struct lane *lane)
 {
-    if (feeder->scratch_capacity >= wanted || clock_now() < feeder->next_growth)
+    size_t wanted = MIN(STAGING_MOST, STAGING_TOTAL / sink->lane_count);
+    if (lane->staging.capacity >= wanted || clock_now() < lane->next_growth)
         return;
-    feeder->scratch_capacity = pipe_grow(feeder->scratch.write_fd, wanted);
-    if (feeder->scratch_capacity < wanted)
-        feeder->next_growth = clock_now() + SECOND;
-    if (feeder->scratch_capacity > SCRATCH_AT_REST)
-        timer_restart(feeder->loop, &feeder->shrink, SHRINK_PERIOD);
+    if (pipe_ends_grow(&lane->staging, wanted, PIPE_BUFFER) < wanted)
+        lane->next_growth = clock_now() + GROWTH_RETRY_PERIOD;
 }
 
 static void stage_or_copy(struct piece *piece, int pipe_fd, size_t pipe_capacity, size_t length)
@@ -320,9 +303,8 @@ static void stage_or_copy(struct piece *piece, int pipe_fd, size_t pipe_capacity
     size_t fits = piece->length;
     if (!reserve(piece->flow, &fits))
         return;
-    feeder->has_worked = true;
-    grow_scratch(feeder, pipe_capacity);
-    size_t teed = tee_into(&feeder->scratch, pipe_fd, piece->length);
+    scratch_pipe_prepare(&feeder->scratch, pipe_capacity);
+    size_t teed = tee_into(&feeder->scratch.ends, pipe_fd, piece->length);
     if (teed > 0 && pass_on(piece, teed) && piece->length > 0)
         tee_by_turning(piece, pipe_fd, length, teed);
 }
@@ -356,6 +338,7 @@ void mirror_flow_spliced(struct mirror_flow *flow, enum side sender, uint64_t of
     struct piece piece = select_piece(flow, sender, offset, length);
     if (piece.length > 0 && flow->sink->output.audience == AUDIENCE_PRESENT) {
         struct lane *lane = lane_of(flow);
+        grow_staging(flow->sink, lane);
         if (piece.length >= STREAM_PIECE && is_overloaded(lane, piece.time)) {
             stage(&piece, pipe_fd);
         } else {

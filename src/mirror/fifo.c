@@ -9,8 +9,6 @@
 #include "spliced/mirror/destination.h"
 #include "spliced/mirror/pipes.h"
 
-#define FIFO_CAPACITY (256 * KIB)
-
 static void watch(const struct destination *destination)
 {
     if (destination->watch_fd >= 0)
@@ -47,9 +45,9 @@ static int open_for_reader(struct destination *destination)
         return -EEXIST;
     if (flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
         return -EBUSY;
-    pipe_grow(fd, FIFO_CAPACITY);
     watch(destination);
     destination->fd = take_fd(&fd);
+    destination_grow_pipe(destination);
     return 0;
 }
 
@@ -76,13 +74,13 @@ static int fifo_attach(struct destination *destination)
 {
     destination->is_ours = false;
     if (destination_has_moved(destination))
-        close_fd(&destination->fd);
+        destination_close_fd(destination);
     // A capture that ended for another reason may have lost its reader since.
     if (destination->fd >= 0)
         fifo_is_intact(destination);
     destination->is_stale = false;
     if (destination->fd >= 0 && destination_poll(destination) & POLLERR)
-        close_fd(&destination->fd);
+        destination_close_fd(destination);
     int error = destination->fd < 0 ? open_for_reader(destination) : 0;
     take_events(destination);
     return error;
@@ -115,6 +113,9 @@ int destination_open_fifo(struct destination *destination, struct failure *failu
                                                  .splice = fifo_splice};
     const char *path = destination->path;
     destination->kind = &fifo;
+    // An upgrade has passed it on.
+    if (destination->fd >= 0)
+        destination_grow_pipe(destination);
     destination->is_ours = mkfifo(path, 0600) == 0;
     if (!destination->is_ours && errno != EEXIST)
         return failure_set(failure, -errno, "cannot make the mirror's FIFO %s: %s", path,

@@ -8,6 +8,7 @@ sources += files(
   'resume.c',
   'ring.c',
   'saved.c',
+  'scratch.c',
   'sink.c',
   'writer.c',
 )

@@ -102,7 +102,7 @@ const char *output_trouble(int error)
     case -EPIPE:
         return "nobody is reading it";
     case -EREMOTE:
-        return "since an upgrade, a finisher relays some of its connections";
+        return "they passed unseen, in an upgrade's finisher or in a sendfile call that had begun";
     case -EBUSY:
         return "another mirror is writing it";
     default:
@@ -236,8 +236,6 @@ void output_configure(struct output *output, const struct sink_conf *conf)
     destination->format = formats[conf->format];
     destination->max_size = destination->kind->rotate ? conf->max_size : 0;
     destination->keep = conf->keep;
-    if (conf->format == MIRROR_RAW)
-        pipe_grow(output->transit.write_fd, BATCH_SIZE);
 }
 
 void output_drop_unwritten(struct output *output)
@@ -378,6 +376,8 @@ size_t output_splice(struct output *output, int pipe_fd, size_t length)
     if (!destination->kind->splice)
         return length;
     flush_amid_backlog(output);
+    if (output->transit.capacity < BATCH_SIZE)
+        pipe_ends_grow(&output->transit, BATCH_SIZE, PIPE_BUFFER);
     while (length > 0 && output->is_attached) {
         uint64_t limit = destination->max_size ? destination->max_size : UINT64_MAX;
         if (destination->size >= limit) {

@@ -9,7 +9,8 @@ int pipe_ends_open(struct pipe_ends *ends)
     int fds[2];
     if (pipe2(fds, O_CLOEXEC | O_NONBLOCK) < 0)
         return -errno;
-    *ends = (struct pipe_ends){fds[0], fds[1]};
+    *ends = (struct pipe_ends){.read_fd = fds[0], .write_fd = fds[1]};
+    pipe_ends_grow(ends, 0, PIPE_BUFFER);
     return 0;
 }
 
@@ -17,6 +18,17 @@ void pipe_ends_close(struct pipe_ends *ends)
 {
     close_fd(&ends->read_fd);
     close_fd(&ends->write_fd);
+    pipe_budget_release(&ends->capacity);
+}
+
+size_t pipe_ends_grow(struct pipe_ends *ends, size_t wanted, enum pipe_use use)
+{
+    return pipe_budget_grow(ends->write_fd, &ends->capacity, wanted, use);
+}
+
+void pipe_ends_shrink(struct pipe_ends *ends)
+{
+    pipe_budget_shrink(ends->write_fd, &ends->capacity, (size_t)getpagesize());
 }
 
 size_t pipe_grow(int fd, size_t wanted)

@@ -8,9 +8,6 @@
 #include "spliced/base/thread.h"
 #include "spliced/mirror/saved.h"
 
-// Pipes count against the user's quota, most of which the relay needs.
-#define STAGING_TOTAL (8 * MIB)
-
 // After its deadline a writer only has to count what is left.
 #define LAST_WORDS SECOND
 
@@ -40,8 +37,9 @@ static int start(struct mirror_sink *sink, unsigned workers)
         int error = pipe_ends_open(&lane->staging);
         if (error < 0)
             return error;
-        pipe_grow(lane->staging.write_fd, MIN(MIB, STAGING_TOTAL / workers));
+        pipe_ends_shrink(&lane->staging);
     }
+    pipe_ends_shrink(&sink->output.transit);
     return thread_start(&sink->thread, "mirror", writer_run, sink);
 }
 

@@ -11,6 +11,7 @@
 #define NAP (5 * MILLISECOND)
 #define NAPS_BEFORE_SLEEP 20
 #define READER_SEARCH_PERIOD (50 * MILLISECOND)
+#define SHRINK_PERIOD SECOND
 
 // Frames one event, after the flow's introduction if this capture lacks it.
 static void show(struct mirror_sink *sink, struct mirror_flow *flow,
@@ -209,6 +210,27 @@ static void follow_conf(struct mirror_sink *sink)
     output_configure(&sink->output, &conf);
 }
 
+// Empty pipes count against the user's quota too.
+static void shrink_idle_pipes(struct mirror_sink *sink, bool is_idle)
+{
+    nanoseconds now = clock_now();
+    if (!is_idle && now < sink->next_shrink)
+        return;
+    sink->next_shrink = now + SHRINK_PERIOD;
+    bool has_staged = false;
+    for (unsigned i = 0; i < sink->lane_count; i++) {
+        struct lane *lane = &sink->lanes[i];
+        uint64_t unstaged = counter_read(&lane->unstaged);
+        if (is_idle || unstaged == lane->unstaged_seen)
+            pipe_ends_shrink(&lane->staging);
+        else
+            has_staged = true;
+        lane->unstaged_seen = unstaged;
+    }
+    if (!has_staged)
+        pipe_ends_shrink(&sink->output.transit);
+}
+
 static void rest(struct mirror_sink *sink, bool is_idle)
 {
     struct output *output = &sink->output;
@@ -219,6 +241,7 @@ static void rest(struct mirror_sink *sink, bool is_idle)
                                                  : DAY;
     for (unsigned i = 0; is_idle && i < sink->lane_count; i++)
         sink->lanes[i].overflowed_at = 0;
+    shrink_idle_pipes(sink, is_idle);
     // A worker queues and then reads the state; here it is the other way round. So one of the two
     // sees the other. A wait for the destination may have used up the main thread's wake-up.
     sink->state = is_idle ? WRITER_ASLEEP : WRITER_NAPPING;

@@ -123,7 +123,7 @@ void shadow_attach(struct connection *connection)
 
 void shadow_lane_init(struct shadow_lane *lane)
 {
-    *lane = (struct shadow_lane){.scratch = PIPE_ENDS_NONE};
+    *lane = (struct shadow_lane){.scratch = SCRATCH_PIPE_NONE};
     list_init(&lane->shadows);
     ev_prepare_init(&lane->pass_on, on_pass_on);
 }

@@ -35,8 +35,7 @@ void shadow_scratch_close(struct worker *worker)
 {
     struct shadow_lane *lane = &worker->shadows;
     ev_prepare_stop(worker->loop, &lane->pass_on);
-    pipe_ends_close(&lane->scratch);
-    lane->scratch_capacity = 0;
+    scratch_pipe_close(&lane->scratch);
     lane->holder = NULL;
 }
 
@@ -157,7 +156,7 @@ void shadow_scratch_empty(struct worker *worker)
     if (!shadow)
         return;
     if (can_send_now(shadow)) {
-        ssize_t sent = splice(lane->scratch.read_fd, NULL, shadow->socket.fd, NULL, lane->held,
+        ssize_t sent = splice(lane->scratch.ends.read_fd, NULL, shadow->socket.fd, NULL, lane->held,
                               SPLICE_F_NONBLOCK);
         size_t moved = note_sent(shadow, sent, errno);
         lane->held -= moved;
@@ -165,7 +164,7 @@ void shadow_scratch_empty(struct worker *worker)
     }
     void *room = enqueue(shadow, lane->held);
     if (room)
-        pipe_take(lane->scratch.read_fd, room, lane->held);
+        pipe_take(lane->scratch.ends.read_fd, room, lane->held);
     if (room || lane->held == 0)
         lane->holder = NULL;
     ev_prepare_stop(worker->loop, &lane->pass_on);
@@ -186,12 +185,13 @@ void shadow_link_tee(struct shadow *shadow, const struct parcel *pipe, size_t le
 {
     struct shadow_lane *lane = &shadow->worker->shadows;
     // tee cannot go on where it stopped. An empty pipe of the same size takes everything.
-    if (lane->scratch_capacity < pipe->capacity &&
-        (lane->scratch.read_fd >= 0 || pipe_ends_open(&lane->scratch) == 0))
-        lane->scratch_capacity = pipe_grow(lane->scratch.write_fd, pipe->capacity);
+    if (lane->scratch.ends.read_fd >= 0 ||
+        scratch_pipe_open(&lane->scratch, shadow->worker->loop) == 0)
+        scratch_pipe_prepare(&lane->scratch, pipe->capacity);
     lane->holder = shadow;
     lane->held = length;
-    if (tee(pipe->read_fd, lane->scratch.write_fd, length, SPLICE_F_NONBLOCK) == (ssize_t)length)
+    if (tee(pipe->read_fd, lane->scratch.ends.write_fd, length, SPLICE_F_NONBLOCK) ==
+        (ssize_t)length)
         ev_prepare_start(shadow->worker->loop, &lane->pass_on);
     else
         shadow_link_end(shadow, SHADOW_NO_RESOURCES);

@@ -2,15 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/capability.h>
 #include <string.h>
-#include <sys/syscall.h>
 
-#include "spliced/base/file.h"
+#include "spliced/base/pipe_budget.h"
 #include "spliced/base/timer.h"
 
-// Bytes in pipes escape the kernel's TCP memory limits, so we bound them ourselves.
-#define PIPE_MEMORY (512 * MIB)
 #define BUFFER_MEMORY (64 * MIB)
 #define READ_WHEN_OVER_BUDGET (16 * KIB)
 #define MOST_PIPES 1024U
@@ -20,29 +16,16 @@
 #define TRIM_PERIOD SECOND
 #define RETRY_PERIOD SECOND
 
-static bool has_capability(unsigned capability)
-{
-    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
-    return syscall(SYS_capget, &header, sets) == 0 &&
-           (sets[CAP_TO_INDEX(capability)].effective & CAP_TO_MASK(capability));
-}
-
-static uint64_t pipe_memory_allowed(void)
-{
-    uint64_t pages = file_read_number("/proc/sys/fs/pipe-user-pages-soft", 16384);
-    if (pages == 0 || has_capability(CAP_SYS_RESOURCE) || has_capability(CAP_SYS_ADMIN))
-        return PIPE_MEMORY;
-    // The quota covers all of this user's processes, and our mirrors: leave them a quarter.
-    return MIN(pages * (uint64_t)getpagesize() / 4 * 3, PIPE_MEMORY);
-}
-
 unsigned pool_budget_set(struct pool_budget *budget, uint64_t pipe_size, unsigned workers,
                          unsigned descriptor_limit)
 {
-    if (!has_capability(CAP_SYS_RESOURCE))
-        pipe_size = MIN(pipe_size, file_read_number("/proc/sys/fs/pipe-max-size", MIB));
-    unsigned limit = (unsigned)MIN(pipe_memory_allowed() / pipe_size, MOST_PIPES);
+    pipe_budget_refresh();
+    pipe_size = pipe_budget_largest(pipe_size);
+    // As the kernel rounds it.
+    uint64_t capacity = (uint64_t)getpagesize();
+    while (capacity < pipe_size)
+        capacity *= 2;
+    unsigned limit = (unsigned)MIN(pipe_budget_relay_most() / capacity, MOST_PIPES);
     limit = MAX(MIN(limit, descriptor_limit / 32), workers);
     budget->pipe_size = (unsigned)pipe_size;
     budget->pipe_limit = limit;
@@ -151,7 +134,9 @@ static struct parcel *make_pipe(struct pool *pool)
     nanoseconds now = clock_now();
     if (now < pool->retry_at)
         return note_shortage(pool, pool->last_shortage);
-    if (pool->budget->pipes_open++ >= pool->budget->pipe_limit) {
+    unsigned others = pool->budget->pipes_open++;
+    if (others >= pool->budget->pipe_limit ||
+        (uint64_t)others * pool->budget->pipe_size > pipe_budget_relay_now()) {
         pool->budget->pipes_open--;
         return note_shortage(pool, SHORTAGE_BUDGET);
     }

@@ -62,19 +62,20 @@ def test_no_client_waits_for_a_worker_that_is_held_up(site, peers, addresses, fo
 
 
 @pytest.mark.parametrize("limits", [["process"], ["process", "listener"]], ids="+".join)
-def test_a_newcomer_evicts_one_handshake(site, peers, addresses, limits):
-    address, most = addresses.new("unix"), "max-connections 24"
+def test_a_newcomer_evicts_one_handshake(site, peers, addresses, folder, limits):
+    address, most = addresses.new("unix"), "max-connections 8"
+    # Each worker has time to see the newcomer before one has taken it.
+    slow = [Trace(folder).prefix[0], "-f", f"-o{folder}/calls", "-etrace=accept4",
+            "-einject=accept4:delay_enter=20ms"]
     site.start(site.conf(most, f"route sni=one.test to={site.server}; handshake-timeout 1h; "
-                         + most * ("listener" in limits), bind=address, workers=8))
-    silent = [peers.connect(address) for _ in range(24)]
-    site.wait_for("connections", 24)
+                         + most * ("listener" in limits), bind=address, workers=WORKERS),
+               prefix=slow)
+    silent = [peers.connect(address) for _ in range(8)]
+    site.wait_for("connections", 8)
     assert not events(silent[-1], timeout=0.6)
-    for _ in range(12):
-        # Every worker finds the newcomer at the same moment.
-        with site.daemon.paused():
-            newcomer = peers.connect(address)
-        transfer(newcomer, newcomer, b"ping")
-    assert wait_steady(lambda: sum(bool(events(peer)) for peer in silent), "the evictions") == 12
+    for _ in range(3):
+        site.connect(address)
+    assert wait_steady(lambda: sum(bool(events(peer)) for peer in silent), "the evictions") == 3
 
 
 @pytest.mark.parametrize("workers", [1, WORKERS])

@@ -1,6 +1,5 @@
 """However a tap stalls or ends, traffic goes on and nothing is left behind."""
 
-import fcntl
 import os
 import signal
 
@@ -122,24 +121,14 @@ def test_a_tap_takes_no_descriptor_that_connections_need(site):
     assert control.status()["max_connections"] == len(clients) + 1
 
 
-def pipe_sizes(pid):
-    sizes = {}
-    for number, name in process.descriptors(pid).items():
-        if name.startswith("pipe:"):
-            try:
-                with open(os.open(f"/proc/{pid}/fd/{number}", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
-                    sizes[name] = fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)
-            except OSError:
-                continue
-    return sizes
-
-
 def test_an_idle_scratch_pipe_shrinks_and_grows_again(pipe_quota, default_relay, tap):
     relay = default_relay("relay splice", workers=1)
     tap(relay.daemon, "-w", os.devnull)
-    at_rest = pipe_sizes(relay.daemon.pid)
+    at_rest = process.pipe_sizes(relay.daemon.pid)
     link = relay.link()
     for _ in range(2):
-        wait_until(lambda: at_rest.items() <= pipe_sizes(relay.daemon.pid).items(), "small pipes")
+        wait_until(lambda: at_rest.items() <= process.pipe_sizes(relay.daemon.pid).items(),
+                   "small pipes")
         wait_until(lambda: link.exchange() or
-                   not at_rest.items() <= pipe_sizes(relay.daemon.pid).items(), "a pipe to grow")
+                   not at_rest.items() <= process.pipe_sizes(relay.daemon.pid).items(),
+                   "a pipe to grow")

@@ -27,10 +27,11 @@ struct destination {
     const struct destination_kind *kind;
     char *path;
     int fd;
-    int watch_fd;   // readable when attach or is_intact may have news; or -1
-    bool is_ours;   // opening made the path, and nothing has been attached yet
-    bool is_stale;  // a FIFO or stream: its reader has left
-    bool may_block; // a stream
+    _Atomic size_t pipe_capacity; // as the budget has counted it
+    int watch_fd;                 // readable when attach or is_intact may have news; or -1
+    bool is_ours;                 // opening made the path, and nothing has been attached yet
+    bool is_stale;                // a FIFO or stream: its reader has left
+    bool may_block;               // a stream
     const struct capture_format *format;
     uint64_t size, max_size;
     unsigned keep;
@@ -52,5 +53,7 @@ bool destination_has_moved(const struct destination *destination);
 int destination_open_fifo(struct destination *destination, struct failure *failure);
 int destination_open_file(struct destination *destination, struct failure *failure);
 void destination_adopt_stream(struct destination *destination, int fd);
+void destination_grow_pipe(struct destination *destination);
+void destination_close_fd(struct destination *destination);
 short destination_poll(const struct destination *destination);
 ssize_t destination_result(struct destination *destination, ssize_t result);

@@ -17,11 +17,13 @@ struct lane {
     struct pipe_ends staging;
     struct mirror_flow *closing; // the writer's: closed flows, oldest first
     struct counter unstaged;     // the writer's: staged records that it has taken
+    uint64_t unstaged_seen;      // the writer's: that count at its last look for idle pipes
 
     alignas(CACHE_LINE) struct mirror_flow *_Atomic closed; // newest first
     struct counter dropped_bytes, dropped_flows;
     size_t backlog; // the worker's: about what it has queued since it last called the writer
     _Atomic nanoseconds overflowed_at; // when a stream filled the ring; an idle writer clears it
+    nanoseconds next_growth;   // the worker's: of the staging pipe, after the budget has refused
     uint64_t staging_opens_at; // the worker's: the staging pipe is full until `unstaged` is this
 };
 
@@ -58,6 +60,7 @@ struct mirror_sink {
     // The writer's.
     uint64_t seen_loss, reported_loss;
     int loss_cause;
+    nanoseconds next_shrink;
     struct log_limit loss_limit;
     uint8_t payload[CAPTURE_DATA_LONGEST];
 };

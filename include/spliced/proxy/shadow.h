@@ -6,7 +6,7 @@
 #include <ev.h>
 
 #include "spliced/base/list.h"
-#include "spliced/mirror/pipes.h"
+#include "spliced/mirror/scratch.h"
 #include "spliced/proxy/shadow_tally.h"
 
 // A worker's scratch pipe. Each shadow takes one more, for its socket.
@@ -16,10 +16,9 @@ struct connection;
 
 // What the shadows of one worker share.
 struct shadow_lane {
-    struct list shadows;      // that have not ended
-    struct pipe_ends scratch; // opened when first needed
-    size_t scratch_capacity;
-    struct shadow *holder; // whose bytes are in it, or NULL
+    struct list shadows;         // that have not ended
+    struct scratch_pipe scratch; // opened when first needed
+    struct shadow *holder;       // whose bytes are in it, or NULL
     size_t held;
     ev_prepare pass_on;
 };

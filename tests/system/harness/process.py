@@ -1,6 +1,7 @@
 """What /proc tells of a process."""
 
 import contextlib
+import fcntl
 import os
 import re
 import time
@@ -16,6 +17,17 @@ def descriptors(pid: int) -> dict[int, str]:
         with contextlib.suppress(FileNotFoundError):
             found[int(number)] = os.readlink(f"/proc/{pid}/fd/{number}")
     return found
+
+
+def pipe_sizes(pid: int) -> dict[str, int]:
+    """The capacity of each pipe, by its name."""
+    sizes = {}
+    for number, name in descriptors(pid).items():
+        if name.startswith("pipe:"):
+            with (contextlib.suppress(OSError),
+                  open(os.open(f"/proc/{pid}/fd/{number}", os.O_RDONLY | os.O_NONBLOCK)) as pipe):
+                sizes[name] = fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)
+    return sizes
 
 
 def status_field(pid: int, name: str) -> str:

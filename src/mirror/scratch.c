@@ -1,0 +1,41 @@
+#include "spliced/mirror/scratch.h"
+
+#include "spliced/base/timer.h"
+
+#define SIZE_AT_REST (64 * KIB)
+#define SHRINK_PERIOD SECOND
+
+static void on_shrink(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    struct scratch_pipe *scratch = CONTAINER_OF(timer, struct scratch_pipe, shrink);
+    if (scratch->has_worked ||
+        !pipe_budget_shrink(scratch->ends.write_fd, &scratch->ends.capacity, SIZE_AT_REST))
+        timer_restart(loop, timer, SHRINK_PERIOD);
+    scratch->has_worked = false;
+}
+
+int scratch_pipe_open(struct scratch_pipe *scratch, struct ev_loop *loop)
+{
+    *scratch = (struct scratch_pipe){.ends = PIPE_ENDS_NONE, .loop = loop};
+    ev_init(&scratch->shrink, on_shrink);
+    return pipe_ends_open(&scratch->ends);
+}
+
+void scratch_pipe_close(struct scratch_pipe *scratch)
+{
+    if (scratch->loop)
+        ev_timer_stop(scratch->loop, &scratch->shrink);
+    pipe_ends_close(&scratch->ends);
+}
+
+void scratch_pipe_prepare(struct scratch_pipe *scratch, size_t wanted)
+{
+    scratch->has_worked = true;
+    if (scratch->ends.capacity >= wanted || clock_now() < scratch->next_growth)
+        return;
+    size_t capacity = pipe_ends_grow(&scratch->ends, wanted, PIPE_SCRATCH);
+    if (capacity < wanted)
+        scratch->next_growth = clock_now() + SECOND;
+    if (capacity > SIZE_AT_REST)
+        timer_restart(scratch->loop, &scratch->shrink, SHRINK_PERIOD);
+}
