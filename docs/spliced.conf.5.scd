@@ -294,6 +294,14 @@ level, as the default for every block and for targets that are addresses.
 	Send TCP keepalive probes to the client and the server after this much
 	silence, 1s to 9h, or *off*. Default: 60s.
 
+*socket-buffer* _SIZE_
+	The most kernel memory for each direction of each socket, towards the client,
+	the server and shadows, 16k to 1g. It also caps what a direction holds in a
+	pipe or buffer. The kernel may pass it by one packet, and cuts it down to twice
+	net.core.rmem_max and wmem_max. A stream moves at most about half of _SIZE_ in
+	each round trip. Before Linux 5.14, removing it needs a restart. Default: the
+	kernel sizes the buffers, up to several MiB each.
+
 *mirror* *file* _PATH_ [_option_...]++
 *mirror* *pipe* _PATH_ [_option_...]++
 *mirror* *stdout* [_option_...]

@@ -98,6 +98,9 @@ static int accept_one(struct acceptor *acceptor, bool may_evict)
         socket_prepare_relay(fd);
         socket_set_keepalive(fd, acceptor->service->relay.keepalive);
     }
+    // Only a TCP socket inherits this, and only if it came after the conf did.
+    if (acceptor->service->relay.socket_buffer)
+        socket_limit_buffers(fd, acceptor->service->relay.socket_buffer);
     struct endpoint client = endpoint_of(&arrival.address);
     struct endpoint local = endpoint_of(&acceptor->port->address);
     connection_open(acceptor->worker, acceptor->service, fd, &client,

@@ -1,8 +1,10 @@
 #include "spliced/proxy/capacity.h"
 
+#include <inttypes.h>
 #include <limits.h>
 #include <sys/resource.h>
 
+#include "spliced/base/file.h"
 #include "spliced/proxy/shadow.h"
 #include "spliced/proxy/tap.h"
 #include "spliced/proxy/worker.h"
@@ -59,4 +61,22 @@ void capacity_apply(const struct plan *plan)
                  "raise it with ulimit -n or LimitNOFILE=",
                  asked, limit, allowed);
     proxy->max_connections = asked ? MIN(asked, allowed) : allowed;
+}
+
+void capacity_check_buffers(const struct conf *conf)
+{
+    const struct listen_conf *largest = NULL;
+    for (size_t i = 0; i < conf->listener_count; i++)
+        if (conf->listeners[i].relay.socket_buffer > (largest ? largest->relay.socket_buffer : 0))
+            largest = &conf->listeners[i];
+    if (!largest)
+        return;
+    // The kernel doubles a size after it has capped it.
+    uint64_t needed = largest->relay.socket_buffer / 2;
+    uint64_t cap = MIN(file_read_number("/proc/sys/net/core/rmem_max", needed),
+                       file_read_number("/proc/sys/net/core/wmem_max", needed));
+    if (cap < needed)
+        log_warn("listen %s: the kernel cuts socket-buffer down to %" PRIu64 " bytes; raise "
+                 "net.core.rmem_max and net.core.wmem_max to %" PRIu64,
+                 largest->name, 2 * cap, needed);
 }

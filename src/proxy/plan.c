@@ -220,6 +220,7 @@ void plan_commit(struct plan *plan)
     }
     kernel_relay_commit(proxy, &plan->kernel);
     capacity_apply(plan);
+    capacity_check_buffers(plan->conf);
     proxy_call_workers(proxy, serve_ports, plan);
 
     struct plan *retired = proxy->plan;

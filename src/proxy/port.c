@@ -6,6 +6,10 @@
 #include "spliced/base/socket.h"
 #include "spliced/proxy/proxy.h"
 
+#ifndef SO_BUF_LOCK
+#define SO_BUF_LOCK 72 // since Linux 5.14
+#endif
+
 static void destroy_port(struct registry_entry *entry)
 {
     struct port *port = CONTAINER_OF(entry, struct port, entry);
@@ -144,6 +148,44 @@ static void set_keepalive(struct port *port, nanoseconds keepalive)
         socket_set_keepalive(port->acceptors[i].readable.fd, keepalive);
 }
 
+static int option_of(int fd, int option)
+{
+    int value = 0;
+    getsockopt(fd, SOL_SOCKET, option, &value, &(socklen_t){sizeof(value)});
+    return value;
+}
+
+// Gives the sockets a new socket's sizes, and lets the kernel tune them again.
+static int unlimit_buffers(const struct port *port)
+{
+    AUTO_CLOSE int fresh = socket_open(port->address.any.sa_family);
+    int result = 0;
+    for (unsigned i = 0; i < port->socket_count && result == 0; i++) {
+        int fd = port->acceptors[i].readable.fd;
+        if (fresh >= 0) {
+            socket_set(fd, SOL_SOCKET, SO_RCVBUF, option_of(fresh, SO_RCVBUF) / 2);
+            socket_set(fd, SOL_SOCKET, SO_SNDBUF, option_of(fresh, SO_SNDBUF) / 2);
+        }
+        result = socket_set(fd, SOL_SOCKET, SO_BUF_LOCK, 0);
+    }
+    return result;
+}
+
+// On the listening sockets, since the handshake fixes the first window and its scale.
+static void set_buffers(struct port *port, uint64_t size)
+{
+    if (!port_is_tcp(port) || port->is_inherited)
+        return;
+    for (unsigned i = 0; size && i < port->socket_count; i++)
+        socket_limit_buffers(port->acceptors[i].readable.fd, size);
+    // After an upgrade, only the socket knows.
+    if (!size && (port->socket_buffer || option_of(port->acceptors[0].readable.fd, SO_BUF_LOCK)) &&
+        unlimit_buffers(port) < 0)
+        log_warn("%s: this kernel cannot undo socket-buffer; restart to get its own sizes back",
+                 port->entry.key);
+    port->socket_buffer = size;
+}
+
 static void set_access(struct port *port, const struct socket_access *access)
 {
     struct failure failure;
@@ -158,4 +200,5 @@ void port_commit(struct port *port, const struct socket_access *access,
 {
     set_access(port, access);
     set_keepalive(port, relay->keepalive);
+    set_buffers(port, relay->socket_buffer);
 }

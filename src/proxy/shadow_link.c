@@ -296,6 +296,7 @@ void shadow_link_connect(struct shadow *shadow)
         .origin = &shadow->origin,
         .never_waits = true,
         .client_fd = -1,
+        .socket_buffer = shadow->service->relay.socket_buffer,
     };
     dial_start(&shadow->dial, &order, on_dialled);
 }

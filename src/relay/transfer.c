@@ -238,6 +238,13 @@ static void pass_on_copy(struct turn *turn, const uint8_t *bytes, size_t length)
         relay_fail(turn->relay, turn->receiver, ENOMEM);
 }
 
+// What is read may have to wait in a pipe or a buffer, so `socket-buffer` bounds it too.
+static size_t read_allowance(const struct relay *relay, size_t wanted)
+{
+    uint64_t limit = relay->conf->socket_buffer;
+    return bandwidth_allowance(relay, limit ? (size_t)MIN(wanted, limit) : wanted);
+}
+
 // The steps return whether the read came back full.
 
 static bool copy_step(struct turn *turn)
@@ -247,7 +254,7 @@ static bool copy_step(struct turn *turn)
                       turn->relay->conf->mode != RELAY_SPLICE && !direction->is_streaming;
     size_t most = pool_read_allowance(
         &turn->context->pool,
-        bandwidth_allowance(turn->relay, is_probing ? FIRST_READ : COPY_BUFFER_SIZE));
+        read_allowance(turn->relay, is_probing ? FIRST_READ : COPY_BUFFER_SIZE));
     // A read from TLS can overshoot by a record, and what it gives should fit into one write.
     if (most == COPY_BUFFER_SIZE && relay_tls(turn->relay, turn->sender))
         most -= TLS_RECORD_SIZE;
@@ -278,9 +285,9 @@ static bool splice_step(struct turn *turn, struct parcel *pipe)
     struct direction *direction = turn->direction;
     limit_unsent(turn);
     count_call(turn, CALL_SPLICE);
-    ssize_t result = splice(relay_fd(turn->relay, turn->sender), NULL, pipe->write_fd, NULL,
-                            bandwidth_allowance(turn->relay, MIN(pipe->capacity, turn->share)),
-                            SPLICE_F_NONBLOCK);
+    ssize_t result =
+        splice(relay_fd(turn->relay, turn->sender), NULL, pipe->write_fd, NULL,
+               read_allowance(turn->relay, MIN(pipe->capacity, turn->share)), SPLICE_F_NONBLOCK);
     if (result <= 0) {
         int error = result < 0 ? errno : 0;
         pool_return(&turn->context->pool, pipe, true);

@@ -27,6 +27,7 @@ static void carry_settings(struct carrier *carrier, struct relay_conf *settings)
     carry_timeout(carrier, "keepalive", &settings->keepalive);
     carry_timeout(carrier, "coalesce", &settings->coalesce);
     carry_count(carrier, "bandwidth", &settings->bandwidth);
+    carry_count(carrier, "socket_buffer", &settings->socket_buffer);
     // Its ticks come a millisecond early.
     if (settings->coalesce <= MILLISECOND)
         carrier_refuse(carrier, "coalesce");

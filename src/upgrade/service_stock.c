@@ -57,7 +57,8 @@ static struct service *shared_service(struct service_stock *stock,
                           (uint64_t)settings->half_close_timeout,
                           (uint64_t)settings->keepalive,
                           (uint64_t)settings->coalesce,
-                          settings->bandwidth};
+                          settings->bandwidth,
+                          settings->socket_buffer};
     struct text *key = &stock->key;
     text_clear(key);
     text_printf(key, "%" PRIx64, hash_bytes(numbers, sizeof(numbers), 0));

@@ -5,3 +5,6 @@
 
 // Sets the proxy's connection limit and pipe budget.
 void capacity_apply(const struct plan *plan);
+
+// Warns if the kernel will give less than a `socket-buffer` allows.
+void capacity_check_buffers(const struct conf *conf);

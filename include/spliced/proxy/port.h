@@ -14,6 +14,7 @@ struct port {
     bool is_inherited;
     bool is_bound_here; // and not by systemd, or by the program before an upgrade
     nanoseconds keepalive;
+    uint64_t socket_buffer;
     // How many we opened: for TCP one for each worker. They share a unix or inherited socket.
     unsigned socket_count;
     struct acceptor acceptors[]; // by worker
