@@ -4,8 +4,19 @@
 
 #include "spliced/base/thread.h"
 
-#define MOST_THREADS 16
+#define MOST_THREADS 64
+// A group may start another task while it has at most one for each so many unused threads. A lone
+// group gets 13, and it takes more than a dozen stalled groups to use up all.
+#define UNUSED_PER_TASK 4
 #define IDLE_LIFE (10 * SECOND)
+
+// The tasks with one key.
+struct task_group {
+    struct list node;
+    uint64_t key;
+    struct list waiting;
+    unsigned active; // ready or running
+};
 
 static struct {
     pthread_mutex_t lock;
@@ -13,14 +24,82 @@ static struct {
     bool is_finishing;
     bool has_unjoined; // each thread that ends joins the one before it
     pthread_t unjoined;
-    struct list queue;
-    unsigned threads, idle_threads, queued;
+    struct list queue;  // of ready tasks
+    struct list groups; // in the order of their turns
+    unsigned threads, idle_threads, queued, active;
 } pool = {
     .lock = PTHREAD_MUTEX_INITIALIZER,
     .has_work = PTHREAD_COND_INITIALIZER,
     .has_ended = PTHREAD_COND_INITIALIZER,
     .queue = {&pool.queue, &pool.queue},
+    .groups = {&pool.groups, &pool.groups},
 };
+
+static void *run(void *argument);
+
+// Under the lock, as are the next three.
+static struct task_group *find_group(uint64_t key)
+{
+    list_for_each (struct task_group, group, &pool.groups, node)
+        if (group->key == key)
+            return group;
+    struct task_group *group = malloc(sizeof(*group));
+    if (group) {
+        *group = (struct task_group){.key = key};
+        list_init(&group->waiting);
+        list_append(&pool.groups, &group->node);
+    }
+    return group;
+}
+
+static struct task_group *next_group(void)
+{
+    unsigned unused = MOST_THREADS - pool.active;
+    list_for_each (struct task_group, group, &pool.groups, node)
+        if (!list_is_empty(&group->waiting) && group->active * UNUSED_PER_TASK < unused)
+            return group;
+    return NULL;
+}
+
+// Makes ready the tasks that may run. `coming` threads are about to look for one, though not idle.
+// Returns 0, or why a thread could not be started.
+static int dispatch(unsigned coming)
+{
+    int result = 0;
+    for (struct task_group *group; (group = next_group());) {
+        list_remove(&group->node);
+        list_append(&pool.groups, &group->node);
+        struct task *task = CONTAINER_OF(group->waiting.next, struct task, node);
+        list_remove(&task->node);
+        list_append(&pool.queue, &task->node);
+        task->state = TASK_READY;
+        group->active++;
+        pool.active++;
+        if (pool.queued++ >= pool.idle_threads + coming && pool.threads < MOST_THREADS) {
+            pthread_t thread;
+            result = thread_start(&thread, "disk", run, NULL);
+            pool.threads += result == 0;
+        }
+        pthread_cond_signal(&pool.has_work);
+    }
+    return result;
+}
+
+static void remove_task(struct task *task)
+{
+    if (task->state == TASK_IDLE)
+        return;
+    struct task_group *group = task->group;
+    list_remove(&task->node);
+    pool.queued -= task->state == TASK_READY;
+    pool.active -= task->state != TASK_WAITING;
+    group->active -= task->state != TASK_WAITING;
+    task->state = TASK_IDLE;
+    if (group->active == 0 && list_is_empty(&group->waiting)) {
+        list_remove(&group->node);
+        free(group);
+    }
+}
 
 // Under the lock. NULL if the thread should end.
 static struct task *next_task(void)
@@ -51,11 +130,12 @@ static void *run(UNUSED void *argument)
 {
     pthread_mutex_lock(&pool.lock);
     for (struct task *task; (task = next_task());) {
-        task->is_running = true;
+        task->state = TASK_RUNNING;
         pthread_mutex_unlock(&pool.lock);
         task->work(task);
         pthread_mutex_lock(&pool.lock);
-        task->is_running = false;
+        remove_task(task);
+        dispatch(1);
         if (!task->is_abandoned) {
             mailbox_post(task->mailbox, &task->done);
             continue;
@@ -76,17 +156,15 @@ static void *run(UNUSED void *argument)
 int task_submit(struct task *task)
 {
     pthread_mutex_lock(&pool.lock);
-    int result = 0;
-    if (pool.queued >= pool.idle_threads && pool.threads < MOST_THREADS) {
-        pthread_t thread;
-        result = thread_start(&thread, "disk", run, NULL);
-        pool.threads += result == 0;
-    }
-    if (pool.threads > 0) {
-        result = 0;
-        list_append(&pool.queue, &task->node);
-        pool.queued++;
-        pthread_cond_signal(&pool.has_work);
+    int result = -ENOMEM;
+    if ((task->group = find_group(task->key))) {
+        task->state = TASK_WAITING;
+        list_append(&task->group->waiting, &task->node);
+        result = dispatch(0);
+        if (pool.threads > 0)
+            result = 0;
+        else
+            remove_task(task);
     }
     pthread_mutex_unlock(&pool.lock);
     return result;
@@ -95,10 +173,12 @@ int task_submit(struct task *task)
 static bool take_back(struct task *task, bool abandons)
 {
     pthread_mutex_lock(&pool.lock);
-    bool is_running = task->is_running;
+    bool is_running = task->state == TASK_RUNNING;
     task->is_abandoned = abandons;
-    pool.queued -= list_is_linked(&task->node);
-    list_remove(&task->node);
+    if (!is_running) {
+        remove_task(task);
+        dispatch(0);
+    }
     pthread_mutex_unlock(&pool.lock);
     if (!is_running)
         mailbox_cancel(task->mailbox, &task->done);

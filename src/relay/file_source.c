@@ -7,6 +7,7 @@
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 
+#include "spliced/base/map.h"
 #include "spliced/base/socket.h"
 #include "spliced/base/thread_pool.h"
 #include "spliced/relay/bandwidth.h"
@@ -93,6 +94,14 @@ static void work(struct task *task)
     }
 }
 
+// An observer that joined while sendfile ran has not seen that turn's bytes.
+static void report_unseen(const struct relay *relay)
+{
+    for (struct relay_observer *at = relay->observers; at; at = at->next)
+        if (at->calls->missed)
+            at->calls->missed(at, SIDE_SERVER, relay->directions[SIDE_SERVER].offset);
+}
+
 static void on_done(struct message *message)
 {
     static struct log_limit problem_log;
@@ -104,6 +113,8 @@ static void on_done(struct message *message)
     counter_add(&context->calls[CALL_SENDFILE], !source->buffer);
     if (source->moved)
         transfer_take(context, relay, SIDE_SERVER, source->buffer, source->moved);
+    if (!source->buffer)
+        report_unseen(relay);
     free(source->buffer);
     source->buffer = NULL;
     if (source->socket_error) {
@@ -136,7 +147,8 @@ static void discard(struct task *task)
     struct file_source *source = CONTAINER_OF(task, struct file_source, task);
     close_fd(&source->client_fd);
     free(source->buffer);
-    *task = (struct task){.work = close_file, .discard = destroy, .is_abandoned = true};
+    *task = (struct task){
+        .work = close_file, .discard = destroy, .key = task->key, .is_abandoned = true};
     if (source->fd < 0 || task_submit(task) < 0)
         destroy(task);
 }
@@ -150,6 +162,7 @@ struct file_source *file_source_new(struct relay_context *context, struct relay 
     *source = (struct file_source){
         .task = {.done.deliver = on_done,
                  .mailbox = context->mailbox,
+                 .key = hash_bytes(path, strlen(path), 0),
                  .work = work,
                  .discard = discard},
         .context = context,

@@ -237,6 +237,29 @@ def test_an_exit_does_not_lose_the_reset_to_a_stalled_disk(download, folder):
     expect_end(client, RESET)
 
 
+def test_a_stalled_file_does_not_stall_another(download, addresses, peers, folder):
+    other = addresses.new()
+    (folder / "other").write_bytes(b"quick")
+    download.start(b"slow", top=f"listen other {{ bind {other}; to file:{folder}/other }}",
+                   prefix=download.traced("-etrace=openat", "-einject=openat:delay_enter=2s"))
+    clients = [download.connect() for _ in range(100)]
+    download.site.wait_for("connections", len(clients))
+    assert peers.outcome(other) == (b"quick", EOF)
+    assert "DELAYED" not in (folder / "calls").read_text()
+    Control(download.daemon).run("kill", "--all")
+
+
+def test_a_tap_counts_the_turn_in_which_it_joined_as_lost(download, folder, tap):
+    download.start(LARGE[:MIB], prefix=download.traced(
+        "-etrace=sendfile", "-einject=sendfile:delay_enter=1500ms:when=1"))
+    client = download.connect()
+    wait_until(lambda: "sendfile(" in (folder / "calls").read_text(), "the call to begin")
+    running = tap(download.daemon, "-w", os.devnull)
+    expect_end(client, EOF, LARGE[:MIB])
+    running.stop()
+    assert running.lost > 0 and running.bytes + running.lost == MIB
+
+
 def test_more_clients_than_threads(download):
     data = LARGE[:MIB]
     download.start(data)

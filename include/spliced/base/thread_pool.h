@@ -1,5 +1,6 @@
 // Threads for short pieces of work that may wait for a disk. There is one pool for the process.
 // Its threads start when they are needed and end when they have been idle for a while.
+// Tasks with one key get only a share of them, so that one slow file does not hold up the others.
 #pragma once
 
 #include "spliced/base/clock.h"
@@ -8,13 +9,20 @@
 struct task {
     struct message done; // posted to `mailbox` after the work
     struct mailbox *mailbox;
+    uint64_t key;
     void (*work)(struct task *task);
     void (*discard)(struct task *task); // frees it instead, if it was abandoned while it ran
     bool is_abandoned; // may be set before it is submitted, for work that nobody waits for
 
     // The pool's own.
     struct list node;
-    bool is_running;
+    struct task_group *group;
+    enum task_state {
+        TASK_IDLE,
+        TASK_WAITING, // for its group's share
+        TASK_READY,   // for a thread
+        TASK_RUNNING,
+    } state;
 };
 
 // Returns 0, or a negative errno if there is no thread to do it.

@@ -70,7 +70,7 @@ struct relay_observer_calls {
                     const struct parcel *pipe, size_t length);
     void (*finished)(struct relay_observer *observer, enum side sender);
     void (*closed)(struct relay_observer *observer, enum close_reason reason);
-    // Only for a relay that runs in another process: its stream has come so far.
+    // The stream has come so far, unseen: in another process, or by sendfile.
     void (*missed)(struct relay_observer *observer, enum side sender, uint64_t offset);
 };
 
