@@ -140,12 +140,35 @@ static bool can_send_now(const struct shadow *shadow)
     return shadow->server && shadow->queue.length == 0;
 }
 
-// Room at the queue's end, or NULL.
+// Of the shadows that share this one's buffer and worker.
+static struct shadow *find_furthest_behind(struct shadow *shadow, size_t length)
+{
+    struct shadow *furthest = shadow;
+    size_t most = shadow->queue.length + length;
+    list_for_each (struct shadow, other, &shadow->worker->shadows.shadows, node) {
+        if (other->queue.held == shadow->queue.held && other->queue.length > most) {
+            furthest = other;
+            most = other->queue.length;
+        }
+    }
+    return furthest;
+}
+
+// Room at the queue's end, or NULL. A full buffer ends the shadow that holds most of it.
 static void *enqueue(struct shadow *shadow, size_t length)
 {
     void *room = NULL;
-    if (length > 0 && !shadow->error)
-        note_error(shadow, -shadow_queue_extend(&shadow->queue, length, &room));
+    if (length == 0 || shadow->error)
+        return NULL;
+    int result = shadow_queue_extend(&shadow->queue, length, &room);
+    struct shadow *furthest = result == -ENOBUFS ? find_furthest_behind(shadow, length) : shadow;
+    if (furthest != shadow) {
+        shadow_link_end(furthest, SHADOW_OVERFLOW);
+        result = shadow_queue_extend(&shadow->queue, length, &room);
+    }
+    if (result == -ENOBUFS && shadow->queue.length < shadow->queue.most_held / 4)
+        shadow->settings->tally->starved_at = clock_now();
+    note_error(shadow, -result);
     return room;
 }
 
@@ -236,6 +259,14 @@ static bool must_make_way(const struct shadow *shadow)
            server->upstream->waiting_count > 0;
 }
 
+// Shadows on other workers cannot end this one when it fills their buffer.
+static bool starves_others(const struct shadow *shadow)
+{
+    nanoseconds starved_at = shadow->settings->tally->starved_at;
+    return shadow->queue.length > shadow->queue.most_held / 2 && starved_at &&
+           clock_now() - starved_at < 2 * POLL_PERIOD;
+}
+
 static void on_timer(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
     struct shadow *shadow = CONTAINER_OF(timer, struct shadow, timer);
@@ -251,6 +282,8 @@ static void on_timer(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
         shadow_link_end(shadow, has_all ? SHADOW_DONE : SHADOW_STALLED);
     } else if (shadow->server && must_make_way(shadow)) {
         shadow_link_end(shadow, SHADOW_EVICTED);
+    } else if (starves_others(shadow)) {
+        shadow_link_end(shadow, SHADOW_OVERFLOW);
     } else {
         shadow->last_poll = MIN(2 * shadow->last_poll, POLL_PERIOD);
         timeout_restart(loop, timer, shadow->last_poll ? shadow->last_poll : POLL_PERIOD);

@@ -11,7 +11,8 @@ from harness.process import assert_rests
 from harness.relay import listener_conf
 from harness.services import run
 from harness.streams import (EOF, FLOOD, KIB, MIB, RESET, assert_same, background, expect_end,
-                             payload, read_exactly, read_to_end, reset, send_and_finish, transfer)
+                             payload, read_exactly, read_to_end, reset, send_and_finish, transfer,
+                             wait_for_reset)
 from harness.wait import PATIENCE, wait_until
 
 
@@ -133,6 +134,28 @@ def test_one_that_stalls_does_not_hold_its_memory_for_ever(default_relay, second
     assert ended(relay.daemon, {"stalled": 1})["buffered_bytes"] == 0
     assert read_to_end(shadow)[1] == RESET
     link.exchange()
+
+
+def test_a_full_buffer_ends_the_one_that_is_furthest_behind(default_relay, second):
+    relay = default_relay(f"socket-buffer 64k; mirror shadow {second.address} buffer=4m", workers=1)
+    stalled, _ = relay.link(), second.accept()
+    transfer(stalled.client, stalled.server, payload(3 * MIB))
+    link, shadow = relay.link(), second.accept()
+    transfer(link.client, link.server, payload(2 * MIB))
+    ended(relay.daemon, {"overflow": 1})
+    assert_same(read_exactly(shadow, 2 * MIB), payload(2 * MIB))
+
+
+def test_one_that_fills_the_buffer_from_another_worker_is_ended(default_relay, second, addresses):
+    relay = default_relay(f"socket-buffer 64k; mirror shadow {second.address} buffer=4m",
+                          bind=addresses.new("unix"))
+    stalled, shadow = relay.link(), second.accept()
+    transfer(stalled.client, stalled.server, payload(3840 * KIB))
+    # The workers take turns on a unix socket, so one of these is nearly always on the other.
+    link = [relay.link() for _ in range(5)][-1]
+    transfer(link.client, link.server, payload(MIB))
+    wait_for_reset(shadow)
+    assert not counts(relay.daemon)["closed"]["stalled"]
 
 
 @pytest.mark.parametrize("leave", [reset, socket.socket.close])

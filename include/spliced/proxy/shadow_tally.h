@@ -41,6 +41,7 @@ struct shadow_tally {
     char *listener, *target;
     unsigned worker_count;
     _Atomic size_t buffered;
+    _Atomic nanoseconds starved_at; // when one that held little of the buffer last found it full
     struct log_limit failure_log;
     struct shadow_counts counts[]; // by worker
 };
