@@ -1,6 +1,8 @@
 #include "spliced/proxy/port.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
 #include <stdio.h>
 
 #include "spliced/base/socket.h"
@@ -54,10 +56,23 @@ static int bind_sockets(struct proxy *proxy, struct port *port, bool *overlaps)
     return 0;
 }
 
+static bool is_in_read_only_folder(const struct address *address)
+{
+    struct address copy = *address;
+    return socket_file_inode(address) &&
+           faccessat(AT_FDCWD, dirname(copy.local.sun_path), W_OK, AT_EACCESS) < 0;
+}
+
 static int open_sockets(struct proxy *proxy, struct port *port, struct failure *failure)
 {
     bool overlaps;
     int result = bind_sockets(proxy, port, &overlaps);
+    // As when root bound it for an earlier conf, and `user` could not remove it.
+    if (result == -EADDRINUSE && is_in_read_only_folder(&port->address))
+        return failure_set(failure, result,
+                           "cannot bind %s: a socket is there already, in a folder that this user "
+                           "cannot write; choose another folder, or restart as root",
+                           address_text(&port->address).text);
     if (result < 0)
         return socket_explain_bind(&port->address, result, failure);
     if (port->file_inode)

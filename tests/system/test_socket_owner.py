@@ -132,6 +132,16 @@ def test_a_reload_says_what_the_user_cannot_change(site, path, folder):
 
 
 @as_root
+def test_a_socket_left_in_roots_folder_is_explained(site, path):
+    path.parent.chmod(0o755)
+    first = site.conf("user nobody", bind=f"unix:{path}")
+    site.start(first, errors=["cannot bind"])
+    site.reload(site.conf("user nobody"))
+    site.daemon.set_baseline()
+    assert "a folder that this user cannot write" in str(site.try_reload(first))
+
+
+@as_root
 def test_under_user_a_port_moves_to_the_wildcard_and_back(spliced, namespace, addresses):
     server = namespace.peers.named_server("hello").address
     front, metrics = addresses.new(), addresses.new()
