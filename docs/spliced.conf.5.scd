@@ -187,8 +187,8 @@ _NAME_
 	and it may match none. A plain _PATH_ must exist.
 
 *relay*, *coalesce*, *handshake-timeout*, *idle-timeout*, *half-close-timeout*, *keepalive*,
-*balance*, *connect-timeout*, *retries* and *queue-timeout* may stand anywhere at the top
-level, as the default for every block and for targets that are addresses.
+*socket-buffer*, *balance*, *connect-timeout*, *retries* and *queue-timeout* may stand
+anywhere at the top level, as the default for every block and for targets that are addresses.
 
 # LISTEN BLOCKS
 
