@@ -98,7 +98,8 @@ The text of a *send* step is a secret too. *-T* prints "[hidden]" for it, so add
 
 _DURATION_
 	A number with a unit of *ms*, *s*, *m*, *h* or *d*, several in a row, or
-	*off*: 250ms, 1.5m, 1h30m. At most 3650d.
+	*off*: 250ms, 1.5m, 1h30m. At most 3650d. A timeout does not count time in
+	which *spliced* was stopped, throttled or being upgraded.
 
 _SIZE_
 	Bytes, or a number with *k*, *m*, *g* or *t*. Units are always binary, so 1m,
@@ -412,16 +413,18 @@ Mirrors may share a path if they agree on *file* or *pipe*, *format*, *buffer*,
 
 *connect-timeout* _DURATION_
 	How long one attempt to connect may take, its TLS handshake included.
-	At least 1ms. Default: 5s.
+	A client waits as long again for a free local port. At least 1ms. Default: 5s.
 
 *retries* _N_
 	How many more attempts follow a failed connect, 0 to 100. Each prefers a
 	server that the connection has not tried. Nothing is retried once a server
-	has accepted. Default: 2.
+	has accepted. An address that this machine has no route to uses up no attempt.
+	Default: 2.
 
 *queue-timeout* _DURATION_
 	How long a client may wait, in order of arrival, while all servers are full or
-	await their first check or DNS answer. Default: 5s.
+	await their first check or DNS answer. A client that resets leaves the queue.
+	Default: 5s.
 
 *source* _IP_...|*client*
 	Connect from these addresses of this machine. Each has its own range of

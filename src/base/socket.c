@@ -222,6 +222,13 @@ size_t socket_unread(int fd)
     return queue_length(fd, SIOCINQ);
 }
 
+nanoseconds socket_time_since_send(int fd)
+{
+    struct tcp_info info = {0};
+    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
+    return info.tcpi_last_data_sent * MILLISECOND;
+}
+
 struct endpoint socket_local_endpoint(int fd)
 {
     struct address address = {.length = sizeof(address.local)};

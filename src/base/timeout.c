@@ -36,6 +36,8 @@ static void add_pause(struct pause_log *log, nanoseconds start, nanoseconds end)
         merge_pauses(log, end);
     log->pauses[log->count++] = (struct pause){start, end, end - start};
     log->tick_until += end - start;
+    if (end - start > TICK_PERIOD)
+        log->resumed_at = end;
 }
 
 // Another timer may run before the tick, and must know of the pause too.
@@ -100,6 +102,14 @@ nanoseconds running_time_since(struct ev_loop *loop, nanoseconds since)
     struct pause_log *log = ev_userdata(loop);
     nanoseconds now = catch_up(log);
     return now - since - paused_since(log, since);
+}
+
+bool pause_log_has_run_for(const struct pause_log *log, nanoseconds since, nanoseconds duration)
+{
+    nanoseconds now = clock_now();
+    nanoseconds tick_due = log->tick_due;
+    nanoseconds resumed_at = log->resumed_at;
+    return (!tick_due || now - tick_due <= TICK_PERIOD) && now - MAX(since, resumed_at) >= duration;
 }
 
 nanoseconds timeout_left(struct ev_loop *loop, nanoseconds since, nanoseconds deadline)

@@ -1,5 +1,6 @@
 #include "spliced/proxy/admission.h"
 
+#include "spliced/base/socket.h"
 #include "spliced/conf/access.h"
 #include "spliced/proxy/crowd.h"
 
@@ -21,8 +22,11 @@ enum close_reason admission_enter(struct connection *connection, const struct li
         return CLOSE_DENIED;
 
     // A client's own limits come first, so that one which is past them displaces nobody.
-    struct client_limits limits = {conf->limit ? conf->limit->per_client : 0,
-                                   conf->connection_rate};
+    struct client_limits limits = {.connections = conf->limit ? conf->limit->per_client : 0,
+                                   .rate = conf->connection_rate};
+    // Clients that came at a fair rate during a pause of ours are all accepted at once.
+    if (limits.rate && connection->relay.is_tcp[SIDE_CLIENT])
+        limits.waited = socket_time_since_send(relay_fd(&connection->relay, SIDE_CLIENT));
     if ((limits.connections || limits.rate) && connection->client.family != AF_UNIX) {
         enum close_reason refusal =
             client_table_enter(&listener->clients, &connection->client, limits, clock_now());

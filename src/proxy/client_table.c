@@ -71,6 +71,7 @@ static void forget_idle(struct client_table *table, nanoseconds now)
         struct client_entry *entry = CONTAINER_OF(table->idle.next, struct client_entry, idle);
         if (entry->paid_off_at > now && table->idle_count <= CLIENT_TABLE_MOST_IDLE)
             return;
+        table->forgotten_until = MAX(table->forgotten_until, MIN(entry->paid_off_at, now));
         *link_for(table, entry->key) = entry->next;
         list_remove(&entry->idle);
         table->idle_count--;
@@ -91,11 +92,12 @@ static enum close_reason enter(struct client_table *table, struct client_key key
         if (!(*link = calloc(1, sizeof(**link))))
             return CLOSE_NO_RESOURCES;
         (*link)->key = key;
+        (*link)->paid_off_at = MIN(table->forgotten_until, now);
         table->count++;
     }
     struct client_entry *entry = *link;
     nanoseconds paid_off_at =
-        MAX(entry->paid_off_at, now) + (limits.rate ? SECOND / limits.rate : 0);
+        MAX(entry->paid_off_at, now - limits.waited) + (limits.rate ? SECOND / limits.rate : 0);
     if (limits.connections && entry->open >= limits.connections)
         return CLOSE_CLIENT_LIMIT;
     if (paid_off_at > now + SECOND)

@@ -50,7 +50,9 @@ bool crowd_leave(struct crowd_member *member)
 
 static bool has_had_its_time(const struct crowd_member *member)
 {
-    return clock_now() - member->connection->accepted_at >= FAIR_TIME;
+    const struct connection *connection = member->connection;
+    return pause_log_has_run_for(&connection->worker->relay.pauses, connection->accepted_at,
+                                 FAIR_TIME);
 }
 
 static void evict(struct crowd_member *member)

@@ -118,3 +118,25 @@ def test_a_check_that_a_pause_has_spoilt_marks_no_server_down(farm, peers):
     farm.log.wait_for("stood still during the check")
     assert_alive(client)
     assert not farm.log.find("is down")
+
+
+def test_clients_that_came_at_a_fair_rate_in_a_pause_are_all_admitted(default_relay, peers):
+    proxy = default_relay("connection-rate 10/s")
+    with proxy.daemon.paused():
+        for _ in range(16):
+            peers.connect(proxy.address)
+            time.sleep(0.11)
+    for _ in range(16):
+        proxy.server.accept()
+
+
+def test_a_pause_does_not_make_a_handshake_old_enough_to_evict(default_relay, peers):
+    proxy = default_relay("accept-proxy from=127.0.0.0/8; handshake-timeout 1m",
+                          top="max-connections 1", workers=1)
+    client = peers.connect(proxy.address)
+    wait_until(Control(proxy.daemon).connections, "the client to be accepted")
+    with proxy.daemon.paused():
+        peers.connect(proxy.address)
+        time.sleep(0.7)
+    proxy.daemon.log.wait_for("at the connection limit")
+    assert not events(client)

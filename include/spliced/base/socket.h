@@ -82,5 +82,8 @@ int socket_take_error(int fd);
 size_t socket_unsent(int fd);
 size_t socket_unread(int fd);
 
+// How long ago a TCP socket last sent data or, if it never has, was connected.
+nanoseconds socket_time_since_send(int fd);
+
 // AF_UNIX if the address cannot be had.
 struct endpoint socket_local_endpoint(int fd);

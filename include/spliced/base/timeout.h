@@ -11,8 +11,9 @@
 
 struct pause_log {
     ev_timer tick;
-    nanoseconds tick_due;   // 0 while the tick is stopped
-    nanoseconds tick_until; // when the last pending timeout is due
+    _Atomic nanoseconds resumed_at; // after the last pause that was longer than a tick
+    _Atomic nanoseconds tick_due;   // 0 while the tick is stopped
+    nanoseconds tick_until;         // when the last pending timeout is due
     nanoseconds grace_end;
     size_t count;
     struct pause {
@@ -32,6 +33,9 @@ void pause_log_watch(struct ev_loop *loop, nanoseconds duration);
 
 // The time since `since`, less the loop's pauses.
 nanoseconds running_time_since(struct ev_loop *loop, nanoseconds since);
+
+// From any thread: whether the loop has run for `duration` on end since then.
+bool pause_log_has_run_for(const struct pause_log *log, nanoseconds since, nanoseconds duration);
 
 // How long a wait from `since` to `deadline` must still go on; 0 once it has expired. Pauses put
 // the deadline off, and after one the loop first gets a moment to read what has arrived.

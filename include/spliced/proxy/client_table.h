@@ -17,12 +17,14 @@ struct client_table {
     size_t bucket_count, count;
     struct list idle; // oldest first
     size_t idle_count;
+    nanoseconds forgotten_until; // the latest time that a forgotten client had paid up to
     uint64_t seed;
 };
 
 struct client_limits {
     unsigned connections; // 0: no limit
     unsigned rate;        // a second, and as many at once; 0: no limit
+    nanoseconds waited;   // how long ago the client connected; the rate goes by that time
 };
 
 void client_table_init(struct client_table *table);
