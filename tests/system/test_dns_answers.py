@@ -134,7 +134,8 @@ def test_a_loop_of_cname_records_is_refused(zone, dns, is_recursive):
 
 
 def test_the_hosts_file_knows_srv_targets_and_hides_dns(zone, dns):
-    zone.namespace.replace_file("/etc/hosts", "127.0.0.12 A.test\n127.0.0.13 b.test a.test\n")
+    zone.namespace.replace_file(
+        "/etc/hosts", "127.0.0.1 localhost\n127.0.0.12 A.test\n127.0.0.13 b.test a.test\n")
     dns.services[SERVICE].append(("localhost", 82))
     zone.start(f"{BY_SERVICE} family=ipv4")
     zone.wait_up(TWO, THREE, "127.0.0.1:82")

@@ -5,6 +5,7 @@ import errno
 import itertools
 import json
 import re
+import subprocess
 
 import pytest
 from harness import metrics
@@ -290,6 +291,9 @@ def test_a_program_that_cannot_be_started_takes_no_server_down(watched, site):
 @pytest.mark.parametrize("fault", [MEMORY, Fault("c-ares")], ids=str)
 def test_a_name_is_looked_up_again(spliced, namespace, name_server, faults, fault):
     """Each attempt adds a name. A failed look-up waits a second, so all are awaited at the end."""
+    is_recent = subprocess.call([tool("pkg-config"), "--atleast-version=1.34", "libcares"]) == 0
+    if fault != MEMORY and is_recent:
+        pytest.skip("c-ares 1.34 itself can crash after one of its allocations has failed")
     conf = "workers 1\nlisten main {\nbind 127.0.0.1:80\nto 127.0.0.1:81\n}\n"
     daemon = spliced.start(conf, prefix=namespace.prefix, errors=["cannot follow DNS"],
                            **faults.options)
