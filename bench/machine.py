@@ -31,8 +31,8 @@ def unshare_network() -> None:
         fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
 
 
-def enter_private_network() -> bool:
-    """Moves this process to a new network namespace, if permitted, and there picks a congestion
+def enter_private_network(tuned: bool = True) -> bool:
+    """Moves this process to a new network namespace, if permitted. Tuning picks a congestion
     control without pacing: bbr's about doubles the cost of bulk on loopback."""
     # A child tries first, since there is no way back from a namespace that can't be set up.
     child = os.fork()
@@ -45,7 +45,8 @@ def enter_private_network() -> bool:
     if os.waitpid(child, 0)[1] != 0:
         return False
     unshare_network()
-    tune_network()
+    if tuned:
+        tune_network()
     return True
 
 

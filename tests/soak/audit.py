@@ -1,14 +1,17 @@
 """What must hold at each quiet point, and at the end."""
 
+import asyncio
 import collections
 import json
+import re
 
 from harness import build, process
 from harness.streams import KIB
-from layout import ROUTES
+from layout import ROUTES, UPSTREAMS
 from world import Fault, settle
 
-CALM = sorted({route.listener for route in ROUTES if not route.rough})
+CALM = sorted({route.listener for route in ROUTES if not (route.rough or route.far)})
+FAR = sorted({route.listener for route in ROUTES if route.far})
 
 # The heap of a daemon that leaks nothing still wanders by this much.
 MEMORY_ALLOWANCE = 512 * KIB
@@ -22,6 +25,7 @@ class AccessLog:
     def __init__(self, folder):
         self.path = folder / "access.log"
         self.lines = collections.Counter()
+        self.refusals = collections.Counter()
         self._rotations = 0
         self._recent, self._old = [], []
 
@@ -33,7 +37,9 @@ class AccessLog:
         """Files wait for one more call, since their last lines may be on the way."""
         for path in self._old:
             with path.open() as file:
-                self.lines.update(json.loads(line)["listener"] for line in file)
+                for entry in map(json.loads, file):
+                    self.lines[entry["listener"]] += 1
+                    self.refusals[entry["listener"]] += entry["reason"] == "no-resources"
             path.unlink()
         self._old, self._recent = self._recent, []
 
@@ -46,6 +52,10 @@ class AccessLog:
             if self.lines[name] != tallies[name]["accepted"]:
                 raise Fault(f"the access log has {self.lines[name]} lines for the "
                             f"{tallies[name]['accepted']} connections of {name}")
+        for name in FAR:
+            if self.refusals[name] != tallies[name]["excused"]:
+                raise Fault(f"{tallies[name]['excused']} clients of {name} were refused, but the "
+                            f"access log has {self.refusals[name]} as no-resources")
 
 
 class Audit:
@@ -55,6 +65,16 @@ class Audit:
         self.descriptors = []
         self._lasting = None  # the sockets that each count at this quiet point has seen
         self.memory = []
+        self._lines_read = 0
+
+    def check_health(self):
+        """Only a server that is stopped may go down, whatever befalls the daemon itself."""
+        lines = self.world.daemon.log.lines[self._lines_read:]
+        self._lines_read += len(lines)
+        for line in lines:
+            found = re.search(r"upstream (\S+): server .* is down", line)
+            if found and not UPSTREAMS[found[1]].rough:
+                raise Fault(f"a healthy server was blamed: {line}")
 
     def _descriptors(self, status):
         """Without the pool's idle pipes, and the FIFO, which is open only while it has a reader.
@@ -76,8 +96,13 @@ class Audit:
                        for server in upstream["servers"]) and "a server is not up"
 
         await settle(complaint)
-        counts = [self._descriptors(await self.world.status()) for _ in range(20)]
+        counts = []
+        for _ in range(20):
+            counts.append(self._descriptors(await self.world.status()))
+            await asyncio.sleep(0.01)
         self.at_rest = min(counts, key=collections.Counter.total)
+        # The servers began to listen after their first checks.
+        self._lines_read = len(self.world.daemon.log.lines)
 
     def _miscount(self, status):
         for listener in status["listeners"]:
@@ -147,6 +172,6 @@ class Audit:
                  for mirror in status["mirrors"]}
         used |= {f"the shadow of {each['listener']}": each["selected"]
                  for each in status["shadows"] if each["listener"] in CALM}
-        used |= {name: self.world.tallies[name]["server_bytes"] for name in CALM}
+        used |= {name: self.world.tallies[name]["server_bytes"] for name in CALM + FAR}
         if idle := [name for name, count in used.items() if not count]:
             raise Fault(f"no traffic has reached {', '.join(idle)}")

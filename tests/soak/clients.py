@@ -8,6 +8,7 @@ import time
 from conversation import CLIENT, SERVER, Conversation, Speaker
 from harness import preread
 from harness.addresses import parse
+from layout import ROUTES
 from link import Link
 from world import Fault
 
@@ -55,7 +56,8 @@ async def converse(world, conversation):
     route = conversation.route
     family, target = parse(world.layout.listeners[route.listener])
     tally = world.tallies[route.listener]
-    link = CountingLink(socket.socket(family), tally, route.passes_tls)
+    with world.layout.network.side(route.far):
+        link = CountingLink(socket.socket(family), tally, route.passes_tls)
     try:
         if route.host:
             link.raw.bind((route.host, 0))
@@ -86,17 +88,19 @@ def judge(world, conversation):
                if each.began <= when and conversation.began <= each.ended
                and each.covers(conversation)]
     excuse = conversation.excuse or next(iter(excuses), None)
-    if not excuse or not conversation.route.rough:
+    if not excuse or not (conversation.route.rough or conversation.route.far):
         raise Fault(f"no fault explains why, at {when - world.began:.3f} s, {what}: {conversation}")
     world.figures[f"resets explained by {excuse}"] += 1
+    world.tallies[conversation.route.listener]["excused"] += 1
 
 
 async def client(world, route_number, client_number):
     """Holds one conversation after another."""
+    needs = [world.traffic_allowed, *([] if ROUTES[route_number].far else [world.has_ports])]
     for serial in itertools.count():
         await world.has_spare_cpu.wait()
-        while not world.traffic_allowed.is_set():
-            await world.traffic_allowed.wait()
+        while lacking := [each for each in needs if not each.is_set()]:
+            await lacking[0].wait()
         if world.is_over:
             return
         conversation = Conversation(world, route_number, client_number, serial)

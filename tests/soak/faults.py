@@ -9,11 +9,12 @@ import signal
 import subprocess
 import time
 
+import veth
 from harness import build, metrics
 from harness.peers import Peers
 from harness.streams import RESET
 from harness.tap import Tap
-from layout import HOSTS, NAME, ROUTES, SERVICE, STRANGER
+from layout import HOSTS, NAME, ROUTES, SERVICE, SHORT_TIMEOUT, STRANGER
 from link import CHUNK
 from world import Fault, settle
 
@@ -54,6 +55,8 @@ class Faults:
             "tap": [self.tap],
             "metrics": [self.scrape],
         }
+        if world.layout.network.namespaces:
+            self._lanes["network"].append(self.exhaust_ports)
         self._turns = {lane: self._deal(lane) for lane in self._lanes}
 
     def _deal(self, lane):
@@ -120,11 +123,14 @@ class Faults:
             await self.world.run_splicectl("upgrade", status=1)
 
     async def freeze(self, chance):
+        """Every other time for longer than the short timeouts, which must not count it."""
+        is_long = self.world.figures["injected: freeze"] % 2 == 0
+        seconds = 1.2 * SHORT_TIMEOUT if is_long else self._while(chance) / 4
         async with self.world.control_lock:
             self.world.note("SIGSTOP")
             self.world.daemon.signal(signal.SIGSTOP)
             try:
-                await asyncio.sleep(self._while(chance) / 4)
+                await asyncio.sleep(seconds)
             finally:
                 self.world.daemon.signal(signal.SIGCONT)
             self.world.note("SIGCONT")
@@ -210,6 +216,26 @@ class Faults:
                                               STRANGER)
         if outcome != (b"", RESET):
             raise Fault(f"a client that is denied got {outcome}")
+
+    async def exhaust_ports(self, chance):
+        """Only far clients keep coming, and only those that are not yet connected may suffer."""
+        world = self.world
+
+        async def complaint():
+            return next((f"{each} has not reached a server" for each in world.open_conversations()
+                         if each.route.upstream and not each.route.far and not each.server), None)
+
+        world.has_ports.clear()
+        await settle(complaint)
+        async with world.control_lock:
+            world.note("no source port is free")
+            excuse = world.excuse("a lack of ports",
+                                  lambda each: each.route.far and not each.server)
+            with veth.no_free_port():
+                await asyncio.sleep(chance.uniform(0.5, 1.5))
+            excuse.ended = time.monotonic()
+            world.note("source ports are free again")
+        world.has_ports.set()
 
     async def read_mirror(self, chance):
         """A reader comes, reads, stalls, reads again and leaves."""

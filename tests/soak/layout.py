@@ -10,6 +10,7 @@ from harness.build import tool
 from harness.dns import NameServer
 from harness.streams import KIB, MIB, payload
 from harness.tls import Authority, client_context, server_context
+from harness.wait import TIME_SCALE
 
 FILE_SIZE = 700_001
 # DNS gives some of these hosts for the name, and a server listens on each.
@@ -19,6 +20,8 @@ SERVICE, SERVICE_HOST = "_listed._tcp.soak.test", "listed.soak.test"
 STRANGER, TRANSPARENT_CLIENT = "127.0.0.7", "127.0.0.6"
 # Only root can change its user, or connect from a client's address.
 USER = "nobody" if os.geteuid() == 0 else None
+# Seconds. Only a stopped daemon could outlast it.
+SHORT_TIMEOUT = round(2 * TIME_SCALE)
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Upstream:
     size: int = 1
     options: str = ""
     server_options: str = ""
-    kind: str = "ipv4"
+    kind: str = "ipv4"  # "far" is across the veth
     tls: bool = False
     demands_certificate: bool = False
     proxy_header: bool = False
@@ -40,7 +43,8 @@ class Upstream:
 
 @dataclass(frozen=True)
 class Route:
-    """A kind of client. Only on a rough route may a connection ever be reset."""
+    """A kind of client. Only on a rough route may a connection ever be reset, and on a far one,
+    whose clients and servers are across the veth, refused."""
 
     listener: str
     upstream: str | None  # None for the file
@@ -60,6 +64,10 @@ class Route:
         return self.listener.startswith("rough-")
 
     @property
+    def far(self):
+        return self.kind == "far"
+
+    @property
     def servers(self):
         return [server for name in (self.upstream, self.fallback) if name
                 for server in UPSTREAMS[name].servers]
@@ -71,6 +79,10 @@ QUICK_CHECK = "check tcp interval=150ms timeout=30s rise=1 fall=2"
 OTHER_CHECKS = """check http / port={health} interval=300ms timeout=30s
     check script port={health} interval=300ms timeout=30s {{ send "GET /\\n\\n"; expect OK }}
     check exec true interval=1s timeout=30s"""
+# Its answer is slow, so that one is nearly always awaited when the daemon is stopped.
+TIGHT_CHECK = (f"check script port={{slow}} interval=150ms timeout={SHORT_TIMEOUT}s fall=1 "
+               "{{ expect OK }}")
+TIGHT_TIMEOUTS = "; ".join(f"{kind}-timeout {SHORT_TIMEOUT}s" for kind in ("idle", "handshake"))
 GUARDS = (f"deny {STRANGER}; allow 127.0.0.0/8; max-connections 500 per-client=400; "
           "connection-rate 10000/s")
 TLS_OUT = "tls ca={ca} name=localhost"
@@ -94,6 +106,10 @@ UPSTREAMS = {each.name: each for each in [
     Upstream("narrow", server_options="max-connections=1"),
     Upstream("left", 2, "balance hash sni", tls=True),
     Upstream("right", tls=True),
+    Upstream("tight", 1, f"on-down close; {TIGHT_CHECK}"),
+    Upstream("far", 2, f"on-down close; {QUICK_CHECK}", kind="far"),
+    Upstream("far-secure", 1, f"{TLS_OUT}; {CHECK}", kind="far", tls=True),
+    Upstream("far-unchecked", 2, kind="far"),
     Upstream("pair", 2, f"on-down close; {QUICK_CHECK}", "weight={one_or_two}", rough=True),
     Upstream("secure-pair", 2, f"{TLS_OUT}; {QUICK_CHECK} tls=off", tls=True, rough=True),
     Upstream("lonely", 1, QUICK_CHECK, rough=True),
@@ -127,6 +143,12 @@ ROUTES = [
     Route("unix", "local", kind="unix", clients=LIFELONG),
     Route("file", None, clients=("brief",)),
     Route("queue", "narrow", clients=("brief",) * 4),
+    Route("tight", "tight", TIGHT_TIMEOUTS, clients=("ping-pong",) * 2),
+    Route("tight-tls", "tight", f"{TLS_IN}; {TIGHT_TIMEOUTS}", sni="localhost", clients=("brief",)),
+    Route("far-auto", "far", kind="far", largest=MIB, clients=LIFELONG),
+    Route("far-kernel", "far", "relay kernel", kind="far", largest=MIB, clients=LIFELONG),
+    Route("far-tls", "far-secure", TLS_IN, kind="far", sni="localhost", largest=MIB),
+    Route("far-brief", "far-unchecked", kind="far", clients=("brief",) * 4),
     Route("rough-auto", "pair", f"{PIPE_MIRROR}; {SHADOW} sample=50%; {GUARDS}"),
     Route("rough-splice", "pair", f"relay splice; {FILE_MIRROR} first=64k"),
     Route("rough-kernel", "pair", "relay kernel"),
@@ -139,10 +161,13 @@ ROUTES = [
 class Layout:
     """Gives them addresses, certificates and files."""
 
-    def __init__(self, folder, addresses, seed):
-        self.folder, self.addresses = folder, addresses
-        self.listeners = {route.listener: addresses.new(route.kind) for route in ROUTES}
-        self.servers = {name: addresses.new(upstream.kind)
+    def __init__(self, folder, addresses, network, seed):
+        def new(kind, veth_host):
+            return f"{veth_host}:{addresses.port()}" if kind == "far" else addresses.new(kind)
+
+        self.folder, self.addresses, self.network = folder, addresses, network
+        self.listeners = {route.listener: new(route.kind, network.near) for route in ROUTES}
+        self.servers = {name: new(upstream.kind, network.far)
                         for upstream in UPSTREAMS.values() for name in upstream.servers}
         self._named_port = addresses.port()
         self.servers |= {name: f"{host}:{self._named_port}"
@@ -155,7 +180,7 @@ class Layout:
                                 for name in UPSTREAMS["listed"].servers]
         self.dns.services[SERVICE] = self.service_targets
         self._activated = socket.create_server(parse(self.listeners["activated"])[1], backlog=1024)
-        self.health_port = addresses.port()
+        self.health_port, self.slow_health_port = addresses.port(), addresses.port()
         self.metrics = addresses.new()
         self._spares = [addresses.new() for _ in range(3)]
         self._authority = Authority(folder)
@@ -205,6 +230,6 @@ class Layout:
                       "}}"]
         return "\n".join([*lines, ""]).format(
             folder=self.folder, ca=self._authority.path, identity=random.choice(self._identities),
-            one_or_two=random.choice([1, 2]), health=self.health_port,
+            one_or_two=random.choice([1, 2]), health=self.health_port, slow=self.slow_health_port,
             method=random.choice(["round-robin", "random", "first", "single", "hash"]),
             relay=random.choice(["auto", "splice", "copy", "kernel"]))

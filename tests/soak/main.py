@@ -23,6 +23,7 @@ SOURCE = Path(__file__).resolve().parents[2]
 sys.path += [str(SOURCE / "tests/system"), str(SOURCE / "bench")]
 
 import machine  # noqa: E402
+import veth  # noqa: E402
 from audit import AccessLog, Audit  # noqa: E402
 from clients import client  # noqa: E402
 from conversation import Pattern  # noqa: E402
@@ -34,7 +35,8 @@ from harness.daemon import Launcher  # noqa: E402
 from harness.streams import KIB, MIB  # noqa: E402
 from harness.wait import PATIENCE  # noqa: E402
 from layout import ROUTES, UPSTREAMS, USER, Layout  # noqa: E402
-from servers import Server, Shadow, answer_check  # noqa: E402
+from network import Network  # noqa: E402
+from servers import Server, Shadow, answer_check, answer_check_slowly  # noqa: E402
 from world import Fault, World  # noqa: E402
 
 CPU_SHARE = 0.5
@@ -84,6 +86,7 @@ class Soak:
             await asyncio.sleep(0.1)
             if not world.daemon.running():
                 raise Fault(f"the daemon has exited with {world.daemon.process.returncode}")
+            self.audit.check_health()
             now, total = time.monotonic(), self.cpu_seconds()
             credit = min(max(credit + CPU_SHARE * (now - then) - (total - used), -0.2), 0.2)
             then, used = now, total
@@ -147,6 +150,11 @@ class Soak:
         rows |= {f"bytes by {path}": count for path, count in status["bytes"].items()}
         rows["kernel relay"] = status["kernel_relay"]["reason"] or "available"
         rows["user and source client"] = "in use" if USER else "left out: they need root"
+        if (network := self.world.layout.network).namespaces:
+            rows["packets lost across the veth"] = veth.packets_lost(network)
+            rows["connections made by SYN cookie"] = veth.cookies_accepted(network)
+        else:
+            rows["veth and a lack of ports"] = "left out: they need root and namespaces"
         rows["fallbacks"] = sum(listener["fallbacks"] for listener in status["listeners"])
         if pauses:
             rows["upgrade pause"] = (f"median {statistics.median(pauses) * 1000:.1f} ms, "
@@ -171,9 +179,10 @@ def leave_evidence(world, error):
           f"FAULT after {time.monotonic() - world.began:.3f} s: {error}", sep="\n", file=sys.stderr)
 
 
-async def soak(options, folder, addresses):
-    layout, binary = Layout(folder, addresses, options.seed), Binary(folder)
+async def soak(options, folder, addresses, network):
+    layout, binary = Layout(folder, addresses, network, options.seed), Binary(folder)
     await asyncio.start_server(answer_check, "127.0.0.1", layout.health_port)
+    await asyncio.start_server(answer_check_slowly, "127.0.0.1", layout.slow_health_port)
     daemon = Launcher(folder).spawn(layout.conf(random.Random(options.seed)), program=binary.path,
                                     errors=EXPECTED_ERRORS, env=PROMPT_RELEASE,
                                     **layout.activation())
@@ -208,16 +217,17 @@ async def soak(options, folder, addresses):
 
 def main():
     options = read_options()
-    network = "a private network" if machine.enter_private_network() else "loopback"
+    is_private = machine.enter_private_network(tuned=False)
     machine.raise_descriptor_limit()
     os.umask(0o022)  # the daemon may be another user
     again = f"./run soak --seconds {options.seconds:g} --seed {options.seed}"
-    print(f"{again}, on {network}", flush=True)
+    print(f"{again}, on {'a private network' if is_private else 'loopback'}", flush=True)
     folder = Path(tempfile.mkdtemp(prefix="spliced-soak-"))
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(shutil.rmtree, folder)
+        network = cleanup.enter_context(veth.lossy()) if is_private and USER else Network()
         with contextlib.closing(Addresses(folder)) as addresses:
-            if not asyncio.run(soak(options, folder, addresses)):
+            if not asyncio.run(soak(options, folder, addresses, network)):
                 cleanup.pop_all()
                 sys.exit(f"The conf, logs, status and captures are in {folder}. To repeat: {again}")
     print("The soak found no fault.")

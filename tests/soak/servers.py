@@ -30,6 +30,12 @@ async def answer_check(reader, writer):
         writer.write(b"HTTP/1.0 200 OK\r\n\r\n")
 
 
+async def answer_check_slowly(_, writer):
+    with contextlib.closing(writer):
+        await asyncio.sleep(0.1)
+        writer.write(b"OK")
+
+
 class Server:
     def __init__(self, world, upstream, name):
         self.world, self.upstream, self.name = world, upstream, name
@@ -38,7 +44,8 @@ class Server:
 
     def start(self):
         family, address = parse(self.world.layout.servers[self.name])
-        self._listener = socket.create_server(address, family=family, backlog=1024)
+        with self.world.layout.network.side(far=self.upstream.kind == "far"):
+            self._listener = socket.create_server(address, family=family, backlog=1024)
         self._listener.setblocking(False)
         if family == socket.AF_UNIX:
             os.chmod(address, 0o777)  # the daemon may be another user

@@ -41,6 +41,9 @@ class World:
         self.tallies = collections.defaultdict(collections.Counter)
         self.traffic_allowed = asyncio.Event()
         self.has_spare_cpu = asyncio.Event()
+        # Cleared while the daemon's namespace has no source port, which its clients would need too.
+        self.has_ports = asyncio.Event()
+        self.has_ports.set()
         self.is_over = False
         # Held for each request, so that none meets an upgrade or a conf that is broken on purpose.
         self.control_lock = asyncio.Lock()
