@@ -43,11 +43,23 @@ def system_cases(report: Path) -> Iterator[Case]:
             yield "skipped" if "skipped" in marks else "passed", name
 
 
+def run_cases(output: Path) -> Iterator[Case]:
+    """Those of another `./run test`, from what this script printed there."""
+    text = output.read_text(errors="replace")
+    if not (total := re.search(r"^(\d+) passed, (\d+) failed(?:, (\d+) skipped)?\n\Z", text,
+                               re.MULTILINE)):
+        raise ValueError("its last line is not a total")
+    passed, failed, skipped = map(int, total.groups("0"))
+    names = re.findall(r"^FAILED \w+ in build/.*?: (.*)$", text, re.MULTILINE)
+    yield from [("passed", "")] * passed + [("skipped", "")] * skipped
+    yield from (("failed", name) for name in (names + ["see above"] * failed)[:failed])
+
+
 def step_cases(step: str, status: int, report: Path) -> list[Case]:
     if step == "build":
-        return [("failed", "the build failed")]
+        return [("failed", "the build failed")] if status else [("passed", "it builds")]
     try:
-        cases = list({"unit": unit_cases, "system": system_cases}[step](report))
+        cases = list({"unit": unit_cases, "system": system_cases, "run": run_cases}[step](report))
     except (OSError, ValueError, ElementTree.ParseError) as error:
         return [("failed", f"no usable report, exit status {status}: {error}")]
     outcomes = {outcome for outcome, _ in cases}
@@ -63,7 +75,7 @@ def step_cases(step: str, status: int, report: Path) -> list[Case]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--step", nargs=4, action="append", required=True,
-                        metavar=("build|unit|system", "BUILD", "STATUS", "REPORT"))
+                        metavar=("build|unit|system|run", "BUILD", "STATUS", "REPORT"))
     total: Counter[str] = Counter()
     for step, build, status, report in parser.parse_args().step:
         for outcome, name in step_cases(step, int(status), Path(report)):

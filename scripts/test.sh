@@ -1,14 +1,14 @@
 #!/usr/bin/env bash
-# ./run test [unit|system|vm|races] [plain|sanitize|thread] [ARGUMENT...]
+# ./run test [unit|system|vm|races|platforms] [plain|sanitize|thread|32bit] [ARGUMENT...]
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
-suites=() builds=() wants_races=false
+suites=() builds=() extras=()
 while (($#)); do
     case $1 in
     unit | system | vm) suites+=("$1") ;;
-    races) wants_races=true ;;
-    plain | sanitize | thread) builds+=("$1") ;;
+    races | platforms) extras+=("$1") ;;
+    plain | sanitize | thread | 32bit) builds+=("$1") ;;
     *) break ;;
     esac
     shift
@@ -16,15 +16,15 @@ done
 # Sanitizers are slow under emulation, so guests get that build only on request.
 vm_builds=${builds[*]:-plain}
 [[ ${suites[*]} == vm && ${#builds[@]} == 0 ]] && builds=(plain)
-# Races have a build of their own, so by themselves they call for no other.
+# The extras have builds of their own, so by themselves they call for no other.
 repeats_in_plain=true
-if ((${#suites[@]} == 0)) && $wants_races; then
+if ((${#suites[@]} == 0 && ${#extras[@]})); then
     builds=()
 elif ((${#builds[@]} == 0)); then
     builds=(plain sanitize)
     (($#)) || repeats_in_plain=false
 fi
-if ((${#suites[@]} == 0)) && ! $wants_races; then
+if ((${#suites[@]} + ${#extras[@]} == 0)); then
     suites=(system)
     (($#)) || suites=(unit system)
 fi
@@ -72,13 +72,39 @@ run_vm() {
     ((status == 0 && ${#steps[@]} > before)) || steps+=(--step system "$1 in a guest" 1 "$2/none")
 }
 
+# in_debian13 NAME COMMAND...: leaves the output and the exit status under that name.
+in_debian13() {
+    local status=0
+    scripts/debian13.sh "${@:2}" >"$reports/$1" 2>&1 </dev/null || status=$?
+    echo "$status" >"$reports/$1.status"
+}
+
+run_platforms() {
+    local name kind
+    scripts/debian13.sh true || true
+    say "tests on Debian 13, for 32 bits and with musl"
+    in_debian13 debian13 ./run test system plain tests/system/test_{dns,tls}*.py
+    # A guest keeps one core busy, so the other builds go on meanwhile.
+    SPLICED_VM_SERIES=6.12 in_debian13 debian13-vm ./run test vm tests/system/test_ktls*.py &
+    in_debian13 musl ./run build musl spliced splicectl
+    in_debian13 32bit ./run test system 32bit \
+        tests/system/test_{files,relay_flow,sandbox,tap,tls_clients,upgrade}.py
+    wait
+    for name in debian13 debian13-vm musl 32bit; do
+        sed "s/^/$name: /" "$reports/$name"
+        [[ $name == musl ]] && kind=build || kind=run
+        steps+=(--step "$kind" "$name" "$(<"$reports/$name.status")" "$reports/$name")
+    done
+}
+
 targets=(all) groups=(build unit)
 if [[ ${suites[*]} == *system* ]]; then
     groups+=(test)
     targets+=(bench/load)
 fi
+[[ ${builds[*]} == 32bit ]] && targets=(spliced spliced-without-{bpf,tls} splicectl)
 [[ ${suites[*]} == *vm* ]] && groups+=(test vm)
-$wants_races && groups+=(test)
+[[ ${extras[*]} == *races* ]] && groups+=(test)
 scripts/packages.sh "${groups[@]}"
 
 reports=$(mktemp -d)
@@ -101,7 +127,7 @@ for name in "${builds[@]}"; do
         steps+=(--step "$suite" "$name" "$status" "$reports/$suite-$name")
     done
 done
-if $wants_races; then
+if [[ ${extras[*]} == *races* ]]; then
     if build thread spliced spliced-without-{bpf,tls} splicectl; then
         say "tests for races in build/thread"
         status=0
@@ -111,4 +137,5 @@ if $wants_races; then
         steps+=(--step build thread 1 /dev/null)
     fi
 fi
+[[ ${extras[*]} == *platforms* ]] && run_platforms
 "$PYTHON" scripts/count_tests.py "${steps[@]}"

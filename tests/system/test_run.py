@@ -38,8 +38,14 @@ def system_report(*bodies):
     ("system", 2, system_report(""), "1 passed, 1 failed"),
     ("system", 0, system_report("<skipped/>"), "0 passed, 1 failed, 1 skipped"),
     ("system", 0, "", "0 passed, 1 failed"),
+    ("run", 0, "output\n3 passed, 0 failed, 2 skipped\n", "3 passed, 0 failed, 2 skipped"),
+    ("run", 1, "FAILED unit in build/plain: a\n3 passed, 2 failed\n", "3 passed, 2 failed"),
+    ("run", 1, "3 passed, 0 failed\nit crashed\n", "0 passed, 1 failed"),
+    ("build", 0, "", "1 passed, 0 failed"),
+    ("build", 1, "", "0 passed, 1 failed"),
 ], ids=["unit-skip", "unit-fail", "unit-crash", "unit-empty", "system-pass", "system-fail",
-        "system-interrupted", "system-all-skipped", "system-no-report"])
+        "system-interrupted", "system-all-skipped", "system-no-report",
+        "run-pass", "run-fail", "run-no-total", "build-pass", "build-fail"])
 def test_counting_lets_no_failure_pass(folder, suite, status, report, last_line):
     (folder / "report").write_text(report)
     count = attempt(sys.executable, SOURCE / "scripts/count_tests.py",
