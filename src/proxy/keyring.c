@@ -21,7 +21,11 @@ static bool load_listener(const struct listen_conf *conf, struct tls_store_cache
         struct tls_settings settings = {.certificate = line->certificate,
                                         .key = line->key,
                                         .authorities = line->client_authorities,
-                                        .alpn_list = line->alpn_list};
+                                        .sends_tickets = line->sends_tickets,
+                                        .allows_bare_fin =
+                                            line->close_notify == CLOSE_NOTIFY_OPTIONAL,
+                                        .alpn_list = line->alpn_list,
+                                        .block_name = conf->name};
         int result = tls_server_add(*server, &settings, cache, &failure);
         if (result < 0)
             conf_place_failure(line->place, result, &failure);

@@ -225,6 +225,12 @@ static void on_client(UNUSED struct ev_loop *loop, ev_io *io, int events)
 static void on_timeout(struct timeout *timeout)
 {
     struct preread *preread = CONTAINER_OF(timeout, struct preread, timeout);
+    struct tls_session *tls = relay_tls(&preread->connection->relay, SIDE_CLIENT);
+    nanoseconds our_delay = tls ? tls_take_delay(tls) : 0;
+    if (our_delay > 0) {
+        timeout_start(loop_of(preread), timeout, clock_now(), our_delay);
+        return;
+    }
     // A silent client may be waiting for the server to speak first.
     if (preread->phase == PREREAD_HELLO && preread->progress == HELLO_UNDECIDED &&
         target_by_address(preread)->name)

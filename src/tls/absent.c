@@ -50,6 +50,11 @@ bool tls_kernel_is_able(void)
     return false;
 }
 
+bool tls_clients_are_waiting(void)
+{
+    return false;
+}
+
 // clang-format off
 void tls_store_cache_free(struct tls_store_cache *cache) {}
 void tls_server_free(struct tls_server *server) {}
@@ -64,6 +69,7 @@ struct tls_session *tls_accept(const struct tls_server *server, int fd) NEVER_CA
 struct tls_session *tls_connect(struct tls_client *client, const struct tls_peer *peer,
                                 int fd) NEVER_CALLED
 enum tls_step tls_handshake(struct tls_session *session, struct failure *failure) NEVER_CALLED
+nanoseconds tls_take_delay(struct tls_session *session) NEVER_CALLED
 const char *tls_server_name(const struct tls_session *session) NEVER_CALLED
 struct bytes tls_protocol(const struct tls_session *session) NEVER_CALLED
 bool tls_was_resumed(const struct tls_session *session) NEVER_CALLED

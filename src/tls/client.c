@@ -10,6 +10,8 @@
 struct tls_client {
     _Atomic unsigned references;
     SSL_CTX *context;
+    bool allows_bare_fin;
+    char *block_name;
     pthread_mutex_t lock;
     struct resume_slot {
         char *key;
@@ -51,6 +53,15 @@ static void offer_session(struct tls_session *session)
     SSL_SESSION_free(copy);
 }
 
+static bool take_settings(struct tls_client *client, const struct tls_settings *settings)
+{
+    client->allows_bare_fin = settings->allows_bare_fin;
+    if (settings->block_name && !(client->block_name = strdup(settings->block_name)))
+        return false;
+    return SSL_CTX_set_alpn_protos(client->context, (const uint8_t *)settings->alpn_list.data,
+                                   (unsigned)settings->alpn_list.length) == 0;
+}
+
 int tls_client_new(const struct tls_settings *settings, struct tls_store_cache *cache,
                    struct tls_client **client, struct failure *failure)
 {
@@ -60,6 +71,8 @@ int tls_client_new(const struct tls_settings *settings, struct tls_store_cache *
     made->references = 1;
     pthread_mutex_init(&made->lock, NULL);
     int result = tls_context_new(false, settings, cache, &made->context, failure);
+    if (result == 0 && !take_settings(made, settings))
+        result = failure_out_of_memory(failure);
     if (result < 0) {
         tls_client_drop(made);
         return result;
@@ -87,6 +100,7 @@ void tls_client_drop(struct tls_client *client)
         SSL_SESSION_free(client->slots[i].session);
     }
     SSL_CTX_free(client->context);
+    free(client->block_name);
     pthread_mutex_destroy(&client->lock);
     free(client);
 }
@@ -99,7 +113,7 @@ static bool name_peer(SSL *ssl, const char *name)
     struct server_name_text host = server_name_normalize((struct bytes){name, strlen(name)});
     SSL_set_hostflags(ssl, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
     // An empty name would switch the check off.
-    return host.text[0] && SSL_set1_host(ssl, host.text) &&
+    return host.text[0] && X509_VERIFY_PARAM_set1_host(SSL_get0_param(ssl), host.text, 0) &&
            SSL_set_tlsext_host_name(ssl, host.text);
 }
 
@@ -120,8 +134,10 @@ struct tls_session *tls_connect(struct tls_client *client, const struct tls_peer
     session->client = tls_client_hold(client);
     SSL_set_connect_state(session->ssl);
     session->server_name = strdup(peer->name);
-    if (!session->server_name || !name_peer(session->ssl, peer->name) ||
-        !offer_protocol(session->ssl, peer->alpn)) {
+    session->allows_bare_fin = client->allows_bare_fin;
+    session->block_name = client->block_name ? strdup(client->block_name) : NULL;
+    if (!session->server_name || (client->block_name && !session->block_name) ||
+        !name_peer(session->ssl, peer->name) || !offer_protocol(session->ssl, peer->alpn)) {
         ERR_clear_error();
         tls_session_free(session);
         return NULL;

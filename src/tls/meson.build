@@ -2,7 +2,9 @@ without_tls = files('absent.c')
 with_tls = files(
   'client.c',
   'context.c',
+  'input.c',
   'offload.c',
+  'pacing.c',
   'records.c',
   'server.c',
   'session.c',

@@ -1,12 +1,11 @@
 // After the handshake OpenSSL reads and writes memory, through a BIO of ours, and we make the
-// system calls: one for many records. A direction that the kernel has taken needs no buffer.
+// system calls: one for many records. This is the BIO and the sending side; input.c receives.
 #include "spliced/tls/state.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <openssl/err.h>
 
-#include "spliced/base/log.h"
 #include "spliced/base/socket.h"
 
 // Room for the records' overhead, even if the client has asked for the smallest fragments.
@@ -52,16 +51,12 @@ static int on_bio_write(BIO *bio, const char *bytes, size_t length, size_t *writ
 
 static int on_bio_read(BIO *bio, char *bytes, size_t most, size_t *length)
 {
-    struct bytes *incoming = &((struct tls_session *)BIO_get_data(bio))->incoming;
+    ssize_t supplied = tls_input_supply(BIO_get_data(bio), bytes, most);
     BIO_clear_retry_flags(bio);
-    *length = MIN(most, incoming->length);
-    if (*length == 0) {
+    if (supplied < 0 && (errno == EAGAIN || errno == EINTR))
         BIO_set_retry_read(bio);
-        return 0;
-    }
-    memcpy(bytes, incoming->data, *length);
-    *incoming = (struct bytes){incoming->data + *length, incoming->length - *length};
-    return 1;
+    *length = (size_t)MAX(supplied, 0);
+    return supplied > 0;
 }
 
 static long on_bio_control(UNUSED BIO *bio, int command, UNUSED long number, UNUSED void *pointer)
@@ -81,8 +76,7 @@ static void set_up(void)
     BIO_meth_set_ctrl(memory_method, on_bio_control);
 }
 
-// This thread's. A session stays on the thread of its handshake, which has made sure of it.
-static uint8_t *scratch(void)
+uint8_t *tls_scratch(void)
 {
     uint8_t *buffer = pthread_getspecific(scratch_key);
     if (buffer || !(buffer = malloc(SCRATCH_SIZE)) || pthread_setspecific(scratch_key, buffer) == 0)
@@ -102,16 +96,23 @@ static bool use_memory(struct tls_session *session, void (*set_bio)(SSL *, BIO *
     return true;
 }
 
-bool tls_records_begin(struct tls_session *session)
+// OpenSSL hands a key to the kernel only through a socket's BIO, so it can offload only sending.
+// A kernel that decrypts would fail on the peer's next key update.
+bool tls_records_attach(struct tls_session *session)
 {
     pthread_once(&once, set_up);
+    return memory_method && SSL_set_wfd(session->ssl, session->fd) &&
+           use_memory(session, SSL_set0_rbio);
+}
+
+bool tls_records_begin(struct tls_session *session)
+{
+    tls_input_open(session);
     session->is_offloaded = BIO_get_ktls_send(SSL_get_wbio(session->ssl));
-    session->kernel_decrypts = BIO_get_ktls_recv(SSL_get_rbio(session->ssl));
     if (session->is_offloaded)
         offload_begin(&session->offload, session->fd);
     bool writes_to_socket = session->is_offloaded && SSL_version(session->ssl) < TLS1_3_VERSION;
-    return memory_method && scratch() && (writes_to_socket || use_memory(session, SSL_set0_wbio)) &&
-           (session->kernel_decrypts || use_memory(session, SSL_set0_rbio));
+    return tls_scratch() && (writes_to_socket || use_memory(session, SSL_set0_wbio));
 }
 
 void tls_records_end(struct tls_session *session)
@@ -123,71 +124,6 @@ static ssize_t fail_with(int error)
 {
     errno = error;
     return -1;
-}
-
-// Under TLS 1.3 a server's refusal of our certificate comes only now.
-static void log_failure(const struct tls_session *session)
-{
-    static struct log_limit client_log, server_log;
-    if (SSL_is_server(session->ssl))
-        log_limited(&client_log, LOG_LEVEL_INFO, "TLS with a client failed: %s", tls_take_error());
-    else
-        log_limited(&server_log, LOG_LEVEL_WARN, "TLS with server %s failed: %s",
-                    session->server_name, tls_take_error());
-}
-
-static void note_read_stop(struct tls_session *session)
-{
-    int error = errno;
-    int kind = SSL_get_error(session->ssl, 0);
-    if (kind == SSL_ERROR_ZERO_RETURN)
-        session->has_read_end = true;
-    else if (kind == SSL_ERROR_SYSCALL && session->kernel_decrypts && error == ETIMEDOUT)
-        session->read_error = error;
-    else if (kind != SSL_ERROR_WANT_READ && kind != SSL_ERROR_WANT_WRITE)
-        session->read_error = ECONNRESET;
-    if (kind == SSL_ERROR_SSL &&
-        ERR_GET_REASON(ERR_peek_error()) != SSL_R_UNEXPECTED_EOF_WHILE_READING)
-        log_failure(session);
-    if (kind != SSL_ERROR_WANT_READ)
-        ERR_clear_error();
-}
-
-// Each SSL_read has room for a whole record, so OpenSSL never keeps part of one back.
-static size_t decrypt(struct tls_session *session, uint8_t *out, size_t most)
-{
-    size_t total = 0;
-    while (session->kernel_decrypts ? total < most : session->incoming.length > 0) {
-        size_t length;
-        if (!SSL_read_ex(session->ssl, out + total, most + TLS_RECORD_SIZE - total, &length)) {
-            note_read_stop(session);
-            break;
-        }
-        total += length;
-    }
-    session->incoming.length = 0;
-    return total;
-}
-
-ssize_t tls_read(struct tls_session *session, uint8_t *out, size_t most)
-{
-    if (!tls_read_is_over(session) && !session->kernel_decrypts) {
-        ssize_t length = recv(session->fd, scratch(), MIN(most, TLS_MOST_PER_CALL), 0);
-        if (length < 0)
-            return -1;
-        if (length == 0)
-            session->read_error = ECONNRESET;
-        session->incoming = (struct bytes){(const char *)scratch(), (size_t)length};
-    }
-    size_t length = tls_read_is_over(session) ? 0 : decrypt(session, out, most);
-    if (length > 0 || session->has_read_end)
-        return (ssize_t)length;
-    return fail_with(session->read_error ? session->read_error : EAGAIN);
-}
-
-bool tls_read_is_over(const struct tls_session *session)
-{
-    return session->has_read_end || session->read_error;
 }
 
 // Returns 0 or a positive errno.
@@ -219,7 +155,7 @@ static ssize_t encrypt_and_send(struct tls_session *session, const uint8_t *byte
 {
     struct tls_backlog batch = {0};
     bool is_whole = true;
-    session->outgoing = scratch();
+    session->outgoing = tls_scratch();
     session->outgoing_length = 0;
     for (size_t done = 0, piece = 0; done < length && is_whole; done += piece) {
         is_whole =
@@ -230,14 +166,14 @@ static ssize_t encrypt_and_send(struct tls_session *session, const uint8_t *byte
     session->outgoing = NULL;
     if (!is_whole) {
         ERR_clear_error();
-        return fail_with(session->read_error ? session->read_error : ENOMEM);
+        return fail_with(session->input.state == INPUT_FAILED ? session->input.error : ENOMEM);
     }
-    ssize_t sent = send(session->fd, scratch(), session->outgoing_length, MSG_NOSIGNAL);
+    ssize_t sent = send(session->fd, tls_scratch(), session->outgoing_length, MSG_NOSIGNAL);
     if (sent == (ssize_t)session->outgoing_length)
         return (ssize_t)length;
     if (sent < 0 && errno != EAGAIN && errno != EINTR)
         return -1;
-    if (!add_to_backlog(session, scratch(), session->outgoing_length))
+    if (!add_to_backlog(session, tls_scratch(), session->outgoing_length))
         return fail_with(ENOMEM);
     batch.bytes = session->backlog->bytes;
     batch.sent = (size_t)MAX(sent, 0);
@@ -249,6 +185,7 @@ static ssize_t encrypt_and_send(struct tls_session *session, const uint8_t *byte
 void tls_note_direct_write(struct tls_session *session, size_t length)
 {
     session->offload.plain += length;
+    session->has_sent_only_tickets = false;
 }
 
 bool tls_kernel_holds_records(const struct tls_session *session)
@@ -258,6 +195,7 @@ bool tls_kernel_holds_records(const struct tls_session *session)
 
 ssize_t tls_write(struct tls_session *session, const void *bytes, size_t length)
 {
+    session->has_sent_only_tickets = false;
     if (session->is_offloaded) {
         ssize_t sent = send(session->fd, bytes, length, MSG_NOSIGNAL);
         tls_note_direct_write(session, (size_t)MAX(sent, 0));
@@ -332,8 +270,9 @@ int tls_flush(struct tls_session *session)
         session->output = OUTPUT_CLOSED;
         free_backlog(session);
     }
-    // A peer that has said close_notify need not wait for ours.
-    return was_closing && session->has_read_end && !error_is_our_shortage(error) ? 0 : error;
+    // A peer that has ended its stream need not wait for our close_notify.
+    bool has_read_end = session->input.state == INPUT_ENDED;
+    return was_closing && has_read_end && !error_is_our_shortage(error) ? 0 : error;
 }
 
 int tls_close_output(struct tls_session *session)

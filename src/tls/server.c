@@ -1,6 +1,7 @@
 #include "spliced/tls/state.h"
 
 #include <errno.h>
+#include <openssl/sha.h>
 #include <openssl/x509v3.h>
 
 #include "spliced/wire/hello.h"
@@ -8,6 +9,9 @@
 struct identity {
     struct identity *next;
     SSL_CTX *context;
+    uint8_t digest[SHA256_DIGEST_LENGTH]; // of its certificate and authorities
+    bool sends_tickets, allows_bare_fin;
+    char *block_name;
     size_t alpn_length;
     uint8_t alpn_list[];
 };
@@ -31,6 +35,7 @@ void tls_server_free(struct tls_server *server)
         struct identity *identity = server->first;
         server->first = identity->next;
         SSL_CTX_free(identity->context);
+        free(identity->block_name);
         free(identity);
     }
     for (size_t i = 0; i < server->by_name.capacity; i++)
@@ -50,6 +55,18 @@ static const struct identity *identity_for(const struct tls_server *server,
     return identity ? identity : server->first;
 }
 
+// A session resumes only under the name that it was made for (RFC 6066, section 3).
+static bool bind_to_name(SSL *ssl, const struct identity *identity, const char *name)
+{
+    uint8_t input[sizeof(identity->digest) + sizeof(struct server_name_text)];
+    uint8_t id[SHA256_DIGEST_LENGTH];
+    size_t length = strlen(name);
+    memcpy(input, identity->digest, sizeof(identity->digest));
+    memcpy(input + sizeof(identity->digest), name, length + 1);
+    return SHA256(input, sizeof(identity->digest) + length, id) &&
+           SSL_set_session_id_context(ssl, id, sizeof(id));
+}
+
 // Runs before OpenSSL looks for a session to resume, so one that was made under a certificate
 // without client-ca= cannot be carried over to one with it.
 static int on_hello(SSL *ssl, int *alert, void *server)
@@ -64,12 +81,19 @@ static int on_hello(SSL *ssl, int *alert, void *server)
     if (session->server_name)
         return SSL_CLIENT_HELLO_SUCCESS;
     session->server_name = strdup(name.text);
-    SSL_CTX *context = identity_for(server, name)->context;
-    if (!session->server_name || !SSL_set_SSL_CTX(ssl, context)) {
+    const struct identity *identity = identity_for(server, name);
+    session->block_name = strdup(identity->block_name);
+    if (!session->server_name || !session->block_name || !SSL_set_SSL_CTX(ssl, identity->context) ||
+        !bind_to_name(ssl, identity, name.text)) {
         *alert = SSL_AD_INTERNAL_ERROR;
         return SSL_CLIENT_HELLO_ERROR;
     }
-    SSL_set_verify(ssl, SSL_CTX_get_verify_mode(context), NULL);
+    SSL_set_verify(ssl, SSL_CTX_get_verify_mode(identity->context), NULL);
+    session->allows_bare_fin = identity->allows_bare_fin;
+    if (!identity->sends_tickets) {
+        SSL_set_options(ssl, SSL_OP_NO_TICKET);
+        SSL_set_num_tickets(ssl, 0);
+    }
     return SSL_CLIENT_HELLO_SUCCESS;
 }
 
@@ -120,7 +144,7 @@ static int add_names(struct tls_server *server, X509 *certificate)
         result = name->type == GEN_DNS ? add_name(server, name->d.dNSName) : 0;
     }
     GENERAL_NAMES_free(names);
-    X509_NAME *subject = X509_get_subject_name(certificate);
+    const X509_NAME *subject = X509_get_subject_name(certificate);
     int common = X509_NAME_get_index_by_NID(subject, NID_commonName, -1);
     if (has_dns_name || common < 0)
         return result;
@@ -137,8 +161,9 @@ static bool digest_certificate(EVP_MD_CTX *sum, const X509 *certificate)
 
 // A session resumes only under the same certificate and the same authorities. Those are also
 // named to clients, to help them choose a certificate.
-static bool bind_sessions(SSL_CTX *context)
+static bool bind_sessions(struct identity *identity)
 {
+    SSL_CTX *context = identity->context;
     EVP_MD_CTX *sum = EVP_MD_CTX_new();
     STACK_OF(X509) *authorities = X509_STORE_get1_all_certs(SSL_CTX_get_cert_store(context));
     bool is_whole = sum && authorities && EVP_DigestInit(sum, EVP_sha256()) &&
@@ -146,10 +171,7 @@ static bool bind_sessions(SSL_CTX *context)
     for (int i = 0; is_whole && i < sk_X509_num(authorities); i++)
         is_whole = digest_certificate(sum, sk_X509_value(authorities, i)) &&
                    SSL_CTX_add_client_CA(context, sk_X509_value(authorities, i));
-    uint8_t id[EVP_MAX_MD_SIZE];
-    unsigned length;
-    is_whole = is_whole && EVP_DigestFinal(sum, id, &length) &&
-               SSL_CTX_set_session_id_context(context, id, length);
+    is_whole = is_whole && EVP_DigestFinal(sum, identity->digest, NULL);
     sk_X509_pop_free(authorities, X509_free);
     EVP_MD_CTX_free(sum);
     return is_whole;
@@ -175,7 +197,11 @@ int tls_server_add(struct tls_server *server, const struct tls_settings *setting
         memcpy(identity->alpn_list, settings->alpn_list.data, identity->alpn_length);
         SSL_CTX_set_alpn_select_cb(context, on_alpn, identity);
     }
-    if (!bind_sessions(context) || add_names(server, SSL_CTX_get0_certificate(context)) < 0)
+    identity->sends_tickets = settings->sends_tickets;
+    identity->allows_bare_fin = settings->allows_bare_fin;
+    identity->block_name = strdup(settings->block_name);
+    if (!identity->block_name || !bind_sessions(identity) ||
+        add_names(server, SSL_CTX_get0_certificate(context)) < 0)
         return failure_out_of_memory(failure);
     return 0;
 }

@@ -1,21 +1,26 @@
-// The handshake runs on the socket itself, since only there can OpenSSL hand keys to the kernel.
+// The handshake writes to the socket itself, since only there can OpenSSL hand keys to the kernel.
 #include "spliced/tls/state.h"
 
 #include <errno.h>
 #include <openssl/err.h>
 
+// Enough for any real ClientHello at one byte to a record.
+#define MOST_HANDSHAKE_RECORDS 4096
+
 struct tls_session *tls_session_new(SSL *ssl, int fd)
 {
     struct tls_session *session = ssl ? calloc(1, sizeof(*session)) : NULL;
-    if (!session || !SSL_set_fd(ssl, fd) || !SSL_set_app_data(ssl, session)) {
-        SSL_free(ssl);
-        free(session);
-        ERR_clear_error();
-        return NULL;
+    if (session) {
+        session->ssl = ssl;
+        session->fd = fd;
+        session->awaited = SSL_is_server(ssl) ? TLS_WANTS_READ : TLS_WANTS_WRITE;
+        if (tls_records_attach(session) && SSL_set_app_data(ssl, session))
+            return session;
     }
-    session->ssl = ssl;
-    session->fd = fd;
-    return session;
+    SSL_free(ssl);
+    free(session);
+    ERR_clear_error();
+    return NULL;
 }
 
 void tls_session_free(struct tls_session *session)
@@ -26,6 +31,7 @@ void tls_session_free(struct tls_session *session)
     tls_records_end(session);
     tls_client_drop(session->client);
     free(session->server_name);
+    free(session->block_name);
     free(session->resume_key);
     free(session);
 }
@@ -33,7 +39,7 @@ void tls_session_free(struct tls_session *session)
 bool tls_peer_has_expired(SSL_SESSION *resumable)
 {
     const X509 *certificate = SSL_SESSION_get0_peer(resumable);
-    return certificate && X509_cmp_current_time(X509_get0_notAfter(certificate)) <= 0;
+    return certificate && ASN1_TIME_cmp_time_t(X509_get0_notAfter(certificate), time(NULL)) <= 0;
 }
 
 static enum tls_step explain(struct tls_session *session, int kind, struct failure *failure)
@@ -59,22 +65,48 @@ static enum tls_step explain(struct tls_session *session, int kind, struct failu
     return has_left ? TLS_PEER_LEFT : TLS_FAILED;
 }
 
-enum tls_step tls_handshake(struct tls_session *session, struct failure *failure)
+static enum tls_step step(struct tls_session *session, struct failure *failure)
 {
+    tls_input_begin_turn(&session->input);
+    if (session->input.handshake_records >= MOST_HANDSHAKE_RECORDS) {
+        failure_set(failure, 0, "TLS handshake failed: it took more than %d records",
+                    MOST_HANDSHAKE_RECORDS);
+        return TLS_FAILED;
+    }
     ERR_clear_error();
     errno = 0;
     int result = SSL_do_handshake(session->ssl);
     int kind = SSL_get_error(session->ssl, result);
     if (result != 1 && kind != SSL_ERROR_WANT_READ && kind != SSL_ERROR_WANT_WRITE)
         return explain(session, kind, failure);
+    // OpenSSL overlooks a reset that it meets in sending tickets, and recv then reports a FIN.
+    if (errno == ECONNRESET)
+        session->allows_bare_fin = false;
     // The queue is the thread's: what a good step leaves in it would fail another session's read.
     ERR_clear_error();
     if (result != 1)
         return kind == SSL_ERROR_WANT_READ ? TLS_WANTS_READ : TLS_WANTS_WRITE;
+    session->has_sent_only_tickets = SSL_is_server(session->ssl) &&
+                                     SSL_version(session->ssl) == TLS1_3_VERSION &&
+                                     SSL_get_num_tickets(session->ssl) > 0;
     if (tls_records_begin(session))
         return TLS_DONE;
     failure_out_of_memory(failure);
     return TLS_NO_MEMORY;
+}
+
+enum tls_step tls_handshake(struct tls_session *session, struct failure *failure)
+{
+    if (pacing_begin_step(&session->pacing, tls_peer_side(session))) {
+        session->awaited = step(session, failure);
+        pacing_end_step(&session->pacing, tls_peer_side(session));
+    }
+    return session->awaited;
+}
+
+nanoseconds tls_take_delay(struct tls_session *session)
+{
+    return pacing_take_delay(&session->pacing);
 }
 
 const char *tls_server_name(const struct tls_session *session)

@@ -1,5 +1,7 @@
 #include "spliced/upstream/upstream_tls.h"
 
+#include "spliced/wire/hello.h"
+
 static bool may_use_tls(const struct upstream_conf *conf, const struct check_conf *check)
 {
     return check->kind != CHECK_EXEC &&
@@ -14,7 +16,22 @@ static struct tls_settings traffic_settings(const struct upstream_conf *conf)
     return (struct tls_settings){.certificate = tls->certificate,
                                  .key = tls->key,
                                  .authorities = tls->authorities,
-                                 .verifies = tls->verifies};
+                                 .verifies = tls->verifies,
+                                 .allows_bare_fin = tls->close_notify == CLOSE_NOTIFY_OPTIONAL,
+                                 .alpn_list = tls->alpn_list,
+                                 .block_name = conf->name};
+}
+
+// A check must not agree on a protocol that it cannot speak, or offer one to another service.
+static struct bytes protocols_for(const struct check_conf *check, struct bytes for_traffic)
+{
+    static const char http[] = "\x08http/1.1";
+    if (check->port)
+        return (struct bytes){0};
+    if (check->kind != CHECK_HTTP)
+        return for_traffic;
+    bool has_http = alpn_list_has(for_traffic, (struct bytes){http + 1, strlen(http + 1)});
+    return (struct bytes){http, has_http ? strlen(http) : 0};
 }
 
 static int load(const struct tls_settings *settings, struct conf_place place,
@@ -44,6 +61,8 @@ int upstream_tls_load(const struct upstream_conf *conf, struct tls_store_cache *
         struct tls_settings own = settings;
         own.authorities = check->authorities ? check->authorities : settings.authorities;
         own.verifies = check->has_tls ? check->tls == CHECK_TLS_ON : settings.verifies;
+        own.alpn_list = protocols_for(check, settings.alpn_list);
+        own.block_name = NULL;
         if (may_use_tls(conf, check))
             result = load(&own, check->place, cache, &made->checks[i], failure);
     }

@@ -9,6 +9,8 @@
 #define VERSION_AND_RANDOM 34
 #define EXTENSION_SERVER_NAME 0
 #define EXTENSION_ALPN 16
+#define LONGEST_METHOD 32
+#define LONGEST_REQUEST_LINE (8 * KIB)
 
 static const struct {
     const char *start;
@@ -18,6 +20,47 @@ static const struct {
     {"HEAD ", PROTOCOL_HTTP},    {"POST ", PROTOCOL_HTTP},    {"PUT ", PROTOCOL_HTTP},
     {"DELETE ", PROTOCOL_HTTP},  {"OPTIONS ", PROTOCOL_HTTP}, {"PATCH ", PROTOCOL_HTTP},
     {"CONNECT ", PROTOCOL_HTTP}, {"TRACE ", PROTOCOL_HTTP},   {"PRI * HTTP/2", PROTOCOL_HTTP},
+};
+
+// IANA's other HTTP methods, and those of caches and UPnP. Redis, SIP and RTSP use some of these
+// words too, so the whole request line decides.
+static const char *const other_methods[] = {
+    "ACL ",
+    "BAN ",
+    "BASELINE-CONTROL ",
+    "BIND ",
+    "CHECKIN ",
+    "CHECKOUT ",
+    "COPY ",
+    "LABEL ",
+    "LINK ",
+    "LOCK ",
+    "M-SEARCH ",
+    "MERGE ",
+    "MKACTIVITY ",
+    "MKCALENDAR ",
+    "MKCOL ",
+    "MKREDIRECTREF ",
+    "MKWORKSPACE ",
+    "MOVE ",
+    "NOTIFY ",
+    "ORDERPATCH ",
+    "PROPFIND ",
+    "PROPPATCH ",
+    "PURGE ",
+    "QUERY ",
+    "REBIND ",
+    "REPORT ",
+    "SEARCH ",
+    "SUBSCRIBE ",
+    "UNBIND ",
+    "UNCHECKOUT ",
+    "UNLINK ",
+    "UNLOCK ",
+    "UNSUBSCRIBE ",
+    "UPDATE ",
+    "UPDATEREDIRECTREF ",
+    "VERSION-CONTROL ",
 };
 
 // These take from the front. Past the end they leave `from` empty and give nothing.
@@ -135,22 +178,66 @@ static enum hello_progress read_records(struct hello *hello, struct bytes input)
     return progress;
 }
 
+// Whether they agree as far as both go.
+static bool may_start_with(struct bytes input, const char *start)
+{
+    return memcmp(input.data, start, MIN(strlen(start), input.length)) == 0;
+}
+
+static bool may_have_known_method(struct bytes input)
+{
+    for (size_t i = 0; i < ARRAY_LENGTH(other_methods); i++)
+        if (may_start_with(input, other_methods[i]))
+            return true;
+    return false;
+}
+
+static bool is_in_method(char byte)
+{
+    return (byte >= 'A' && byte <= 'Z') || byte == '-' || byte == '_';
+}
+
+// METHOD SP TARGET SP "HTTP/" (RFC 9112, section 3). Any word can be a method, but a client that
+// has sent an unknown one alone may be waiting for an answer, so it is not waited for.
+static enum hello_progress read_request_line(struct hello *hello, struct bytes input)
+{
+    size_t method = 0;
+    while (method < MIN(input.length, LONGEST_METHOD) && is_in_method(input.data[method]))
+        method++;
+    if (method + 1 >= input.length)
+        return may_have_known_method(input) ? HELLO_UNDECIDED : HELLO_KNOWN;
+    struct bytes target = {input.data + method + 1, input.length - method - 1};
+    if (method == 0 || input.data[method] != ' ' ||
+        !(may_start_with(target, "/") || may_start_with(target, "* ") ||
+          may_start_with(target, "http://") || may_start_with(target, "https://")))
+        return HELLO_KNOWN;
+    size_t end = MIN(target.length, LONGEST_REQUEST_LINE);
+    while (hello->scanned < end && (uint8_t)target.data[hello->scanned] > ' ')
+        hello->scanned++;
+    struct bytes version = {target.data + hello->scanned, target.length - hello->scanned};
+    if (hello->scanned < LONGEST_REQUEST_LINE && !may_start_with(version, " HTTP/"))
+        return HELLO_KNOWN;
+    if (hello->scanned < LONGEST_REQUEST_LINE && version.length < strlen(" HTTP/"))
+        return HELLO_UNDECIDED;
+    hello->protocol = PROTOCOL_HTTP;
+    return HELLO_KNOWN;
+}
+
 enum hello_progress hello_read(struct hello *hello, struct bytes input)
 {
     hello->protocol = PROTOCOL_OTHER;
     enum hello_progress progress = input.length ? HELLO_KNOWN : HELLO_UNDECIDED;
     for (size_t i = 0; i < ARRAY_LENGTH(signatures) && input.length; i++) {
-        size_t length = strlen(signatures[i].start);
-        if (memcmp(input.data, signatures[i].start, MIN(length, input.length)) != 0)
+        if (!may_start_with(input, signatures[i].start))
             continue;
-        if (input.length < length) {
+        if (input.length < strlen(signatures[i].start)) {
             progress = signatures[i].protocol == PROTOCOL_TLS ? HELLO_PARTIAL : HELLO_UNDECIDED;
             continue;
         }
         hello->protocol = signatures[i].protocol;
         return hello->protocol == PROTOCOL_TLS ? read_records(hello, input) : HELLO_KNOWN;
     }
-    return progress;
+    return progress == HELLO_KNOWN ? read_request_line(hello, input) : progress;
 }
 
 void hello_free(struct hello *hello)

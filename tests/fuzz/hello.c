@@ -23,7 +23,10 @@ static void read_in_pieces(struct bytes input, const struct hello *whole, enum h
 {
     AUTO_HELLO struct hello hello = {0};
     enum hello_progress progress = hello_read(&hello, (struct bytes){0});
-    for (size_t cut = 0;
+    // An unknown HTTP method is not waited for, so it must come with the start of its target.
+    const char *space = input.length ? memchr(input.data, ' ', input.length) : NULL;
+    bool may_be_http = space && (whole->protocol == PROTOCOL_HTTP || end == HELLO_UNDECIDED);
+    for (size_t cut = may_be_http ? MIN((size_t)(space + 1 - input.data), input.length - 1) : 0;
          cut < input.length && (progress == HELLO_UNDECIDED || progress == HELLO_PARTIAL);) {
         cut = next_cut(input, cut);
         AUTO_FREE char *start = exact_copy(input.data, cut);

@@ -110,8 +110,8 @@ def test_bytes_towards_a_tls_peer_are_spliced(one_sided, side, version, folder):
 
     growth = tls_stat() - before
     assert growth["TlsTxSw"] >= 1
-    # OpenSSL 3.0 leaves decrypting to the kernel for TLS 1.2 only.
-    assert growth["TlsRxSw"] >= 1 or version == "1.3"
+    # A kernel that decrypted would fail on the peer's next key update.
+    assert growth["TlsRxSw"] == 0
     # Nothing is spliced from a TLS peer, so all of these went towards it.
     assert trace.bytes_spliced() == BULK
 

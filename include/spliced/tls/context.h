@@ -12,7 +12,10 @@ struct tls_settings {
     const char *certificate, *key;
     const char *authorities; // a client's: NULL for the system's. A server's: NULL asks for none
     bool verifies;           // a client's
-    struct bytes alpn_list;  // a server's, best first; copied
+    bool sends_tickets;      // a server's
+    bool allows_bare_fin;    // whether a FIN between records ends a stream as close_notify does
+    struct bytes alpn_list;  // best first; copied
+    const char *block_name;  // the listener or upstream, for hints in the log; NULL for a check
 };
 
 // Keeps each file of authorities parsed once. Starts zeroed; the paths must outlive it.

@@ -4,6 +4,7 @@
 // no plain text behind: the socket's readiness alone tells when to call again.
 #pragma once
 
+#include "spliced/base/clock.h"
 #include "spliced/base/text.h"
 #include "spliced/tls/context.h"
 #include "spliced/wire/server_name.h"
@@ -17,7 +18,7 @@ struct tls_session;
 struct tls_peer {
     const char *name;       // a host name or an IP: what the certificate must be for
     const char *resume_key; // tells servers apart; NULL never resumes
-    struct bytes alpn;      // the one protocol to offer; may be empty
+    struct bytes alpn;      // the one protocol to offer; if empty, those of the settings
 };
 
 // These return NULL when out of memory. The server must live until the handshake has ended.
@@ -34,8 +35,15 @@ enum tls_step {
     TLS_NO_MEMORY,
 };
 
-// Says why, if it returns one of the last three.
+// Says why, if it returns one of the last three. It may leave a ready socket for a later call, so
+// that the thread's other work goes on.
 enum tls_step tls_handshake(struct tls_session *session, struct failure *failure);
+
+// How long the handshake has waited for us since the last call, which is not the peer's fault.
+nanoseconds tls_take_delay(struct tls_session *session);
+
+// Whether this thread is behind with its clients' handshakes.
+bool tls_clients_are_waiting(void);
 
 // What the client asked for, on the accepting side; and what was agreed, which may be empty.
 const char *tls_server_name(const struct tls_session *session);
@@ -51,8 +59,8 @@ void tls_note_direct_write(struct tls_session *session, size_t length);
 // Whether the kernel has records that TCP has yet to take, and that a close would cut off.
 bool tls_kernel_holds_records(const struct tls_session *session);
 
-// As recv, with errno: 0 is a close_notify, and an end without one is ECONNRESET. `out` must have
-// room for TLS_RECORD_SIZE more than `most`.
+// As recv, with errno: 0 is a close_notify, and an end without one is ECONNRESET unless the
+// settings allow it. `out` must have room for TLS_RECORD_SIZE more than `most`.
 ssize_t tls_read(struct tls_session *session, uint8_t *out, size_t most);
 
 // Whether the next tls_read reports the end or an error, with no event to announce it.

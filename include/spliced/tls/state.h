@@ -4,6 +4,7 @@
 #include <openssl/ssl.h>
 
 #include "spliced/tls/offload.h"
+#include "spliced/tls/pacing.h"
 #include "spliced/tls/session.h"
 
 #define TLS_MOST_RECORDS (TLS_MOST_PER_CALL / TLS_RECORD_SIZE)
@@ -19,13 +20,30 @@ struct tls_backlog {
     } records[TLS_MOST_RECORDS];
 };
 
+struct tls_input {
+    enum {
+        INPUT_HANDSHAKE,
+        INPUT_OPEN,
+        INPUT_ENDED,
+        INPUT_FAILED,
+    } state;
+    int error;
+    bool has_had_data;
+    size_t header_seen, body_left; // of the record that is arriving
+    unsigned turn_records, handshake_records, control_messages;
+    size_t turn_bytes;
+    nanoseconds first_control_at;
+    struct bytes unread; // during a call: what OpenSSL is to read
+};
+
 struct tls_session {
     SSL *ssl;
     int fd;
-    bool is_offloaded, kernel_decrypts;
+    enum tls_step awaited; // by the handshake
+    struct pacing pacing;
+    bool is_offloaded, allows_bare_fin, has_sent_only_tickets;
     struct offload offload;
-    bool has_read_end;
-    int read_error;
+    struct tls_input input;
     enum {
         OUTPUT_OPEN,
         OUTPUT_OWES_NOTIFY,
@@ -34,15 +52,20 @@ struct tls_session {
     } output;
     struct tls_backlog *backlog;
 
-    // During a call: what OpenSSL is to read, and where it writes.
-    struct bytes incoming;
+    // During a call: where OpenSSL writes.
     uint8_t *outgoing;
     size_t outgoing_length;
 
     char *server_name;
+    char *block_name; // as in its settings
     struct tls_client *client;
     char *resume_key;
 };
+
+static inline enum side tls_peer_side(const struct tls_session *session)
+{
+    return SSL_is_server(session->ssl) ? SIDE_CLIENT : SIDE_SERVER;
+}
 
 // Takes over `ssl`, which may be NULL.
 struct tls_session *tls_session_new(SSL *ssl, int fd);
@@ -50,9 +73,22 @@ struct tls_session *tls_session_new(SSL *ssl, int fd);
 // Resuming skips verification and earns a new ticket, so it could outlast a certificate for ever.
 bool tls_peer_has_expired(SSL_SESSION *resumable);
 
-// After the handshake: moves the session from its socket to our buffers. False if out of memory.
+// Before the handshake, and after it, when the session moves from its socket to our buffers.
+// Both return false if out of memory.
+bool tls_records_attach(struct tls_session *session);
 bool tls_records_begin(struct tls_session *session);
 void tls_records_end(struct tls_session *session);
+
+// This thread's buffer for records. A session stays on the thread of its handshake, which has made
+// sure of it.
+uint8_t *tls_scratch(void);
+
+// Before each step of the handshake, and after the last.
+void tls_input_begin_turn(struct tls_input *input);
+void tls_input_open(struct tls_session *session);
+
+// Bytes for OpenSSL, as from recv.
+ssize_t tls_input_supply(struct tls_session *session, char *bytes, size_t most);
 
 int tls_context_new(bool is_server, const struct tls_settings *settings,
                     struct tls_store_cache *cache, SSL_CTX **context, struct failure *failure);
