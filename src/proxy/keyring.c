@@ -9,7 +9,7 @@ static bool is_good(int result, const struct failure *failure, struct text *repo
     return result == 0;
 }
 
-static bool load_listener(const struct listen_conf *conf, struct tls_store_cache *cache,
+static bool load_listener(const struct listen_conf *conf, struct tls_loader *loader,
                           struct tls_server **server, struct text *report)
 {
     struct failure failure;
@@ -26,7 +26,8 @@ static bool load_listener(const struct listen_conf *conf, struct tls_store_cache
                                             line->close_notify == CLOSE_NOTIFY_OPTIONAL,
                                         .alpn_list = line->alpn_list,
                                         .block_name = conf->name};
-        int result = tls_server_add(*server, &settings, cache, &failure);
+        tls_loader_move_to(loader, line->place.file, line->place.line, line->place.column);
+        int result = tls_server_add(*server, &settings, loader, &failure);
         if (result < 0)
             conf_place_failure(line->place, result, &failure);
         else if (tls_server_lost_name(*server))
@@ -45,17 +46,17 @@ static bool load_listener(const struct listen_conf *conf, struct tls_store_cache
 static bool load_all(struct keyring *keyring, struct text *report)
 {
     const struct conf *conf = keyring->conf;
-    struct tls_store_cache cache = {0};
+    struct tls_loader loader = {.report = report, .certificates = &keyring->certificates};
     struct failure failure;
     bool is_whole = true;
     for (size_t i = 0; i < conf->listener_count; i++)
-        is_whole &= load_listener(&conf->listeners[i], &cache, &keyring->listeners[i], report);
+        is_whole &= load_listener(&conf->listeners[i], &loader, &keyring->listeners[i], report);
     for (size_t i = 0; i < conf->upstream_count; i++) {
         int result =
-            upstream_tls_load(&conf->upstreams[i], &cache, &keyring->upstreams[i], &failure);
+            upstream_tls_load(&conf->upstreams[i], &loader, &keyring->upstreams[i], &failure);
         is_whole &= is_good(result, &failure, report);
     }
-    tls_store_cache_free(&cache);
+    tls_loader_free(&loader);
     return is_whole;
 }
 
@@ -102,6 +103,7 @@ void keyring_drop(struct keyring *keyring)
         tls_server_free(keyring->listeners[i]);
     for (size_t i = 0; i < keyring->conf->upstream_count; i++)
         upstream_tls_free(keyring->upstreams[i]);
+    tls_certificates_free(&keyring->certificates);
     conf_release(keyring->conf);
     free(keyring);
 }

@@ -29,12 +29,12 @@ struct tls_server *tls_server_new(void)
 }
 
 int tls_server_add(struct tls_server *server, const struct tls_settings *settings,
-                   struct tls_store_cache *cache, struct failure *failure)
+                   struct tls_loader *loader, struct failure *failure)
 {
     return refuse(failure);
 }
 
-int tls_client_new(const struct tls_settings *settings, struct tls_store_cache *cache,
+int tls_client_new(const struct tls_settings *settings, struct tls_loader *loader,
                    struct tls_client **client, struct failure *failure)
 {
     return refuse(failure);
@@ -56,7 +56,8 @@ bool tls_clients_are_waiting(void)
 }
 
 // clang-format off
-void tls_store_cache_free(struct tls_store_cache *cache) {}
+void tls_loader_free(struct tls_loader *loader) {}
+void tls_certificates_free(struct tls_certificates *certificates) {}
 void tls_server_free(struct tls_server *server) {}
 void tls_client_drop(struct tls_client *client) {}
 void tls_session_free(struct tls_session *session) {}

@@ -62,7 +62,7 @@ static bool take_settings(struct tls_client *client, const struct tls_settings *
                                    (unsigned)settings->alpn_list.length) == 0;
 }
 
-int tls_client_new(const struct tls_settings *settings, struct tls_store_cache *cache,
+int tls_client_new(const struct tls_settings *settings, struct tls_loader *loader,
                    struct tls_client **client, struct failure *failure)
 {
     struct tls_client *made = calloc(1, sizeof(*made));
@@ -70,7 +70,7 @@ int tls_client_new(const struct tls_settings *settings, struct tls_store_cache *
         return failure_out_of_memory(failure);
     made->references = 1;
     pthread_mutex_init(&made->lock, NULL);
-    int result = tls_context_new(false, settings, cache, &made->context, failure);
+    int result = tls_context_new(false, settings, loader, &made->context, failure);
     if (result == 0 && !take_settings(made, settings))
         result = failure_out_of_memory(failure);
     if (result < 0) {

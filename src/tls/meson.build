@@ -2,7 +2,10 @@ without_tls = files('absent.c')
 with_tls = files(
   'client.c',
   'context.c',
+  'credentials.c',
   'input.c',
+  'key_file.c',
+  'loader.c',
   'offload.c',
   'pacing.c',
   'records.c',

@@ -178,7 +178,7 @@ static bool bind_sessions(struct identity *identity)
 }
 
 int tls_server_add(struct tls_server *server, const struct tls_settings *settings,
-                   struct tls_store_cache *cache, struct failure *failure)
+                   struct tls_loader *loader, struct failure *failure)
 {
     struct identity *identity = calloc(1, sizeof(*identity) + settings->alpn_list.length);
     if (!identity)
@@ -186,7 +186,7 @@ int tls_server_add(struct tls_server *server, const struct tls_settings *setting
     *(server->last ? &server->last->next : &server->first) = identity;
     server->last = identity;
     server->lost_name.text[0] = '\0';
-    int result = tls_context_new(true, settings, cache, &identity->context, failure);
+    int result = tls_context_new(true, settings, loader, &identity->context, failure);
     if (result < 0)
         return result;
     SSL_CTX *context = identity->context;

@@ -35,13 +35,14 @@ static struct bytes protocols_for(const struct check_conf *check, struct bytes f
 }
 
 static int load(const struct tls_settings *settings, struct conf_place place,
-                struct tls_store_cache *cache, struct tls_client **client, struct failure *failure)
+                struct tls_loader *loader, struct tls_client **client, struct failure *failure)
 {
-    int result = tls_client_new(settings, cache, client, failure);
+    tls_loader_move_to(loader, place.file, place.line, place.column);
+    int result = tls_client_new(settings, loader, client, failure);
     return result < 0 ? conf_place_failure(place, result, failure) : 0;
 }
 
-int upstream_tls_load(const struct upstream_conf *conf, struct tls_store_cache *cache,
+int upstream_tls_load(const struct upstream_conf *conf, struct tls_loader *loader,
                       struct upstream_tls **tls, struct failure *failure)
 {
     bool is_needed = conf->tls != NULL;
@@ -55,7 +56,7 @@ int upstream_tls_load(const struct upstream_conf *conf, struct tls_store_cache *
         return failure_out_of_memory(failure);
     made->check_count = conf->check_count;
     struct tls_settings settings = traffic_settings(conf);
-    int result = conf->tls ? load(&settings, conf->tls->place, cache, &made->traffic, failure) : 0;
+    int result = conf->tls ? load(&settings, conf->tls->place, loader, &made->traffic, failure) : 0;
     for (size_t i = 0; i < conf->check_count && result == 0; i++) {
         const struct check_conf *check = &conf->checks[i];
         struct tls_settings own = settings;
@@ -64,7 +65,7 @@ int upstream_tls_load(const struct upstream_conf *conf, struct tls_store_cache *
         own.alpn_list = protocols_for(check, settings.alpn_list);
         own.block_name = NULL;
         if (may_use_tls(conf, check))
-            result = load(&own, check->place, cache, &made->checks[i], failure);
+            result = load(&own, check->place, loader, &made->checks[i], failure);
     }
     return result;
 }

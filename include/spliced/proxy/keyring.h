@@ -9,6 +9,7 @@ struct keyring {
     const struct conf *conf;
     struct tls_server **listeners;   // as the conf's; NULL where there is no TLS
     struct upstream_tls **upstreams; // likewise
+    struct tls_certificates certificates;
 };
 
 // Adds errors and warnings to `report`, as conf_load does. Returns NULL after an error.

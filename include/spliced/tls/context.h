@@ -5,7 +5,7 @@
 #include <pthread.h>
 
 #include "spliced/base/failure.h"
-#include "spliced/base/map.h"
+#include "spliced/tls/loader.h"
 
 // Any path may be NULL where the use allows it.
 struct tls_settings {
@@ -18,13 +18,6 @@ struct tls_settings {
     const char *block_name;  // the listener or upstream, for hints in the log; NULL for a check
 };
 
-// Keeps each file of authorities parsed once. Starts zeroed; the paths must outlive it.
-struct tls_store_cache {
-    struct map stores;
-};
-
-void tls_store_cache_free(struct tls_store_cache *cache);
-
 // The certificates of one listener, chosen by the name that a client asks for.
 struct tls_server;
 
@@ -32,7 +25,7 @@ struct tls_server *tls_server_new(void);
 
 // The first one added is the default.
 int tls_server_add(struct tls_server *server, const struct tls_settings *settings,
-                   struct tls_store_cache *cache, struct failure *failure);
+                   struct tls_loader *loader, struct failure *failure);
 void tls_server_free(struct tls_server *server); // takes NULL
 
 // A name of the certificate added last that an earlier one answers for, or NULL.
@@ -47,7 +40,7 @@ bool tls_server_verifies(const struct tls_server *server, const char *pattern);
 // The settings towards one upstream's servers, and the sessions that they let us resume.
 struct tls_client;
 
-int tls_client_new(const struct tls_settings *settings, struct tls_store_cache *cache,
+int tls_client_new(const struct tls_settings *settings, struct tls_loader *loader,
                    struct tls_client **client, struct failure *failure);
 struct tls_client *tls_client_hold(struct tls_client *client); // takes NULL
 void tls_client_drop(struct tls_client *client);               // takes NULL

@@ -90,8 +90,18 @@ void tls_input_open(struct tls_session *session);
 // Bytes for OpenSSL, as from recv.
 ssize_t tls_input_supply(struct tls_session *session, char *bytes, size_t most);
 
-int tls_context_new(bool is_server, const struct tls_settings *settings,
-                    struct tls_store_cache *cache, SSL_CTX **context, struct failure *failure);
+int tls_context_new(bool is_server, const struct tls_settings *settings, struct tls_loader *loader,
+                    SSL_CTX **context, struct failure *failure);
+
+int tls_load_identity(SSL_CTX *context, const struct tls_settings *settings,
+                      struct tls_loader *loader, struct failure *failure);
+
+// A NULL path means the system's.
+int tls_load_authorities(SSL_CTX *context, const char *path, struct tls_loader *loader,
+                         struct failure *failure);
+
+// Lists a certificate as in use, and warns about its dates. False if out of memory.
+bool tls_loader_note(struct tls_loader *loader, const char *path, const X509 *certificate);
 
 // Takes OpenSSL's queued errors off this thread, and returns the words for the first.
 const char *tls_take_error(void);

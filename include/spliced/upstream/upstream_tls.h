@@ -11,6 +11,6 @@ struct upstream_tls {
 };
 
 // Leaves `*tls` NULL if the upstream has no use for it. A failure names its place in the conf.
-int upstream_tls_load(const struct upstream_conf *conf, struct tls_store_cache *cache,
+int upstream_tls_load(const struct upstream_conf *conf, struct tls_loader *loader,
                       struct upstream_tls **tls, struct failure *failure);
 void upstream_tls_free(struct upstream_tls *tls); // takes NULL

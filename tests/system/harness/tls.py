@@ -23,6 +23,7 @@ from .streams import KIB, background
 
 RECORD = 16 * KIB
 DAY = 24 * 3600
+YEAR = 365 * DAY
 VERSIONS = {"1.2": ssl.TLSVersion.TLSv1_2, "1.3": ssl.TLSVersion.TLSv1_3}
 
 
@@ -51,29 +52,32 @@ def _alternative(name: str) -> x509.GeneralName:
 class Authority:
     """A CA, whose certificate is at path. With a parent it is an intermediate one."""
 
-    def __init__(self, folder: Path, name: str = "ca", parent: "Authority | None" = None) -> None:
+    def __init__(self, folder: Path, name: str = "ca", parent: "Authority | None" = None,
+                 life: float = YEAR) -> None:
         self.path = folder / f"{name}.pem"
         self._name = name
         self._issued = 0
         self._key = ec.generate_private_key(ec.SECP256R1())
-        own = (parent or self)._sign(name, self._key, x509.BasicConstraints(True, None), DAY)
+        own = (parent or self)._sign(name, self._key, x509.BasicConstraints(True, None), life)
         self.path.write_bytes(own.public_bytes(serialization.Encoding.PEM))
         self._chain = self.path.read_bytes() if parent else b""
 
-    def _sign(self, name: str, key: Any, extension: Any, life: float) -> x509.Certificate:
+    def _sign(self, name: str, key: Any, extension: Any, life: float,
+              age: float = 2 * DAY) -> x509.Certificate:
         now = datetime.datetime.now(datetime.timezone.utc)
         return (x509.CertificateBuilder(
             _subject(self._name), _subject(name), key.public_key(), x509.random_serial_number(),
-            now - datetime.timedelta(days=2), now + datetime.timedelta(seconds=life))
+            now - datetime.timedelta(seconds=age), now + datetime.timedelta(seconds=life))
             .add_extension(extension, critical=True).sign(self._key, hashes.SHA256()))
 
-    def issue(self, *names: str, life: float = DAY, use_rsa: bool = False,
-              passphrase: bytes = b"") -> Identity:
+    def issue(self, *names: str, life: float = YEAR, use_rsa: bool = False,
+              passphrase: bytes = b"", age: float = 2 * DAY) -> Identity:
         """For host names and IPs; by default for this machine. Its life is in seconds from now."""
         names = names or ("localhost", "127.0.0.1")
         key: Any = (rsa.generate_private_key(65537, 2048) if use_rsa
                     else ec.generate_private_key(ec.SECP256R1()))
-        made = self._sign("leaf", key, x509.SubjectAlternativeName(map(_alternative, names)), life)
+        alternatives = x509.SubjectAlternativeName(map(_alternative, names))
+        made = self._sign("leaf", key, alternatives, life, age)
         self._issued += 1
         stem = self.path.with_name(f"{self._name}-{self._issued}")
         identity = Identity(stem.with_suffix(".pem"), stem.with_suffix(".key"),
