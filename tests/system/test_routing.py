@@ -76,6 +76,18 @@ def test_protocols(router):
         assert router.reached(*pieces) == expected, pieces
 
 
+def test_any_http_method_is_http_and_its_likes_are_not(router):
+    router.start("route protocol=http to=a")
+    for pieces in [[b"PROPFIND /dav/ HTTP/1.1\r\n"], [b"M-SEARCH * HTTP/1.1\r\n"],
+                   [b"FROB_IT /x?y HTTP/1.0\r\n"], [b"PURGE http://a.test/ HTTP/1.1\r\n"],
+                   [bytes([byte]) for byte in b"PROPPATCH /a HTTP/"], [b"MKCOL /" + b"a" * 9000]]:
+        assert router.reached(*pieces) == "a", pieces
+    for start in [b"PING", b"HELO there", b"SUBSCRIBE news", b"COPY /a /b\r\n", b"KEYS *\r\n",
+                  b"NOTIFY sip:a@b.test SIP/2.0\r\n", b"SETUP /a RTSP/1.0\r\n", b"LIST /\n",
+                  b"propfind / HTTP/1.1\r\n", b" / HTTP/1.1\r\n"]:
+        assert router.reached(start) == "z", start
+
+
 def test_a_hello_of_the_tls_library(router):
     router.start("route sni=one.test alpn=h2 to=a")
     context, output = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), ssl.MemoryBIO()
