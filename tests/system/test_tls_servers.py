@@ -66,7 +66,9 @@ def test_a_wrong_certificate_needs_verify_off(
     options = options.format(ca=authority.path, other=Authority(folder, "other").path)
     farm.start(server, f"tls {options}")
     assert_turned_away(farm, peers, f"certificate not accepted: {reason}")
-    farm.reload(server, f"tls {options}", f"check tcp {FAST}")
+    # A check that a reload brings would have to pass once before it could take a server down.
+    farm.daemon.stop()
+    farm.start(server, f"tls {options}", f"check tcp {FAST}")
     farm.wait_for(a="down")
     assert not seen
     farm.reload(server, "tls verify=off", f"check tcp {FAST}")
