@@ -14,3 +14,4 @@ with_tls = files(
   'tickets.c',
 )
 sources += openssl.found() ? with_tls : without_tls
+sources += files('metrics.c')

@@ -36,6 +36,12 @@ def serve(peers, seen):
     return lambda context: f"server {peers.serve(over_tls(context, greet)).address} name=a"
 
 
+def restart(farm, *lines):
+    """After a reload, a changed check would have to pass before it could take a server down."""
+    farm.daemon.stop()
+    farm.start(*lines)
+
+
 def assert_turned_away(farm, peers, reason):
     assert peers.outcome(farm.address) == (b"", RESET)
     farm.log.wait_for(reason)
@@ -66,9 +72,7 @@ def test_a_wrong_certificate_needs_verify_off(
     options = options.format(ca=authority.path, other=Authority(folder, "other").path)
     farm.start(server, f"tls {options}")
     assert_turned_away(farm, peers, f"certificate not accepted: {reason}")
-    # A check that a reload brings would have to pass once before it could take a server down.
-    farm.daemon.stop()
-    farm.start(server, f"tls {options}", f"check tcp {FAST}")
+    restart(farm, server, f"tls {options}", f"check tcp {FAST}")
     farm.wait_for(a="down")
     assert not seen
     farm.reload(server, "tls verify=off", f"check tcp {FAST}")
@@ -90,7 +94,7 @@ def test_an_old_version_is_refused(farm, peers, serve, authority):
     server = serve(context)
     farm.start(server, "tls verify=off")
     assert_turned_away(farm, peers, "TLS handshake failed: .*protocol")
-    farm.reload(server, f"check tcp tls=no-verify {FAST}")
+    restart(farm, server, f"check tcp tls=no-verify {FAST}")
     farm.wait_for(a="down")
 
 
@@ -155,7 +159,7 @@ def test_a_script_check_speaks_tls_as_the_traffic_does(farm, serve, authority, v
     script = f'check script {FAST} {{ send "{"x" * 40000}ping"; expect "ping" fail="%s" }}'
     farm.start(*lines, script % "never")
     farm.wait_for(a="up")
-    farm.reload(*lines, script % "ax")
+    restart(farm, *lines, script % "ax")
     farm.wait_for(a="down")
 
 
@@ -164,7 +168,7 @@ def test_a_check_on_another_port_is_plain_unless_told(farm, peers, serve, author
     lines = [serve(context), f"tls ca={authority.path}"]
     farm.start(*lines, f"check http /health port={farm['b'].check_port} {FAST}")
     farm.wait_for(a="up")
-    farm.reload(*lines, f"check http /health port={farm['b'].check_port} tls=on {FAST}")
+    restart(farm, *lines, f"check http /health port={farm['b'].check_port} tls=on {FAST}")
     farm.wait_for(a="down")
     port = port_of(peers.serve(over_tls(context, answer_with(lambda: 200))).address)
     farm.reload(*lines, f"check http /health port={port} tls=on {FAST}")
@@ -196,7 +200,7 @@ def test_an_https_check_under_passthrough(farm, peers, authority, version):
     farm.wait_for(a="down")
     status[0] = 200
     farm.wait_for(a="up")
-    farm.reload(f"{server} name=a", f"{check} ca={authority.path}")
+    restart(farm, f"{server} name=a", f"{check} ca={authority.path}")
     farm.wait_for(a="down")
     farm.reload(f"{server} name=a", f"{check} tls=no-verify")
     farm.wait_for(a="up")
