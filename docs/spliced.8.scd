@@ -32,7 +32,7 @@ is bound it writes one line that contains *ready*, at any log level.
 	Read _FILE_, described in *spliced.conf*(5). The default is
 	_/etc/spliced/spliced.conf_. With *-*, read standard input. A conf that comes
 	through a pipe can be read only once, so a reload or an upgrade is refused.
-	An upgrade also needs a real path, and not standard input or _/dev/fd/N_.
+	A file on standard input can be reloaded, but an upgrade needs its path.
 
 *-t*, *--check*
 	Check the conf and the files that it names, and exit. Nothing is bound or

@@ -72,12 +72,22 @@ PRINTF_LIKE(1) static int refuse(const char *format, ...)
     return suggest_help();
 }
 
+// Or a socket, or a terminal.
+static bool is_pipe(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode);
+}
+
 static int check_combination(struct options *options)
 {
     const struct conf_flags *flags = &options->flags;
     if (!flags->listen_count && !flags->to_count && !flags->mirror) {
         options->is_default_conf = !options->conf_path;
         options->conf_path = options->conf_path ? options->conf_path : DEFAULT_CONF;
+        if (strcmp(options->conf_path, "-") == 0 && access("-", F_OK) < 0)
+            options->conf_path = "/dev/stdin";
+        options->began_with_pipe = is_pipe(options->conf_path);
         return -1;
     }
     if (options->conf_path)
@@ -115,8 +125,7 @@ int options_parse(int argc, char **argv, struct options *options)
         case 'c':
             if (options->conf_path)
                 return refuse("-c may be given once; a conf can `include` other files");
-            bool is_stdin = strcmp(optarg, "-") == 0 && access(optarg, F_OK) < 0;
-            options->conf_path = is_stdin ? "/dev/stdin" : optarg;
+            options->conf_path = optarg;
             break;
         case 't':
             options->action = MAX(options->action, ACTION_CHECK);
@@ -162,20 +171,20 @@ void options_free(struct options *options)
     free((void *)options->flags.to);
 }
 
-// A pipe or a terminal gives its text once. To read it again would hang, or give an empty conf.
+bool options_conf_is_piped(const struct options *options)
+{
+    return options->began_with_pipe && is_pipe(options->conf_path);
+}
+
 static bool can_read(const struct options *options)
 {
     static _Atomic bool has_read;
-    const char *path = options->conf_path;
-    struct stat status;
-    bool exists = stat(path, &status) == 0;
-    bool is_stream = exists && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode);
     if (options->action != ACTION_TRIAL)
-        return !atomic_exchange(&has_read, true) || !is_stream;
+        return !atomic_exchange(&has_read, true) || !options_conf_is_piped(options);
     // A trial's descriptors are not the daemon's. One may hold a copy of the conf in force.
-    bool is_copy = exists && strncmp(path, "/proc/self/", strlen("/proc/self/")) == 0 &&
-                   stream_number(path) > STDERR_FILENO + 1;
-    return !is_stream && (is_copy || stream_number(path) < 0);
+    const char *path = options->conf_path;
+    int fd = stream_number(path);
+    return fd < 0 || (fd > STDERR_FILENO + 1 && access(path, F_OK) == 0 && !is_pipe(path));
 }
 
 static const struct conf *load_conf(const struct options *options, const struct text *printed,
@@ -185,10 +194,7 @@ static const struct conf *load_conf(const struct options *options, const struct 
         return conf_parse(options->conf_path, printed->data, printed->length, options->show_secrets,
                           report);
     if (options->conf_path && !can_read(options)) {
-        text_printf(report,
-                    "%s: a conf from a pipe or from standard input cannot be read again; to "
-                    "reload or upgrade, save it in a file and restart with -c FILE\n",
-                    options->conf_path);
+        text_printf(report, "%s: " PIPED_CONF_REFUSAL "\n", options->conf_path);
         return NULL;
     }
     if (options->conf_path)

@@ -19,13 +19,20 @@ struct options {
     char **argv;
     enum action action;
     const char *conf_path; // NULL when flags take the file's place
-    bool is_default_conf, show_secrets;
+    bool is_default_conf, began_with_pipe, show_secrets;
     struct conf_flags flags;
 };
 
 // Returns -1 to go on, or else the exit status. options_free must follow either way.
 int options_parse(int argc, char **argv, struct options *options);
 void options_free(struct options *options);
+
+// A pipe gives its text once. To read it again would hang, or give an empty conf.
+bool options_conf_is_piped(const struct options *options);
+
+#define PIPED_CONF_REFUSAL                                                                         \
+    "a conf from a pipe or from standard input cannot be read again; to reload or upgrade, save "  \
+    "it in a file and restart with -c FILE"
 
 // As conf_load and then keyring_load, from wherever the options say.
 struct keyring *options_load(const struct options *options, struct text *report);
