@@ -8,7 +8,7 @@ import pytest
 from harness.addresses import port_of
 from harness.farm import name_of
 from harness.peers import echo
-from harness.streams import RESET, transfer
+from harness.streams import RESET, reset, transfer
 from harness.tls import VERSIONS, Authority, TlsPeer, client_context, over_tls, server_context
 
 FAST = "interval=50ms timeout=20s rise=1 fall=1"
@@ -195,6 +195,7 @@ def test_an_https_check_under_passthrough(farm, peers, authority, version):
     farm.start(f"{server} name=a", f"{check} ca={authority.path} name=kubernetes")
     client = TlsPeer(peers.connect(farm.address), client_context(authority))
     assert client.certificate() == identity.der
+    reset(client.raw)
     assert farm.total("tls_sessions_total") == 0
     status[0] = 500
     farm.wait_for(a="down")
