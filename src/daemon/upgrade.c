@@ -266,6 +266,8 @@ void upgrade_ask(struct upgrade *upgrade, struct request *caller)
         list_append(&upgrade->callers, &caller->waiting);
     if (upgrade->daemon->proxy.is_draining) {
         upgrade_note_failure(upgrade, "spliced is shutting down");
+    } else if (options_conf_is_piped(upgrade->daemon->options)) {
+        upgrade_note_failure(upgrade, PIPED_CONF_REFUSAL);
     } else if (upgrade->phase == UPGRADE_IDLE) {
         log_info("upgrading to %s", upgrade->program ? upgrade->program : "a new program");
         timer_restart(upgrade->daemon->loop, &upgrade->give_up, PATIENCE);
