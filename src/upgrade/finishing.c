@@ -178,10 +178,14 @@ static void move_timer(struct ev_loop *from, struct ev_loop *to, ev_timer *timer
 {
     if (!ev_is_active(timer))
         return;
-    // Stopping leaves it with the time that remains.
-    ev_timer_stop(from, timer);
+    // Stopping it would reorder the old loop's heap, and so write to the worker's own timers, which
+    // worker_init has given to the new loop.
+    ev_tstamp left = ev_timer_remaining(from, timer);
+    int priority = ev_priority(timer);
+    ev_timer_init(timer, ev_cb(timer), left, timer->repeat);
+    ev_set_priority(timer, priority);
     ev_timer_start(to, timer);
-    pause_log_watch(to, (nanoseconds)(ev_timer_remaining(to, timer) * (double)SECOND));
+    pause_log_watch(to, (nanoseconds)(left * (double)SECOND));
 }
 
 static void move_watchers(struct ev_loop *from, struct connection *connection)
