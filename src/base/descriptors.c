@@ -3,7 +3,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/close_range.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 #include "spliced/base/stream.h"
 
@@ -18,11 +20,11 @@ int descriptors_pass_on(const struct text *list)
     return 0;
 }
 
-// close_range came with Linux 5.9, and its flag with 5.11.
+// close_range came with Linux 5.9, and its flag with 5.11. musl has no wrapper for it.
 static void each_in_range(int first, int last, bool only_seals)
 {
     if (first > last ||
-        close_range((unsigned)first, (unsigned)last, only_seals ? CLOSE_RANGE_CLOEXEC : 0) == 0)
+        syscall(SYS_close_range, first, last, only_seals ? CLOSE_RANGE_CLOEXEC : 0) == 0)
         return;
     last = MIN(last, getdtablesize() - 1);
     for (int fd = first; fd <= last; fd++) {

@@ -206,20 +206,16 @@ int socket_take_error(int fd)
     return poll(&probe, 1, 0) > 0 && (probe.revents & POLLERR) ? socket_connect_result(fd) : 0;
 }
 
-static size_t queue_length(int fd, unsigned long request)
-{
-    int length = 0;
-    return ioctl(fd, request, &length) < 0 ? 0 : (size_t)length;
-}
-
 size_t socket_unsent(int fd)
 {
-    return queue_length(fd, SIOCOUTQ);
+    int length = 0;
+    return ioctl(fd, SIOCOUTQ, &length) < 0 ? 0 : (size_t)length;
 }
 
 size_t socket_unread(int fd)
 {
-    return queue_length(fd, SIOCINQ);
+    int length = 0;
+    return ioctl(fd, SIOCINQ, &length) < 0 ? 0 : (size_t)length;
 }
 
 nanoseconds socket_time_since_send(int fd)

@@ -2,7 +2,6 @@
 #include "spliced/daemon/reload.h"
 
 #include <errno.h>
-#include <malloc.h>
 #include <string.h>
 
 #include "spliced/base/secrets.h"
@@ -40,7 +39,7 @@ static void finish(struct reload *reload, int result)
     reload->is_running = false;
     proxy_pause_sweeping(&daemon->proxy, false);
     // The conf was built on another thread's heap, which would keep its high-water mark.
-    malloc_trim(0);
+    trim_heap();
     if (!daemon->proxy.is_draining)
         notify_ready(&daemon->notify, result < 0 ? "Serving; the last reload failed" : "Serving");
 

@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <malloc.h>
 #include <stdio.h>
 
 #include "spliced/base/timer.h"
@@ -120,7 +119,7 @@ static void on_ending(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
     }
     tap->on_end(tap, release(tap, 0));
     // The rings' chunks lie between the blocks of connections, where free() keeps them.
-    malloc_trim(0);
+    trim_heap();
 }
 
 static int open_sink(struct tap *tap, struct sink_conf conf, int stream_fd, struct failure *failure)

@@ -43,17 +43,21 @@ static bool adopt_magic(struct block_parser *parser, const char *at, uint32_t ma
 
 static nanoseconds time_of(const struct block_interface *interface, uint64_t ticks)
 {
-    __int128 time = ticks;
-    if (interface->resolution & BINARY_RESOLUTION) {
-        time = time * SECOND >> (interface->resolution - BINARY_RESOLUTION);
-    } else {
-        for (unsigned places = interface->resolution; places < 9; places++)
-            time *= 10;
-        for (unsigned places = interface->resolution; places > 9; places--)
-            time /= 10;
-    }
-    time += (__int128)interface->offset_seconds * SECOND;
-    return (nanoseconds)MIN(MAX(time, 0), DURATION_OFF);
+    bool is_binary = interface->resolution & BINARY_RESOLUTION;
+    unsigned base = is_binary ? 2 : 10;
+    unsigned places = interface->resolution - (is_binary ? BINARY_RESOLUTION : 0U);
+    // Finer places are below a nanosecond, and would overflow the product below.
+    for (; places > (is_binary ? 34 : 9); places--)
+        ticks /= base;
+    uint64_t per_second = 1;
+    while (places-- > 0)
+        per_second *= base;
+    int64_t seconds;
+    if (__builtin_add_overflow(ticks / per_second, interface->offset_seconds, &seconds) ||
+        seconds > DURATION_OFF / SECOND)
+        return DURATION_OFF;
+    nanoseconds fraction = (nanoseconds)(ticks % per_second * SECOND / per_second);
+    return seconds < 0 ? 0 : MIN(seconds * SECOND + fraction, DURATION_OFF);
 }
 
 static ssize_t damaged(struct failure *failure, const char *what)

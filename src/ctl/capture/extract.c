@@ -77,9 +77,9 @@ static void handle(void *context, const struct flow_event *event)
     if (event->kind != FLOW_DATA)
         return;
     if (extraction->is_for_terminal)
-        show(extraction, event->bytes, event->length);
+        show(extraction, event->bytes, (size_t)event->length);
     else
-        extraction->has_failed = !capture_output_add(event->bytes, event->length);
+        extraction->has_failed = !capture_output_add(event->bytes, (size_t)event->length);
 }
 
 static int read_arguments(const struct invocation *invocation, struct extraction *extraction)

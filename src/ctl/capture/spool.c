@@ -61,11 +61,11 @@ json_t *spool_take(struct spool *spool, uint64_t number)
     if (fflush(spool->rows) != 0 || pread(fileno(spool->index), &place, sizeof(place),
                                           (off_t)(number * sizeof(place))) != sizeof(place))
         return NULL;
-    AUTO_FREE char *text = malloc(place.length);
-    if (!text || pread(fileno(spool->rows), text, place.length, (off_t)place.offset) !=
-                     (ssize_t)place.length)
+    size_t length = (size_t)place.length;
+    AUTO_FREE char *text = malloc(length);
+    if (!text || pread(fileno(spool->rows), text, length, (off_t)place.offset) != (ssize_t)length)
         return NULL;
-    return json_loadb(text, place.length, 0, NULL);
+    return json_loadb(text, length, 0, NULL);
 }
 
 void spool_free(struct spool *spool)

@@ -69,8 +69,8 @@ static bool take_chunk(struct sweep *sweep, const char *chunk, uint64_t offset)
     ssize_t length = 1;
     while (length > 0 && !has_shrunk && reader->offset < offset + sweep->chunk_size) {
         const char *block = chunk + (ptrdiff_t)(reader->offset - offset);
-        length =
-            reader_take(reader, (struct bytes){block, offset + sweep->chunk_size - reader->offset});
+        size_t left = (size_t)(offset + sweep->chunk_size - reader->offset);
+        length = reader_take(reader, (struct bytes){block, left});
     }
     if (length < 0)
         sweep->result = (int)length;
@@ -137,7 +137,7 @@ int sweep_run(struct reader *reader, const struct needle *needle, struct sweep_f
               &before);
     cpu_set_t cpus;
     size_t wanted = sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? (size_t)CPU_COUNT(&cpus) : 1;
-    wanted = MIN(MIN(wanted, THREADS_MOST), sweep.chunk_count);
+    wanted = (size_t)MIN(MIN(wanted, THREADS_MOST), sweep.chunk_count);
     pthread_t threads[THREADS_MOST];
     size_t started = 0;
     while (started + 1 < wanted && thread_start(&threads[started], "grep", work, &sweep) == 0)

@@ -145,9 +145,9 @@ static int send_recorded(struct player *player, const struct step *step, struct 
     nanoseconds deadline = stall_deadline(player);
     for (size_t done = 0; done < step->length && !session->error && result == 0;) {
         off_t offset = step->file_offset + (off_t)done;
-        ssize_t sent = uses_sendfile
-                           ? sendfile(session->fd, player->file_fd, &offset, step->length - done)
-                           : send(session->fd, bytes + done, step->length - done, MSG_NOSIGNAL);
+        size_t left = (size_t)(step->length - done);
+        ssize_t sent = uses_sendfile ? sendfile(session->fd, player->file_fd, &offset, left)
+                                     : send(session->fd, bytes + done, left, MSG_NOSIGNAL);
         if (sent > 0) {
             done += (size_t)sent;
             session->sent += (size_t)sent;
@@ -204,7 +204,7 @@ static int await_answer(struct player *player, const struct step *step, struct f
     session->unkept -= done;
     session->is_answers_turn = true;
     while (done < step->length) {
-        size_t most = MIN(step->length - done, PLAYER_BUFFER_SIZE);
+        size_t most = (size_t)MIN(step->length - done, PLAYER_BUFFER_SIZE);
         size_t length = read_answer(player, session, most, answer_deadline(player, step));
         if (expected && read_recorded(player, step, done, length ? length : most, failure) < 0)
             return -EIO;

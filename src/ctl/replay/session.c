@@ -54,9 +54,8 @@ size_t session_read(struct session *session, char *bytes, size_t most)
 {
     if (session->spill_start == session->spill_end)
         return receive(session, bytes, most);
-    ssize_t length =
-        pread(session->spill_fd, bytes, MIN(most, session->spill_end - session->spill_start),
-              (off_t)session->spill_start);
+    most = (size_t)MIN(most, session->spill_end - session->spill_start);
+    ssize_t length = pread(session->spill_fd, bytes, most, (off_t)session->spill_start);
     session->spill_start += (size_t)MAX(length, 0);
     if (length <= 0 || session->spill_start == session->spill_end)
         session->spill_start = session->spill_end = 0;
