@@ -257,7 +257,7 @@ anywhere at the top level, as the default for every block and for targets that a
 	The most bytes, not bits, that each direction of each connection moves in a
 	second. Default: no limit.
 
-*tls* *cert=*_PATH_ [*key=*_PATH_] [*client-ca=*_PATH_] [*alpn=*_ID_[,_ID_...]]
+*tls* *cert=*_PATH_ [*key=*_PATH_] [*client-ca=*_PATH_] [*alpn=*_ID_[,_ID_...]] [*tickets=on*|*off*] [*close-notify=required*|*optional*]
 	End the clients' TLS here. Repeatable. See *TLS*. Default: bytes pass as they
 	are.
 
@@ -339,7 +339,8 @@ anywhere at the top level, as the default for every block and for targets that a
 	A protocol that the client offers, such as h2. With *tls*, the one agreed.
 
 *protocol=tls*|*ssh*|*http*
-	What the client's first bytes look like.
+	What the client's first bytes look like. *http* is a request with any method,
+	or HTTP/2's preface.
 
 *client=*_CIDR_
 	The client's network or address.
@@ -440,7 +441,7 @@ Mirrors may share a path if they agree on *file* or *pipe*, *format*, *buffer*,
 	ALPN protocol if the listener has read them; without *tls* that is the
 	client's first offer. Default: *off*.
 
-*tls* [*ca=*_PATH_] [*name=*_HOST_] [*cert=*_PATH_] [*key=*_PATH_] [*verify=on*|*off*]
+*tls* [*ca=*_PATH_] [*name=*_HOST_] [*cert=*_PATH_] [*key=*_PATH_] [*verify=on*|*off*] [*alpn=*_ID_[,_ID_...]] [*close-notify=required*|*optional*]
 	Speak TLS to the servers. See *TLS*. Default: bytes pass as they are.
 
 *check* _KIND_ ...
@@ -569,11 +570,19 @@ Timeouts and connection errors count towards *fall*. For a wrong answer, see
 # TLS
 
 spliced speaks TLS 1.3, and 1.2 with ECDHE and AES-GCM or ChaCha20. Files are
-PEM. They are read by *-t*, at the start and at each reload, which all fail if a
-key is missing, has a passphrase or does not match its certificate.
+PEM, DER, PKCS#7 or PKCS#12, with their contents in any order. They are read by
+*-t*, at the start and at each reload, which all fail if a key is missing, has a
+passphrase or does not match its certificate. They warn of a certificate that
+has expired, is not yet valid or has under 14 days left.
 
-A close_notify ends one direction, as a FIN does. A stream that ends without one
-counts as a reset, and the other peer is reset.
+A close_notify ends one direction, as a FIN does. Both blocks have this option:
+
+*close-notify=required*|*optional*
+	With *required*, a stream that ends without close_notify counts as a reset,
+	and the other peer is reset. With *optional*, a FIN between two records is a
+	clean end, as redis-cli, Python and Node need. An attacker can then cut a
+	stream short unnoticed, unless its protocol marks its own ends. Default:
+	*required*.
 
 ## Towards clients
 
@@ -583,7 +592,7 @@ those of the line chosen. So an RSA and an ECDSA certificate cannot share a name
 *-t* warns that the second is not used.
 
 *cert=*_PATH_
-	The certificate, followed by its intermediates. Required.
+	The certificate and its intermediates. Required.
 
 *key=*_PATH_
 	Its private key. Default: in the certificate's file.
@@ -598,11 +607,16 @@ those of the line chosen. So an RSA and an ECDSA certificate cannot share a name
 	The protocols to agree to, best first. A client that offers only others is
 	refused. Default: none is agreed.
 
+*tickets=on*|*off*
+	*off* sends no session tickets, so TLS 1.3 clients cannot resume. Use it for
+	clients that only write: closing with a ticket unread makes their kernel
+	reset the connection and drop their last bytes. Default: *on*.
+
 ## Towards servers
 
 *ca=*_PATH_
-	The authorities to trust, with their root certificates, as for *client-ca=*.
-	Default: the system's.
+	The authorities to trust. As for *client-ca=*, an intermediate needs no root
+	beside it. Default: the system's.
 
 *name=*_HOST_
 	The name or IP address that the certificate must be for. A name is also sent
@@ -615,6 +629,11 @@ those of the line chosen. So an RSA and an ECDSA certificate cannot share a name
 
 *verify=on*|*off*
 	*off* accepts any certificate. Default: *on*.
+
+*alpn=*_ID_[,_ID_...]
+	The protocols to offer when none was agreed with the client. Checks without
+	*port=* offer them too, but *check http* offers only http/1.1, if it is
+	listed. Default: none.
 
 A failed handshake counts as a failed connect. Where the listener ends TLS, the
 server is offered the ALPN protocol that was agreed with the client.

@@ -5,6 +5,7 @@
 
 #include "spliced/base/file.h"
 #include "spliced/proxy/totals.h"
+#include "spliced/tls/metrics.h"
 #include "spliced/wire/exposition.h"
 
 static void expose_one(struct exposition *out, const char *name, const char *type, const char *help,
@@ -319,5 +320,6 @@ void metrics_write(struct daemon *daemon, struct text *out)
     write_relay(&exposition, &daemon->proxy);
     write_mirrors(&exposition, &daemon->proxy);
     write_shadows(&exposition, &daemon->proxy);
+    tls_expose_expiry(&exposition, &daemon->proxy.plan->keyring->certificates);
     write_process(&exposition, daemon);
 }

@@ -7,6 +7,7 @@
 #include "spliced/proxy/crowd.h"
 #include "spliced/proxy/port.h"
 #include "spliced/proxy/proxy.h"
+#include "spliced/tls/session.h"
 
 #define BATCH 32
 #define LAST_BATCH 65536
@@ -127,6 +128,9 @@ static void on_readable(struct ev_loop *loop, ev_io *readable, int events)
     struct proxy *proxy = acceptor->worker->proxy;
     // An accept that finds nobody is not cheap. Batch only if the last turn left clients waiting.
     unsigned batch = ev_iteration(loop) == acceptor->last_turn + 1 ? BATCH : 1;
+    // While handshakes queue up, newcomers are better off in the kernel, where they hold no place.
+    if (acceptor->service->conf->certificate_count && tls_clients_are_waiting())
+        batch = 1;
     acceptor->last_turn = ev_iteration(loop);
     unsigned accepted = 0;
     int result = 0;

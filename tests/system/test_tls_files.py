@@ -1,12 +1,16 @@
 """Certificate files as people have them: each works, or the message names the cause."""
 
 import base64
+import calendar
 import re
 import subprocess
 import textwrap
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives.hashes import SHA256
 
+from harness import metrics
 from harness.build import tool
 from harness.control import Control
 from harness.peers import echo
@@ -172,3 +176,22 @@ def test_dates_are_warned_of_by_the_check_the_start_and_a_reload(spliced, site, 
                          ("old", "old-1.pem", "expired"),
                          ("leaf", ours.cert.name, "expires soon,"),
                          ("stale", "stale.pem", "expires soon,")]
+
+
+def test_each_certificate_in_use_has_one_series(site, chain):
+    def expiries():
+        found = metrics.samples(site.metrics, "spliced_certificate_expiry_timestamp_seconds")
+        return sorted((labels["fingerprint"].lower(), expiry) for labels, expiry in found)
+
+    def expected(*texts):
+        loaded = [x509.load_pem_x509_certificate(text.encode()) for text in texts]
+        return sorted((each.fingerprint(SHA256()).hex(),
+                       calendar.timegm(each.not_valid_after.timetuple())) for each in loaded)
+
+    other, copy = chain.middle.issue("a.test", life=-60), chain.write(chain.leaf + chain.key)
+    site.start(site.conf(f"upstream u {{ server 127.0.0.1:1; tls cert={copy}; check tcp }}",
+                         f"tls {chain.identity} client-ca={chain.root.path}; tls {other}"))
+    assert expiries() == expected(chain.leaf, chain.link, chain.top, other.cert.read_text())
+    site.reload(site.conf(inside=f"tls cert={copy}"))
+    assert expiries() == expected(chain.leaf)
+    metrics.assert_promtool_accepts(site.metrics)
