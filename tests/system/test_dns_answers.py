@@ -178,6 +178,7 @@ def test_the_order_of_search_domains(zone, dns, name, lines, prefix, tried):
 def test_an_srv_target_that_changes_its_case_keeps_its_servers(zone, dns):
     zone.start(BY_SERVICE)
     zone.wait_up(ONE, SIX)
+    dns.delays["a.test", TYPE_A] = 0.1
     dns.services[SERVICE] = [("A.TEST", 81), ("A.TEST", 82)]
     wait_until(lambda: "127.0.0.11:82" in zone.servers(), "the new record")
     assert not zone.daemon.log.find("no longer has")
