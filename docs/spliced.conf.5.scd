@@ -476,17 +476,27 @@ Mirrors may share a path if they agree on *file* or *pipe*, *format*, *buffer*,
 *check-port=*_N_
 	The port for this server's checks. Needs a *check*.
 
+*family=ipv4*|*ipv6*
+	Ask for and use only these addresses of a name, or of its SRV targets. It is
+	an error with an address of the other family or a unix socket. Default: both.
+
 ## Names
 
 Each address of a host name counts as a server, with the options of its line.
-Names are looked up in _/etc/hosts_ and then in DNS, and again when the answer
-expires, every 1 to 30 seconds. A lookup that fails, or finds no such name, keeps
-the last answer and is repeated every second. It never stops spliced from
-starting.
+Names and SRV targets are looked up in _/etc/hosts_ and then in DNS, and again
+when the answer or a CNAME record on the way expires, every 1 to 30 seconds. A
+lookup that fails, or finds no such name, keeps the last answer and is repeated
+every second. IPv4 and IPv6 each keep their own last answer. A lookup never stops
+spliced from starting.
 
 *srv:*_NAME_ takes hosts, ports and weights from SRV records. Only the lowest
 priority that has a usable server gets traffic. A record's weight replaces
-*weight=* unless that is 0, and a record's weight of 0 counts as 1.
+*weight=* unless that is 0, and a record's weight of 0 counts as 1. An address
+that is listed twice under one server name is one server: it has the best
+priority, and the sum of the weights at that priority.
+
+A certificate is verified against the SRV record's target unless *tls* or the
+check has *name=*. Since DNS chooses that target, spliced warns of it.
 
 ## Checks
 
