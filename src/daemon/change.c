@@ -149,10 +149,9 @@ int change_open_files(struct change *change)
     return plan_open_sinks(change->plan, &change->failure);
 }
 
-int change_commit(struct change *change)
+int change_build(struct change *change)
 {
-    struct daemon *daemon = change->daemon;
-    struct access_log *log = &daemon->proxy.access_log;
+    struct access_log *log = &change->daemon->proxy.access_log;
     int result = plan_build(change->plan, &change->failure);
     if (result < 0)
         return result;
@@ -160,7 +159,13 @@ int change_commit(struct change *change)
     if (result < 0)
         return failure_set(&change->failure, result, "cannot start the access log: %s",
                            error_text(result));
+    return 0;
+}
 
+void change_apply(struct change *change)
+{
+    struct daemon *daemon = change->daemon;
+    struct access_log *log = &daemon->proxy.access_log;
     const struct conf *conf = change->conf;
     const struct conf *live = change->former;
     log_set_level(conf->log_level);
@@ -173,31 +178,22 @@ int change_commit(struct change *change)
     request_sockets_commit(&daemon->metrics, &change->metrics_sockets);
     plan_commit(change->plan);
     change->plan = NULL;
-    return 0;
 }
 
-static void withdraw_pid_file(struct change *change)
+int change_commit(struct change *change)
 {
-    if (change->has_written_pid_file)
-        pid_file_remove(change->conf->pid_file);
-    change->has_written_pid_file = false;
-}
-
-void change_withdraw_files(struct change *change)
-{
-    withdraw_pid_file(change);
-    request_sockets_remove_own_files(&change->control_sockets);
-    request_sockets_remove_own_files(&change->metrics_sockets);
-    if (change->plan)
-        plan_withdraw_files(change->plan);
+    int result = change_build(change);
+    if (result == 0)
+        change_apply(change);
+    return result;
 }
 
 void change_free(struct change *change)
 {
     struct daemon *daemon = change->daemon;
-    withdraw_pid_file(change);
+    if (change->has_written_pid_file)
+        pid_file_remove(change->conf->pid_file);
     close_fd(&change->access_log_fd);
-    close_fd(&change->former_access_log_fd);
     request_sockets_drop(&daemon->control, &change->control_sockets);
     request_sockets_drop(&daemon->metrics, &change->metrics_sockets);
     free(change->metrics_bindings.items);

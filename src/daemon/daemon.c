@@ -1,7 +1,6 @@
 #include "spliced/daemon/daemon.h"
 
 #include <errno.h>
-#include <malloc.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/auxv.h>
@@ -117,62 +116,39 @@ static int explain_threads(int result, struct failure *failure)
                       : 0;
 }
 
-// All but starting the workers.
-static int set_up(struct daemon *daemon, struct change *change, struct succession *succession)
+static int set_up(struct daemon *daemon, struct change *change)
 {
     struct failure *failure = &change->failure;
     unsigned workers = change->conf->workers ? change->conf->workers : machine_usable_cpus();
-    int read_result = succession ? succession_read(succession, &workers, failure) : 0;
-    int result = proxy_init(&daemon->proxy, daemon->loop, read_result < 0 ? 1 : workers);
+    int result = proxy_init(&daemon->proxy, daemon->loop, workers);
     notify_init(&daemon->notify, &daemon->proxy);
-    if (read_result < 0)
-        return read_result;
     if (result < 0)
         return failure_set(failure, result, "cannot set up %u workers: %s", workers,
                            error_text(result));
-    // A successor has the user, capabilities and sandbox of the first program, as after a reload.
-    // So it too can leave the pid file to the last: what that overwrites cannot be put back.
-    if ((succession && (result = succession_restore(succession, change)) < 0) ||
-        (result = change_resolve(change)) < 0 || (result = change_bind(change)) < 0 ||
-        (!succession && (result = change_write_pid_file(change)) < 0) ||
-        (!succession && (result = privileges_drop(change->plan, failure)) < 0) ||
-        (!succession && (result = sandbox_enter(change->conf, failure)) < 0) ||
+    if ((result = change_resolve(change)) < 0 || (result = change_bind(change)) < 0 ||
+        (result = change_write_pid_file(change)) < 0 ||
+        (result = privileges_drop(change->plan, failure)) < 0 ||
+        (result = sandbox_enter(change->conf, failure)) < 0 ||
         (result = explain_threads(log_start(), failure)) < 0 ||
-        (result = change_open_files(change)) < 0 ||
-        (succession && (result = change_write_pid_file(change)) < 0))
+        (result = change_open_files(change)) < 0 || (result = change_commit(change)) < 0)
         return result;
-    return change_commit(change);
+    return explain_threads(proxy_start_workers(&daemon->proxy), failure);
 }
 
-static int start(struct daemon *daemon, struct keyring *keyring, struct succession *succession)
+static int start(struct daemon *daemon, struct keyring *keyring)
 {
     struct change change;
     change_init(&change, daemon, keyring);
-    int result = set_up(daemon, &change, succession);
-    // Before anything is freed, since that would close what the old program needs.
-    if (result < 0 && succession) {
-        change_withdraw_files(&change);
-        succession_give_up(succession, change.failure.message);
-    }
-    size_t taken_over = result == 0 && succession ? succession_complete(succession, daemon) : 0;
-    if (result == 0)
-        result = explain_threads(proxy_start_workers(&daemon->proxy), &change.failure);
-    if (result < 0 && succession && succession->failure)
-        log_error("%s; nor can the old one", succession->failure);
+    int result = set_up(daemon, &change);
     if (result < 0)
         log_error("%s", change.failure.message);
     change_free(&change);
-    if (result == 0 && succession) {
-        succession_announce(succession, daemon, taken_over);
-        succession_free(succession);
-        malloc_trim(0);
-    } else if (result == 0) {
+    if (result == 0)
         log_always(LOG_LEVEL_INFO,
                    "ready: spliced " SPLICED_VERSION
                    ", listeners=%zu workers=%u max-connections=%u",
                    daemon_conf(daemon)->listener_count, daemon->proxy.worker_count,
                    daemon->proxy.max_connections);
-    }
     return result;
 }
 
@@ -202,7 +178,7 @@ int daemon_run(const struct options *options, struct keyring *keyring,
                struct succession *succession)
 {
     machine_raise_descriptor_limit();
-    log_init(keyring->conf->log_level);
+    log_init(keyring ? keyring->conf->log_level : LOG_LEVEL_INFO);
     struct daemon daemon = {
         .options = options,
         .loop = ev_default_loop(EVBACKEND_EPOLL | EVFLAG_NOENV),
@@ -212,7 +188,7 @@ int daemon_run(const struct options *options, struct keyring *keyring,
     if (!daemon.loop) {
         log_error("cannot make an event loop: %s", error_text(errno));
         if (succession)
-            succession_give_up(succession, "cannot make an event loop");
+            succession_exec_old(succession, "cannot make an event loop");
         keyring_drop(keyring);
         return EXIT_FAILURE;
     }
@@ -226,7 +202,7 @@ int daemon_run(const struct options *options, struct keyring *keyring,
     daemon.upgrade.program = program ? strdup(program) : NULL;
     watch_signals(&daemon);
 
-    int result = start(&daemon, keyring, succession);
+    int result = succession ? succession_run(succession, &daemon) : start(&daemon, keyring);
     if (result == 0) {
         daemon_block_signals(false);
         notify_ready(&daemon.notify, "Serving");

@@ -28,14 +28,7 @@ static int print_conf(const struct conf *conf, bool show_secrets)
 
 static int run_as_successor(struct succession *succession)
 {
-    AUTO_TEXT struct text report = {0};
-    struct keyring *keyring = succession_load_conf(succession, &report);
-    if (!keyring)
-        succession_give_up(succession, text_string(&report));
-    if (!keyring && succession->failure)
-        log_error("%s; nor can the old one", succession->failure);
-    fputs(text_string(&report), stderr);
-    int status = keyring ? daemon_run(succession->options, keyring, succession) : EXIT_BAD_CONF;
+    int status = daemon_run(succession->options, NULL, succession);
     succession_free(succession);
     return status;
 }

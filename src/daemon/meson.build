@@ -22,6 +22,8 @@ sources += files(
   'saved_daemon.c',
   'status.c',
   'succession.c',
+  'succession_conf.c',
+  'succession_exec.c',
   'trial.c',
   'trial_child.c',
   'upgrade.c',

@@ -55,13 +55,14 @@ static void save_descriptor(struct carrier *carrier, const char *kind, int fd)
     carrier_end(carrier);
 }
 
-void saved_daemon_save(struct daemon *daemon, nanoseconds paused_at, struct carrier *carrier)
+void saved_daemon_save(struct daemon *daemon, const struct conf *conf, nanoseconds paused_at,
+                       struct carrier *carrier)
 {
     const struct access_log *log = &daemon->proxy.access_log;
     struct saved_daemon saved = {
         .version = SPLICED_VERSION,
         .program = daemon->upgrade.program,
-        .conf = *daemon_conf(daemon),
+        .conf = *conf,
         .started_at = daemon->started_at,
         .started_at_wall = daemon->started_at_wall,
         .paused_at = paused_at,
@@ -96,23 +97,33 @@ int saved_daemon_load(struct state *state, struct saved_daemon *saved, struct fa
     return failure_set(failure, -EINVAL, "the state has no record of the daemon");
 }
 
-int saved_daemon_adopt_sockets(struct daemon *daemon, struct state *state, struct failure *failure)
+static int adopt_sockets(struct request_server *server, const char *kind, struct state *state,
+                         struct failure *failure)
 {
+    struct request_sockets sockets = {0};
     int result = 0;
     for (size_t i = 0; i < state->record_count && result == 0; i++) {
         struct carrier carrier = {.record = &state->records[i]};
-        bool is_control = state_record_is(carrier.record, "control_socket");
-        if (!is_control && !state_record_is(carrier.record, "metrics_socket"))
+        if (!state_record_is(carrier.record, kind))
             continue;
         struct request_socket_view socket = {0};
         carry_socket(&carrier, &socket);
         if (!carrier.bad_key)
-            result =
-                request_socket_adopt(is_control ? &daemon->control : &daemon->metrics, &socket);
+            result = request_socket_adopt(server, &socket);
+        if (!carrier.bad_key && result == 0)
+            result = request_sockets_add(server, &sockets, &socket.address, failure);
         carrier.record->is_adopted = true;
         result = handover_judge(state, &carrier, result, failure);
     }
+    // Not by a commit, whose sweep could close one that the earlier program wants back.
+    server->live = sockets;
     return result;
+}
+
+int saved_daemon_adopt_sockets(struct daemon *daemon, struct state *state, struct failure *failure)
+{
+    int result = adopt_sockets(&daemon->control, "control_socket", state, failure);
+    return result < 0 ? result : adopt_sockets(&daemon->metrics, "metrics_socket", state, failure);
 }
 
 int saved_daemon_take(struct state *state, const char *kind, size_t *at)

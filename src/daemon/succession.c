@@ -1,9 +1,10 @@
+// Takes over the state, gets traffic flowing, and reports once the conf is in force.
 #include "spliced/daemon/succession.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/prctl.h>
 
 #include "spliced/base/descriptors.h"
@@ -12,82 +13,7 @@
 #include "spliced/daemon/privileges.h"
 #include "spliced/upgrade/handover.h"
 
-#define DESCRIPTORS_VARIABLE "SPLICED_UPGRADE"
-#define FAILURE_VARIABLE "SPLICED_UPGRADE_FAILURE"
-#define LONGEST_FAILURE (8 * KIB)
-
-static int name_descriptors(int state_fd, const struct way_back *way_back)
-{
-    int fds[] = {state_fd, way_back->program_fd, way_back->conf_fd};
-    for (size_t i = 0; i < ARRAY_LENGTH(fds); i++)
-        if (fds[i] >= 0 && fcntl(fds[i], F_SETFD, 0) < 0)
-            return -errno;
-    char numbers[48];
-    snprintf(numbers, sizeof(numbers), "%d,%d,%d", fds[0], fds[1], fds[2]);
-    return setenv(DESCRIPTORS_VARIABLE, numbers, 1) < 0 ? -errno : 0;
-}
-
-int succession_exec(const char *program, char **argv, int state_fd, const struct way_back *way_back)
-{
-    int result = name_descriptors(state_fd, way_back);
-    if (result == 0 && execv(program, argv) < 0)
-        result = -errno;
-    unsetenv(DESCRIPTORS_VARIABLE);
-    return result;
-}
-
-static int take_number(const char **list)
-{
-    char *end;
-    long number = strtol(*list, &end, 10);
-    *list = *end ? end + 1 : end;
-    return number > STDERR_FILENO && number <= INT32_MAX ? (int)number : -1;
-}
-
-bool succession_begin(struct succession *succession, const struct options *options)
-{
-    const char *numbers = getenv(DESCRIPTORS_VARIABLE);
-    if (!numbers)
-        return false;
-    const char *failure = getenv(FAILURE_VARIABLE);
-    *succession =
-        (struct succession){.options = options, .failure = failure ? strdup(failure) : NULL};
-    succession->state_fd = take_number(&numbers);
-    succession->way_back.program_fd = take_number(&numbers);
-    succession->way_back.conf_fd = take_number(&numbers);
-    if (failure)
-        close_fd(&succession->way_back.program_fd);
-    unsetenv(DESCRIPTORS_VARIABLE);
-    unsetenv(FAILURE_VARIABLE);
-    return true;
-}
-
-struct keyring *succession_load_conf(struct succession *succession, struct text *report)
-{
-    AUTO_TEXT struct text printed = {0};
-    bool has_come_back = succession->failure && succession->way_back.conf_fd >= 0 &&
-                         memory_file_read(succession->way_back.conf_fd, &printed) == 0;
-    return options_load_instead(succession->options, has_come_back ? &printed : NULL, report);
-}
-
-void succession_give_up(struct succession *succession, const char *reason)
-{
-    if (succession->way_back.program_fd < 0)
-        return;
-    char words[LONGEST_FAILURE];
-    snprintf(words, sizeof(words), "the new program could not start: %s", reason);
-    line_writer_pause(log_writer(), clock_now() + SECOND);
-    if (succession->saved.conf.user)
-        privileges_pass_on(&succession->saved.conf, true);
-    if (setenv(FAILURE_VARIABLE, words, 1) == 0 &&
-        name_descriptors(succession->state_fd, &succession->way_back) == 0)
-        fexecve(succession->way_back.program_fd, succession->options->argv, environ);
-    int error = errno;
-    line_writer_resume(log_writer());
-    log_error("cannot go back to the old program: %s", error_text(error));
-}
-
-int succession_read(struct succession *succession, unsigned *workers, struct failure *failure)
+static int read_state(struct succession *succession, unsigned *workers, struct failure *failure)
 {
     struct text *text = &succession->text;
     int result = memory_file_read(succession->state_fd, text);
@@ -99,29 +25,67 @@ int succession_read(struct succession *succession, unsigned *workers, struct fai
     return saved_daemon_load(&succession->state, &succession->saved, failure);
 }
 
-int succession_restore(struct succession *succession, struct change *change)
+static int restore_access_log(struct succession *succession, enum access_format format)
 {
-    struct daemon *daemon = change->daemon;
-    struct failure *failure = &change->failure;
-    unsigned workers = daemon->proxy.worker_count;
-    change->former = &succession->saved.conf;
-    // Before any thread inherits that.
-    privileges_pass_on(change->former, false);
-    change->former_access_log_fd =
+    struct access_log *log = &succession->daemon->proxy.access_log;
+    int former = succession->access_log_fd =
         saved_daemon_take(&succession->state, "access_log", &(size_t){0});
+    if (former < 0 && succession->saved.dropped_access_lines == 0)
+        return 0;
+    // A log that had stalled comes without its file, but a writer must keep its count of drops.
+    AUTO_CLOSE int fd =
+        former < 0 ? open("/dev/null", O_WRONLY | O_CLOEXEC) : fcntl(former, F_DUPFD_CLOEXEC, 0);
+    int result = fd < 0 ? -errno : access_log_prepare(log, fd);
+    if (result == 0 && former >= 0)
+        access_log_switch(log, take_fd(&fd), format);
+    return result;
+}
+
+// The logs and pipes go on as they were, until the conf is loaded.
+static int restore_settings(struct succession *succession)
+{
+    struct proxy *proxy = &succession->daemon->proxy;
+    struct former_settings settings;
+    int result = way_back_read_settings(&succession->way_back, &settings);
+    if (result < 0)
+        return result;
+    log_set_level(settings.log_level);
+    pool_budget_set(&proxy->budget, settings.pipe_size, proxy->worker_count,
+                    (unsigned)getdtablesize());
+    result = log_start();
+    return result < 0 ? result : restore_access_log(succession, settings.access_format);
+}
+
+// Moves no byte and closes nothing, so after a failure the state is still good.
+static int restore(struct succession *succession, struct failure *failure)
+{
+    struct daemon *daemon = succession->daemon;
+    unsigned workers = 1;
+    int read_result = read_state(succession, &workers, failure);
+    int result = proxy_init(&daemon->proxy, daemon->loop, read_result < 0 ? 1 : workers);
+    notify_init(&daemon->notify, &daemon->proxy);
+    if (read_result < 0)
+        return read_result;
+    if (result < 0)
+        return failure_set(failure, result, "cannot set up %u workers: %s", workers,
+                           error_text(result));
+    // Before any thread inherits that.
+    privileges_pass_on(&succession->saved.conf, false);
+    if ((result = restore_settings(succession)) < 0)
+        return failure_set(failure, result, "cannot start the logs: %s", error_text(result));
     succession->restore = (struct restore){.proxy = &daemon->proxy,
                                            .finishers = &daemon->upgrade.finishers,
                                            .state = &succession->state,
                                            .workers = workers,
-                                           .failure = failure};
-    int result = change_check_needs_no_restart(change->former, workers, change->conf, failure);
-    if (result == 0)
-        result = saved_daemon_adopt_sockets(daemon, &succession->state, failure);
+                                           .failure = failure,
+                                           .paused_at = succession->saved.paused_at};
+    result = saved_daemon_adopt_sockets(daemon, &succession->state, failure);
     return result < 0 ? result : handover_load(&succession->restore);
 }
 
-static void restore_counts(const struct succession *succession, struct daemon *daemon)
+static void restore_daemon(struct succession *succession)
 {
+    struct daemon *daemon = succession->daemon;
     const struct saved_daemon *saved = &succession->saved;
     daemon->started_at = MIN(saved->started_at, clock_now());
     daemon->started_at_wall = saved->started_at_wall;
@@ -129,58 +93,102 @@ static void restore_counts(const struct succession *succession, struct daemon *d
     daemon->reload.failures = saved->failed_reloads;
     daemon->upgrade.successes = saved->upgrades;
     daemon->upgrade.failures = saved->failed_upgrades;
-    // A new program has just read the conf on disk, and taken it.
-    if (saved->reload_error && succession->failure)
+    if (saved->reload_error)
         text_add(&daemon->reload.last_error, saved->reload_error);
     line_writer_count_drops(log_writer(), saved->dropped_log_lines);
     if (daemon->proxy.access_log.writer)
         line_writer_count_drops(daemon->proxy.access_log.writer, saved->dropped_access_lines);
-}
-
-size_t succession_complete(struct succession *succession, struct daemon *daemon)
-{
-    const char *program = succession->saved.program;
-    way_back_close(&succession->way_back);
-    close_fd(&succession->state_fd);
-    descriptors_seal_all();
-    restore_counts(succession, daemon);
     // After the way back, the kernel knows the program only by a descriptor.
-    char *copy = program ? strdup(program) : NULL;
+    char *copy = saved->program ? strdup(saved->program) : NULL;
     if (copy) {
         free(daemon->upgrade.program);
         daemon->upgrade.program = copy;
-        prctl(PR_SET_NAME, basename(program), 0L, 0L, 0L);
+        prctl(PR_SET_NAME, basename(saved->program), 0L, 0L, 0L);
     }
-    // The trial, and the programs of checks, may have ended before anyone listened.
-    ev_feed_signal(SIGCHLD);
-    return handover_complete(&succession->restore);
-}
-
-void succession_announce(struct succession *succession, struct daemon *daemon, size_t connections)
-{
-    struct upgrade *upgrade = &daemon->upgrade;
-    // Each first tells epoll of its sockets, which is a good part of the pause.
-    proxy_hear_from_workers(&daemon->proxy);
-    nanoseconds pause = MAX(clock_now() - succession->saved.paused_at, 0);
     size_t at = 0;
     for (int fd; (fd = saved_daemon_take(&succession->state, "caller", &at)) >= 0;) {
         struct request *caller = request_adopt(&daemon->control, fd);
         if (caller)
-            list_append(&upgrade->callers, &caller->waiting);
+            list_append(&daemon->upgrade.callers, &caller->waiting);
     }
+}
+
+int succession_start_workers(struct succession *succession, nanoseconds paused_at)
+{
+    struct proxy *proxy = &succession->daemon->proxy;
+    int result = proxy_start_workers(proxy);
+    // Each first tells epoll of its sockets, which is a good part of the pause.
+    proxy_hear_from_workers(proxy);
+    succession->pause += MAX(clock_now() - paused_at, 0);
+    return result;
+}
+
+static int start_relaying(struct succession *succession)
+{
+    descriptors_seal_all();
+    restore_daemon(succession);
+    succession->connections = handover_take_relaying(&succession->restore);
+    int result = succession_start_workers(succession, succession->saved.paused_at);
     handover_close_rest(&succession->state);
+    return result;
+}
+
+static void announce(struct succession *succession)
+{
+    struct upgrade *upgrade = &succession->daemon->upgrade;
     if (succession->failure) {
         upgrade_note_failure(upgrade, succession->failure);
         return;
     }
+    // This program has just read the conf on disk, and taken it.
+    text_clear(&succession->daemon->reload.last_error);
     upgrade->successes++;
-    log_always(LOG_LEVEL_INFO,
-               "upgraded: spliced %s to " SPLICED_VERSION ", connections=%zu pause=%.1fms",
-               succession->saved.version, connections, to_seconds(pause) * 1000);
+    log_always(
+        LOG_LEVEL_INFO, "upgraded: spliced %s to " SPLICED_VERSION ", connections=%zu pause=%.1fms",
+        succession->saved.version, succession->connections, to_seconds(succession->pause) * 1000);
     json_t *reply = json_pack("{sbss}", "upgraded", true, "version", SPLICED_VERSION);
-    reply = json_with(reply, "connections", json_count(connections));
-    check_warnings_reply(daemon, &upgrade->callers,
-                         json_with(reply, "pause_seconds", json_seconds(pause)));
+    reply = json_with(reply, "connections", json_count(succession->connections));
+    check_warnings_reply(succession->daemon, &upgrade->callers,
+                         json_with(reply, "pause_seconds", json_seconds(succession->pause)));
+}
+
+static int take_over(struct succession *succession)
+{
+    struct failure failure;
+    int result = restore(succession, &failure);
+    if (result < 0) {
+        succession_exec_old(succession, failure.message);
+    } else if ((result = start_relaying(succession)) < 0) {
+        failure_set(&failure, result, "cannot start threads: %s", error_text(result));
+        succession_go_back(succession, failure.message);
+    } else {
+        return succession_load_conf(succession);
+    }
+    log_error("%s", failure.message);
+    return result;
+}
+
+int succession_run(struct succession *succession, struct daemon *daemon)
+{
+    succession->daemon = daemon;
+    int result = take_over(succession);
+    if (result < 0) {
+        if (succession->failure)
+            log_error("%s; nor can the old one", succession->failure);
+        if (succession->restore.proxy)
+            handover_release(&succession->restore);
+        return result;
+    }
+    handover_complete(&succession->restore);
+    way_back_close(&succession->way_back);
+    close_fd(&succession->state_fd);
+    close_fd(&succession->access_log_fd);
+    // The trial, and the programs of checks, may have ended before anyone listened.
+    ev_feed_signal(SIGCHLD);
+    announce(succession);
+    succession_free(succession);
+    malloc_trim(0);
+    return 0;
 }
 
 void succession_free(struct succession *succession)

@@ -12,6 +12,7 @@
 
 // Traffic waits meanwhile.
 #define VERDICT_PATIENCE (5 * SECOND)
+#define READY_PATIENCE (30 * SECOND)
 #define LONGEST_QUOTE (8 * KIB)
 #define LONGEST_OUTPUT (64 * MIB)
 
@@ -139,22 +140,19 @@ static void read_declined(struct trial *trial, struct text *declined)
     }
 }
 
-bool trial_judge(struct trial *trial, struct text *declined, struct text *reason)
+// `deed` is what saying the line stands for.
+static bool wait_for(struct trial *trial, const char *line, const char *deed, nanoseconds patience,
+                     struct text *reason)
 {
-    nanoseconds deadline = clock_now() + VERDICT_PATIENCE;
-    shutdown(trial->output.fd, SHUT_WR);
+    nanoseconds deadline = clock_now() + patience;
     bool is_open = true;
     for (nanoseconds left; (left = deadline - clock_now()) > 0 && !trial->said.failed;) {
         // Its exit follows the end of its output closely.
         poll(&(struct pollfd){.fd = is_open ? trial->output.fd : -1, .events = POLLIN}, 1,
              is_open ? (int)(left / MILLISECOND) + 1 : 1);
         is_open = is_open && listen_to(trial);
-        if (has_said(trial, "accepted\n")) {
-            read_declined(trial, declined);
-            if (!declined->failed)
-                return true;
-            break;
-        }
+        if (has_said(trial, line))
+            return true;
         int status;
         if (!is_open && waitpid(trial->pid, &status, WNOHANG) > 0) {
             trial->pid = 0;
@@ -162,12 +160,28 @@ bool trial_judge(struct trial *trial, struct text *declined, struct text *reason
             return false;
         }
     }
-    if (trial->said.failed || declined->failed)
+    if (trial->said.failed)
         text_add(reason, "out of memory");
     else
-        text_printf(reason, "%s did not accept the state within %s", trial->program,
-                    duration_text(VERDICT_PATIENCE).text);
+        text_printf(reason, "%s did not %s within %s", trial->program, deed,
+                    duration_text(patience).text);
     return false;
+}
+
+bool trial_wait_until_ready(struct trial *trial, struct text *reason)
+{
+    return wait_for(trial, "ready\n", "get ready", READY_PATIENCE, reason);
+}
+
+bool trial_judge(struct trial *trial, struct text *declined, struct text *reason)
+{
+    shutdown(trial->output.fd, SHUT_WR);
+    if (!wait_for(trial, "accepted\n", "accept the state", VERDICT_PATIENCE, reason))
+        return false;
+    read_declined(trial, declined);
+    if (declined->failed)
+        text_add(reason, "out of memory");
+    return !declined->failed;
 }
 
 void trial_end(struct trial *trial)

@@ -83,7 +83,7 @@ static int start_trials(struct upgrade *upgrade, struct failure *failure)
     AUTO_TEXT struct text start = {0};
     struct carrier carrier = {.out = &start};
     handover_save_start(&daemon->proxy, &carrier);
-    saved_daemon_save(daemon, 0, &carrier);
+    saved_daemon_save(daemon, daemon_conf(daemon), 0, &carrier);
     handover_save_end(&carrier);
     if (start.failed)
         return failure_out_of_memory(failure);
@@ -131,11 +131,12 @@ struct departure {
 
 static int write_state(struct departure *departure, bool is_for_trial)
 {
+    struct daemon *daemon = departure->upgrade->daemon;
     AUTO_TEXT struct text state = {0};
     struct carrier carrier = {.out = &state, .descriptors = &departure->descriptors};
     text_clear(&departure->descriptors);
     handover_save_start(departure->handover.proxy, &carrier);
-    saved_daemon_save(departure->upgrade->daemon, departure->paused_at, &carrier);
+    saved_daemon_save(daemon, daemon_conf(daemon), departure->paused_at, &carrier);
     handover_save(&departure->handover, is_for_trial, &carrier);
     handover_save_end(&carrier);
     int result = state.failed || departure->descriptors.failed

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 
 #include "spliced/base/descriptors.h"
+#include "spliced/base/units.h"
 
 int way_back_open(struct way_back *way_back, const struct conf *conf, struct failure *failure)
 {
@@ -21,6 +22,41 @@ int way_back_open(struct way_back *way_back, const struct conf *conf, struct fai
     return result < 0
                ? failure_set(failure, result, "cannot keep a way back: %s", error_text(result))
                : 0;
+}
+
+// What follows `start` in the line that begins with it, or NULL.
+static const char *after(const char *line, const char *start)
+{
+    return strncmp(line, start, strlen(start)) == 0 ? line + strlen(start) : NULL;
+}
+
+static void read_setting(const char *line, struct former_settings *settings)
+{
+    static const char *const levels[] = {[LOG_LEVEL_ERROR] = "error",
+                                         [LOG_LEVEL_WARN] = "warn",
+                                         [LOG_LEVEL_INFO] = "info",
+                                         [LOG_LEVEL_DEBUG] = "debug"};
+    const char *value = after(line, "log-level ");
+    for (size_t i = 0; value && i < ARRAY_LENGTH(levels); i++)
+        if (strcmp(value, levels[i]) == 0)
+            settings->log_level = (enum log_level)i;
+    uint64_t size;
+    if ((value = after(line, "pipe-size ")) && size_parse(value, &size) == 0 && size > 0)
+        settings->pipe_size = size;
+    if (after(line, "access-log ") && strcmp(strrchr(line, ' '), " format=json") == 0)
+        settings->access_format = ACCESS_JSON;
+}
+
+int way_back_read_settings(const struct way_back *way_back, struct former_settings *settings)
+{
+    *settings = (struct former_settings){LOG_LEVEL_INFO, MIB, ACCESS_TEXT};
+    AUTO_TEXT struct text printed = {0};
+    int result = way_back->conf_fd < 0 ? 0 : memory_file_read(way_back->conf_fd, &printed);
+    char *rest = result == 0 ? printed.data : NULL;
+    // A printed conf has one directive on each line, and indents those of blocks.
+    for (const char *line; (line = strsep(&rest, "\n"));)
+        read_setting(line, settings);
+    return result;
 }
 
 void way_back_close(struct way_back *way_back)

@@ -7,16 +7,13 @@
 #include "spliced/proxy/stand_in.h"
 #include "spliced/proxy/watch.h"
 #include "spliced/upgrade/finisher.h"
+#include "spliced/upgrade/queueing.h"
 #include "spliced/upgrade/service_stock.h"
 
 struct adoption {
     struct restore *restore;
     struct service_stock services;
-    struct waiter {
-        uint64_t id;
-        struct state_record *record;
-    } * waiters;
-    size_t waiter_count, count, lost;
+    size_t count, lost;
 };
 
 static bool is_in(const struct map *upstreams, const struct saved_target *target)
@@ -179,46 +176,137 @@ static int adopt(struct adoption *adoption, struct saved_connection *saved,
     return 0;
 }
 
-static void take_record(struct adoption *adoption, struct state_record *record, bool may_wait)
+static bool load_record(struct state_record *record, struct saved_connection *saved)
 {
     struct carrier carrier = {.record = record};
-    struct saved_connection saved = {0};
+    *saved = (struct saved_connection){0};
     state_record_rewind(record);
-    saved_connection_carry(&carrier, &saved);
-    bool waits = saved.is_queued || (saved.phase == PHASE_DIAL && saved.dial.fd < 0);
-    if (may_wait && adoption->waiters && waits) {
-        adoption->waiters[adoption->waiter_count++] = (struct waiter){saved.id, record};
-    } else if (carrier.bad_key || saved.phase == PHASE_UNKNOWN ||
-               adopt(adoption, &saved, record) < 0) {
-        struct listener *listener = listener_get(adoption->restore->proxy, saved.listener);
-        if (listener)
-            counter_add(&listener->counts[0].closed[CLOSE_NO_RESOURCES], 1);
-        adoption->lost++;
+    saved_connection_carry(&carrier, saved);
+    return !carrier.bad_key && saved->phase != PHASE_UNKNOWN;
+}
+
+static void count_loss(struct adoption *adoption, const struct saved_connection *saved)
+{
+    struct listener *listener = listener_get(adoption->restore->proxy, saved->listener);
+    if (listener)
+        counter_add(&listener->counts[0].closed[CLOSE_NO_RESOURCES], 1);
+    adoption->lost++;
+}
+
+static size_t finish(struct adoption *adoption)
+{
+    service_stock_free(&adoption->services);
+    if (adoption->lost)
+        log_error("%zu connections could not be taken over, and are reset", adoption->lost);
+    return adoption->count;
+}
+
+static void defer(struct restore *restore, struct state_record *record,
+                  const struct saved_connection *saved)
+{
+    record->is_adopted = true;
+    restore->deferred[restore->deferred_count++] =
+        (struct deferred_connection){.id = saved->id,
+                                     .record = record,
+                                     .is_queued = saved->phase == PHASE_DIAL && saved->dial.fd < 0};
+}
+
+size_t adopt_relaying(struct restore *restore)
+{
+    const struct state *state = restore->state;
+    struct adoption adoption = {.restore = restore};
+    service_stock_init(&adoption.services, restore->proxy);
+    for (size_t i = 0; i < state->record_count; i++) {
+        struct state_record *record = &state->records[i];
+        if (!state_record_is(record, "connection"))
+            continue;
+        struct saved_connection saved;
+        bool is_sound = load_record(record, &saved);
+        if (is_sound && saved.phase != PHASE_RELAY && saved.phase != PHASE_ELSEWHERE)
+            defer(restore, record, &saved);
+        else if (!is_sound || adopt(&adoption, &saved, record) < 0)
+            count_loss(&adoption, &saved);
+    }
+    return finish(&adoption);
+}
+
+// The time for which we have kept it waiting counts towards none of its timeouts.
+static void load_deferred(const struct restore *restore, struct state_record *record,
+                          struct saved_connection *saved)
+{
+    load_record(record, saved);
+    nanoseconds waited = MAX(clock_now() - restore->paused_at, 0);
+    nanoseconds *times[] = {&saved->accepted_at, &saved->routed_at, &saved->dial.deadline};
+    for (size_t i = 0; i < ARRAY_LENGTH(times); i++)
+        if (*times[i] > 0 && *times[i] < DURATION_OFF)
+            *times[i] = MIN(*times[i] + waited, DURATION_OFF);
+}
+
+void adoption_save_deferred(const struct restore *restore, struct carrier *carrier)
+{
+    for (size_t i = 0; i < restore->deferred_count; i++) {
+        struct saved_connection saved;
+        load_deferred(restore, restore->deferred[i].record, &saved);
+        saved_connection_add(carrier, &saved);
     }
 }
 
-static void finish(struct adoption *adoption)
+static void close_descriptors(const struct state_record *record)
 {
-    service_stock_free(&adoption->services);
-    free(adoption->waiters);
-    if (adoption->lost)
-        log_error("%zu connections could not be taken over, and are reset", adoption->lost);
+    for (size_t i = 0; i < record->field_count; i++) {
+        int fd = record->fields[i].was_read ? state_field_descriptor(&record->fields[i]) : -1;
+        if (fd > STDERR_FILENO)
+            close(fd);
+    }
 }
 
-size_t adopt_connections(struct restore *restore)
+static void take_deferred(struct adoption *adoption, const struct deferred_connection *deferred)
 {
-    const struct state *state = restore->state;
-    struct adoption adoption = {.restore = restore,
-                                .waiters = calloc(state->record_count, sizeof(struct waiter))};
+    if (deferred->stand_in) {
+        queueing_join(deferred->stand_in);
+        return;
+    }
+    struct saved_connection saved;
+    load_deferred(adoption->restore, deferred->record, &saved);
+    if (adopt(adoption, &saved, deferred->record) < 0) {
+        close_descriptors(deferred->record);
+        count_loss(adoption, &saved);
+    }
+}
+
+// There is room for them, since each came from a record too.
+static void defer_queued_stand_ins(struct restore *restore)
+{
+    list_for_each (struct finisher, finisher, restore->finishers, node) {
+        const struct map *stand_ins = &finisher->stand_ins;
+        for (size_t i = 0; i < stand_ins->capacity; i++) {
+            struct stand_in *stand_in = stand_ins->slots[i].key ? stand_ins->slots[i].value : NULL;
+            if (stand_in && stand_in->is_queued)
+                restore->deferred[restore->deferred_count++] = (struct deferred_connection){
+                    .id = stand_in->connection.id, .stand_in = stand_in, .is_queued = true};
+        }
+    }
+}
+
+bool adoption_gather_deferred(struct restore *restore)
+{
+    defer_queued_stand_ins(restore);
+    qsort(restore->deferred, restore->deferred_count, sizeof(*restore->deferred),
+          compare_leading_ids);
+    return restore->deferred_count > 0;
+}
+
+size_t adopt_deferred(struct restore *restore)
+{
+    struct adoption adoption = {.restore = restore};
     service_stock_init(&adoption.services, restore->proxy);
-    for (size_t i = 0; i < state->record_count; i++)
-        if (state_record_is(&state->records[i], "connection"))
-            take_record(&adoption, &state->records[i], true);
+    for (size_t i = 0; i < restore->deferred_count; i++)
+        if (!restore->deferred[i].is_queued)
+            take_deferred(&adoption, &restore->deferred[i]);
     // Only now is it known which servers have room. Those that wait get it in order of arrival.
-    if (adoption.waiter_count)
-        qsort(adoption.waiters, adoption.waiter_count, sizeof(struct waiter), compare_leading_ids);
-    for (size_t i = 0; i < adoption.waiter_count; i++)
-        take_record(&adoption, adoption.waiters[i].record, false);
-    finish(&adoption);
-    return adoption.count;
+    for (size_t i = 0; i < restore->deferred_count; i++)
+        if (restore->deferred[i].is_queued)
+            take_deferred(&adoption, &restore->deferred[i]);
+    restore->deferred_count = 0;
+    return finish(&adoption);
 }

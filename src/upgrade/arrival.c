@@ -62,6 +62,9 @@ int handover_load(struct restore *restore)
 {
     // Nothing is wanted or used yet.
     proxy_pause_sweeping(restore->proxy, true);
+    if (!restore->is_trial &&
+        !(restore->deferred = calloc(restore->state->record_count, sizeof(*restore->deferred))))
+        return failure_out_of_memory(restore->failure);
     int result = 0;
     for (size_t i = 0; i < restore->state->record_count && result == 0; i++) {
         struct carrier carrier = {.record = &restore->state->records[i]};
@@ -76,18 +79,63 @@ int handover_load(struct restore *restore)
     return result;
 }
 
-size_t handover_complete(struct restore *restore)
+// A conf that fails would else take along what it shares with the old one.
+static size_t want_all(struct registry *registry)
+{
+    list_for_each (struct registry_entry, entry, &registry->entries, node)
+        entry->wanted++;
+    return registry->by_key.count;
+}
+
+static void unwant_first(struct registry *registry, size_t *count)
+{
+    list_for_each (struct registry_entry, entry, &registry->entries, node) {
+        if (*count == 0)
+            return;
+        --*count;
+        entry->wanted--;
+    }
+}
+
+static void update_clocks(struct proxy *proxy)
+{
+    for (unsigned i = 0; i < proxy->worker_count; i++)
+        ev_now_update(proxy->workers[i]->loop);
+}
+
+size_t handover_take_relaying(struct restore *restore)
+{
+    struct proxy *proxy = restore->proxy;
+    restore->port_count = want_all(&proxy->ports);
+    restore->sink_count = want_all(&proxy->sinks.sinks);
+    sinks_commit_as_saved(restore);
+    update_clocks(proxy);
+    size_t count = adopt_relaying(restore);
+    finishers_start(restore->finishers);
+    return count;
+}
+
+size_t handover_take_deferred(struct restore *restore)
+{
+    update_clocks(restore->proxy);
+    return adopt_deferred(restore);
+}
+
+void handover_release(struct restore *restore)
+{
+    unwant_first(&restore->proxy->ports, &restore->port_count);
+    unwant_first(&restore->proxy->sinks.sinks, &restore->sink_count);
+    free(restore->deferred);
+    restore->deferred = NULL;
+}
+
+void handover_complete(struct restore *restore)
 {
     struct proxy *proxy = restore->proxy;
     servers_forget_memory(proxy);
-    sinks_commit_unwanted(restore);
+    handover_release(restore);
     registry_sweep(&proxy->ports);
-    for (unsigned i = 0; i < proxy->worker_count; i++)
-        ev_now_update(proxy->workers[i]->loop);
-    size_t count = adopt_connections(restore);
-    finishers_start(restore->finishers);
     proxy_pause_sweeping(proxy, false);
-    return count;
 }
 
 void handover_close_rest(const struct state *state)

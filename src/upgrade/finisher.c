@@ -14,6 +14,7 @@
 #include "spliced/upgrade/service_stock.h"
 
 #define END_PATIENCE (2 * SECOND)
+#define POLL_BATCH 256
 
 struct saved_finisher {
     unsigned pid;
@@ -84,8 +85,6 @@ void finisher_enlist(struct list *finishers, struct stand_in *stand_in,
             map_put(&finisher->stand_ins, stand_in->key, stand_in) == 0) {
             stand_in->finisher = finisher;
             stand_in->pass_on_close = pass_on_close;
-            if (saved->is_queued)
-                queueing_join(stand_in);
             return;
         }
     }
@@ -142,6 +141,8 @@ static void follow(struct stand_in *stand_in, const struct saved_connection *sav
     if (saved->is_closed) {
         map_remove(&stand_in->finisher->stand_ins, stand_in->key);
         close_stand_in(stand_in, saved->close_reason);
+    } else if (saved->is_queued && !connection->worker->proxy->plan) {
+        channel_add_order(&stand_in->finisher->channel, "loading", 0, NULL);
     } else if (saved->is_queued) {
         queueing_follow(stand_in, &stand_in->finisher->channel);
     } else if (saved->state != CONNECTION_CONNECTING) {
@@ -235,6 +236,19 @@ void finishers_start(struct list *finishers)
     list_for_each (struct finisher, finisher, finishers, node) {
         channel_add_order(&finisher->channel, "go", 0, NULL);
         flush(finisher);
+    }
+}
+
+void finishers_poll(struct list *finishers)
+{
+    list_for_each (struct finisher, finisher, finishers, node) {
+        int result = 0;
+        for (unsigned i = 0; i < POLL_BATCH && result == 0; i++)
+            result = channel_receive(&finisher->channel, take_reports, finisher);
+        if (result == -EPIPE)
+            remove_finisher(finisher);
+        else if (!list_is_empty(&finisher->channel.outbox))
+            flush(finisher);
     }
 }
 

@@ -12,6 +12,7 @@
 
 #include "spliced/base/descriptors.h"
 #include "spliced/base/loop.h"
+#include "spliced/base/timer.h"
 #include "spliced/proxy/plan.h"
 #include "spliced/proxy/survey.h"
 #include "spliced/upgrade/channel.h"
@@ -22,6 +23,8 @@
 #define REPORT_PERIOD (250 * MILLISECOND)
 // While a connection has yet to get its server, for which it must ask the daemon.
 #define SETUP_REPORT_PERIOD (10 * MILLISECOND)
+// The daemon repeats it in answer to each report.
+#define LOADING_NOTICE (250 * MILLISECOND)
 #define READY_PATIENCE (5 * SECOND)
 #define LAST_WORDS_MILLISECONDS 10000
 
@@ -31,6 +34,7 @@ static struct {
     pthread_mutex_t lock; // for the channel's outbox
     struct channel channel;
     bool may_go, must_end;
+    nanoseconds loading_until; // the daemon has no server to give, so no time in a queue counts
     nanoseconds reported_at, report_period;
     struct order {
         uint64_t id;
@@ -106,6 +110,15 @@ static void obey(struct connection *connection, UNUSED void *argument)
         dial_grant(&connection->setup->dial, order->server);
 }
 
+static void extend_queue_time(struct connection *connection, void *time)
+{
+    struct dial *dial = connection->is_relaying ? NULL : &connection->setup->dial;
+    if (!dial || dial->state != DIAL_QUEUED || dial->deadline >= DURATION_OFF)
+        return;
+    dial->deadline += *(nanoseconds *)time;
+    timer_restart(connection->worker->loop, &dial->timer, dial->deadline - clock_now());
+}
+
 static void take_orders(struct state *message, UNUSED void *argument)
 {
     struct order *orders =
@@ -114,6 +127,8 @@ static void take_orders(struct state *message, UNUSED void *argument)
     for (size_t i = 0; i < message->record_count; i++) {
         struct carrier carrier = {.record = &message->records[i]};
         self.may_go |= state_record_is(carrier.record, "go");
+        if (state_record_is(carrier.record, "loading"))
+            self.loading_until = clock_now() + LOADING_NOTICE;
         self.must_end |= state_record_is(carrier.record, "end");
         bool is_dial = state_record_is(carrier.record, "dial");
         if (orders && (is_dial || state_record_is(carrier.record, "close"))) {
@@ -141,6 +156,7 @@ static void serve(int term_fd)
 {
     struct proxy *proxy = self.proxy;
     nanoseconds give_up_at = DURATION_OFF;
+    nanoseconds last_round = clock_now();
     while (proxy->connections > 0 && !self.must_end && clock_now() < give_up_at) {
         bool is_flushed = flush();
         struct pollfd watched[] = {{self.channel.fd, is_flushed ? POLLIN : POLLIN | POLLOUT, 0},
@@ -150,6 +166,10 @@ static void serve(int term_fd)
         struct signalfd_siginfo signal;
         if (watched[1].revents && read(term_fd, &signal, sizeof(signal)) > 0)
             give_up_at = give_up_at == DURATION_OFF ? now + proxy->plan->conf->drain_timeout : now;
+        if (last_round < self.loading_until)
+            survey_act(proxy, &(struct filter){0}, extend_queue_time,
+                       &(nanoseconds){now - last_round});
+        last_round = now;
         listen_to_daemon();
         if (self.order_count) {
             qsort(self.orders, self.order_count, sizeof(*self.orders), compare_orders);

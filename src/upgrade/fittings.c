@@ -32,8 +32,8 @@ int load_sink(struct restore *restore, struct carrier *carrier)
     return result < 0 ? result : sink_set_add(&proxy->sinks, &saved.conf, mirror);
 }
 
-// Those that have left the conf write on as they did, for the connections that still use them.
-void sinks_commit_unwanted(struct restore *restore)
+// They write on as they did, until a conf says otherwise.
+void sinks_commit_as_saved(struct restore *restore)
 {
     for (size_t i = 0; i < restore->state->record_count; i++) {
         struct carrier carrier = {.record = &restore->state->records[i]};
@@ -43,8 +43,7 @@ void sinks_commit_unwanted(struct restore *restore)
         state_record_rewind(carrier.record);
         saved_sink_carry(&carrier, &saved);
         struct sink *sink = sink_set_find(&restore->proxy->sinks, saved.conf.path);
-        if (sink->entry.wanted == 0)
-            mirror_sink_commit(sink->mirror, &saved.conf);
+        mirror_sink_commit(sink->mirror, &saved.conf);
     }
 }
 

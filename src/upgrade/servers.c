@@ -256,10 +256,12 @@ static void save_server(struct carrier *carrier, struct ev_loop *loop, struct se
         .bytes = {server_bytes(server, SIDE_CLIENT), server_bytes(server, SIDE_SERVER)},
     };
     AUTO_TEXT struct text memory = {0};
-    if (server->monitor)
+    // Until the first conf, a server has no monitor, and keeps what the program before knew.
+    if (server->monitor) {
         monitor_remember(server->monitor, &memory);
+        server->checks_memory = memory.data;
+    }
     carrier->out->failed |= memory.failed;
-    server->checks_memory = memory.data;
     AUTO_TEXT struct text ports = {0};
     source_ports_save(&server->source_ports, &ports);
     saved.reusable_ports = ports.failed ? NULL : ports.data;
@@ -268,7 +270,8 @@ static void save_server(struct carrier *carrier, struct ev_loop *loop, struct se
     carry_address(carrier, "address", &server->address);
     carry_server(carrier, server, &saved);
     carrier_end(carrier);
-    server->checks_memory = NULL;
+    if (server->monitor)
+        server->checks_memory = NULL;
 }
 
 void save_servers(struct proxy *proxy, struct carrier *carrier)

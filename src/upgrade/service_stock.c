@@ -83,7 +83,7 @@ void service_stock_init(struct service_stock *stock, struct proxy *proxy)
 {
     const struct plan *plan = proxy->plan;
     *stock = (struct service_stock){.proxy = proxy};
-    for (size_t i = 0; i < plan->conf->listener_count; i++)
+    for (size_t i = 0; plan && i < plan->conf->listener_count; i++)
         map_put(&stock->live, plan->conf->listeners[i].name, plan->services[i]);
 }
 

@@ -16,7 +16,7 @@ struct change {
     struct request_sockets control_sockets, metrics_sockets;
     bool has_written_pid_file;
     int access_log_fd;
-    int former_access_log_fd; // from the program before this one, or -1
+    int former_access_log_fd; // borrowed from the program before this one, or -1
     struct failure failure;
 };
 
@@ -34,8 +34,8 @@ int change_open_files(struct change *change);     // may block
 // Changes nothing if it fails.
 int change_commit(struct change *change);
 
-// For a successor that gives up, and must keep open what it was handed: removes the files that
-// change_free would. An access log stays in both cases.
-void change_withdraw_files(struct change *change);
+// The same in two steps, of which only the first can fail.
+int change_build(struct change *change);
+void change_apply(struct change *change);
 
 void change_free(struct change *change);

@@ -29,8 +29,8 @@ void daemon_hold_signals(void);
 
 void daemon_block_signals(bool blocks);
 
-// Serves until told to stop. Drops the keyring, and returns the exit status. `succession` is NULL
-// at a fresh start.
+// Serves until told to stop. Drops the keyring, and returns the exit status. A fresh start has
+// no succession, and a successor has no keyring yet.
 struct succession;
 int daemon_run(const struct options *options, struct keyring *keyring,
                struct succession *succession);

@@ -13,7 +13,9 @@ struct saved_daemon {
     uint64_t dropped_log_lines, dropped_access_lines;
 };
 
-void saved_daemon_save(struct daemon *daemon, nanoseconds paused_at, struct carrier *carrier);
+// `conf` is the one in force.
+void saved_daemon_save(struct daemon *daemon, const struct conf *conf, nanoseconds paused_at,
+                       struct carrier *carrier);
 
 // It points into the state.
 int saved_daemon_load(struct state *state, struct saved_daemon *saved, struct failure *failure);

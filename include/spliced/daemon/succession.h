@@ -1,5 +1,6 @@
-// How a program starts that an upgrade has put in place of another. If it finds that it cannot, it
-// execs the old one again, which takes up the same state under the conf that it had.
+// How a program starts that an upgrade has put in place of another. It relays the connections that
+// it was handed first, and loads its conf while new clients wait in the kernel. If it cannot, it
+// execs the old program again, which goes on under the conf that it had.
 #pragma once
 
 #include "spliced/daemon/saved_daemon.h"
@@ -15,28 +16,39 @@ struct succession {
     struct way_back way_back;
     char *failure; // why the new program gave up, if this is the old one come back
 
+    struct daemon *daemon;
     struct text text;
     struct state state;
     struct saved_daemon saved;
     struct restore restore;
+    int access_log_fd; // the old program's, or -1
+    size_t connections;
+    nanoseconds pause; // for which no byte has moved
 };
 
 // Whether this is one. The environment tells.
 bool succession_begin(struct succession *succession, const struct options *options);
 
-// As options_load.
-struct keyring *succession_load_conf(struct succession *succession, struct text *report);
+// Initializes the daemon's proxy, and returns once a conf is in force; or with a negative errno,
+// which it has logged, if there is no way back either.
+int succession_run(struct succession *succession, struct daemon *daemon);
 
-// Returns only if there is no way back.
-void succession_give_up(struct succession *succession, const char *reason);
-
-// These three surround the first change of conf: before the proxy is initialized, after that, and
-// after the commit. From the last there is no way back.
-int succession_read(struct succession *succession, unsigned *workers, struct failure *failure);
-int succession_restore(struct succession *succession, struct change *change);
-size_t succession_complete(struct succession *succession, struct daemon *daemon);
-
-// Once the workers run: tells the log and the callers how it went.
-void succession_announce(struct succession *succession, struct daemon *daemon, size_t connections);
+// With the state as it is in its file. Returns only if there is no way back.
+void succession_exec_old(struct succession *succession, const char *reason);
 
 void succession_free(struct succession *succession);
+
+// The rest is for the succession's own use.
+
+// Ends a pause that began at that time.
+int succession_start_workers(struct succession *succession, nanoseconds paused_at);
+
+// While the workers relay. Returns as succession_run does.
+int succession_load_conf(struct succession *succession);
+
+// Runs `work` on another thread, and follows the finishers until it returns.
+int succession_run_job(struct succession *succession, void (*work)(void *), void *argument);
+
+// Once connections have been taken over. Returns only if there is no way back: 0 if the workers
+// relay on, or else a negative errno.
+int succession_go_back(struct succession *succession, const char *reason);

@@ -28,6 +28,9 @@ void trial_init(struct trial *trial, struct ev_loop *loop,
 int trial_start(struct trial *trial, const char *program, char **argv, struct bytes state,
                 int extra_fd, struct failure *failure);
 
+// In place of the news, while the loop does not run. Blocks, and may run on any thread.
+bool trial_wait_until_ready(struct trial *trial, struct text *reason);
+
 // Once the state is in `state_fd`. Blocks. Adds the ids that it declines, as uint64_t, or else the
 // reason.
 bool trial_judge(struct trial *trial, struct text *declined, struct text *reason);

@@ -16,3 +16,14 @@ struct way_back {
 // `conf` may be NULL. It must be closed after a failure too.
 int way_back_open(struct way_back *way_back, const struct conf *conf, struct failure *failure);
 void way_back_close(struct way_back *way_back);
+
+// What relaying needs of the old conf until the new one is loaded.
+struct former_settings {
+    enum log_level log_level;
+    uint64_t pipe_size;
+    enum access_format access_format;
+};
+
+// Picks them out of the printed conf, since loading that would read every file that it names.
+// Returns 0 or a negative errno.
+int way_back_read_settings(const struct way_back *way_back, struct former_settings *settings);

@@ -8,8 +8,26 @@
 bool adoption_is_possible(const struct restore *restore, const struct map *listeners,
                           const struct map *upstreams, const struct saved_connection *saved);
 
-// Once the conf is committed, and before the workers run. Returns how many there now are.
-size_t adopt_connections(struct restore *restore);
+// A connection that has yet to reach its server needs the conf, so it waits until that is loaded.
+struct deferred_connection {
+    uint64_t id;
+    struct state_record *record; // or, for one that is queued in a finisher:
+    struct stand_in *stand_in;
+    bool is_queued;
+};
+
+// Takes over those that need no conf, and defers the rest. Before the workers run. Returns how many
+// it took.
+size_t adopt_relaying(struct restore *restore);
+
+// Adds their records to a new state.
+void adoption_save_deferred(const struct restore *restore, struct carrier *carrier);
+
+// Just before the conf is committed. Returns whether any connection waits for that.
+bool adoption_gather_deferred(struct restore *restore);
+
+// Just after it, while the workers are paused. Returns how many it took.
+size_t adopt_deferred(struct restore *restore);
 
 // NULL if it has none, or that is gone.
 struct server *adoption_server(const struct connection *connection, const char *key);

@@ -32,5 +32,8 @@ void finisher_enlist(struct list *finishers, struct stand_in *stand_in,
 // Once the stand-ins are there. A new finisher has waited for this.
 void finishers_start(struct list *finishers);
 
+// Takes their reports, while the main loop does not run. Never waits.
+void finishers_poll(struct list *finishers);
+
 // Has their connections reset, and waits a moment for the last reports and the exits.
 void finishers_end(struct list *finishers);

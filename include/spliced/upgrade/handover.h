@@ -1,7 +1,8 @@
 // Hands all that the proxy holds to a new program in the same process. On the main thread.
 //
 //     old:  pause -> save -> (a trial of the new program checks that) -> leave some -> save -> exec
-//     new:  load -> the conf is committed, as in a reload -> complete
+//     new:  load -> take the relaying -> (traffic flows, and the conf is loaded and committed as
+//           in a reload) -> take the deferred -> complete
 //
 // Until the exec, handover_resume puts all back to work.
 #pragma once
@@ -51,8 +52,17 @@ int handover_judge(const struct state *state, const struct carrier *carrier, int
 // Into a proxy that is only initialized.
 int handover_load(struct restore *restore);
 
-// After the commit, before the workers start. Returns how many connections it has taken over.
-size_t handover_complete(struct restore *restore);
+// Before the workers start. Both return how many connections they have taken over.
+size_t handover_take_relaying(struct restore *restore);
+
+// After the commit, while the workers are paused.
+size_t handover_take_deferred(struct restore *restore);
+
+// After the commit: lets go of what only the old conf wanted.
+void handover_complete(struct restore *restore);
+
+// In place of that, before the proxy is freed.
+void handover_release(struct restore *restore);
 
 // Closes the descriptors that have found no owner.
 void handover_close_rest(const struct state *state);

@@ -15,6 +15,10 @@ struct restore {
     struct lookup *lookup;     // likewise
     bool has_sockmap;
     struct failure *failure;
+    nanoseconds paused_at;
+    struct deferred_connection *deferred; // with room for one for each record
+    size_t deferred_count;
+    size_t port_count, sink_count; // the first so many of each registry came from the state
 };
 
 // Each load_KIND takes a record of that kind, and returns 0 or a negative errno. It does nothing
@@ -39,4 +43,4 @@ void save_sinks(struct proxy *proxy, struct carrier *carrier);
 void save_sockmap(struct proxy *proxy, struct carrier *carrier);
 void save_secrets(struct carrier *carrier);
 record_loader load_sink, load_sockmap, load_secret, load_tickets;
-void sinks_commit_unwanted(struct restore *restore);
+void sinks_commit_as_saved(struct restore *restore);

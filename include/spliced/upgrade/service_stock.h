@@ -11,7 +11,7 @@ struct service_stock {
     struct text key;
 };
 
-// Once the conf is committed.
+// Until a conf is committed, it has services only for connections that are relaying.
 void service_stock_init(struct service_stock *stock, struct proxy *proxy);
 void service_stock_free(struct service_stock *stock);
 

@@ -1,0 +1,212 @@
+// Loads a successor's conf while its workers relay. The main loop does not run meanwhile: without a
+// conf, its timers would ask the wrong name server and judge servers by no rules.
+#include <errno.h>
+#include <signal.h>
+
+#include "spliced/base/descriptors.h"
+#include "spliced/base/secrets.h"
+#include "spliced/base/thread.h"
+#include "spliced/daemon/control.h"
+#include "spliced/daemon/succession.h"
+#include "spliced/upgrade/adoption.h"
+#include "spliced/upgrade/handover.h"
+
+#define POLL_PERIOD (10 * MILLISECOND)
+#define RETRY_PERIOD SECOND
+#define READ_PATIENCE (30 * SECOND)
+
+struct background_job {
+    void (*work)(void *);
+    void *argument;
+};
+
+static void *run_work(void *argument)
+{
+    const struct background_job *job = argument;
+    job->work(job->argument);
+    return NULL;
+}
+
+static void feed_watchdog(struct daemon *daemon)
+{
+    ev_timer *watchdog = &daemon->notify.watchdog;
+    ev_now_update(daemon->loop);
+    if (!ev_is_active(watchdog) || ev_timer_remaining(daemon->loop, watchdog) > 0)
+        return;
+    ev_timer_again(daemon->loop, watchdog);
+    ev_invoke(daemon->loop, watchdog, EV_TIMER);
+}
+
+// Returns whether the thread has ended by the deadline.
+static bool wait_for_thread(struct daemon *daemon, pthread_t thread, nanoseconds deadline)
+{
+    bool has_ended;
+    do {
+        has_ended = thread_join_by(thread, clock_now() + POLL_PERIOD) == 0;
+        finishers_poll(&daemon->upgrade.finishers);
+        feed_watchdog(daemon);
+    } while (!has_ended && clock_now() < deadline);
+    return has_ended;
+}
+
+// Past the patience it goes back to the old program, or else waits on.
+static int run_job(struct succession *succession, struct background_job job, nanoseconds patience)
+{
+    pthread_t thread;
+    int result = thread_start_patiently(&thread, "job", run_work, &job);
+    if (result < 0 || wait_for_thread(succession->daemon, thread, clock_now() + patience))
+        return result;
+    succession_go_back(succession, "it did not load the conf within 30s");
+    wait_for_thread(succession->daemon, thread, DURATION_OFF);
+    return 0;
+}
+
+int succession_run_job(struct succession *succession, void (*work)(void *), void *argument)
+{
+    return run_job(succession, (struct background_job){work, argument}, DURATION_OFF);
+}
+
+struct attempt {
+    struct succession *succession;
+    bool takes_printed_conf;
+    struct change change;
+    struct text report;
+    int result;
+};
+
+static void read_conf(void *argument)
+{
+    struct attempt *attempt = argument;
+    struct succession *succession = attempt->succession;
+    struct change *change = &attempt->change;
+    AUTO_TEXT struct text printed = {0};
+    bool has_printed = attempt->takes_printed_conf &&
+                       memory_file_read(succession->way_back.conf_fd, &printed) == 0;
+    change_init(
+        change, succession->daemon,
+        options_load_instead(succession->options, has_printed ? &printed : NULL, &attempt->report));
+    change->former = &succession->saved.conf;
+    change->former_access_log_fd = succession->access_log_fd;
+    if (!change->conf)
+        attempt->result = failure_set(&change->failure, -EINVAL, "cannot read the conf");
+    else
+        attempt->result = change_check_needs_no_restart(change->former, succession->restore.workers,
+                                                        change->conf, &change->failure);
+    if (attempt->result == 0)
+        attempt->result = change_resolve(change);
+}
+
+static void open_files(void *argument)
+{
+    struct attempt *attempt = argument;
+    attempt->result = change_open_files(&attempt->change);
+    // Last, since what it overwrites cannot be put back.
+    if (attempt->result == 0)
+        attempt->result = change_write_pid_file(&attempt->change);
+}
+
+static int run_step(struct attempt *attempt, void (*step)(void *), nanoseconds patience)
+{
+    int result = run_job(attempt->succession, (struct background_job){step, attempt}, patience);
+    return result < 0 ? failure_set(&attempt->change.failure, result, "cannot start a thread: %s",
+                                    error_text(result))
+                      : attempt->result;
+}
+
+// A successor has the user, capabilities and sandbox of the first program, so these are the steps
+// of a reload. After a failure, all is as before, and `reason` says why.
+static int prepare(struct attempt *attempt, struct text *reason)
+{
+    struct change *change = &attempt->change;
+    struct sink_set *sinks = &attempt->succession->daemon->proxy.sinks;
+    change_init(change, attempt->succession->daemon, NULL);
+    int result = run_step(attempt, read_conf, READ_PATIENCE);
+    if (result == 0 && (result = change_bind(change)) == 0 &&
+        (result = run_step(attempt, open_files, DURATION_OFF)) == 0 &&
+        (result = change_build(change)) == 0)
+        return 0;
+    const struct text *report = &attempt->report;
+    AUTO_TEXT struct text scratch = {0};
+    if (!change->conf && report->length)
+        text_add_bytes(reason, report->data, report->length - 1);
+    else
+        text_add(reason, secrets_mask(change->failure.message, &scratch));
+    change_free(change);
+    text_free(&attempt->report);
+    sink_set_sweep(sinks);
+    sink_set_close_finishing(sinks);
+    return result;
+}
+
+static int commit(struct attempt *attempt)
+{
+    struct succession *succession = attempt->succession;
+    struct proxy *proxy = &succession->daemon->proxy;
+    int result = 0;
+    ev_now_update(proxy->loop);
+    if (adoption_gather_deferred(&succession->restore)) {
+        // Or else a new client could take the place of one that came before it.
+        nanoseconds paused_at = clock_now();
+        proxy_pause_workers(proxy);
+        change_apply(&attempt->change);
+        succession->connections += handover_take_deferred(&succession->restore);
+        result = succession_start_workers(succession, paused_at);
+    } else {
+        change_apply(&attempt->change);
+    }
+    log_lines(LOG_LEVEL_WARN, "", text_string(&attempt->report));
+    change_free(&attempt->change);
+    text_free(&attempt->report);
+    if (result < 0)
+        log_error("cannot start the workers again: %s", error_text(result));
+    return result;
+}
+
+static void report_no_way_back(struct succession *succession, const char *reason)
+{
+    log_lines(LOG_LEVEL_ERROR,
+              "no conf loads, so new clients wait; open connections go on; trying again: ", reason);
+    list_for_each (struct request, caller, &succession->daemon->upgrade.callers, waiting)
+        control_refuse(caller,
+                       "no conf loads, not even the one that was in force, so new clients wait "
+                       "until this is mended: %s",
+                       reason);
+}
+
+static void sleep_until_retry(UNUSED void *argument)
+{
+    struct timespec period = to_timespec(RETRY_PERIOD);
+    nanosleep(&period, NULL);
+}
+
+// An exit lets the service manager see the failure, but it would reset the connections.
+static bool wait_for_retry(struct succession *succession)
+{
+    struct daemon *daemon = succession->daemon;
+    sigset_t pending;
+    sigpending(&pending);
+    return !sigismember(&pending, SIGTERM) && !sigismember(&pending, SIGINT) &&
+           daemon->proxy.connections + succession->restore.deferred_count > 0 &&
+           succession_run_job(succession, sleep_until_retry, NULL) == 0;
+}
+
+int succession_load_conf(struct succession *succession)
+{
+    bool has_come_back = succession->failure && succession->way_back.conf_fd >= 0;
+    for (unsigned count = 0;; count++) {
+        // The operator may mend either the conf on disk or what the old one names.
+        struct attempt attempt = {.succession = succession,
+                                  .takes_printed_conf = has_come_back && count % 2 == 0};
+        AUTO_TEXT struct text reason = {0};
+        int result = prepare(&attempt, &reason);
+        if (result == 0)
+            return commit(&attempt);
+        bool can_relay = succession_go_back(succession, text_string(&reason)) == 0;
+        if (count == 0 && can_relay)
+            report_no_way_back(succession, text_string(&reason));
+        if (!can_relay || !wait_for_retry(succession)) {
+            log_lines(LOG_LEVEL_ERROR, "exiting, since no conf loads: ", text_string(&reason));
+            return result;
+        }
+    }
+}
