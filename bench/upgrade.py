@@ -13,14 +13,51 @@ import time
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 import machine
 import trial
 from catalog import Workload, spliced
 
-TARGET_MS = 100
+TARGET_MS, HEAVY_TARGET_MS = 100, 250
+MANY = 10_000
 WITH, WITHOUT, OWN = "longest gap, upgrade", "longest gap, no upgrade", "daemon's pause_seconds"
+
+
+def loopback(number: int) -> str:
+    return f"127.1.{number // 250}.{number % 250 + 1}"
+
+
+def unused_listener(number: int, inside: str = "") -> str:
+    return f"listen l{number} {{\nbind {loopback(number)}:9009\nto 127.0.0.1:9\n{inside}\n}}\n"
+
+
+def certificates(folder: Path) -> str:
+    for number in range(2000):
+        (folder / f"{number}.pem").write_text(trial.certificate_and_key())
+    return "".join(unused_listener(listener, "\n".join(
+        f'tls cert="{folder}/{listener * 100 + line}.pem"' for line in range(100)))
+        for listener in range(20))
+
+
+def lists(folder: Path) -> str:
+    numbers = range(500_000)
+    (folder / "networks").write_text(
+        "".join(f"10.{n >> 16}.{n >> 8 & 255}.{n & 255}\n" for n in numbers))
+    (folder / "names").write_text("".join(f"n{n}.test 127.0.0.1:9\n" for n in numbers))
+    inside = f'deny "file:{folder}/networks"\nroute sni-map="{folder}/names"'
+    return "".join(unused_listener(number, inside) for number in range(20))
+
+
+def servers(_: Path) -> str:
+    lines = "".join(f"server {loopback(number)}:9\n" for number in range(MANY))
+    return f"upstream many {{\n{lines}}}\n"
+
+
+# What each adds to the conf. No traffic goes to any of it.
+CONFS: dict[str, Callable[[Path], str]] = {
+    "plain": lambda _: "", "certificates": certificates, "lists": lists, "servers": servers,
+    "listeners": lambda _: "".join(map(unused_listener, range(MANY)))}
 
 
 def read_options(arguments: list[str]) -> argparse.Namespace:
@@ -30,6 +67,9 @@ def read_options(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--relay", choices=["auto", "splice", "copy", "kernel"], default="auto",
                         help="the listeners' mode (auto)")
     parser.add_argument("--workers", type=int, choices=[1, 2], default=1, help="the daemon's (1)")
+    parser.add_argument("--conf", choices=list(CONFS), default="plain",
+                        help="adds 2,000 certificates, two lists of 500,000 lines for 20 "
+                             "listeners, or 10,000 servers or listeners (plain)")
     trial.add_options(parser, rounds=20, seconds=1)
     options = parser.parse_args(arguments)
     if min(options.rounds, options.seconds) <= 0 or not 0 < options.busy <= options.connections:
@@ -55,7 +95,7 @@ listen idle {{
     bind {host}:{idle_port}
     to {host}:{listener.getsockname()[1]}
     relay {options.relay}
-}}{plain.conf}"""), server_port)
+}}{plain.conf}{CONFS[options.conf](self.folder)}"""), server_port)
         self.idle = []
         for _ in range(idle_count):
             client = socket.create_connection((host, idle_port), trial.PATIENCE)
@@ -122,12 +162,14 @@ def measure(rig: trial.Rig, options: argparse.Namespace) -> list[trial.Figures]:
 
 def main(arguments: list[str]) -> None:
     options = read_options(arguments)
-    if machine.raise_descriptor_limit() < (needed := 2 * options.connections + 1024):
+    ports = MANY * options.workers if options.conf == "listeners" else 0
+    if machine.raise_descriptor_limit() < (needed := 2 * options.connections + ports + 1024):
         raise trial.TrialError(f"this needs a limit of {needed} descriptors")
     network = "a private network" if machine.enter_private_network() else "loopback"
     rig = trial.Rig(options.build.resolve(), *machine.choose_cores(), options.seconds)
     print(f"{options.rounds} upgrades with {options.connections} connections open, {options.busy} "
-          f"of them in ping-pong; relay {options.relay}, workers {options.workers},\non {network}. "
+          f"of them in ping-pong; relay {options.relay}, workers {options.workers},\n"
+          f"conf {options.conf}, on {network}. "
           f"A gap is the longest round trip in {options.seconds} s.\n", flush=True)
     rounds = measure(rig, options)
     print(f"{'ms':24}{'median':>10}{'worst':>10}")
@@ -135,5 +177,6 @@ def main(arguments: list[str]) -> None:
         values = [each[figure] for each in rounds]
         print(f"{figure:24}{statistics.median(values):10.1f}{max(values):10.1f}")
     worst = round(max(each[WITH] for each in rounds), 1)
-    print(f"\n{'pass' if worst < TARGET_MS else 'MISS'}: the clients' worst pause is "
-          f"{worst:.1f} ms, and the target under {TARGET_MS} ms")
+    target = TARGET_MS if options.conf == "plain" else HEAVY_TARGET_MS
+    print(f"\n{'pass' if worst < target else 'MISS'}: the clients' worst pause is "
+          f"{worst:.1f} ms, and the target under {target} ms")
