@@ -69,8 +69,9 @@ _ADDR_ is *1.2.3.4:80*, *[::1]:80*, *name:80*, *unix:*_PATH_ or
 # SIGNALS
 
 *TERM*, *INT*
-	Stop accepting, and exit when the last connection has ended. At the conf's
-	*drain-timeout*, or at a second such signal, reset the rest and exit.
+	Wait for the conf's *drain-delay*, then stop accepting, and exit when the last
+	connection has ended. At its *drain-timeout*, or at a second such signal,
+	reset the rest and exit.
 
 *HUP*
 	Reload the conf. Open connections live on. If the reload fails, nothing

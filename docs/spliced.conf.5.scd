@@ -173,9 +173,17 @@ _NAME_
 	The size of the pipes that spliced bytes pass through, 4k to 1g. Smaller
 	pipes are used where the kernel refuses this size. Default: 1m.
 
+*drain-delay* _DURATION_
+	After SIGTERM or SIGINT, answer 503 on */healthz* but keep accepting for this
+	long, at most 1h. A load balancer in front of spliced then has time to stop
+	sending clients. Reloads and upgrades are refused meanwhile, and a second
+	signal stops spliced at once. The service manager's stop timeout must exceed
+	this plus *drain-timeout*. Default: 0s, which *off* means too.
+
 *drain-timeout* _DURATION_
-	How long open connections may go on after SIGTERM or SIGINT. 0s ends them at
-	once, and *off* waits for all of them. Default: 30s.
+	How long open connections may go on after SIGTERM or SIGINT, counted from the
+	end of *drain-delay*. 0s ends them at once, and *off* waits for all of them.
+	Default: 30s.
 
 *resolver* _IP_[:_PORT_]...
 	The name servers to ask for servers' names, such as 192.0.2.53 or
@@ -652,7 +660,8 @@ server is offered the ALPN protocol that was agreed with the client.
 
 The files of *allow*, *deny* and *sni-map=* follow *GRAMMAR* for comments, quotes,
 expansions and line ends. They are read with the conf, so a change needs a reload,
-and they count towards its size.
+and they count towards its size. A file that many lines name is read, counted and
+held in memory once.
 
 # FILES AS TARGETS
 

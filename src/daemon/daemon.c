@@ -19,7 +19,8 @@ static const int handled_signals[DAEMON_SIGNAL_COUNT] = {SIGTERM, SIGINT, SIGHUP
 
 static void on_drained(struct proxy *proxy)
 {
-    ev_break(proxy->loop, EVBREAK_ALL);
+    if (CONTAINER_OF(proxy, struct daemon, proxy)->phase == DAEMON_DRAINING)
+        ev_break(proxy->loop, EVBREAK_ALL);
 }
 
 static void give_up_draining(struct daemon *daemon, const char *why)
@@ -33,20 +34,45 @@ static void on_drain_timeout(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSE
     give_up_draining(CONTAINER_OF(timer, struct daemon, drain_timeout), "drain-timeout has passed");
 }
 
+static void drain(struct daemon *daemon)
+{
+    nanoseconds timeout = daemon_conf(daemon)->drain_timeout;
+    daemon->phase = DAEMON_DRAINING;
+    proxy_drain(&daemon->proxy, on_drained);
+    log_info("draining %u connections (drain-timeout %s); signal again to stop at once",
+             daemon->proxy.connections, duration_text(timeout).text);
+    timer_restart(daemon->loop, &daemon->drain_timeout, timeout);
+}
+
+static void on_drain_delay_over(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    drain(CONTAINER_OF(timer, struct daemon, drain_delay));
+}
+
+// A balancer in front of us needs time to see /healthz fail, and sends clients until it does.
+static void delay_drain(struct daemon *daemon, nanoseconds delay)
+{
+    daemon->phase = DAEMON_DELAYING_DRAIN;
+    daemon->proxy.on_drained = on_drained;
+    daemon->proxy.is_draining = true;
+    log_info("stopping, but still accepting (drain-delay %s); signal again to stop at once",
+             duration_text(delay).text);
+    timer_restart(daemon->loop, &daemon->drain_delay, delay);
+}
+
 static void stop(struct daemon *daemon)
 {
-    struct proxy *proxy = &daemon->proxy;
-    if (proxy->is_draining) {
+    if (daemon->phase != DAEMON_SERVING) {
         give_up_draining(daemon, "told again to stop");
         return;
     }
-    nanoseconds timeout = daemon_conf(daemon)->drain_timeout;
+    nanoseconds delay = daemon_conf(daemon)->drain_delay;
     upgrade_call_off(&daemon->upgrade, "spliced is shutting down");
     notify_stopping(&daemon->notify);
-    proxy_drain(proxy, on_drained);
-    log_info("draining %u connections (drain-timeout %s); signal again to stop at once",
-             proxy->connections, duration_text(timeout).text);
-    timer_restart(daemon->loop, &daemon->drain_timeout, timeout);
+    if (delay == 0 || delay == DURATION_OFF)
+        drain(daemon);
+    else
+        delay_drain(daemon, delay);
 }
 
 static void on_signal(UNUSED struct ev_loop *loop, ev_signal *watcher, UNUSED int events)
@@ -192,6 +218,7 @@ int daemon_run(const struct options *options, struct keyring *keyring,
         keyring_drop(keyring);
         return EXIT_FAILURE;
     }
+    ev_init(&daemon.drain_delay, on_drain_delay_over);
     ev_init(&daemon.drain_timeout, on_drain_timeout);
     request_server_init(&daemon.control, daemon.loop, &control_protocol, &daemon);
     request_server_init(&daemon.metrics, daemon.loop, &metrics_protocol, &daemon);

@@ -20,7 +20,12 @@ struct daemon {
     struct upgrade upgrade;
     struct notify notify;
     ev_signal signals[DAEMON_SIGNAL_COUNT];
-    ev_timer drain_timeout;
+    enum {
+        DAEMON_SERVING,
+        DAEMON_DELAYING_DRAIN, // it reports that it drains, but still accepts
+        DAEMON_DRAINING,
+    } phase;
+    ev_timer drain_delay, drain_timeout;
     bool has_given_up;
 };
 
