@@ -149,6 +149,8 @@ bool loader_finish(struct loader *loader, struct text *report)
     if (is_out_of_memory(loader))
         text_add(report, "out of memory while reading the conf\n");
     bool is_good = loader_runs(loader) && loader->error_count == 0;
+    map_free(&loader->network_lists);
+    map_free(&loader->sni_maps);
     arena_free(&loader->scratch);
     arena_free(&loader->statement);
     return is_good;

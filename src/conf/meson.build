@@ -22,6 +22,7 @@ sources += files(
   'printer.c',
   'routing.c',
   'routing_compile.c',
+  'sni_map.c',
   'source.c',
   'spelling.c',
   'table.c',

@@ -14,38 +14,72 @@ static bool matches(const struct route_conf *route, const struct route_facts *fa
            (!route->alpn.length || alpn_list_has(facts->alpn_list, route->alpn));
 }
 
-static const struct route_rule *earlier_match(const struct route_rule *rule,
-                                              const struct route_facts *facts,
-                                              const struct route_rule *best)
+// With no route, the listener's own target.
+struct choice {
+    const struct route_conf *route;
+    size_t target;
+};
+
+static bool comes_before(const struct route_conf *route, struct choice choice)
 {
-    for (; rule && (!best || rule->route < best->route); rule = rule->next)
+    return !choice.route || route < choice.route;
+}
+
+static struct choice earlier_rule(const struct route_rule *rule, const struct route_facts *facts,
+                                  struct choice best)
+{
+    for (; rule && comes_before(rule->route, best); rule = rule->next)
         if (matches(rule->route, facts))
-            return rule;
+            return (struct choice){rule->route, rule->target};
     return best;
 }
 
-static const struct route_rule *best_rule(const struct routing *routing,
-                                          const struct route_facts *facts)
+static struct choice earlier_map(const struct routing *routing, const char *pattern,
+                                 const struct route_facts *facts, struct choice best)
 {
-    const struct route_rule *best = NULL;
+    for (size_t i = 0; i < routing->map_count && comes_before(routing->maps[i].route, best); i++) {
+        const struct map_route *use = &routing->maps[i];
+        const struct sni_map_line *line = map_get(&use->map->by_pattern, pattern);
+        if (line && matches(use->route, facts))
+            return (struct choice){use->route, use->targets[line->target]};
+    }
+    return best;
+}
+
+static struct choice choose(const struct routing *routing, const struct route_facts *facts)
+{
+    struct choice best = {NULL, TARGET_TO};
+    if (!routing)
+        return best;
     struct server_name_text pattern;
     memcpy(pattern.text, facts->server_name, strlen(facts->server_name) + 1);
-    for (bool has_more = pattern.text[0]; has_more; has_more = server_name_widen(&pattern))
-        best = earlier_match(map_get(&routing->by_pattern, pattern.text), facts, best);
-    return earlier_match(routing->without_pattern, facts, best);
+    for (bool has_more = pattern.text[0]; has_more; has_more = server_name_widen(&pattern)) {
+        best = earlier_rule(map_get(&routing->by_pattern, pattern.text), facts, best);
+        best = earlier_map(routing, pattern.text, facts, best);
+    }
+    return earlier_rule(routing->without_pattern, facts, best);
 }
 
 size_t routing_choose(const struct listen_conf *listener, const struct route_facts *facts)
 {
-    const struct route_rule *best = listener->routing ? best_rule(listener->routing, facts) : NULL;
-    return best ? best->target : TARGET_TO;
+    return choose(listener->routing, facts).target;
 }
 
-static void visit_earlier(const struct route_rule *rule, const struct route_rule *last,
-                          target_visitor *visit, void *argument)
+static void visit_earlier_rules(const struct route_rule *rule, struct choice last,
+                                target_visitor *visit, void *argument)
 {
-    for (; rule && (!last || rule->route < last->route); rule = rule->next)
+    for (; rule && comes_before(rule->route, last); rule = rule->next)
         visit(rule->target, argument);
+}
+
+static void visit_earlier_maps(const struct routing *routing, const char *pattern,
+                               struct choice last, target_visitor *visit, void *argument)
+{
+    for (size_t i = 0; i < routing->map_count && comes_before(routing->maps[i].route, last); i++) {
+        const struct sni_map_line *line = map_get(&routing->maps[i].map->by_pattern, pattern);
+        if (line)
+            visit(routing->maps[i].targets[line->target], argument);
+    }
 }
 
 void routing_visit_targets(const struct listen_conf *listener, const char *name,
@@ -54,21 +88,25 @@ void routing_visit_targets(const struct listen_conf *listener, const char *name,
     const struct routing *routing = listener->routing;
     // What takes a client with no address and no ALPN takes all that are left.
     struct route_facts facts = {&(struct endpoint){.family = AF_UNIX}, PROTOCOL_TLS, name, {0}};
-    const struct route_rule *last = routing ? best_rule(routing, &facts) : NULL;
-    visit(last ? last->target : TARGET_TO, argument);
+    struct choice last = choose(routing, &facts);
+    visit(last.target, argument);
     if (!routing)
         return;
     struct server_name_text pattern;
     memcpy(pattern.text, name, strlen(name) + 1);
-    for (bool has_more = name[0]; has_more; has_more = server_name_widen(&pattern))
-        visit_earlier(map_get(&routing->by_pattern, pattern.text), last, visit, argument);
-    visit_earlier(routing->without_pattern, last, visit, argument);
+    for (bool has_more = name[0]; has_more; has_more = server_name_widen(&pattern)) {
+        visit_earlier_rules(map_get(&routing->by_pattern, pattern.text), last, visit, argument);
+        visit_earlier_maps(routing, pattern.text, last, visit, argument);
+    }
+    visit_earlier_rules(routing->without_pattern, last, visit, argument);
 }
 
-const struct map *routing_patterns(const struct listen_conf *listener)
+const struct map *routing_patterns(const struct listen_conf *listener, size_t index)
 {
-    static const struct map none;
-    return listener->routing ? &listener->routing->by_pattern : &none;
+    const struct routing *routing = listener->routing;
+    if (!routing || index > routing->map_count)
+        return NULL;
+    return index == 0 ? &routing->by_pattern : &routing->maps[index - 1].map->by_pattern;
 }
 
 static const struct route_conf *first_for(const struct route_rule *rule,

@@ -1,10 +1,12 @@
 // Builds a listener's routing, and finds the routes that can never match.
 #include "spliced/conf/routing.h"
 
-#include "spliced/conf/list_file.h"
+#include "spliced/conf/values.h"
 
 // The search for an earlier route that covers a later one looks at no more than these in a list.
 #define MOST_COMPARISONS 256
+// And at no more than these earlier maps.
+#define MOST_MAPS_COMPARED 16
 
 struct builder {
     struct loader *loader;
@@ -65,9 +67,23 @@ static const struct route_conf *find_cover(const struct route_rule *rule,
                                            const struct route_conf *late)
 {
     for (int i = 0; rule && i < MOST_COMPARISONS; rule = rule->next, i++)
-        if (rule->route != late && covers(rule->route, late))
+        if (covers(rule->route, late))
             return rule->route;
     return NULL;
+}
+
+static const struct route_conf *find_pattern_cover(const struct routing *routing,
+                                                   const char *pattern,
+                                                   const struct route_conf *late)
+{
+    const struct route_conf *cover = find_cover(map_get(&routing->by_pattern, pattern), late);
+    for (size_t i = 0; i < MIN(routing->map_count, MOST_MAPS_COMPARED); i++) {
+        const struct map_route *early = &routing->maps[i];
+        if ((!cover || early->route < cover) && covers(early->route, late) &&
+            map_get(&early->map->by_pattern, pattern))
+            return early->route;
+    }
+    return cover;
 }
 
 static void warn_if_covered(struct builder *builder, const char *pattern, struct conf_place place)
@@ -78,7 +94,7 @@ static void warn_if_covered(struct builder *builder, const char *pattern, struct
     if (pattern)
         memcpy(wider.text, pattern, strlen(pattern) + 1);
     for (bool has_more = pattern; has_more && !cover; has_more = server_name_widen(&wider))
-        cover = find_cover(map_get(&routing->by_pattern, wider.text), builder->route);
+        cover = find_pattern_cover(routing, wider.text, builder->route);
     if (cover)
         loader_warn(
             builder->loader, place,
@@ -90,11 +106,6 @@ static void add_pattern(struct builder *builder, const char *pattern, size_t tar
                         struct conf_place place)
 {
     struct route_rule *last = pattern ? map_get(&builder->last_of_pattern, pattern) : NULL;
-    if (last && last->route == builder->route) {
-        loader_warn(builder->loader, place, "this line can never match: the map has %s earlier",
-                    pattern);
-        return;
-    }
     warn_if_covered(builder, pattern, place);
     struct route_rule *rule = new_rule(builder, target);
     if (last)
@@ -104,37 +115,23 @@ static void add_pattern(struct builder *builder, const char *pattern, size_t tar
     loader_map_put(builder->loader, &builder->last_of_pattern, pattern, rule);
 }
 
-static void take_map_line(struct loader *loader, const struct statement *line, const char *folder,
-                          void *argument)
+static void add_map(struct builder *builder)
 {
-    struct builder *builder = argument;
-    if (line->count != 2) {
-        loader_error(loader, line->place, "a line of an sni-map is PATTERN TARGET");
+    struct arena *arena = builder->loader->kept;
+    struct routing *routing = builder->listener->routing;
+    const struct sni_map *map = sni_map_load(builder->loader, builder->route);
+    size_t *targets = map ? arena_take(arena, map->target_count * sizeof(*targets)) : NULL;
+    if (!targets)
         return;
-    }
-    const char *pattern = NULL;
-    struct target_conf target = {0};
-    const struct value_type *types[] = {&sni_pattern_type, &target_type};
-    void *values[] = {(void *)&pattern, &target};
-    for (size_t i = 0; i < 2; i++) {
-        struct word *word = &line->words[i];
-        struct value_input input = {.loader = loader, .word = word, .folder = folder};
-        struct failure failure;
-        if (word->is_bad)
-            return;
-        if (types[i]->parse(&input, values[i], &failure) < 0) {
-            loader_error(loader, word->place, "%s is not %s: %s",
-                         loader_quote(loader, word->text, word->secret).text, types[i]->noun,
-                         failure.message);
-            return;
-        }
-    }
-    struct conf_given *written = arena_take(loader->kept, sizeof(*written));
-    if (!written)
-        return;
-    written->place = line->words[1].place;
-    written->secret = line->words[1].secret ? "[hidden]" : NULL;
-    add_pattern(builder, pattern, number_target(builder, &target, written), line->place);
+    for (size_t i = 0; i < map->target_count; i++)
+        targets[i] = number_target(builder, &map->targets[i].target, map->targets[i].written);
+    bool is_first = builder->route == builder->listener->routes;
+    for (const struct sni_map_line *line = map->lines; line && !is_first; line = line->next)
+        warn_if_covered(builder, line->pattern, line->place);
+    struct map_route *added =
+        arena_append(arena, &routing->maps, &routing->map_count, sizeof(*added));
+    if (added)
+        *added = (struct map_route){builder->route, map, targets};
 }
 
 static bool is_offered(const struct listen_conf *listener, struct bytes protocol)
@@ -170,8 +167,7 @@ static void add_route(struct builder *builder)
     size_t target =
         route->to.name ? number_target(builder, &route->to, item_given(route, "to")) : 0;
     if (route->sni_map) {
-        list_file_read(builder->loader, route->sni_map, item_given(route, "sni-map"), 0,
-                       take_map_line, builder);
+        add_map(builder);
     } else if (route->sni) {
         add_pattern(builder, route->sni, target, route->place);
     } else {

@@ -56,7 +56,8 @@ int side_doors_report(const struct listen_conf *conf, const struct tls_server *s
     struct search search = {.conf = conf, .server = server};
     try_name(&search, "");
     try_names(&search, tls_server_patterns(server));
-    try_names(&search, routing_patterns(conf));
+    for (size_t i = 0; routing_patterns(conf, i); i++)
+        try_names(&search, routing_patterns(conf, i));
     for (size_t i = 0; i < search.guarded.capacity; i++) {
         const char *target = search.guarded.slots[i].key;
         const char *name = target ? map_get(&search.open, target) : NULL;

@@ -20,6 +20,9 @@ struct loader {
     bool show_secrets;
     const char *const *flag_of_line; // for a conf made from flags: what messages call each line
 
+    // By path, so that each file is read and held once, however many lines name it.
+    struct map network_lists, sni_maps;
+
     size_t bytes_read, files_read;
     unsigned last_order;
     bool has_stopped; // past a limit, or out of memory

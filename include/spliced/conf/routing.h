@@ -3,6 +3,7 @@
 
 #include "spliced/conf/conf.h"
 #include "spliced/conf/prefix_tree.h"
+#include "spliced/conf/sni_map.h"
 
 // What is known of a client.
 struct route_facts {
@@ -23,20 +24,29 @@ typedef void target_visitor(size_t target, void *argument);
 void routing_visit_targets(const struct listen_conf *listener, const char *name,
                            target_visitor *visit, void *argument);
 
-// Its keys are the names and wildcards of the routes and their maps.
-const struct map *routing_patterns(const struct listen_conf *listener);
+// Their keys are the names and wildcards of the routes and their maps. NULL past the last.
+const struct map *routing_patterns(const struct listen_conf *listener, size_t index);
 
 // The rest is for the conf layer.
 
-// One way to match: a `route` line, or a line of its map.
+// A `route` line without a map.
 struct route_rule {
     struct route_rule *next; // with the same pattern, in written order
     const struct route_conf *route;
     size_t target;
 };
 
+// A `route` line with a map.
+struct map_route {
+    const struct route_conf *route;
+    const struct sni_map *map;
+    size_t *targets; // the listener's number for each of the map's
+};
+
 struct routing {
-    struct map by_pattern; // to the first rule
+    struct map by_pattern;  // to the first rule
+    struct map_route *maps; // in written order
+    size_t map_count;
     struct route_rule *without_pattern;
     const struct route_conf *first_by_name; // the first for any client that asks for a name
     struct prefix_tree by_name_and_client;  // to the number of the line
