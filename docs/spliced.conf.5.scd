@@ -499,9 +499,7 @@ spliced from starting.
 
 *srv:*_NAME_ takes hosts, ports and weights from SRV records. Only the lowest
 priority that has a usable server gets traffic. A record's weight replaces
-*weight=* unless that is 0, and a record's weight of 0 counts as 1. An address
-that is listed twice under one server name is one server: it has the best
-priority, and the sum of the weights at that priority.
+*weight=* unless that is 0, and a record's weight of 0 counts as 1.
 
 A certificate is verified against the SRV record's target unless *tls* or the
 check has *name=*. Since DNS chooses that target, spliced warns of it.

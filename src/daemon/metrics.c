@@ -121,7 +121,7 @@ static void write_listeners(struct exposition *out, const struct proxy *proxy)
 
 #define SERVER_LABELS(server)                                                                      \
     "upstream", (server)->upstream->entry.key, "server", (server)->name, "address",                \
-        (server)->address_text
+        (server)->is_repeat ? (server)->entry.key : (server)->address_text
 
 static void write_server_state(struct exposition *out, const struct server *server)
 {

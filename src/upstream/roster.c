@@ -42,9 +42,9 @@ static void draft_free(struct draft *draft)
     *draft = (struct draft){0};
 }
 
-// An address that is listed again is a server of its own, unless it has the same name too.
+// An address that is listed again is a server of its own.
 static struct server *find_or_add_server(struct roster *roster, const struct address *address,
-                                         const char *name)
+                                         struct server_settings *settings)
 {
     struct registry *servers = &roster->upstream->servers;
     struct address_text text = address_text(address);
@@ -52,8 +52,9 @@ static struct server *find_or_add_server(struct roster *roster, const struct add
     snprintf(key, sizeof(key), "%s", text.text);
     for (unsigned repeat = 2;; repeat++) {
         const struct seat *seat = map_get(&roster->draft.seated, key);
-        if (!seat || strcmp(seat->settings.name, name) == 0)
+        if (!seat)
             break;
+        settings->is_repeat |= strcmp(seat->settings.name, settings->name) == 0;
         snprintf(key, sizeof(key), "%s #%u", text.text, repeat);
     }
     struct registry_entry *entry = registry_find(servers, key);
@@ -76,34 +77,16 @@ static const char *keep_tls_name(const struct roster *roster, struct server *ser
     return server_keep_name(server, host ? host : endpoint_ip_text(&endpoint).text);
 }
 
-// Of two listings of one server, the one that gets traffic sooner counts.
-static unsigned precedence(const struct server_settings *settings)
-{
-    return settings->weight ? settings->rank : NO_RANK;
-}
-
 static int seat_server(struct roster *roster, const struct address *address,
                        struct server_settings settings)
 {
     struct draft *draft = &roster->draft;
-    struct server *server = find_or_add_server(roster, address, settings.name);
-    if (!server)
+    struct server *server = find_or_add_server(roster, address, &settings);
+    struct seat *seat = &draft->seats[draft->lineup->member_count];
+    if (!server || map_put(&draft->seated, server->entry.key, seat) < 0)
         return -ENOMEM;
-    struct seat *seat = map_get(&draft->seated, server->entry.key);
-    if (!seat) {
-        seat = &draft->seats[draft->lineup->member_count];
-        if (map_put(&draft->seated, server->entry.key, seat) < 0)
-            return -ENOMEM;
-        draft->lineup->members[draft->lineup->member_count++] = server;
-        server->entry.wanted++;
-    } else if (precedence(&settings) < precedence(&seat->settings)) {
-        monitor_free(seat->monitor);
-        seat->monitor = NULL;
-    } else {
-        if (precedence(&settings) == precedence(&seat->settings))
-            seat->settings.weight = MIN(seat->settings.weight + settings.weight, MOST_WEIGHT);
-        return 0;
-    }
+    draft->lineup->members[draft->lineup->member_count++] = server;
+    server->entry.wanted++;
     seat->settings = settings;
     seat->settings.name = server_keep_name(server, settings.name);
     seat->settings.tls_name = roster->tls ? keep_tls_name(roster, server, settings.tls_name) : "";
@@ -141,9 +124,13 @@ static int seat_addresses(struct roster *roster, const struct lookup *lookup, ui
 static int seat_line(struct roster *roster, const struct server_conf *line,
                      const struct lookup *lookup)
 {
-    struct server_settings settings = {
-        line->name,       line->weight, line->is_backup ? BACKUP_RANK : 0, line->max_connections,
-        line->check_port, NULL};
+    struct server_settings settings = {line->name,
+                                       line->weight,
+                                       line->is_backup ? BACKUP_RANK : 0,
+                                       line->max_connections,
+                                       line->check_port,
+                                       NULL,
+                                       false};
     if (!lookup)
         return seat_server(roster, &line->address.address, settings);
     int result = seat_addresses(roster, lookup, line->address.port, line->family, settings);
@@ -280,6 +267,7 @@ static void apply_seat(const struct roster *roster, struct server *server, struc
     server->rank = settings->rank;
     server->max_connections = settings->max_connections;
     server->check_port = settings->check_port;
+    server->is_repeat = settings->is_repeat;
     apply_checks(roster, server, seat);
     if (was_weightless && server->weight > 0)
         health_check_afresh(server);

@@ -226,15 +226,15 @@ def assert_series_are_unique(zone):
 
 
 @pytest.mark.parametrize("records, lines, expected", [
-    ([srv(81, 2, 9), srv(81, 1, 3)], BY_SERVICE, [("a.test.:81", 3, True)]),
-    ([srv(81, 1, 2), srv(81, 1, 3)], BY_SERVICE, [("a.test.:81", 5, True)]),
-    ([srv(81), srv(81, target="b.test")], f"{BY_SERVICE} name=app", [("app", 2, True)]),
+    ([srv(81, 2, 9), srv(81, 1, 3)], BY_SERVICE,
+     [("a.test.:81", 3, True), ("a.test.:81", 9, False)]),
+    ([srv(81), srv(81, target="b.test")], f"{BY_SERVICE} name=app", [("app", 1, True)] * 2),
     ([srv(81)], f"server a.test.:81 backup weight=7; {BY_SERVICE}; server {ONE} name=plain",
-     [("a.test.:81", 1, True), ("plain", 1, True)]),
-    ([srv(81)], f"{BY_SERVICE} weight=0; server srv:_app._tcp backup", [("a.test.:81", 1, True)]),
+     [("a.test.:81", 7, False), ("a.test.:81", 1, True), ("plain", 1, True)]),
+    ([], f"server {ONE}; server {ONE}", [(ONE, 1, True)] * 2),
     ([], "server a.test:81; server b.test:81", [("a.test:81", 1, True), ("b.test:81", 1, True)]),
-], ids=["priorities", "weights", "targets", "lines", "no-weight", "names"])
-def test_one_name_at_one_address_is_one_server(zone, records, lines, expected):
+], ids=["priorities", "targets", "lines", "addresses", "names"])
+def test_a_server_that_is_listed_twice_has_series_of_its_own(zone, records, lines, expected):
     zone.publish(*host("a.test", "127.0.0.11"), *host("b.test", "127.0.0.11"), *records)
     zone.start(lines, "metrics 127.0.0.1:9100")
 

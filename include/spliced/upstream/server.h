@@ -32,6 +32,7 @@ struct server_settings {
     unsigned max_connections; // 0: no limit
     uint16_t check_port;      // 0: the check's, or else the server's own
     const char *tls_name;     // what its certificate must be for
+    bool is_repeat;           // an earlier server has the same name and address
 };
 
 // One worker's counts, on a cache line of their own.
@@ -63,6 +64,7 @@ struct server {
     bool is_retired;         // its upstream has left the conf, so its health is out of date
     bool is_check_overdue;   // its first check cannot be run, so no client waits for it
     bool is_eviction_waived; // it went down in a way that closes no connection
+    bool is_repeat;          // as in its settings
     bool is_active;          // takes new connections now
 
     // Under the upstream's lock.
