@@ -11,6 +11,7 @@
 #include "spliced/proxy/shadow.h"
 #include "spliced/proxy/stand_in.h"
 #include "spliced/proxy/watch.h"
+#include "spliced/upstream/health.h"
 
 static struct listener_counts *counts_of(const struct worker *worker, const struct service *service)
 {
@@ -241,5 +242,9 @@ void connection_close(struct connection *connection, enum close_reason reason)
 
 void connection_on_relay_end(struct relay *relay, enum close_reason reason)
 {
-    connection_close(CONTAINER_OF(relay, struct connection, relay), reason);
+    struct connection *connection = CONTAINER_OF(relay, struct connection, relay);
+    const struct tls_session *tls = reason == CLOSE_DONE ? NULL : relay_tls(relay, SIDE_SERVER);
+    if (tls && tls_refusal(tls))
+        health_note_refused_certificate(connection->server);
+    connection_close(connection, reason);
 }

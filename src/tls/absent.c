@@ -74,6 +74,8 @@ nanoseconds tls_take_delay(struct tls_session *session) NEVER_CALLED
 const char *tls_server_name(const struct tls_session *session) NEVER_CALLED
 struct bytes tls_protocol(const struct tls_session *session) NEVER_CALLED
 bool tls_was_resumed(const struct tls_session *session) NEVER_CALLED
+bool tls_may_yet_refuse(const struct tls_session *session) NEVER_CALLED
+const char *tls_refusal(const struct tls_session *session) NEVER_CALLED
 bool tls_is_offloaded(const struct tls_session *session) NEVER_CALLED
 void tls_note_direct_write(struct tls_session *session, size_t length) NEVER_CALLED
 bool tls_kernel_holds_records(const struct tls_session *session) NEVER_CALLED

@@ -80,6 +80,7 @@ int tls_client_new(const struct tls_settings *settings, struct tls_loader *loade
     SSL_CTX_set_session_cache_mode(made->context,
                                    SSL_SESS_CACHE_CLIENT | SSL_SESS_CACHE_NO_INTERNAL);
     SSL_CTX_sess_set_new_cb(made->context, on_new_session);
+    tls_refusals_watch(made->context);
     *client = made;
     return 0;
 }

@@ -9,6 +9,7 @@ with_tls = files(
   'offload.c',
   'pacing.c',
   'records.c',
+  'refusal.c',
   'server.c',
   'session.c',
   'tickets.c',

@@ -51,14 +51,24 @@ static void set_proof(struct check *check, enum check_proof proof)
     check->monitor->server->upstream->monitors.may_have_unproven |= proof != CHECK_PROVEN;
 }
 
-// Returns whether the timeout is shorter than it was, and so may be too short for any server.
-static bool take_timeout(struct check *check)
+static uint64_t files_hash(const struct check *check)
 {
-    bool is_shorter = check->probe.conf->timeout < check->record.timeout;
-    check->record.timeout = check->probe.conf->timeout;
-    if (is_shorter && check->record.proof == CHECK_PROVEN)
+    const struct upstream_tls *tls = check->monitor->server->upstream->tls;
+    return tls && tls->checks[check - check->monitor->checks] ? tls->files_hash : 0;
+}
+
+// A check that asks the same may still fail everywhere, by a shorter timeout or another
+// certificate. Returns whether it has either.
+static bool take_settings(struct check *check)
+{
+    struct check_record *record = &check->record;
+    bool may_fail =
+        check->probe.conf->timeout < record->timeout || files_hash(check) != record->files;
+    record->timeout = check->probe.conf->timeout;
+    record->files = files_hash(check);
+    if (may_fail && record->proof == CHECK_PROVEN)
         set_proof(check, CHECK_UNPROVEN);
-    return is_shorter;
+    return may_fail;
 }
 
 void monitor_follow(struct monitor *monitor, const struct upstream_conf *conf)
@@ -66,15 +76,16 @@ void monitor_follow(struct monitor *monitor, const struct upstream_conf *conf)
     for (size_t i = 0; i < monitor->check_count; i++) {
         struct check *check = &monitor->checks[i];
         check_follow(check, &conf->checks[i]);
-        if (take_timeout(check) && check_is_started(check)) {
+        if (take_settings(check) && check_is_started(check)) {
             check->last_result = RESULT_NONE;
             check_run_now(check);
         }
     }
 }
 
-// As in 8f3a,u0;5be1:0:77359400:0. First come the monitor's hash and each check's state and streak,
-// which is all that release 0.1.0 knows. Then each check's question, port, timeout and proof.
+// As in 8f3a,u0;5be1:0:77359400:0:0. First come the monitor's hash and each check's state and
+// streak, which is all that release 0.1.0 knows. Then each check's question, port, timeout, proof
+// and files.
 static const char state_letters[] = {
     [SERVER_UNCHECKED] = 'n', [SERVER_UP] = 'u', [SERVER_DOWN] = 'd'};
 
@@ -86,8 +97,8 @@ void monitor_remember(const struct monitor *monitor, struct text *memory)
                     monitor->checks[i].record.streak);
     for (size_t i = 0; i < monitor->check_count; i++) {
         const struct check_record *record = &monitor->checks[i].record;
-        text_printf(memory, ";%" PRIx64 ":%x:%" PRIx64 ":%x", record->question, record->port,
-                    (uint64_t)record->timeout, record->proof);
+        text_printf(memory, ";%" PRIx64 ":%x:%" PRIx64 ":%x:%" PRIx64, record->question,
+                    record->port, (uint64_t)record->timeout, record->proof, record->files);
     }
 }
 
@@ -119,6 +130,7 @@ static bool recall(const struct monitor *monitor, size_t nth, struct check_recor
         record->port = (uint16_t)read_field(rest, 1);
         record->timeout = (nanoseconds)MIN(read_field(rest, 2), (uint64_t)DURATION_OFF);
         record->proof = (enum check_proof)MIN(read_field(rest, 3), (uint64_t)CHECK_PORT_UNPROVEN);
+        record->files = read_field(rest, 4);
     } else if (nth < monitor->check_count && read_field(memory, 0) == monitor->hash) {
         // The check's line is the same, but its timeout or its upstream's settings may not be.
         *record = monitor->checks[nth].record;
@@ -153,7 +165,7 @@ static void inherit(struct check *check)
         if (is_same_question && is_same_port) {
             *record = former;
             set_proof(check, former.proof);
-            take_timeout(check);
+            take_settings(check);
             return;
         }
         if (is_same_question || (is_same_port && former.proof == CHECK_PORT_UNPROVEN))
@@ -169,6 +181,7 @@ void monitor_install(struct monitor *monitor)
     struct server *server = monitor->server;
     bool are_all_up = true;
     for (size_t i = 0; i < monitor->check_count; i++) {
+        monitor->checks[i].record.files = files_hash(&monitor->checks[i]);
         if (server->is_member && !server->is_retired)
             inherit(&monitor->checks[i]);
         are_all_up &= monitor->checks[i].record.state == SERVER_UP;

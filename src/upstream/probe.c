@@ -35,7 +35,7 @@ void probe_conclude(struct probe *probe, enum verdict verdict, const char *forma
     text_vprintf(&reason, format, arguments);
     va_end(arguments);
     // The server may have grown tired of waiting for our request, and said so.
-    if (verdict != VERDICT_PASSED && was_long_paused_since(probe->loop, probe->timeout.since)) {
+    if (verdict != VERDICT_PASSED && was_long_paused_since(probe->loop, probe->started_at)) {
         verdict = VERDICT_UNDECIDED;
         text_add(&reason, ", but spliced stood still during the check");
     }
@@ -73,7 +73,8 @@ void probe_start(struct probe *probe)
     timeout_init(&probe->timeout, on_timeout);
     // An answer that came while the loop was busy is read before the timeout is believed.
     ev_set_priority(&probe->timeout.timer, EV_MINPRI);
-    timeout_start(probe->loop, &probe->timeout, clock_now(), probe->conf->timeout);
+    probe->started_at = clock_now();
+    timeout_start(probe->loop, &probe->timeout, probe->started_at, probe->conf->timeout);
     if (probe->conf->kind == CHECK_EXEC)
         probe_program_start(probe);
     else

@@ -39,23 +39,20 @@ static struct tls_session *tls_of(const struct probe *probe)
     return probe->greeting ? probe->greeting->tls : NULL;
 }
 
-static enum progress send_bytes(struct probe *probe, struct bytes bytes)
+static const char *refusal_of(const struct probe *probe)
 {
-    const char *start = bytes.data + probe->sent;
-    size_t length = bytes.length - probe->sent;
-    ssize_t sent = tls_of(probe) ? tls_write(tls_of(probe), start, length)
-                                 : send(probe->io.fd, start, length, MSG_NOSIGNAL);
-    if (sent < 0 && errno != EAGAIN && errno != EINTR) {
-        probe_conclude_error(probe, errno);
-        return STEP_CONCLUDED;
-    }
-    probe->sent += (size_t)MAX(sent, 0);
-    if (probe->sent < bytes.length) {
-        wait_for(probe, EV_WRITE);
-        return STEP_WAITS;
-    }
-    probe->sent = 0;
-    return STEP_DONE;
+    return tls_of(probe) ? tls_refusal(tls_of(probe)) : NULL;
+}
+
+static bool may_be_refused(const struct probe *probe)
+{
+    return tls_of(probe) && probe->reply.length == 0 && tls_may_yet_refuse(tls_of(probe));
+}
+
+static void conclude_refused(struct probe *probe)
+{
+    probe_conclude(probe, VERDICT_FAILED, "the server refused our TLS certificate: %s",
+                   refusal_of(probe));
 }
 
 // Returns how many bytes came, 0 at the end, or a negative errno: -EMSGSIZE past the limit.
@@ -75,6 +72,36 @@ static ssize_t receive(struct probe *probe)
     text_add_bytes(&probe->reply, bytes,
                    MIN((size_t)length, CHECK_REPLY_LIMIT - probe->reply.length));
     return probe->reply.failed ? -ENOMEM : length;
+}
+
+// A server that has refused us resets, and its reason is still there to be read.
+static void conclude_unsent(struct probe *probe, int error)
+{
+    if (may_be_refused(probe))
+        receive(probe);
+    if (refusal_of(probe))
+        conclude_refused(probe);
+    else
+        probe_conclude_error(probe, error);
+}
+
+static enum progress send_bytes(struct probe *probe, struct bytes bytes)
+{
+    const char *start = bytes.data + probe->sent;
+    size_t length = bytes.length - probe->sent;
+    ssize_t sent = tls_of(probe) ? tls_write(tls_of(probe), start, length)
+                                 : send(probe->io.fd, start, length, MSG_NOSIGNAL);
+    if (sent < 0 && errno != EAGAIN && errno != EINTR) {
+        conclude_unsent(probe, errno);
+        return STEP_CONCLUDED;
+    }
+    probe->sent += (size_t)MAX(sent, 0);
+    if (probe->sent < bytes.length) {
+        wait_for(probe, EV_WRITE);
+        return STEP_WAITS;
+    }
+    probe->sent = 0;
+    return STEP_DONE;
 }
 
 // Adds what has come since a script's last match, or from the line that has `focus` if that is far
@@ -102,7 +129,9 @@ static void conclude_unanswered(struct probe *probe, ssize_t ending, const char 
     AUTO_TEXT struct text quote = {0};
     quote_answer(probe, (struct bytes){0}, &quote);
     const char *said = text_string(&quote);
-    if (ending == 0)
+    if (refusal_of(probe))
+        conclude_refused(probe);
+    else if (ending == 0)
         probe_conclude(probe, VERDICT_FAILED, "the server closed before %s%s", awaited, said);
     else if (ending == -EMSGSIZE)
         probe_conclude(probe, VERDICT_WRONG, "64 KiB came without %s%s", awaited, said);
@@ -230,7 +259,8 @@ static void conclude_passed(struct probe *probe)
     probe_conclude(probe, VERDICT_PASSED, probe->conf->kind == CHECK_TCP ? "connected" : "passed");
 }
 
-// To close with the server's greeting unread, or before it comes, would send a reset after all.
+// Reads on for a moment. A refusal of our certificate may be on its way, and to close with the
+// server's greeting unread would send a reset.
 static void begin_closing(struct probe *probe)
 {
     probe->phase = PROBE_CLOSING;
@@ -238,20 +268,26 @@ static void begin_closing(struct probe *probe)
         tls_close_output(tls_of(probe));
     else
         shutdown(probe->io.fd, SHUT_WR);
-    timeout_start(probe->loop, &probe->timeout, clock_now(), COURTESY);
+    if (!may_be_refused(probe))
+        timeout_start(probe->loop, &probe->timeout, clock_now(), COURTESY);
     wait_for(probe, EV_READ);
 }
 
 static void read_to_end(struct probe *probe)
 {
+    bool was_in_doubt = may_be_refused(probe);
     ssize_t length = receive(probe);
-    if (length <= 0 && length != -EAGAIN)
+    if (refusal_of(probe))
+        conclude_refused(probe);
+    else if (length <= 0 && length != -EAGAIN)
         conclude_passed(probe);
+    else if (was_in_doubt && !may_be_refused(probe))
+        timeout_start(probe->loop, &probe->timeout, clock_now(), COURTESY);
 }
 
 static void run_tcp(struct probe *probe)
 {
-    if (probe->conf->close == CHECK_CLOSE_FIN) {
+    if (probe->conf->close == CHECK_CLOSE_FIN || may_be_refused(probe)) {
         begin_closing(probe);
         return;
     }
@@ -267,7 +303,10 @@ static void run_script(struct probe *probe)
         if ((step->is_expect ? expect(probe, step) : send_bytes(probe, step->text)) != STEP_DONE)
             return;
     }
-    conclude_passed(probe);
+    if (may_be_refused(probe))
+        begin_closing(probe);
+    else
+        conclude_passed(probe);
 }
 
 static int prepare_greeting(struct probe *probe)

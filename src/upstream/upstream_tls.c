@@ -1,5 +1,7 @@
 #include "spliced/upstream/upstream_tls.h"
 
+#include <sys/stat.h>
+
 #include "spliced/wire/hello.h"
 
 static bool may_use_tls(const struct upstream_conf *conf, const struct check_conf *check)
@@ -42,6 +44,25 @@ static int load(const struct tls_settings *settings, struct conf_place place,
     return result < 0 ? conf_place_failure(place, result, failure) : 0;
 }
 
+static uint64_t hash_file(const char *path, uint64_t hash)
+{
+    struct stat file;
+    if (!path || stat(path, &file) < 0)
+        return hash;
+    int64_t facts[] = {(int64_t)file.st_ino, file.st_size, file.st_mtim.tv_sec,
+                       file.st_mtim.tv_nsec};
+    return hash_bytes(facts, sizeof(facts), hash);
+}
+
+static uint64_t hash_files(const struct upstream_conf *conf)
+{
+    struct tls_settings settings = traffic_settings(conf);
+    uint64_t hash = hash_file(settings.authorities, hash_file(settings.certificate, 0));
+    for (size_t i = 0; i < conf->check_count; i++)
+        hash = hash_file(conf->checks[i].authorities, hash);
+    return hash;
+}
+
 int upstream_tls_load(const struct upstream_conf *conf, struct tls_loader *loader,
                       struct upstream_tls **tls, struct failure *failure)
 {
@@ -55,6 +76,7 @@ int upstream_tls_load(const struct upstream_conf *conf, struct tls_loader *loade
     if (!made)
         return failure_out_of_memory(failure);
     made->check_count = conf->check_count;
+    made->files_hash = conf->check_count ? hash_files(conf) : 0;
     struct tls_settings settings = traffic_settings(conf);
     int result = conf->tls ? load(&settings, conf->tls->place, loader, &made->traffic, failure) : 0;
     for (size_t i = 0; i < conf->check_count && result == 0; i++) {

@@ -50,6 +50,12 @@ const char *tls_server_name(const struct tls_session *session);
 struct bytes tls_protocol(const struct tls_session *session);
 bool tls_was_resumed(const struct tls_session *session);
 
+// On the connecting side. Under TLS 1.3, a server that asked for our certificate may refuse it
+// after the handshake. Once tls_read has failed for that, the second gives the server's reason;
+// else NULL.
+bool tls_may_yet_refuse(const struct tls_session *session);
+const char *tls_refusal(const struct tls_session *session);
+
 // Whether the kernel encrypts, so that plain bytes may be sent, spliced or sendfiled to the socket.
 bool tls_is_offloaded(const struct tls_session *session);
 

@@ -60,6 +60,7 @@ struct tls_session {
     char *block_name; // as in its settings
     struct tls_client *client;
     char *resume_key;
+    uint8_t refusal_alert; // or 0
 };
 
 static inline enum side tls_peer_side(const struct tls_session *session)
@@ -105,6 +106,9 @@ bool tls_loader_note(struct tls_loader *loader, const char *path, const X509 *ce
 
 // Takes OpenSSL's queued errors off this thread, and returns the words for the first.
 const char *tls_take_error(void);
+
+// For a client's context: makes tls_refusal work.
+void tls_refusals_watch(SSL_CTX *context);
 
 // Lets clients resume through reloads, with keys that last an hour.
 void tls_tickets_install(SSL_CTX *context);

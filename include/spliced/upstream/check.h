@@ -18,6 +18,7 @@ struct check_record {
     uint64_t question; // a hash of what it asks, and of how the upstream connects
     uint16_t port;     // the server's check-port=, or 0
     nanoseconds timeout;
+    uint64_t files; // a hash of the state of its TLS files
     enum check_proof proof;
     enum server_state state;
     unsigned streak; // of results that contradict the state

@@ -22,6 +22,7 @@ struct probe {
 
     ev_io io;
     struct timeout timeout;
+    nanoseconds started_at;
     ev_child child;
     enum {
         PROBE_CONNECTING,

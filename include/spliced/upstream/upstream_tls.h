@@ -6,6 +6,7 @@
 
 struct upstream_tls {
     struct tls_client *traffic; // or NULL
+    uint64_t files_hash;        // changes when one of its files is replaced
     size_t check_count;
     struct tls_client *checks[]; // NULL for a check that never uses TLS
 };
