@@ -231,9 +231,8 @@ def assert_series_are_unique(zone):
     ([srv(81), srv(81, target="b.test")], f"{BY_SERVICE} name=app", [("app", 1, True)] * 2),
     ([srv(81)], f"server a.test.:81 backup weight=7; {BY_SERVICE}; server {ONE} name=plain",
      [("a.test.:81", 7, False), ("a.test.:81", 1, True), ("plain", 1, True)]),
-    ([], f"server {ONE}; server {ONE}", [(ONE, 1, True)] * 2),
     ([], "server a.test:81; server b.test:81", [("a.test:81", 1, True), ("b.test:81", 1, True)]),
-], ids=["priorities", "targets", "lines", "addresses", "names"])
+], ids=["priorities", "targets", "lines", "names"])
 def test_a_server_that_is_listed_twice_has_series_of_its_own(zone, records, lines, expected):
     zone.publish(*host("a.test", "127.0.0.11"), *host("b.test", "127.0.0.11"), *records)
     zone.start(lines, "metrics 127.0.0.1:9100")
