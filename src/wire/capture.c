@@ -113,8 +113,7 @@ void capture_describe(struct text *out, const struct capture_flow *flow,
         text_printf(out, "close id=%" PRIu64, flow->id);
         add_name(out, "reason", event->reason);
         text_printf(out, " reset=%s client_bytes=%" PRIu64 " server_bytes=%" PRIu64,
-                    resets[event->reset], event->relayed[SIDE_CLIENT],
-                    event->relayed[SIDE_SERVER]);
+                    resets[event->reset], event->relayed[SIDE_CLIENT], event->relayed[SIDE_SERVER]);
         break;
     }
 }

@@ -10,9 +10,14 @@ from harness import build
 from harness.packets import ACK, SYN, TCP, UDP, fragments, ip, pcap, tcp, vxlan
 from harness.streams import MIB, assert_same, background, payload
 from harness.wait import PATIENCE
-from test_capture_tools import extract, flows, grep, path, splicectl  # noqa: F401
+from test_capture_tools import extract, flows, grep, splicectl
 
 START = [ip(TCP, tcp(0, SYN))]
+
+
+@pytest.fixture
+def path(folder):
+    return folder / "capture"
 
 
 @pytest.fixture
@@ -34,6 +39,11 @@ def test_a_long_pattern_costs_nothing_for_each_flow(path, within):
     segment = tcp(1, 0, b"a")
     path.write_bytes(pcap(ip(TCP, segment, hosts=(3 + i, 2)) for i in range(50000)))
     assert grep("-", b"a" * 4096, input=path.read_bytes(), prefix=within(96), status=1) == []
+
+
+def test_a_long_pattern_costs_nothing_for_each_segment(path, within):
+    path.write_bytes(pcap(ip(TCP, tcp(i, 0, b"a")) for i in range(300000)))
+    assert grep(path, b"a" * 4095 + b"b", prefix=within(512), status=1) == []
 
 
 def test_one_pair_of_addresses_in_many_tunnels(path, within):

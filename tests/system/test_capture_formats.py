@@ -17,9 +17,14 @@ from harness.packets import (ACK, FIN, GRE, LINK_ETHERNET, LINK_NFLOG, SYN, TCP,
 from harness.services import run
 from harness.streams import EOF, MIB, assert_same, background, expect_end, payload
 from harness.wait import PATIENCE
-from test_capture_tools import extract, flows, grep, path, splicectl  # noqa: F401
+from test_capture_tools import extract, flows, grep, splicectl
 
 OUTER = (8, 9)
+
+
+@pytest.fixture
+def path(folder):
+    return folder / "capture"
 
 
 def talk(request, answer=b"fine", port=2000):
@@ -79,7 +84,7 @@ WRAPPERS = [
 
 
 def assert_read(path, requests):
-    """Both we and tshark find these clients' bytes, in this order of flows, and nothing is amiss."""
+    """We and tshark find these clients' bytes, in this order of flows, and nothing is amiss."""
     said = run("tshark", "-nqr", path, "-dtcp.port==999,data", "-dudp.port==8472,vxlan",
                *(f"-zfollow,tcp,raw,{number}" for number in range(len(requests))))
     theirs = [bytes.fromhex("".join(line for line in part.splitlines() if line.isalnum()))
@@ -162,7 +167,8 @@ def fragmented(segments, version, where, chance):
 def test_fragments_are_joined(path, version, where):
     chance = random.Random(where)
     request = chance.randbytes(70000)
-    path.write_bytes(pcap(fragmented(talk(request, chance.randbytes(3000)), version, where, chance)))
+    segments = talk(request, chance.randbytes(3000))
+    path.write_bytes(pcap(fragmented(segments, version, where, chance)))
     assert_read(path, [request])
     assert grep(path, request[900:1100]) == [(0, "client", 900)]
 
@@ -194,7 +200,8 @@ def test_a_missing_fragment_is_reported_even_at_a_streams_end(path, version, is_
 
 
 def test_packets_that_share_an_id_are_not_mixed(path):
-    old, new = (fragments(TCP, tcp(at, 0, letter * 100), 64) for at, letter in ((1, b"a"), (101, b"b")))
+    old, new = (fragments(TCP, tcp(at, 0, letter * 100), 64)
+                for at, letter in ((1, b"a"), (101, b"b")))
     start = [ip(TCP, tcp(0, SYN))]
     path.write_bytes(pcap(start + old + new[::-1]))
     assert extract(path, 0, "client") == b"a" * 100 + b"b" * 100
