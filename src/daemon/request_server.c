@@ -20,7 +20,6 @@ struct request_socket {
     struct request_server *server;
     struct address address;
     ino_t file_inode;
-    bool is_bound_here; // and not by the program before an upgrade
     ev_io readable;
 };
 
@@ -195,16 +194,8 @@ int request_sockets_add(struct request_server *server, struct request_sockets *s
     struct registry_entry *entry = registry_find(&server->sockets, key.text);
     struct request_socket *socket = CONTAINER_OF(entry, struct request_socket, entry);
     entry->wanted++;
-    socket->is_bound_here |= is_new;
     sockets->items[sockets->count++] = socket;
     return 0;
-}
-
-void request_sockets_remove_own_files(const struct request_sockets *sockets)
-{
-    for (size_t i = 0; i < sockets->count; i++)
-        if (sockets->items[i]->is_bound_here)
-            socket_file_remove(&sockets->items[i]->address, sockets->items[i]->file_inode);
 }
 
 void request_sockets_drop(struct request_server *server, struct request_sockets *sockets)

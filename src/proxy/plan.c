@@ -247,20 +247,6 @@ void plan_close_ports(struct plan *plan)
     registry_sweep(&plan->proxy->ports);
 }
 
-static void close_opened_sinks(struct plan *plan)
-{
-    for (size_t i = 0; i < plan->sink_count; i++) {
-        mirror_sink_close(plan->sinks[i].opened, clock_now() + SECOND);
-        plan->sinks[i].opened = NULL;
-    }
-}
-
-void plan_withdraw_files(struct plan *plan)
-{
-    close_opened_sinks(plan);
-    ports_remove_own_files(plan->proxy);
-}
-
 void plan_free(struct plan *plan)
 {
     if (!plan)
@@ -270,7 +256,8 @@ void plan_free(struct plan *plan)
         service_retire(plan->services[i]);
     for (size_t i = 0; plan->rosters && i < plan->conf->upstream_count; i++)
         roster_free(plan->rosters[i]);
-    close_opened_sinks(plan);
+    for (size_t i = 0; i < plan->sink_count; i++)
+        mirror_sink_close(plan->sinks[i].opened, clock_now() + SECOND);
     for (size_t i = 0; i < plan->sink_count; i++)
         if (plan->sinks[i].sink)
             plan->sinks[i].sink->entry.wanted--;

@@ -52,7 +52,6 @@ static int bind_sockets(struct proxy *proxy, struct port *port, bool *overlaps)
         acceptor_init(&port->acceptors[i], port, proxy->workers[i], fd);
     }
     port->file_inode = socket_file_inode(&port->address);
-    port->is_bound_here = true;
     return 0;
 }
 
@@ -135,13 +134,6 @@ int port_want(struct proxy *proxy, const struct binding *binding, struct port **
     *port = CONTAINER_OF(entry, struct port, entry);
     return socket_access_check_change(address, (*port)->file_inode, &(*port)->access,
                                       &binding->access, failure);
-}
-
-void ports_remove_own_files(const struct proxy *proxy)
-{
-    list_for_each (const struct port, port, &proxy->ports.entries, entry.node)
-        if (port->is_bound_here)
-            socket_file_remove(&port->address, port->file_inode);
 }
 
 int port_listen(struct port *port, struct failure *failure)

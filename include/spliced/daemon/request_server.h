@@ -80,9 +80,6 @@ int request_sockets_add(struct request_server *server, struct request_sockets *s
 void request_sockets_commit(struct request_server *server, struct request_sockets *sockets);
 void request_sockets_drop(struct request_server *server, struct request_sockets *sockets);
 
-// Removes the files of the unix sockets among them that this program bound.
-void request_sockets_remove_own_files(const struct request_sockets *sockets);
-
 // Reads what a new client has sent so far, which may end the request.
 void request_start(struct request *request);
 

@@ -40,8 +40,4 @@ void plan_commit(struct plan *plan);
 // Makes the workers stop accepting on the plan's ports, and closes them.
 void plan_close_ports(struct plan *plan);
 
-// For a program's first plan: removes its new sockets' files, and the captures and FIFOs that it
-// made unless plan_build has taken those.
-void plan_withdraw_files(struct plan *plan);
-
 void plan_free(struct plan *plan); // takes NULL

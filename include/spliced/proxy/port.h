@@ -12,7 +12,6 @@ struct port {
     ino_t file_inode;            // of a unix socket
     struct socket_access access; // what the conf last asked of that file
     bool is_inherited;
-    bool is_bound_here; // and not by systemd, or by the program before an upgrade
     nanoseconds keepalive;
     uint64_t socket_buffer;
     // How many we opened: for TCP one for each worker. They share a unix or inherited socket.
@@ -30,9 +29,6 @@ int port_want(struct proxy *proxy, const struct binding *binding, struct port **
 // socket. It is not wanted yet. Returns 0 or -ENOMEM.
 int port_adopt(struct proxy *proxy, const struct address *address, ino_t file_inode,
                const struct socket_access *access, const int *fds);
-
-// Removes the files of the unix sockets that this program bound.
-void ports_remove_own_files(const struct proxy *proxy);
 
 // A new port that overlaps a live one is only bound until this call.
 int port_listen(struct port *port, struct failure *failure);
