@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <malloc.h>
 #include <signal.h>
 #include <sys/prctl.h>
 
@@ -187,7 +186,7 @@ int succession_run(struct succession *succession, struct daemon *daemon)
     ev_feed_signal(SIGCHLD);
     announce(succession);
     succession_free(succession);
-    malloc_trim(0);
+    trim_heap();
     return 0;
 }
 

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/resource.h>
 
 #include "spliced/base/descriptors.h"
 #include "spliced/daemon/saved_daemon.h"
@@ -57,6 +58,9 @@ static int judge(const struct conf *conf, bool is_whole, struct failure *failure
         puts(is_whole ? "accepted" : "ready");
         fflush(stdout);
     }
+    // Freeing a large conf takes time, which the daemon needs more: its traffic is paused.
+    if (is_whole && status == EXIT_SUCCESS)
+        setpriority(PRIO_PROCESS, 0, PRIO_MAX);
     state_free(&state);
     return status;
 }
