@@ -29,9 +29,10 @@ static void give_up_draining(struct daemon *daemon, const char *why)
     ev_break(daemon->loop, EVBREAK_ALL);
 }
 
-static void on_drain_timeout(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+static void on_drain_timeout(struct timeout *timeout)
 {
-    give_up_draining(CONTAINER_OF(timer, struct daemon, drain_timeout), "drain-timeout has passed");
+    give_up_draining(CONTAINER_OF(timeout, struct daemon, drain_timeout),
+                     "drain-timeout has passed");
 }
 
 static void drain(struct daemon *daemon)
@@ -41,7 +42,7 @@ static void drain(struct daemon *daemon)
     proxy_drain(&daemon->proxy, on_drained);
     log_info("draining %u connections (drain-timeout %s); signal again to stop at once",
              daemon->proxy.connections, duration_text(timeout).text);
-    timer_restart(daemon->loop, &daemon->drain_timeout, timeout);
+    timeout_start(daemon->loop, &daemon->drain_timeout, clock_now(), timeout);
 }
 
 static void on_drain_delay_over(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
@@ -219,7 +220,7 @@ int daemon_run(const struct options *options, struct keyring *keyring,
         return EXIT_FAILURE;
     }
     ev_init(&daemon.drain_delay, on_drain_delay_over);
-    ev_init(&daemon.drain_timeout, on_drain_timeout);
+    timeout_init(&daemon.drain_timeout, on_drain_timeout);
     request_server_init(&daemon.control, daemon.loop, &control_protocol, &daemon);
     request_server_init(&daemon.metrics, daemon.loop, &metrics_protocol, &daemon);
     reload_init(&daemon.reload, &daemon);

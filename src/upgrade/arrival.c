@@ -110,6 +110,8 @@ size_t handover_take_relaying(struct restore *restore)
     restore->sink_count = want_all(&proxy->sinks.sinks);
     sinks_commit_as_saved(restore);
     update_clocks(proxy);
+    for (unsigned i = 0; i < proxy->worker_count; i++)
+        pause_log_add(proxy->workers[i]->loop, restore->paused_at, clock_now());
     size_t count = adopt_relaying(restore);
     finishers_start(restore->finishers);
     return count;

@@ -157,12 +157,17 @@ static void serve(int term_fd)
     struct proxy *proxy = self.proxy;
     nanoseconds give_up_at = DURATION_OFF;
     nanoseconds last_round = clock_now();
-    while (proxy->connections > 0 && !self.must_end && clock_now() < give_up_at) {
+    nanoseconds now = clock_now();
+    while (proxy->connections > 0 && !self.must_end && now < give_up_at) {
         bool is_flushed = flush();
         struct pollfd watched[] = {{self.channel.fd, is_flushed ? POLLIN : POLLIN | POLLOUT, 0},
                                    {term_fd, POLLIN, 0}};
         poll(watched, ARRAY_LENGTH(watched), (int)(self.report_period / MILLISECOND));
-        nanoseconds now = clock_now();
+        nanoseconds before = now;
+        now = clock_now();
+        // A longer round means that the process stood still, which the drain does not count.
+        if (give_up_at != DURATION_OFF)
+            give_up_at += MAX(now - before - 2 * REPORT_PERIOD, 0);
         struct signalfd_siginfo signal;
         if (watched[1].revents && read(term_fd, &signal, sizeof(signal)) > 0)
             give_up_at = give_up_at == DURATION_OFF ? now + proxy->plan->conf->drain_timeout : now;

@@ -3,6 +3,7 @@
 A pause must outlast the timeout under test, so these tests have to sleep.
 """
 
+import signal
 import threading
 import time
 
@@ -140,3 +141,16 @@ def test_a_pause_does_not_make_a_handshake_old_enough_to_evict(default_relay, pe
         time.sleep(0.7)
     proxy.daemon.log.wait_for("at the connection limit")
     assert not events(client)
+
+
+def test_a_drain_does_not_time_out_in_a_pause(default_relay):
+    proxy = default_relay(top=f"drain-timeout {WRITTEN}")
+    link = proxy.link()
+    proxy.daemon.signal(signal.SIGTERM)
+    proxy.daemon.log.wait_for("draining 1 connections")
+    with proxy.daemon.paused():
+        outlast_timeout()
+    assert not events(link.client, timeout=TIMEOUT / 4)
+    link.exchange()
+    expect_end(link.client, RESET)
+    proxy.daemon.wait()

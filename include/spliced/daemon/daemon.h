@@ -25,7 +25,8 @@ struct daemon {
         DAEMON_DELAYING_DRAIN, // it reports that it drains, but still accepts
         DAEMON_DRAINING,
     } phase;
-    ev_timer drain_delay, drain_timeout;
+    ev_timer drain_delay;
+    struct timeout drain_timeout;
     bool has_given_up;
 };
 
