@@ -149,9 +149,10 @@ int change_open_files(struct change *change)
     return plan_open_sinks(change->plan, &change->failure);
 }
 
-int change_build(struct change *change)
+int change_commit(struct change *change)
 {
-    struct access_log *log = &change->daemon->proxy.access_log;
+    struct daemon *daemon = change->daemon;
+    struct access_log *log = &daemon->proxy.access_log;
     int result = plan_build(change->plan, &change->failure);
     if (result < 0)
         return result;
@@ -159,13 +160,7 @@ int change_build(struct change *change)
     if (result < 0)
         return failure_set(&change->failure, result, "cannot start the access log: %s",
                            error_text(result));
-    return 0;
-}
 
-void change_apply(struct change *change)
-{
-    struct daemon *daemon = change->daemon;
-    struct access_log *log = &daemon->proxy.access_log;
     const struct conf *conf = change->conf;
     const struct conf *live = change->former;
     log_set_level(conf->log_level);
@@ -178,14 +173,7 @@ void change_apply(struct change *change)
     request_sockets_commit(&daemon->metrics, &change->metrics_sockets);
     plan_commit(change->plan);
     change->plan = NULL;
-}
-
-int change_commit(struct change *change)
-{
-    int result = change_build(change);
-    if (result == 0)
-        change_apply(change);
-    return result;
+    return 0;
 }
 
 void change_free(struct change *change)

@@ -115,15 +115,20 @@ static int run_step(struct attempt *attempt, void (*step)(void *), nanoseconds p
 
 // A successor has the user, capabilities and sandbox of the first program, so these are the steps
 // of a reload. After a failure, all is as before, and `reason` says why.
-static int prepare(struct attempt *attempt, struct text *reason)
+static int load(struct attempt *attempt, struct text *reason)
 {
     struct change *change = &attempt->change;
     struct sink_set *sinks = &attempt->succession->daemon->proxy.sinks;
     change_init(change, attempt->succession->daemon, NULL);
     int result = run_step(attempt, read_conf, READ_PATIENCE);
-    if (result == 0 && (result = change_bind(change)) == 0 &&
-        (result = run_step(attempt, open_files, DURATION_OFF)) == 0 &&
-        (result = change_build(change)) == 0)
+    if (result == 0 && (result = change_bind(change)) == 0)
+        result = run_step(attempt, open_files, DURATION_OFF);
+    if (result == 0) {
+        // Or else a new client could take the place of one that came before it.
+        change->plan->defers_accepting = true;
+        result = change_commit(change);
+    }
+    if (result == 0)
         return 0;
     const struct text *report = &attempt->report;
     AUTO_TEXT struct text scratch = {0};
@@ -138,22 +143,18 @@ static int prepare(struct attempt *attempt, struct text *reason)
     return result;
 }
 
-static int commit(struct attempt *attempt)
+static int start_accepting(struct attempt *attempt)
 {
     struct succession *succession = attempt->succession;
     struct proxy *proxy = &succession->daemon->proxy;
     int result = 0;
-    ev_now_update(proxy->loop);
     if (adoption_gather_deferred(&succession->restore)) {
-        // Or else a new client could take the place of one that came before it.
         nanoseconds paused_at = clock_now();
         proxy_pause_workers(proxy);
-        change_apply(&attempt->change);
         succession->connections += handover_take_deferred(&succession->restore);
         result = succession_start_workers(succession, paused_at);
-    } else {
-        change_apply(&attempt->change);
     }
+    plan_start_accepting(proxy->plan);
     log_lines(LOG_LEVEL_WARN, "", text_string(&attempt->report));
     change_free(&attempt->change);
     text_free(&attempt->report);
@@ -198,9 +199,9 @@ int succession_load_conf(struct succession *succession)
         struct attempt attempt = {.succession = succession,
                                   .takes_printed_conf = has_come_back && count % 2 == 0};
         AUTO_TEXT struct text reason = {0};
-        int result = prepare(&attempt, &reason);
+        int result = load(&attempt, &reason);
         if (result == 0)
-            return commit(&attempt);
+            return start_accepting(&attempt);
         bool can_relay = succession_go_back(succession, text_string(&reason)) == 0;
         if (count == 0 && can_relay)
             report_no_way_back(succession, text_string(&reason));

@@ -205,6 +205,11 @@ static void serve_ports(struct worker *worker, void *argument)
     }
 }
 
+void plan_start_accepting(struct plan *plan)
+{
+    proxy_call_workers(plan->proxy, serve_ports, plan);
+}
+
 void plan_commit(struct plan *plan)
 {
     struct proxy *proxy = plan->proxy;
@@ -221,7 +226,8 @@ void plan_commit(struct plan *plan)
     kernel_relay_commit(proxy, &plan->kernel);
     capacity_apply(plan);
     capacity_check_buffers(plan->conf);
-    proxy_call_workers(proxy, serve_ports, plan);
+    if (!plan->defers_accepting)
+        plan_start_accepting(plan);
 
     struct plan *retired = proxy->plan;
     proxy->plan = plan;

@@ -34,8 +34,4 @@ int change_open_files(struct change *change);     // may block
 // Changes nothing if it fails.
 int change_commit(struct change *change);
 
-// The same in two steps, of which only the first can fail.
-int change_build(struct change *change);
-void change_apply(struct change *change);
-
 void change_free(struct change *change);

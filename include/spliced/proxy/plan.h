@@ -21,6 +21,7 @@ struct plan {
     size_t sink_count;
     struct roster **rosters;   // as the conf's upstreams
     struct service **services; // as the conf's listeners
+    bool defers_accepting;     // only a program's first plan may
 };
 
 // Holds the keyring, and resolves the names in `bind` lines. May block.
@@ -36,6 +37,9 @@ int plan_build(struct plan *plan, struct failure *failure);
 
 // In the same turn of the loop as plan_build. The proxy takes the plan, and retires the one before.
 void plan_commit(struct plan *plan);
+
+// The commit does this, unless the plan defers it.
+void plan_start_accepting(struct plan *plan);
 
 // Makes the workers stop accepting on the plan's ports, and closes them.
 void plan_close_ports(struct plan *plan);

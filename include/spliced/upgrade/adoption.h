@@ -23,10 +23,10 @@ size_t adopt_relaying(struct restore *restore);
 // Adds their records to a new state.
 void adoption_save_deferred(const struct restore *restore, struct carrier *carrier);
 
-// Just before the conf is committed. Returns whether any connection waits for that.
+// Once the conf is committed. Returns whether any connection has waited for that.
 bool adoption_gather_deferred(struct restore *restore);
 
-// Just after it, while the workers are paused. Returns how many it took.
+// After that, while the workers are paused. Returns how many it took.
 size_t adopt_deferred(struct restore *restore);
 
 // NULL if it has none, or that is gone.
