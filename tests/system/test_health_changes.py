@@ -106,7 +106,8 @@ def test_another_servers_pass_does_not_prove_a_check_port(farm, addresses):
     client = farm.hold("a")
     line = f"server {farm['a'].address} name=a check-port={port_of(addresses.new())}"
     for check in CHECK, f"{CHECK} status=200":
-        assert "on the check-port= of server a" in change(farm, "reload", line, "b", check, *CLOSING)
+        warning = change(farm, "reload", line, "b", check, *CLOSING)
+        assert "on the check-port= of server a" in warning
         wait_for_failures(farm)
     assert_alive(client)
 

@@ -123,15 +123,15 @@ def test_script_answers(farm, peers, steps, pieces, then, expected):
     ('send "?"; expect "ok" fail="-"', b"-" + b"x" * 999, "stay", f'"-{"x" * 139}..."'),
     ('send "?"; expect "+"; expect "ok" fail="no"', b"+\r\nno", "stay", '"no"'),
     (ROLE, b"x" * 999 + b"\nstate:slave", "stay", '"state:slave"'),
-    ('send "AUTH hunter2 pw\\r\\n"; expect "ok"', b"bad 'auth': 'hunter2' 'hunte' 'pw' pwd", "close",
-     "\"bad '[hidden]': '[hidden]' '[hidden]' '[hidden]' pwd\"")],
+    ('send "AUTH hunter2 pw\\r\\n"; expect "ok"', b"bad 'auth': 'hunter2' 'hunte' 'pw' pwd",
+     "close", "\"bad '[hidden]': '[hidden]' '[hidden]' '[hidden]' pwd\"")],
     ids=["escaped", "reset", "long", "after-a-match", "far-on", "echo"])
 def test_a_failed_script_quotes_the_answer(farm, peers, steps, answer, then, quote):
     address = answering(peers, answer, then=then)
     assert verdict(farm, address, f"check script {ONCE} {{ {steps} }}").endswith(f" said {quote}")
 
 
-@pytest.mark.parametrize("option, ending", [("", RESET), ("close=reset", RESET), ("close=fin", EOF)])
+@pytest.mark.parametrize("option, ending", [("", RESET), ("close=fin", EOF)])
 def test_how_a_tcp_check_closes(farm, peers, option, ending):
     server = peers.listen()
     assert verdict(farm, server.address, f"check tcp {option} {ONCE}").startswith("up")

@@ -16,7 +16,7 @@ from test_failover import Load
 
 def procedure(page):
     text = (SOURCE / "docs" / page).read_text()
-    lines = re.search(r"splicectl server drain web/app1 .*?server enable web/app1 [^\n]*", text, re.S)
+    lines = re.search(r"splicectl server drain web/app1 .*? enable web/app1 [^\n]*", text, re.S)
     return [shlex.split(line) for line in lines[0].splitlines() if line.strip()]
 
 
