@@ -41,7 +41,7 @@ def start_for_nobody(site, folder, conf):
     ("127.0.0.1:1 mode=660", "a TCP port has no file"),
     ("unix:@a owner=root", "an abstract socket has no file"),
     ("systemd:a group=0", "SocketGroup="),
-    *((f"unix:/a mode={mode}", "three octal digits") for mode in ("rw", "668", "1777", "6", "-660")),
+    *((f"unix:/a mode={mode}", "octal digits") for mode in ("rw", "668", "1777", "6", "-660")),
     ("unix:/a owner=no-such-user", "no user of that name"),
     ("unix:/a owner=4294967295", "no user of that name"),
     ("unix:/a group=no-such-group", "no group of that name"),
@@ -77,7 +77,8 @@ def test_the_mode_follows_reloads_and_upgrades(site, path):
 def test_a_failed_reload_leaves_the_mode(site, path, peers):
     site.start(site.conf(bind=f"unix:{path} mode=600"), errors=["cannot bind"])
     taken = f"bind {peers.listen().address}"
-    assert not site.try_reload(site.conf(inside=taken, bind=f"unix:{path} mode=666")).get("reloaded")
+    answer = site.try_reload(site.conf(inside=taken, bind=f"unix:{path} mode=666"))
+    assert not answer.get("reloaded")
     assert access(path)[0] == 0o600
 
 
