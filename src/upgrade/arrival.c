@@ -9,6 +9,8 @@
 #include "spliced/upgrade/handover.h"
 
 #define MOST_WORKERS 1024
+// Of the records whose number grows with the conf. Traffic is paused while a trial loads them.
+#define TRIAL_SAMPLE 500
 
 static const struct {
     const char *kind;
@@ -58,6 +60,18 @@ int handover_judge(const struct state *state, const struct carrier *carrier, int
     return 0;
 }
 
+struct sample {
+    size_t servers, ports;
+};
+
+// A server needs the upstream before it, so the two kinds end together.
+static bool is_past_sample(struct sample *sample, const struct state_record *record)
+{
+    if (state_record_is(record, "upstream") || state_record_is(record, "server"))
+        return ++sample->servers > TRIAL_SAMPLE;
+    return state_record_is(record, "port") && ++sample->ports > TRIAL_SAMPLE;
+}
+
 int handover_load(struct restore *restore)
 {
     // Nothing is wanted or used yet.
@@ -65,11 +79,14 @@ int handover_load(struct restore *restore)
     if (!restore->is_trial &&
         !(restore->deferred = calloc(restore->state->record_count, sizeof(*restore->deferred))))
         return failure_out_of_memory(restore->failure);
+    struct sample sample = {0};
     int result = 0;
     for (size_t i = 0; i < restore->state->record_count && result == 0; i++) {
         struct carrier carrier = {.record = &restore->state->records[i]};
         // Most records are these, and they are loaded later.
         if (state_record_is(carrier.record, "connection"))
+            continue;
+        if (restore->is_trial && is_past_sample(&sample, carrier.record))
             continue;
         for (size_t kind = 0; kind < ARRAY_LENGTH(loaders); kind++)
             if (state_record_is(carrier.record, loaders[kind].kind))
