@@ -276,7 +276,8 @@ static int read_blocks(struct reading *reading, struct failure *failure)
 // Windows writes text as UTF-16, in which ASCII is every other byte.
 static void narrow_utf16(struct text *text)
 {
-    if (strncmp(text->data, "\xff\xfe", 2) != 0 && strncmp(text->data, "\xfe\xff", 2) != 0)
+    if (text->length < 2 ||
+        (memcmp(text->data, "\xff\xfe", 2) != 0 && memcmp(text->data, "\xfe\xff", 2) != 0))
         return;
     size_t length = 0;
     for (size_t i = 2; i < text->length; i++)

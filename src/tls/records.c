@@ -12,6 +12,9 @@
 #define SCRATCH_SIZE (TLS_MOST_PER_CALL + TLS_MOST_PER_CALL / 8)
 // A peer that provokes answers and never reads them is cut off.
 #define MOST_BACKLOG (2 * SCRATCH_SIZE)
+// BIO_CTRL_SET_KTLS_SEND, which bio.h lists but does not define. Its number is 0 for a receiving
+// key.
+#define CONTROL_SET_KERNEL_KEY 72
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_key_t scratch_key;
@@ -59,8 +62,12 @@ static int on_bio_read(BIO *bio, char *bytes, size_t most, size_t *length)
     return supplied > 0;
 }
 
-static long on_bio_control(UNUSED BIO *bio, int command, UNUSED long number, UNUSED void *pointer)
+static long on_bio_control(BIO *bio, int command, long number, UNUSED void *pointer)
 {
+    // Once the kernel sends, OpenSSL 3.5 fails the session unless its next sending key is taken
+    // too. We take it and drop it, as we drop the record that would tell the peer of it.
+    if (command == CONTROL_SET_KERNEL_KEY)
+        return number != 0 && ((const struct tls_session *)BIO_get_data(bio))->is_offloaded;
     return command == BIO_CTRL_FLUSH;
 }
 

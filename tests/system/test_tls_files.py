@@ -1,14 +1,13 @@
 """Certificate files as people have them: each works, or the message names the cause."""
 
 import base64
-import calendar
+import hashlib
 import re
+import ssl
 import subprocess
 import textwrap
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives.hashes import SHA256
 
 from harness import metrics
 from harness.build import tool
@@ -17,7 +16,8 @@ from harness.peers import echo
 from harness.streams import RESET, transfer
 from harness.tls import DAY, Authority, TlsPeer, client_context, over_tls, server_context
 
-PLACES = {"listener": "tls {}", "upstream": "}}\nupstream u {{ server 127.0.0.1:1; tls {}"}
+PLACES = {"listener": "tls cert={1}",
+          "upstream": "}}\nupstream u{0} {{ server 127.0.0.1:1; tls cert={1}"}
 
 
 def convert(*arguments, data=b""):
@@ -150,9 +150,8 @@ def test_a_file_that_cannot_work_is_explained(spliced, site, chain, place):
         (chain.pkcs12("secret"), "PKCS#12 .* with a password; convert it"),
         (chain.pkcs12("", "-legacy"), "PKCS#12 .* obsolete cipher; .* -legacy"),
         ("", "found no PEM")]
-    conf = site.conf(inside="\n".join(
-        PLACES[place].replace("upstream u", f"upstream u{number}").format(f"cert={chain.write(text)}")
-        for number, (text, _) in enumerate(cases)))
+    conf = site.conf(inside="\n".join(PLACES[place].format(number, chain.write(text))
+                                      for number, (text, _) in enumerate(cases)))
     lines = spliced.run(conf, args=["-t"], status=78).log.find(r"spliced\.conf:\d+:\d+: (?!warn).*")
     assert len(lines) == len(cases)
     for line, (_, cause) in zip(lines, cases):
@@ -169,8 +168,7 @@ def test_dates_are_warned_of_by_the_check_the_start_and_a_reload(spliced, site, 
     site.start(conf)
     for text in (str(spliced.run(conf, args=["-t"]).log), str(site.daemon.log),
                  Control(site.control).ask({"command": "reload"})["warnings"]):
-        found = re.findall(r'conf:\d+:\d+: warning: the certificate "(\w+)" in \S+/(\S+) (.*) on \d',
-                           text)
+        found = re.findall(r':\d+: warning: the certificate "(\w+)" in \S+/(\S+) (.*) on \d', text)
         assert found == [("leaf", expired.cert.name, "expired"),
                          ("leaf", early.cert.name, "is not yet valid: it starts"),
                          ("old", "old-1.pem", "expired"),
@@ -183,10 +181,13 @@ def test_each_certificate_in_use_has_one_series(site, chain):
         found = metrics.samples(site.metrics, "spliced_certificate_expiry_timestamp_seconds")
         return sorted((labels["fingerprint"].lower(), expiry) for labels, expiry in found)
 
+    def describe(text):
+        der = convert("x509", "-outform", "DER", data=text.encode())
+        end = convert("x509", "-noout", "-enddate", data=text.encode()).decode().strip()
+        return hashlib.sha256(der).hexdigest(), ssl.cert_time_to_seconds(end.split("=")[1])
+
     def expected(*texts):
-        loaded = [x509.load_pem_x509_certificate(text.encode()) for text in texts]
-        return sorted((each.fingerprint(SHA256()).hex(),
-                       calendar.timegm(each.not_valid_after.timetuple())) for each in loaded)
+        return sorted(map(describe, texts))
 
     other, copy = chain.middle.issue("a.test", life=-60), chain.write(chain.leaf + chain.key)
     site.start(site.conf(f"upstream u {{ server 127.0.0.1:1; tls cert={copy}; check tcp }}",

@@ -128,7 +128,8 @@ def test_many_handshakes_take_many_turns_and_all_end(default_relay, authority, f
 @pytest.mark.parametrize("large", [0, 20 * KIB], ids=["alone", "after-a-large-one"])
 def test_tiny_records_of_data_take_many_turns(default_relay, authority, folder, large):
     trace = Trace(folder)
-    proxy = TlsRelays(default_relay, authority, TlsMode("client"))("relay copy", prefix=trace.prefix)
+    relays = TlsRelays(default_relay, authority, TlsMode("client"))
+    proxy = relays("relay copy", prefix=trace.prefix)
     client, server = proxy.link()
     data = payload(large + 1800)
     records = client.encrypt(data[:large]) + b"".join(

@@ -144,7 +144,8 @@ def test_a_check_offers_the_protocols_that_it_can_speak(farm, peers, authority, 
         agreed.append(peer.tls.selected_alpn_protocol())
         peer.recv(4096)
         peer.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-    server = peers.serve(over_tls(server_context(authority.issue(), alpn=["h2", "http/1.1"]), answer))
+    context = server_context(authority.issue(), alpn=["h2", "http/1.1"])
+    server = peers.serve(over_tls(context, answer))
     farm.start(f"server {server.address}", f"tls ca={authority.path} alpn=h2,http/1.1",
                f"check {check}")
     farm.log.wait_for("up: check")
