@@ -113,7 +113,6 @@ static bool read_request(struct request *request)
 void request_start(struct request *request)
 {
     wait_for(request, REQUEST_READING, EV_READ);
-    read_request(request);
 }
 
 void request_evict(struct request *request)

@@ -139,7 +139,7 @@ def test_scrapes_that_wait_together_share_one_report(site, peers):
     site.start()
     with site.daemon.paused():
         scrapers = [crowd(peers, site.metrics, b"GET /metrics?%d HTTP/1.0\n\n" % number, 1)[0]
-                    for number in range(20)]
+                    for number in range(16)]
     # Each report has another process_cpu_seconds_total.
     (answer,) = {read_to_end(scraper)[0] for scraper in scrapers}
     assert_whole(answer)

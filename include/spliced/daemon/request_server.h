@@ -80,7 +80,7 @@ int request_sockets_add(struct request_server *server, struct request_sockets *s
 void request_sockets_commit(struct request_server *server, struct request_sockets *sockets);
 void request_sockets_drop(struct request_server *server, struct request_sockets *sockets);
 
-// Reads what a new client has sent so far, which may end the request.
+// Waits for a new client's request.
 void request_start(struct request *request);
 
 void request_reply(struct request *request);
