@@ -81,20 +81,21 @@ def test_a_proxy_header_may_come_a_byte_at_a_time(site, peers, name):
 
 
 @pytest.mark.parametrize("sent", [b"", b"GET /met", SCRAPE], ids=["silent", "stuck", "unread"])
-def test_a_thousand_bad_scrapers_keep_nobody_out(site, peers, sent):
+def test_thousands_of_bad_scrapers_keep_nobody_out(site, peers, sent):
     start_large(site, 200)
-    crowd(peers, site.metrics, sent, 1000)
+    # If each got its grace in turn, the answers below would time out.
+    crowd(peers, site.metrics, sent, 2000)
     assert metrics.get(site.metrics, "/healthz") == (200, "ok\n")
     assert site.total("workers") == 2
     assert site.daemon.extra_descriptors() <= MOST_CLIENTS
 
 
 @pytest.mark.parametrize("sent", [b"", STATUS], ids=["silent", "unread"])
-def test_a_thousand_bad_callers_cut_no_one_who_waits(site, peers, folder, sent):
+def test_thousands_of_bad_callers_cut_no_one_who_waits(site, peers, folder, sent):
     start_large(site, 400)
     site.daemon.conf_path.write_text(site.conf(f"access-log {folder}/log"))
     with site.reload_held_at(folder / "log") as caller:
-        for _ in range(1000):
+        for _ in range(2000):
             client = peers.connect(f"unix:{site.control}")
             client.sendall(sent)
         assert Control(site.daemon).status()["pid"] == site.daemon.pid
