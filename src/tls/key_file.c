@@ -172,7 +172,7 @@ static const char *find(const char *from, const char *end, const char *word)
 
 static bool has(struct bytes text, const char *word)
 {
-    return find(text.data, text.data + text.length, word) != NULL;
+    return text.length > 0 && find(text.data, text.data + text.length, word);
 }
 
 static bool find_block(const char *from, const char *end, struct block *block)
@@ -207,7 +207,7 @@ static void read_key(struct reading *reading, const struct block *block)
 {
     if (has(block->label, "OPENSSH"))
         note_extra(reading, EXTRA_SSH_KEY);
-    else if (has(block->label, "ENCRYPTED") || (block->body.data && has(block->body, ",ENCRYPTED")))
+    else if (has(block->label, "ENCRYPTED") || has(block->body, ",ENCRYPTED"))
         note_extra(reading, EXTRA_LOCKED_KEY);
     else if (!decode_base64(reading, block->body, decode_key))
         note_extra(reading, EXTRA_DAMAGED_KEY);
