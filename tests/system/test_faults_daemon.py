@@ -193,7 +193,7 @@ def shape(value):
     {"command": "status"},
     {"command": "connections", "filter": {"listener": "main"}},
     {"command": "kill", "filter": {"listener": "extra"}},
-    {"command": "server", "action": "enable", "upstream": "extra", "server": "one"},
+    {"command": "server", "action": "drain", "upstream": "extra", "server": "one"},
 ], ids=lambda words: words["command"])
 def test_a_control_reply_is_whole_or_an_error(watched, site, words):
     watched.start(rich_conf(site))
