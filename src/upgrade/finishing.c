@@ -156,7 +156,6 @@ static void serve(int term_fd)
 {
     struct proxy *proxy = self.proxy;
     nanoseconds give_up_at = DURATION_OFF;
-    nanoseconds last_round = clock_now();
     nanoseconds now = clock_now();
     while (proxy->connections > 0 && !self.must_end && now < give_up_at) {
         bool is_flushed = flush();
@@ -171,10 +170,8 @@ static void serve(int term_fd)
         struct signalfd_siginfo signal;
         if (watched[1].revents && read(term_fd, &signal, sizeof(signal)) > 0)
             give_up_at = give_up_at == DURATION_OFF ? now + proxy->plan->conf->drain_timeout : now;
-        if (last_round < self.loading_until)
-            survey_act(proxy, &(struct filter){0}, extend_queue_time,
-                       &(nanoseconds){now - last_round});
-        last_round = now;
+        if (before < self.loading_until)
+            survey_act(proxy, &(struct filter){0}, extend_queue_time, &(nanoseconds){now - before});
         listen_to_daemon();
         if (self.order_count) {
             qsort(self.orders, self.order_count, sizeof(*self.orders), compare_orders);

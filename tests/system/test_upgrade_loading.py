@@ -146,6 +146,7 @@ def test_no_client_is_timed_out_for_the_time_of_loading(farm, spliced, addresses
         queue.append(peers.connect(farm.address))
         time.sleep(timeout + 0.2)
     assert_outcome(caller, final_conf)
+    time.sleep(0.3)  # past the grace that an overdue timeout gets
     greeter.sendall(first[20:])
     for client in queue:
         holder.close()
