@@ -236,7 +236,8 @@ apply:
 - 64 MiB of segments may wait for a missing one. Then the oldest hole becomes a
   gap, with a warning.
 - 32 MiB of IP fragments may wait, each for 30 seconds of the capture. Then the
-  oldest packet is given up, with a warning.
+  oldest packet is given up, with a warning. IPv4 uses its ids again, so its
+  fragments are not joined if over 32,768 TCP segments lie between them.
 - Past 262,144 open flows, the one that has been silent longest ends as
   *unknown*, with a warning.
 - A packet that comes after its flow and 65,536 others have ended starts a new

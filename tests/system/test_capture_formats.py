@@ -12,8 +12,8 @@ import zlib
 import pytest
 
 from harness import build
-from harness.packets import (ACK, FIN, GRE, LINK_ETHERNET, LINK_NFLOG, SYN, TCP, UDP, ethernet,
-                             ethertype, fragments, ip, pcap, tcp, udp, vxlan)
+from harness.packets import (ACK, FIN, GRE, LINK_ETHERNET, LINK_NFLOG, RST, SYN, TCP, UDP,
+                             ethernet, ethertype, fragments, ip, pcap, tcp, udp, vxlan)
 from harness.services import run
 from harness.streams import EOF, MIB, assert_same, background, expect_end, payload
 from harness.wait import PATIENCE
@@ -209,6 +209,22 @@ def test_packets_that_share_an_id_are_not_mixed(path):
     assert extract(path, 0, "client", status=1) == b"a" * 44 + b"b" * 100
     path.write_bytes(pcap(start + old[1:] + new[:1], step=31))
     assert extract(path, 0, "client", status=1) == b"b" * 44
+
+
+def test_an_id_that_comes_round_does_not_complete_an_old_packet(path):
+    """On a busy link that takes well under the 30 seconds for which fragments wait."""
+    old = fragments(TCP, tcp(1, 0, b"a" * 100, ports=(2001, 999)), 64)
+    new = fragments(TCP, tcp(1, 0, b"b" * 100), 64)
+    between = [ip(TCP, tcp(1, ACK, ports=(2002, 999)))] * 40000
+    path.write_bytes(pcap([ip(TCP, tcp(0, SYN)), *old[1:], *between, *new]))
+    assert extract(path, 0, "client") == b"b" * 100
+
+
+def test_a_reset_does_not_hide_a_missing_first_fragment(path):
+    parts = fragments(TCP, tcp(1, 0, payload(100)), 64)
+    path.write_bytes(pcap([ip(TCP, tcp(0, SYN)), *parts[1:], ip(TCP, tcp(101, RST))]))
+    assert flows(path)[0]["notes"] == ["lost-fragment"]
+    assert extract(path, 0, "client", status=1) == b""
 
 
 def test_fragments_that_disagree_or_are_cut(path):

@@ -11,6 +11,8 @@
 #define COMPLETE_MOST 256
 #define PATIENCE (30 * SECOND)   // Linux's for IPv4
 #define TCP_IDENTITY ((size_t)8) // the ports and the sequence number
+// In TCP segments: half of IPv4's ids.
+#define ID_LIFETIME (32 * KIB)
 
 // It has no padding, so it is hashed and compared as bytes.
 struct datagram_key {
@@ -133,7 +135,8 @@ static bool is_of_another(const struct datagram *datagram, const struct fragment
 
 static struct datagram *datagram_for(struct fragments *fragments,
                                      const struct dissection *dissection,
-                                     const struct fragment *fragment, nanoseconds time)
+                                     const struct fragment *fragment, nanoseconds time,
+                                     uint64_t position)
 {
     struct datagram_key key = {.tunnel = dissection->rest.tunnel,
                                .id = dissection->fragment.id,
@@ -141,7 +144,10 @@ static struct datagram *datagram_for(struct fragments *fragments,
     memcpy(key.from, dissection->segment.from.ip, sizeof(key.from));
     memcpy(key.to, dissection->segment.to.ip, sizeof(key.to));
     struct datagram *datagram = *find(fragments, &key);
-    if (datagram && !is_of_another(datagram, fragment, dissection->fragment))
+    // Nothing in a packet that lacks its start tells it from a later one with the same id.
+    bool is_stale = datagram && dissection->segment.from.family == AF_INET &&
+                    position - datagram->position > ID_LIFETIME;
+    if (datagram && !is_stale && !is_of_another(datagram, fragment, dissection->fragment))
         return datagram;
     if (datagram)
         drop(fragments, datagram);
@@ -199,7 +205,7 @@ int fragments_add(struct fragments *fragments, const struct dissection *dissecti
     *fragment = (struct fragment){.captured = rest->captured, .length = rest->whole};
     memcpy(fragment->bytes, rest->at, rest->captured);
     make_room(fragments);
-    struct datagram *datagram = datagram_for(fragments, dissection, fragment, time);
+    struct datagram *datagram = datagram_for(fragments, dissection, fragment, time, position);
     if (!datagram || datagram->state == DATAGRAM_COMPLETE) {
         free(fragment);
         return datagram ? 0 : -ENOMEM;

@@ -377,8 +377,12 @@ int tracker_add(struct tracker *tracker, const struct packet *packet,
     if (error < 0)
         return error;
     enum side sender = sender_of(tracked, segment);
-    tracked->last_position[sender] = ++tracker->segment_count;
-    tracked->last_route[sender] = segment->route;
+    tracker->segment_count++;
+    // A reset's sequence number shows no gap before it.
+    if (!(segment->flags & TH_RST)) {
+        tracked->last_position[sender] = tracker->segment_count;
+        tracked->last_route[sender] = segment->route;
+    }
     note_initial(tracked, sender, segment->sequence - !(segment->flags & TH_SYN));
     if (segment->flags & TH_ACK)
         note_initial(tracked, other_side(sender), segment->acknowledged - 1);
