@@ -290,7 +290,21 @@ static int open_and_connect(struct dial *dial, const struct endpoint *source)
     return error ? error : socket_connect(fd, source, &server->address);
 }
 
-// From a reused port if there is one, or else from a fresh one. Returns as socket_connect does.
+// Returns whether the connect is under way.
+static bool connect_from_port(struct dial *dial, const struct endpoint *source)
+{
+    int error = open_and_connect(dial, source);
+    if (error != 0 && error != EINPROGRESS) {
+        close_fd(&dial->fd);
+        return false;
+    }
+    if (dial->port == DIAL_PORT_FRESH)
+        dial->port = DIAL_PORT_REUSED;
+    return true;
+}
+
+// From a reused port if there is one, or else from a fresh one, or else from a guessed one. Returns
+// as socket_connect does.
 static int start_connect(struct dial *dial)
 {
     struct source_ports *ports = &dial->claim.server->source_ports;
@@ -298,23 +312,26 @@ static int start_connect(struct dial *dial)
     source.port = 0;
     struct endpoint reused = source;
     if ((dial->port == DIAL_PORT_FRESH || source_ports_are_exhausted(ports)) &&
-        source_ports_take(ports, &reused)) {
-        int error = open_and_connect(dial, &reused);
-        if (error == 0 || error == EINPROGRESS) {
-            if (dial->port == DIAL_PORT_FRESH)
-                dial->port = DIAL_PORT_REUSED;
+        source_ports_take(ports, &reused) && connect_from_port(dial, &reused))
+        return EINPROGRESS;
+    if (!source_ports_are_exhausted(ports)) {
+        int error = open_and_connect(dial, &source);
+        if (error == EINPROGRESS && source.family == AF_UNSPEC)
+            source_ports_note_route(ports, dial->fd);
+        if (error != EADDRINUSE)
             return error;
-        }
         close_fd(&dial->fd);
-    }
-    if (source_ports_are_exhausted(ports))
-        return EADDRINUSE;
-    int error = open_and_connect(dial, &source);
-    if (error == EADDRINUSE)
         source_ports_note_exhausted(ports);
-    else if (error == EINPROGRESS && source.family == AF_UNSPEC)
-        source_ports_note_route(ports, dial->fd);
-    return error;
+    }
+    if (source.family == AF_UNSPEC)
+        source.family = dial->claim.server->address.any.sa_family;
+    while (source_ports_guess(ports, &source.port)) {
+        if (connect_from_port(dial, &source)) {
+            source_ports_note_good_guess(ports);
+            return EINPROGRESS;
+        }
+    }
+    return EADDRINUSE;
 }
 
 static bool is_out_of_time(const struct dial *dial)

@@ -1,8 +1,10 @@
 #include "spliced/upstream/source_ports.h"
 
+#include <netinet/tcp.h>
 #include <pthread.h>
 
 #include "spliced/base/file.h"
+#include "spliced/base/map.h"
 #include "spliced/base/socket.h"
 
 #ifndef IP_LOCAL_PORT_RANGE
@@ -19,6 +21,8 @@
 #define SEARCH_PAUSE (100 * MILLISECOND)
 // After so many refusals, only one dial in so many tries a reused port.
 #define MAX_REFUSALS 32
+// So many guesses may fail in a row before the next search.
+#define MAX_GUESSES 16
 #define SYSCTL_PERIOD SECOND
 // So often, one dial lets the kernel choose our address again, in case the route has changed.
 #define ROUTE_PERIOD SECOND
@@ -34,7 +38,7 @@ static struct list all_closed = {&all_closed, &all_closed}; // oldest first
 static size_t closed_count;
 
 // The kernel's defaults, until they have been read.
-static _Atomic unsigned range_size = 28232, tcp_tw_reuse = 2;
+static _Atomic unsigned range_first = 32768, range_size = 28232, tcp_tw_reuse = 2;
 static _Atomic nanoseconds sysctls_read_at;
 
 static void read_sysctls(nanoseconds now)
@@ -46,6 +50,7 @@ static void read_sysctls(nanoseconds now)
     char *rest;
     if (file_read_start("/proc/sys/net/ipv4/ip_local_port_range", range, sizeof(range)) > 0) {
         unsigned long first = strtoul(range, &rest, 10);
+        range_first = (unsigned)first;
         range_size = (unsigned)(MAX(strtoul(rest, NULL, 10), first) - first + 1);
     }
     tcp_tw_reuse = (unsigned)file_read_number("/proc/sys/net/ipv4/tcp_tw_reuse", tcp_tw_reuse);
@@ -121,12 +126,23 @@ void source_ports_free(struct source_ports *ports)
     pthread_mutex_unlock(&lock);
 }
 
+static bool uses_timestamps(int fd)
+{
+    struct tcp_info info = {0};
+    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
+    return info.tcpi_options & TCPI_OPT_TIMESTAMPS;
+}
+
 void source_ports_note_close(struct source_ports *ports, const struct address *server, int fd)
 {
     nanoseconds now = clock_now();
     read_sysctls(now);
     count_close(ports, server, now);
     if (!is_under_pressure(ports, now))
+        return;
+    // Reuse would fail, and older kernels would then keep the port from dials to other servers too.
+    ports->lacks_timestamps = !uses_timestamps(fd);
+    if (ports->lacks_timestamps)
         return;
     struct endpoint local = socket_local_endpoint(fd);
     if (local.port == 0)
@@ -176,6 +192,40 @@ bool source_ports_take(struct source_ports *ports, struct endpoint *source)
     return has_port;
 }
 
+// The list looks like "8080,9000-9010". In doubt, the port counts as reserved.
+static bool is_reserved(unsigned port)
+{
+    char list[4096];
+    ssize_t length =
+        file_read_start("/proc/sys/net/ipv4/ip_local_reserved_ports", list, sizeof(list));
+    if (length <= 0 || list[length - 1] != '\n')
+        return true;
+    for (char *at = list; *at; at += *at != '\0') {
+        unsigned long first = strtoul(at, &at, 10);
+        unsigned long last = *at == '-' ? strtoul(at + 1, &at, 10) : first;
+        if (first <= port && port <= last)
+            return true;
+    }
+    return false;
+}
+
+bool source_ports_guess(struct source_ports *ports, uint16_t *port)
+{
+    while (!ports->lacks_timestamps && ports->guesses < MAX_GUESSES) {
+        nanoseconds now = clock_now();
+        *port =
+            (uint16_t)(range_first + hash_bytes(&now, sizeof(now), ports->guesses++) % range_size);
+        if (!is_reserved(*port))
+            return true;
+    }
+    return false;
+}
+
+void source_ports_note_good_guess(struct source_ports *ports)
+{
+    ports->guesses = 0;
+}
+
 void source_ports_note_reuse(struct source_ports *ports, bool has_worked)
 {
     if (has_worked && ports->refusals)
@@ -209,6 +259,7 @@ void source_ports_note_exhausted(struct source_ports *ports)
     read_sysctls(now);
     ports->exhausted_until = now + SEARCH_PAUSE;
     ports->busy_until = now + 2 * BURST;
+    ports->guesses = 0;
 }
 
 bool source_ports_are_exhausted(const struct source_ports *ports)

@@ -94,6 +94,20 @@ def test_the_ports_to_reuse_outlast_upgrades(scene):
     assert scene.server()["connect_failures"] == 0
 
 
+def test_ports_that_another_dialler_left_in_time_wait_are_used_unless_reserved(scene):
+    scene.start(60)
+    scene.proxy.run("sysctl", "net.ipv4.ip_local_reserved_ports=40000,40010-40028")
+    for _ in range(40):
+        with scene.proxy.new_socket(socket.AF_INET) as other:
+            other.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            scene.proxy.peers.adopt(other).connect((HOST_IP["server"], 7001))
+            send_and_finish(other, b"request")
+            expect_end(other, EOF, b"request")
+    scene.visit(60, clients=20)
+    assert len(scene.ports) == 100
+    assert not set(scene.ports) & {40000, *range(40010, 40029)}
+
+
 def test_reuse_passes_nat_packet_loss_and_syn_cookies(scene):
     scene.far.run("sysctl", "net.ipv4.tcp_syncookies=2")
     scene.proxy.run("ip", "address", "add", "203.0.113.9", "dev", "lo")

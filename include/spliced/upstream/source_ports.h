@@ -18,6 +18,8 @@ struct source_ports {
     _Atomic nanoseconds busy_until; // each close moves it on by its share of the allowed rate
     _Atomic nanoseconds exhausted_until;
     _Atomic unsigned refusals; // in a row, of reused ports, while fresh ones worked
+    _Atomic unsigned guesses;  // since the last search or good guess
+    _Atomic bool lacks_timestamps;
     // Under the module's lock.
     struct list closed;
     struct endpoint local; // our address towards the server, as the kernel last chose it
@@ -33,6 +35,12 @@ void source_ports_note_close(struct source_ports *ports, const struct address *s
 // Returns whether there is a port to reuse, and if so puts it into `source`. Our own address goes
 // in too, unless `source` has one.
 bool source_ports_take(struct source_ports *ports, struct endpoint *source);
+
+// For when the kernel finds no port. It passes over many that would do: those that another
+// upstream or an earlier program left in TIME_WAIT, and those bound for other servers. Returns
+// whether to try `port`, which is a random one of the range.
+bool source_ports_guess(struct source_ports *ports, uint16_t *port);
+void source_ports_note_good_guess(struct source_ports *ports);
 
 // Whether a reused port worked. A failure counts only once a fresh port has worked in its place.
 void source_ports_note_reuse(struct source_ports *ports, bool has_worked);
