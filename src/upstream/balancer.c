@@ -256,14 +256,30 @@ static struct server *choose_untried(struct balancer *balancer, const struct wis
     return server;
 }
 
+static bool has_server_with_route(const struct lineup *lineup)
+{
+    for (size_t i = 0; i < lineup->member_count; i++) {
+        const struct server *server = lineup->members[i];
+        if (!server->has_no_route && (lineup->keeps_rank ? server->is_active : server->is_usable))
+            return true;
+    }
+    return false;
+}
+
 struct server *balancer_choose(struct balancer *balancer, const struct wish *wish)
 {
     struct lineup *lineup = balancer->lineup;
     if (lineup->active_count == 0)
         return NULL;
     struct server *server = wish_is_retry(wish) ? choose_untried(balancer, wish) : NULL;
-    if (!server)
+    if (!server && wish->avoids_no_route && has_server_with_route(lineup)) {
+        // A server that was tried, or a wait for a full one, is better than one with no route.
+        struct wish any_with_route = *wish;
+        any_with_route.tried[0] = NULL;
+        server = choose_untried(balancer, &any_with_route);
+    } else if (!server) {
         server = choose_active(balancer, wish);
+    }
     if (!server)
         return NULL;
     // A server that was passed over, for being full or busy, must not catch up in a burst.

@@ -85,3 +85,15 @@ def test_a_client_that_resets_ends_a_connect_that_hangs(farm, peers):
     wait_until(farm.control.connections, "the client to be accepted")
     reset(client)
     assert farm.daemon.close_reason() == "client-reset"
+
+
+def test_a_client_queues_for_a_full_server_if_the_free_ones_have_no_route(spliced, namespace):
+    namespace.peers.named_server("a", "127.0.0.1:7001")
+    daemon = start(spliced, namespace, "server 127.0.0.1:7001 max-connections=1; "
+                   "server [2001:db8::1]:7001; retries 0; queue-timeout off")
+    holder = namespace.peers.connect(BIND)
+    assert name_of(holder) == "a"
+    client = namespace.peers.connect(BIND)
+    wait_until(lambda: Control(daemon).status()["upstreams"][0]["queued"] == 1, "it to queue")
+    holder.close()
+    assert name_of(client) == "a"
