@@ -5,8 +5,6 @@
 #include "spliced/base/timer.h"
 #include "spliced/daemon/request_server.h"
 
-// Clients that wait for a report or are being sent one.
-#define MOST_READERS 32
 // No further report is written while those being sent take this much.
 #define MOST_BYTES (64 * MIB)
 #define SHORT_REST (5 * MILLISECOND)
@@ -38,7 +36,7 @@ static bool is_full(const struct request_server *server)
     unsigned count = 0;
     list_for_each (const struct request, request, &server->requests, node)
         count += is_reader(request);
-    return count >= MOST_READERS;
+    return count >= request_server_most_readers(server);
 }
 
 bool report_queue_has_room(const struct request_server *server)

@@ -6,9 +6,8 @@
 
 #include "spliced/base/socket.h"
 #include "spliced/base/timer.h"
+#include "spliced/daemon/daemon.h"
 
-// Clients that have yet to send their request, or to close.
-#define MOST_IDLE_CLIENTS 16
 #define ACCEPTS_PER_TURN 64
 #define PAUSE_WHEN_FULL (10 * MILLISECOND)
 #define PAUSE_AFTER_ERROR (100 * MILLISECOND)
@@ -23,6 +22,17 @@ struct request_socket {
     ev_io readable;
 };
 
+// Those that have yet to send their request, or to close.
+static unsigned most_idle_clients(const struct request_server *server)
+{
+    return server->daemon->proxy.max_requests / 3;
+}
+
+unsigned request_server_most_readers(const struct request_server *server)
+{
+    return server->daemon->proxy.max_requests - most_idle_clients(server);
+}
+
 // Returns false if the next client has to wait in the kernel.
 static bool make_room(struct request_server *server)
 {
@@ -36,7 +46,7 @@ static bool make_room(struct request_server *server)
             if (!oldest || request->connected_at < oldest->connected_at)
                 oldest = request;
         }
-        if (count < MOST_IDLE_CLIENTS)
+        if (!oldest || count < most_idle_clients(server))
             return true;
         if (clock_now() - oldest->connected_at < REQUEST_GRACE)
             return false;

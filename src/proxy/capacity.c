@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <limits.h>
+#include <string.h>
 #include <sys/resource.h>
 
 #include "spliced/base/file.h"
@@ -9,14 +10,27 @@
 #include "spliced/proxy/tap.h"
 #include "spliced/proxy/worker.h"
 
-// Standard streams, the main loop, logs, DNS, control and metrics, and files that are open for a
-// moment.
+// Standard streams, the main loop, logs, DNS, the listening sockets of control and metrics, and
+// files that are open for a moment.
 #define PROCESS_DESCRIPTORS 32
 // epoll, eventfd, timerfd and the mirror's feeder.
 #define WORKER_DESCRIPTORS 6
 
 // Without max-connections, shadows get one descriptor in so many.
 #define SHADOW_SHARE 8
+
+// Clients of the control socket get one descriptor in so many, and so do those of the metrics port.
+#define REQUEST_SHARE 32
+#define FEWEST_REQUESTS 6
+#define MOST_REQUESTS 48
+
+static size_t share_with_requests(const struct plan *plan, unsigned limit)
+{
+    const struct conf *conf = plan->conf;
+    plan->proxy->max_requests = MIN(MAX(limit / REQUEST_SHARE, FEWEST_REQUESTS), MOST_REQUESTS);
+    bool has_control = !conf->control || strcmp(conf->control, "off") != 0;
+    return (size_t)(has_control + (conf->metrics != NULL)) * plan->proxy->max_requests;
+}
 
 // Sets the limit of shadows, given the descriptors that they and connections have between them.
 // Returns how many of those connections cannot count on.
@@ -49,6 +63,7 @@ void capacity_apply(const struct plan *plan)
     reserved += pool_budget_set(&proxy->budget, plan->conf->pipe_size, proxy->worker_count, limit);
     reserved += checker_set_limit(&proxy->upstreams.checker, plan->conf, limit);
     reserved += proxy->sinks.sinks.by_key.count * mirror_sink_descriptors(proxy->worker_count);
+    reserved += share_with_requests(plan, limit);
     reserved += tap_descriptors(proxy);
     for (size_t i = 0; i < plan->bindings.count; i++)
         reserved += plan->bindings.items[i].port ? plan->bindings.items[i].port->socket_count : 0;

@@ -9,7 +9,7 @@ import pytest
 
 from harness import build, metrics, process
 from harness.control import Control
-from harness.streams import KIB, MIB, read_to_end
+from harness.streams import KIB, MIB, read_to_end, transfer
 from harness.wait import wait_until
 
 HEALTH = b"GET /healthz HTTP/1.0\r\n\r\n"
@@ -35,10 +35,14 @@ HEADERS = {
 }
 
 
-def start_large(site, servers=1000):
+def large_upstream(servers):
     """Long names make each server cost the metrics 10 KiB, and the status 1 KiB."""
     lines = "".join(f"server 127.0.0.1:{port} name={port:01000}\n" for port in range(1, servers))
-    site.start(site.conf(f"upstream large {{ {lines} }}", to="large"))
+    return f"upstream large {{ {lines} }}"
+
+
+def start_large(site, servers=1000):
+    site.start(site.conf(large_upstream(servers), to="large"))
 
 
 def crowd(peers, address, sent, count):
@@ -102,6 +106,19 @@ def test_thousands_of_bad_callers_cut_no_one_who_waits(site, peers, folder, sent
         assert site.daemon.extra_descriptors() <= MOST_CLIENTS + 2
     assert site.answer(caller)["reloaded"]
     site.daemon.set_baseline()
+
+
+def test_bad_clients_take_no_descriptor_that_connections_need(site, peers):
+    site.start(site.conf(large_upstream(400)), descriptor_limit=128)
+    room = Control(site.daemon).status()["max_connections"]
+    for address, asked in (site.metrics, SCRAPE), (f"unix:{site.control}", STATUS):
+        crowd(peers, address, asked, 60)
+        crowd(peers, address, b"", 60)
+    # These are answered once the crowds have been accepted.
+    assert metrics.get(site.metrics, "/healthz")[0] == 200
+    assert Control(site.daemon).status()["max_connections"] == room
+    for client in [site.connect() for _ in range(room)]:
+        transfer(client, client, b"ping")
 
 
 def test_a_burst_of_callers_is_answered_in_full(site, peers):

@@ -42,6 +42,7 @@ struct proxy {
     _Atomic unsigned connections, max_connections;
     _Atomic unsigned waiting_workers; // for room to accept
     _Atomic unsigned shadows_open, max_shadows;
+    unsigned max_requests; // on the control socket, and again on the metrics port
     _Atomic uint64_t last_connection_id;
     _Atomic bool is_draining;
     struct log_limit limit_log;
