@@ -66,6 +66,9 @@ static const struct foreign_line lines[] = {
     {"proxy-ssl|proxy-ssl-verify|proxy-ssl-trusted-certificate|proxy-ssl-name|"
         "proxy-ssl-server-name", "tls", "ca=PATH name=HOST"},
     {"proxy-ssl-certificate|proxy-ssl-certificate-key", "tls", "cert=PATH key=PATH"},
+    {"ssl-protocols|ssl-ciphers|ssl-prefer-server-ciphers|ssl-default-bind-ciphers|"
+        "ssl-default-bind-options|proxy-ssl-protocols|proxy-ssl-ciphers", NULL,
+        "delete the line, as spliced always speaks TLS 1.2 and 1.3 with modern ciphers"},
 
     {"nbthread|nbproc|threads|worker-processes", "workers", "auto"},
     {"pid|pidfile", "pid-file", "PATH"},
@@ -76,7 +79,7 @@ static const struct foreign_line lines[] = {
     {"stats|monitor-uri|http-request use-service", "metrics", "127.0.0.1:9310"},
     {"errorfile|return", "fallback", "file:PATH"},
 
-    {"mode http|location|http-request|http-response|proxy-set-header", NULL,
+    {"mode http|cookie|location|http-request|http-response|proxy-set-header", NULL,
         "spliced relays TCP and does not read HTTP, so delete the line"},
     {"daemon|master-worker|master-process", NULL,
         "delete the line, as spliced always stays in the foreground"},
@@ -117,6 +120,7 @@ static const struct {
     {"server", "down|disabled", "write weight=0, or run \"splicectl server disable\""},
     {"server", "resolve|resolvers|init-addr", "delete it, as spliced always follows DNS"},
     {"server", "resolve-prefer", "write family=ipv4 or family=ipv6"},
+    {"server", "slowstart|slow-start", "delete it, as spliced has no such setting"},
     {"server", "service", "write \"server srv:NAME\""},
 
     {"check", "inter|interval", "write it as in \"check tcp interval=2s\""},
