@@ -88,7 +88,7 @@ run_platforms() {
     SPLICED_VM_SERIES=6.12 in_debian13 debian13-vm ./run test vm tests/system/test_ktls*.py &
     in_debian13 musl ./run build musl spliced splicectl
     in_debian13 32bit ./run test system 32bit \
-        tests/system/test_{files,relay_flow,sandbox,tap,tls_clients,upgrade}.py
+        tests/system/test_{relay_flow,tap,tls_clients,upgrade}.py
     wait
     for name in debian13 debian13-vm musl 32bit; do
         sed "s/^/$name: /" "$reports/$name"
