@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 
 #include "spliced/base/descriptors.h"
+#include "spliced/base/file.h"
 #include "spliced/daemon/check_warnings.h"
 #include "spliced/daemon/control.h"
 #include "spliced/daemon/privileges.h"
@@ -102,7 +103,7 @@ static void restore_daemon(struct succession *succession)
     if (copy) {
         free(daemon->upgrade.program);
         daemon->upgrade.program = copy;
-        prctl(PR_SET_NAME, basename(saved->program), 0L, 0L, 0L);
+        prctl(PR_SET_NAME, file_base_name(saved->program), 0L, 0L, 0L);
     }
     size_t at = 0;
     for (int fd; (fd = saved_daemon_take(&succession->state, "caller", &at)) >= 0;) {

@@ -43,7 +43,7 @@ static void explain_exit(const struct trial *trial, int status, struct text *rea
         length--;
     if (WIFSIGNALED(status))
         text_printf(reason, "%s was killed by signal %d (%s)", trial->program, WTERMSIG(status),
-                    sigdescr_np(WTERMSIG(status)) ? sigdescr_np(WTERMSIG(status)) : "unnamed");
+                    strsignal(WTERMSIG(status)));
     else if (WEXITSTATUS(status) == EXIT_BAD_CONF)
         text_printf(reason, "%s rejects the conf", trial->program);
     else
