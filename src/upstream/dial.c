@@ -324,7 +324,7 @@ static int start_connect(struct dial *dial)
         source_ports_note_exhausted(ports);
     }
     if (source.family == AF_UNSPEC)
-        source.family = dial->claim.server->address.any.sa_family;
+        source.family = (uint8_t)dial->claim.server->address.any.sa_family;
     while (source_ports_guess(ports, &source.port)) {
         if (connect_from_port(dial, &source)) {
             source_ports_note_good_guess(ports);
