@@ -12,7 +12,7 @@
 
 #include "spliced/base/descriptors.h"
 #include "spliced/base/loop.h"
-#include "spliced/base/timer.h"
+#include "spliced/base/timeout.h"
 #include "spliced/proxy/plan.h"
 #include "spliced/proxy/survey.h"
 #include "spliced/upgrade/channel.h"
@@ -115,8 +115,8 @@ static void extend_queue_time(struct connection *connection, void *time)
     struct dial *dial = connection->is_relaying ? NULL : &connection->setup->dial;
     if (!dial || dial->state != DIAL_QUEUED || dial->deadline >= DURATION_OFF)
         return;
+    // Its timer is left alone: that also polls for the client's reset, and rereads the deadline.
     dial->deadline += *(nanoseconds *)time;
-    timer_restart(connection->worker->loop, &dial->timer, dial->deadline - clock_now());
 }
 
 static void take_orders(struct state *message, UNUSED void *argument)

@@ -11,10 +11,11 @@ import pytest
 
 from harness.capture import lossless
 from harness.control import Control
+from harness.dns import TYPE_A, TYPE_AAAA
 from harness.farm import CHECK, assert_alive, name_of
 from harness.preread import hello, send_apart
 from harness.streams import (EOF, MIB, assert_same, background, events, expect_end, payload,
-                             read_exactly, send_and_finish)
+                             read_exactly, reset, send_and_finish)
 from harness.tls import TlsPeer, client_context
 from harness.wait import PATIENCE, wait_until
 
@@ -152,6 +153,53 @@ def test_no_client_is_timed_out_for_the_time_of_loading(farm, spliced, addresses
         holder.close()
         assert name_of(holder := client) == "a"
     assert name_of(greeter) == "b"
+
+
+@both_outcomes
+def test_a_client_queued_in_a_finisher_still_leaves_when_it_resets(farm, spliced, peers, authority,
+                                                                   final_conf):
+    conf = farm.conf("a max-connections=1", "queue-timeout 1h")
+    farm.daemon = spliced.start(conf.replace("to pool", f"to pool; tls {authority.issue()}"),
+                                errors=[FAILED])
+    farm.control = Control(farm.daemon)
+    holder = TlsPeer(peers.connect(farm.address), client_context())
+    assert name_of(holder) == "a"
+    waiting = peers.connect(farm.address)
+    _session = TlsPeer(waiting, client_context())
+    wait_until(lambda: farm.upstream()["queued"] == 1, "the client to be queued")
+    with loading(farm.daemon, final_conf) as caller:
+        time.sleep(0.3)  # nothing shows when the finisher has heard of the loading
+    assert_outcome(caller, final_conf)
+    assert farm.upstream()["queued"] == 1
+    reset(waiting)
+    wait_until(lambda: farm.upstream()["queued"] == 0, "the client to leave the queue")
+    assert_alive(holder)
+
+
+@pytest.mark.parametrize("bind, server", [("slow.test", "127.0.0.1"), ("127.0.0.1", "slow.test")],
+                         ids=["bind", "server"])
+def test_traffic_goes_on_while_dns_is_slow(namespace, name_server, spliced, bind, server):
+    delay = 1
+    name_server.records["slow.test"] = ["127.0.0.1"]
+    namespace.peers.echo_server("127.0.0.1:81")
+    daemon = spliced.start(f"listen main {{ bind {bind}:80; to {server}:81 }}",
+                           prefix=namespace.prefix)
+    client = namespace.peers.connect("127.0.0.1:80")
+    assert_alive(client)
+    name_server.delays = {("slow.test", kind): delay for kind in (TYPE_A, TYPE_AAAA)}
+    asked = len(name_server.questions)
+    caller = background(Control(daemon).upgrade)
+    longest, last = 0, time.monotonic()
+    end = last + PATIENCE
+    # A server's name is looked up again only after the upgrade.
+    while not caller.done() or len(name_server.questions) == asked:
+        assert_alive(client)
+        now = time.monotonic()
+        longest, last = max(longest, now - last), now
+        assert now < end
+    assert caller.result()["pause_seconds"] < delay / 2
+    assert_alive(client, namespace.peers.connect("127.0.0.1:80"))
+    assert max(longest, time.monotonic() - last) < delay / 2
 
 
 def test_going_back_keeps_health_and_orders(farm):
