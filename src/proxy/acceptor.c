@@ -13,6 +13,8 @@
 #define LAST_BATCH 65536
 // Room also comes unannounced: a handshake grows old enough to evict, or a descriptor is closed.
 #define RETRY_PERIOD (50 * MILLISECOND)
+// The kernel's default, which backs the window that a handshake offers.
+#define FIRST_RECEIVE_BUFFER (128 * KIB)
 
 static void watch(struct acceptor *acceptor)
 {
@@ -77,6 +79,19 @@ static int take_client(void *argument)
     return arrival->fd < 0 ? -errno : 0;
 }
 
+// A client inherits the limit only from a TCP socket of ours, and only if it came after the conf.
+// A buffer below the window already offered would drop segments, and the stream would crawl.
+static void limit_buffers(const struct port *port, int fd, uint64_t size)
+{
+    int offered = 0;
+    if (port_is_tcp(port) && size < FIRST_RECEIVE_BUFFER)
+        getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &offered, &(socklen_t){sizeof(offered)});
+    uint64_t kept = MIN((uint64_t)offered, FIRST_RECEIVE_BUFFER);
+    socket_limit_buffers(fd, MAX(size, kept));
+    if (kept > size)
+        socket_set(fd, SOL_SOCKET, SO_SNDBUF, (int)(size / 2));
+}
+
 // Returns 0, or why no client was taken: -EBUSY at the connection limit. An evicted handshake
 // closes only later, so a caller allows one eviction in a turn.
 static int accept_one(struct acceptor *acceptor, bool may_evict)
@@ -99,9 +114,8 @@ static int accept_one(struct acceptor *acceptor, bool may_evict)
         socket_prepare_relay(fd);
         socket_set_keepalive(fd, acceptor->service->relay.keepalive);
     }
-    // Only a TCP socket inherits this, and only if it came after the conf did.
     if (acceptor->service->relay.socket_buffer)
-        socket_limit_buffers(fd, acceptor->service->relay.socket_buffer);
+        limit_buffers(acceptor->port, fd, acceptor->service->relay.socket_buffer);
     struct endpoint client = endpoint_of(&arrival.address);
     struct endpoint local = endpoint_of(&acceptor->port->address);
     connection_open(acceptor->worker, acceptor->service, fd, &client,

@@ -12,7 +12,16 @@ from harness import build, process
 from harness.control import Control
 from harness.relay import listener_conf
 from harness.services import run
-from harness.streams import FLOOD, KIB, MIB, assert_same, payload, read_exactly, send_until_stalled
+from harness.streams import (
+    FLOOD,
+    KIB,
+    MIB,
+    assert_same,
+    payload,
+    read_exactly,
+    send_until_stalled,
+    transfer,
+)
 from harness.wait import wait_until
 
 LIMIT = 128 * KIB
@@ -57,6 +66,17 @@ def test_a_stalled_connection_holds_little(default_relay, addresses, side, kind)
 @pytest.mark.parametrize("size", ["16k", "128k"])
 def test_a_small_buffer_still_streams(relay, size):
     relay(f"socket-buffer {size}").link().exchange(2 * MIB)
+
+
+def test_a_small_buffer_streams_on_a_socket_from_systemd(site, peers):
+    passed = peers.listen()
+    fd = passed.listener.fileno()
+    script = f'LISTEN_PID=$$ LISTEN_FDS=1 LISTEN_FDNAMES=front exec "$@" 3<&{fd}'
+    site.start(site.conf("socket-buffer 16k", bind="systemd:front"),
+               prefix=["bash", "-c", script, "bash"], pass_fds=[fd])
+    client = site.connect(passed.address)
+    assert sorted(sizes(site.daemon)) == [(16 * KIB, 16 * KIB), (128 * KIB, 16 * KIB)]
+    transfer(client, client, payload(8 * MIB))
 
 
 def test_a_shadow_has_the_limit_too(default_relay, peers):
