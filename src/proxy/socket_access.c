@@ -8,8 +8,10 @@
 
 #include "spliced/base/account.h"
 #include "spliced/base/file.h"
+#include "spliced/base/socket.h"
 
 #define PERMISSIONS 0777U
+#define ADVICE "; start, or restart, as root"
 
 struct attributes {
     mode_t mode;
@@ -28,9 +30,10 @@ int socket_access_resolve(struct socket_access *access, const struct bind_conf *
         .owner = geteuid(),
         .group = getegid(),
     };
-    // If this fails, so does the change of user, with a better message.
+    // If this fails, so does the change of user, with a better message. A group that we were
+    // started with stays, since it may be how clients get in.
     if (user)
-        account_find_user(user, &access->owner, &access->group);
+        account_find_user(user, &access->owner, getegid() == 0 ? &access->group : NULL);
     struct address copy = bind->address.address;
     struct stat folder;
     if (stat(dirname(copy.local.sun_path), &folder) == 0 && (folder.st_mode & S_ISGID))
@@ -73,27 +76,36 @@ static int apply(const char *path, struct attributes now, struct attributes want
     return 0;
 }
 
+// Asks the kernel, on a socket that nothing else uses.
+static bool are_mapped(uid_t owner, gid_t group)
+{
+    AUTO_CLOSE int fd = socket_open(AF_UNIX);
+    return fd < 0 || fchown(fd, owner, group) == 0 || errno != EINVAL;
+}
+
 // NULL if the kernel should allow it.
 static const char *find_obstacle(struct attributes now, struct attributes wanted)
 {
     bool is_ours = now.owner == geteuid();
     bool may_chown = account_has_capability(CAP_CHOWN);
+    if (may_chown && !are_mapped(wanted.owner == now.owner ? (uid_t)-1 : wanted.owner,
+                                 wanted.group == now.group ? (gid_t)-1 : wanted.group))
+        return "that user or group does not exist in this user namespace";
     if (wanted.owner != now.owner && !may_chown)
-        return "only root can change a file's owner";
+        return "only root can change a file's owner" ADVICE;
     if (!is_ours && ((wanted.group != now.group && !may_chown) ||
                      (wanted.mode != now.mode && !account_has_capability(CAP_FOWNER))))
-        return "the file belongs to another user";
+        return "the file belongs to another user" ADVICE;
     if (wanted.group != now.group && !may_chown && !account_is_in_group(wanted.group))
-        return "the user that spliced runs as is not in that group";
+        return "the user that spliced runs as is not in that group" ADVICE;
     return NULL;
 }
 
 static int explain(const struct address *address, int error, const char *obstacle,
                    struct failure *failure)
 {
-    return failure_set(failure, error, "cannot set the mode, owner or group of %s: %s%s",
-                       address_text(address).text, obstacle ? obstacle : error_text(error),
-                       obstacle ? "; start, or restart, as root" : "");
+    return failure_set(failure, error, "cannot set the mode, owner or group of %s: %s",
+                       address_text(address).text, obstacle ? obstacle : error_text(error));
 }
 
 int socket_access_set(const struct address *address, const struct socket_access *access,
@@ -135,7 +147,7 @@ static int plan_change(const struct address *address, ino_t inode, const struct 
     if (lstat(address->local.sun_path, &status) < 0)
         return explain(address, -errno, NULL, failure);
     if (!S_ISSOCK(status.st_mode) || status.st_ino != inode)
-        return explain(address, -ESTALE, "another file has taken its place", failure);
+        return explain(address, -ESTALE, "another file has taken its place" ADVICE, failure);
     *now = *wanted = attributes_of(&status);
     if (sets_mode)
         wanted->mode = to->has_mode ? to->mode : default_mode();

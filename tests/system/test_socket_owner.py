@@ -6,6 +6,7 @@ import pwd
 import re
 import shutil
 import stat
+import subprocess
 
 import pytest
 from harness import build
@@ -112,6 +113,25 @@ def test_a_setgid_folder_gives_the_default_group(site, path):
     path.parent.chmod(0o2777)
     site.start(site.conf("user nobody", bind=f"unix:{path}"))
     assert access(path)[1:] == (NOBODY.pw_uid, 1)
+
+
+@as_root
+def test_a_group_given_at_start_stays_the_default(site, path):
+    site.start(site.conf("user nobody", bind=f"unix:{path}"),
+               prefix=[build.tool("setpriv"), "--regid=1", "--clear-groups"])
+    assert access(path)[1:] == (NOBODY.pw_uid, 1)
+
+
+@pytest.mark.parametrize("option", ["owner=1", "group=1"])
+def test_an_id_outside_the_user_namespace_fails_the_reload(site, path, option):
+    prefix = [build.tool("unshare"), "--map-root-user"]
+    if subprocess.run([*prefix, "true"], capture_output=True).returncode:
+        pytest.skip("cannot make a user namespace")
+    site.start(site.conf(bind=f"unix:{path} mode=606"), prefix=prefix,
+               errors=["cannot set the mode, owner or group"])
+    answer = site.try_reload(site.conf(bind=f"unix:{path} mode=660 {option}"))
+    assert "user namespace" in str(answer)
+    assert access(path)[0] == 0o606
 
 
 @as_root
