@@ -153,6 +153,7 @@ void handover_complete(struct restore *restore)
     struct proxy *proxy = restore->proxy;
     servers_forget_memory(proxy);
     handover_release(restore);
+    accept_from_moved_ports(proxy);
     registry_sweep(&proxy->ports);
     proxy_pause_sweeping(proxy, false);
 }

@@ -2,8 +2,14 @@
 // queues.
 #include <errno.h>
 
+#include "spliced/base/socket.h"
+#include "spliced/proxy/connection.h"
+#include "spliced/proxy/plan.h"
 #include "spliced/proxy/port.h"
 #include "spliced/upgrade/restore.h"
+
+// New clients go on arriving while a queue is emptied.
+#define MOST_LAST_CLIENTS 65536
 
 static void carry_port(struct carrier *carrier, struct address *address, ino_t *file_inode,
                        struct socket_access *access)
@@ -91,4 +97,72 @@ int load_port(struct restore *restore, struct carrier *carrier)
     if (found < count)
         return -EINVAL;
     return restore->is_trial ? 0 : port_adopt(proxy, &address, file_inode, &access, fds);
+}
+
+// What now serves the address that a client of the old port dialled, or NULL.
+static struct service *find_service(const struct plan *plan, const struct port *old,
+                                    const struct endpoint *local)
+{
+    for (size_t i = 0; i < plan->bindings.count; i++) {
+        const struct binding *binding = &plan->bindings.items[i];
+        if (!binding->port || !address_overlaps(&binding->address, &old->address))
+            continue;
+        struct endpoint bound = endpoint_of(&binding->address);
+        if (endpoint_is_wildcard(&bound) || memcmp(bound.ip, local->ip, sizeof(bound.ip)) == 0)
+            return plan->services[binding->listener];
+    }
+    return NULL;
+}
+
+// Returns whether more clients may be taken.
+static bool accept_from_old_port(struct worker *worker, const struct port *old)
+{
+    struct proxy *proxy = worker->proxy;
+    struct address peer = {.length = sizeof(peer.local)};
+    bool has_place = proxy->connections++ < proxy->max_connections;
+    int fd = has_place ? accept4(old->acceptors[worker->index].readable.fd, &peer.any, &peer.length,
+                                 SOCK_NONBLOCK | SOCK_CLOEXEC)
+                       : -1;
+    if (fd < 0) {
+        bool was_aborted = has_place && errno == ECONNABORTED;
+        acceptors_free_place(worker);
+        return was_aborted;
+    }
+    struct endpoint client = endpoint_of(&peer);
+    struct endpoint local = socket_local_endpoint(fd);
+    struct service *service = find_service(proxy->plan, old, &local);
+    if (!service) {
+        socket_reset_on_close(fd, true);
+        close(fd);
+        acceptors_free_place(worker);
+        return true;
+    }
+    socket_set_keepalive(fd, service->relay.keepalive);
+    if (service->relay.socket_buffer)
+        socket_limit_buffers(fd, service->relay.socket_buffer);
+    connection_open(worker, service, fd, &client, &local);
+    return true;
+}
+
+static void empty_queue(struct worker *worker, void *old)
+{
+    for (unsigned i = 0; i < MOST_LAST_CLIENTS && accept_from_old_port(worker, old); i++)
+        continue;
+}
+
+static bool has_moved(const struct plan *plan, const struct port *port)
+{
+    if (port->entry.wanted > 0 || port->is_inherited || !port_is_tcp(port))
+        return false;
+    for (size_t i = 0; i < plan->bindings.count; i++)
+        if (address_overlaps(&plan->bindings.items[i].address, &port->address))
+            return true;
+    return false;
+}
+
+void accept_from_moved_ports(struct proxy *proxy)
+{
+    list_for_each (struct port, port, &proxy->ports.entries, entry.node)
+        if (has_moved(proxy->plan, port))
+            proxy_call_workers(proxy, empty_queue, port);
 }

@@ -14,8 +14,8 @@ from harness.control import Control
 from harness.dns import TYPE_A, TYPE_AAAA
 from harness.farm import CHECK, assert_alive, name_of
 from harness.preread import hello, send_apart
-from harness.streams import (EOF, MIB, assert_same, background, events, expect_end, payload,
-                             read_exactly, reset, send_and_finish)
+from harness.streams import (EOF, MIB, RESET, assert_same, background, events, expect_end,
+                             payload, read_exactly, reset, send_and_finish)
 from harness.tls import TlsPeer, client_context
 from harness.wait import PATIENCE, wait_until
 
@@ -165,7 +165,7 @@ def test_a_client_queued_in_a_finisher_still_leaves_when_it_resets(farm, spliced
     holder = TlsPeer(peers.connect(farm.address), client_context())
     assert name_of(holder) == "a"
     waiting = peers.connect(farm.address)
-    _session = TlsPeer(waiting, client_context())
+    TlsPeer(waiting, client_context())
     wait_until(lambda: farm.upstream()["queued"] == 1, "the client to be queued")
     with loading(farm.daemon, final_conf) as caller:
         time.sleep(0.3)  # nothing shows when the finisher has heard of the loading
@@ -200,6 +200,21 @@ def test_traffic_goes_on_while_dns_is_slow(namespace, name_server, spliced, bind
     assert caller.result()["pause_seconds"] < delay / 2
     assert_alive(client, namespace.peers.connect("127.0.0.1:80"))
     assert max(longest, time.monotonic() - last) < delay / 2
+
+
+@pytest.mark.parametrize("old, new", [("127.0.0.1", "0.0.0.0"), ("0.0.0.0", "127.0.0.1")])
+def test_clients_that_wait_on_a_port_that_moves_are_served(namespace, spliced, old, new):
+    peers, conf = namespace.peers, "listen main {{ bind {}:80; to 127.0.0.1:81 }}".format
+    peers.echo_server("127.0.0.1:81")
+    daemon = spliced.start(conf(old), prefix=namespace.prefix)
+    with loading(daemon, conf(new)) as caller:
+        clients = [peers.connect("127.0.0.1:80") for _ in range(20)]
+        strangers = [peers.connect("127.0.0.2:80")] if old == "0.0.0.0" else []
+    assert_outcome(caller, None)
+    assert_alive(*clients)
+    for stranger in strangers:
+        expect_end(stranger, RESET)
+    assert Control(daemon).status()["connections"] == len(clients)
 
 
 def test_going_back_keeps_health_and_orders(farm):

@@ -37,6 +37,9 @@ void servers_forget_memory(struct proxy *proxy);
 // ports.c
 void save_ports(struct proxy *proxy, struct carrier *carrier);
 record_loader load_port, load_systemd_socket;
+// The conf may have moved a port between one address and the wildcard. This takes the clients that
+// wait on its old sockets, which are about to close.
+void accept_from_moved_ports(struct proxy *proxy);
 
 // fittings.c
 void save_sinks(struct proxy *proxy, struct carrier *carrier);
