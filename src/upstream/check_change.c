@@ -47,14 +47,18 @@ bool monitor_matches(const struct monitor *monitor, const struct upstream_conf *
 
 static void set_proof(struct check *check, enum check_proof proof)
 {
+    struct monitor_group *group = &check->monitor->server->upstream->monitors;
     check->record.proof = proof;
-    check->monitor->server->upstream->monitors.may_have_unproven |= proof != CHECK_PROVEN;
+    group->may_have_unproven |= proof != CHECK_PROVEN;
+    group->changes += proof != CHECK_PROVEN;
 }
 
 static uint64_t files_hash(const struct check *check)
 {
     const struct upstream_tls *tls = check->monitor->server->upstream->tls;
-    return tls && tls->checks[check - check->monitor->checks] ? tls->files_hash : 0;
+    bool uses_tls = tls && tls->checks[check - check->monitor->checks] &&
+                    (check->probe.conf->has_tls || probe_is_as_traffic(&check->probe));
+    return uses_tls ? tls->files_hash : 0;
 }
 
 // A check that asks the same may still fail everywhere, by a shorter timeout or another
@@ -188,6 +192,9 @@ void monitor_install(struct monitor *monitor)
     }
     monitor_free(server->monitor);
     server->monitor = monitor;
+    // Only a sideline leaves it down with its checks up. An upgrade does not carry the waiver.
+    if (are_all_up && server->health == SERVER_DOWN)
+        server->is_eviction_waived = true;
     if (!are_all_up)
         ev_timer_stop(server->upstream->set->mailbox->loop, &server->sideline);
     if (!are_all_up && server->health == SERVER_UP)
@@ -200,7 +207,7 @@ void check_prove(struct check *check)
 {
     struct upstream *upstream = check->monitor->server->upstream;
     const struct lineup *lineup = upstream_lineup(upstream);
-    if (!upstream->monitors.may_have_unproven)
+    if (!upstream->monitors.may_have_unproven || check->proved_at == upstream->monitors.changes)
         return;
     if (check->last_result == RESULT_IGNORED)
         log_info("upstream %s: the changed check %s has passed on server %s", upstream->entry.key,
@@ -210,8 +217,11 @@ void check_prove(struct check *check)
     for (size_t i = 0; i < lineup->member_count; i++) {
         struct monitor *monitor = lineup->members[i]->monitor;
         struct check *same = &monitor->checks[check - check->monitor->checks];
-        if (same->record.proof == CHECK_UNPROVEN || (same->record.proof == CHECK_PORT_UNPROVEN &&
-                                                     same->record.port == check->record.port)) {
+        bool is_same_port = same->record.port == check->record.port;
+        if (is_same_port)
+            same->proved_at = upstream->monitors.changes;
+        if (same->record.proof == CHECK_UNPROVEN ||
+            (same->record.proof == CHECK_PORT_UNPROVEN && is_same_port)) {
             same->record.proof = CHECK_PROVEN;
             // Its last failure may be from before the servers were ready for this check.
             if (same->last_result == RESULT_IGNORED && check_is_started(same))

@@ -259,29 +259,31 @@ static bool has_conclusive_checks(const struct server *server)
     return server->monitor && monitor_is_conclusive(server->monitor);
 }
 
-static void sideline(struct server *server, const char *reason)
+static void sideline(struct server *server, const char *reason, bool may_close)
 {
     if (!server->is_member || server->health != SERVER_UP ||
         !has_usable(upstream_lineup(server->upstream), server))
         return;
-    // What keeps the checks from passing may be our own mistake, and fail the connects too.
-    health_take_down(server, reason, !server->monitor || has_conclusive_checks(server));
+    health_take_down(server, reason, may_close);
     timer_restart(loop_of(server->upstream), &server->sideline, SIDELINE_TIME);
 }
 
 static void on_keeps_failing(struct message *message)
 {
     struct server *server = CONTAINER_OF(message, struct server, keeps_failing);
-    if (has_conclusive_checks(server))
+    if (has_conclusive_checks(server)) {
         server->failures_in_a_row = 0;
-    else
-        sideline(server, "three connects in a row failed; it is left out for 10s");
+        return;
+    }
+    // What keeps the checks from passing may be our own mistake, and fail the connects too.
+    sideline(server, "three connects in a row failed; it is left out for 10s", !server->monitor);
 }
 
+// The fault may be in our certificate, and says nothing of connections that are open.
 static void on_refuses_certificate(struct message *message)
 {
     sideline(CONTAINER_OF(message, struct server, refuses_certificate),
-             "it refused our TLS certificate; it is left out for 10s");
+             "it refused our TLS certificate; it is left out for 10s", false);
 }
 
 // One refusal is enough: each costs a client, which by then cannot be given another server.

@@ -206,7 +206,7 @@ static void on_verdict(struct probe *probe, enum verdict verdict, const char *de
     check->slot.checker->passed += has_passed;
     check->slot.checker->failed += !has_passed;
     check->owes_pass &= !has_passed;
-    if (has_passed && (record->proof != CHECK_PROVEN || record->state == SERVER_UNCHECKED))
+    if (has_passed)
         check_prove(check);
     if (record->proof != CHECK_PROVEN && record->state == SERVER_UP)
         ignore_failure(check, detail);

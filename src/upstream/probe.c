@@ -58,6 +58,12 @@ struct address probe_target(const struct probe *probe)
     return address;
 }
 
+bool probe_is_as_traffic(const struct probe *probe)
+{
+    struct address target = probe_target(probe);
+    return address_port(&target) == address_port(&probe->server->address);
+}
+
 static void on_timeout(struct timeout *timeout)
 {
     struct probe *probe = CONTAINER_OF(timeout, struct probe, timeout);

@@ -314,7 +314,7 @@ static int prepare_greeting(struct probe *probe)
     const struct check_conf *check = probe->conf;
     const struct upstream *upstream = probe->server->upstream;
     struct address target = probe_target(probe);
-    bool is_as_traffic = address_port(&target) == address_port(&probe->server->address);
+    bool is_as_traffic = probe_is_as_traffic(probe);
     enum proxy_version version = is_as_traffic ? upstream->conf->send_proxy : PROXY_OFF;
     if (check->has_send_proxy)
         version = check->send_proxy;

@@ -93,6 +93,27 @@ def test_a_pass_on_one_server_lets_it_judge_the_others(farm):
     farm.log.wait_for("the changed check http has passed on server b")
 
 
+def test_a_server_that_came_with_the_change_and_passes_late_proves_it(farm):
+    farm.start("a", CHECK, *CLOSING)
+    client = farm.hold("a")
+    farm.reload("a", "b", f"{CHECK} status=201", *CLOSING)
+    farm.wait_for(a="up", b="down")
+    farm["b"].status = 201
+    farm.wait_for(a="down", b="up")
+    expect_end(client, RESET)
+
+
+def test_a_server_that_already_had_the_check_port_proves_it(farm):
+    rest = ["b", "balance first", "check tcp interval=30ms timeout=20s", *CLOSING]
+    farm.start(f"a check-port={farm['a'].check_port}", *rest)
+    client = farm.hold("a")
+    farm.wait_for(b="up")
+    farm["a"].refuse()
+    farm.reload("a", *rest)
+    farm.wait_for(a="down", b="up")
+    expect_end(client, RESET)
+
+
 def test_a_good_change_warns_of_nothing(farm):
     farm.start("a", "b", CHECK)
     farm.wait_for(a="up", b="up")
@@ -129,7 +150,8 @@ def test_it_brings_up_no_server_that_was_down_or_is_new(farm):
     farm.wait_for(a="up", b="down", c="down")
 
 
-def test_meanwhile_failed_connects_sideline_a_server_and_close_nothing(farm):
+@pytest.mark.parametrize("upgrades", [False, True])
+def test_meanwhile_failed_connects_sideline_a_server_and_close_nothing(farm, upgrades):
     rules = ["balance first", "on-down close"]
     farm.start("a", "b", CHECK, *rules)
     client = farm.hold("a")
@@ -138,6 +160,8 @@ def test_meanwhile_failed_connects_sideline_a_server_and_close_nothing(farm):
     farm["a"].refuse()
     assert farm.visit(3) == "bbb"
     farm.wait_for(a="down")
+    if upgrades:
+        farm.control.upgrade()
     assert_alive(client)
     farm["b"].status = 201
     expect_end(client, RESET)

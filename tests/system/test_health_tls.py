@@ -8,7 +8,7 @@ import pytest
 from harness.addresses import port_of
 from harness.farm import assert_alive
 from harness.peers import echo
-from harness.streams import RESET, read_to_end
+from harness.streams import RESET, expect_end, read_to_end
 from harness.tls import Authority, TlsPeer, over_tls, server_context
 
 OFTEN = "interval=20ms timeout=20s"
@@ -65,6 +65,35 @@ def test_a_wrong_file_in_place_of_the_right_one_closes_nothing(farm, greeter, au
     for how in "reload", "upgrade":
         assert "certificate not accepted" in farm.control.run(how).stderr
         assert_alive(client)
+
+
+@pytest.mark.parametrize("has_check", [False, True])
+def test_a_refusal_of_a_renewed_certificate_closes_nothing(farm, peers, greeter, authority, folder,
+                                                           has_check):
+    lines = [greeter("a", authority), greeter("b", None), "balance first", "on-down close"]
+    if has_check:
+        lines.append(f"check http / port={farm['c'].check_port} {OFTEN}")
+    farm.start(*lines, f"tls ca={authority.path} {authority.issue()}")
+    client = farm.hold("a")
+    farm.wait_for(b="up")
+    farm.reload(*lines, f"tls ca={authority.path} {Authority(folder, 'other').issue()}")
+    with contextlib.suppress(ConnectionError):
+        assert read_to_end(peers.connect(farm.address)) == (b"", RESET)
+    farm.wait_for(a="down")
+    assert farm.visit(1) == "b"
+    assert_alive(client)
+
+
+def test_a_renewal_does_not_suspend_a_check_that_uses_no_tls(farm, greeter, authority):
+    farm.start(greeter("a", None), f"tls ca={authority.path}", "on-down close",
+               f"check http / port={farm['c'].check_port} {OFTEN}")
+    client = farm.hold("a")
+    farm["c"].answering.clear()
+    authority.path.write_bytes(authority.path.read_bytes() + b"\n")
+    assert farm.control.run("reload").stderr == ""
+    farm["c"].status = 503
+    farm["c"].answering.set()
+    expect_end(client, RESET)
 
 
 @pytest.mark.parametrize("host, tls, options, expected", [

@@ -37,8 +37,9 @@ struct check {
         RESULT_IGNORED, // it failed while unproven
         RESULT_UNDECIDED,
     } last_result;
-    char *failure;  // why it was last ignored or undecided; or NULL
-    bool owes_pass; // since monitor_recheck
+    char *failure;      // why it was last ignored or undecided; or NULL
+    bool owes_pass;     // since monitor_recheck
+    uint64_t proved_at; // the group's `changes` when it last passed on a server with this port
 };
 
 struct monitor {

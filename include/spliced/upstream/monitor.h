@@ -10,6 +10,7 @@ struct monitor_group {
     struct check_queue queues[CHECK_RESOURCE_COUNT];
     struct log_limit undecided_log, late_log;
     bool may_have_unproven;
+    uint64_t changes; // how often a check has become unproven
 };
 
 struct monitor;

@@ -47,6 +47,9 @@ void probe_conclude(struct probe *probe, enum verdict verdict, const char *forma
     PRINTF_LIKE(3);
 void probe_conclude_error(struct probe *probe, int error);
 struct address probe_target(const struct probe *probe);
+
+// Whether it goes to the clients' port, where the upstream's `tls` and `send-proxy` apply.
+bool probe_is_as_traffic(const struct probe *probe);
 void probe_socket_start(struct probe *probe);
 void probe_socket_time_out(struct probe *probe);
 void probe_program_start(struct probe *probe);
