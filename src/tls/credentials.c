@@ -24,13 +24,25 @@ static int lacks_key(const struct tls_settings *settings, const struct key_file 
                        is_elsewhere ? "; name the key's file with key=" : "");
 }
 
-// Takes the first certificate that there is a key for off the list, wherever it stands.
+static bool has_signed_another(const STACK_OF(X509) * certificates, EVP_PKEY *key)
+{
+    for (int i = 0; i < sk_X509_num(certificates); i++) {
+        X509 *other = sk_X509_value(certificates, i);
+        if (X509_check_private_key(other, key) != 1 && X509_verify(other, key) == 1)
+            return true;
+    }
+    return false;
+}
+
+// Takes the first certificate that there is a key for off the list, wherever it stands. The key of
+// an authority further down the chain is a mix-up, and no client would accept that certificate.
 static X509 *take_own(STACK_OF(X509) * certificates, const struct key_file *keys, EVP_PKEY **key)
 {
     for (int i = 0; i < sk_X509_num(certificates); i++) {
         for (size_t k = 0; k < keys->key_count; k++) {
             *key = keys->keys[k];
-            if (X509_check_private_key(sk_X509_value(certificates, i), *key) == 1)
+            if (X509_check_private_key(sk_X509_value(certificates, i), *key) == 1 &&
+                (i == 0 || !has_signed_another(certificates, *key)))
                 return sk_X509_delete(certificates, i);
         }
     }

@@ -13,6 +13,7 @@
 #define BEGIN "-----BEGIN "
 #define END "-----END "
 #define DASHES "-----"
+#define JAVA_MAGIC "\xfe\xed\xfe\xed"
 // What editors, templates and JSON put before a block: space, quotes, \n and a byte order mark.
 #define PADDING " \t\r\"'\\rn\xef\xbb\xbf"
 
@@ -234,7 +235,7 @@ static bool read_block(struct reading *reading, const struct block *block)
 }
 
 // Text before a block may be how someone took an authority out of use, so that is respected.
-static bool is_disabled(const struct reading *reading, const struct block *block, const char *from)
+static bool is_disabled(struct reading *reading, const struct block *block, const char *from)
 {
     const char *newline = memrchr(from, '\n', (size_t)(block->start - from));
     const char *line = newline ? newline + 1 : from;
@@ -244,6 +245,8 @@ static bool is_disabled(const struct reading *reading, const struct block *block
                         "the block on line %u of %s is not used, since other text comes before "
                         "-----BEGIN on that line",
                         line_of(reading, block), reading->path);
+    if (line != block->start)
+        note_extra(reading, EXTRA_DISABLED_BLOCK);
     return line != block->start;
 }
 
@@ -315,15 +318,34 @@ static int read_contents(struct reading *reading, struct failure *failure)
     return 0;
 }
 
+// Kubernetes and CI systems wrap a whole PEM file in base64. That text is shorter, so it fits.
+static bool decode_wrapped(struct reading *reading, const uint8_t *bytes, long length)
+{
+    if (!has((struct bytes){(const char *)bytes, (size_t)length}, BEGIN))
+        return decode_anything(reading, bytes, length);
+    struct text *contents = &reading->contents;
+    memcpy(contents->data, bytes, (size_t)length);
+    contents->data[contents->length = (size_t)length] = '\0';
+    return true;
+}
+
+static void decode_without_blocks(struct reading *reading, struct bytes all)
+{
+    if (has((struct bytes){all.data, MIN(all.length, strlen(JAVA_MAGIC))}, JAVA_MAGIC))
+        note_extra(reading, EXTRA_JAVA_KEYSTORE);
+    else if (!decode_anything(reading, (const uint8_t *)all.data, (long)all.length))
+        decode_base64(reading, all, decode_wrapped);
+}
+
 static int decode_contents(struct reading *reading, struct failure *failure)
 {
     narrow_utf16(&reading->contents);
     struct bytes all = {reading->contents.data, reading->contents.length};
-    if (has(all, BEGIN))
-        return read_blocks(reading, failure);
-    if (!decode_anything(reading, (const uint8_t *)all.data, (long)all.length))
-        decode_base64(reading, all, decode_anything);
-    return 0;
+    if (all.length == 0)
+        return 0;
+    if (!has(all, BEGIN))
+        decode_without_blocks(reading, all);
+    return read_blocks(reading, failure);
 }
 
 int key_file_read(const char *path, enum key_file_role role, struct tls_loader *loader,
@@ -353,6 +375,7 @@ void key_file_free(struct key_file *file)
 const char *key_file_explain(const struct key_file *file)
 {
     static const char *const words[] = {
+        [EXTRA_DISABLED_BLOCK] = "a block is commented out, or has other text before -----BEGIN",
         [EXTRA_REVOCATION_LIST] = "it has a revocation list, which spliced does not check",
         [EXTRA_PUBLIC_KEY] = "it has a public key",
         [EXTRA_REQUEST] = "it has a certificate signing request (CSR), which a CA has yet to sign",
@@ -363,6 +386,8 @@ const char *key_file_explain(const struct key_file *file)
                                 "with `openssl pkcs12 -noenc -in FILE`",
         [EXTRA_OLD_PKCS12] = "it is PKCS#12 (.pfx, .p12) with an obsolete cipher; convert it to "
                              "PEM with `openssl pkcs12 -legacy -noenc -in FILE`",
+        [EXTRA_JAVA_KEYSTORE] = "it is a Java keystore (.jks); convert it to PKCS#12 with "
+                                "`keytool -importkeystore`, and that to PEM",
     };
     if (file->extra != EXTRA_NOTHING)
         return words[file->extra];

@@ -66,6 +66,7 @@ class Chain:
             "text between": f"Bag Attributes\n  name: x\n{leaf}\nsubject=y\n{link}# key\n{key}end",
             "one line": whole.replace("\n", " "),
             "json": '"' + whole.replace("\n", "\\n") + '"',
+            "pem in base64": base64.b64encode(whole.encode()),
             "pkcs12": self.pkcs12(),
             "pkcs12 in base64": base64.b64encode(self.pkcs12())}
         der_key = self.write(convert("pkey", "-outform", "DER", data=key.encode()))
@@ -149,6 +150,8 @@ def test_a_file_that_cannot_work_is_explained(spliced, site, chain, place):
         (convert("req", "-new", "-subj", "/CN=x", "-key", chain.identity.key), r"\(CSR\)"),
         (chain.pkcs12("secret"), "PKCS#12 .* with a password; convert it"),
         (chain.pkcs12("", "-legacy"), "PKCS#12 .* obsolete cipher; .* -legacy"),
+        (textwrap.indent(leaf, "# ") + key, "no usable certificate: .* commented out"),
+        (b"\xfe\xed\xfe\xed\0\0\0\2" + bytes(24), "Java keystore .*keytool"),
         ("", "found no PEM")]
     conf = site.conf(inside="\n".join(PLACES[place].format(number, chain.write(text))
                                       for number, (text, _) in enumerate(cases)))
@@ -156,6 +159,18 @@ def test_a_file_that_cannot_work_is_explained(spliced, site, chain, place):
     assert len(lines) == len(cases)
     for line, (_, cause) in zip(lines, cases):
         assert re.search(cause, line[0])
+
+
+def test_a_reload_refuses_the_key_of_an_authority_in_the_chain(site, chain):
+    convert("req", "-x509", "-newkey", "ed25519", "-noenc", "-subj", "/CN=own",
+            "-keyout", key := chain.folder / "own.key", "-out", own := chain.folder / "own.pem")
+    leaf = convert("req", "-x509", "-subj", "/CN=leaf", "-key", chain.identity.key,
+                   "-CA", own, "-CAkey", key)
+    whole = chain.write(leaf + own.read_bytes())
+    site.start(site.conf(inside=f"tls cert={whole} key={chain.identity.key}"))
+    site.daemon.allow_errors("reload failed")
+    assert "does not match" in str(site.try_reload(site.conf(inside=f"tls cert={whole} key={key}")))
+    site.reload(site.conf(inside=f"tls cert={own} key={key}"))
 
 
 def test_dates_are_warned_of_by_the_check_the_start_and_a_reload(spliced, site, folder, authority):

@@ -9,6 +9,7 @@
 // What a file holds that is of no use to us.
 enum key_file_extra {
     EXTRA_NOTHING,
+    EXTRA_DISABLED_BLOCK,
     EXTRA_REVOCATION_LIST,
     EXTRA_PUBLIC_KEY,
     EXTRA_REQUEST,
@@ -17,6 +18,7 @@ enum key_file_extra {
     EXTRA_LOCKED_KEY,
     EXTRA_LOCKED_PKCS12,
     EXTRA_OLD_PKCS12,
+    EXTRA_JAVA_KEYSTORE,
 };
 
 // Starts zeroed.
