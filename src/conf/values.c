@@ -151,7 +151,8 @@ static int parse_choice(const struct value_input *input, void *value, struct fai
         }
         nearest_offer(&nearest, field->choices[i]);
     }
-    if (nearest.best && !word->secret)
+    // Two letters are too few to guess from: "no" is not a typo for "on".
+    if (nearest.best && !word->secret && word->length > 2)
         return failure_set(failure, -EINVAL, "write %s; did you mean \"%s\"?",
                            value_wanted(field).text, nearest.best);
     return failure_set(failure, -EINVAL, "write %s", value_wanted(field).text);

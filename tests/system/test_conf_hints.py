@@ -78,3 +78,7 @@ def test_a_misleading_word_keeps_its_meaning_and_gets_a_warning(conf, text, kept
     warnings = [line for line in done.stderr.splitlines() if "is not used" not in line]
     assert [words in line for line in warnings] == ([True] if words else []), warnings
     assert "PING" not in done.stderr
+
+
+def test_no_is_not_taken_for_on(conf):
+    assert conf.error("sandbox no\n" + LISTENER).endswith("write off or on")
