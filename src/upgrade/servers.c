@@ -167,6 +167,8 @@ static void carry_server(struct carrier *carrier, struct server *server, struct 
                                                    SERVER_DOWN + 1, SERVER_UNCHECKED);
     carry_string(carrier, "reason", &saved->reason);
     carry_string(carrier, "checks", &server->checks_memory);
+    server->is_eviction_waived =
+        carry_flag(carrier, "kept_connections", server->is_eviction_waived);
     carry_time(carrier, "sidelined_for", &saved->sidelined_for);
     unsigned order = server->order == SERVER_DISABLED ? 2 : server->order == SERVER_DRAINING;
     server->order = orders[carry_word(carrier, "order", order, order_word, 3, 2)];
