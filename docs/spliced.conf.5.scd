@@ -213,7 +213,8 @@ anywhere at the top level, as the default for every block and for targets that a
 	The options are for the file of *unix:*_PATH_, to which a client needs write
 	permission. *mode=* is exact, as in mode=660; the default is 777 less the
 	umask. *owner=* and *group=* take a name or a number. They default to *user*
-	and its group, or to the folder's group if the folder is setgid. The file is
+	and its group, or to the folder's group if the folder is setgid. If spliced
+	was started with a group other than root, that group is the default. The file is
 	never more open than asked. A reload applies the options that have changed,
 	and fails if it may not: without root, spliced cannot change the owner, or
 	choose a group that it is not in. Put the socket in a folder that *user* can
@@ -308,7 +309,8 @@ anywhere at the top level, as the default for every block and for targets that a
 	the server and shadows, 16k to 1g. It also caps what a direction holds in a
 	pipe or buffer. The kernel may pass it by one packet, and cuts it down to twice
 	net.core.rmem_max and wmem_max. A stream moves at most about half of _SIZE_ in
-	each round trip. Before Linux 5.14, removing it needs a restart. Default: the
+	each round trip. On a socket from systemd, the receive buffer stays at least
+	128k. Before Linux 5.14, removing it needs a restart. Default: the
 	kernel sizes the buffers, up to several MiB each.
 
 *mirror* *file* _PATH_ [_option_...]++
