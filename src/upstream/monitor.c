@@ -236,7 +236,9 @@ struct monitor *monitor_new(struct checker *checker, struct server *server,
                      .budget = &checker->budgets[resource],
                      .queue = &server->upstream->monitors.queues[resource],
                      .on_granted = on_granted},
-            .record = {check_question(conf, own), check_port, own->timeout},
+            .record = {.question = check_question(conf, own),
+                       .port = check_port,
+                       .timeout = own->timeout},
         };
         ev_init(&monitor->checks[i].timer, on_timer);
     }

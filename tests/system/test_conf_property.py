@@ -202,7 +202,8 @@ class Writer:
         rng = self.rng
         number = same(str(rng.randint(1, 10**6)))
         tls = {"cert": self.file("cert.pem"), "key": self.file("key.pem"),
-               "client-ca": self.file("cert.pem"), "alpn": same("h2,http/1.1")}
+               "client-ca": self.file("cert.pem"), "alpn": same("h2,http/1.1"),
+               "tickets": choice(rng, "on off"), "close-notify": choice(rng, "required optional")}
         sources = {"from": ("UNIX,10.1.2.3/8,::1", "10.0.0.0/8,::1/128,unix")}
         singles = [
             self.options("max-connections", {"per-client": same("3")}, words=[number]),
@@ -214,7 +215,8 @@ class Writer:
             [self.route(upstream) for _ in range(rng.randint(0, 3))],
             [self.rule() for _ in range(rng.randint(0, 5))],
             *([one] for one in self.some(singles)),
-            [self.options("tls", tls, ["cert", "key"]) for _ in range(rng.randint(0, 2))],
+            [self.options("tls", tls, ["cert", "key", "tickets", "close-notify"])
+             for _ in range(rng.randint(0, 2))],
         ]
 
     def listener(self, name, upstream):
@@ -262,6 +264,10 @@ class Writer:
                 own[name] = transport[name]
                 printed += f" {name}={word(transport[name][1])}"
         printed += f" interval=3s timeout=3s{shown}"
+        last = ("close", "reset fin") if kind[1] == "tcp" else None
+        for name, values in filter(None, [("wrong-answer", "down count"), last]):
+            own[name] = choice(rng, values)
+            printed += f" {name}={own[name][1]}"
         typed = self.line("check", [kind, *map(same, words)], own)
         if kind[1] != "script":
             return typed, [printed]
@@ -273,11 +279,12 @@ class Writer:
         checks = [self.check() for _ in range(self.rng.randint(0, 2))]
         on_down = choice(self.rng, "keep close")
         tls = {"ca": self.file("cert.pem"), "name": ("::0:1", "::1"),
-               "verify": choice(self.rng, "on off")}
+               "verify": choice(self.rng, "on off"),
+               "close-notify": choice(self.rng, "required optional")}
         last = [
             *self.some([self.options("source", {}, words=[choice(self.rng, "client")])]),
             self.options("send-proxy", {}, words=[choice(self.rng, "off v1 v2")]),
-            *self.some([self.options("tls", tls, ["ca", "verify"])]),
+            *self.some([self.options("tls", tls, ["ca", "verify", "close-notify"])]),
         ]
         typed, lines = self.block("upstream", name, list(self.PRESETS)[6:], servers,
                                   [one[0] for one in checks], [self.line("on-down", [on_down])],
@@ -293,6 +300,7 @@ class Writer:
             "log-level": choice(rng, "error warn info debug"),
             "sandbox": choice(rng, "on off"),
             "pipe-size": size(rng),
+            "drain-delay": duration(rng, 1, 10**6),
             "drain-timeout": duration(rng, 1, 10**9),
         }
         listeners = [self.listener(name, rng.choice(names)) for name in names]

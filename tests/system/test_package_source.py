@@ -14,7 +14,8 @@ def test_install_gives_a_working_program_and_its_manual(folder, spliced, address
     run("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", folder / "root")
     installed = {path.name: path for path in (folder / "root").rglob("*") if path.is_file()}
     assert "load" not in installed
-    links = [str(path) for path in (folder / "root").rglob("wireshark/extcap/spliced-extcap")]
+    links = [str(path) for path in (folder / "root").rglob("*")
+             if path.match("wireshark/extcap/spliced-extcap")]
     assert sorted("/libexec/" in path for path in links) == [False, True], "old and new Wireshark"
     pages = [source.stem for source in (SOURCE / "docs").rglob("*.scd")]
     assert "spliced.8" in pages
