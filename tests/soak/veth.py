@@ -1,6 +1,7 @@
 """The soak's second namespace, across a link that loses packets, and what the kernel counted."""
 
 import contextlib
+import itertools
 import re
 import socket
 import subprocess
@@ -11,7 +12,8 @@ import network
 
 LOSS_PERCENT = 2
 PORT_RANGE = machine.IPV4 / "ip_local_port_range"
-UNUSED_PORT = 61001
+# A new one each time, since the daemon may dial from the last as soon as it is free.
+UNUSED_PORTS = itertools.cycle(range(61001, 65536))
 
 # These two losses break a connection with any proxy. Nobody sends a reset twice; and a server with
 # SYN cookies that misses both the handshake's ACK and the first bytes answers the next with one.
@@ -57,11 +59,11 @@ def cookies_accepted(path):
 @contextlib.contextmanager
 def no_free_port():
     """Narrows this namespace's range of source ports to one, and takes it, for TCP and UDP."""
-    usual = PORT_RANGE.read_text()
+    usual, port = PORT_RANGE.read_text(), next(UNUSED_PORTS)
     with socket.socket() as tcp, socket.socket(type=socket.SOCK_DGRAM) as udp:
         for holder in (tcp, udp):
-            holder.bind(("", UNUSED_PORT))
-        PORT_RANGE.write_text(f"{UNUSED_PORT} {UNUSED_PORT}")
+            holder.bind(("", port))
+        PORT_RANGE.write_text(f"{port} {port}")
         try:
             yield
         finally:
