@@ -11,7 +11,7 @@ struct connection {
     struct stream stream;
     uint64_t asked, answered;
     uint64_t turns_taken, turns_due; // on the schedule, if there is one
-    nanoseconds asked_at[DEPTH_MOST];
+    nanoseconds asked_at[MAX_DEPTH];
 };
 
 struct client {
@@ -46,7 +46,7 @@ static void ask(struct client *client, struct connection *connection, nanosecond
         if (client->plan->interval > 0 && connection->turns_taken == connection->turns_due)
             break;
         connection->turns_taken++;
-        connection->asked_at[connection->asked++ % DEPTH_MOST] = now;
+        connection->asked_at[connection->asked++ % MAX_DEPTH] = now;
         connection->stream.due += client->plan->request;
         client->under_way++;
     }
@@ -66,7 +66,7 @@ static void advance(struct client *client, const struct epoll_event *event)
 
     nanoseconds now = clock_now();
     while (connection->answered < stream->received / plan->response) {
-        nanoseconds asked_at = connection->asked_at[connection->answered++ % DEPTH_MOST];
+        nanoseconds asked_at = connection->asked_at[connection->answered++ % MAX_DEPTH];
         histogram_add(&client->round.latencies, now - asked_at);
         client->under_way--;
     }

@@ -22,12 +22,12 @@ static _Noreturn void usage(void)
     exit(2);
 }
 
-static double number(const char *name, double least, double most)
+static double number(const char *name, double least, double max)
 {
     char *end;
     double value = strtod(optarg, &end);
-    if (end == optarg || *end || !(value >= least && value <= most))
-        errx(2, "--%s takes a number from %g to %g, not %s", name, least, most, optarg);
+    if (end == optarg || *end || !(value >= least && value <= max))
+        errx(2, "--%s takes a number from %g to %g, not %s", name, least, max, optarg);
     return value;
 }
 
@@ -74,7 +74,7 @@ static struct plan read_options(int count, char **words)
         .connections = 1,
         .depth = 1,
         .duration = SECOND,
-        .patience = 10 * SECOND,
+        .timeout = 10 * SECOND,
     };
     int index = 0;
     for (int option; (option = getopt_long(count, words, "", options, &index)) != -1;) {
@@ -100,13 +100,13 @@ static struct plan read_options(int count, char **words)
         else if (option == 'c')
             plan.connections = (size_t)number(name, 1, UINT16_MAX);
         else if (option == 'd')
-            plan.depth = (uint64_t)number(name, 1, DEPTH_MOST);
+            plan.depth = (uint64_t)number(name, 1, MAX_DEPTH);
         else if (option == 'w')
             plan.warm_up = duration(name, 0);
         else if (option == 's')
             plan.duration = duration(name, 0);
         else if (option == 't')
-            plan.patience = duration(name, 0.001);
+            plan.timeout = duration(name, 0.001);
         else if (option == 'l')
             plan.uses_tls = number(name, 0, 1) > 0;
         else if (option == 'n')

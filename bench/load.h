@@ -9,7 +9,7 @@
 #include "spliced/base/basics.h"
 #include "spliced/base/clock.h"
 
-#define DEPTH_MOST 16
+#define MAX_DEPTH 16
 
 struct plan {
     struct sockaddr_in address;
@@ -24,7 +24,7 @@ struct plan {
     bool uses_tls;   // the client does; the server never
     bool reconnects; // after each exchange, which needs a depth of 1
     nanoseconds warm_up, duration;
-    nanoseconds patience; // the longest time with no byte moving
+    nanoseconds timeout; // the longest time with no byte moving
 };
 
 // Prints the port that it listens on, and serves until it is killed.

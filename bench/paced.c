@@ -7,12 +7,12 @@
 #include "round.h"
 #include "stream.h"
 
-#define PIECES_MOST 1024 // under way on one connection
+#define MAX_PIECES 1024 // under way on one connection
 
 struct feed {
     struct stream ends[2]; // by side
     uint64_t sent, arrived;
-    nanoseconds sent_at[PIECES_MOST];
+    nanoseconds sent_at[MAX_PIECES];
 };
 
 struct feeds {
@@ -46,9 +46,9 @@ static void open_feed(const struct feeds *feeds, struct feed *feed, uint8_t seed
 
 static void send_piece(struct feeds *feeds, struct feed *feed)
 {
-    if (feed->sent - feed->arrived == PIECES_MOST)
-        errx(1, "stream stalled with %d pieces due", PIECES_MOST);
-    feed->sent_at[feed->sent++ % PIECES_MOST] = clock_now();
+    if (feed->sent - feed->arrived == MAX_PIECES)
+        errx(1, "stream stalled with %d pieces due", MAX_PIECES);
+    feed->sent_at[feed->sent++ % MAX_PIECES] = clock_now();
     feed->ends[SIDE_SERVER].due += feeds->plan->response;
     feeds->under_way++;
     if (!stream_send(&feed->ends[SIDE_SERVER]))
@@ -65,7 +65,7 @@ static void advance(struct feeds *feeds, struct stream *stream)
         errx(1, "stream corrupted: more bytes arrived than were sent");
     nanoseconds now = clock_now();
     while (feed->arrived < feed->ends[SIDE_CLIENT].received / feeds->plan->response) {
-        histogram_add(&feeds->round.latencies, now - feed->sent_at[feed->arrived++ % PIECES_MOST]);
+        histogram_add(&feeds->round.latencies, now - feed->sent_at[feed->arrived++ % MAX_PIECES]);
         feeds->under_way--;
     }
 }
@@ -86,7 +86,7 @@ static void feed_all(void *context)
 void paced_run(const struct plan *plan)
 {
     // Accepted sockets inherit the timeout.
-    struct timeval timeout = {.tv_sec = plan->patience / SECOND + 1};
+    struct timeval timeout = {.tv_sec = plan->timeout / SECOND + 1};
     if (setsockopt(plan->listener, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)) < 0)
         err(1, "cannot use descriptor %d as the listener", plan->listener);
     AUTO_FREE struct feed *all = calloc(plan->connections, sizeof(*all));

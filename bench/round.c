@@ -73,9 +73,9 @@ int round_wait(const struct round *round, int poller, struct epoll_event *events
         struct timespec timeout = {.tv_sec = left / SECOND, .tv_nsec = left % SECOND};
         return epoll_pwait2(poller, events, EVENTS_AT_ONCE, &timeout, NULL);
     }
-    nanoseconds patience = round->plan->patience;
-    int count = epoll_wait(poller, events, EVENTS_AT_ONCE, (int)(patience / MILLISECOND));
+    nanoseconds timeout = round->plan->timeout;
+    int count = epoll_wait(poller, events, EVENTS_AT_ONCE, (int)(timeout / MILLISECOND));
     if (count == 0)
-        errx(1, "stream stalled for %g s with bytes due", to_seconds(patience));
+        errx(1, "stream stalled for %g s with bytes due", to_seconds(timeout));
     return count;
 }

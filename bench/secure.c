@@ -51,9 +51,9 @@ static ssize_t explain(int kind)
     return -1;
 }
 
-ssize_t secure_receive(SSL *session, uint8_t *bytes, size_t most)
+ssize_t secure_receive(SSL *session, uint8_t *bytes, size_t max)
 {
-    int length = SSL_read(session, bytes, (int)most);
+    int length = SSL_read(session, bytes, (int)max);
     return length > 0 ? length : explain(SSL_get_error(session, length));
 }
 

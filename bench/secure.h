@@ -13,7 +13,7 @@ void secure_init(bool is_bulk);
 SSL *secure_open(int fd);
 
 // As recv and send. A send that waits for the handshake, and not for room, returns 0.
-ssize_t secure_receive(SSL *session, uint8_t *bytes, size_t most);
+ssize_t secure_receive(SSL *session, uint8_t *bytes, size_t max);
 ssize_t secure_send(SSL *session, const uint8_t *bytes, size_t length);
 
 void secure_close(SSL *session); // takes NULL

@@ -109,7 +109,7 @@ void short_run(const struct plan *plan)
     for (nanoseconds time = plan->interval; time <= plan->duration; time += plan->interval) {
         run_until(&client, began + time);
         for (size_t at = 0; at < plan->connections; at++)
-            if (clock_now() - connections[at].began > plan->patience)
+            if (clock_now() - connections[at].began > plan->timeout)
                 restart(&client, &connections[at]);
         printf("{\"answered\": %" PRIu64 ", \"failed\": %" PRIu64 "}\n", client.answered,
                client.failed);

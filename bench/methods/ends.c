@@ -77,11 +77,11 @@ static void start_thread(void *(*run)(void *), struct ends *ends)
 void ends_start(struct ends *ends, int file)
 {
     // Runs on past the period, so that no send or comparison has to wrap.
-    if (!(ends->pattern = malloc(ends->period + SIZE_MOST)))
+    if (!(ends->pattern = malloc(ends->period + MAX_SIZE)))
         err(1, "allocating the pattern");
     if (must(pread(file, ends->pattern, ends->period, 0), "reading the pattern") != ends->period)
         errx(1, "the file is shorter than its period");
-    for (size_t at = 0; at < SIZE_MOST; at++)
+    for (size_t at = 0; at < MAX_SIZE; at++)
         ends->pattern[ends->period + at] = ends->pattern[at];
 
     if (ends->source >= 0)

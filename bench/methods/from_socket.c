@@ -5,26 +5,26 @@
 
 #include "transfer.h"
 
-#define COPY_MOST (256 * KIB)
+#define MAX_COPY (256 * KIB)
 
 size_t await_message(struct transfer *transfer)
 {
     // Without a low-water mark, a large message would wake the relay for each of its segments.
-    int due = transfer->size ? (int)(transfer->size - transfer->tally.bytes % transfer->size) : 1;
+    int due = transfer->size ? (int)(transfer->size - transfer->stats.bytes % transfer->size) : 1;
     if (due != transfer->low_water)
         must(COUNTED(transfer, setsockopt(transfer->in, SOL_SOCKET, SO_RCVLOWAT, &due, sizeof due)),
              "SO_RCVLOWAT");
     transfer->low_water = due;
     struct epoll_event event;
     must(COUNTED(transfer, epoll_wait(transfer->poller, &event, 1, -1)), "epoll_wait");
-    transfer->tally.wake_ups++;
+    transfer->stats.wake_ups++;
     // A proxy does not know a message's size.
-    return SIZE_MOST;
+    return MAX_SIZE;
 }
 
 static size_t copy(struct transfer *transfer, size_t length)
 {
-    length = MIN(length, MAX(COPY_MOST, transfer->size));
+    length = MIN(length, MAX(MAX_COPY, transfer->size));
     length =
         must(COUNTED(transfer, recv(transfer->in, transfer->buffer, length, MSG_DONTWAIT)), "recv");
     return write_out(transfer, transfer->buffer, length);

@@ -38,7 +38,7 @@ void pin_to(size_t cpu)
 void open_pipe(int ends[2])
 {
     must(pipe2(ends, O_CLOEXEC), "pipe");
-    if (fcntl(ends[0], F_SETPIPE_SZ, (int)SIZE_MOST) < 0)
+    if (fcntl(ends[0], F_SETPIPE_SZ, (int)MAX_SIZE) < 0)
         unavailable("a 1 MiB pipe, within fs.pipe-max-size and fs.pipe-user-pages-soft", errno);
 }
 
@@ -62,12 +62,12 @@ size_t empty_pipe(struct transfer *transfer, int from, int to, size_t length)
     return length;
 }
 
-static size_t number(const char *word, size_t least, size_t most)
+static size_t number(const char *word, size_t least, size_t max)
 {
     char *end;
     unsigned long long value = strtoull(word, &end, 10);
-    if (end == word || *end || value < least || value > most)
-        errx(2, "'%s' is not a number from %zu to %zu\n" USAGE, word, least, most);
+    if (end == word || *end || value < least || value > max)
+        errx(2, "'%s' is not a number from %zu to %zu\n" USAGE, word, least, max);
     return (size_t)value;
 }
 
@@ -112,18 +112,18 @@ static void run_for(const struct method *method, struct transfer *transfer, nano
                             ? MIN(transfer->size, transfer->file_size - file_offset(transfer))
                             : await_message(transfer);
         moved = method->move(transfer, length);
-        transfer->tally.bytes += moved;
+        transfer->stats.bytes += moved;
     } while (moved && clock_now() < deadline);
 }
 
 struct reading {
-    struct tally tally;
+    struct stats stats;
     nanoseconds time, cpu, all_cpu;
 };
 
 static struct reading take_reading(const struct transfer *transfer)
 {
-    return (struct reading){transfer->tally, clock_now(), clock_read(CLOCK_THREAD_CPUTIME_ID),
+    return (struct reading){transfer->stats, clock_now(), clock_read(CLOCK_THREAD_CPUTIME_ID),
                             clock_read(CLOCK_PROCESS_CPUTIME_ID)};
 }
 
@@ -133,8 +133,8 @@ int main(int count, char **words)
         errx(2, USAGE);
     bool from_file = strcmp(words[1], "file") == 0;
     const struct method *method = find_method(from_file ? file_methods : socket_methods, words[2]);
-    static _Alignas(4096) char buffer[SIZE_MOST];
-    struct transfer transfer = {.size = number(words[3], from_file, SIZE_MOST), .buffer = buffer};
+    static _Alignas(4096) char buffer[MAX_SIZE];
+    struct transfer transfer = {.size = number(words[3], from_file, MAX_SIZE), .buffer = buffer};
     struct ends ends = {.source = -1,
                         .period = number(words[5], 1, 16 * MIB),
                         .cpu = number(words[8], 0, CPU_SETSIZE - 1)};
@@ -164,13 +164,13 @@ int main(int count, char **words)
     must(shutdown(transfer.out, SHUT_WR), "shutdown");
     if (method->finish)
         method->finish(&transfer);
-    ends_finish(&ends, transfer.tally.bytes);
+    ends_finish(&ends, transfer.stats.bytes);
 
     printf("{\"bytes\":%" PRIu64 ",\"calls\":%" PRIu64 ",\"wake_ups\":%" PRIu64 ",\"ns\":%" PRId64
            ",\"cpu_ns\":%" PRId64 ",\"all_cpu_ns\":%" PRId64 ",\"reported\":%" PRIu64
            ",\"copied\":%" PRIu64 "}\n",
-           after.tally.bytes - before.tally.bytes, after.tally.calls - before.tally.calls,
-           after.tally.wake_ups - before.tally.wake_ups, after.time - before.time,
+           after.stats.bytes - before.stats.bytes, after.stats.calls - before.stats.calls,
+           after.stats.wake_ups - before.stats.wake_ups, after.time - before.time,
            after.cpu - before.cpu, after.all_cpu - before.all_cpu, transfer.reported,
            transfer.copied);
     return 0;

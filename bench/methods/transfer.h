@@ -7,25 +7,25 @@
 
 #include "spliced/base/basics.h"
 
-#define SIZE_MOST MIB
+#define MAX_SIZE MIB
 // The status when the kernel, a limit or the build rules the method out. stderr says why.
 #define EXIT_UNAVAILABLE 3
 
 // Wraps every system call of a method.
-#define COUNTED(transfer, call) ((transfer)->tally.calls++, (call))
+#define COUNTED(transfer, call) ((transfer)->stats.calls++, (call))
 
-struct tally {
+struct stats {
     uint64_t bytes, calls, wake_ups;
 };
 
 struct transfer {
     // Bytes a call from a file, or a message's from a socket, where 0 means an unbroken stream.
     size_t size;
-    struct tally tally;
+    struct stats stats;
     int in, out; // `in` is the file or a socket
     const char *mapping;
     size_t file_size;
-    char *buffer; // of SIZE_MOST
+    char *buffer; // of MAX_SIZE
     int pipe[2], mirror[2], discard, poller, low_water;
     // Zero-copy sends: not yet released by the kernel, reported on, and reported as copied.
     uint64_t pending, reported, copied;
@@ -49,7 +49,7 @@ void pin_to(size_t cpu);
 
 static inline size_t file_offset(const struct transfer *transfer)
 {
-    return (size_t)(transfer->tally.bytes % transfer->file_size);
+    return (size_t)(transfer->stats.bytes % transfer->file_size);
 }
 
 void open_pipe(int ends[2]);

@@ -40,7 +40,7 @@ struct launch {
 static int place_descriptors(const struct launch *launch)
 {
     // One whose number another is about to take must get out of the way.
-    int sources[CHILD_MOST_DESCRIPTORS];
+    int sources[CHILD_MAX_DESCRIPTORS];
     for (int i = 0; i < launch->count; i++) {
         sources[i] = launch->fds[i] < 0 ? open("/dev/null", O_RDWR | O_CLOEXEC) : launch->fds[i];
         if (sources[i] >= 0 && sources[i] < launch->count)

@@ -14,7 +14,7 @@ int control_address(const char *path, struct address *address, struct failure *f
     return result;
 }
 
-size_t control_default_addresses(struct address addresses[CONTROL_DEFAULTS_MOST])
+size_t control_default_addresses(struct address addresses[MAX_CONTROL_DEFAULTS])
 {
     struct failure ignored;
     const char *chosen = getenv("SPLICED_CONTROL");

@@ -31,11 +31,11 @@ int job_start(struct job *job, struct mailbox *mailbox, void (*work)(struct job 
     return result;
 }
 
-bool job_abandon(struct job *job, nanoseconds patience)
+bool job_abandon(struct job *job, nanoseconds timeout)
 {
     if (!job->is_running)
         return true;
-    if (thread_join_by(job->thread, clock_now() + patience) < 0)
+    if (thread_join_by(job->thread, clock_now() + timeout) < 0)
         return false;
     mailbox_cancel(job->mailbox, &job->finished);
     job->is_running = false;

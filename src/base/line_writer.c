@@ -75,10 +75,10 @@ static bool wait_for_room(struct line_writer *writer)
 static size_t write_until_error(struct line_writer *writer, const char *bytes, size_t length)
 {
     // The descriptor may be shared and so has to stay blocking. Room means room for PIPE_BUF.
-    size_t most = writer->is_file ? length : PIPE_BUF;
+    size_t max = writer->is_file ? length : PIPE_BUF;
     size_t done = 0;
     while (done < length && (writer->is_file || wait_for_room(writer))) {
-        ssize_t written = write(writer->fd, bytes + done, MIN(length - done, most));
+        ssize_t written = write(writer->fd, bytes + done, MIN(length - done, max));
         if (written < 0 && (errno == EAGAIN || errno == EINTR))
             continue;
         writer->error = written < 0 ? errno : 0;
@@ -338,7 +338,7 @@ void line_writer_resume(struct line_writer *writer)
         pthread_join(writer->thread, NULL);
     if (has_paused || writer->is_joined)
         writer->is_joined =
-            thread_start_patiently(&writer->thread, writer->thread_name, run, writer) < 0;
+            thread_start_retrying(&writer->thread, writer->thread_name, run, writer) < 0;
 }
 
 uint64_t line_writer_unwritten(struct line_writer *writer)
@@ -361,7 +361,7 @@ int line_writer_error(struct line_writer *writer)
     return writer->error;
 }
 
-void line_writer_close(struct line_writer *writer, nanoseconds patience)
+void line_writer_close(struct line_writer *writer, nanoseconds timeout)
 {
     if (!writer)
         return;
@@ -370,7 +370,7 @@ void line_writer_close(struct line_writer *writer, nanoseconds patience)
         return;
     }
     ask_to_stop(writer, &writer->is_closing);
-    if (thread_join_by(writer->thread, clock_now() + patience) < 0)
+    if (thread_join_by(writer->thread, clock_now() + timeout) < 0)
         pthread_detach(writer->thread);
     release(writer);
 }

@@ -8,8 +8,8 @@
 #include "spliced/base/file.h"
 
 // Bytes in pipes escape the kernel's TCP memory limits, so we bound them even with no quota.
-#define MOST_IN_ALL ((uint64_t)1024 * MIB)
-#define MOST_FOR_RELAY ((uint64_t)512 * MIB)
+#define MAX_TOTAL ((uint64_t)1024 * MIB)
+#define MAX_FOR_RELAY ((uint64_t)512 * MIB)
 
 static _Atomic uint64_t total, mirrors_hold;
 
@@ -20,7 +20,7 @@ void pipe_budget_refresh(void)
     uint64_t quotas[] = {file_read_number("/proc/sys/fs/pipe-user-pages-soft", 16384),
                          file_read_number("/proc/sys/fs/pipe-user-pages-hard", 0)};
     uint64_t page = (uint64_t)getpagesize();
-    uint64_t pages = MOST_IN_ALL / page;
+    uint64_t pages = MAX_TOTAL / page;
     for (size_t i = 0; i < ARRAY_LENGTH(quotas) && !is_exempt; i++)
         if (quotas[i])
             pages = MIN(pages, quotas[i]);
@@ -35,16 +35,16 @@ static uint64_t get_total(void)
     return total;
 }
 
-uint64_t pipe_budget_relay_most(void)
+uint64_t pipe_budget_relay_max(void)
 {
-    return MIN(get_total() / 4 * 3, MOST_FOR_RELAY);
+    return MIN(get_total() / 4 * 3, MAX_FOR_RELAY);
 }
 
 uint64_t pipe_budget_relay_now(void)
 {
     uint64_t all = get_total();
     uint64_t held = mirrors_hold;
-    return MIN(all - MIN(held, all), pipe_budget_relay_most());
+    return MIN(all - MIN(held, all), pipe_budget_relay_max());
 }
 
 uint64_t pipe_budget_largest(uint64_t wanted)
@@ -69,7 +69,7 @@ size_t pipe_budget_grow(int fd, _Atomic size_t *counted, size_t wanted, enum pip
     uint64_t share = get_total() / (use == PIPE_SCRATCH ? 2 : 4);
     // The kernel rounds up to a power of two.
     size_t size = capacity;
-    while (size && size < wanted && size < MOST_IN_ALL)
+    while (size && size < wanted && size < MAX_TOTAL)
         size *= 2;
     for (; size > capacity; size /= 2) {
         uint64_t more = size - capacity;

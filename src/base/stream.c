@@ -12,7 +12,7 @@
 #include "spliced/base/units.h"
 
 #define VARIABLE "SPLICED_STREAMS"
-#define MOST_LINKS 8
+#define MAX_LINKS 8
 
 // As ",3:INODE,7:INODE,". The inode keeps a client's socket that got the number from passing for
 // the stream.
@@ -39,7 +39,7 @@ int stream_number(const char *path)
 {
     char name[2 * PATH_MAX];
     snprintf(name, PATH_MAX, "%s", path);
-    for (int links = 0; links < MOST_LINKS && number_in_name(name) < 0; links++) {
+    for (int links = 0; links < MAX_LINKS && number_in_name(name) < 0; links++) {
         char target[PATH_MAX] = "";
         ssize_t length = readlink(name, target, sizeof(target) - 1);
         if (length <= 0)

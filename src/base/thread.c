@@ -5,7 +5,7 @@
 
 #include "spliced/base/basics.h"
 
-#define SHORTAGE_PATIENCE (10 * SECOND)
+#define SHORTAGE_TIMEOUT (10 * SECOND)
 #define LONGEST_PAUSE (200 * MILLISECOND)
 
 int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
@@ -24,8 +24,7 @@ int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void
     return -error;
 }
 
-int thread_start_patiently(pthread_t *thread, const char *name, void *(*run)(void *),
-                           void *argument)
+int thread_start_retrying(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
 {
     nanoseconds waited = 0;
     int result;
@@ -37,7 +36,7 @@ int thread_start_patiently(pthread_t *thread, const char *name, void *(*run)(voi
 
 bool thread_wait_out_shortage(nanoseconds *waited)
 {
-    if (*waited >= SHORTAGE_PATIENCE)
+    if (*waited >= SHORTAGE_TIMEOUT)
         return false;
     nanoseconds pause = MIN(*waited + MILLISECOND, LONGEST_PAUSE);
     nanosleep(&(struct timespec){.tv_nsec = (long)pause}, NULL);

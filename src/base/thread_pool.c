@@ -4,7 +4,7 @@
 
 #include "spliced/base/thread.h"
 
-#define MOST_THREADS 64
+#define MAX_THREADS 64
 // A group may start another task while it has at most one for each so many unused threads. A lone
 // group gets 13, and it takes more than a dozen stalled groups to use up all.
 #define UNUSED_PER_TASK 4
@@ -54,7 +54,7 @@ static struct task_group *find_group(uint64_t key)
 
 static struct task_group *next_group(void)
 {
-    unsigned unused = MOST_THREADS - pool.active;
+    unsigned unused = MAX_THREADS - pool.active;
     list_for_each (struct task_group, group, &pool.groups, node)
         if (!list_is_empty(&group->waiting) && group->active * UNUSED_PER_TASK < unused)
             return group;
@@ -75,7 +75,7 @@ static int dispatch(unsigned coming)
         task->state = TASK_READY;
         group->active++;
         pool.active++;
-        if (pool.queued++ >= pool.idle_threads + coming && pool.threads < MOST_THREADS) {
+        if (pool.queued++ >= pool.idle_threads + coming && pool.threads < MAX_THREADS) {
             pthread_t thread;
             result = thread_start(&thread, "disk", run, NULL);
             pool.threads += result == 0;

@@ -58,23 +58,23 @@ static int read_decimal(const char **cursor, struct decimal *decimal)
     return 0;
 }
 
-static int scale(struct decimal decimal, uint64_t unit, uint64_t most, uint64_t *value)
+static int scale(struct decimal decimal, uint64_t unit, uint64_t max, uint64_t *value)
 {
-    if (decimal.whole > most / unit)
+    if (decimal.whole > max / unit)
         return -ERANGE;
     *value = decimal.whole * unit + unit / decimal.denominator * decimal.fraction +
              unit % decimal.denominator * decimal.fraction / decimal.denominator;
-    return *value > most ? -ERANGE : 0;
+    return *value > max ? -ERANGE : 0;
 }
 
-int number_parse(const char *word, uint64_t most, uint64_t *number)
+int number_parse(const char *word, uint64_t max, uint64_t *number)
 {
     int result = read_whole(&word, number);
     if (result < 0)
         return result;
     if (*word)
         return -EINVAL;
-    return *number > most ? -ERANGE : 0;
+    return *number > max ? -ERANGE : 0;
 }
 
 uint64_t environment_number(const char *variable)

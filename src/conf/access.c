@@ -38,7 +38,7 @@ static void take_networks(struct loader *loader, const struct statement *line,
         if (cidr_parse(word->text, &network) == 0)
             prefix_tree_add(networks, loader->kept, &network, 0);
         else if (!word->is_bad)
-            loader_error(loader, word->place, "%s is not an IP address or a network",
+            loader_error(loader, word->location, "%s is not an IP address or a network",
                          loader_quote(loader, word->text, word->secret).text);
     }
 }
@@ -75,8 +75,9 @@ void access_compile(struct loader *loader, struct listen_conf *listener)
         const struct access_rule *rule = &listener->rules[number];
         access->has_allow |= rule->allows;
         if (access->first_for_all != NO_RULE)
-            loader_warn(loader, rule->place, "this line can never match: \"all\" at %s comes first",
-                        loader_place(loader, listener->rules[access->first_for_all].place).text);
+            loader_warn(
+                loader, rule->location, "this line can never match: \"all\" at %s comes first",
+                loader_location(loader, listener->rules[access->first_for_all].location).text);
         for (size_t i = 0; i < rule->client_count; i++) {
             const struct client_set *clients = &rule->clients[i];
             if (clients->is_all)

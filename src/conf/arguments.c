@@ -24,13 +24,13 @@ static bool has_more(const struct arguments *arguments)
 }
 
 bool report_duplicate(struct loader *loader, const struct field *field, const void *item,
-                      struct conf_place place)
+                      struct conf_location location)
 {
     const struct conf_given *first = field->repeats ? NULL : item_note(item, field);
     if (!first || first->is_bad)
         return false;
-    loader_error(loader, place, "duplicate \"%s\"; the first is at %s", field->name,
-                 loader_place(loader, first->place).text);
+    loader_error(loader, location, "duplicate \"%s\"; the first is at %s", field->name,
+                 loader_location(loader, first->location).text);
     return true;
 }
 
@@ -51,7 +51,7 @@ static bool has_loose_unit(struct arguments *arguments, const struct value_input
     if (!joined.text || input->field->type->parse(&trial, value, &failure) == -EINVAL)
         return false;
     if (!arguments->is_lost)
-        loader_error(arguments->loader, number->place, "write %s, with no space before the unit",
+        loader_error(arguments->loader, number->location, "write %s, with no space before the unit",
                      quote(arguments, &joined).text);
     arguments->next++;
     return true;
@@ -81,7 +81,7 @@ static void report_bad_value(struct arguments *arguments, const struct field *fi
         text_add(&hint, " name=");
         spell_word(&hint, word->text);
     }
-    loader_error(arguments->loader, word->place, "%s cannot be %s: %s%.400s", field->name,
+    loader_error(arguments->loader, word->location, "%s cannot be %s: %s%.400s", field->name,
                  quote(arguments, word).text, problem, text_string(&hint));
 }
 
@@ -92,7 +92,7 @@ static bool parse_value(struct arguments *arguments, const struct field *field, 
     if (word->is_bad)
         return false;
     if (word->length == 0 && !field->may_be_empty) {
-        give_up(arguments, word->place, "%s is empty; it needs %s", field->name,
+        give_up(arguments, word->location, "%s is empty; it needs %s", field->name,
                 value_wanted(field).text);
         return false;
     }
@@ -105,14 +105,14 @@ static bool parse_value(struct arguments *arguments, const struct field *field, 
     if (result < 0 && !arguments->is_lost && !arguments->loader->statement.failed)
         report_bad_value(arguments, field, word, failure.message);
     if (result == 0 && word->has_bare_escape && field->type == &bytes_type)
-        loader_warn(arguments->loader, word->place,
+        loader_warn(arguments->loader, word->location,
                     "outside quotes a backslash is an ordinary character; for escapes such as "
                     "\\r\\n, put the text in double quotes");
     return result == 0;
 }
 
 static bool store(struct arguments *arguments, const struct field *field, struct word *word,
-                  void *item, struct conf_place place, bool for_heirs)
+                  void *item, struct conf_location location, bool for_heirs)
 {
     struct loader *loader = arguments->loader;
     void *value = field_value(field, item);
@@ -120,7 +120,7 @@ static bool store(struct arguments *arguments, const struct field *field, struct
         value = arena_take(&loader->scratch, field->size);
     else if (field->count_at)
         value = arena_append(loader->kept, value, field_count(field, item), field->size);
-    struct conf_given *note = item_add_note(loader, item, field, place);
+    struct conf_given *note = item_add_note(loader, item, field, location);
     if (!value || !note)
         return false;
     note->is_bad = !word || !parse_value(arguments, field, word, value);
@@ -148,7 +148,7 @@ static void report_surplus(struct arguments *arguments, const struct word *word)
         hint = "a comment starts with #";
     else if (word->key_length && !arguments->is_secret)
         hint = "here it takes no options";
-    give_up(arguments, word->place, "unexpected %s after \"%s\"; %s",
+    give_up(arguments, word->location, "unexpected %s after \"%s\"; %s",
             arguments->is_secret ? "word" : quote(arguments, word).text, arguments->directive,
             hint);
 }
@@ -158,7 +158,7 @@ static void skip_equals_sign(struct arguments *arguments)
     if (!has_more(arguments) || strcmp(arguments->next->text, "=") != 0 ||
         arguments->next + 1 == arguments->end)
         return;
-    give_up(arguments, arguments->next->place, "write \"%s VALUE\", with no '='",
+    give_up(arguments, arguments->next->location, "write \"%s VALUE\", with no '='",
             arguments->directive);
     arguments->next++;
 }
@@ -175,13 +175,13 @@ static bool read_required(struct arguments *arguments, const struct shape *shape
             break;
         arguments->next++;
         taken++;
-        is_good &=
-            store(arguments, field, word, item, shape ? word->place : arguments->place, for_heirs);
+        is_good &= store(arguments, field, word, item, shape ? word->location : arguments->location,
+                         for_heirs);
     }
     if (taken == 0 && !field->may_be_empty) {
-        give_up(arguments, arguments->place, "\"%s\" needs %s", arguments->directive,
+        give_up(arguments, arguments->location, "\"%s\" needs %s", arguments->directive,
                 value_wanted(field).text);
-        return store(arguments, field, NULL, item, arguments->place, for_heirs);
+        return store(arguments, field, NULL, item, arguments->location, for_heirs);
     }
     return is_good;
 }
@@ -203,7 +203,7 @@ static void report_unknown_option(struct arguments *arguments, const struct shap
     if (!advice && is_named_server(arguments, word))
         advice = "a server has one address, and its name is written name=NAME";
     if (advice) {
-        give_up(arguments, word->place, "this is no option of \"%s\"; %s", arguments->directive,
+        give_up(arguments, word->location, "this is no option of \"%s\"; %s", arguments->directive,
                 advice);
         return;
     }
@@ -218,7 +218,7 @@ static void report_unknown_option(struct arguments *arguments, const struct shap
     bool is_stray = !word->key_length && (!nearest.best || word->secret || word->is_bad ||
                                           shape_find(shape, true, word->text, word->length));
     if (is_stray && !word->is_bad && shape->fields[0].role == FIELD_OPTION) {
-        give_up(arguments, word->place, "unexpected %s; \"%s\" takes only these options:%s",
+        give_up(arguments, word->location, "unexpected %s; \"%s\" takes only these options:%s",
                 quote(arguments, word).text, arguments->directive, text_string(&known));
         return;
     }
@@ -230,12 +230,12 @@ static void report_unknown_option(struct arguments *arguments, const struct shap
     const char *key = arena_copy(&loader->statement, word->text, nearest.length);
     struct phrase shown = loader_quote(loader, key ? key : "", NULL);
     if (nearest.best)
-        loader_error(loader, word->place, "unknown option %s; did you mean \"%s\"?", shown.text,
+        loader_error(loader, word->location, "unknown option %s; did you mean \"%s\"?", shown.text,
                      nearest.best);
     else
-        loader_error(loader, word->place, "unknown option %s; \"%s\" takes%s", shown.text,
+        loader_error(loader, word->location, "unknown option %s; \"%s\" takes%s", shown.text,
                      arguments->directive, known.length ? known.data : " no options");
-    item_add_note(loader, item, NULL, word->place);
+    item_add_note(loader, item, NULL, word->location);
 }
 
 static void read_option(struct arguments *arguments, const struct shape *shape, void *item)
@@ -249,25 +249,26 @@ static void read_option(struct arguments *arguments, const struct shape *shape, 
         report_unknown_option(arguments, shape, item, word);
     } else if (!field_applies(shape, field, item)) {
         const struct field *kind = &shape->fields[0];
-        loader_error(loader, word->place, "\"%s\" is not an option of \"%s %s\"", field->name,
+        loader_error(loader, word->location, "\"%s\" is not an option of \"%s %s\"", field->name,
                      arguments->directive,
                      kind->choices[field_load(kind, field_value(kind, item))]);
-    } else if (report_duplicate(loader, field, item, word->place)) {
+    } else if (report_duplicate(loader, field, item, word->location)) {
         return;
     } else if (field->role == FIELD_FLAG) {
         if (key_length)
-            loader_error(loader, word->place, "\"%s\" takes no value", field->name);
+            loader_error(loader, word->location, "\"%s\" takes no value", field->name);
         field_store(field, field_value(field, item), true);
-        item_add_note(loader, item, field, word->place);
+        item_add_note(loader, item, field, word->location);
     } else if (!key_length) {
-        give_up(arguments, word->place, "write %s=VALUE, as one word with no spaces", field->name);
+        give_up(arguments, word->location, "write %s=VALUE, as one word with no spaces",
+                field->name);
     } else {
         struct word value = *word;
         size_t skipped = key_length + 1;
         value.text += skipped;
         value.length -= skipped;
         value.secret = word->secret ? word->secret + skipped : NULL;
-        store(arguments, field, &value, item, word->place, false);
+        store(arguments, field, &value, item, word->location, false);
     }
 }
 
@@ -287,5 +288,5 @@ void arguments_read_item(struct arguments *arguments, const struct shape *shape,
     while (has_more(arguments) && !arguments->is_lost)
         read_option(arguments, shape, item);
     if (arguments->is_lost)
-        item_add_note(arguments->loader, item, NULL, arguments->place);
+        item_add_note(arguments->loader, item, NULL, arguments->location);
 }

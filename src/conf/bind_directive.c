@@ -71,7 +71,7 @@ static void finish_bind(struct loader *loader, void *item)
     const char *why = item_has(bind, "address") ? why_no_file(&bind->address) : NULL;
     for (const struct field *field = bind_fields; why && field->name; field++)
         if (field->role == FIELD_OPTION && item_has(bind, field->name))
-            loader_error(loader, item_given(bind, field->name)->place,
+            loader_error(loader, item_given(bind, field->name)->location,
                          "%s= is only for unix:PATH; %s", field->name, why);
 }
 

@@ -108,10 +108,11 @@ static void claim_bind(struct bound *bound, const struct listen_conf *listener,
     for (size_t i = 0; i < count && !rival; i++)
         rival = claim_address(bound, &addresses[i], claim);
     if (rival)
-        loader_error(loader, bind->place, "%s overlaps %s at %s; an address can be bound only once",
+        loader_error(loader, bind->location,
+                     "%s overlaps %s at %s; an address can be bound only once",
                      quote_address(loader, bind, &bind->address).text,
                      quote_address(loader, rival->bind, &rival->bind->address).text,
-                     loader_place(loader, rival->bind->place).text);
+                     loader_location(loader, rival->bind->location).text);
 }
 
 static const struct claim *claim_reached(struct bound *bound, struct address target)
@@ -164,13 +165,13 @@ static void report_loop(struct loader *loader, const struct server_conf *server,
                         const struct claim *claim, bool is_direct)
 {
     const struct listen_conf *listener = claim->listener;
-    loader_error(loader, server->place,
+    loader_error(loader, server->location,
                  "listener %s points at itself%s: %s is its own address (bound at %s), so each "
                  "connection would loop",
                  item_quote(loader, listener, "name", listener->name ? listener->name : "").text,
                  is_direct ? "" : " through other listeners",
                  quote_address(loader, server, &server->address).text,
-                 loader_place(loader, claim->bind->place).text);
+                 loader_location(loader, claim->bind->location).text);
 }
 
 static void walk(struct bound *bound, struct visit *visits, struct visit *at)
@@ -215,9 +216,9 @@ static void check_metrics(struct bound *bound)
     for (size_t i = 0; i < count && !rival; i++)
         rival = claim_address(bound, &addresses[i], NULL);
     if (rival)
-        loader_error(loader, item_given(conf, "metrics")->place,
+        loader_error(loader, item_given(conf, "metrics")->location,
                      "metrics overlaps the bind at %s; give it an address of its own",
-                     loader_place(loader, rival->bind->place).text);
+                     loader_location(loader, rival->bind->location).text);
 }
 
 void check_addresses(struct loader *loader)

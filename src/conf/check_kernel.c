@@ -35,9 +35,9 @@ void check_kernel_relays(struct loader *loader)
             continue;
         struct conflict conflict = find_conflict(listener);
         if (conflict.given)
-            loader_error(loader, conflict.given->place,
+            loader_error(loader, conflict.given->location,
                          "\"relay kernel\" at %s cannot go with %s, %s",
-                         loader_place(loader, item_given(listener, "relay")->place).text,
+                         loader_location(loader, item_given(listener, "relay")->location).text,
                          conflict.what, conflict.why);
     }
 }

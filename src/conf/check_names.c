@@ -5,7 +5,7 @@
 #include "spliced/conf/spelling.h"
 
 // A suggestion looks at every name, so only the first few errors get one.
-#define MOST_SUGGESTIONS 20
+#define MAX_SUGGESTIONS 20
 
 const struct conf_given *target_given(const struct listen_conf *listener, size_t index)
 {
@@ -28,9 +28,9 @@ static void claim_name(struct loader *loader, struct map *names, const char *wha
         return;
     }
     const char *field = item_given(item, "name") ? "name" : "address";
-    loader_error(loader, ((const struct item *)item)->place, "duplicate %s %s; the first is at %s",
-                 what, item_quote(loader, item, field, name).text,
-                 loader_place(loader, first->place).text);
+    loader_error(
+        loader, ((const struct item *)item)->location, "duplicate %s %s; the first is at %s", what,
+        item_quote(loader, item, field, name).text, loader_location(loader, first->location).text);
 }
 
 static void add_implicit_upstream(struct loader *loader, const struct target_conf *target,
@@ -44,15 +44,15 @@ static void add_implicit_upstream(struct loader *loader, const struct target_con
         arena_append(loader->kept, &conf->upstreams, &conf->upstream_count, sizeof(*upstream));
     if (!server || !upstream)
         return;
-    *server = (struct server_conf){.place = written->place, .address = *target->address};
-    *upstream = (struct upstream_conf){.place = written->place,
+    *server = (struct server_conf){.location = written->location, .address = *target->address};
+    *upstream = (struct upstream_conf){.location = written->location,
                                        .name = target->name,
                                        .is_implicit = true,
                                        .servers = server,
                                        .server_count = 1};
     struct conf_given *address =
-        item_add_note(loader, server, &servers->shape->fields[0], written->place);
-    if (!address || !item_add_note(loader, upstream, servers, written->place))
+        item_add_note(loader, server, &servers->shape->fields[0], written->location);
+    if (!address || !item_add_note(loader, upstream, servers, written->location))
         return;
     address->secret = written->secret;
     item_complete(loader, upstreams->name, upstreams->shape, upstream);
@@ -79,7 +79,7 @@ static void report_undefined(struct loader *loader, const char *name,
 {
     struct nearest nearest = {.typed = name, .length = strlen(name)};
     const struct upstream_conf *meant = NULL;
-    bool suggests = loader->error_count < MOST_SUGGESTIONS && !written->secret;
+    bool suggests = loader->error_count < MAX_SUGGESTIONS && !written->secret;
     for (size_t i = 0; suggests && i < loader->conf->upstream_count; i++) {
         const struct upstream_conf *upstream = &loader->conf->upstreams[i];
         if (!upstream->is_implicit && nearest_offer(&nearest, upstream->name))
@@ -87,10 +87,10 @@ static void report_undefined(struct loader *loader, const char *name,
     }
     struct phrase shown = loader_quote(loader, name, written->secret);
     if (meant)
-        loader_error(loader, written->place, "no upstream is named %s; did you mean %s?",
+        loader_error(loader, written->location, "no upstream is named %s; did you mean %s?",
                      shown.text, item_quote(loader, meant, "name", meant->name).text);
     else
-        loader_error(loader, written->place,
+        loader_error(loader, written->location,
                      "no upstream is named %s; define it, or write an address as HOST:PORT",
                      shown.text);
 }
@@ -127,7 +127,7 @@ void check_names(struct loader *loader)
             else if (target->upstream && target->upstream->tls &&
                      at >= listen_real_target_count(listener))
                 loader_error(
-                    loader, target_given(listener, at)->place,
+                    loader, target_given(listener, at)->location,
                     "a shadow cannot speak TLS; send it to a local listener whose upstream does");
         }
     }
@@ -135,7 +135,7 @@ void check_names(struct loader *loader)
     map_free(&upstreams);
 
     if (conf->listener_count == 0 && loader->error_count == 0)
-        loader_error(loader, (struct conf_place){conf->place.file, 1, 1, 0},
+        loader_error(loader, (struct conf_location){conf->location.file, 1, 1, 0},
                      "the conf has no listener; add one, as in: "
                      "listen web { bind 127.0.0.1:8080; to 127.0.0.1:80 }");
 }

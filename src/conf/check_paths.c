@@ -25,13 +25,13 @@ static const char *check_output(struct loader *loader, const void *item, const c
     else if (error ? error != EACCES : !S_ISDIR(status.st_mode))
         problem = error_text(error ? error : ENOTDIR);
     if (problem) {
-        loader_error(loader, item_given(item, name)->place, "cannot write %s: %s",
+        loader_error(loader, item_given(item, name)->location, "cannot write %s: %s",
                      item_quote(loader, item, name, path).text, problem);
         return NULL;
     }
     if (error) {
         // Whoever checks a conf may have fewer rights than the daemon.
-        loader_warn(loader, item_given(item, name)->place, "cannot check %s: %s",
+        loader_warn(loader, item_given(item, name)->location, "cannot check %s: %s",
                     item_quote(loader, item, name, path).text, error_text(error));
         return path;
     }
@@ -72,7 +72,7 @@ static const char *sink_key(struct loader *loader, const struct mirror_conf *mir
     else if (sink->kind == MIRROR_FILE && S_ISFIFO(mode))
         problem = "is a FIFO; write \"mirror pipe\"";
     if (problem)
-        loader_error(loader, item_given(mirror, "path")->place, "%s %s",
+        loader_error(loader, item_given(mirror, "path")->location, "%s %s",
                      item_quote(loader, mirror, "path", sink->path).text, problem);
     return problem ? NULL : key;
 }
@@ -89,11 +89,11 @@ static void check_mirror(struct loader *loader, struct map *sinks, struct mirror
     }
     const char *difference = sink_difference(&first->sink, &mirror->sink);
     if (difference)
-        loader_error(loader, mirror->place,
+        loader_error(loader, mirror->location,
                      "this mirror shares %s with the one at %s, but their %s differs; make them "
                      "agree, or use two paths",
                      item_quote(loader, mirror, "path", mirror->sink.path).text,
-                     loader_place(loader, first->place).text, difference);
+                     loader_location(loader, first->location).text, difference);
     // Sinks are found by path, so one file must have one spelling.
     mirror->sink.path = first->sink.path;
 }
@@ -107,7 +107,7 @@ static void check_file_targets(struct loader *loader, const struct listen_conf *
         if (!target->file || error == EACCES || (error == 0 && S_ISREG(status.st_mode)))
             continue;
         const struct conf_given *written = target_given(listener, at);
-        loader_error(loader, written->place, "cannot send %s: %s",
+        loader_error(loader, written->location, "cannot send %s: %s",
                      loader_quote(loader, target->file, written->secret).text,
                      error ? error_text(error) : "it is not a regular file");
     }
@@ -123,9 +123,9 @@ static void check_own_file(struct loader *loader, const struct map *sinks, const
         key = check_output(loader, item, name, path, &mode);
     const struct mirror_conf *mirror = key ? map_get(sinks, key) : NULL;
     if (mirror)
-        loader_error(loader, item_given(item, name)->place,
+        loader_error(loader, item_given(item, name)->location,
                      "the %s would overwrite the capture of the mirror at %s", what,
-                     loader_place(loader, mirror->place).text);
+                     loader_location(loader, mirror->location).text);
 }
 
 void check_paths(struct loader *loader)

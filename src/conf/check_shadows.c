@@ -24,20 +24,20 @@ static void note_real_targets(const struct conf *conf, const struct listen_conf 
 static void check_shadow(struct loader *loader, const struct listen_conf *listener,
                          const struct mirror_conf *mirror, const struct use *use)
 {
-    struct conf_place place = item_given(mirror, "target")->place;
+    struct conf_location location = item_given(mirror, "target")->location;
     struct phrase name = item_quote(loader, mirror, "target", mirror->target.name);
     if (use->listener == listener)
-        loader_error(loader, place,
+        loader_error(loader, location,
                      "%s gets this listener's real traffic, so as its shadow it would get every "
                      "request twice; name another server",
                      name.text);
     else if (use->listener && use->traits & HAS_LIMIT)
-        loader_error(loader, place,
+        loader_error(loader, location,
                      "shadows would use up the max-connections of %s, which the listener at %s "
                      "needs; give them an upstream of their own",
-                     name.text, loader_place(loader, use->listener->place).text);
+                     name.text, loader_location(loader, use->listener->location).text);
     else if (use->traits & HAS_UNIX)
-        loader_warn(loader, place,
+        loader_warn(loader, location,
                     "a unix socket cannot be reset, so %s will see a plain end when a shadow "
                     "connection is given up; use TCP if it must tell the two apart",
                     name.text);

@@ -162,9 +162,10 @@ const struct target_conf *listen_target(const struct listen_conf *listener, size
     return &listener->route_targets[index - TARGET_FALLBACK - 1].target;
 }
 
-int conf_place_failure(struct conf_place place, int error, struct failure *failure)
+int conf_location_failure(struct conf_location location, int error, struct failure *failure)
 {
-    return failure_prefix(failure, error, "%s:%u:%u", place.file, place.line, place.column);
+    return failure_prefix(failure, error, "%s:%u:%u", location.file, location.line,
+                          location.column);
 }
 
 const struct access_log_conf *conf_access_log(const struct conf *conf)

@@ -55,10 +55,10 @@ static void finish_mirror(struct loader *loader, void *item)
             mirror->sink.format = MIRROR_TEXT;
     }
     if (mirror->target.file)
-        loader_error(loader, item_given(mirror, "target")->place,
+        loader_error(loader, item_given(mirror, "target")->location,
                      "a shadow is an upstream or an address; for a capture write \"mirror file\"");
     if (item_has(mirror, "keep") && !item_given(mirror, "max-size") && !item_note(mirror, NULL))
-        loader_error(loader, item_given(mirror, "keep")->place,
+        loader_error(loader, item_given(mirror, "keep")->location,
                      "keep= needs max-size=, since only a file with a size limit is rotated");
 }
 
@@ -69,7 +69,7 @@ static void finish_listen(struct loader *loader, void *item)
     if (!item_given(item, "half-close-timeout"))
         relay->half_close_timeout = MIN(relay->half_close_timeout, relay->idle_timeout);
     if (!item_given(item, "to") && !item_given(item, "route") && !item_note(item, NULL))
-        loader_error(loader, listener->place, "this listen block needs \"to\"");
+        loader_error(loader, listener->location, "this listen block needs \"to\"");
     for (size_t i = 0; i < listener->route_count; i++)
         listener->routes_by_plain_protocol |=
             listener->routes[i].has_protocol && listener->routes[i].protocol != PROTOCOL_TLS;
@@ -96,8 +96,8 @@ static const struct field listen_fields[] = {
         .repeats = true, .shares_list = true},
     {"max-connections", ARRAY_AT(struct listen_conf, limit, limit_count), .shape = &limit_shape},
     {"connection-rate", IN_LISTEN(connection_rate), .type = &rate_type, .least = 1,
-        .most = 1000000},
-    {"bandwidth", IN_LISTEN(relay.bandwidth), .type = &bandwidth_type, .least = 1, .most = PIB},
+        .max = 1000000},
+    {"bandwidth", IN_LISTEN(relay.bandwidth), .type = &bandwidth_type, .least = 1, .max = PIB},
     {"accept-proxy", ARRAY_AT(struct listen_conf, accept_proxy, accept_proxy_count),
         .shape = &accept_proxy_shape},
     {"tls", ARRAY_AT(struct listen_conf, certificates, certificate_count),
@@ -106,13 +106,13 @@ static const struct field listen_fields[] = {
     {"relay", IN_LISTEN(relay.mode), .type = &choice_type, .choices = relay_mode_words,
         .preset = "auto", .inherits = true},
     {"coalesce", IN_LISTEN(relay.coalesce), .type = &duration_type, .least = 2 * MILLISECOND,
-        .most = MINUTE, .preset = "off", .inherits = true},
+        .max = MINUTE, .preset = "off", .inherits = true},
     {"idle-timeout", IN_LISTEN(relay.idle_timeout), TIMEOUT, .preset = "off", .inherits = true},
     {"half-close-timeout", IN_LISTEN(relay.half_close_timeout), TIMEOUT, .preset = "10m",
         .inherits = true},
     // The kernel takes at most 32767 seconds.
     {"keepalive", IN_LISTEN(relay.keepalive), .type = &duration_type, .least = SECOND,
-        .most = 9 * HOUR, .preset = "60s", .inherits = true},
+        .max = 9 * HOUR, .preset = "60s", .inherits = true},
     {"socket-buffer", IN_LISTEN(relay.socket_buffer), SIZE(16 * KIB, GIB), .inherits = true},
     {"mirror", ARRAY_AT(struct listen_conf, mirrors, mirror_count), .shape = &mirror_shape,
         .repeats = true},
@@ -134,7 +134,7 @@ static const struct field top_fields[] = {
     {"pid-file", IN_TOP(pid_file), .type = &pid_path_type},
     {"max-connections", IN_TOP(max_connections), NUMBER(1, 1000000000)},
     {"pipe-size", IN_TOP(pipe_size), SIZE(4 * KIB, GIB), .preset = "1m"},
-    {"drain-delay", IN_TOP(drain_delay), .type = &duration_type, .most = HOUR, .preset = "0s"},
+    {"drain-delay", IN_TOP(drain_delay), .type = &duration_type, .max = HOUR, .preset = "0s"},
     {"drain-timeout", IN_TOP(drain_timeout), .type = &duration_type, .preset = "30s"},
     {"resolver", ARRAY_AT(struct conf, resolvers, resolver_count), .type = &resolver_type},
     {"listen", ARRAY_AT(struct conf, listeners, listener_count), .shape = &listen_shape,

@@ -56,10 +56,10 @@ static void finish_route(struct loader *loader, void *item)
     if (!item_is_sound(route))
         return;
     if (route->sni_map && (route->sni || route->to.name))
-        loader_error(loader, route->place,
+        loader_error(loader, route->location,
                      "sni-map= gives the names and their targets, so leave out sni= and to=");
     else if (!route->sni_map && !route->to.name)
-        loader_error(loader, route->place, "this route needs \"to=\"");
+        loader_error(loader, route->location, "this route needs \"to=\"");
 }
 
 static void finish_allow(struct loader *loader UNUSED, void *item)

@@ -19,10 +19,10 @@ void lexer_free(struct lexer *lexer)
     text_free(&lexer->word);
 }
 
-struct conf_place lexer_place(struct lexer *lexer)
+struct conf_location lexer_location(struct lexer *lexer)
 {
-    return (struct conf_place){lexer->source->name, lexer->line, lexer->column,
-                               ++lexer->loader->last_order};
+    return (struct conf_location){lexer->source->name, lexer->line, lexer->column,
+                                  ++lexer->loader->last_order};
 }
 
 static bool is_line_break(char byte)
@@ -106,9 +106,9 @@ static void read_words(struct lexer *lexer, struct statement *statement)
 {
     struct loader *loader = lexer->loader;
     while (loader_runs(loader) && skip_space(lexer, "") && !lexer_at_word_end(lexer)) {
-        if (statement->count == CONF_MOST_WORDS) {
-            loader_error(loader, statement->place, "this directive has more than %d words",
-                         CONF_MOST_WORDS);
+        if (statement->count == CONF_MAX_WORDS) {
+            loader_error(loader, statement->location, "this directive has more than %d words",
+                         CONF_MAX_WORDS);
             loader->has_stopped = true;
             return;
         }
@@ -128,7 +128,7 @@ const struct statement *lexer_next(struct lexer *lexer)
     if (!lexer->repeats) {
         arena_reset(&lexer->loader->statement);
         char first = skip_space(lexer, "\r\n;");
-        *statement = (struct statement){.place = lexer_place(lexer)};
+        *statement = (struct statement){.location = lexer_location(lexer)};
         if (first == '}') {
             statement->kind = STATEMENT_CLOSE;
             lexer_advance(lexer);

@@ -14,19 +14,19 @@ struct loader_message {
 };
 
 __attribute__((format(printf, 4, 0))) static void add_message(struct loader *loader,
-                                                              struct conf_place place,
+                                                              struct conf_location location,
                                                               const char *prefix,
                                                               const char *format, va_list arguments)
 {
     if (!loader_runs(loader))
         return;
-    if (loader->message_count == CONF_MOST_MESSAGES) {
+    if (loader->message_count == CONF_MAX_MESSAGES) {
         loader->has_left_out_messages = true;
         loader->has_stopped = loader->error_count > 0;
         return;
     }
     AUTO_TEXT struct text text = {0};
-    text_printf(&text, "%s: %s", loader_place(loader, place).text, prefix);
+    text_printf(&text, "%s: %s", loader_location(loader, location).text, prefix);
     text_vprintf(&text, format, arguments);
     loader->scratch.failed |= text.failed;
     const char *line = arena_string(&loader->scratch, text_string(&text));
@@ -35,23 +35,23 @@ __attribute__((format(printf, 4, 0))) static void add_message(struct loader *loa
     struct loader_message *message =
         arena_append(&loader->scratch, &loader->messages, &loader->message_count, sizeof(*message));
     if (message)
-        *message = (struct loader_message){place.order, loader->message_count, line};
+        *message = (struct loader_message){location.order, loader->message_count, line};
 }
 
-void loader_error(struct loader *loader, struct conf_place place, const char *format, ...)
+void loader_error(struct loader *loader, struct conf_location location, const char *format, ...)
 {
     loader->error_count++;
     va_list arguments;
     va_start(arguments, format);
-    add_message(loader, place, "", format, arguments);
+    add_message(loader, location, "", format, arguments);
     va_end(arguments);
 }
 
-void loader_warn(struct loader *loader, struct conf_place place, const char *format, ...)
+void loader_warn(struct loader *loader, struct conf_location location, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    add_message(loader, place, "warning: ", format, arguments);
+    add_message(loader, location, "warning: ", format, arguments);
     va_end(arguments);
 }
 
@@ -70,14 +70,15 @@ bool loader_runs(const struct loader *loader)
     return !loader->has_stopped && !is_out_of_memory(loader);
 }
 
-bool loader_count_bytes(struct loader *loader, struct conf_place place, size_t bytes)
+bool loader_count_bytes(struct loader *loader, struct conf_location location, size_t bytes)
 {
-    if (bytes <= CONF_MOST_BYTES - loader->bytes_read) {
+    if (bytes <= CONF_MAX_BYTES - loader->bytes_read) {
         loader->bytes_read += bytes;
         return true;
     }
-    loader_error(loader, place, "the conf is larger than %zu MiB, includes and expansions counted",
-                 CONF_MOST_BYTES / MIB);
+    loader_error(loader, location,
+                 "the conf is larger than %zu MiB, includes and expansions counted",
+                 CONF_MAX_BYTES / MIB);
     loader->has_stopped = true;
     return false;
 }
@@ -88,15 +89,16 @@ void loader_map_put(struct loader *loader, struct map *map, const char *key, con
         loader_out_of_memory(loader);
 }
 
-struct phrase loader_place(const struct loader *loader, struct conf_place place)
+struct phrase loader_location(const struct loader *loader, struct conf_location location)
 {
     struct phrase out;
     if (loader->flag_of_line)
-        snprintf(out.text, sizeof(out.text), "%s", loader->flag_of_line[place.line]);
-    else if (place.line == 0)
-        snprintf(out.text, sizeof(out.text), "%.1000s", place.file);
+        snprintf(out.text, sizeof(out.text), "%s", loader->flag_of_line[location.line]);
+    else if (location.line == 0)
+        snprintf(out.text, sizeof(out.text), "%.1000s", location.file);
     else
-        snprintf(out.text, sizeof(out.text), "%.1000s:%u:%u", place.file, place.line, place.column);
+        snprintf(out.text, sizeof(out.text), "%.1000s:%u:%u", location.file, location.line,
+                 location.column);
     return out;
 }
 
@@ -145,7 +147,7 @@ bool loader_finish(struct loader *loader, struct text *report)
         text_printf(report, "%s\n", loader->messages[i].line);
     if (loader->has_left_out_messages)
         text_printf(report, "%s: there is more, but %d messages are the limit\n",
-                    loader->conf->place.file, CONF_MOST_MESSAGES);
+                    loader->conf->location.file, CONF_MAX_MESSAGES);
     if (is_out_of_memory(loader))
         text_add(report, "out of memory while reading the conf\n");
     bool is_good = loader_runs(loader) && loader->error_count == 0;

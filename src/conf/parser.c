@@ -30,7 +30,7 @@ static struct scope *top_of(struct scope *scope)
 // Keeps an error from being followed by others about what the scope lacks.
 static void excuse(struct loader *loader, struct scope *scope)
 {
-    item_add_note(loader, scope->item, NULL, loader->conf->place);
+    item_add_note(loader, scope->item, NULL, loader->conf->location);
 }
 
 static void skip_block(struct lexer *lexer)
@@ -50,7 +50,7 @@ static struct arguments arguments_of(const struct lexer *lexer, const char *dire
         .loader = lexer->loader,
         .folder = lexer->source->folder,
         .directive = directive,
-        .place = statement->place,
+        .location = statement->location,
         .next = statement->words + 1,
         .end = statement->words + statement->count,
         .is_lost = statement->is_garbled,
@@ -60,7 +60,7 @@ static struct arguments arguments_of(const struct lexer *lexer, const char *dire
 static void refuse_block(struct lexer *lexer, const struct arguments *arguments)
 {
     if (lexer->statement.opens_block && !arguments->is_lost)
-        loader_error(lexer->loader, arguments->place, "\"%s\" takes no { } block",
+        loader_error(lexer->loader, arguments->location, "\"%s\" takes no { } block",
                      arguments->directive);
     skip_block(lexer);
 }
@@ -86,14 +86,15 @@ static void parse_include(struct lexer *lexer, struct scope *scope)
     size_t count;
     int result = source_match(loader, lexer->source->folder, include.pattern, &paths, &count);
     if (result < 0) {
-        loader_error(loader, arguments.place, "cannot list %s: %s",
+        loader_error(loader, arguments.location, "cannot list %s: %s",
                      loader_quote(loader, include.pattern, secret).text, error_text(result));
         excuse(loader, scope);
     }
     for (size_t i = 0; i < count && loader_runs(loader); i++) {
         struct source source = {0};
-        arguments.place.order = ++loader->last_order;
-        if (source_open_include(loader, &source, lexer->source, arguments.place, paths[i], secret))
+        arguments.location.order = ++loader->last_order;
+        if (source_open_include(loader, &source, lexer->source, arguments.location, paths[i],
+                                secret))
             parse_file(loader, &source, scope);
         else
             excuse(loader, scope);
@@ -112,15 +113,15 @@ static void parse_item(struct lexer *lexer, struct scope *owner, const struct fi
         return;
     }
     struct arguments arguments = arguments_of(lexer, field->name);
-    item->place = arguments.place;
-    item_add_note(loader, owner->item, field, item->place);
+    item->location = arguments.location;
+    item_add_note(loader, owner->item, field, item->location);
     if (field->shares_list)
-        item_add_note(loader, item, field, item->place);
+        item_add_note(loader, item, field, item->location);
     arguments_read_item(&arguments, field->shape, item);
     if (shape_has_block(field->shape, item)) {
         bool is_open = lexer->statement.opens_block;
         if (!is_open && !arguments.is_lost)
-            loader_error(loader, item->place,
+            loader_error(loader, item->location,
                          "\"%s\" needs a block: write { and } around its lines%s", field->name,
                          strcmp(field->name, "listen") == 0
                              ? ", as in: listen NAME { bind *:80; to TARGET }"
@@ -139,7 +140,7 @@ static void parse_item(struct lexer *lexer, struct scope *owner, const struct fi
 static void parse_directive(struct lexer *lexer, struct scope *scope, const struct field *field,
                             bool for_heirs)
 {
-    if (report_duplicate(lexer->loader, field, scope->item, lexer->statement.place)) {
+    if (report_duplicate(lexer->loader, field, scope->item, lexer->statement.location)) {
         skip_block(lexer);
     } else if (field->shape) {
         parse_item(lexer, scope, field, false);
@@ -200,11 +201,11 @@ static const char *report_unknown(struct lexer *lexer, struct scope *scope)
     struct phrase shown = loader_quote(loader, word->text, word->secret);
     const struct foreign_line *line = foreign_line(&lexer->statement);
     if (line && line->directive)
-        loader_error(loader, word->place,
+        loader_error(loader, word->location,
                      "unknown directive %s; did you mean \"%s\"? Write it as in: %s %s", shown.text,
                      line->directive, line->directive, line->advice);
     else if (line)
-        loader_error(loader, word->place, "unknown directive %s; %s", shown.text, line->advice);
+        loader_error(loader, word->location, "unknown directive %s; %s", shown.text, line->advice);
     if (line)
         return line->directive;
     struct nearest nearest = {.typed = word->text, .length = strcspn(word->text, "=:")};
@@ -214,13 +215,13 @@ static const char *report_unknown(struct lexer *lexer, struct scope *scope)
         nearest_offer(&nearest, "include");
     }
     if (nearest.best && spell_is_keyword(nearest.typed, nearest.length, nearest.best))
-        loader_error(loader, word->place, "write \"%s VALUE\", with no '%c'", nearest.best,
+        loader_error(loader, word->location, "write \"%s VALUE\", with no '%c'", nearest.best,
                      word->text[nearest.length] == ':' ? ':' : '=');
     else if (nearest.best)
-        loader_error(loader, word->place, "unknown directive %s; did you mean \"%s\"?", shown.text,
-                     nearest.best);
+        loader_error(loader, word->location, "unknown directive %s; did you mean \"%s\"?",
+                     shown.text, nearest.best);
     else
-        loader_error(loader, word->place, "unknown directive %s%s", shown.text,
+        loader_error(loader, word->location, "unknown directive %s%s", shown.text,
                      strncmp(word->text, "//", 2) == 0 ? "; a comment starts with #" : "");
     return nearest.best;
 }
@@ -237,7 +238,7 @@ static void parse_unknown(struct lexer *lexer, struct scope *scope)
     }
     if (field && !item_note(scope->item, field)) {
         struct conf_given *note =
-            item_add_note(lexer->loader, scope->item, field, statement->place);
+            item_add_note(lexer->loader, scope->item, field, statement->location);
         if (note)
             note->is_bad = true;
     }
@@ -262,7 +263,7 @@ static bool parse_intruder(struct lexer *lexer, struct scope *scope, const struc
         // In nginx, `listen` is what `bind` is here.
         bool means_bind = field->shape == scope->shape && shape_find(scope->shape, true, "bind", 4);
         struct phrase homes = homes_of(top_of(scope)->shape, field);
-        loader_error(loader, statement->place, "\"%s\" belongs at the top level, %s%s%s",
+        loader_error(loader, statement->location, "\"%s\" belongs at the top level, %s%s%s",
                      field->name, homes.text[0] ? "or in " : "outside any block", homes.text,
                      means_bind ? "; did you mean \"bind\"? Write it as in: bind *:80" : "");
         if (means_bind)
@@ -270,10 +271,10 @@ static bool parse_intruder(struct lexer *lexer, struct scope *scope, const struc
         skip_block(lexer);
         return true;
     }
-    loader_error(loader, statement->place,
+    loader_error(loader, statement->location,
                  "\"%s\" belongs at the top level; is the } of the %s block at %s missing?",
                  field->name, scope->name,
-                 loader_place(loader, ((struct item *)scope->item)->place).text);
+                 loader_location(loader, ((struct item *)scope->item)->location).text);
     scope->may_be_unclosed = true;
     // Intruders never nest, so that no conf can exhaust the stack.
     if (scope->is_intruder && is_in_braces) {
@@ -318,12 +319,12 @@ static bool parse_statement(struct lexer *lexer, struct scope *scope, bool is_in
     } else if (field->inherits && !scope->outer) {
         parse_directive(lexer, scope, field, true);
     } else if (lexer->statement.opens_block && strcmp(field->name, "server") == 0) {
-        loader_error(lexer->loader, word->place,
+        loader_error(lexer->loader, word->location,
                      "nginx's server block is written: listen NAME { bind ADDR; to TARGET }");
         excuse(lexer->loader, scope);
         skip_block(lexer);
     } else {
-        loader_error(lexer->loader, word->place, "\"%s\" belongs in %s%s", field->name,
+        loader_error(lexer->loader, word->location, "\"%s\" belongs in %s%s", field->name,
                      homes_of(top_of(scope)->shape, field).text,
                      field->inherits ? ", or at the top level" : "");
         skip_block(lexer);
@@ -338,7 +339,7 @@ static void parse_statements(struct lexer *lexer, struct scope *scope, bool is_i
         const struct statement *statement = lexer_next(lexer);
         if (statement->kind == STATEMENT_END) {
             if (is_in_braces && !scope->may_be_unclosed)
-                loader_error(loader, ((struct item *)scope->item)->place,
+                loader_error(loader, ((struct item *)scope->item)->location,
                              "this %s block has no closing }", scope->name);
             return;
         }
@@ -349,9 +350,9 @@ static void parse_statements(struct lexer *lexer, struct scope *scope, bool is_i
         if (statement->kind == STATEMENT_CLOSE) {
             if (is_in_braces)
                 return;
-            loader_error(loader, statement->place, "this } closes no block");
+            loader_error(loader, statement->location, "this } closes no block");
         } else if (statement->count == 0) {
-            loader_error(loader, statement->place, "this { follows no directive");
+            loader_error(loader, statement->location, "this { follows no directive");
             excuse(loader, scope);
             skip_block(lexer);
         } else if (!parse_statement(lexer, scope, is_in_braces)) {

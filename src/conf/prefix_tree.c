@@ -14,12 +14,12 @@ static unsigned bit_at(const uint8_t ip[16], unsigned index)
     return (unsigned)ip[index / 8] >> (7 - index % 8) & 1U;
 }
 
-static unsigned common_bits(const uint8_t one[16], const uint8_t other[16], unsigned most)
+static unsigned common_bits(const uint8_t one[16], const uint8_t other[16], unsigned max)
 {
     for (unsigned i = 0; i < 16; i++)
         if (one[i] != other[i])
-            return MIN(i * 8 + (unsigned)__builtin_clz((unsigned)(one[i] ^ other[i])) - 24, most);
-    return most;
+            return MIN(i * 8 + (unsigned)__builtin_clz((unsigned)(one[i] ^ other[i])) - 24, max);
+    return max;
 }
 
 void prefix_tree_add(struct prefix_tree *tree, struct arena *arena, const struct cidr *network,

@@ -4,9 +4,9 @@
 #include "spliced/conf/values.h"
 
 // The search for an earlier route that covers a later one looks at no more than these in a list.
-#define MOST_COMPARISONS 256
+#define MAX_COMPARISONS 256
 // And at no more than these earlier maps.
-#define MOST_MAPS_COMPARED 16
+#define MAX_MAPS_COMPARED 16
 
 struct builder {
     struct loader *loader;
@@ -66,7 +66,7 @@ static bool covers(const struct route_conf *early, const struct route_conf *late
 static const struct route_conf *find_cover(const struct route_rule *rule,
                                            const struct route_conf *late)
 {
-    for (int i = 0; rule && i < MOST_COMPARISONS; rule = rule->next, i++)
+    for (int i = 0; rule && i < MAX_COMPARISONS; rule = rule->next, i++)
         if (covers(rule->route, late))
             return rule->route;
     return NULL;
@@ -77,7 +77,7 @@ static const struct route_conf *find_pattern_cover(const struct routing *routing
                                                    const struct route_conf *late)
 {
     const struct route_conf *cover = find_cover(map_get(&routing->by_pattern, pattern), late);
-    for (size_t i = 0; i < MIN(routing->map_count, MOST_MAPS_COMPARED); i++) {
+    for (size_t i = 0; i < MIN(routing->map_count, MAX_MAPS_COMPARED); i++) {
         const struct map_route *early = &routing->maps[i];
         if ((!cover || early->route < cover) && covers(early->route, late) &&
             map_get(&early->map->by_pattern, pattern))
@@ -86,7 +86,8 @@ static const struct route_conf *find_pattern_cover(const struct routing *routing
     return cover;
 }
 
-static void warn_if_covered(struct builder *builder, const char *pattern, struct conf_place place)
+static void warn_if_covered(struct builder *builder, const char *pattern,
+                            struct conf_location location)
 {
     const struct routing *routing = builder->listener->routing;
     const struct route_conf *cover = find_cover(routing->without_pattern, builder->route);
@@ -97,16 +98,16 @@ static void warn_if_covered(struct builder *builder, const char *pattern, struct
         cover = find_pattern_cover(routing, wider.text, builder->route);
     if (cover)
         loader_warn(
-            builder->loader, place,
+            builder->loader, location,
             "this route can never match: the one at %s comes first and takes all its clients",
-            loader_place(builder->loader, cover->place).text);
+            loader_location(builder->loader, cover->location).text);
 }
 
 static void add_pattern(struct builder *builder, const char *pattern, size_t target,
-                        struct conf_place place)
+                        struct conf_location location)
 {
     struct route_rule *last = pattern ? map_get(&builder->last_of_pattern, pattern) : NULL;
-    warn_if_covered(builder, pattern, place);
+    warn_if_covered(builder, pattern, location);
     struct route_rule *rule = new_rule(builder, target);
     if (last)
         last->next = rule;
@@ -127,7 +128,7 @@ static void add_map(struct builder *builder)
         targets[i] = number_target(builder, &map->targets[i].target, map->targets[i].written);
     bool is_first = builder->route == builder->listener->routes;
     for (const struct sni_map_line *line = map->lines; line && !is_first; line = line->next)
-        warn_if_covered(builder, line->pattern, line->place);
+        warn_if_covered(builder, line->pattern, line->location);
     struct map_route *added =
         arena_append(arena, &routing->maps, &routing->map_count, sizeof(*added));
     if (added)
@@ -156,7 +157,7 @@ static void warn_if_impossible(struct builder *builder)
              !is_offered(listener, route->alpn))
         why = "no \"tls\" line of this listener has that protocol in alpn=";
     if (why)
-        loader_warn(builder->loader, route->place, "this route can never match: %s", why);
+        loader_warn(builder->loader, route->location, "this route can never match: %s", why);
 }
 
 static void add_route(struct builder *builder)
@@ -169,9 +170,9 @@ static void add_route(struct builder *builder)
     if (route->sni_map) {
         add_map(builder);
     } else if (route->sni) {
-        add_pattern(builder, route->sni, target, route->place);
+        add_pattern(builder, route->sni, target, route->location);
     } else {
-        warn_if_covered(builder, NULL, route->place);
+        warn_if_covered(builder, NULL, route->location);
         append_rule(&builder->without_pattern_end, new_rule(builder, target));
         return;
     }

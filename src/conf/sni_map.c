@@ -22,7 +22,7 @@ static size_t number_target(struct loader *loader, struct reader *reader,
                 : NULL;
     if (!added)
         return 0;
-    written->place = word->place;
+    written->location = word->location;
     written->secret = word->secret ? "[hidden]" : NULL;
     *added = (struct route_target){*target, written};
     loader_map_put(loader, &reader->target_numbers, target->name, (void *)map->target_count);
@@ -38,7 +38,7 @@ static bool parse_word(struct loader *loader, struct word *word, const char *fol
         return false;
     if (type->parse(&input, value, &failure) == 0)
         return true;
-    loader_error(loader, word->place, "%s is not %s: %s",
+    loader_error(loader, word->location, "%s is not %s: %s",
                  loader_quote(loader, word->text, word->secret).text, type->noun, failure.message);
     return false;
 }
@@ -48,7 +48,7 @@ static void take_line(struct loader *loader, const struct statement *line, const
 {
     struct reader *reader = argument;
     if (line->count != 2) {
-        loader_error(loader, line->place, "a line of an sni-map is PATTERN TARGET");
+        loader_error(loader, line->location, "a line of an sni-map is PATTERN TARGET");
         return;
     }
     const char *pattern = NULL;
@@ -58,14 +58,15 @@ static void take_line(struct loader *loader, const struct statement *line, const
         return;
     size_t number = number_target(loader, reader, &target, &line->words[1]);
     if (map_get(&reader->by_pattern, pattern)) {
-        loader_warn(loader, line->place, "this line can never match: the map has %s earlier",
+        loader_warn(loader, line->location, "this line can never match: the map has %s earlier",
                     pattern);
         return;
     }
     struct sni_map_line *added = arena_take(loader->kept, sizeof(*added));
     if (!added)
         return;
-    *added = (struct sni_map_line){.pattern = pattern, .target = number, .place = line->place};
+    *added =
+        (struct sni_map_line){.pattern = pattern, .target = number, .location = line->location};
     *reader->end = added;
     reader->end = &added->next;
     loader_map_put(loader, &reader->by_pattern, pattern, added);

@@ -32,7 +32,7 @@ char *path_folder(struct arena *arena, const char *absolute_path)
     return arena_copy(arena, absolute_path, MAX(length, 1));
 }
 
-static int read_file(const char *path, int flags, size_t most, struct stat *status,
+static int read_file(const char *path, int flags, size_t max, struct stat *status,
                      struct text *contents)
 {
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | flags);
@@ -45,7 +45,7 @@ static int read_file(const char *path, int flags, size_t most, struct stat *stat
         return -errno;
     if (S_ISFIFO(status->st_mode) && (flags & O_NONBLOCK))
         return -ESPIPE;
-    while (contents->length <= most && !contents->failed) {
+    while (contents->length <= max && !contents->failed) {
         char piece[16 * KIB];
         ssize_t got = read(fd, piece, sizeof(piece));
         if (got == 0)
@@ -58,10 +58,10 @@ static int read_file(const char *path, int flags, size_t most, struct stat *stat
     return contents->failed ? -ENOMEM : 0;
 }
 
-int source_read_named(const char *path, size_t most, struct text *contents)
+int source_read_named(const char *path, size_t max, struct text *contents)
 {
     struct stat status;
-    return read_file(path, O_NONBLOCK, most, &status, contents);
+    return read_file(path, O_NONBLOCK, max, &status, contents);
 }
 
 // With no mark, wide text shows by the zero half of each ASCII character.
@@ -80,24 +80,24 @@ static const char *wide_encoding(const char *bytes, size_t length)
     return many > pairs / 2 && MIN(zeros[0], zeros[1]) <= many / 8 ? "UTF-16" : NULL;
 }
 
-static bool take_bytes(struct loader *loader, struct source *source, struct conf_place named_at,
+static bool take_bytes(struct loader *loader, struct source *source, struct conf_location named_at,
                        const char *bytes, size_t length)
 {
     if (!loader_count_bytes(loader, named_at, length))
         return false;
-    struct conf_place place = {source->name, 1, 1, ++loader->last_order};
+    struct conf_location location = {source->name, 1, 1, ++loader->last_order};
     const char *encoding = wide_encoding(bytes, length);
     if (encoding) {
-        loader_error(loader, place, "this file is %s; save it as UTF-8", encoding);
+        loader_error(loader, location, "this file is %s; save it as UTF-8", encoding);
         return false;
     }
     const char *zero = memchr(bytes, '\0', length);
     if (zero) {
         for (const char *at = bytes; at < zero; at++) {
-            place.line += *at == '\n';
-            place.column = *at == '\n' ? 1 : place.column + 1;
+            location.line += *at == '\n';
+            location.column = *at == '\n' ? 1 : location.column + 1;
         }
-        loader_error(loader, place, "this file is not text: it holds a NUL byte");
+        loader_error(loader, location, "this file is not text: it holds a NUL byte");
         return false;
     }
     size_t skipped = length >= 3 && memcmp(bytes, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
@@ -120,7 +120,7 @@ static bool name_main(struct loader *loader, struct source *source, const char *
 {
     if (!set_name(loader, source, path))
         return false;
-    loader->conf->place = (struct conf_place){.file = source->name};
+    loader->conf->location = (struct conf_location){.file = source->name};
     return true;
 }
 
@@ -128,7 +128,7 @@ static bool find_main_folder(struct loader *loader, struct source *source, const
 {
     AUTO_FREE char *current = path[0] == '/' ? NULL : getcwd(NULL, 0);
     if (!current && path[0] != '/') {
-        loader_error(loader, loader->conf->place, "cannot find the current folder: %s",
+        loader_error(loader, loader->conf->location, "cannot find the current folder: %s",
                      error_text(errno));
         return false;
     }
@@ -141,7 +141,7 @@ bool source_from_memory(struct loader *loader, struct source *source, const char
                         const void *bytes, size_t length)
 {
     return name_main(loader, source, path) && find_main_folder(loader, source, path) &&
-           take_bytes(loader, source, loader->conf->place, bytes, length);
+           take_bytes(loader, source, loader->conf->location, bytes, length);
 }
 
 static int read_source(struct loader *loader, struct source *source, const char *path, int flags,
@@ -149,7 +149,7 @@ static int read_source(struct loader *loader, struct source *source, const char 
 {
     struct stat status = {0};
     int result =
-        read_file(path, flags, CONF_MOST_BYTES - loader->bytes_read, &status, &source->storage);
+        read_file(path, flags, CONF_MAX_BYTES - loader->bytes_read, &status, &source->storage);
     source->device = status.st_dev;
     source->inode = status.st_ino;
     *is_regular = S_ISREG(status.st_mode);
@@ -163,22 +163,23 @@ bool source_open_main(struct loader *loader, struct source *source, const char *
     bool is_regular;
     int result = read_source(loader, source, path, 0, &is_regular);
     if (result < 0) {
-        loader_error(loader, loader->conf->place, "cannot read the conf: %s", error_text(result));
+        loader_error(loader, loader->conf->location, "cannot read the conf: %s",
+                     error_text(result));
         return false;
     }
     // A conf that is piped in has no folder of its own.
     bool has_folder = is_regular && strcmp(path, "/dev/stdin") != 0;
     return find_main_folder(loader, source, has_folder ? path : "-") &&
-           take_bytes(loader, source, loader->conf->place, text_string(&source->storage),
+           take_bytes(loader, source, loader->conf->location, text_string(&source->storage),
                       source->storage.length);
 }
 
 bool source_open_include(struct loader *loader, struct source *source,
-                         const struct source *includer, struct conf_place place, const char *path,
-                         const char *secret)
+                         const struct source *includer, struct conf_location location,
+                         const char *path, const char *secret)
 {
-    if (++loader->files_read > CONF_MOST_FILES) {
-        loader_error(loader, place, "the conf includes more than %d files", CONF_MOST_FILES);
+    if (++loader->files_read > CONF_MAX_FILES) {
+        loader_error(loader, location, "the conf includes more than %d files", CONF_MAX_FILES);
         loader->has_stopped = true;
         return false;
     }
@@ -196,17 +197,19 @@ bool source_open_include(struct loader *loader, struct source *source,
         if (at->device == source->device && at->inode == source->inode)
             problem = "it would include itself, in a cycle";
     if (problem) {
-        loader_error(loader, place, "cannot %s %s: %s", includer ? "include" : "read",
+        loader_error(loader, location, "cannot %s %s: %s", includer ? "include" : "read",
                      loader_quote(loader, path, secret).text, problem);
         return false;
     }
     if (source->depth > CONF_DEEPEST_INCLUDE) {
-        loader_error(loader, place, "includes are nested more than %d deep", CONF_DEEPEST_INCLUDE);
+        loader_error(loader, location, "includes are nested more than %d deep",
+                     CONF_DEEPEST_INCLUDE);
         return false;
     }
     source->folder = path_folder(&loader->scratch, path);
     return set_name(loader, source, secret && !loader->show_secrets ? secret : path) &&
-           take_bytes(loader, source, place, text_string(&source->storage), source->storage.length);
+           take_bytes(loader, source, location, text_string(&source->storage),
+                      source->storage.length);
 }
 
 void source_close(struct source *source)

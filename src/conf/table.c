@@ -87,7 +87,7 @@ const struct conf_given *item_given(const void *item, const char *name)
 }
 
 struct conf_given *item_add_note(struct loader *loader, void *item, const struct field *field,
-                                 struct conf_place place)
+                                 struct conf_location location)
 {
     struct conf_given *note = item_note(item, field);
     if (note)
@@ -95,7 +95,7 @@ struct conf_given *item_add_note(struct loader *loader, void *item, const struct
     struct item *head = item;
     note = arena_take(loader->kept, sizeof(*note));
     if (note) {
-        *note = (struct conf_given){.next = head->given, .field = field, .place = place};
+        *note = (struct conf_given){.next = head->given, .field = field, .location = location};
         head->given = note;
     }
     return note;
@@ -134,7 +134,7 @@ static void fill_default(struct loader *loader, const struct field *field, void 
     const struct conf_given *top = field->inherits ? item_note(loader->conf, field) : NULL;
     if (top && top->inherited) {
         memcpy(field_value(field, item), top->inherited, field->size);
-        struct conf_given *note = item_add_note(loader, item, field, top->place);
+        struct conf_given *note = item_add_note(loader, item, field, top->location);
         if (note)
             note->secret = top->secret;
     } else if (field->preset) {
@@ -154,8 +154,8 @@ void item_complete(struct loader *loader, const char *name, const struct shape *
         if (!item_note(item, field)) {
             fill_default(loader, field, item);
             if (field->is_required && !item_note(item, NULL))
-                loader_error(loader, ((struct item *)item)->place, "this %s%s needs \"%s%s\"", name,
-                             field->role == FIELD_DIRECTIVE ? " block" : "", field->name,
+                loader_error(loader, ((struct item *)item)->location, "this %s%s needs \"%s%s\"",
+                             name, field->role == FIELD_DIRECTIVE ? " block" : "", field->name,
                              field->role == FIELD_OPTION ? "=" : "");
         }
         for (size_t i = 0; field->shape && i < *field_count(field, item); i++)

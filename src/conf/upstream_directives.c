@@ -15,14 +15,14 @@ static void check_family(struct loader *loader, const struct server_conf *server
 {
     if (!item_is_sound(server) || server->family == FAMILY_ANY)
         return;
-    struct conf_place place = item_given(server, "family")->place;
+    struct conf_location location = item_given(server, "family")->location;
     if (server->address.kind == ADDRESS_UNIX)
-        loader_error(loader, place, "family= has no use with a unix socket");
+        loader_error(loader, location, "family= has no use with a unix socket");
     if (server->address.kind != ADDRESS_IP)
         return;
     bool is_v4 = endpoint_of(&server->address.address).family == AF_INET;
     if (is_v4 != (server->family == FAMILY_IPV4))
-        loader_error(loader, place, "family=%s rules out this server, whose address is %s",
+        loader_error(loader, location, "family=%s rules out this server, whose address is %s",
                      is_v4 ? "ipv6" : "ipv4", is_v4 ? "IPv4" : "IPv6");
 }
 
@@ -43,7 +43,7 @@ static void finish_expect(struct loader *loader UNUSED, void *item)
 static void refuse_off(struct loader *loader, const void *item, const char *name, nanoseconds value)
 {
     if (value == DURATION_OFF && item_has(item, name))
-        loader_error(loader, item_given(item, name)->place, "a check's %s cannot be off", name);
+        loader_error(loader, item_given(item, name)->location, "a check's %s cannot be off", name);
 }
 
 static const struct shape check_shape;
@@ -59,12 +59,12 @@ static void finish_check(struct loader *loader, void *item)
         check->tls = CHECK_TLS_ON;
     if (item_has(check, "tls") && check->tls == CHECK_TLS_OFF &&
         (check->authorities || check->name))
-        loader_error(loader, item_given(check, "tls")->place,
+        loader_error(loader, item_given(check, "tls")->location,
                      "ca= and name= have no use with tls=off");
     refuse_off(loader, check, "interval", check->interval);
     refuse_off(loader, check, "timeout", check->timeout);
     if (check->kind == CHECK_SCRIPT && check->step_count == 0 && item_is_sound(check))
-        loader_error(loader, check->place, "this script needs a \"send\" or an \"expect\"");
+        loader_error(loader, check->location, "this script needs a \"send\" or an \"expect\"");
     if (loader->error_count == 0)
         check->question_hash = print_hash(loader, &check_shape, check);
 }
@@ -73,7 +73,7 @@ static void finish_tls(struct loader *loader, void *item)
 {
     const struct upstream_tls_conf *tls = item;
     if (tls->key && !item_given(tls, "cert") && item_is_sound(tls))
-        loader_error(loader, item_given(tls, "key")->place, "key= needs cert=");
+        loader_error(loader, item_given(tls, "key")->location, "key= needs cert=");
 }
 
 static void check_sources(struct loader *loader, const struct upstream_conf *upstream)
@@ -82,13 +82,13 @@ static void check_sources(struct loader *loader, const struct upstream_conf *ups
     for (size_t i = 0; i < upstream->source_count; i++)
         has_client |= upstream->sources[i].family == AF_UNSPEC;
     if (has_client && upstream->source_count > 1 && item_has(upstream, "source"))
-        loader_error(loader, item_given(upstream, "source")->place,
+        loader_error(loader, item_given(upstream, "source")->location,
                      "write either client or addresses after source");
 }
 
-static void warn_of_srv_target(struct loader *loader, struct conf_place place)
+static void warn_of_srv_target(struct loader *loader, struct conf_location location)
 {
-    loader_warn(loader, place,
+    loader_warn(loader, location,
                 "without name=, a certificate is verified against the SRV record's target, so "
                 "whoever can forge a DNS answer chooses the name; add name=HOST here");
 }
@@ -103,13 +103,13 @@ static void check_srv_verification(struct loader *loader, const struct upstream_
         return;
     // Checks take the name from there too.
     if (tls && tls->verifies) {
-        warn_of_srv_target(loader, tls->place);
+        warn_of_srv_target(loader, tls->location);
         return;
     }
     for (size_t i = 0; i < upstream->check_count; i++) {
         const struct check_conf *check = &upstream->checks[i];
         if (check->has_tls && check->tls == CHECK_TLS_ON && !check->name && item_is_sound(check))
-            warn_of_srv_target(loader, check->place);
+            warn_of_srv_target(loader, check->location);
     }
 }
 
@@ -121,7 +121,7 @@ static void finish_upstream(struct loader *loader, void *item)
     for (size_t i = 0; i < upstream->server_count && upstream->check_count == 0; i++)
         if (upstream->servers[i].check_port && item_is_sound(upstream) &&
             !item_given(upstream, "check"))
-            loader_error(loader, item_given(&upstream->servers[i], "check-port")->place,
+            loader_error(loader, item_given(&upstream->servers[i], "check-port")->location,
                          "check-port= needs a check in this upstream, such as \"check tcp\"");
 }
 
@@ -135,7 +135,7 @@ static bool is_implicit_upstream(const void *item)
 static const struct field server_fields[] = {
     {"address", FIELD_WORD, IN_SERVER(address), .type = &server_address_type},
     {"name", FIELD_OPTION, IN_SERVER(name), .type = &name_type},
-    {"weight", FIELD_OPTION, IN_SERVER(weight), NUMBER(0, MOST_WEIGHT), .preset = "1"},
+    {"weight", FIELD_OPTION, IN_SERVER(weight), NUMBER(0, MAX_WEIGHT), .preset = "1"},
     {"backup", FIELD_FLAG, IN_SERVER(is_backup)},
     {"max-connections", FIELD_OPTION, IN_SERVER(max_connections), NUMBER(1, 1000000000)},
     {"check-port", FIELD_OPTION, IN_SERVER(check_port), NUMBER(1, UINT16_MAX)},

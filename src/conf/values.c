@@ -31,7 +31,7 @@ struct phrase value_wanted(const struct field *field)
 
 static bool is_in_range(const struct field *field, uint64_t value)
 {
-    return value >= field->least && (!field->most || value <= field->most);
+    return value >= field->least && (!field->max || value <= field->max);
 }
 
 static int parse_number(const struct value_input *input, void *value, struct failure *failure)
@@ -42,11 +42,11 @@ static int parse_number(const struct value_input *input, void *value, struct fai
     bool is_zero_word =
         field->zero_word && spell_is_keyword(word->text, word->length, field->zero_word);
     if (!is_zero_word &&
-        (number_parse(word->text, field->most, &number) < 0 || number < field->least))
+        (number_parse(word->text, field->max, &number) < 0 || number < field->least))
         return failure_set(failure, -EINVAL,
                            "write %s%sa whole number from %" PRIu64 " to %" PRIu64,
                            field->zero_word ? field->zero_word : "", field->zero_word ? " or " : "",
-                           field->least, field->most);
+                           field->least, field->max);
     field_store(field, value, number);
     return 0;
 }
@@ -70,7 +70,7 @@ static int parse_size(const struct value_input *input, void *value, struct failu
         return failure_set(failure, result, "write a size, such as 64k, 1.5m or 2g");
     if (result < 0 || !is_in_range(field, *(uint64_t *)value))
         return failure_set(failure, -ERANGE, "it must be from %s to %s",
-                           size_text(field->least).text, size_text(field->most).text);
+                           size_text(field->least).text, size_text(field->max).text);
     return 0;
 }
 
@@ -95,7 +95,7 @@ static int parse_duration(const struct value_input *input, void *value, struct f
     if (result < 0 || (*duration != DURATION_OFF && !is_in_range(field, (uint64_t)*duration)))
         return failure_set(failure, -ERANGE, "it must be from %s to %s, or off",
                            duration_text((nanoseconds)field->least).text,
-                           field->most ? duration_text((nanoseconds)field->most).text : "3650d");
+                           field->max ? duration_text((nanoseconds)field->max).text : "3650d");
     return 0;
 }
 
@@ -229,7 +229,7 @@ static void warn_of_keyword(const struct value_input *input, const char *advice)
     size_t length = strcspn(word->text, ":");
     for (size_t i = 0; i < ARRAY_LENGTH(keywords) && !word->secret; i++)
         if (spell_is_keyword(word->text, length, keywords[i]))
-            loader_warn(input->loader, word->place,
+            loader_warn(input->loader, word->location,
                         "%s is no keyword here, and makes a file of that name; %s",
                         loader_quote(input->loader, word->text, NULL).text, advice);
 }

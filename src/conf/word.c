@@ -57,17 +57,17 @@ static bool skip(struct lexer *lexer, const char *string)
 }
 
 // Only the first such error of a statement is worth reading.
-static void garble(struct reading *reading, struct conf_place place, const char *message)
+static void garble(struct reading *reading, struct conf_location location, const char *message)
 {
     reading->word->is_bad = true;
     if (!reading->lexer->statement.is_garbled)
-        loader_error(reading->lexer->loader, place, "%s", message);
+        loader_error(reading->lexer->loader, location, "%s", message);
     reading->lexer->statement.is_garbled = true;
 }
 
-static void cut(struct reading *reading, struct conf_place place, const char *message)
+static void cut(struct reading *reading, struct conf_location location, const char *message)
 {
-    garble(reading, place, message);
+    garble(reading, location, message);
     reading->lexer->statement.is_cut = true;
     while (!lexer_at_line_end(reading->lexer))
         lexer_advance(reading->lexer);
@@ -78,7 +78,7 @@ static void read_escape(struct reading *reading, struct draft *draft)
     static const char letters[] = "rnt\\\"$";
     static const char meanings[] = "\r\n\t\\\"$";
     struct lexer *lexer = reading->lexer;
-    struct conf_place place = lexer_place(lexer);
+    struct conf_location location = lexer_location(lexer);
     lexer_advance(lexer);
     const char *at = lexer->at;
     const char *letter = strchr(letters, *at);
@@ -92,16 +92,17 @@ static void read_escape(struct reading *reading, struct draft *draft)
         while (lexer->at < at + 3)
             lexer_advance(lexer);
     } else if (!reading->word->is_bad) {
-        complain(reading, place, "unknown escape; there are \\r \\n \\t \\\\ \\\" \\$ and \\xHH");
+        complain(reading, location,
+                 "unknown escape; there are \\r \\n \\t \\\\ \\\" \\$ and \\xHH");
     }
 }
 
-static void expand_file(struct reading *reading, struct draft *draft, struct conf_place place,
+static void expand_file(struct reading *reading, struct draft *draft, struct conf_location location,
                         const struct text *named)
 {
     struct loader *loader = reading->lexer->loader;
     if (named->length == 0 || strlen(named->data) != named->length) {
-        complain(reading, place, "${file:PATH} needs a path");
+        complain(reading, location, "${file:PATH} needs a path");
         return;
     }
     const char *path =
@@ -111,14 +112,14 @@ static void expand_file(struct reading *reading, struct draft *draft, struct con
     AUTO_TEXT struct text contents = {0};
     int result = source_read_named(path, CONF_LONGEST_WORD + 2, &contents);
     if (result < 0) {
-        complain(reading, place, "cannot read %s: %s", loader_quote(loader, path, NULL).text,
+        complain(reading, location, "cannot read %s: %s", loader_quote(loader, path, NULL).text,
                  result == -ESPIPE ? "it is a FIFO, not a file" : error_text(result));
         return;
     }
     size_t length = contents.length;
     length -= length && contents.data[length - 1] == '\n';
     length -= length && length < contents.length && contents.data[length - 1] == '\r';
-    loader_count_bytes(loader, place, length);
+    loader_count_bytes(loader, location, length);
     loader_keep_secret(loader, contents.data, length);
 
     spell_rest(draft);
@@ -130,7 +131,7 @@ static void expand_file(struct reading *reading, struct draft *draft, struct con
 }
 
 static void read_file_reference(struct reading *reading, struct draft *draft,
-                                struct conf_place place, bool is_in_quotes)
+                                struct conf_location location, bool is_in_quotes)
 {
     AUTO_TEXT struct text path = {0};
     struct draft inner = {.value = &path};
@@ -138,14 +139,14 @@ static void read_file_reference(struct reading *reading, struct draft *draft,
     if (path.failed || inner.secret.failed)
         loader_out_of_memory(reading->lexer->loader);
     else if (inner.secret.length)
-        complain(reading, place, "the path of a ${file:} cannot come from another file");
+        complain(reading, location, "the path of a ${file:} cannot come from another file");
     else if (draft && !reading->word->is_bad && looks_at(reading->lexer, "}"))
-        expand_file(reading, draft, place, &path);
+        expand_file(reading, draft, location, &path);
     text_free(&inner.secret);
 }
 
-static void read_variable(struct reading *reading, struct draft *draft, struct conf_place place,
-                          bool is_in_quotes)
+static void read_variable(struct reading *reading, struct draft *draft,
+                          struct conf_location location, bool is_in_quotes)
 {
     struct lexer *lexer = reading->lexer;
     const char *start = lexer->at;
@@ -158,7 +159,7 @@ static void read_variable(struct reading *reading, struct draft *draft, struct c
     if (!*name || (!has_default && !looks_at(lexer, "}"))) {
         read_text(reading, NULL, is_in_quotes);
         if (looks_at(lexer, "}"))
-            complain(reading, place, "write ${NAME}, ${NAME:-default} or ${file:PATH}");
+            complain(reading, location, "write ${NAME}, ${NAME:-default} or ${file:PATH}");
         return;
     }
     const char *value = getenv(name);
@@ -167,30 +168,30 @@ static void read_variable(struct reading *reading, struct draft *draft, struct c
     if (!draft || takes_default)
         return;
     if (!value)
-        complain(reading, place,
+        complain(reading, location,
                  "the environment variable %.200s is not set; set it, or write ${%.200s:-default}",
                  name, name);
-    else if (loader_count_bytes(lexer->loader, place, strlen(value)))
+    else if (loader_count_bytes(lexer->loader, location, strlen(value)))
         add(draft, value, strlen(value));
 }
 
 static void read_expansion(struct reading *reading, struct draft *draft, bool is_in_quotes)
 {
     struct lexer *lexer = reading->lexer;
-    struct conf_place place = lexer_place(lexer);
+    struct conf_location location = lexer_location(lexer);
     skip(lexer, "${");
     if (reading->depth == DEEPEST_EXPANSION) {
-        cut(reading, place, "${...} is nested more than 8 deep");
+        cut(reading, location, "${...} is nested more than 8 deep");
         return;
     }
     reading->depth++;
     if (!looks_at(lexer, "file:-") && skip(lexer, "file:"))
-        read_file_reference(reading, draft, place, is_in_quotes);
+        read_file_reference(reading, draft, location, is_in_quotes);
     else
-        read_variable(reading, draft, place, is_in_quotes);
+        read_variable(reading, draft, location, is_in_quotes);
     reading->depth--;
     if (!skip(lexer, "}"))
-        cut(reading, place, "this ${ has no closing } on its line");
+        cut(reading, location, "this ${ has no closing } on its line");
 }
 
 // What a word processor or a web page leaves in pasted text.
@@ -222,7 +223,7 @@ static void read_plain(struct reading *reading, struct draft *draft, bool is_in_
     else if (byte > '~' && !is_in_quotes)
         problem = pasted_character(lexer);
     if (problem)
-        garble(reading, lexer_place(lexer), problem);
+        garble(reading, lexer_location(lexer), problem);
     if (byte == '\\' && draft && lexer->end - lexer->at > 1 && strchr("rntx0", lexer->at[1]))
         reading->word->has_bare_escape = true;
     add(draft, lexer->at, 1);
@@ -233,7 +234,7 @@ static void read_plain(struct reading *reading, struct draft *draft, bool is_in_
 static void read_text(struct reading *reading, struct draft *draft, bool is_in_quotes)
 {
     struct lexer *lexer = reading->lexer;
-    struct conf_place quote_place = {0};
+    struct conf_location quote_location = {0};
     bool has_quote_open = false;
     while (!lexer_at_line_end(lexer) && loader_runs(lexer->loader)) {
         char byte = *lexer->at;
@@ -242,7 +243,7 @@ static void read_text(struct reading *reading, struct draft *draft, bool is_in_q
             break;
         if (byte == '"') {
             has_quote_open = !has_quote_open;
-            quote_place = lexer_place(lexer);
+            quote_location = lexer_location(lexer);
             lexer_advance(lexer);
         } else if (byte == '$' && looks_at(lexer, "${")) {
             read_expansion(reading, draft, is_quoted);
@@ -253,7 +254,7 @@ static void read_text(struct reading *reading, struct draft *draft, bool is_in_q
         }
     }
     if (has_quote_open && reading->depth == 0)
-        cut(reading, quote_place, "this quote has no closing \" on its line");
+        cut(reading, quote_location, "this quote has no closing \" on its line");
 }
 
 static size_t measure_key(const struct lexer *lexer)
@@ -267,17 +268,17 @@ static size_t measure_key(const struct lexer *lexer)
 void lexer_read_word(struct lexer *lexer, struct word *word)
 {
     struct loader *loader = lexer->loader;
-    *word = (struct word){.place = lexer_place(lexer), .key_length = measure_key(lexer)};
+    *word = (struct word){.location = lexer_location(lexer), .key_length = measure_key(lexer)};
     struct reading reading = {.lexer = lexer, .word = word};
     const char *value = lexer->at + word->key_length + (word->key_length > 0);
     if (value < lexer->end && *value == '\'')
-        garble(&reading, word->place, "single quotes do not quote; write \"...\"");
+        garble(&reading, word->location, "single quotes do not quote; write \"...\"");
 
     text_clear(&lexer->word);
     struct draft draft = {.value = &lexer->word};
     read_text(&reading, &draft, false);
     if (lexer->word.length > CONF_LONGEST_WORD) {
-        complain(&reading, word->place, "this word is longer than %zu KiB",
+        complain(&reading, word->location, "this word is longer than %zu KiB",
                  CONF_LONGEST_WORD / KIB);
         word->key_length = word->key_length < CONF_LONGEST_WORD ? word->key_length : 0;
     }

@@ -112,7 +112,7 @@ static int explain(const struct call *call, int error)
     }
 }
 
-static int find_places(struct client *client, struct address places[CONTROL_DEFAULTS_MOST])
+static int find_places(struct client *client, struct address places[MAX_CONTROL_DEFAULTS])
 {
     struct failure failure;
     if (!client->path) {
@@ -128,7 +128,7 @@ static int find_places(struct client *client, struct address places[CONTROL_DEFA
 
 static int open_connection(struct call *call)
 {
-    struct address places[CONTROL_DEFAULTS_MOST];
+    struct address places[MAX_CONTROL_DEFAULTS];
     int count = find_places(call->client, places);
     if (count < 0)
         return count;

@@ -44,16 +44,16 @@ int invocation_refuse(const struct invocation *invocation, const char *format, .
     return EXIT_USAGE;
 }
 
-int invocation_number(const struct invocation *invocation, const char *name, uint64_t most,
+int invocation_number(const struct invocation *invocation, const char *name, uint64_t max,
                       uint64_t *number)
 {
     const char *word = invocation_option(invocation, name);
-    if (!word || (number_parse(word, most, number) == 0 && *number > 0))
+    if (!word || (number_parse(word, max, number) == 0 && *number > 0))
         return 0;
-    if (most >= INT64_MAX)
+    if (max >= INT64_MAX)
         return invocation_refuse(invocation, "--%s takes a number from 1, not '%s'", name, word);
     return invocation_refuse(invocation, "--%s takes a number from 1 to %" PRIu64 ", not '%s'",
-                             name, most, word);
+                             name, max, word);
 }
 
 int invocation_duration(const struct invocation *invocation, const char *name, nanoseconds least,
@@ -73,16 +73,16 @@ int invocation_duration(const struct invocation *invocation, const char *name, n
 
 // The options that may stand at this point, in the forms that getopt wants.
 struct grammar {
-    const struct command_option *options[OPTIONS_MOST];
-    struct option longs[OPTIONS_MOST + 1];
-    char letters[2 * OPTIONS_MOST + 3];
+    const struct command_option *options[MAX_OPTIONS];
+    struct option longs[MAX_OPTIONS + 1];
+    char letters[2 * MAX_OPTIONS + 3];
     size_t count;
 };
 
 static void grammar_add(struct grammar *grammar, const struct command_option *option)
 {
     for (; option && option->name; option++) {
-        assert(grammar->count < OPTIONS_MOST);
+        assert(grammar->count < MAX_OPTIONS);
         int code = option->letter ? option->letter : FIRST_LONG_CODE + (int)grammar->count;
         grammar->longs[grammar->count] = (struct option){
             option->name, option->value ? required_argument : no_argument, NULL, code};
@@ -181,7 +181,7 @@ static int read_arguments(struct invocation *invocation, int argc, char **argv)
         }
         if (++last >= argc)
             return 0;
-        if (invocation->word_count == invocation->command->most_words)
+        if (invocation->word_count == invocation->command->max_words)
             return invocation_refuse(invocation, "unexpected argument '%s'", argv[last]);
         invocation->words[invocation->word_count++] = argv[last];
     }

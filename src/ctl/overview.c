@@ -228,13 +228,13 @@ static void add_kernel_relay(const struct page *page)
     }
 }
 
-static void add_upstream_trouble(const struct page *page, size_t most_lines)
+static void add_upstream_trouble(const struct page *page, size_t max_lines)
 {
     json_t *upstreams = field_get(page->status, "upstreams");
     size_t lines = 0;
     for (size_t i = 0; i < json_array_size(upstreams); i++) {
         json_t *upstream = json_array_get(upstreams, i);
-        if (field_number(upstream, "queued") > 0 && lines++ < most_lines) {
+        if (field_number(upstream, "queued") > 0 && lines++ < max_lines) {
             add_label(page, COLOR_WARNING, "Queue");
             add_string(page, upstream, "name", ": ");
             text_printf(page->out, "%.0f waiting for a server\n", field_number(upstream, "queued"));
@@ -242,7 +242,7 @@ static void add_upstream_trouble(const struct page *page, size_t most_lines)
         json_t *servers = field_get(upstream, "servers");
         for (size_t j = 0; j < json_array_size(servers); j++) {
             json_t *server = json_array_get(servers, j);
-            if (strcmp(field_string(server, "state"), "down") != 0 || lines++ >= most_lines)
+            if (strcmp(field_string(server, "state"), "down") != 0 || lines++ >= max_lines)
                 continue;
             add_label(page, COLOR_BAD, "Server down");
             add_string(page, upstream, "name", "/");
@@ -250,13 +250,13 @@ static void add_upstream_trouble(const struct page *page, size_t most_lines)
             add_string(page, server, "reason", "\n");
         }
     }
-    if (lines > most_lines) {
+    if (lines > max_lines) {
         add_label(page, COLOR_NONE, "");
-        text_printf(page->out, "... and %zu more\n", lines - most_lines);
+        text_printf(page->out, "... and %zu more\n", lines - max_lines);
     }
 }
 
-void overview_add(struct text *out, const struct style *style, json_t *status, size_t most_lines)
+void overview_add(struct text *out, const struct style *style, json_t *status, size_t max_lines)
 {
     struct page page = {out, style, status};
     add_daemon(&page);
@@ -264,7 +264,7 @@ void overview_add(struct text *out, const struct style *style, json_t *status, s
     add_fast_path(&page);
     add_kernel_relay(&page);
     add_tls(&page);
-    add_upstream_trouble(&page, most_lines);
+    add_upstream_trouble(&page, max_lines);
     add_losses(&page);
     add_failure(&page, "reloads.last_error", "Last reload", "the earlier conf is in force");
     add_failure(&page, "upgrades.last_error", "Last upgrade", "the old program serves on");

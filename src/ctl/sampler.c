@@ -7,7 +7,7 @@
 #include "spliced/base/units.h"
 #include "spliced/ctl/field.h"
 
-#define BUSIEST_MOST 100
+#define MAX_BUSIEST 100
 // Nothing tells us that a connection has closed, so one is forgotten after so many samples.
 #define ROUNDS_REMEMBERED 60
 // Covers the time that a request takes to reach the workers.
@@ -149,7 +149,7 @@ static json_t *choose_busiest(struct sampler *sampler, json_t *connections, doub
     forget_quiet(sampler);
     if (field_sort(busiest, compare_rates) < 0)
         return NULL;
-    for (size_t count = json_array_size(busiest); count > BUSIEST_MOST; count--)
+    for (size_t count = json_array_size(busiest); count > MAX_BUSIEST; count--)
         json_array_remove(busiest, count - 1);
     return json_incref(busiest);
 }

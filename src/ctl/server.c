@@ -174,6 +174,6 @@ const struct command server_command = {
             {"wait", NULL, "until it has no connection; after enable, until a check passes", 0},
             {0},
         },
-    .most_words = 3,
+    .max_words = 3,
     .run = run,
 };

@@ -8,7 +8,7 @@ struct table {
     const struct style *style;
     const struct column *columns;
     size_t count;
-    size_t widths[COLUMNS_MOST]; // 0 for a column that is left out
+    size_t widths[MAX_COLUMNS]; // 0 for a column that is left out
     struct text cell;
 };
 
@@ -61,12 +61,12 @@ static void add_row(struct text *out, struct table *table, json_t *row)
 }
 
 size_t table_add(struct text *out, const struct style *style, const struct column *columns,
-                 json_t *rows, size_t most_rows)
+                 json_t *rows, size_t max_rows)
 {
     struct table table = {.style = style, .columns = columns};
-    size_t row_count = MIN(json_array_size(rows), most_rows);
+    size_t row_count = MIN(json_array_size(rows), max_rows);
     for (; columns[table.count].title; table.count++) {
-        assert(table.count < COLUMNS_MOST);
+        assert(table.count < MAX_COLUMNS);
         size_t widest = fill_cell(&table, NULL, table.count, out);
         for (size_t i = 0; i < row_count; i++) {
             size_t width = fill_cell(&table, json_array_get(rows, i), table.count, out);

@@ -15,7 +15,7 @@
 #include "spliced/ctl/tap_output.h"
 
 // After a signal, how long the output and the daemon get to finish.
-#define STOP_PATIENCE_SECONDS 5
+#define STOP_TIMEOUT_SECONDS 5
 
 static volatile sig_atomic_t signalled_fd = -1, is_interrupted, should_give_up;
 
@@ -34,7 +34,7 @@ static void on_signal(int number)
     is_interrupted = true;
     shutdown(signalled_fd, SHUT_WR);
     // Again and again, in case one comes just before a call that blocks.
-    alarm(should_give_up ? 1 : STOP_PATIENCE_SECONDS);
+    alarm(should_give_up ? 1 : STOP_TIMEOUT_SECONDS);
     errno = saved;
 }
 

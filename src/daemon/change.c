@@ -13,11 +13,11 @@
 #include "spliced/daemon/pid_file.h"
 #include "spliced/daemon/privileges.h"
 
-void change_init(struct change *change, struct daemon *daemon, struct keyring *keyring)
+void change_init(struct change *change, struct daemon *daemon, struct loaded_conf *loaded_conf)
 {
     *change = (struct change){.daemon = daemon,
-                              .keyring = keyring,
-                              .conf = keyring ? keyring->conf : NULL,
+                              .loaded_conf = loaded_conf,
+                              .conf = loaded_conf ? loaded_conf->conf : NULL,
                               .former = daemon_conf(daemon),
                               .access_log_fd = -1,
                               .former_access_log_fd = -1};
@@ -41,7 +41,7 @@ int change_resolve(struct change *change)
 {
     struct proxy *proxy = &change->daemon->proxy;
     struct failure *failure = &change->failure;
-    int result = plan_new(proxy, change->keyring, &change->plan, failure);
+    int result = plan_new(proxy, change->loaded_conf, &change->plan, failure);
     if (result < 0 || !change->conf->metrics)
         return result;
     result =
@@ -61,7 +61,7 @@ static int bind_control(struct change *change, const struct address *address)
 // Only a shortage is an error: it would else make a reload close the socket that is in use.
 static int bind_default_control(struct change *change)
 {
-    struct address addresses[CONTROL_DEFAULTS_MOST];
+    struct address addresses[MAX_CONTROL_DEFAULTS];
     size_t count = control_default_addresses(addresses);
     int result = failure_set(&change->failure, -EINVAL, "SPLICED_CONTROL is too long for a socket");
     // A socket that is in use ends the search, since splicectl would find that one first.
@@ -186,6 +186,6 @@ void change_free(struct change *change)
     request_sockets_drop(&daemon->metrics, &change->metrics_sockets);
     free(change->metrics_bindings.items);
     plan_free(change->plan);
-    keyring_drop(change->keyring);
+    loaded_conf_drop(change->loaded_conf);
     change_init(change, daemon, NULL);
 }

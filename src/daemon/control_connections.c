@@ -145,7 +145,7 @@ void control_list_connections(struct proxy *proxy, json_t *arguments, struct tex
     }
     // Row by row: as one JSON tree, a long list would take many times the memory.
     text_add(out, "{\"connections\":[");
-    survey_view(proxy, &filter, add_connection, out);
+    connection_scan_view(proxy, &filter, add_connection, out);
     text_add(out, "]}");
 }
 
@@ -165,7 +165,7 @@ void control_kill(struct request *request, json_t *arguments)
                !json_is_true(json_object_get(arguments, "all"))) {
         control_refuse(request, "kill needs a filter, or \"all\": true");
     } else {
-        size_t killed = survey_act(proxy, &filter, kill_connection, NULL);
+        size_t killed = connection_scan_apply(proxy, &filter, kill_connection, NULL);
         log_info("reset %zu connections, as asked on the control socket", killed);
         control_reply(request, json_with(json_object(), "killed", json_count(killed)));
     }

@@ -27,10 +27,10 @@ static void act(struct server *server, enum steering action, unsigned weight)
 {
     static const enum server_state orders[] = {SERVER_DRAINING, SERVER_DISABLED, SERVER_UP};
     if (action < STEER_WEIGHT) {
-        health_order(server, orders[action]);
+        health_set_admin_state(server, orders[action]);
     } else if (action == STEER_WEIGHT) {
-        server->has_weight_order = true;
-        server->ordered_weight = weight;
+        server->has_admin_weight = true;
+        server->admin_weight = weight;
         log_info("upstream %s: server %s has weight %u: asked on the control socket",
                  server->upstream->entry.key, server->name, weight);
     }
@@ -41,7 +41,7 @@ static json_t *describe_servers(const struct upstream *upstream, const char *nam
 {
     json_t *servers = json_array();
     list_for_each (const struct server, server, &upstream->servers.entries, entry.node) {
-        bool is_removed = !server->is_member || !upstream->roster;
+        bool is_removed = !server->is_member || !upstream->source;
         if (!server_is_called(server, name) || (is_removed && server->connections == 0))
             continue;
         bool awaits_check = server->monitor && monitor_owes_pass(server->monitor);
@@ -68,8 +68,8 @@ void control_server(struct request *request, json_t *arguments)
     }
     json_t *number = json_object_get(arguments, "weight");
     json_int_t weight = json_is_integer(number) ? json_integer_value(number) : -1;
-    if (action == STEER_WEIGHT && (weight < 0 || weight > MOST_WEIGHT)) {
-        control_refuse(request, "a weight is a whole number from 0 to %d", MOST_WEIGHT);
+    if (action == STEER_WEIGHT && (weight < 0 || weight > MAX_WEIGHT)) {
+        control_refuse(request, "a weight is a whole number from 0 to %d", MAX_WEIGHT);
         return;
     }
     struct upstream *upstream = upstream_set_find(set, upstream_name);
@@ -78,15 +78,15 @@ void control_server(struct request *request, json_t *arguments)
         control_reply(request, json_with(json_object(), "servers", json_array()));
         return;
     }
-    if (!upstream || (!upstream->roster && action != STEER_SHOW)) {
+    if (!upstream || (!upstream->source && action != STEER_SHOW)) {
         control_refuse(request, "no upstream is named %s", upstream_name);
         return;
     }
     size_t matches = 0;
-    const struct lineup *lineup = upstream_lineup(upstream);
-    for (size_t i = 0; i < lineup->member_count; i++) {
-        if (server_is_called(lineup->members[i], name)) {
-            act(lineup->members[i], action, (unsigned)weight);
+    const struct server_set *server_set = upstream_server_set(upstream);
+    for (size_t i = 0; i < server_set->member_count; i++) {
+        if (server_is_called(server_set->members[i], name)) {
+            act(server_set->members[i], action, (unsigned)weight);
             matches++;
         }
     }
@@ -94,7 +94,7 @@ void control_server(struct request *request, json_t *arguments)
     if (matches == 0 && action != STEER_SHOW)
         control_refuse(request, "upstream %s has no server with the name or address %s",
                        upstream_name, name);
-    else if (action == STEER_WEIGHT && roster_renew(upstream->roster) < 0)
+    else if (action == STEER_WEIGHT && server_source_renew(upstream->source) < 0)
         control_refuse(request, "out of memory");
     else
         control_reply(request, describe_servers(upstream, name));

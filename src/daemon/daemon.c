@@ -162,10 +162,10 @@ static int set_up(struct daemon *daemon, struct change *change)
     return explain_threads(proxy_start_workers(&daemon->proxy), failure);
 }
 
-static int start(struct daemon *daemon, struct keyring *keyring)
+static int start(struct daemon *daemon, struct loaded_conf *loaded_conf)
 {
     struct change change;
-    change_init(&change, daemon, keyring);
+    change_init(&change, daemon, loaded_conf);
     int result = set_up(daemon, &change);
     if (result < 0)
         log_error("%s", change.failure.message);
@@ -201,11 +201,11 @@ static void shut_down(struct daemon *daemon)
     ev_loop_destroy(daemon->loop);
 }
 
-int daemon_run(const struct options *options, struct keyring *keyring,
-               struct succession *succession)
+int daemon_run(const struct options *options, struct loaded_conf *loaded_conf,
+               struct after_exec *after_exec)
 {
     machine_raise_descriptor_limit();
-    log_init(keyring ? keyring->conf->log_level : LOG_LEVEL_INFO);
+    log_init(loaded_conf ? loaded_conf->conf->log_level : LOG_LEVEL_INFO);
     struct daemon daemon = {
         .options = options,
         .loop = ev_default_loop(EVBACKEND_EPOLL | EVFLAG_NOENV),
@@ -214,9 +214,9 @@ int daemon_run(const struct options *options, struct keyring *keyring,
     };
     if (!daemon.loop) {
         log_error("cannot make an event loop: %s", error_text(errno));
-        if (succession)
-            succession_exec_old(succession, "cannot make an event loop");
-        keyring_drop(keyring);
+        if (after_exec)
+            after_exec_run_old_program(after_exec, "cannot make an event loop");
+        loaded_conf_drop(loaded_conf);
         return EXIT_FAILURE;
     }
     ev_init(&daemon.drain_delay, on_drain_delay_over);
@@ -230,7 +230,7 @@ int daemon_run(const struct options *options, struct keyring *keyring,
     daemon.upgrade.program = program ? strdup(program) : NULL;
     watch_signals(&daemon);
 
-    int result = succession ? succession_run(succession, &daemon) : start(&daemon, keyring);
+    int result = after_exec ? after_exec_run(after_exec, &daemon) : start(&daemon, loaded_conf);
     if (result == 0) {
         daemon_block_signals(false);
         notify_ready(&daemon.notify, "Serving");

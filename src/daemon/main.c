@@ -26,10 +26,10 @@ static int print_conf(const struct conf *conf, bool show_secrets)
     return EXIT_FAILURE;
 }
 
-static int run_as_successor(struct succession *succession)
+static int run_after_exec(struct after_exec *after_exec)
 {
-    int status = daemon_run(succession->options, NULL, succession);
-    succession_free(succession);
+    int status = daemon_run(after_exec->options, NULL, after_exec);
+    after_exec_free(after_exec);
     return status;
 }
 
@@ -37,28 +37,28 @@ static int act(const struct options *options)
 {
     if (options->action == ACTION_RUN)
         daemon_hold_signals();
-    struct succession succession;
-    if (options->action == ACTION_RUN && succession_begin(&succession, options))
-        return run_as_successor(&succession);
+    struct after_exec after_exec;
+    if (options->action == ACTION_RUN && after_exec_begin(&after_exec, options))
+        return run_after_exec(&after_exec);
     struct text report = {0};
-    struct keyring *keyring = options_load(options, &report);
+    struct loaded_conf *loaded_conf = options_load(options, &report);
     fputs(text_string(&report), stderr);
     text_free(&report);
-    if (!keyring && options->is_default_conf && access(options->conf_path, F_OK) < 0)
+    if (!loaded_conf && options->is_default_conf && access(options->conf_path, F_OK) < 0)
         fputs("Name a conf with -c FILE, or use --listen ADDR --to ADDR.\n", stderr);
-    if (!keyring)
+    if (!loaded_conf)
         return options->conf_path ? EXIT_BAD_CONF : EXIT_USAGE;
     if (options->action == ACTION_RUN)
-        return daemon_run(options, keyring, NULL);
-    if (options->action == ACTION_TRIAL)
-        return trial_run(keyring);
+        return daemon_run(options, loaded_conf, NULL);
+    if (options->action == ACTION_DRY_RUN)
+        return dry_run_run(loaded_conf);
 
     int status = EXIT_SUCCESS;
     if (options->action == ACTION_PRINT)
-        status = print_conf(keyring->conf, options->show_secrets);
+        status = print_conf(loaded_conf->conf, options->show_secrets);
     else
         printf("%s: ok\n", options->conf_path ? options->conf_path : "command line");
-    keyring_drop(keyring);
+    loaded_conf_drop(loaded_conf);
     return status;
 }
 

@@ -175,14 +175,14 @@ static void write_servers(struct exposition *out, const struct proxy *proxy)
                       server_families[i].help);
         list_for_each (const struct upstream, upstream, &proxy->upstreams.upstreams.entries,
                        entry.node)
-            for (size_t at = 0; at < upstream_lineup(upstream)->member_count; at++)
-                server_families[i].write(out, upstream_lineup(upstream)->members[at]);
+            for (size_t at = 0; at < upstream_server_set(upstream)->member_count; at++)
+                server_families[i].write(out, upstream_server_set(upstream)->members[at]);
     }
     expose_family(out, "spliced_upstream_active_servers", "gauge",
                   "Servers that take new connections.");
     list_for_each (const struct upstream, upstream, &proxy->upstreams.upstreams.entries, entry.node)
         expose_count(out, LABELS("upstream", upstream->entry.key),
-                     upstream_lineup(upstream)->active_count);
+                     upstream_server_set(upstream)->active_count);
     expose_family(out, "spliced_upstream_queued", "gauge", "Clients that wait for a server.");
     list_for_each (const struct upstream, upstream, &proxy->upstreams.upstreams.entries, entry.node)
         expose_count(out, LABELS("upstream", upstream->entry.key), upstream->waiting_count);
@@ -244,30 +244,30 @@ static void write_mirrors(struct exposition *out, const struct proxy *proxy)
                      mirror_sink_totals(sink->mirror).dropped_bytes);
 }
 
-#define SHADOW_LABELS(tally) "listener", (tally)->listener, "shadow", (tally)->target
+#define SHADOW_LABELS(stats) "listener", (stats)->listener, "shadow", (stats)->target
 
 static void write_shadows(struct exposition *out, const struct proxy *proxy)
 {
-    const struct list *tallies = &proxy->shadow_tallies.entries;
+    const struct list *tallies = &proxy->shadow_stats.entries;
     expose_family(out, "spliced_shadow_connections", "gauge", "Shadow connections that are open.");
-    list_for_each (const struct shadow_tally, tally, tallies, entry.node)
-        expose_count(out, LABELS(SHADOW_LABELS(tally)), shadow_tally_totals(tally).open);
+    list_for_each (const struct shadow_stats, stats, tallies, entry.node)
+        expose_count(out, LABELS(SHADOW_LABELS(stats)), shadow_stats_totals(stats).open);
     expose_family(out, "spliced_shadow_connections_closed_total", "counter",
                   "Shadow connections that have ended.");
-    list_for_each (const struct shadow_tally, tally, tallies, entry.node) {
-        struct shadow_totals totals = shadow_tally_totals(tally);
+    list_for_each (const struct shadow_stats, stats, tallies, entry.node) {
+        struct shadow_totals totals = shadow_stats_totals(stats);
         for (enum shadow_end end = 0; end < SHADOW_END_COUNT; end++)
-            expose_count(out, LABELS(SHADOW_LABELS(tally), "reason", shadow_end_word(end)),
+            expose_count(out, LABELS(SHADOW_LABELS(stats), "reason", shadow_end_word(end)),
                          totals.ended[end]);
     }
     expose_family(out, "spliced_shadow_bytes_total", "counter",
                   "Bytes that the shadow has acknowledged.");
-    list_for_each (const struct shadow_tally, tally, tallies, entry.node)
-        expose_count(out, LABELS(SHADOW_LABELS(tally)), shadow_tally_totals(tally).bytes);
+    list_for_each (const struct shadow_stats, stats, tallies, entry.node)
+        expose_count(out, LABELS(SHADOW_LABELS(stats)), shadow_stats_totals(stats).bytes);
     expose_family(out, "spliced_shadow_dropped_bytes_total", "counter",
                   "Bytes that were meant for the shadow and lost.");
-    list_for_each (const struct shadow_tally, tally, tallies, entry.node)
-        expose_count(out, LABELS(SHADOW_LABELS(tally)), shadow_tally_totals(tally).dropped_bytes);
+    list_for_each (const struct shadow_stats, stats, tallies, entry.node)
+        expose_count(out, LABELS(SHADOW_LABELS(stats)), shadow_stats_totals(stats).dropped_bytes);
 }
 
 static void write_daemon(struct exposition *out, const struct daemon *daemon)
@@ -320,6 +320,6 @@ void metrics_write(struct daemon *daemon, struct text *out)
     write_relay(&exposition, &daemon->proxy);
     write_mirrors(&exposition, &daemon->proxy);
     write_shadows(&exposition, &daemon->proxy);
-    tls_expose_expiry(&exposition, &daemon->proxy.plan->keyring->certificates);
+    tls_expose_expiry(&exposition, &daemon->proxy.plan->loaded_conf->certificates);
     write_process(&exposition, daemon);
 }

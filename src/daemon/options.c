@@ -37,7 +37,7 @@ enum {
     TO,
     MIRROR,
     SHOW_SECRETS,
-    UPGRADE_TRIAL,
+    UPGRADE_DRY_RUN,
 };
 
 static const struct option long_options[] = {
@@ -49,7 +49,7 @@ static const struct option long_options[] = {
     {"listen", required_argument, NULL, LISTEN},
     {"to", required_argument, NULL, TO},
     {"mirror", required_argument, NULL, MIRROR},
-    {"upgrade-trial", no_argument, NULL, UPGRADE_TRIAL},
+    {"upgrade-trial", no_argument, NULL, UPGRADE_DRY_RUN},
     {"help", no_argument, NULL, 'h'},
     {"version", no_argument, NULL, 'V'},
     {0},
@@ -133,8 +133,8 @@ int options_parse(int argc, char **argv, struct options *options)
         case 'T':
             options->action = ACTION_PRINT;
             break;
-        case UPGRADE_TRIAL:
-            options->action = ACTION_TRIAL;
+        case UPGRADE_DRY_RUN:
+            options->action = ACTION_DRY_RUN;
             break;
         case SHOW_SECRETS:
             options->show_secrets = true;
@@ -179,7 +179,7 @@ bool options_conf_is_piped(const struct options *options)
 static bool can_read(const struct options *options)
 {
     static _Atomic bool has_read;
-    if (options->action != ACTION_TRIAL)
+    if (options->action != ACTION_DRY_RUN)
         return !atomic_exchange(&has_read, true) || !options_conf_is_piped(options);
     // A trial's descriptors are not the daemon's. One may hold a copy of the conf in force.
     const char *path = options->conf_path;
@@ -227,20 +227,20 @@ static bool hide_secrets(const struct conf *conf, struct text *report)
     return true;
 }
 
-struct keyring *options_load(const struct options *options, struct text *report)
+struct loaded_conf *options_load(const struct options *options, struct text *report)
 {
     return options_load_instead(options, NULL, report);
 }
 
-struct keyring *options_load_instead(const struct options *options, const struct text *printed,
-                                     struct text *report)
+struct loaded_conf *options_load_instead(const struct options *options, const struct text *printed,
+                                         struct text *report)
 {
     const struct conf *conf = load_conf(options, printed, report);
     AUTO_TEXT struct text errors = {0};
     AUTO_TEXT struct text scratch = {0};
-    struct keyring *keyring =
-        conf && hide_secrets(conf, report) ? keyring_load(conf, &errors) : NULL;
+    struct loaded_conf *loaded_conf =
+        conf && hide_secrets(conf, report) ? loaded_conf_load(conf, &errors) : NULL;
     text_add(report, secrets_mask(text_string(&errors), &scratch));
     conf_release(conf);
-    return keyring;
+    return loaded_conf;
 }

@@ -87,9 +87,10 @@ void privileges_give_sockets(const struct plan *plan, const struct request_socke
     const struct passwd *user = name && geteuid() == 0 ? getpwnam(name) : NULL;
     if (!user)
         return;
-    list_for_each (const struct port, port, &plan->proxy->ports.entries, entry.node)
-        for (unsigned i = 0; i < port->socket_count; i++)
-            give_socket(port->acceptors[i].readable.fd, user);
+    list_for_each (const struct listen_socket, listen_socket, &plan->proxy->listen_sockets.entries,
+                   entry.node)
+        for (unsigned i = 0; i < listen_socket->socket_count; i++)
+            give_socket(listen_socket->acceptors[i].readable.fd, user);
     for (size_t i = 0; i < metrics->count; i++) {
         struct request_socket_view socket = request_socket_view(metrics->items[i]);
         give_socket(socket.fd, user);
@@ -113,8 +114,8 @@ int privileges_drop(const struct plan *plan, struct failure *failure)
         return failure_set(failure, result, "cannot become the user %s: %s%s", name,
                            error_text(result),
                            result == -EPERM ? "; start as root or as that user" : "");
-    if (access(plan->conf->place.file, R_OK) < 0)
-        log_warn("%s cannot read %s, so a reload will fail", name, plan->conf->place.file);
+    if (access(plan->conf->location.file, R_OK) < 0)
+        log_warn("%s cannot read %s, so a reload will fail", name, plan->conf->location.file);
     return 0;
 }
 

@@ -6,7 +6,7 @@
 #include "spliced/daemon/request_server.h"
 
 // No further report is written while those being sent take this much.
-#define MOST_BYTES (64 * MIB)
+#define MAX_BYTES (64 * MIB)
 #define SHORT_REST (5 * MILLISECOND)
 #define LONGEST_REST (500 * MILLISECOND)
 #define MEMORY_RETRY (100 * MILLISECOND)
@@ -36,7 +36,7 @@ static bool is_full(const struct request_server *server)
     unsigned count = 0;
     list_for_each (const struct request, request, &server->requests, node)
         count += is_reader(request);
-    return count >= request_server_most_readers(server);
+    return count >= request_server_max_readers(server);
 }
 
 bool report_queue_has_room(const struct request_server *server)
@@ -125,11 +125,11 @@ static void write_report(struct request_server *server, struct request *request)
 static bool free_memory(struct request_server *server)
 {
     list_for_each (struct request, request, &server->requests, node)
-        if (server->reports.bytes >= MOST_BYTES && request->report &&
+        if (server->reports.bytes >= MAX_BYTES && request->report &&
             ((is_stalled(request) && !has_read(request)) ||
              clock_now() - request->report->written_at > LONGEST_HOLD))
             request_close(request);
-    return server->reports.bytes < MOST_BYTES;
+    return server->reports.bytes < MAX_BYTES;
 }
 
 static struct request *first_queued(const struct request_server *server)

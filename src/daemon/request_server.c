@@ -12,7 +12,7 @@
 #define PAUSE_WHEN_FULL (10 * MILLISECOND)
 #define PAUSE_AFTER_ERROR (100 * MILLISECOND)
 // Bounds the kernel's memory for a client that does not read.
-#define MOST_UNSENT (128 * KIB)
+#define MAX_UNSENT (128 * KIB)
 
 struct request_socket {
     struct registry_entry entry; // keyed by the address as text
@@ -23,14 +23,14 @@ struct request_socket {
 };
 
 // Those that have yet to send their request, or to close.
-static unsigned most_idle_clients(const struct request_server *server)
+static unsigned max_idle_clients(const struct request_server *server)
 {
     return server->daemon->proxy.max_requests / 3;
 }
 
-unsigned request_server_most_readers(const struct request_server *server)
+unsigned request_server_max_readers(const struct request_server *server)
 {
-    return server->daemon->proxy.max_requests - most_idle_clients(server);
+    return server->daemon->proxy.max_requests - max_idle_clients(server);
 }
 
 // Returns false if the next client has to wait in the kernel.
@@ -46,7 +46,7 @@ static bool make_room(struct request_server *server)
             if (!oldest || request->connected_at < oldest->connected_at)
                 oldest = request;
         }
-        if (!oldest || count < most_idle_clients(server))
+        if (!oldest || count < max_idle_clients(server))
             return true;
         if (clock_now() - oldest->connected_at < REQUEST_GRACE)
             return false;
@@ -108,7 +108,7 @@ static int accept_client(struct request_server *server, int listening_fd)
     if (!request)
         return -ENOMEM;
     socket_reset_on_close(fd, false);
-    socket_set(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, MOST_UNSENT);
+    socket_set(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, MAX_UNSENT);
     request->connected_at = connect_time(server, fd);
     request_start(request);
     return 0;

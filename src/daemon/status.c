@@ -101,8 +101,8 @@ static json_t *describe_listeners(const struct proxy *proxy)
     const struct plan *plan = proxy->plan;
     json_t *out = json_array();
     for (size_t i = 0; i < plan->conf->listener_count; i++)
-        out = json_appended(
-            out, describe_listener(plan->services[i]->listener, &plan->conf->listeners[i]));
+        out = json_appended(out, describe_listener(plan->listener_settings[i]->listener,
+                                                   &plan->conf->listeners[i]));
     list_for_each (const struct listener, listener, &proxy->listeners.entries, entry.node)
         if (listener->entry.wanted == 0)
             out = json_appended(out, describe_listener(listener, NULL));
@@ -131,11 +131,11 @@ json_t *status_describe_server(const struct server *server)
 static json_t *describe_upstream(const struct upstream *upstream)
 {
     json_t *servers = json_array();
-    const struct lineup *lineup = upstream_lineup(upstream);
-    for (size_t i = 0; i < lineup->member_count; i++)
-        servers = json_appended(servers, status_describe_server(lineup->members[i]));
+    const struct server_set *server_set = upstream_server_set(upstream);
+    for (size_t i = 0; i < server_set->member_count; i++)
+        servers = json_appended(servers, status_describe_server(server_set->members[i]));
     json_t *out = json_with(json_object(), "name", json_text(upstream->entry.key));
-    out = json_with(out, "balance", json_text(balance_words(lineup->balance)));
+    out = json_with(out, "balance", json_text(balance_words(server_set->balance)));
     out = json_with(out, "queued", json_count(upstream->waiting_count));
     return json_with(out, "servers", servers);
 }
@@ -144,7 +144,8 @@ static json_t *describe_upstreams(const struct plan *plan)
 {
     json_t *out = json_array();
     for (size_t i = 0; i < plan->conf->upstream_count; i++)
-        out = json_appended(out, describe_upstream(roster_upstream(plan->rosters[i])));
+        out =
+            json_appended(out, describe_upstream(server_source_upstream(plan->server_sources[i])));
     return out;
 }
 
@@ -161,29 +162,29 @@ static json_t *describe_mirrors(const struct proxy *proxy)
     return out;
 }
 
-static json_t *describe_shadow(const struct shadow_tally *tally)
+static json_t *describe_shadow(const struct shadow_stats *stats)
 {
-    struct shadow_totals totals = shadow_tally_totals(tally);
+    struct shadow_totals totals = shadow_stats_totals(stats);
     json_t *ended = json_object();
     for (enum shadow_end end = 0; end < SHADOW_END_COUNT; end++)
         ended = json_with(ended, shadow_end_word(end), json_count(totals.ended[end]));
-    json_t *out = json_with(json_object(), "listener", json_text(tally->listener));
-    out = json_with(out, "target", json_text(tally->target));
+    json_t *out = json_with(json_object(), "listener", json_text(stats->listener));
+    out = json_with(out, "target", json_text(stats->target));
     out = json_with(out, "connections", json_count(totals.open));
     out = json_with(out, "selected", json_count(totals.opened));
     out = json_with(out, "failed", json_count(totals.failed));
     out = json_with(out, "bytes", json_count(totals.bytes));
     out = json_with(out, "spliced_bytes", json_count(totals.teed_bytes));
     out = json_with(out, "dropped_bytes", json_count(totals.dropped_bytes));
-    out = json_with(out, "buffered_bytes", json_count(tally->buffered));
+    out = json_with(out, "buffered_bytes", json_count(stats->buffered));
     return json_with(out, "closed", ended);
 }
 
 static json_t *describe_shadows(const struct proxy *proxy)
 {
     json_t *out = json_array();
-    list_for_each (const struct shadow_tally, tally, &proxy->shadow_tallies.entries, entry.node)
-        out = json_appended(out, describe_shadow(tally));
+    list_for_each (const struct shadow_stats, stats, &proxy->shadow_stats.entries, entry.node)
+        out = json_appended(out, describe_shadow(stats));
     return out;
 }
 
@@ -200,7 +201,7 @@ static json_t *describe_finishers(const struct list *finishers)
     list_for_each (const struct finisher, finisher, finishers, node) {
         json_t *one = json_with(json_object(), "pid", json_integer(finisher->pid));
         one = json_with(one, "version", json_text(finisher->version));
-        one = json_with(one, "connections", json_count(finisher->stand_ins.count));
+        one = json_with(one, "connections", json_count(finisher->remotes.count));
         one = json_with(one, "age_seconds", json_seconds(clock_now() - finisher->started_at));
         out = json_appended(out, one);
     }
@@ -227,7 +228,7 @@ json_t *status_describe(struct daemon *daemon)
     out = json_with(out, "connections", json_count(totals.open));
     out = json_with(out, "max_connections", json_count(proxy->max_connections));
     out = json_with(out, "bytes", describe_paths(totals.bytes));
-    bool uses_tls = keyring_has_tls(proxy->plan->keyring);
+    bool uses_tls = loaded_conf_has_tls(proxy->plan->loaded_conf);
     out = json_with(out, "tls",
                     json_text(uses_tls ? tls_encrypter_word(tls_kernel_is_able()) : NULL));
     out = json_with(out, "kernel_relay",

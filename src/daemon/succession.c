@@ -13,24 +13,24 @@
 #include "spliced/daemon/privileges.h"
 #include "spliced/upgrade/handover.h"
 
-static int read_state(struct succession *succession, unsigned *workers, struct failure *failure)
+static int read_state(struct after_exec *after_exec, unsigned *workers, struct failure *failure)
 {
-    struct text *text = &succession->text;
-    int result = memory_file_read(succession->state_fd, text);
+    struct text *text = &after_exec->text;
+    int result = memory_file_read(after_exec->state_fd, text);
     if (result < 0)
         return failure_set(failure, result, "cannot read the state: %s", error_text(result));
-    if ((result = state_parse(text->data, text->length, &succession->state, failure)) < 0 ||
-        (result = handover_open(&succession->state, workers, failure)) < 0)
+    if ((result = state_parse(text->data, text->length, &after_exec->state, failure)) < 0 ||
+        (result = handover_open(&after_exec->state, workers, failure)) < 0)
         return result;
-    return saved_daemon_load(&succession->state, &succession->saved, failure);
+    return saved_daemon_load(&after_exec->state, &after_exec->saved, failure);
 }
 
-static int restore_access_log(struct succession *succession, enum access_format format)
+static int restore_access_log(struct after_exec *after_exec, enum access_format format)
 {
-    struct access_log *log = &succession->daemon->proxy.access_log;
-    int former = succession->access_log_fd =
-        saved_daemon_take(&succession->state, "access_log", &(size_t){0});
-    if (former < 0 && succession->saved.dropped_access_lines == 0)
+    struct access_log *log = &after_exec->daemon->proxy.access_log;
+    int former = after_exec->access_log_fd =
+        saved_daemon_take(&after_exec->state, "access_log", &(size_t){0});
+    if (former < 0 && after_exec->saved.dropped_access_lines == 0)
         return 0;
     // A log that had stalled comes without its file, but a writer must keep its count of drops.
     AUTO_CLOSE int fd =
@@ -42,26 +42,26 @@ static int restore_access_log(struct succession *succession, enum access_format 
 }
 
 // The logs and pipes go on as they were, until the conf is loaded.
-static int restore_settings(struct succession *succession)
+static int restore_settings(struct after_exec *after_exec)
 {
-    struct proxy *proxy = &succession->daemon->proxy;
+    struct proxy *proxy = &after_exec->daemon->proxy;
     struct former_settings settings;
-    int result = way_back_read_settings(&succession->way_back, &settings);
+    int result = rollback_read_settings(&after_exec->rollback, &settings);
     if (result < 0)
         return result;
     log_set_level(settings.log_level);
     pool_budget_set(&proxy->budget, settings.pipe_size, proxy->worker_count,
                     (unsigned)getdtablesize());
     result = log_start();
-    return result < 0 ? result : restore_access_log(succession, settings.access_format);
+    return result < 0 ? result : restore_access_log(after_exec, settings.access_format);
 }
 
 // Moves no byte and closes nothing, so after a failure the state is still good.
-static int restore(struct succession *succession, struct failure *failure)
+static int restore(struct after_exec *after_exec, struct failure *failure)
 {
-    struct daemon *daemon = succession->daemon;
+    struct daemon *daemon = after_exec->daemon;
     unsigned workers = 1;
-    int read_result = read_state(succession, &workers, failure);
+    int read_result = read_state(after_exec, &workers, failure);
     int result = proxy_init(&daemon->proxy, daemon->loop, read_result < 0 ? 1 : workers);
     notify_init(&daemon->notify, &daemon->proxy);
     if (read_result < 0)
@@ -70,23 +70,23 @@ static int restore(struct succession *succession, struct failure *failure)
         return failure_set(failure, result, "cannot set up %u workers: %s", workers,
                            error_text(result));
     // Before any thread inherits that.
-    privileges_pass_on(&succession->saved.conf, false);
-    if ((result = restore_settings(succession)) < 0)
+    privileges_pass_on(&after_exec->saved.conf, false);
+    if ((result = restore_settings(after_exec)) < 0)
         return failure_set(failure, result, "cannot start the logs: %s", error_text(result));
-    succession->restore = (struct restore){.proxy = &daemon->proxy,
+    after_exec->restore = (struct restore){.proxy = &daemon->proxy,
                                            .finishers = &daemon->upgrade.finishers,
-                                           .state = &succession->state,
+                                           .state = &after_exec->state,
                                            .workers = workers,
                                            .failure = failure,
-                                           .paused_at = succession->saved.paused_at};
-    result = saved_daemon_adopt_sockets(daemon, &succession->state, failure);
-    return result < 0 ? result : handover_load(&succession->restore);
+                                           .paused_at = after_exec->saved.paused_at};
+    result = saved_daemon_adopt_sockets(daemon, &after_exec->state, failure);
+    return result < 0 ? result : handover_load(&after_exec->restore);
 }
 
-static void restore_daemon(struct succession *succession)
+static void restore_daemon(struct after_exec *after_exec)
 {
-    struct daemon *daemon = succession->daemon;
-    const struct saved_daemon *saved = &succession->saved;
+    struct daemon *daemon = after_exec->daemon;
+    const struct saved_daemon *saved = &after_exec->saved;
     daemon->started_at = MIN(saved->started_at, clock_now());
     daemon->started_at_wall = saved->started_at_wall;
     daemon->reload.successes = saved->reloads;
@@ -106,98 +106,98 @@ static void restore_daemon(struct succession *succession)
         prctl(PR_SET_NAME, file_base_name(saved->program), 0L, 0L, 0L);
     }
     size_t at = 0;
-    for (int fd; (fd = saved_daemon_take(&succession->state, "caller", &at)) >= 0;) {
+    for (int fd; (fd = saved_daemon_take(&after_exec->state, "caller", &at)) >= 0;) {
         struct request *caller = request_adopt(&daemon->control, fd);
         if (caller)
             list_append(&daemon->upgrade.callers, &caller->waiting);
     }
 }
 
-int succession_start_workers(struct succession *succession, nanoseconds paused_at)
+int after_exec_start_workers(struct after_exec *after_exec, nanoseconds paused_at)
 {
-    struct proxy *proxy = &succession->daemon->proxy;
+    struct proxy *proxy = &after_exec->daemon->proxy;
     int result = proxy_start_workers(proxy);
     // Each first tells epoll of its sockets, which is a good part of the pause.
     proxy_hear_from_workers(proxy);
-    succession->pause += MAX(clock_now() - paused_at, 0);
+    after_exec->pause += MAX(clock_now() - paused_at, 0);
     return result;
 }
 
-static int start_relaying(struct succession *succession)
+static int start_relaying(struct after_exec *after_exec)
 {
     descriptors_seal_all();
-    restore_daemon(succession);
-    succession->connections = handover_take_relaying(&succession->restore);
-    int result = succession_start_workers(succession, succession->saved.paused_at);
-    handover_close_rest(&succession->state);
+    restore_daemon(after_exec);
+    after_exec->connections = handover_take_relaying(&after_exec->restore);
+    int result = after_exec_start_workers(after_exec, after_exec->saved.paused_at);
+    handover_close_rest(&after_exec->state);
     return result;
 }
 
-static void announce(struct succession *succession)
+static void announce(struct after_exec *after_exec)
 {
-    struct upgrade *upgrade = &succession->daemon->upgrade;
-    if (succession->failure) {
-        upgrade_note_failure(upgrade, succession->failure);
+    struct upgrade *upgrade = &after_exec->daemon->upgrade;
+    if (after_exec->failure) {
+        upgrade_note_failure(upgrade, after_exec->failure);
         return;
     }
     // This program has just read the conf on disk, and taken it.
-    text_clear(&succession->daemon->reload.last_error);
+    text_clear(&after_exec->daemon->reload.last_error);
     upgrade->successes++;
     log_always(
         LOG_LEVEL_INFO, "upgraded: spliced %s to " SPLICED_VERSION ", connections=%zu pause=%.1fms",
-        succession->saved.version, succession->connections, to_seconds(succession->pause) * 1000);
+        after_exec->saved.version, after_exec->connections, to_seconds(after_exec->pause) * 1000);
     json_t *reply = json_pack("{sbss}", "upgraded", true, "version", SPLICED_VERSION);
-    reply = json_with(reply, "connections", json_count(succession->connections));
-    check_warnings_reply(succession->daemon, &upgrade->callers,
-                         json_with(reply, "pause_seconds", json_seconds(succession->pause)));
+    reply = json_with(reply, "connections", json_count(after_exec->connections));
+    check_warnings_reply(after_exec->daemon, &upgrade->callers,
+                         json_with(reply, "pause_seconds", json_seconds(after_exec->pause)));
 }
 
-static int take_over(struct succession *succession)
+static int take_over(struct after_exec *after_exec)
 {
     struct failure failure;
-    int result = restore(succession, &failure);
+    int result = restore(after_exec, &failure);
     if (result < 0) {
-        succession_exec_old(succession, failure.message);
-    } else if ((result = start_relaying(succession)) < 0) {
+        after_exec_run_old_program(after_exec, failure.message);
+    } else if ((result = start_relaying(after_exec)) < 0) {
         failure_set(&failure, result, "cannot start threads: %s", error_text(result));
-        succession_go_back(succession, failure.message);
+        after_exec_roll_back(after_exec, failure.message);
     } else {
-        return succession_load_conf(succession);
+        return after_exec_load_conf(after_exec);
     }
     log_error("%s", failure.message);
     return result;
 }
 
-int succession_run(struct succession *succession, struct daemon *daemon)
+int after_exec_run(struct after_exec *after_exec, struct daemon *daemon)
 {
-    succession->daemon = daemon;
-    int result = take_over(succession);
+    after_exec->daemon = daemon;
+    int result = take_over(after_exec);
     if (result < 0) {
-        if (succession->failure)
-            log_error("%s; nor can the old one", succession->failure);
-        if (succession->restore.proxy)
-            handover_release(&succession->restore);
+        if (after_exec->failure)
+            log_error("%s; nor can the old one", after_exec->failure);
+        if (after_exec->restore.proxy)
+            handover_release(&after_exec->restore);
         return result;
     }
-    handover_complete(&succession->restore);
-    way_back_close(&succession->way_back);
-    close_fd(&succession->state_fd);
-    close_fd(&succession->access_log_fd);
+    handover_complete(&after_exec->restore);
+    rollback_close(&after_exec->rollback);
+    close_fd(&after_exec->state_fd);
+    close_fd(&after_exec->access_log_fd);
     // The trial, and the programs of checks, may have ended before anyone listened.
     ev_feed_signal(SIGCHLD);
-    announce(succession);
-    succession_free(succession);
+    announce(after_exec);
+    after_exec_free(after_exec);
     trim_heap();
     return 0;
 }
 
-void succession_free(struct succession *succession)
+void after_exec_free(struct after_exec *after_exec)
 {
-    state_free(&succession->state);
+    state_free(&after_exec->state);
     // It may hold keys.
-    if (succession->text.data)
-        explicit_bzero(succession->text.data, succession->text.length);
-    text_free(&succession->text);
-    free(succession->failure);
-    succession->failure = NULL;
+    if (after_exec->text.data)
+        explicit_bzero(after_exec->text.data, after_exec->text.length);
+    text_free(&after_exec->text);
+    free(after_exec->failure);
+    after_exec->failure = NULL;
 }

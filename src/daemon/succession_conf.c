@@ -13,7 +13,7 @@
 
 #define POLL_PERIOD (10 * MILLISECOND)
 #define RETRY_PERIOD SECOND
-#define READ_PATIENCE (30 * SECOND)
+#define READ_TIMEOUT (30 * SECOND)
 
 struct background_job {
     void (*work)(void *);
@@ -50,24 +50,24 @@ static bool wait_for_thread(struct daemon *daemon, pthread_t thread, nanoseconds
 }
 
 // Past the patience it goes back to the old program, or else waits on.
-static int run_job(struct succession *succession, struct background_job job, nanoseconds patience)
+static int run_job(struct after_exec *after_exec, struct background_job job, nanoseconds timeout)
 {
     pthread_t thread;
-    int result = thread_start_patiently(&thread, "job", run_work, &job);
-    if (result < 0 || wait_for_thread(succession->daemon, thread, clock_now() + patience))
+    int result = thread_start_retrying(&thread, "job", run_work, &job);
+    if (result < 0 || wait_for_thread(after_exec->daemon, thread, clock_now() + timeout))
         return result;
-    succession_go_back(succession, "it did not load the conf within 30s");
-    wait_for_thread(succession->daemon, thread, DURATION_OFF);
+    after_exec_roll_back(after_exec, "it did not load the conf within 30s");
+    wait_for_thread(after_exec->daemon, thread, DURATION_OFF);
     return 0;
 }
 
-int succession_run_job(struct succession *succession, void (*work)(void *), void *argument)
+int after_exec_run_job(struct after_exec *after_exec, void (*work)(void *), void *argument)
 {
-    return run_job(succession, (struct background_job){work, argument}, DURATION_OFF);
+    return run_job(after_exec, (struct background_job){work, argument}, DURATION_OFF);
 }
 
 struct attempt {
-    struct succession *succession;
+    struct after_exec *after_exec;
     bool takes_printed_conf;
     struct change change;
     struct text report;
@@ -77,20 +77,20 @@ struct attempt {
 static void read_conf(void *argument)
 {
     struct attempt *attempt = argument;
-    struct succession *succession = attempt->succession;
+    struct after_exec *after_exec = attempt->after_exec;
     struct change *change = &attempt->change;
     AUTO_TEXT struct text printed = {0};
     bool has_printed = attempt->takes_printed_conf &&
-                       memory_file_read(succession->way_back.conf_fd, &printed) == 0;
+                       memory_file_read(after_exec->rollback.conf_fd, &printed) == 0;
     change_init(
-        change, succession->daemon,
-        options_load_instead(succession->options, has_printed ? &printed : NULL, &attempt->report));
-    change->former = &succession->saved.conf;
-    change->former_access_log_fd = succession->access_log_fd;
+        change, after_exec->daemon,
+        options_load_instead(after_exec->options, has_printed ? &printed : NULL, &attempt->report));
+    change->former = &after_exec->saved.conf;
+    change->former_access_log_fd = after_exec->access_log_fd;
     if (!change->conf)
         attempt->result = failure_set(&change->failure, -EINVAL, "cannot read the conf");
     else
-        attempt->result = change_check_needs_no_restart(change->former, succession->restore.workers,
+        attempt->result = change_check_needs_no_restart(change->former, after_exec->restore.workers,
                                                         change->conf, &change->failure);
     if (attempt->result == 0)
         attempt->result = change_resolve(change);
@@ -105,9 +105,9 @@ static void open_files(void *argument)
         attempt->result = change_write_pid_file(&attempt->change);
 }
 
-static int run_step(struct attempt *attempt, void (*step)(void *), nanoseconds patience)
+static int run_step(struct attempt *attempt, void (*step)(void *), nanoseconds timeout)
 {
-    int result = run_job(attempt->succession, (struct background_job){step, attempt}, patience);
+    int result = run_job(attempt->after_exec, (struct background_job){step, attempt}, timeout);
     return result < 0 ? failure_set(&attempt->change.failure, result, "cannot start a thread: %s",
                                     error_text(result))
                       : attempt->result;
@@ -118,9 +118,9 @@ static int run_step(struct attempt *attempt, void (*step)(void *), nanoseconds p
 static int load(struct attempt *attempt, struct text *reason)
 {
     struct change *change = &attempt->change;
-    struct sink_set *sinks = &attempt->succession->daemon->proxy.sinks;
-    change_init(change, attempt->succession->daemon, NULL);
-    int result = run_step(attempt, read_conf, READ_PATIENCE);
+    struct sink_set *sinks = &attempt->after_exec->daemon->proxy.sinks;
+    change_init(change, attempt->after_exec->daemon, NULL);
+    int result = run_step(attempt, read_conf, READ_TIMEOUT);
     if (result == 0 && (result = change_bind(change)) == 0)
         result = run_step(attempt, open_files, DURATION_OFF);
     if (result == 0) {
@@ -145,14 +145,14 @@ static int load(struct attempt *attempt, struct text *reason)
 
 static int start_accepting(struct attempt *attempt)
 {
-    struct succession *succession = attempt->succession;
-    struct proxy *proxy = &succession->daemon->proxy;
+    struct after_exec *after_exec = attempt->after_exec;
+    struct proxy *proxy = &after_exec->daemon->proxy;
     int result = 0;
-    if (adoption_gather_deferred(&succession->restore)) {
+    if (restore_gather_deferred(&after_exec->restore)) {
         nanoseconds paused_at = clock_now();
         proxy_pause_workers(proxy);
-        succession->connections += handover_take_deferred(&succession->restore);
-        result = succession_start_workers(succession, paused_at);
+        after_exec->connections += handover_take_deferred(&after_exec->restore);
+        result = after_exec_start_workers(after_exec, paused_at);
     }
     plan_start_accepting(proxy->plan);
     log_lines(LOG_LEVEL_WARN, "", text_string(&attempt->report));
@@ -163,11 +163,11 @@ static int start_accepting(struct attempt *attempt)
     return result;
 }
 
-static void report_no_way_back(struct succession *succession, const char *reason)
+static void report_no_rollback(struct after_exec *after_exec, const char *reason)
 {
     log_lines(LOG_LEVEL_ERROR,
               "no conf loads, so new clients wait; open connections go on; trying again: ", reason);
-    list_for_each (struct request, caller, &succession->daemon->upgrade.callers, waiting)
+    list_for_each (struct request, caller, &after_exec->daemon->upgrade.callers, waiting)
         control_refuse(caller,
                        "no conf loads, not even the one that was in force, so new clients wait "
                        "until this is mended: %s",
@@ -181,31 +181,31 @@ static void sleep_until_retry(UNUSED void *argument)
 }
 
 // An exit lets the service manager see the failure, but it would reset the connections.
-static bool wait_for_retry(struct succession *succession)
+static bool wait_for_retry(struct after_exec *after_exec)
 {
-    struct daemon *daemon = succession->daemon;
+    struct daemon *daemon = after_exec->daemon;
     sigset_t pending;
     sigpending(&pending);
     return !sigismember(&pending, SIGTERM) && !sigismember(&pending, SIGINT) &&
-           daemon->proxy.connections + succession->restore.deferred_count > 0 &&
-           succession_run_job(succession, sleep_until_retry, NULL) == 0;
+           daemon->proxy.connections + after_exec->restore.deferred_count > 0 &&
+           after_exec_run_job(after_exec, sleep_until_retry, NULL) == 0;
 }
 
-int succession_load_conf(struct succession *succession)
+int after_exec_load_conf(struct after_exec *after_exec)
 {
-    bool has_come_back = succession->failure && succession->way_back.conf_fd >= 0;
+    bool has_come_back = after_exec->failure && after_exec->rollback.conf_fd >= 0;
     for (unsigned count = 0;; count++) {
         // The operator may mend either the conf on disk or what the old one names.
-        struct attempt attempt = {.succession = succession,
+        struct attempt attempt = {.after_exec = after_exec,
                                   .takes_printed_conf = has_come_back && count % 2 == 0};
         AUTO_TEXT struct text reason = {0};
         int result = load(&attempt, &reason);
         if (result == 0)
             return start_accepting(&attempt);
-        bool can_relay = succession_go_back(succession, text_string(&reason)) == 0;
+        bool can_relay = after_exec_roll_back(after_exec, text_string(&reason)) == 0;
         if (count == 0 && can_relay)
-            report_no_way_back(succession, text_string(&reason));
-        if (!can_relay || !wait_for_retry(succession)) {
+            report_no_rollback(after_exec, text_string(&reason));
+        if (!can_relay || !wait_for_retry(after_exec)) {
             log_lines(LOG_LEVEL_ERROR, "exiting, since no conf loads: ", text_string(&reason));
             return result;
         }

@@ -65,9 +65,9 @@ static int judge(const struct conf *conf, bool is_whole, struct failure *failure
     return status;
 }
 
-int trial_run(struct keyring *keyring)
+int dry_run_run(struct loaded_conf *loaded_conf)
 {
-    const struct conf *conf = keyring->conf;
+    const struct conf *conf = loaded_conf->conf;
     struct failure failure;
     log_init(LOG_LEVEL_ERROR);
     int status = resolve_binds(conf, &failure) < 0 ? EXIT_BAD_CONF : judge(conf, false, &failure);
@@ -77,6 +77,6 @@ int trial_run(struct keyring *keyring)
         status = judge(conf, true, &failure);
     if (status != EXIT_SUCCESS)
         fprintf(stderr, "%s\n", failure.message);
-    keyring_drop(keyring);
+    loaded_conf_drop(loaded_conf);
     return status;
 }

@@ -13,30 +13,30 @@
 #include "spliced/daemon/succession.h"
 #include "spliced/upgrade/handover.h"
 
-#define PATIENCE (30 * SECOND)
+#define TIMEOUT (30 * SECOND)
 // For a request that has been accepted, to be sent and answered.
-#define REQUEST_PATIENCE SECOND
+#define REQUEST_TIMEOUT SECOND
 #define LOOK_PERIOD MILLISECOND
 
-static void hush(struct upgrade *upgrade, bool hushes)
+static void quiesce(struct upgrade *upgrade, bool is_on)
 {
     struct daemon *daemon = upgrade->daemon;
-    if (hushes == (upgrade->hushed_at != 0))
+    if (is_on == (upgrade->quiesced_at != 0))
         return;
-    upgrade->hushed_at = hushes ? clock_now() : 0;
+    upgrade->quiesced_at = is_on ? clock_now() : 0;
     // A blocked signal outlives the exec. One that was caught and not yet acted on would not.
-    daemon_block_signals(hushes);
-    request_server_hold(&daemon->control, hushes);
-    request_server_hold(&daemon->metrics, hushes);
+    daemon_block_signals(is_on);
+    request_server_hold(&daemon->control, is_on);
+    request_server_hold(&daemon->metrics, is_on);
 }
 
 static void stop(struct upgrade *upgrade)
 {
-    trial_end(&upgrade->trial);
-    trial_end(&upgrade->trial_of_way_back);
-    way_back_close(&upgrade->way_back);
+    dry_run_end(&upgrade->dry_run);
+    dry_run_end(&upgrade->trial_of_rollback);
+    rollback_close(&upgrade->rollback);
     ev_timer_stop(upgrade->daemon->loop, &upgrade->look);
-    hush(upgrade, false);
+    quiesce(upgrade, false);
 }
 
 void upgrade_note_failure(struct upgrade *upgrade, const char *reason)
@@ -63,64 +63,64 @@ void upgrade_call_off(struct upgrade *upgrade, const char *reason)
 
 // The files that the conf in force names may have changed since it was loaded. An old program that
 // came back and then could not start would take every connection with it.
-static int try_way_back(struct upgrade *upgrade, struct bytes state, struct failure *failure)
+static int try_rollback(struct upgrade *upgrade, struct bytes state, struct failure *failure)
 {
     const struct daemon *daemon = upgrade->daemon;
-    struct way_back *way_back = &upgrade->way_back;
+    struct rollback *rollback = &upgrade->rollback;
     int result =
-        way_back_open(way_back, daemon->options->conf_path ? daemon_conf(daemon) : NULL, failure);
-    if (result < 0 || way_back->program_fd < 0 || way_back->conf_fd < 0)
+        rollback_open(rollback, daemon->options->conf_path ? daemon_conf(daemon) : NULL, failure);
+    if (result < 0 || rollback->program_fd < 0 || rollback->conf_fd < 0)
         return result;
-    upgrade->trials_to_come++;
+    upgrade->dry_runs_to_come++;
     char *argv[] = {daemon->options->argv[0], "-c", "/proc/self/fd/4", NULL};
-    return trial_start(&upgrade->trial_of_way_back, OWN_PROGRAM, argv, state, way_back->conf_fd,
-                       failure);
+    return dry_run_start(&upgrade->trial_of_rollback, OWN_PROGRAM, argv, state, rollback->conf_fd,
+                         failure);
 }
 
-static int start_trials(struct upgrade *upgrade, struct failure *failure)
+static int start_dry_runs(struct upgrade *upgrade, struct failure *failure)
 {
     struct daemon *daemon = upgrade->daemon;
     AUTO_TEXT struct text start = {0};
-    struct carrier carrier = {.out = &start};
-    handover_save_start(&daemon->proxy, &carrier);
-    saved_daemon_save(daemon, daemon_conf(daemon), 0, &carrier);
-    handover_save_end(&carrier);
+    struct state_codec codec = {.out = &start};
+    handover_save_start(&daemon->proxy, &codec);
+    saved_daemon_save(daemon, daemon_conf(daemon), 0, &codec);
+    handover_save_end(&codec);
     if (start.failed)
         return failure_out_of_memory(failure);
     struct bytes state = {start.data, start.length};
-    upgrade->trials_to_come = 1;
-    int result =
-        trial_start(&upgrade->trial, upgrade->program, daemon->options->argv, state, -1, failure);
-    return result < 0 ? result : try_way_back(upgrade, state, failure);
+    upgrade->dry_runs_to_come = 1;
+    int result = dry_run_start(&upgrade->dry_run, upgrade->program, daemon->options->argv, state,
+                               -1, failure);
+    return result < 0 ? result : try_rollback(upgrade, state, failure);
 }
 
-static void begin_trial(struct upgrade *upgrade)
+static void begin_dry_run(struct upgrade *upgrade)
 {
     struct daemon *daemon = upgrade->daemon;
     struct failure failure;
     stop(upgrade);
     upgrade->phase = UPGRADE_TRYING;
-    upgrade->reloads_at_trial = daemon->reload.successes;
+    upgrade->reloads_at_dry_run = daemon->reload.successes;
     if (!upgrade->program) {
         upgrade_call_off(upgrade, "the program's own path is not known");
         return;
     }
     stat(upgrade->program, &upgrade->tried_program);
-    if (start_trials(upgrade, &failure) < 0)
+    if (start_dry_runs(upgrade, &failure) < 0)
         upgrade_call_off(upgrade, failure.message);
 }
 
-static bool is_trial_stale(const struct upgrade *upgrade)
+static bool is_dry_run_stale(const struct upgrade *upgrade)
 {
     const struct stat *tried = &upgrade->tried_program;
     struct stat now;
-    return upgrade->daemon->reload.successes != upgrade->reloads_at_trial ||
+    return upgrade->daemon->reload.successes != upgrade->reloads_at_dry_run ||
            stat(upgrade->program, &now) < 0 || !file_is_same(&now, tried) ||
            now.st_ctim.tv_sec != tried->st_ctim.tv_sec ||
            now.st_ctim.tv_nsec != tried->st_ctim.tv_nsec;
 }
 
-struct departure {
+struct saved_state {
     struct upgrade *upgrade;
     struct handover handover;
     nanoseconds paused_at;
@@ -129,46 +129,46 @@ struct departure {
     struct text reason; // if it has more to say than the failure
 };
 
-static int write_state(struct departure *departure, bool is_for_trial)
+static int write_state(struct saved_state *saved_state, bool is_for_dry_run)
 {
-    struct daemon *daemon = departure->upgrade->daemon;
+    struct daemon *daemon = saved_state->upgrade->daemon;
     AUTO_TEXT struct text state = {0};
-    struct carrier carrier = {.out = &state, .descriptors = &departure->descriptors};
-    text_clear(&departure->descriptors);
-    handover_save_start(departure->handover.proxy, &carrier);
-    saved_daemon_save(daemon, daemon_conf(daemon), departure->paused_at, &carrier);
-    handover_save(&departure->handover, is_for_trial, &carrier);
-    handover_save_end(&carrier);
-    int result = state.failed || departure->descriptors.failed
+    struct state_codec codec = {.out = &state, .descriptors = &saved_state->descriptors};
+    text_clear(&saved_state->descriptors);
+    handover_save_start(saved_state->handover.proxy, &codec);
+    saved_daemon_save(daemon, daemon_conf(daemon), saved_state->paused_at, &codec);
+    handover_save(&saved_state->handover, is_for_dry_run, &codec);
+    handover_save_end(&codec);
+    int result = state.failed || saved_state->descriptors.failed
                      ? -ENOMEM
-                     : memory_file_write(departure->upgrade->trial.state_fd,
+                     : memory_file_write(saved_state->upgrade->dry_run.state_fd,
                                          (struct bytes){state.data, state.length});
-    return result < 0 ? failure_set(&departure->failure, result, "cannot write the state: %s",
+    return result < 0 ? failure_set(&saved_state->failure, result, "cannot write the state: %s",
                                     error_text(result))
                       : 0;
 }
 
 // Returns only on failure.
-static void depart(struct departure *departure)
+static void save_and_exec(struct saved_state *saved_state)
 {
-    struct upgrade *upgrade = departure->upgrade;
+    struct upgrade *upgrade = saved_state->upgrade;
     struct daemon *daemon = upgrade->daemon;
-    struct handover *handover = &departure->handover;
-    struct failure *failure = &departure->failure;
+    struct handover *handover = &saved_state->handover;
+    struct failure *failure = &saved_state->failure;
     AUTO_TEXT struct text declined = {0};
-    if (handover_pause(handover, failure) < 0 || write_state(departure, true) < 0 ||
-        !trial_judge(&upgrade->trial, &declined, &departure->reason))
+    if (handover_pause(handover, failure) < 0 || write_state(saved_state, true) < 0 ||
+        !dry_run_judge(&upgrade->dry_run, &declined, &saved_state->reason))
         return;
     handover_leave(handover, (uint64_t *)(void *)declined.data, declined.length / sizeof(uint64_t));
     if (handover_let_go(handover, failure) < 0 ||
-        (handover->is_partly_saved && write_state(departure, false) < 0))
+        (handover->is_partly_saved && write_state(saved_state, false) < 0))
         return;
-    int result = descriptors_pass_on(&departure->descriptors);
+    int result = descriptors_pass_on(&saved_state->descriptors);
     if (result == 0)
         result = privileges_pass_on(daemon_conf(daemon), true);
     if (result == 0)
-        result = succession_exec(upgrade->program, daemon->options->argv, upgrade->trial.state_fd,
-                                 &upgrade->way_back);
+        result = exec_program(upgrade->program, daemon->options->argv, upgrade->dry_run.state_fd,
+                              &upgrade->rollback);
     failure_set(failure, result, "cannot run %s: %s", upgrade->program, error_text(result));
     privileges_pass_on(daemon_conf(daemon), false);
     descriptors_seal_all();
@@ -177,22 +177,22 @@ static void depart(struct departure *departure)
 static void hand_over(struct upgrade *upgrade)
 {
     struct daemon *daemon = upgrade->daemon;
-    struct departure departure = {
+    struct saved_state saved_state = {
         .upgrade = upgrade,
         .handover = {.proxy = &daemon->proxy, .finishers = &upgrade->finishers}};
     sink_set_close_finishing(&daemon->proxy.sinks);
-    departure.paused_at = clock_now();
-    depart(&departure);
-    int result = handover_resume(&departure.handover);
+    saved_state.paused_at = clock_now();
+    save_and_exec(&saved_state);
+    int result = handover_resume(&saved_state.handover);
     if (result < 0) {
         log_error("cannot start the workers again: %s", error_text(result));
         daemon_give_up(daemon);
     }
     ev_now_update(daemon->loop);
-    upgrade_call_off(upgrade,
-                     departure.reason.length ? departure.reason.data : departure.failure.message);
-    text_free(&departure.reason);
-    text_free(&departure.descriptors);
+    upgrade_call_off(upgrade, saved_state.reason.length ? saved_state.reason.data
+                                                        : saved_state.failure.message);
+    text_free(&saved_state.reason);
+    text_free(&saved_state.descriptors);
 }
 
 static void on_look(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
@@ -204,41 +204,41 @@ static void on_look(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
     check_warnings_flush(daemon);
     bool is_busy = daemon->reload.is_running || daemon->reopen.job.is_running ||
                    !list_is_empty(&daemon->proxy.taps);
-    bool was_hushed = upgrade->hushed_at;
-    hush(upgrade, !is_busy);
-    if (is_busy || !was_hushed || ev_pending_count(loop) > 0)
+    bool was_quiesced = upgrade->quiesced_at;
+    quiesce(upgrade, !is_busy);
+    if (is_busy || !was_quiesced || ev_pending_count(loop) > 0)
         return;
-    if (clock_now() - upgrade->hushed_at < REQUEST_PATIENCE &&
+    if (clock_now() - upgrade->quiesced_at < REQUEST_TIMEOUT &&
         (request_server_is_busy(&daemon->control) || request_server_is_busy(&daemon->metrics)))
         return;
-    if (is_trial_stale(upgrade))
-        begin_trial(upgrade);
+    if (is_dry_run_stale(upgrade))
+        begin_dry_run(upgrade);
     else
         hand_over(upgrade);
 }
 
 static void note_ready(struct upgrade *upgrade)
 {
-    if (--upgrade->trials_to_come > 0)
+    if (--upgrade->dry_runs_to_come > 0)
         return;
     upgrade->phase = UPGRADE_WAITING;
     timer_restart(upgrade->daemon->loop, &upgrade->look, 0);
 }
 
-static void on_trial_news(struct trial *trial, const char *reason)
+static void on_dry_run_news(struct dry_run *dry_run, const char *reason)
 {
-    struct upgrade *upgrade = CONTAINER_OF(trial, struct upgrade, trial);
+    struct upgrade *upgrade = CONTAINER_OF(dry_run, struct upgrade, dry_run);
     if (reason)
         upgrade_call_off(upgrade, reason);
     else
         note_ready(upgrade);
 }
 
-static void on_way_back_news(struct trial *trial, const char *reason)
+static void on_rollback_news(struct dry_run *dry_run, const char *reason)
 {
-    struct upgrade *upgrade = CONTAINER_OF(trial, struct upgrade, trial_of_way_back);
+    struct upgrade *upgrade = CONTAINER_OF(dry_run, struct upgrade, trial_of_rollback);
     if (!reason) {
-        trial_end(trial);
+        dry_run_end(dry_run);
         note_ready(upgrade);
         return;
     }
@@ -271,16 +271,16 @@ void upgrade_ask(struct upgrade *upgrade, struct request *caller)
         upgrade_note_failure(upgrade, PIPED_CONF_REFUSAL);
     } else if (upgrade->phase == UPGRADE_IDLE) {
         log_info("upgrading to %s", upgrade->program ? upgrade->program : "a new program");
-        timer_restart(upgrade->daemon->loop, &upgrade->give_up, PATIENCE);
-        begin_trial(upgrade);
+        timer_restart(upgrade->daemon->loop, &upgrade->give_up, TIMEOUT);
+        begin_dry_run(upgrade);
     }
 }
 
 void upgrade_init(struct upgrade *upgrade, struct daemon *daemon)
 {
-    *upgrade = (struct upgrade){.daemon = daemon, .way_back = WAY_BACK_NONE};
-    trial_init(&upgrade->trial, daemon->loop, on_trial_news);
-    trial_init(&upgrade->trial_of_way_back, daemon->loop, on_way_back_news);
+    *upgrade = (struct upgrade){.daemon = daemon, .rollback = ROLLBACK_NONE};
+    dry_run_init(&upgrade->dry_run, daemon->loop, on_dry_run_news);
+    dry_run_init(&upgrade->trial_of_rollback, daemon->loop, on_rollback_news);
     ev_init(&upgrade->look, on_look);
     ev_init(&upgrade->give_up, on_give_up);
     list_init(&upgrade->callers);

@@ -6,18 +6,18 @@
 #include "spliced/base/descriptors.h"
 #include "spliced/base/units.h"
 
-int way_back_open(struct way_back *way_back, const struct conf *conf, struct failure *failure)
+int rollback_open(struct rollback *rollback, const struct conf *conf, struct failure *failure)
 {
-    *way_back = (struct way_back){open(OWN_PROGRAM, O_PATH | O_CLOEXEC), -1};
+    *rollback = (struct rollback){open(OWN_PROGRAM, O_PATH | O_CLOEXEC), -1};
     // Without /proc there is no way back, but a shortage is no reason to do without one.
-    int result = way_back->program_fd < 0 && error_is_our_shortage(errno) ? -errno : 0;
+    int result = rollback->program_fd < 0 && error_is_our_shortage(errno) ? -errno : 0;
     if (result == 0 && conf) {
         AUTO_TEXT struct text printed = {0};
         conf_print(conf, true, &printed);
         result = printed.failed ? -ENOMEM
                                 : memory_file_new("spliced-conf",
                                                   (struct bytes){printed.data, printed.length});
-        way_back->conf_fd = MAX(result, -1);
+        rollback->conf_fd = MAX(result, -1);
     }
     return result < 0
                ? failure_set(failure, result, "cannot keep a way back: %s", error_text(result))
@@ -47,11 +47,11 @@ static void read_setting(const char *line, struct former_settings *settings)
         settings->access_format = ACCESS_JSON;
 }
 
-int way_back_read_settings(const struct way_back *way_back, struct former_settings *settings)
+int rollback_read_settings(const struct rollback *rollback, struct former_settings *settings)
 {
     *settings = (struct former_settings){LOG_LEVEL_INFO, MIB, ACCESS_TEXT};
     AUTO_TEXT struct text printed = {0};
-    int result = way_back->conf_fd < 0 ? 0 : memory_file_read(way_back->conf_fd, &printed);
+    int result = rollback->conf_fd < 0 ? 0 : memory_file_read(rollback->conf_fd, &printed);
     char *rest = result == 0 ? printed.data : NULL;
     // A printed conf has one directive on each line, and indents those of blocks.
     for (const char *line; (line = strsep(&rest, "\n"));)
@@ -59,8 +59,8 @@ int way_back_read_settings(const struct way_back *way_back, struct former_settin
     return result;
 }
 
-void way_back_close(struct way_back *way_back)
+void rollback_close(struct rollback *rollback)
 {
-    close_fd(&way_back->program_fd);
-    close_fd(&way_back->conf_fd);
+    close_fd(&rollback->program_fd);
+    close_fd(&rollback->conf_fd);
 }

@@ -32,7 +32,7 @@
 
 // The staging pipes of one sink, together and each.
 #define STAGING_TOTAL (8 * MIB)
-#define STAGING_MOST MIB
+#define MAX_STAGING MIB
 #define GROWTH_RETRY_PERIOD SECOND
 
 struct mirror_feeder {
@@ -100,7 +100,7 @@ static void call_writer(struct mirror_sink *sink, struct lane *lane, size_t weig
 // Returns NULL when the ring is full or nobody reads.
 static struct record *reserve(const struct mirror_flow *flow, size_t *length)
 {
-    if (flow->sink->output.audience == AUDIENCE_ABSENT)
+    if (flow->sink->output.reader_state == READER_ABSENT)
         return NULL;
     return ring_reserve(&lane_of(flow)->ring, length);
 }
@@ -290,7 +290,7 @@ static void tee_by_turning(struct piece *piece, int pipe_fd, size_t length, size
 // The writer shrinks it again when it has no work.
 static void grow_staging(const struct mirror_sink *sink, struct lane *lane)
 {
-    size_t wanted = MIN(STAGING_MOST, STAGING_TOTAL / sink->lane_count);
+    size_t wanted = MIN(MAX_STAGING, STAGING_TOTAL / sink->lane_count);
     if (lane->staging.capacity >= wanted || clock_now() < lane->next_growth)
         return;
     if (pipe_ends_grow(&lane->staging, wanted, PIPE_BUFFER) < wanted)
@@ -336,7 +336,7 @@ void mirror_flow_spliced(struct mirror_flow *flow, enum side sender, uint64_t of
                          size_t pipe_capacity, size_t length)
 {
     struct piece piece = select_piece(flow, sender, offset, length);
-    if (piece.length > 0 && flow->sink->output.audience == AUDIENCE_PRESENT) {
+    if (piece.length > 0 && flow->sink->output.reader_state == READER_PRESENT) {
         struct lane *lane = lane_of(flow);
         grow_staging(flow->sink, lane);
         if (piece.length >= STREAM_PIECE && is_overloaded(lane, piece.time)) {
@@ -362,7 +362,7 @@ void mirror_flow_close(struct mirror_flow *flow, const char *reason, enum captur
     struct lane *lane = lane_of(flow);
     if (!flow->has_queued) {
         // The writer has never heard of this flow, so it can be left out to keep memory bounded.
-        bool is_unwanted = sink->output.audience == AUDIENCE_ABSENT;
+        bool is_unwanted = sink->output.reader_state == READER_ABSENT;
         if (is_unwanted || sink->budget.used > sink->budget.limit + CLOSED_FLOWS_RESERVE) {
             counter_add(&lane->dropped_flows, !is_unwanted);
             free(flow);

@@ -205,7 +205,7 @@ void output_flush(struct output *output)
             done = boundary;
         }
         // A header may follow the end of a torn unit, so it too counts as begun.
-        bool has_begun = done > boundary || (output->is_mending && unit == 0);
+        bool has_begun = done > boundary || (output->is_writing_remainder && unit == 0);
         if (wait_to_write(output, written) || !has_begun)
             continue;
         if (complete_unit(output, done, output->units[unit].end))
@@ -249,25 +249,25 @@ static void attach(struct output *output)
 {
     struct destination *destination = &output->destination;
     bool is_file = destination->kind->rotate != NULL;
-    if (output->audience == AUDIENCE_ABSENT)
-        output->audience = AUDIENCE_UNSURE;
-    bool must_mend = output->unwritten.length && destination->fd >= 0 &&
-                     !destination_has_moved(destination) &&
-                     destination->kind->is_intact(destination);
+    if (output->reader_state == READER_ABSENT)
+        output->reader_state = READER_UNSURE;
+    bool has_remainder = output->unwritten.length && destination->fd >= 0 &&
+                         !destination_has_moved(destination) &&
+                         destination->kind->is_intact(destination);
     int error;
     do
         error = destination->kind->attach(destination);
     while (error < 0 && is_file && wait_out(output, error));
-    if (error == 0 && must_mend)
+    if (error == 0 && has_remainder)
         text_add_bytes(&output->pending, output->unwritten.data, output->unwritten.length);
     if (error == 0)
         destination->format->add_header(&output->pending);
     if (output->pending.failed)
         error = -ENOMEM;
-    size_t mended = error == 0 && must_mend ? (size_t)output->unwritten_payload : 0;
-    output->unwritten_payload -= mended;
+    size_t remainder_payload = error == 0 && has_remainder ? (size_t)output->unwritten_payload : 0;
+    output->unwritten_payload -= remainder_payload;
     output_drop_unwritten(output);
-    output->audience = error < 0 ? AUDIENCE_ABSENT : AUDIENCE_PRESENT;
+    output->reader_state = error < 0 ? READER_ABSENT : READER_PRESENT;
     if (error < 0) {
         note_error(output, error);
         text_clear(&output->pending);
@@ -279,10 +279,10 @@ static void attach(struct output *output)
     output->is_attached = true;
     output->is_blank = destination->size == 0;
     output->epoch++;
-    add_unit(output, mended);
-    output->is_mending = must_mend;
+    add_unit(output, remainder_payload);
+    output->is_writing_remainder = has_remainder;
     output_flush(output);
-    output->is_mending = false;
+    output->is_writing_remainder = false;
 }
 
 void output_prepare(struct output *output)

@@ -18,35 +18,35 @@ static const char *format_word(unsigned format)
     return words[format];
 }
 
-void saved_sink_carry(struct carrier *carrier, struct saved_sink *saved)
+void saved_sink_codec(struct state_codec *codec, struct saved_sink *saved)
 {
     struct sink_conf *conf = &saved->conf;
-    carry_name(carrier, "path", &conf->path);
-    conf->kind = (enum mirror_kind)carry_word(carrier, "kind", conf->kind, kind_word,
+    codec_name(codec, "path", &conf->path);
+    conf->kind = (enum mirror_kind)codec_word(codec, "kind", conf->kind, kind_word,
                                               MIRROR_STDOUT + 1, MIRROR_SHADOW);
     if (conf->kind == MIRROR_SHADOW)
-        carrier_refuse(carrier, "kind");
+        codec_refuse(codec, "kind");
     unsigned format =
-        carry_word(carrier, "format", conf->format, format_word, MIRROR_RAW + 1, MIRROR_RAW + 1);
+        codec_word(codec, "format", conf->format, format_word, MIRROR_RAW + 1, MIRROR_RAW + 1);
     if (format > MIRROR_RAW)
-        carrier_refuse(carrier, "format");
+        codec_refuse(codec, "format");
     else
         conf->format = (enum mirror_format)format;
-    carry_count(carrier, "buffer", &conf->buffer);
-    carry_count(carrier, "max_size", &conf->max_size);
-    carry_unsigned(carrier, "keep", &conf->keep);
-    carry_descriptor(carrier, "fd", &saved->fd);
-    carry_descriptor(carrier, "watch_fd", &saved->watch_fd);
-    saved->is_attached = carry_flag(carrier, "attached", saved->is_attached);
-    saved->is_blank = carry_flag(carrier, "blank", saved->is_blank);
-    carry_count(carrier, "size", &saved->size);
-    carry_count(carrier, "seed", &saved->seed);
-    carry_count(carrier, "epoch", &saved->epoch);
-    carry_bytes(carrier, "unwritten", &saved->unwritten);
-    carry_count(carrier, "unwritten_payload", &saved->unwritten_payload);
-    carry_count(carrier, "bytes", &saved->totals.bytes);
-    carry_count(carrier, "dropped_bytes", &saved->totals.dropped_bytes);
-    carry_count(carrier, "dropped_flows", &saved->totals.dropped_flows);
+    codec_count(codec, "buffer", &conf->buffer);
+    codec_count(codec, "max_size", &conf->max_size);
+    codec_unsigned(codec, "keep", &conf->keep);
+    codec_descriptor(codec, "fd", &saved->fd);
+    codec_descriptor(codec, "watch_fd", &saved->watch_fd);
+    saved->is_attached = codec_flag(codec, "attached", saved->is_attached);
+    saved->is_blank = codec_flag(codec, "blank", saved->is_blank);
+    codec_count(codec, "size", &saved->size);
+    codec_count(codec, "seed", &saved->seed);
+    codec_count(codec, "epoch", &saved->epoch);
+    codec_bytes(codec, "unwritten", &saved->unwritten);
+    codec_count(codec, "unwritten_payload", &saved->unwritten_payload);
+    codec_count(codec, "bytes", &saved->totals.bytes);
+    codec_count(codec, "dropped_bytes", &saved->totals.dropped_bytes);
+    codec_count(codec, "dropped_flows", &saved->totals.dropped_flows);
 }
 
 struct saved_sink mirror_sink_save(const struct mirror_sink *sink)
@@ -70,30 +70,30 @@ struct saved_sink mirror_sink_save(const struct mirror_sink *sink)
     };
 }
 
-static void carry_stream(struct carrier *carrier, struct mirror_flow *flow, enum side sender)
+static void codec_stream(struct state_codec *codec, struct mirror_flow *flow, enum side sender)
 {
     struct capture_flow *shown = &flow->shown;
-    carrier->group = side_word(sender);
-    carry_count(carrier, "limit", &flow->limits[sender]);
-    carry_count(carrier, "selected", &flow->selected[sender]);
-    carry_count(carrier, "relayed", &flow->relayed[sender]);
-    carry_count(carrier, "shown", &shown->offsets[sender]);
-    flow->is_finished[sender] = carry_flag(carrier, "finished", flow->is_finished[sender]);
-    shown->is_finished[sender] = carry_flag(carrier, "finish_shown", shown->is_finished[sender]);
-    shown->is_taken[sender] = carry_flag(carrier, "taken", shown->is_taken[sender]);
-    carry_unsigned(carrier, "sequence", &shown->sequence[sender]);
-    carry_unsigned(carrier, "acknowledged", &shown->acknowledged[sender]);
-    carrier->group = NULL;
+    codec->group = side_word(sender);
+    codec_count(codec, "limit", &flow->limits[sender]);
+    codec_count(codec, "selected", &flow->selected[sender]);
+    codec_count(codec, "relayed", &flow->relayed[sender]);
+    codec_count(codec, "shown", &shown->offsets[sender]);
+    flow->is_finished[sender] = codec_flag(codec, "finished", flow->is_finished[sender]);
+    shown->is_finished[sender] = codec_flag(codec, "finish_shown", shown->is_finished[sender]);
+    shown->is_taken[sender] = codec_flag(codec, "taken", shown->is_taken[sender]);
+    codec_unsigned(codec, "sequence", &shown->sequence[sender]);
+    codec_unsigned(codec, "acknowledged", &shown->acknowledged[sender]);
+    codec->group = NULL;
 }
 
-void mirror_flow_carry(struct carrier *carrier, struct mirror_flow *flow)
+void mirror_flow_codec(struct state_codec *codec, struct mirror_flow *flow)
 {
     struct mirror_flow scratch = {0};
     flow = flow ? flow : &scratch;
-    carry_count(carrier, "epoch", &flow->epoch);
-    carry_count(carrier, "first", &flow->shown.first);
+    codec_count(codec, "epoch", &flow->epoch);
+    codec_count(codec, "first", &flow->shown.first);
     flow->shown.server_port =
-        (uint16_t)carry_number(carrier, "port", flow->shown.server_port, UINT16_MAX);
-    carry_stream(carrier, flow, SIDE_CLIENT);
-    carry_stream(carrier, flow, SIDE_SERVER);
+        (uint16_t)codec_number(codec, "port", flow->shown.server_port, UINT16_MAX);
+    codec_stream(codec, flow, SIDE_CLIENT);
+    codec_stream(codec, flow, SIDE_SERVER);
 }

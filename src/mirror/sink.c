@@ -9,7 +9,7 @@
 #include "spliced/mirror/saved.h"
 
 // After its deadline a writer only has to count what is left.
-#define LAST_WORDS SECOND
+#define FLUSH_TIMEOUT SECOND
 
 // The destination, its watch, the wake-up, the transit pipe, /dev/null, and one for a moment.
 #define OWN_DESCRIPTORS 7
@@ -150,7 +150,7 @@ void mirror_sink_ask_to_pause(struct mirror_sink *sink, nanoseconds deadline)
 bool mirror_sink_wait_for_pause(struct mirror_sink *sink)
 {
     sink->is_joined =
-        sink->is_joined || thread_join_by(sink->thread, sink->output.deadline + LAST_WORDS) == 0;
+        sink->is_joined || thread_join_by(sink->thread, sink->output.deadline + FLUSH_TIMEOUT) == 0;
     return sink->is_joined;
 }
 
@@ -164,7 +164,7 @@ void mirror_sink_resume(struct mirror_sink *sink)
     if (!has_paused && !sink->is_joined)
         return;
     sink->is_conf_new = true;
-    sink->is_joined = thread_start_patiently(&sink->thread, "mirror", writer_run, sink) < 0;
+    sink->is_joined = thread_start_retrying(&sink->thread, "mirror", writer_run, sink) < 0;
     if (sink->is_joined)
         log_error("mirror %s: cannot start its thread again", sink->output.destination.path);
 }
@@ -174,8 +174,9 @@ struct mirror_totals mirror_sink_close(struct mirror_sink *sink, nanoseconds dea
     if (!sink)
         return (struct mirror_totals){0};
     mirror_sink_finish_by(sink, deadline);
-    int error =
-        sink->is_joined ? 0 : thread_join_by(sink->thread, MAX(deadline, clock_now()) + LAST_WORDS);
+    int error = sink->is_joined
+                    ? 0
+                    : thread_join_by(sink->thread, MAX(deadline, clock_now()) + FLUSH_TIMEOUT);
     struct mirror_totals totals = mirror_sink_totals(sink);
     if (error == 0) {
         sink_free(sink);

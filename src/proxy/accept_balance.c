@@ -11,7 +11,7 @@
 static bool is_answering(const struct accept_state *state)
 {
     nanoseconds woken_at = state->woken_at;
-    return woken_at == 0 || clock_now() - woken_at < ACCEPT_PATIENCE;
+    return woken_at == 0 || clock_now() - woken_at < ACCEPT_TIMEOUT;
 }
 
 static void wake(struct worker *worker)
@@ -27,9 +27,9 @@ bool accept_balance_wake_lighter(const struct acceptor *acceptor)
     unsigned fewest = own;
     struct worker *lightest = NULL;
     for (unsigned i = 0; own >= LEAD && i < acceptor->worker->proxy->worker_count; i++) {
-        const struct acceptor *other = &acceptor->port->acceptors[i];
+        const struct acceptor *other = &acceptor->listen_socket->acceptors[i];
         unsigned count = other->worker->accepting.connections;
-        if (count < fewest && other->service && is_answering(&other->worker->accepting)) {
+        if (count < fewest && other->settings && is_answering(&other->worker->accepting)) {
             fewest = count;
             lightest = other->worker;
         }

@@ -37,15 +37,15 @@ static void retry_later(struct worker *worker, int error)
         timer_restart(worker->loop, &worker->accepting.retry, RETRY_PERIOD);
 }
 
-static void release_place(struct proxy *proxy)
+static void release_slot(struct proxy *proxy)
 {
     if (--proxy->connections == 0 && proxy->is_draining)
         mailbox_post(&proxy->mailbox, &proxy->drained);
 }
 
-void acceptors_free_place(struct worker *worker)
+void acceptors_release_slot(struct worker *worker)
 {
-    release_place(worker->proxy);
+    release_slot(worker->proxy);
     accept_balance_wake_waiter(worker->proxy);
 }
 
@@ -54,7 +54,7 @@ static bool is_at_limit(const struct proxy *proxy)
     return proxy->connections >= proxy->max_connections;
 }
 
-static bool reserve_place(struct proxy *proxy)
+static bool reserve_slot(struct proxy *proxy)
 {
     unsigned count = proxy->connections;
     do {
@@ -64,27 +64,27 @@ static bool reserve_place(struct proxy *proxy)
     return true;
 }
 
-struct arrival {
+struct new_client {
     int listening_fd, fd;
     struct address address;
 };
 
 static int take_client(void *argument)
 {
-    struct arrival *arrival = argument;
-    struct address *address = &arrival->address;
+    struct new_client *new_client = argument;
+    struct address *address = &new_client->address;
     address->length = sizeof(address->local);
-    arrival->fd = accept4(arrival->listening_fd, &address->any, &address->length,
-                          SOCK_NONBLOCK | SOCK_CLOEXEC);
-    return arrival->fd < 0 ? -errno : 0;
+    new_client->fd = accept4(new_client->listening_fd, &address->any, &address->length,
+                             SOCK_NONBLOCK | SOCK_CLOEXEC);
+    return new_client->fd < 0 ? -errno : 0;
 }
 
 // A client inherits the limit only from a TCP socket of ours, and only if it came after the conf.
 // A buffer below the window already offered would drop segments, and the stream would crawl.
-static void limit_buffers(const struct port *port, int fd, uint64_t size)
+static void limit_buffers(const struct listen_socket *listen_socket, int fd, uint64_t size)
 {
     int offered = 0;
-    if (port_is_tcp(port) && size < FIRST_RECEIVE_BUFFER)
+    if (listen_socket_is_tcp(listen_socket) && size < FIRST_RECEIVE_BUFFER)
         getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &offered, &(socklen_t){sizeof(offered)});
     uint64_t kept = MIN((uint64_t)offered, FIRST_RECEIVE_BUFFER);
     socket_limit_buffers(fd, MAX(size, kept));
@@ -97,28 +97,28 @@ static void limit_buffers(const struct port *port, int fd, uint64_t size)
 static int accept_one(struct acceptor *acceptor, bool may_evict)
 {
     struct proxy *proxy = acceptor->worker->proxy;
-    struct arrival arrival = {.listening_fd = acceptor->readable.fd};
+    struct new_client new_client = {.listening_fd = acceptor->readable.fd};
     int result = -EBUSY;
-    if (reserve_place(proxy)) {
-        result = take_client(&arrival);
+    if (reserve_slot(proxy)) {
+        result = take_client(&new_client);
         if (result < 0)
-            release_place(proxy);
+            release_slot(proxy);
     } else if (may_evict) {
-        result = crowd_replace_in_proxy(proxy, take_client, &arrival);
+        result = evict_oldest_handshake(proxy, take_client, &new_client);
     }
     if (result < 0)
         return result;
-    int fd = arrival.fd;
-    if (acceptor->port->is_inherited && port_is_tcp(acceptor->port)) {
+    int fd = new_client.fd;
+    if (acceptor->listen_socket->is_inherited && listen_socket_is_tcp(acceptor->listen_socket)) {
         // The client may have connected before we ran, too early to inherit any option.
         socket_prepare_relay(fd);
-        socket_set_keepalive(fd, acceptor->service->relay.keepalive);
+        socket_set_keepalive(fd, acceptor->settings->relay.keepalive);
     }
-    if (acceptor->service->relay.socket_buffer)
-        limit_buffers(acceptor->port, fd, acceptor->service->relay.socket_buffer);
-    struct endpoint client = endpoint_of(&arrival.address);
-    struct endpoint local = endpoint_of(&acceptor->port->address);
-    connection_open(acceptor->worker, acceptor->service, fd, &client,
+    if (acceptor->settings->relay.socket_buffer)
+        limit_buffers(acceptor->listen_socket, fd, acceptor->settings->relay.socket_buffer);
+    struct endpoint client = endpoint_of(&new_client.address);
+    struct endpoint local = endpoint_of(&acceptor->listen_socket->address);
+    connection_open(acceptor->worker, acceptor->settings, fd, &client,
                     endpoint_is_wildcard(&local) ? NULL : &local);
     return 0;
 }
@@ -127,12 +127,12 @@ static int accept_one(struct acceptor *acceptor, bool may_evict)
 static bool yield_if_ahead(struct acceptor *acceptor)
 {
     struct worker *worker = acceptor->worker;
-    if (!port_is_shared(acceptor->port) || is_at_limit(worker->proxy) ||
+    if (!listen_socket_is_shared(acceptor->listen_socket) || is_at_limit(worker->proxy) ||
         !accept_balance_wake_lighter(acceptor))
         return false;
     set_aside(acceptor, &worker->accepting.yielding);
     if (!ev_is_active(&worker->accepting.end_yield))
-        timer_restart(worker->loop, &worker->accepting.end_yield, ACCEPT_PATIENCE);
+        timer_restart(worker->loop, &worker->accepting.end_yield, ACCEPT_TIMEOUT);
     return true;
 }
 
@@ -143,7 +143,7 @@ static void on_readable(struct ev_loop *loop, ev_io *readable, int events)
     // An accept that finds nobody is not cheap. Batch only if the last turn left clients waiting.
     unsigned batch = ev_iteration(loop) == acceptor->last_turn + 1 ? BATCH : 1;
     // While handshakes queue up, newcomers are better off in the kernel, where they hold no place.
-    if (acceptor->service->conf->certificate_count && tls_clients_are_waiting())
+    if (acceptor->settings->conf->certificate_count && tls_clients_are_waiting())
         batch = 1;
     acceptor->last_turn = ev_iteration(loop);
     unsigned accepted = 0;
@@ -168,7 +168,7 @@ static void on_readable(struct ev_loop *loop, ev_io *readable, int events)
         log_limited(&proxy->limit_log, LOG_LEVEL_WARN,
                     "listen %s: cannot accept, though below the connection limit: %s; new clients "
                     "wait",
-                    service_name(acceptor->service), error_text(result));
+                    listener_settings_name(acceptor->settings), error_text(result));
 }
 
 // Paused acceptors take one client each in turn. If they raced for the room, one would always win.
@@ -222,26 +222,27 @@ static void on_wake(UNUSED struct ev_loop *loop, ev_async *wake, UNUSED int even
     resume_paused(worker);
 }
 
-void acceptor_init(struct acceptor *acceptor, struct port *port, struct worker *worker, int fd)
+void acceptor_init(struct acceptor *acceptor, struct listen_socket *listen_socket,
+                   struct worker *worker, int fd)
 {
-    *acceptor = (struct acceptor){.port = port, .worker = worker};
+    *acceptor = (struct acceptor){.listen_socket = listen_socket, .worker = worker};
     ev_io_init(&acceptor->readable, on_readable, fd, EV_READ);
 }
 
-void acceptor_serve(struct acceptor *acceptor, struct service *service)
+void acceptor_serve(struct acceptor *acceptor, struct listener_settings *settings)
 {
-    acceptor->service = service;
+    acceptor->settings = settings;
     watch(acceptor);
 }
 
 void acceptor_stop(struct acceptor *acceptor)
 {
     // An inherited socket outlives us, and keeps its queue for our successor.
-    bool takes_last = acceptor->service && !acceptor->port->is_inherited;
+    bool takes_last = acceptor->settings && !acceptor->listen_socket->is_inherited;
     for (unsigned i = 0; takes_last && i < LAST_BATCH; i++)
         if (accept_one(acceptor, false) < 0)
             break;
-    acceptor->service = NULL;
+    acceptor->settings = NULL;
     list_remove(&acceptor->node);
     ev_io_stop(acceptor->worker->loop, &acceptor->readable);
 }

@@ -13,7 +13,7 @@
 #include "spliced/proxy/connection.h"
 #include "spliced/upstream/upstream.h"
 
-#define CLOSE_PATIENCE (2 * SECOND)
+#define CLOSE_TIMEOUT (2 * SECOND)
 
 struct field {
     const char *key;
@@ -147,7 +147,8 @@ void access_log_write(struct access_log *log, struct connection *connection,
     const struct field fields[] = {
         {"time", STRING, .string = time.text},
         {"id", COUNT, .count = connection->id},
-        {"listener", STRING, .string = masked(service_name(connection->service), &scratch[0])},
+        {"listener", STRING,
+         .string = masked(listener_settings_name(connection->settings), &scratch[0])},
         {"client_address", STRING, .string = client.text},
         {"listener_address", STRING, .string = masked(local.text, &scratch[4])},
         {"upstream", STRING, .string = masked(connection_upstream_name(connection), &scratch[1])},
@@ -186,5 +187,5 @@ uint64_t access_log_dropped_lines(const struct access_log *log)
 
 void access_log_close(struct access_log *log)
 {
-    line_writer_close(log->writer, CLOSE_PATIENCE);
+    line_writer_close(log->writer, CLOSE_TIMEOUT);
 }

@@ -4,7 +4,7 @@
 #include "spliced/conf/access.h"
 #include "spliced/proxy/crowd.h"
 
-static bool take_place(struct listener *listener, unsigned limit)
+static bool take_slot(struct listener *listener, unsigned limit)
 {
     unsigned count = listener->admitted;
     do {
@@ -17,7 +17,7 @@ static bool take_place(struct listener *listener, unsigned limit)
 
 enum close_reason admission_enter(struct connection *connection, const struct listen_conf *conf)
 {
-    struct listener *listener = connection->service->listener;
+    struct listener *listener = connection->settings->listener;
     if (!access_allows(conf, &connection->client))
         return CLOSE_DENIED;
 
@@ -36,7 +36,7 @@ enum close_reason admission_enter(struct connection *connection, const struct li
     }
     unsigned limit = conf->limit ? conf->limit->total : 0;
     // After a reload has lowered the limit, this too swaps one for one.
-    if (!take_place(listener, limit) && !crowd_replace_in_listener(listener))
+    if (!take_slot(listener, limit) && !evict_oldest_listener_handshake(listener))
         return CLOSE_LISTENER_LIMIT;
     connection->is_admitted = true;
     return CLOSE_DONE;
@@ -44,7 +44,7 @@ enum close_reason admission_enter(struct connection *connection, const struct li
 
 void admission_leave(struct connection *connection)
 {
-    struct listener *listener = connection->service->listener;
+    struct listener *listener = connection->settings->listener;
     if (connection->is_admitted)
         listener->admitted--;
     if (connection->is_client_counted)

@@ -22,12 +22,12 @@
 // Clients of the control socket get one descriptor in so many, and so do those of the metrics port.
 #define REQUEST_SHARE 32
 #define FEWEST_REQUESTS 6
-#define MOST_REQUESTS 48
+#define MAX_REQUESTS 48
 
 static size_t share_with_requests(const struct plan *plan, unsigned limit)
 {
     const struct conf *conf = plan->conf;
-    plan->proxy->max_requests = MIN(MAX(limit / REQUEST_SHARE, FEWEST_REQUESTS), MOST_REQUESTS);
+    plan->proxy->max_requests = MIN(MAX(limit / REQUEST_SHARE, FEWEST_REQUESTS), MAX_REQUESTS);
     bool has_control = !conf->control || strcmp(conf->control, "off") != 0;
     return (size_t)(has_control + (conf->metrics != NULL)) * plan->proxy->max_requests;
 }
@@ -39,17 +39,17 @@ static size_t share_with_shadows(const struct plan *plan, size_t available)
     struct proxy *proxy = plan->proxy;
     bool has_shadows = false;
     for (size_t i = 0; i < plan->conf->listener_count; i++)
-        has_shadows |= plan->services[i]->shadow_count > 0;
+        has_shadows |= plan->listener_settings[i]->shadow_count > 0;
     size_t asked = 2 * (size_t)plan->conf->max_connections;
     size_t share = asked ? available - MIN(asked, available) : available / SHADOW_SHARE;
-    size_t pipes = (size_t)proxy->worker_count * SHADOW_LANE_DESCRIPTORS;
+    size_t pipes = (size_t)proxy->worker_count * WORKER_SHADOW_DESCRIPTORS;
     proxy->max_shadows = has_shadows && share > pipes ? (unsigned)(share - pipes) : 0;
     if (has_shadows && proxy->max_shadows == 0)
         log_warn(
             "the descriptor limit leaves no room for shadows; raise it, or lower max-connections");
     // Those of an earlier conf live on.
-    size_t most = MAX(proxy->max_shadows, proxy->shadows_open);
-    return most ? most + pipes : 0;
+    size_t max = MAX(proxy->max_shadows, proxy->shadows_open);
+    return max ? max + pipes : 0;
 }
 
 void capacity_apply(const struct plan *plan)
@@ -66,7 +66,9 @@ void capacity_apply(const struct plan *plan)
     reserved += share_with_requests(plan, limit);
     reserved += tap_descriptors(proxy);
     for (size_t i = 0; i < plan->bindings.count; i++)
-        reserved += plan->bindings.items[i].port ? plan->bindings.items[i].port->socket_count : 0;
+        reserved += plan->bindings.items[i].listen_socket
+                        ? plan->bindings.items[i].listen_socket->socket_count
+                        : 0;
     reserved += share_with_shadows(plan, limit - MIN(reserved, limit));
 
     unsigned allowed = limit > reserved + 2 ? (unsigned)(limit - reserved) / 2 : 1;

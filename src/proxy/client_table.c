@@ -69,7 +69,7 @@ static void forget_idle(struct client_table *table, nanoseconds now)
     // A few at a time keeps pace with arrivals, and never holds the lock for long.
     for (int i = 0; i < 4 && table->idle_count; i++) {
         struct client_entry *entry = CONTAINER_OF(table->idle.next, struct client_entry, idle);
-        if (entry->paid_off_at > now && table->idle_count <= CLIENT_TABLE_MOST_IDLE)
+        if (entry->paid_off_at > now && table->idle_count <= CLIENT_TABLE_MAX_IDLE)
             return;
         table->forgotten_until = MAX(table->forgotten_until, MIN(entry->paid_off_at, now));
         *link_for(table, entry->key) = entry->next;

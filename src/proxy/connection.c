@@ -13,9 +13,10 @@
 #include "spliced/proxy/watch.h"
 #include "spliced/upstream/health.h"
 
-static struct listener_counts *counts_of(const struct worker *worker, const struct service *service)
+static struct listener_counts *counts_of(const struct worker *worker,
+                                         const struct listener_settings *settings)
 {
-    return &service->listener->counts[worker->index];
+    return &settings->listener->counts[worker->index];
 }
 
 static void free_setup(struct setup *setup)
@@ -39,7 +40,7 @@ static void start_relay(struct connection *connection)
     free_setup(setup);
     // A finisher has no mirrors.
     if (!connection->worker->proxy->report_close) {
-        watch_attach_mirrors(connection);
+        mirror_observer_attach_mirrors(connection);
         shadow_attach(connection);
     }
     relay_start(&connection->worker->relay, &connection->relay,
@@ -49,7 +50,7 @@ static void start_relay(struct connection *connection)
 void connection_count_tls(const struct connection *connection, enum side side)
 {
     const struct tls_session *tls = relay_tls(&connection->relay, side);
-    struct listener_counts *counts = counts_of(connection->worker, connection->service);
+    struct listener_counts *counts = counts_of(connection->worker, connection->settings);
     counter_add(&counts->tls_sessions[side][tls_is_offloaded(tls)], 1);
     counter_add(&counts->tls_resumed[side], tls_was_resumed(tls));
 }
@@ -62,15 +63,15 @@ static void take_server_socket(struct connection *connection, struct dial *dial)
     nanoseconds time = now - connection->setup->routed_at;
     connection->has_connected = true;
     connection->connect_microseconds = (uint32_t)MIN(time / MICROSECOND, UINT32_MAX);
-    listener_count_connect(counts_of(worker, connection->service), time);
+    listener_count_connect(counts_of(worker, connection->settings), time);
     relay->server_bytes = connection->server->counts[worker->index].bytes;
     relay_attach(relay, SIDE_SERVER, take_fd(&dial->fd),
                  connection->server->address.any.sa_family != AF_UNIX);
     keepalive_arrange(connection, now);
     if (dial->early_error)
         relay_fail(relay, SIDE_SERVER, dial->early_error);
-    struct tls_session *tls = dial->greeting.tls;
-    dial->greeting.tls = NULL;
+    struct tls_session *tls = dial->handshake.tls;
+    dial->handshake.tls = NULL;
     if (tls && relay_attach_tls(relay, SIDE_SERVER, tls) < 0)
         relay_fail(relay, SIDE_SERVER, ENOMEM);
     else if (tls)
@@ -92,17 +93,17 @@ static void on_dialled(struct dial *dial, enum dial_outcome outcome)
         connection_close(connection, (enum close_reason)connection->relay.abort_reason);
         return;
     }
-    const struct target *fallback = &connection->service->targets[TARGET_FALLBACK];
+    const struct target *fallback = &connection->settings->targets[TARGET_FALLBACK];
     if (outcome != DIAL_CONNECTED && outcome != DIAL_NO_RESOURCES && !connection->has_fallen_back &&
         (fallback->upstream || fallback->file)) {
         dial_free(dial);
         connection->has_fallen_back = true;
-        counter_add(&counts_of(connection->worker, connection->service)->fallbacks, 1);
+        counter_add(&counts_of(connection->worker, connection->settings)->fallbacks, 1);
         go_to_target(connection, NULL);
         return;
     }
-    connection->server = dial->claim.server;
-    dial->claim.server = NULL;
+    connection->server = dial->request.server;
+    dial->request.server = NULL;
     if (outcome == DIAL_CONNECTED) {
         take_server_socket(connection, dial);
         start_relay(connection);
@@ -123,17 +124,17 @@ static void go_to_target(struct connection *connection, const struct dial_progre
     const struct target *target = connection_target(connection);
     struct worker *worker = connection->worker;
     if (target->upstream) {
-        struct dial_order order = {
+        struct dial_params params = {
             .progress = progress,
             .mailbox = &worker->mailbox,
             .client_fd = relay_fd(&connection->relay, SIDE_CLIENT),
             .upstream = target->upstream,
             .origin = &connection->setup->origin,
             .complete_origin = find_destination,
-            .socket_buffer = connection->service->relay.socket_buffer,
+            .socket_buffer = connection->settings->relay.socket_buffer,
             .passes_alpn = relay_tls(&connection->relay, SIDE_CLIENT) != NULL,
         };
-        dial_start(&connection->setup->dial, &order, on_dialled);
+        dial_start(&connection->setup->dial, &params, on_dialled);
     } else if (!target->file) {
         connection_close(connection, CLOSE_NO_ROUTE);
     } else if (relay_attach_file(&worker->relay, &connection->relay, target->file) == 0) {
@@ -143,8 +144,8 @@ static void go_to_target(struct connection *connection, const struct dial_progre
     }
 }
 
-void connection_go_on(struct connection *connection, nanoseconds routed_at,
-                      const struct dial_progress *progress)
+void connection_resume_connect(struct connection *connection, nanoseconds routed_at,
+                               const struct dial_progress *progress)
 {
     struct setup *setup = connection->setup;
     setup->routed_at = routed_at;
@@ -153,25 +154,26 @@ void connection_go_on(struct connection *connection, nanoseconds routed_at,
     go_to_target(connection, progress);
 }
 
-void connection_go(struct connection *connection)
+void connection_connect(struct connection *connection)
 {
-    connection_go_on(connection, clock_now(), NULL);
+    connection_resume_connect(connection, clock_now(), NULL);
 }
 
-void connection_enrol(struct connection *connection, struct service *service)
+void connection_register(struct connection *connection, struct listener_settings *settings)
 {
-    connection->service = service_hold(service);
+    connection->settings = listener_settings_hold(settings);
     list_append(&connection->worker->connections, &connection->node);
     connection->worker->accepting.connections++;
-    relay_init(&connection->relay, &service->relay, &counts_of(connection->worker, service)->relay);
+    relay_init(&connection->relay, &settings->relay,
+               &counts_of(connection->worker, settings)->relay);
     if (connection->setup)
         connection->setup->connection = connection;
 }
 
-void connection_open(struct worker *worker, struct service *service, int fd,
+void connection_open(struct worker *worker, struct listener_settings *settings, int fd,
                      const struct endpoint *client, const struct endpoint *local)
 {
-    struct listener_counts *counts = counts_of(worker, service);
+    struct listener_counts *counts = counts_of(worker, settings);
     counter_add(&counts->accepted, 1);
     struct connection *connection = malloc(sizeof(*connection));
     struct setup *setup = calloc(1, sizeof(*setup));
@@ -180,7 +182,7 @@ void connection_open(struct worker *worker, struct service *service, int fd,
         free(setup);
         close(fd);
         counter_add(&counts->closed[CLOSE_NO_RESOURCES], 1);
-        acceptors_free_place(worker);
+        acceptors_release_slot(worker);
         return;
     }
     *connection = (struct connection){
@@ -191,7 +193,7 @@ void connection_open(struct worker *worker, struct service *service, int fd,
         .client = *client,
         .local = local ? *local : (struct endpoint){.family = AF_UNSPEC},
     };
-    connection_enrol(connection, service);
+    connection_register(connection, settings);
     relay_attach(&connection->relay, SIDE_CLIENT, fd, client->family != AF_UNIX);
     preread_start(connection);
 }
@@ -201,8 +203,8 @@ static void log_close(struct connection *connection, enum close_reason reason)
     const struct relay *relay = &connection->relay;
     log_debug("connection %" PRIu64 " closed: %s listener=%s client=%s server=%s "
               "client_bytes=%" PRIu64 " server_bytes=%" PRIu64,
-              connection->id, close_reason_word(reason), service_name(connection->service),
-              endpoint_text(&connection->client).text,
+              connection->id, close_reason_word(reason),
+              listener_settings_name(connection->settings), endpoint_text(&connection->client).text,
               connection->server ? connection->server->address_text : "-",
               relay_delivered(relay, SIDE_CLIENT), relay_delivered(relay, SIDE_SERVER));
     access_log_write(&connection->worker->proxy->access_log, connection, reason);
@@ -212,14 +214,14 @@ void connection_close(struct connection *connection, enum close_reason reason)
 {
     struct worker *worker = connection->worker;
     struct relay *relay = &connection->relay;
-    struct stand_in *stand_in = stand_in_of(connection);
-    if (stand_in && stand_in->pass_on_close) {
-        stand_in->pass_on_close(stand_in, reason);
+    struct remote_connection *remote = remote_connection_of(connection);
+    if (remote && remote->pass_on_close) {
+        remote->pass_on_close(remote, reason);
         return;
     }
     relay_catch_up(relay);
     (worker->proxy->report_close ? worker->proxy->report_close : log_close)(connection, reason);
-    counter_add(&counts_of(worker, connection->service)->closed[reason], 1);
+    counter_add(&counts_of(worker, connection->settings)->closed[reason], 1);
     if (connection->is_relaying)
         free(connection->server_name);
     else
@@ -231,13 +233,13 @@ void connection_close(struct connection *connection, enum close_reason reason)
                                 relay_fd(relay, SIDE_SERVER));
     relay_close(&worker->relay, relay, reason);
     upstream_release(connection->server);
-    service_drop(connection->service);
-    if (worker->survey_next == &connection->node)
-        worker->survey_next = connection->node.next;
+    listener_settings_drop(connection->settings);
+    if (worker->scan_next == &connection->node)
+        worker->scan_next = connection->node.next;
     list_remove(&connection->node);
     worker->accepting.connections--;
     free(connection);
-    acceptors_free_place(worker);
+    acceptors_release_slot(worker);
 }
 
 void connection_on_relay_end(struct relay *relay, enum close_reason reason)

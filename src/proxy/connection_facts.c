@@ -13,8 +13,8 @@ const struct endpoint *connection_local(struct connection *connection)
 struct endpoint connection_source(const struct connection *connection)
 {
     const struct relay *relay = &connection->relay;
-    if (connection->is_stand_in)
-        return stand_in_of(connection)->source;
+    if (connection->is_remote)
+        return remote_connection_of(connection)->source;
     if (!relay->is_tcp[SIDE_SERVER])
         return (struct endpoint){.family = AF_UNSPEC};
     return socket_local_endpoint(relay_fd(relay, SIDE_SERVER));
@@ -30,7 +30,7 @@ const char *connection_server_name(const struct connection *connection)
 
 const struct target *connection_target(const struct connection *connection)
 {
-    return &connection->service
+    return &connection->settings
                 ->targets[connection->has_fallen_back ? TARGET_FALLBACK : connection->target];
 }
 
@@ -44,8 +44,8 @@ const char *connection_upstream_name(const struct connection *connection)
 
 enum connection_state connection_state(const struct connection *connection)
 {
-    if (connection->is_stand_in)
-        return stand_in_of(connection)->state;
+    if (connection->is_remote)
+        return remote_connection_of(connection)->state;
     if (!connection->is_relaying)
         return connection->setup->routed_at ? CONNECTION_CONNECTING : CONNECTION_HANDSHAKING;
     if (relay_is_aborting(&connection->relay))

@@ -22,7 +22,7 @@ bool filter_matches(const struct filter *filter, const struct connection *connec
     const char *name = connection_server_name(connection);
     return (!filter->sni.text[0] || (name && server_name_matches(filter->sni.text, name))) &&
            (!filter->id || filter->id == connection->id) &&
-           name_matches(filter->listener, service_name(connection->service)) &&
+           name_matches(filter->listener, listener_settings_name(connection->settings)) &&
            name_matches(filter->upstream, connection_upstream_name(connection)) &&
            server_matches(filter->server, connection->server) &&
            (!filter->has_client || cidr_contains(&filter->client, &connection->client)) &&

@@ -11,7 +11,7 @@
 void keepalive_set(struct connection *connection)
 {
     connection->owes_keepalive = false;
-    nanoseconds idle = connection->service->relay.keepalive;
+    nanoseconds idle = connection->settings->relay.keepalive;
     if (idle != DURATION_OFF)
         socket_set_keepalive(relay_fd(&connection->relay, SIDE_SERVER), idle);
 }

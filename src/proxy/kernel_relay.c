@@ -4,8 +4,8 @@
 #include "spliced/proxy/survey.h"
 
 // A place costs the kernel about 300 bytes, whether or not it is used.
-#define DEFAULT_MOST_CONNECTIONS 32768U
-#define MOST_CONNECTIONS (1U << 20)
+#define DEFAULT_MAX_CONNECTIONS 32768U
+#define MAX_CONNECTIONS (1U << 20)
 
 void kernel_relay_load(struct kernel_relay *next, const struct kernel_relay *live,
                        const struct conf *conf)
@@ -15,8 +15,8 @@ void kernel_relay_load(struct kernel_relay *next, const struct kernel_relay *liv
         is_needed |= conf->listeners[i].relay.mode == RELAY_KERNEL;
     if (!is_needed || live->map)
         return;
-    unsigned connections = conf->max_connections ? conf->max_connections : DEFAULT_MOST_CONNECTIONS;
-    connections = MIN(MIN(connections, MOST_CONNECTIONS), (unsigned)getdtablesize() / 2);
+    unsigned connections = conf->max_connections ? conf->max_connections : DEFAULT_MAX_CONNECTIONS;
+    connections = MIN(MIN(connections, MAX_CONNECTIONS), (unsigned)getdtablesize() / 2);
     sockmap_open(connections, &next->map, &next->failure);
 }
 
@@ -52,7 +52,7 @@ void kernel_relay_count(struct proxy *proxy)
 {
     // A survey updates each connection before it looks at it.
     if (proxy->kernel.map && sockmap_in_use(proxy->kernel.map) > 0)
-        survey_act(proxy, &(struct filter){0}, do_nothing, NULL);
+        connection_scan_apply(proxy, &(struct filter){0}, do_nothing, NULL);
 }
 
 void kernel_relay_free(struct kernel_relay *relay)

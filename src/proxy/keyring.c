@@ -26,84 +26,84 @@ static bool load_listener(const struct listen_conf *conf, struct tls_loader *loa
                                             line->close_notify == CLOSE_NOTIFY_OPTIONAL,
                                         .alpn_list = line->alpn_list,
                                         .block_name = conf->name};
-        tls_loader_move_to(loader, line->place.file, line->place.line, line->place.column);
+        tls_loader_move_to(loader, line->location.file, line->location.line, line->location.column);
         int result = tls_server_add(*server, &settings, loader, &failure);
         if (result < 0)
-            conf_place_failure(line->place, result, &failure);
+            conf_location_failure(line->location, result, &failure);
         else if (tls_server_lost_name(*server))
             text_printf(report,
                         "%s:%u:%u: warning: this line is not used for %s: an earlier "
                         "certificate has that name\n",
-                        line->place.file, line->place.line, line->place.column,
+                        line->location.file, line->location.line, line->location.column,
                         tls_server_lost_name(*server));
         is_whole &= is_good(result, &failure, report);
     }
-    if (is_whole && side_doors_report(conf, *server, report) < 0)
+    if (is_whole && client_cert_bypass_check(conf, *server, report) < 0)
         return is_good(failure_out_of_memory(&failure), &failure, report);
     return is_whole;
 }
 
-static bool load_all(struct keyring *keyring, struct text *report)
+static bool load_all(struct loaded_conf *loaded_conf, struct text *report)
 {
-    const struct conf *conf = keyring->conf;
-    struct tls_loader loader = {.report = report, .certificates = &keyring->certificates};
+    const struct conf *conf = loaded_conf->conf;
+    struct tls_loader loader = {.report = report, .certificates = &loaded_conf->certificates};
     struct failure failure;
     bool is_whole = true;
     for (size_t i = 0; i < conf->listener_count; i++)
-        is_whole &= load_listener(&conf->listeners[i], &loader, &keyring->listeners[i], report);
+        is_whole &= load_listener(&conf->listeners[i], &loader, &loaded_conf->listeners[i], report);
     for (size_t i = 0; i < conf->upstream_count; i++) {
         int result =
-            upstream_tls_load(&conf->upstreams[i], &loader, &keyring->upstreams[i], &failure);
+            upstream_tls_load(&conf->upstreams[i], &loader, &loaded_conf->upstreams[i], &failure);
         is_whole &= is_good(result, &failure, report);
     }
     tls_loader_free(&loader);
     return is_whole;
 }
 
-struct keyring *keyring_load(const struct conf *conf, struct text *report)
+struct loaded_conf *loaded_conf_load(const struct conf *conf, struct text *report)
 {
-    struct keyring *keyring = calloc(
-        1, sizeof(*keyring) + (conf->listener_count + conf->upstream_count) * sizeof(void *));
-    if (!keyring) {
+    struct loaded_conf *loaded_conf = calloc(
+        1, sizeof(*loaded_conf) + (conf->listener_count + conf->upstream_count) * sizeof(void *));
+    if (!loaded_conf) {
         text_add(report, "out of memory\n");
         return NULL;
     }
-    keyring->references = 1;
-    keyring->conf = conf_hold(conf);
-    keyring->listeners = (struct tls_server **)(void *)(keyring + 1);
-    keyring->upstreams =
-        (struct upstream_tls **)(void *)(keyring->listeners + conf->listener_count);
-    if (load_all(keyring, report))
-        return keyring;
-    keyring_drop(keyring);
+    loaded_conf->references = 1;
+    loaded_conf->conf = conf_hold(conf);
+    loaded_conf->listeners = (struct tls_server **)(void *)(loaded_conf + 1);
+    loaded_conf->upstreams =
+        (struct upstream_tls **)(void *)(loaded_conf->listeners + conf->listener_count);
+    if (load_all(loaded_conf, report))
+        return loaded_conf;
+    loaded_conf_drop(loaded_conf);
     return NULL;
 }
 
-bool keyring_has_tls(const struct keyring *keyring)
+bool loaded_conf_has_tls(const struct loaded_conf *loaded_conf)
 {
     bool has_tls = false;
-    for (size_t i = 0; i < keyring->conf->listener_count; i++)
-        has_tls |= keyring->listeners[i] != NULL;
-    for (size_t i = 0; i < keyring->conf->upstream_count; i++)
-        has_tls |= keyring->conf->upstreams[i].tls != NULL;
+    for (size_t i = 0; i < loaded_conf->conf->listener_count; i++)
+        has_tls |= loaded_conf->listeners[i] != NULL;
+    for (size_t i = 0; i < loaded_conf->conf->upstream_count; i++)
+        has_tls |= loaded_conf->conf->upstreams[i].tls != NULL;
     return has_tls;
 }
 
-struct keyring *keyring_hold(struct keyring *keyring)
+struct loaded_conf *loaded_conf_hold(struct loaded_conf *loaded_conf)
 {
-    keyring->references++;
-    return keyring;
+    loaded_conf->references++;
+    return loaded_conf;
 }
 
-void keyring_drop(struct keyring *keyring)
+void loaded_conf_drop(struct loaded_conf *loaded_conf)
 {
-    if (!keyring || --keyring->references > 0)
+    if (!loaded_conf || --loaded_conf->references > 0)
         return;
-    for (size_t i = 0; i < keyring->conf->listener_count; i++)
-        tls_server_free(keyring->listeners[i]);
-    for (size_t i = 0; i < keyring->conf->upstream_count; i++)
-        upstream_tls_free(keyring->upstreams[i]);
-    tls_certificates_free(&keyring->certificates);
-    conf_release(keyring->conf);
-    free(keyring);
+    for (size_t i = 0; i < loaded_conf->conf->listener_count; i++)
+        tls_server_free(loaded_conf->listeners[i]);
+    for (size_t i = 0; i < loaded_conf->conf->upstream_count; i++)
+        upstream_tls_free(loaded_conf->upstreams[i]);
+    tls_certificates_free(&loaded_conf->certificates);
+    conf_release(loaded_conf->conf);
+    free(loaded_conf);
 }

@@ -45,6 +45,6 @@ struct listener *listener_get(struct proxy *proxy, const char *name)
         return NULL;
     listener->proxy = proxy;
     client_table_init(&listener->clients);
-    list_init(&listener->crowd);
+    list_init(&listener->pending_handshakes);
     return registry_add(&proxy->listeners, &listener->entry, name) < 0 ? NULL : listener;
 }

@@ -47,7 +47,7 @@ static int resolve_binds(struct plan *plan, size_t index, struct failure *failur
     return 0;
 }
 
-int plan_new(struct proxy *proxy, struct keyring *keyring, struct plan **plan,
+int plan_new(struct proxy *proxy, struct loaded_conf *loaded_conf, struct plan **plan,
              struct failure *failure)
 {
     struct plan *made = calloc(1, sizeof(*made));
@@ -55,15 +55,17 @@ int plan_new(struct proxy *proxy, struct keyring *keyring, struct plan **plan,
         return failure_out_of_memory(failure);
     *plan = made;
     made->proxy = proxy;
-    made->keyring = keyring_hold(keyring);
-    const struct conf *conf = made->conf = keyring->conf;
+    made->loaded_conf = loaded_conf_hold(loaded_conf);
+    const struct conf *conf = made->conf = loaded_conf->conf;
     size_t mirror_count = 0;
     for (size_t i = 0; i < conf->listener_count; i++)
         mirror_count += conf->listeners[i].mirror_count;
     made->sinks = calloc(mirror_count + 1, sizeof(*made->sinks));
-    made->rosters = (struct roster **)calloc(conf->upstream_count + 1, sizeof(struct roster *));
-    made->services = (struct service **)calloc(conf->listener_count + 1, sizeof(struct service *));
-    if (!made->sinks || !made->rosters || !made->services)
+    made->server_sources =
+        (struct server_source **)calloc(conf->upstream_count + 1, sizeof(struct server_source *));
+    made->listener_settings = (struct listener_settings **)calloc(
+        conf->listener_count + 1, sizeof(struct listener_settings *));
+    if (!made->sinks || !made->server_sources || !made->listener_settings)
         return failure_out_of_memory(failure);
     made->loop_guard.loops_back = loops_back;
     kernel_relay_load(&made->kernel, &proxy->kernel, conf);
@@ -77,12 +79,14 @@ int plan_new(struct proxy *proxy, struct keyring *keyring, struct plan **plan,
 static int claim_port(const struct plan *plan, struct map *claimed, struct binding *binding,
                       struct failure *failure)
 {
-    const struct binding *first = map_get(claimed, binding->port->entry.key);
+    const struct binding *first = map_get(claimed, binding->listen_socket->entry.key);
     if (first && first->listener != binding->listener)
         return failure_set(failure, -EADDRINUSE, "cannot bind %s: listen %s binds it too",
-                           binding->port->entry.key, plan->conf->listeners[first->listener].name);
-    return map_put(claimed, binding->port->entry.key, binding) < 0 ? failure_out_of_memory(failure)
-                                                                   : 0;
+                           binding->listen_socket->entry.key,
+                           plan->conf->listeners[first->listener].name);
+    return map_put(claimed, binding->listen_socket->entry.key, binding) < 0
+               ? failure_out_of_memory(failure)
+               : 0;
 }
 
 int plan_bind(struct plan *plan, struct failure *failure)
@@ -91,7 +95,7 @@ int plan_bind(struct plan *plan, struct failure *failure)
     int result = 0;
     for (size_t i = 0; i < plan->bindings.count && result == 0; i++) {
         struct binding *binding = &plan->bindings.items[i];
-        result = port_want(plan->proxy, binding, &binding->port, failure);
+        result = listen_socket_want(plan->proxy, binding, &binding->listen_socket, failure);
         if (result == 0)
             result = claim_port(plan, &claimed, binding, failure);
         else if (binding_may_lack(binding, result))
@@ -178,36 +182,38 @@ int plan_build(struct plan *plan, struct failure *failure)
         if (want_sink(&plan->proxy->sinks, &plan->sinks[i]) < 0)
             return failure_out_of_memory(failure);
     for (size_t i = 0; i < conf->upstream_count; i++) {
-        plan->rosters[i] = roster_prepare(&plan->proxy->upstreams, &conf->upstreams[i],
-                                          plan->keyring->upstreams[i], &plan->loop_guard);
-        if (!plan->rosters[i])
+        plan->server_sources[i] =
+            server_source_prepare(&plan->proxy->upstreams, &conf->upstreams[i],
+                                  plan->loaded_conf->upstreams[i], &plan->loop_guard);
+        if (!plan->server_sources[i])
             return failure_out_of_memory(failure);
     }
     for (size_t i = 0; i < conf->listener_count; i++) {
-        plan->services[i] = service_new(plan->proxy, plan->keyring, &conf->listeners[i]);
-        if (!plan->services[i])
+        plan->listener_settings[i] =
+            listener_settings_new(plan->proxy, plan->loaded_conf, &conf->listeners[i]);
+        if (!plan->listener_settings[i])
             return failure_out_of_memory(failure);
     }
     for (size_t i = 0; i < plan->bindings.count && result == 0; i++)
-        if (plan->bindings.items[i].port)
-            result = port_listen(plan->bindings.items[i].port, failure);
+        if (plan->bindings.items[i].listen_socket)
+            result = listen_socket_listen(plan->bindings.items[i].listen_socket, failure);
     return result;
 }
 
-static void serve_ports(struct worker *worker, void *argument)
+static void serve_listen_sockets(struct worker *worker, void *argument)
 {
     const struct plan *plan = argument;
     for (size_t i = 0; i < plan->bindings.count; i++) {
         const struct binding *binding = &plan->bindings.items[i];
-        if (binding->port)
-            acceptor_serve(&binding->port->acceptors[worker->index],
-                           plan->services[binding->listener]);
+        if (binding->listen_socket)
+            acceptor_serve(&binding->listen_socket->acceptors[worker->index],
+                           plan->listener_settings[binding->listener]);
     }
 }
 
 void plan_start_accepting(struct plan *plan)
 {
-    proxy_call_workers(plan->proxy, serve_ports, plan);
+    proxy_call_workers(plan->proxy, serve_listen_sockets, plan);
 }
 
 void plan_commit(struct plan *plan)
@@ -217,11 +223,12 @@ void plan_commit(struct plan *plan)
         mirror_sink_commit(plan->sinks[i].sink->mirror, plan->sinks[i].conf);
     resolver_configure(proxy->upstreams.resolver, plan->conf);
     for (size_t i = 0; i < plan->conf->upstream_count; i++)
-        roster_commit(plan->rosters[i]);
+        server_source_commit(plan->server_sources[i]);
     for (size_t i = 0; i < plan->bindings.count; i++) {
         const struct binding *binding = &plan->bindings.items[i];
-        if (binding->port)
-            port_commit(binding->port, &binding->access, &plan->services[binding->listener]->relay);
+        if (binding->listen_socket)
+            listen_socket_commit(binding->listen_socket, &binding->access,
+                                 &plan->listener_settings[binding->listener]->relay);
     }
     kernel_relay_commit(proxy, &plan->kernel);
     capacity_apply(plan);
@@ -235,42 +242,43 @@ void plan_commit(struct plan *plan)
     proxy_sweep(proxy);
 }
 
-static void stop_unwanted_ports(struct worker *worker, UNUSED void *argument)
+static void stop_unwanted_listen_sockets(struct worker *worker, UNUSED void *argument)
 {
-    list_for_each (struct port, port, &worker->proxy->ports.entries, entry.node)
-        if (port->entry.wanted == 0)
-            acceptor_stop(&port->acceptors[worker->index]);
+    list_for_each (struct listen_socket, listen_socket, &worker->proxy->listen_sockets.entries,
+                   entry.node)
+        if (listen_socket->entry.wanted == 0)
+            acceptor_stop(&listen_socket->acceptors[worker->index]);
 }
 
-void plan_close_ports(struct plan *plan)
+void plan_close_listen_sockets(struct plan *plan)
 {
     for (size_t i = 0; i < plan->bindings.count; i++) {
-        if (plan->bindings.items[i].port)
-            plan->bindings.items[i].port->entry.wanted--;
-        plan->bindings.items[i].port = NULL;
+        if (plan->bindings.items[i].listen_socket)
+            plan->bindings.items[i].listen_socket->entry.wanted--;
+        plan->bindings.items[i].listen_socket = NULL;
     }
-    proxy_call_workers(plan->proxy, stop_unwanted_ports, NULL);
-    registry_sweep(&plan->proxy->ports);
+    proxy_call_workers(plan->proxy, stop_unwanted_listen_sockets, NULL);
+    registry_sweep(&plan->proxy->listen_sockets);
 }
 
 void plan_free(struct plan *plan)
 {
     if (!plan)
         return;
-    plan_close_ports(plan);
-    for (size_t i = 0; plan->services && i < plan->conf->listener_count; i++)
-        service_retire(plan->services[i]);
-    for (size_t i = 0; plan->rosters && i < plan->conf->upstream_count; i++)
-        roster_free(plan->rosters[i]);
+    plan_close_listen_sockets(plan);
+    for (size_t i = 0; plan->listener_settings && i < plan->conf->listener_count; i++)
+        listener_settings_retire(plan->listener_settings[i]);
+    for (size_t i = 0; plan->server_sources && i < plan->conf->upstream_count; i++)
+        server_source_free(plan->server_sources[i]);
     for (size_t i = 0; i < plan->sink_count; i++)
         mirror_sink_close(plan->sinks[i].opened, clock_now() + SECOND);
     for (size_t i = 0; i < plan->sink_count; i++)
         if (plan->sinks[i].sink)
             plan->sinks[i].sink->entry.wanted--;
     kernel_relay_free(&plan->kernel);
-    keyring_drop(plan->keyring);
-    free((void *)plan->services);
-    free((void *)plan->rosters);
+    loaded_conf_drop(plan->loaded_conf);
+    free((void *)plan->listener_settings);
+    free((void *)plan->server_sources);
     free(plan->sinks);
     free(plan->bindings.items);
     free(plan);

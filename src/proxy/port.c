@@ -12,46 +12,48 @@
 #define SO_BUF_LOCK 72 // since Linux 5.14
 #endif
 
-static void destroy_port(struct registry_entry *entry)
+static void destroy_listen_socket(struct registry_entry *entry)
 {
-    struct port *port = CONTAINER_OF(entry, struct port, entry);
-    socket_file_remove(&port->address, port->file_inode);
-    for (unsigned i = 0; i < port->socket_count; i++)
-        close(port->acceptors[i].readable.fd);
-    free(port);
+    struct listen_socket *listen_socket = CONTAINER_OF(entry, struct listen_socket, entry);
+    socket_file_remove(&listen_socket->address, listen_socket->file_inode);
+    for (unsigned i = 0; i < listen_socket->socket_count; i++)
+        close(listen_socket->acceptors[i].readable.fd);
+    free(listen_socket);
 }
 
-void port_registry_init(struct registry *ports)
+void listen_socket_registry_init(struct registry *listen_sockets)
 {
-    registry_init(ports, destroy_port);
+    registry_init(listen_sockets, destroy_listen_socket);
 }
 
 // A reload may move a port between one address and the wildcard, and both are open for a moment.
 static bool overlaps_own_port(const struct proxy *proxy, const struct address *address)
 {
-    list_for_each (const struct port, port, &proxy->ports.entries, entry.node)
-        if (address_overlaps(&port->address, address))
+    list_for_each (const struct listen_socket, listen_socket, &proxy->listen_sockets.entries,
+                   entry.node)
+        if (address_overlaps(&listen_socket->address, address))
             return true;
     return false;
 }
 
-static int bind_sockets(struct proxy *proxy, struct port *port, bool *overlaps)
+static int bind_sockets(struct proxy *proxy, struct listen_socket *listen_socket, bool *overlaps)
 {
-    int result = socket_try_bind(&port->address);
-    *overlaps = result == -EADDRINUSE && overlaps_own_port(proxy, &port->address);
+    int result = socket_try_bind(&listen_socket->address);
+    *overlaps = result == -EADDRINUSE && overlaps_own_port(proxy, &listen_socket->address);
     if (result < 0 && !*overlaps)
         return result;
     int fd = -1;
     for (unsigned i = 0; i < proxy->worker_count; i++) {
-        if (i == 0 || port_is_tcp(port)) {
-            fd = socket_bind(&port->address, socket_access_first_mode(&port->access));
+        if (i == 0 || listen_socket_is_tcp(listen_socket)) {
+            fd = socket_bind(&listen_socket->address,
+                             socket_access_first_mode(&listen_socket->access));
             if (fd < 0)
                 return fd;
-            port->socket_count++;
+            listen_socket->socket_count++;
         }
-        acceptor_init(&port->acceptors[i], port, proxy->workers[i], fd);
+        acceptor_init(&listen_socket->acceptors[i], listen_socket, proxy->workers[i], fd);
     }
-    port->file_inode = socket_file_inode(&port->address);
+    listen_socket->file_inode = socket_file_inode(&listen_socket->address);
     return 0;
 }
 
@@ -62,59 +64,63 @@ static bool is_in_read_only_folder(const struct address *address)
            faccessat(AT_FDCWD, dirname(copy.local.sun_path), W_OK, AT_EACCESS) < 0;
 }
 
-static int open_sockets(struct proxy *proxy, struct port *port, struct failure *failure)
+static int open_sockets(struct proxy *proxy, struct listen_socket *listen_socket,
+                        struct failure *failure)
 {
     bool overlaps;
-    int result = bind_sockets(proxy, port, &overlaps);
+    int result = bind_sockets(proxy, listen_socket, &overlaps);
     // As when root bound it for an earlier conf, and `user` could not remove it.
-    if (result == -EADDRINUSE && is_in_read_only_folder(&port->address))
+    if (result == -EADDRINUSE && is_in_read_only_folder(&listen_socket->address))
         return failure_set(failure, result,
                            "cannot bind %s: a socket is there already, in a folder that this user "
                            "cannot write; choose another folder, or restart as root",
-                           address_text(&port->address).text);
+                           address_text(&listen_socket->address).text);
     if (result < 0)
-        return socket_explain_bind(&port->address, result, failure);
-    if (port->file_inode)
-        result = socket_access_set(&port->address, &port->access, failure);
+        return socket_explain_bind(&listen_socket->address, result, failure);
+    if (listen_socket->file_inode)
+        result = socket_access_set(&listen_socket->address, &listen_socket->access, failure);
     // Listening now would take clients from the live port, for a reload that may yet fail.
-    return result < 0 || overlaps ? result : port_listen(port, failure);
+    return result < 0 || overlaps ? result : listen_socket_listen(listen_socket, failure);
 }
 
-static struct port *new_port(const struct proxy *proxy, const struct address *address)
+static struct listen_socket *new_listen_socket(const struct proxy *proxy,
+                                               const struct address *address)
 {
-    struct port *port = calloc(1, sizeof(*port) + proxy->worker_count * sizeof(struct acceptor));
-    if (port)
-        port->address = *address;
-    return port;
+    struct listen_socket *listen_socket =
+        calloc(1, sizeof(*listen_socket) + proxy->worker_count * sizeof(struct acceptor));
+    if (listen_socket)
+        listen_socket->address = *address;
+    return listen_socket;
 }
 
-int port_adopt(struct proxy *proxy, const struct address *address, ino_t file_inode,
-               const struct socket_access *access, const int *fds)
+int listen_socket_adopt(struct proxy *proxy, const struct address *address, ino_t file_inode,
+                        const struct socket_access *access, const int *fds)
 {
-    struct port *port = new_port(proxy, address);
-    if (!port)
+    struct listen_socket *listen_socket = new_listen_socket(proxy, address);
+    if (!listen_socket)
         return -ENOMEM;
     for (unsigned i = 0; i < proxy->worker_count; i++)
-        acceptor_init(&port->acceptors[i], port, proxy->workers[i], fds[port_is_tcp(port) ? i : 0]);
-    if (registry_add(&proxy->ports, &port->entry, address_text(address).text) < 0)
+        acceptor_init(&listen_socket->acceptors[i], listen_socket, proxy->workers[i],
+                      fds[listen_socket_is_tcp(listen_socket) ? i : 0]);
+    if (registry_add(&proxy->listen_sockets, &listen_socket->entry, address_text(address).text) < 0)
         return -ENOMEM;
     // Only now, since after a failure the earlier program wants them back.
-    port->file_inode = file_inode;
-    port->access = *access;
-    port->socket_count = port_is_tcp(port) ? proxy->worker_count : 1;
+    listen_socket->file_inode = file_inode;
+    listen_socket->access = *access;
+    listen_socket->socket_count = listen_socket_is_tcp(listen_socket) ? proxy->worker_count : 1;
     return 0;
 }
 
-int port_want(struct proxy *proxy, const struct binding *binding, struct port **port,
-              struct failure *failure)
+int listen_socket_want(struct proxy *proxy, const struct binding *binding,
+                       struct listen_socket **listen_socket, struct failure *failure)
 {
     const struct address *address = &binding->address;
     struct address_text key = address_text(address);
     if (binding->inherited)
         snprintf(key.text, sizeof(key.text), "inherited socket %d", binding->inherited->fd);
-    struct registry_entry *entry = registry_find(&proxy->ports, key.text);
+    struct registry_entry *entry = registry_find(&proxy->listen_sockets, key.text);
     if (!entry) {
-        struct port *made = new_port(proxy, address);
+        struct listen_socket *made = new_listen_socket(proxy, address);
         if (!made)
             return failure_out_of_memory(failure);
         entry = &made->entry;
@@ -124,35 +130,35 @@ int port_want(struct proxy *proxy, const struct binding *binding, struct port **
         made->access = binding->access;
         int result = made->is_inherited ? 0 : open_sockets(proxy, made, failure);
         if (result < 0) {
-            destroy_port(entry);
+            destroy_listen_socket(entry);
             return result;
         }
-        if (registry_add(&proxy->ports, entry, key.text) < 0)
+        if (registry_add(&proxy->listen_sockets, entry, key.text) < 0)
             return failure_out_of_memory(failure);
     }
     entry->wanted++;
-    *port = CONTAINER_OF(entry, struct port, entry);
-    return socket_access_check_change(address, (*port)->file_inode, &(*port)->access,
-                                      &binding->access, failure);
+    *listen_socket = CONTAINER_OF(entry, struct listen_socket, entry);
+    return socket_access_check_change(address, (*listen_socket)->file_inode,
+                                      &(*listen_socket)->access, &binding->access, failure);
 }
 
-int port_listen(struct port *port, struct failure *failure)
+int listen_socket_listen(struct listen_socket *listen_socket, struct failure *failure)
 {
-    for (unsigned i = 0; i < port->socket_count; i++) {
-        int result = socket_start_listening(port->acceptors[i].readable.fd);
+    for (unsigned i = 0; i < listen_socket->socket_count; i++) {
+        int result = socket_start_listening(listen_socket->acceptors[i].readable.fd);
         if (result < 0)
-            return socket_explain_bind(&port->address, result, failure);
+            return socket_explain_bind(&listen_socket->address, result, failure);
     }
     return 0;
 }
 
-static void set_keepalive(struct port *port, nanoseconds keepalive)
+static void set_keepalive(struct listen_socket *listen_socket, nanoseconds keepalive)
 {
-    if (!port_is_tcp(port) || port->keepalive == keepalive)
+    if (!listen_socket_is_tcp(listen_socket) || listen_socket->keepalive == keepalive)
         return;
-    port->keepalive = keepalive;
-    for (unsigned i = 0; i < port->socket_count; i++)
-        socket_set_keepalive(port->acceptors[i].readable.fd, keepalive);
+    listen_socket->keepalive = keepalive;
+    for (unsigned i = 0; i < listen_socket->socket_count; i++)
+        socket_set_keepalive(listen_socket->acceptors[i].readable.fd, keepalive);
 }
 
 static int option_of(int fd, int option)
@@ -163,12 +169,12 @@ static int option_of(int fd, int option)
 }
 
 // Gives the sockets a new socket's sizes, and lets the kernel tune them again.
-static int unlimit_buffers(const struct port *port)
+static int unlimit_buffers(const struct listen_socket *listen_socket)
 {
-    AUTO_CLOSE int fresh = socket_open(port->address.any.sa_family);
+    AUTO_CLOSE int fresh = socket_open(listen_socket->address.any.sa_family);
     int result = 0;
-    for (unsigned i = 0; i < port->socket_count && result == 0; i++) {
-        int fd = port->acceptors[i].readable.fd;
+    for (unsigned i = 0; i < listen_socket->socket_count && result == 0; i++) {
+        int fd = listen_socket->acceptors[i].readable.fd;
         if (fresh >= 0) {
             socket_set(fd, SOL_SOCKET, SO_RCVBUF, option_of(fresh, SO_RCVBUF) / 2);
             socket_set(fd, SOL_SOCKET, SO_SNDBUF, option_of(fresh, SO_SNDBUF) / 2);
@@ -179,33 +185,36 @@ static int unlimit_buffers(const struct port *port)
 }
 
 // On the listening sockets, since the handshake fixes the first window and its scale.
-static void set_buffers(struct port *port, uint64_t size)
+static void set_buffers(struct listen_socket *listen_socket, uint64_t size)
 {
-    if (!port_is_tcp(port) || port->is_inherited)
+    if (!listen_socket_is_tcp(listen_socket) || listen_socket->is_inherited)
         return;
-    for (unsigned i = 0; size && i < port->socket_count; i++)
-        socket_limit_buffers(port->acceptors[i].readable.fd, size);
+    for (unsigned i = 0; size && i < listen_socket->socket_count; i++)
+        socket_limit_buffers(listen_socket->acceptors[i].readable.fd, size);
     // After an upgrade, only the socket knows.
-    if (!size && (port->socket_buffer || option_of(port->acceptors[0].readable.fd, SO_BUF_LOCK)) &&
-        unlimit_buffers(port) < 0)
+    if (!size &&
+        (listen_socket->socket_buffer ||
+         option_of(listen_socket->acceptors[0].readable.fd, SO_BUF_LOCK)) &&
+        unlimit_buffers(listen_socket) < 0)
         log_warn("%s: this kernel cannot undo socket-buffer; restart to get its own sizes back",
-                 port->entry.key);
-    port->socket_buffer = size;
+                 listen_socket->entry.key);
+    listen_socket->socket_buffer = size;
 }
 
-static void set_access(struct port *port, const struct socket_access *access)
+static void set_access(struct listen_socket *listen_socket, const struct socket_access *access)
 {
     struct failure failure;
-    if (socket_access_change(&port->address, port->file_inode, &port->access, access, &failure) < 0)
+    if (socket_access_change(&listen_socket->address, listen_socket->file_inode,
+                             &listen_socket->access, access, &failure) < 0)
         log_error("%s", failure.message);
     else
-        port->access = *access;
+        listen_socket->access = *access;
 }
 
-void port_commit(struct port *port, const struct socket_access *access,
-                 const struct relay_conf *relay)
+void listen_socket_commit(struct listen_socket *listen_socket, const struct socket_access *access,
+                          const struct relay_conf *relay)
 {
-    set_access(port, access);
-    set_keepalive(port, relay->keepalive);
-    set_buffers(port, relay->socket_buffer);
+    set_access(listen_socket, access);
+    set_keepalive(listen_socket, relay->keepalive);
+    set_buffers(listen_socket, relay->socket_buffer);
 }

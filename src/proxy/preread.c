@@ -30,9 +30,9 @@ static void stop(struct preread *preread)
 {
     ev_io_stop(loop_of(preread), &preread->io);
     ev_timer_stop(loop_of(preread), &preread->timeout.timer);
-    crowd_leave(&preread->crowd);
-    keyring_drop(preread->keyring);
-    preread->keyring = NULL;
+    pending_handshake_remove(&preread->pending);
+    loaded_conf_drop(preread->loaded_conf);
+    preread->loaded_conf = NULL;
     preread->phase = PREREAD_OVER;
 }
 
@@ -52,7 +52,7 @@ static void note_hello(struct preread *preread)
 static void route(struct preread *preread, enum protocol protocol, struct bytes alpn_list)
 {
     struct connection *connection = preread->connection;
-    if (!crowd_leave(&preread->crowd)) {
+    if (!pending_handshake_remove(&preread->pending)) {
         connection_close(connection, CLOSE_CROWDED_OUT);
         return;
     }
@@ -61,7 +61,7 @@ static void route(struct preread *preread, enum protocol protocol, struct bytes 
     connection->target = routing_choose(preread->conf, &facts) & CONNECTION_TARGET_MASK;
     note_authority(preread);
     stop(preread);
-    connection_go(connection);
+    connection_connect(connection);
 }
 
 static void route_by_hello(struct preread *preread)
@@ -158,7 +158,7 @@ static void admit(struct preread *preread)
     } else if (preread->tls || routing_needs_bytes(preread->conf, &connection->client) ||
                target_hashes_names(target_by_address(preread))) {
         preread->phase = preread->tls ? PREREAD_TLS : PREREAD_HELLO;
-        crowd_join(&preread->crowd);
+        pending_handshake_add(&preread->pending);
         wait_for(preread, EV_READ);
     } else {
         route_by_hello(preread);
@@ -262,7 +262,7 @@ static struct preread *new_preread(struct connection *connection)
     if (!preread)
         return NULL;
     *preread = (struct preread){
-        .connection = connection, .crowd.connection = connection, .progress = HELLO_UNDECIDED};
+        .connection = connection, .pending.connection = connection, .progress = HELLO_UNDECIDED};
     ev_io_init(&preread->io, on_client, fd_of(preread), 0);
     timeout_init(&preread->timeout, on_timeout);
     return preread;
@@ -270,10 +270,11 @@ static struct preread *new_preread(struct connection *connection)
 
 static void take_conf(struct preread *preread)
 {
-    const struct service *service = preread->connection->service;
-    preread->keyring = keyring_hold(service->keyring);
-    preread->conf = service->conf;
-    preread->tls = service->keyring->listeners[service->conf - service->keyring->conf->listeners];
+    const struct listener_settings *settings = preread->connection->settings;
+    preread->loaded_conf = loaded_conf_hold(settings->loaded_conf);
+    preread->conf = settings->conf;
+    preread->tls =
+        settings->loaded_conf->listeners[settings->conf - settings->loaded_conf->conf->listeners];
     timeout_start(loop_of(preread), &preread->timeout, preread->connection->accepted_at,
                   preread->conf->handshake_timeout);
 }
@@ -301,7 +302,7 @@ int preread_resume(struct connection *connection, enum preread_phase phase, stru
         note_authority(preread);
     } else {
         take_conf(preread);
-        crowd_join(&preread->crowd);
+        pending_handshake_add(&preread->pending);
         wait_for(preread, EV_READ);
     }
     return preread->progress == HELLO_NO_MEMORY ? -ENOMEM : 0;
@@ -309,11 +310,11 @@ int preread_resume(struct connection *connection, enum preread_phase phase, stru
 
 void preread_start(struct connection *connection)
 {
-    const struct service *service = connection->service;
-    if (!reads_anything(service->conf)) {
-        enum close_reason refusal = admission_enter(connection, service->conf);
+    const struct listener_settings *settings = connection->settings;
+    if (!reads_anything(settings->conf)) {
+        enum close_reason refusal = admission_enter(connection, settings->conf);
         if (refusal == CLOSE_DONE)
-            connection_go(connection);
+            connection_connect(connection);
         else
             connection_close(connection, refusal);
         return;
@@ -325,7 +326,7 @@ void preread_start(struct connection *connection)
     }
     take_conf(preread);
     if (must_send_header(preread->conf, &connection->client)) {
-        crowd_join(&preread->crowd);
+        pending_handshake_add(&preread->pending);
         wait_for(preread, EV_READ);
     } else {
         admit(preread);

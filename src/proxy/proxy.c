@@ -30,7 +30,7 @@ void proxy_sweep(struct proxy *proxy)
     if (proxy->is_sweeping_paused)
         return;
     bool has_lingering = registry_sweep(&proxy->listeners);
-    has_lingering |= registry_sweep(&proxy->shadow_tallies);
+    has_lingering |= registry_sweep(&proxy->shadow_stats);
     has_lingering |= upstream_set_sweep(&proxy->upstreams);
     has_lingering |= sink_set_sweep(&proxy->sinks);
     timer_restart(proxy->loop, &proxy->sweep, has_lingering ? SWEEP_PERIOD : DURATION_OFF);
@@ -59,7 +59,7 @@ static void evict_connection(struct connection *connection, void *argument)
     const struct upstream *upstream = argument;
     const struct server *server = connection->server;
     if (connection->has_fallen_back && upstream->is_evicting_fallbacks &&
-        connection->service->targets[connection->target].upstream == upstream)
+        connection->settings->targets[connection->target].upstream == upstream)
         connection_close(connection, CLOSE_FAILBACK);
     else if (server && server->upstream == upstream && server->is_being_evicted)
         connection_close(connection, server->is_usable ? CLOSE_FAILBACK : CLOSE_SERVER_DOWN);
@@ -67,8 +67,8 @@ static void evict_connection(struct connection *connection, void *argument)
 
 static void evict(struct upstream_set *set, const struct upstream *upstream)
 {
-    survey_act(CONTAINER_OF(set, struct proxy, upstreams), &(struct filter){0}, evict_connection,
-               (void *)upstream);
+    connection_scan_apply(CONTAINER_OF(set, struct proxy, upstreams), &(struct filter){0},
+                          evict_connection, (void *)upstream);
 }
 
 static void ask_for_sweep(struct upstream_set *set)
@@ -88,13 +88,13 @@ int proxy_init(struct proxy *proxy, struct ev_loop *loop, unsigned workers)
     mailbox_init(&proxy->mailbox, loop);
     pause_log_init(&proxy->pauses, loop);
     ev_init(&proxy->sweep, on_sweep);
-    port_registry_init(&proxy->ports);
+    listen_socket_registry_init(&proxy->listen_sockets);
     listener_registry_init(&proxy->listeners);
-    shadow_tally_registry_init(&proxy->shadow_tallies);
+    shadow_stats_registry_init(&proxy->shadow_stats);
     sink_set_init(&proxy->sinks);
     list_init(&proxy->taps);
-    list_init(&proxy->crowd);
-    pthread_mutex_init(&proxy->crowd_lock, NULL);
+    list_init(&proxy->pending_handshakes);
+    pthread_mutex_init(&proxy->handshakes_lock, NULL);
     int result = upstream_set_init(&proxy->upstreams, &proxy->mailbox, workers);
     if (result == 0)
         result = inherited_take(&proxy->inherited);
@@ -137,7 +137,7 @@ int proxy_open_feeders(struct proxy *proxy, struct failure *failure)
 
 void proxy_drain(struct proxy *proxy, void (*on_drained)(struct proxy *))
 {
-    plan_close_ports(proxy->plan);
+    plan_close_listen_sockets(proxy->plan);
     proxy->on_drained = on_drained;
     proxy->is_draining = true;
     mailbox_post(&proxy->mailbox, &proxy->drained);
@@ -146,14 +146,14 @@ void proxy_drain(struct proxy *proxy, void (*on_drained)(struct proxy *))
 void proxy_free(struct proxy *proxy)
 {
     if (proxy->plan)
-        plan_close_ports(proxy->plan);
+        plan_close_listen_sockets(proxy->plan);
     for (unsigned i = 0; i < proxy->worker_count; i++)
         worker_stop(proxy->workers[i]);
     tap_end_all(proxy);
     plan_free(proxy->plan);
-    registry_free(&proxy->ports);
+    registry_free(&proxy->listen_sockets);
     registry_free(&proxy->listeners);
-    registry_free(&proxy->shadow_tallies);
+    registry_free(&proxy->shadow_stats);
     upstream_set_free(&proxy->upstreams);
     sink_set_free(&proxy->sinks);
     access_log_close(&proxy->access_log);

@@ -5,18 +5,19 @@
 
 #include "spliced/proxy/proxy.h"
 
-static int add_targets(struct proxy *proxy, struct service *service, const struct listen_conf *conf)
+static int add_targets(struct proxy *proxy, struct listener_settings *settings,
+                       const struct listen_conf *conf)
 {
     size_t count = TARGET_FALLBACK + 1;
     while (listen_target(conf, count))
         count++;
-    service->targets = calloc(count, sizeof(*service->targets));
-    if (!service->targets)
+    settings->targets = calloc(count, sizeof(*settings->targets));
+    if (!settings->targets)
         return -ENOMEM;
-    service->target_count = count;
+    settings->target_count = count;
     for (size_t i = 0; i < count; i++) {
         const struct target_conf *written = listen_target(conf, i);
-        struct target *target = &service->targets[i];
+        struct target *target = &settings->targets[i];
         if (written->upstream) {
             target->upstream = upstream_set_find(&proxy->upstreams, written->upstream->name);
             target->upstream->entry.users++;
@@ -27,49 +28,51 @@ static int add_targets(struct proxy *proxy, struct service *service, const struc
     return 0;
 }
 
-static int add_shadows(struct proxy *proxy, struct service *service, const struct listen_conf *conf)
+static int add_shadows(struct proxy *proxy, struct listener_settings *settings,
+                       const struct listen_conf *conf)
 {
     if (conf->mirror_count == 0)
         return 0;
-    service->shadows = calloc(conf->mirror_count, sizeof(*service->shadows));
-    if (!service->shadows)
+    settings->shadows = calloc(conf->mirror_count, sizeof(*settings->shadows));
+    if (!settings->shadows)
         return -ENOMEM;
     for (size_t i = 0; i < conf->mirror_count; i++) {
         const struct mirror_conf *mirror = &conf->mirrors[i];
         if (mirror->sink.kind != MIRROR_SHADOW)
             continue;
-        struct shadow_tally *tally = shadow_tally_get(&proxy->shadow_tallies, conf->name,
+        struct shadow_stats *stats = shadow_stats_get(&proxy->shadow_stats, conf->name,
                                                       mirror->target.name, proxy->worker_count);
-        if (!tally)
+        if (!stats)
             return -ENOMEM;
-        tally->entry.wanted++;
-        tally->entry.users++;
+        stats->entry.wanted++;
+        stats->entry.users++;
         struct upstream *upstream = upstream_set_find(&proxy->upstreams, mirror->target.name);
-        service->shadows[service->shadow_count++] = (struct service_shadow){
-            tally, upstream, mirror->selection, (size_t)mirror->sink.buffer};
+        settings->shadows[settings->shadow_count++] = (struct listener_shadow){
+            stats, upstream, mirror->selection, (size_t)mirror->sink.buffer};
     }
     return 0;
 }
 
-struct service *service_new(struct proxy *proxy, struct keyring *keyring,
-                            const struct listen_conf *conf)
+struct listener_settings *listener_settings_new(struct proxy *proxy,
+                                                struct loaded_conf *loaded_conf,
+                                                const struct listen_conf *conf)
 {
     struct listener *listener = listener_get(proxy, conf->name);
     if (!listener)
         return NULL;
-    struct service *service =
-        calloc(1, sizeof(*service) + conf->mirror_count * sizeof(service->mirrors[0]));
-    if (!service)
+    struct listener_settings *settings =
+        calloc(1, sizeof(*settings) + conf->mirror_count * sizeof(settings->mirrors[0]));
+    if (!settings)
         return NULL;
-    service->references = 1;
-    service->conf = conf;
-    service->keyring = keyring;
-    service->relay = conf->relay;
-    service->listener = listener;
+    settings->references = 1;
+    settings->conf = conf;
+    settings->loaded_conf = loaded_conf;
+    settings->relay = conf->relay;
+    settings->listener = listener;
     listener->entry.wanted++;
     listener->entry.users++;
-    if (add_shadows(proxy, service, conf) < 0 || add_targets(proxy, service, conf) < 0) {
-        service_retire(service);
+    if (add_shadows(proxy, settings, conf) < 0 || add_targets(proxy, settings, conf) < 0) {
+        listener_settings_retire(settings);
         return NULL;
     }
     for (size_t i = 0; i < conf->mirror_count; i++) {
@@ -77,70 +80,70 @@ struct service *service_new(struct proxy *proxy, struct keyring *keyring,
             continue;
         struct sink *sink = sink_set_find(&proxy->sinks, conf->mirrors[i].sink.path);
         sink->entry.users++;
-        service->mirrors[service->mirror_count++] =
-            (struct service_mirror){sink, conf->mirrors[i].selection};
+        settings->mirrors[settings->mirror_count++] =
+            (struct listener_mirror){sink, conf->mirrors[i].selection};
     }
-    return service;
+    return settings;
 }
 
-struct service *service_new_bare(struct proxy *proxy, const char *name,
-                                 const struct relay_conf *relay,
-                                 const struct target targets[static TARGET_FALLBACK + 1])
+struct listener_settings *
+listener_settings_new_bare(struct proxy *proxy, const char *name, const struct relay_conf *relay,
+                           const struct target targets[static TARGET_FALLBACK + 1])
 {
     struct listener *listener = listener_get(proxy, name);
-    struct service *service = listener ? calloc(1, sizeof(*service)) : NULL;
-    if (!service)
+    struct listener_settings *settings = listener ? calloc(1, sizeof(*settings)) : NULL;
+    if (!settings)
         return NULL;
-    service->references = 1;
-    service->relay = *relay;
-    service->listener = listener;
+    settings->references = 1;
+    settings->relay = *relay;
+    settings->listener = listener;
     listener->entry.users++;
-    service->targets = calloc(TARGET_FALLBACK + 1, sizeof(*service->targets));
-    bool is_whole = service->targets != NULL;
-    for (; is_whole && service->target_count <= TARGET_FALLBACK; service->target_count++) {
-        const struct target *given = &targets[service->target_count];
-        struct target *target = &service->targets[service->target_count];
+    settings->targets = calloc(TARGET_FALLBACK + 1, sizeof(*settings->targets));
+    bool is_whole = settings->targets != NULL;
+    for (; is_whole && settings->target_count <= TARGET_FALLBACK; settings->target_count++) {
+        const struct target *given = &targets[settings->target_count];
+        struct target *target = &settings->targets[settings->target_count];
         if ((target->upstream = given->upstream))
             target->upstream->entry.users++;
         is_whole = !given->file || (target->file = strdup(given->file));
     }
     if (is_whole)
-        return service;
-    service_drop(service);
+        return settings;
+    listener_settings_drop(settings);
     return NULL;
 }
 
-void service_retire(struct service *service)
+void listener_settings_retire(struct listener_settings *settings)
 {
-    if (!service)
+    if (!settings)
         return;
-    service->listener->entry.wanted--;
-    for (size_t i = 0; i < service->shadow_count; i++)
-        service->shadows[i].tally->entry.wanted--;
-    service_drop(service);
+    settings->listener->entry.wanted--;
+    for (size_t i = 0; i < settings->shadow_count; i++)
+        settings->shadows[i].stats->entry.wanted--;
+    listener_settings_drop(settings);
 }
 
-struct service *service_hold(struct service *service)
+struct listener_settings *listener_settings_hold(struct listener_settings *settings)
 {
-    service->references++;
-    return service;
+    settings->references++;
+    return settings;
 }
 
-void service_drop(struct service *service)
+void listener_settings_drop(struct listener_settings *settings)
 {
-    if (--service->references > 0)
+    if (--settings->references > 0)
         return;
-    service->listener->entry.users--;
-    for (size_t i = 0; i < service->target_count; i++) {
-        if (service->targets[i].upstream)
-            service->targets[i].upstream->entry.users--;
-        free(service->targets[i].file);
+    settings->listener->entry.users--;
+    for (size_t i = 0; i < settings->target_count; i++) {
+        if (settings->targets[i].upstream)
+            settings->targets[i].upstream->entry.users--;
+        free(settings->targets[i].file);
     }
-    free(service->targets);
-    for (size_t i = 0; i < service->mirror_count; i++)
-        service->mirrors[i].sink->entry.users--;
-    for (size_t i = 0; i < service->shadow_count; i++)
-        service->shadows[i].tally->entry.users--;
-    free(service->shadows);
-    free(service);
+    free(settings->targets);
+    for (size_t i = 0; i < settings->mirror_count; i++)
+        settings->mirrors[i].sink->entry.users--;
+    for (size_t i = 0; i < settings->shadow_count; i++)
+        settings->shadows[i].stats->entry.users--;
+    free(settings->shadows);
+    free(settings);
 }

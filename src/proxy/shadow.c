@@ -23,7 +23,7 @@ static void end_input(struct shadow *shadow, enum shadow_end ending)
 static size_t take(struct shadow *shadow, uint64_t offset, size_t length)
 {
     shadow_scratch_empty(shadow->worker);
-    uint64_t first = shadow->settings->selection.first;
+    uint64_t first = shadow->conf->selection.first;
     size_t wanted = first ? (size_t)MIN(length, first - MIN(offset, first)) : length;
     if (!shadow_has_ended(shadow) && !shadow->is_input_over && offset != shadow->taken)
         shadow_link_end(shadow, SHADOW_NO_RESOURCES);
@@ -51,7 +51,7 @@ static void on_copied(struct relay_observer *observer, enum side sender, uint64_
 }
 
 static void on_spliced(struct relay_observer *observer, enum side sender, uint64_t offset,
-                       const struct parcel *pipe, size_t length)
+                       const struct pending_buffer *pipe, size_t length)
 {
     struct shadow *shadow = CONTAINER_OF(observer, struct shadow, observer);
     size_t wanted = sender == SIDE_CLIENT ? take(shadow, offset, length) : 0;
@@ -81,25 +81,25 @@ static void on_closed(struct relay_observer *observer, enum close_reason reason)
     shadow_link_settle(shadow);
 }
 
-static void start(struct connection *connection, const struct service_shadow *settings)
+static void start(struct connection *connection, const struct listener_shadow *conf)
 {
     static const struct relay_observer_calls calls = {
         .copied = on_copied, .spliced = on_spliced, .finished = on_finished, .closed = on_closed};
     struct worker *worker = connection->worker;
     struct proxy *proxy = worker->proxy;
-    counter_add(&settings->tally->counts[worker->index].opened, 1);
+    counter_add(&conf->stats->counts[worker->index].opened, 1);
     struct shadow *shadow = malloc(sizeof(*shadow));
     if (!shadow) {
-        shadow_tally_end(settings->tally, worker->index, SHADOW_NO_RESOURCES);
+        shadow_stats_end(conf->stats, worker->index, SHADOW_NO_RESOURCES);
         return;
     }
     *shadow = (struct shadow){
         .observer.calls = &calls,
         .worker = worker,
-        .service = service_hold(connection->service),
-        .settings = settings,
+        .settings = listener_settings_hold(connection->settings),
+        .conf = conf,
         .origin = {.source = connection->client, .destination = *connection_local(connection)},
-        .queue = {.held = &settings->tally->buffered, .most_held = settings->buffer},
+        .queue = {.held = &conf->stats->buffered, .max_held = conf->buffer},
         .real_end_at = DURATION_OFF,
         .is_observing = true,
     };
@@ -114,21 +114,21 @@ static void start(struct connection *connection, const struct service_shadow *se
 
 void shadow_attach(struct connection *connection)
 {
-    const struct service *service = connection->service;
+    const struct listener_settings *settings = connection->settings;
     // What the client of a file sends is thrown away unseen.
-    for (size_t i = 0; i < service->shadow_count && connection->server; i++)
-        if (mirror_selects(&service->shadows[i].selection, connection->id, &connection->client))
-            start(connection, &service->shadows[i]);
+    for (size_t i = 0; i < settings->shadow_count && connection->server; i++)
+        if (mirror_selects(&settings->shadows[i].selection, connection->id, &connection->client))
+            start(connection, &settings->shadows[i]);
 }
 
-void shadow_lane_init(struct shadow_lane *lane)
+void worker_shadows_init(struct worker_shadows *lane)
 {
-    *lane = (struct shadow_lane){.scratch = SCRATCH_PIPE_NONE};
+    *lane = (struct worker_shadows){.scratch = SCRATCH_PIPE_NONE};
     list_init(&lane->shadows);
     ev_prepare_init(&lane->pass_on, on_pass_on);
 }
 
-void shadow_lane_stop(struct shadow_lane *lane, enum shadow_end cause)
+void worker_shadows_stop(struct worker_shadows *lane, enum shadow_end cause)
 {
     struct worker *worker = CONTAINER_OF(lane, struct worker, shadows);
     shadow_scratch_empty(worker);

@@ -14,7 +14,7 @@
 // No event tells of an acknowledgement, or of a reset after a FIN.
 #define POLL_PERIOD SECOND
 #define FIRST_LAST_POLL MILLISECOND
-#define MOST_UNSENT MIB // in the kernel, whose TCP memory real traffic needs too
+#define MAX_UNSENT MIB // in the kernel, whose TCP memory real traffic needs too
 #define DISCARD_SIZE (2 * MIB)
 
 // Returns whether the shadow server has all that was sent, a FIN too.
@@ -33,7 +33,7 @@ static bool count_acknowledged(struct shadow *shadow)
 
 void shadow_scratch_close(struct worker *worker)
 {
-    struct shadow_lane *lane = &worker->shadows;
+    struct worker_shadows *lane = &worker->shadows;
     ev_prepare_stop(worker->loop, &lane->pass_on);
     scratch_pipe_close(&lane->scratch);
     lane->holder = NULL;
@@ -43,7 +43,7 @@ void shadow_free_if_over(struct shadow *shadow)
 {
     if (shadow->is_observing || !shadow_has_ended(shadow))
         return;
-    service_drop(shadow->service);
+    listener_settings_drop(shadow->settings);
     free(shadow);
 }
 
@@ -69,7 +69,7 @@ void shadow_link_end(struct shadow *shadow, enum shadow_end how)
     shadow_queue_clear(&shadow->queue);
     worker->proxy->shadows_open--;
     counter_add(&shadow_counts_of(shadow)->dropped_bytes, shadow->taken - shadow->acknowledged);
-    shadow_tally_end(shadow->settings->tally, worker->index, how);
+    shadow_stats_end(shadow->conf->stats, worker->index, how);
     list_remove(&shadow->node);
     shadow_free_if_over(shadow);
 }
@@ -144,11 +144,11 @@ static bool can_send_now(const struct shadow *shadow)
 static struct shadow *find_furthest_behind(struct shadow *shadow, size_t length)
 {
     struct shadow *furthest = shadow;
-    size_t most = shadow->queue.length + length;
+    size_t max = shadow->queue.length + length;
     list_for_each (struct shadow, other, &shadow->worker->shadows.shadows, node) {
-        if (other->queue.held == shadow->queue.held && other->queue.length > most) {
+        if (other->queue.held == shadow->queue.held && other->queue.length > max) {
             furthest = other;
-            most = other->queue.length;
+            max = other->queue.length;
         }
     }
     return furthest;
@@ -166,15 +166,15 @@ static void *enqueue(struct shadow *shadow, size_t length)
         shadow_link_end(furthest, SHADOW_OVERFLOW);
         result = shadow_queue_extend(&shadow->queue, length, &room);
     }
-    if (result == -ENOBUFS && shadow->queue.length < shadow->queue.most_held / 4)
-        shadow->settings->tally->starved_at = clock_now();
+    if (result == -ENOBUFS && shadow->queue.length < shadow->queue.max_held / 4)
+        shadow->conf->stats->starved_at = clock_now();
     note_error(shadow, -result);
     return room;
 }
 
 void shadow_scratch_empty(struct worker *worker)
 {
-    struct shadow_lane *lane = &worker->shadows;
+    struct worker_shadows *lane = &worker->shadows;
     struct shadow *shadow = lane->holder;
     if (!shadow)
         return;
@@ -204,9 +204,9 @@ void shadow_link_send(struct shadow *shadow, const void *bytes, size_t length)
     shadow_link_settle(shadow);
 }
 
-void shadow_link_tee(struct shadow *shadow, const struct parcel *pipe, size_t length)
+void shadow_link_tee(struct shadow *shadow, const struct pending_buffer *pipe, size_t length)
 {
-    struct shadow_lane *lane = &shadow->worker->shadows;
+    struct worker_shadows *lane = &shadow->worker->shadows;
     // tee cannot go on where it stopped. An empty pipe of the same size takes everything.
     if (lane->scratch.ends.read_fd >= 0 ||
         scratch_pipe_open(&lane->scratch, shadow->worker->loop) == 0)
@@ -255,15 +255,15 @@ static void on_socket(UNUSED struct ev_loop *loop, ev_io *socket, int events)
 static bool must_make_way(const struct shadow *shadow)
 {
     const struct server *server = shadow->server;
-    return server->evictions != shadow->dial.claim.server_evictions ||
+    return server->evictions != shadow->dial.request.server_evictions ||
            server->upstream->waiting_count > 0;
 }
 
 // Shadows on other workers cannot end this one when it fills their buffer.
 static bool starves_others(const struct shadow *shadow)
 {
-    nanoseconds starved_at = shadow->settings->tally->starved_at;
-    return shadow->queue.length > shadow->queue.most_held / 2 && starved_at &&
+    nanoseconds starved_at = shadow->conf->stats->starved_at;
+    return shadow->queue.length > shadow->queue.max_held / 2 && starved_at &&
            clock_now() - starved_at < 2 * POLL_PERIOD;
 }
 
@@ -302,15 +302,15 @@ static void on_dialled(struct dial *dial, enum dial_outcome outcome)
         shadow_link_end(shadow, SHADOW_CONNECT_FAILED);
         return;
     }
-    shadow->server = dial->claim.server;
-    dial->claim.server = NULL;
+    shadow->server = dial->request.server;
+    dial->request.server = NULL;
     shadow->is_tcp = shadow->server->address.any.sa_family != AF_UNIX;
     shadow->moved_at = clock_now();
     int fd = take_fd(&dial->fd);
     ev_io_init(&shadow->socket, on_socket, fd, 0);
     if (shadow->is_tcp) {
-        socket_set(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, MOST_UNSENT);
-        socket_set_keepalive(fd, shadow->service->relay.keepalive);
+        socket_set(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, MAX_UNSENT);
+        socket_set_keepalive(fd, shadow->settings->relay.keepalive);
     }
     note_error(shadow, dial->early_error);
     dial_free(dial);
@@ -323,13 +323,13 @@ void shadow_link_connect(struct shadow *shadow)
     struct worker *worker = shadow->worker;
     ev_init(&shadow->timer, on_timer);
     timeout_restart(worker->loop, &shadow->timer, POLL_PERIOD);
-    struct dial_order order = {
+    struct dial_params params = {
         .mailbox = &worker->mailbox,
-        .upstream = shadow->settings->upstream,
+        .upstream = shadow->conf->upstream,
         .origin = &shadow->origin,
         .never_waits = true,
         .client_fd = -1,
-        .socket_buffer = shadow->service->relay.socket_buffer,
+        .socket_buffer = shadow->settings->relay.socket_buffer,
     };
-    dial_start(&shadow->dial, &order, on_dialled);
+    dial_start(&shadow->dial, &params, on_dialled);
 }

@@ -17,7 +17,7 @@ struct shadow_chunk {
 static int add_chunk(struct shadow_queue *queue, size_t capacity)
 {
     size_t size = sizeof(struct shadow_chunk) + capacity;
-    bool is_allowed = atomic_fetch_add(queue->held, size) + size <= queue->most_held;
+    bool is_allowed = atomic_fetch_add(queue->held, size) + size <= queue->max_held;
     struct shadow_chunk *chunk = is_allowed ? malloc(size) : NULL;
     if (!chunk) {
         *queue->held -= size;

@@ -29,18 +29,18 @@ const char *shadow_end_word(enum shadow_end end)
 
 static void destroy(struct registry_entry *entry)
 {
-    struct shadow_tally *tally = CONTAINER_OF(entry, struct shadow_tally, entry);
-    free(tally->listener);
-    free(tally->target);
-    free(tally);
+    struct shadow_stats *stats = CONTAINER_OF(entry, struct shadow_stats, entry);
+    free(stats->listener);
+    free(stats->target);
+    free(stats);
 }
 
-void shadow_tally_registry_init(struct registry *tallies)
+void shadow_stats_registry_init(struct registry *tallies)
 {
     registry_init(tallies, destroy);
 }
 
-struct shadow_tally *shadow_tally_get(struct registry *tallies, const char *listener,
+struct shadow_stats *shadow_stats_get(struct registry *tallies, const char *listener,
                                       const char *target, unsigned worker_count)
 {
     AUTO_TEXT struct text key = {0};
@@ -49,35 +49,35 @@ struct shadow_tally *shadow_tally_get(struct registry *tallies, const char *list
         return NULL;
     struct registry_entry *entry = registry_find(tallies, key.data);
     if (entry)
-        return CONTAINER_OF(entry, struct shadow_tally, entry);
-    struct shadow_tally *tally =
-        allocate_aligned(sizeof(*tally) + worker_count * sizeof(tally->counts[0]));
-    if (!tally)
+        return CONTAINER_OF(entry, struct shadow_stats, entry);
+    struct shadow_stats *stats =
+        allocate_aligned(sizeof(*stats) + worker_count * sizeof(stats->counts[0]));
+    if (!stats)
         return NULL;
-    tally->worker_count = worker_count;
-    tally->listener = strdup(listener);
-    tally->target = strdup(target);
-    if (!tally->listener || !tally->target) {
-        destroy(&tally->entry);
+    stats->worker_count = worker_count;
+    stats->listener = strdup(listener);
+    stats->target = strdup(target);
+    if (!stats->listener || !stats->target) {
+        destroy(&stats->entry);
         return NULL;
     }
-    return registry_add(tallies, &tally->entry, key.data) < 0 ? NULL : tally;
+    return registry_add(tallies, &stats->entry, key.data) < 0 ? NULL : stats;
 }
 
-void shadow_tally_end(struct shadow_tally *tally, unsigned worker, enum shadow_end end)
+void shadow_stats_end(struct shadow_stats *stats, unsigned worker, enum shadow_end end)
 {
-    counter_add(&tally->counts[worker].ended[end], 1);
+    counter_add(&stats->counts[worker].ended[end], 1);
     if (end >= SHADOW_FIRST_FAILURE)
-        log_limited(&tally->failure_log, LOG_LEVEL_WARN,
-                    "listen %s: a shadow connection to %s is given up (%s): %s", tally->listener,
-                    tally->target, ends[end].word, ends[end].cause);
+        log_limited(&stats->failure_log, LOG_LEVEL_WARN,
+                    "listen %s: a shadow connection to %s is given up (%s): %s", stats->listener,
+                    stats->target, ends[end].word, ends[end].cause);
 }
 
-struct shadow_totals shadow_tally_totals(const struct shadow_tally *tally)
+struct shadow_totals shadow_stats_totals(const struct shadow_stats *stats)
 {
     struct shadow_totals totals = {0};
-    for (unsigned i = 0; i < tally->worker_count; i++) {
-        const struct shadow_counts *counts = &tally->counts[i];
+    for (unsigned i = 0; i < stats->worker_count; i++) {
+        const struct shadow_counts *counts = &stats->counts[i];
         for (size_t end = 0; end < SHADOW_END_COUNT; end++)
             totals.ended[end] += counter_read(&counts->ended[end]);
         totals.opened += counter_read(&counts->opened);

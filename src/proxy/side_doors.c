@@ -47,8 +47,8 @@ static const struct certificate_conf *first_guard(const struct listen_conf *conf
     return NULL;
 }
 
-int side_doors_report(const struct listen_conf *conf, const struct tls_server *server,
-                      struct text *report)
+int client_cert_bypass_check(const struct listen_conf *conf, const struct tls_server *server,
+                             struct text *report)
 {
     const struct certificate_conf *guard = first_guard(conf);
     if (!guard)
@@ -66,7 +66,7 @@ int side_doors_report(const struct listen_conf *conf, const struct tls_server *s
                         "%s:%u:%u: warning: a client that asks for %s can reach %s without a "
                         "certificate; give client-ca= on every \"tls\" line, or route the names to "
                         "different targets\n",
-                        guard->place.file, guard->place.line, guard->place.column,
+                        guard->location.file, guard->location.line, guard->location.column,
                         *name ? name : "no name", target);
     }
     map_free(&search.guarded);

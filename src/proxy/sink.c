@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#define FINISH_PATIENCE (2 * SECOND)
+#define FINISH_TIMEOUT (2 * SECOND)
 
 static void finish_sink(struct registry_entry *entry)
 {
@@ -48,13 +48,13 @@ bool sink_set_sweep(struct sink_set *set)
     bool has_lingering = registry_sweep(&set->sinks);
     list_for_each (struct sink, sink, &set->finishing, entry.node)
         if (mirror_sink_is_finished(sink->mirror))
-            close_sink(sink, clock_now() + FINISH_PATIENCE);
+            close_sink(sink, clock_now() + FINISH_TIMEOUT);
     return has_lingering || !list_is_empty(&set->finishing);
 }
 
 void sink_set_close_finishing(struct sink_set *set)
 {
-    nanoseconds deadline = clock_now() + FINISH_PATIENCE;
+    nanoseconds deadline = clock_now() + FINISH_TIMEOUT;
     list_for_each (struct sink, sink, &set->finishing, entry.node)
         close_sink(sink, deadline);
 }

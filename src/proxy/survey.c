@@ -6,7 +6,7 @@
 
 #define BATCH 128
 
-struct survey {
+struct connection_scan {
     const struct filter *filter;
     void (*act)(struct connection *, void *);
     void *argument;
@@ -18,41 +18,42 @@ struct survey {
 
 static void run_batch(struct worker *worker, void *argument)
 {
-    struct survey *survey = argument;
+    struct connection_scan *scan = argument;
     nanoseconds now = clock_now();
-    if (!worker->survey_next)
-        worker->survey_next = worker->connections.next;
-    for (int i = 0; i < BATCH && worker->survey_next != &worker->connections; i++) {
-        struct connection *connection = CONTAINER_OF(worker->survey_next, struct connection, node);
-        worker->survey_next = connection->node.next;
+    if (!worker->scan_next)
+        worker->scan_next = worker->connections.next;
+    for (int i = 0; i < BATCH && worker->scan_next != &worker->connections; i++) {
+        struct connection *connection = CONTAINER_OF(worker->scan_next, struct connection, node);
+        worker->scan_next = connection->node.next;
         relay_catch_up(&connection->relay);
-        if (connection->id <= survey->last_id && filter_matches(survey->filter, connection, now)) {
-            survey->matches++;
-            survey->act(connection, survey->argument);
+        if (connection->id <= scan->last_id && filter_matches(scan->filter, connection, now)) {
+            scan->matches++;
+            scan->act(connection, scan->argument);
         }
     }
-    survey->is_done = worker->survey_next == &worker->connections;
-    if (survey->is_done)
-        worker->survey_next = NULL;
+    scan->is_done = worker->scan_next == &worker->connections;
+    if (scan->is_done)
+        worker->scan_next = NULL;
 }
 
-static size_t run(struct proxy *proxy, struct survey *survey)
+static size_t run(struct proxy *proxy, struct connection_scan *scan)
 {
-    survey->last_id = proxy->last_connection_id;
+    scan->last_id = proxy->last_connection_id;
     for (unsigned i = 0; i < proxy->worker_count; i++) {
         do {
-            worker_call(proxy->workers[i], run_batch, survey);
-            if (survey->after_batch)
-                survey->after_batch(survey->argument);
-        } while (!survey->is_done);
+            worker_call(proxy->workers[i], run_batch, scan);
+            if (scan->after_batch)
+                scan->after_batch(scan->argument);
+        } while (!scan->is_done);
     }
-    return survey->matches;
+    return scan->matches;
 }
 
-size_t survey_act(struct proxy *proxy, const struct filter *filter,
-                  void (*act)(struct connection *, void *), void *argument)
+size_t connection_scan_apply(struct proxy *proxy, const struct filter *filter,
+                             void (*act)(struct connection *, void *), void *argument)
 {
-    return run(proxy, &(struct survey){.filter = filter, .act = act, .argument = argument});
+    return run(proxy,
+               &(struct connection_scan){.filter = filter, .act = act, .argument = argument});
 }
 
 struct views {
@@ -77,9 +78,9 @@ static struct direction_view view_direction(const struct connection *connection,
 
 static const char *tls_word(const struct connection *connection, enum side side)
 {
-    const struct stand_in *stand_in = stand_in_of(connection);
-    if (stand_in)
-        return stand_in->has_tls[side] ? tls_encrypter_word(stand_in->is_offloaded[side]) : NULL;
+    const struct remote_connection *remote = remote_connection_of(connection);
+    if (remote)
+        return remote->has_tls[side] ? tls_encrypter_word(remote->is_offloaded[side]) : NULL;
     const struct tls_session *tls = relay_tls(&connection->relay, side);
     return tls ? tls_encrypter_word(tls_is_offloaded(tls)) : NULL;
 }
@@ -91,7 +92,7 @@ static void take_view(struct connection *connection, void *argument)
     nanoseconds now = clock_now();
     views->items[views->count++] = (struct connection_view){
         .id = connection->id,
-        .listener = service_name(connection->service),
+        .listener = listener_settings_name(connection->settings),
         .upstream = connection_upstream_name(connection),
         .state = connection_state_word(connection_state(connection)),
         .server = connection->server ? server_hold(connection->server) : NULL,
@@ -118,11 +119,11 @@ static void show_views(void *argument)
     views->count = 0;
 }
 
-void survey_view(struct proxy *proxy, const struct filter *filter,
-                 void (*show)(const struct connection_view *, void *), void *argument)
+void connection_scan_view(struct proxy *proxy, const struct filter *filter,
+                          void (*show)(const struct connection_view *, void *), void *argument)
 {
     struct views views = {.show = show, .argument = argument};
-    struct survey survey = {
+    struct connection_scan scan = {
         .filter = filter, .act = take_view, .argument = &views, .after_batch = show_views};
-    run(proxy, &survey);
+    run(proxy, &scan);
 }

@@ -12,17 +12,17 @@
 #include "spliced/proxy/survey.h"
 #include "spliced/proxy/watch.h"
 
-#define READER_PATIENCE (2 * SECOND)
+#define READER_TIMEOUT (2 * SECOND)
 #define ENDING_PERIOD (10 * MILLISECOND)
 
 // A worker has this only while it has taps. They share a feeder, which goes with the last.
 struct worker_taps {
     struct mirror_feeder *feeder;
     size_t count;
-    struct tap *items[TAPS_MOST];
+    struct tap *items[MAX_TAPS];
 };
 
-struct enrolment {
+struct registration {
     struct tap *tap;
     int error;
 };
@@ -44,26 +44,27 @@ static void free_if_unused(struct worker *worker, UNUSED void *argument)
     worker->taps = NULL;
 }
 
-static void enrol(struct worker *worker, void *argument)
+static void add_to_worker(struct worker *worker, void *argument)
 {
-    struct enrolment *enrolment = argument;
-    if (enrolment->error == 0 && !worker->taps) {
+    struct registration *registration = argument;
+    if (registration->error == 0 && !worker->taps) {
         worker->taps = calloc(1, sizeof(*worker->taps));
-        enrolment->error =
+        registration->error =
             worker->taps ? mirror_feeder_open(worker->index, worker->loop, &worker->taps->feeder)
                          : -ENOMEM;
     }
-    if (enrolment->error == 0 && worker->taps)
-        worker->taps->items[worker->taps->count++] = enrolment->tap;
+    if (registration->error == 0 && worker->taps)
+        worker->taps->items[worker->taps->count++] = registration->tap;
 }
 
 static void join(struct connection *connection, void *argument)
 {
     struct tap *tap = argument;
     // One that is still connecting is offered when it is done.
-    if (!connection->is_relaying || watch_is_attached(connection, tap->sink))
+    if (!connection->is_relaying || mirror_observer_is_attached(connection, tap->sink))
         return;
-    if (watch_attach(connection, tap->sink, connection->worker->taps->feeder, &tap->selection) == 0)
+    if (mirror_observer_attach(connection, tap->sink, connection->worker->taps->feeder,
+                               &tap->selection) == 0)
         tap->joined++;
     else
         tap->missed++;
@@ -72,7 +73,7 @@ static void join(struct connection *connection, void *argument)
 static void leave(struct connection *connection, void *argument)
 {
     const struct tap *tap = argument;
-    watch_detach(connection, tap->sink);
+    mirror_observer_detach(connection, tap->sink);
 }
 
 void tap_offer(struct connection *connection)
@@ -96,7 +97,7 @@ static void leave_workers(struct tap *tap)
 {
     proxy_call_workers(tap->proxy, withdraw, tap);
     if (tap->joined > 0 && tap->proxy->workers[0]->is_running)
-        survey_act(tap->proxy, &(struct filter){.id = tap->filter.id}, leave, tap);
+        connection_scan_apply(tap->proxy, &(struct filter){.id = tap->filter.id}, leave, tap);
     proxy_call_workers(tap->proxy, free_if_unused, NULL);
 }
 
@@ -125,9 +126,9 @@ static void on_ending(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 static int open_sink(struct tap *tap, struct sink_conf conf, int stream_fd, struct failure *failure)
 {
     struct proxy *proxy = tap->proxy;
-    unsigned most_before = proxy->max_connections;
+    unsigned max_before = proxy->max_connections;
     capacity_apply(proxy->plan);
-    if (proxy->max_connections < most_before && proxy->connections >= proxy->max_connections)
+    if (proxy->max_connections < max_before && proxy->connections >= proxy->max_connections)
         return failure_set(failure, -EMFILE,
                            "the daemon's connections leave no descriptors for a tap; raise its "
                            "limit with ulimit -n or LimitNOFILE=");
@@ -139,13 +140,13 @@ static int open_sink(struct tap *tap, struct sink_conf conf, int stream_fd, stru
 
 static int join_workers(struct tap *tap, struct failure *failure)
 {
-    struct enrolment enrolment = {.tap = tap};
-    proxy_call_workers(tap->proxy, enrol, &enrolment);
-    if (enrolment.error < 0)
-        return failure_set(failure, enrolment.error, "cannot set up a tap: %s",
-                           error_text(enrolment.error));
+    struct registration registration = {.tap = tap};
+    proxy_call_workers(tap->proxy, add_to_worker, &registration);
+    if (registration.error < 0)
+        return failure_set(failure, registration.error, "cannot set up a tap: %s",
+                           error_text(registration.error));
     bool wants_past_id = tap->filter.id && tap->filter.id <= tap->proxy->last_connection_id;
-    tap->matched = survey_act(tap->proxy, &tap->filter, join, tap);
+    tap->matched = connection_scan_apply(tap->proxy, &tap->filter, join, tap);
     if (wants_past_id && tap->matched == 0)
         return failure_set(failure, -ENOENT, "no connection with that id matches");
     return 0;
@@ -154,10 +155,10 @@ static int join_workers(struct tap *tap, struct failure *failure)
 int tap_start(struct tap *tap, struct proxy *proxy, struct sink_conf conf, int stream_fd,
               struct failure *failure)
 {
-    if (list_length(&proxy->taps) == TAPS_MOST)
+    if (list_length(&proxy->taps) == MAX_TAPS)
         return failure_set(failure, -EBUSY,
                            "%d taps are running, and no more may; 'splicectl status' lists them",
-                           TAPS_MOST);
+                           MAX_TAPS);
     tap->proxy = proxy;
     tap->id = ++proxy->last_tap_id;
     ev_init(&tap->ending, on_ending);
@@ -180,13 +181,13 @@ void tap_stop(struct tap *tap)
         return;
     tap->is_stopped = true;
     leave_workers(tap);
-    mirror_sink_finish_by(tap->sink, clock_now() + READER_PATIENCE);
+    mirror_sink_finish_by(tap->sink, clock_now() + READER_TIMEOUT);
     timer_restart(tap->proxy->loop, &tap->ending, ENDING_PERIOD);
 }
 
 void tap_end_all(struct proxy *proxy)
 {
-    nanoseconds deadline = clock_now() + READER_PATIENCE;
+    nanoseconds deadline = clock_now() + READER_TIMEOUT;
     list_for_each (struct tap, tap, &proxy->taps, node)
         tap_stop(tap);
     list_for_each (struct tap, tap, &proxy->taps, node)

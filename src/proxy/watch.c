@@ -7,7 +7,7 @@
 #include "spliced/proxy/tap.h"
 #include "spliced/upstream/upstream.h"
 
-struct watch {
+struct mirror_observer {
     struct relay_observer observer;
     struct mirror_flow *flow;
     const struct mirror_sink *sink;
@@ -16,7 +16,7 @@ struct watch {
 
 static struct mirror_flow *flow_of(struct relay_observer *observer)
 {
-    return CONTAINER_OF(observer, struct watch, observer)->flow;
+    return CONTAINER_OF(observer, struct mirror_observer, observer)->flow;
 }
 
 static void on_copied(struct relay_observer *observer, enum side sender, uint64_t offset,
@@ -26,7 +26,7 @@ static void on_copied(struct relay_observer *observer, enum side sender, uint64_
 }
 
 static void on_spliced(struct relay_observer *observer, enum side sender, uint64_t offset,
-                       const struct parcel *pipe, size_t length)
+                       const struct pending_buffer *pipe, size_t length)
 {
     mirror_flow_spliced(flow_of(observer), sender, offset, pipe->read_fd, pipe->capacity, length);
 }
@@ -55,10 +55,10 @@ static enum capture_reset reset_of(enum close_reason reason)
 static void on_closed(struct relay_observer *observer, enum close_reason reason)
 {
     mirror_flow_close(flow_of(observer), close_reason_word(reason), reset_of(reason));
-    struct watch *watch = CONTAINER_OF(observer, struct watch, observer);
-    if (watch->owner)
-        watch->owner->entry.users--;
-    free(watch);
+    struct mirror_observer *mirror = CONTAINER_OF(observer, struct mirror_observer, observer);
+    if (mirror->owner)
+        mirror->owner->entry.users--;
+    free(mirror);
 }
 
 static void on_missed(struct relay_observer *observer, enum side sender, uint64_t offset)
@@ -74,7 +74,7 @@ static struct mirror_identity identify(struct connection *connection)
     const struct relay *relay = &connection->relay;
     struct mirror_identity identity = {
         .id = connection->id,
-        .listener = service_name(connection->service),
+        .listener = listener_settings_name(connection->settings),
         .server = connection->server ? connection->server->name : "file",
         .client = connection->client,
         .local = *connection_local(connection),
@@ -88,34 +88,35 @@ static struct mirror_identity identify(struct connection *connection)
 }
 
 // With no selection, the flow is inherited.
-static struct watch *attach(struct connection *connection, struct mirror_sink *sink,
-                            struct mirror_feeder *feeder, const struct mirror_selection *selection)
+static struct mirror_observer *attach(struct connection *connection, struct mirror_sink *sink,
+                                      struct mirror_feeder *feeder,
+                                      const struct mirror_selection *selection)
 {
     struct relay *relay = &connection->relay;
     relay_prepare_to_observe(relay);
     struct mirror_identity identity = identify(connection);
-    struct watch *watch = malloc(sizeof(*watch));
-    if (!watch)
+    struct mirror_observer *mirror = malloc(sizeof(*mirror));
+    if (!mirror)
         return NULL;
-    *watch = (struct watch){
+    *mirror = (struct mirror_observer){
         .observer.calls = &calls,
         .sink = sink,
         .flow = selection ? mirror_flow_open(sink, feeder, selection, &identity)
                           : mirror_flow_inherit(sink, feeder, &identity),
     };
-    if (!watch->flow) {
-        free(watch);
+    if (!mirror->flow) {
+        free(mirror);
         return NULL;
     }
     for (enum side sender = SIDE_CLIENT; selection && sender <= SIDE_SERVER; sender++)
         if (relay->directions[sender].is_at_end && !relay_is_aborting(relay))
-            mirror_flow_finished(watch->flow, sender);
-    relay_observe(relay, &watch->observer);
-    return watch;
+            mirror_flow_finished(mirror->flow, sender);
+    relay_observe(relay, &mirror->observer);
+    return mirror;
 }
 
-int watch_attach(struct connection *connection, struct mirror_sink *sink,
-                 struct mirror_feeder *feeder, const struct mirror_selection *selection)
+int mirror_observer_attach(struct connection *connection, struct mirror_sink *sink,
+                           struct mirror_feeder *feeder, const struct mirror_selection *selection)
 {
     return attach(connection, sink, feeder, selection) ? 0 : -ENOMEM;
 }
@@ -123,59 +124,63 @@ int watch_attach(struct connection *connection, struct mirror_sink *sink,
 static struct mirror_flow *attach_sink(struct connection *connection, struct sink *sink,
                                        const struct mirror_selection *selection)
 {
-    struct watch *watch = attach(connection, sink->mirror, connection->worker->feeder, selection);
-    if (!watch)
+    struct mirror_observer *mirror =
+        attach(connection, sink->mirror, connection->worker->feeder, selection);
+    if (!mirror)
         return NULL;
-    watch->owner = sink;
+    mirror->owner = sink;
     sink->entry.users++;
-    return watch->flow;
+    return mirror->flow;
 }
 
-struct mirror_flow *watch_inherit(struct connection *connection, struct sink *sink)
+struct mirror_flow *mirror_observer_inherit(struct connection *connection, struct sink *sink)
 {
     return attach_sink(connection, sink, NULL);
 }
 
-void watch_visit(const struct connection *connection,
-                 void (*visit)(const char *sink, struct mirror_flow *flow, void *argument),
-                 void *argument)
+void mirror_observer_visit(const struct connection *connection,
+                           void (*visit)(const char *sink, struct mirror_flow *flow,
+                                         void *argument),
+                           void *argument)
 {
     for (struct relay_observer *at = connection->relay.observers; at; at = at->next) {
-        const struct watch *watch = CONTAINER_OF(at, struct watch, observer);
-        if (at->calls == &calls && watch->owner)
-            visit(watch->owner->entry.key, watch->flow, argument);
+        const struct mirror_observer *mirror = CONTAINER_OF(at, struct mirror_observer, observer);
+        if (at->calls == &calls && mirror->owner)
+            visit(mirror->owner->entry.key, mirror->flow, argument);
     }
 }
 
-static struct watch *find(const struct connection *connection, const struct mirror_sink *sink)
+static struct mirror_observer *find(const struct connection *connection,
+                                    const struct mirror_sink *sink)
 {
     for (struct relay_observer *at = connection->relay.observers; at; at = at->next)
-        if (at->calls == &calls && CONTAINER_OF(at, struct watch, observer)->sink == sink)
-            return CONTAINER_OF(at, struct watch, observer);
+        if (at->calls == &calls && CONTAINER_OF(at, struct mirror_observer, observer)->sink == sink)
+            return CONTAINER_OF(at, struct mirror_observer, observer);
     return NULL;
 }
 
-bool watch_is_attached(const struct connection *connection, const struct mirror_sink *sink)
+bool mirror_observer_is_attached(const struct connection *connection,
+                                 const struct mirror_sink *sink)
 {
     return find(connection, sink) != NULL;
 }
 
-void watch_detach(struct connection *connection, const struct mirror_sink *sink)
+void mirror_observer_detach(struct connection *connection, const struct mirror_sink *sink)
 {
-    struct watch *watch = find(connection, sink);
-    if (!watch)
+    struct mirror_observer *mirror = find(connection, sink);
+    if (!mirror)
         return;
-    relay_unobserve(&connection->relay, &watch->observer);
-    mirror_flow_leave(watch->flow);
-    free(watch);
+    relay_unobserve(&connection->relay, &mirror->observer);
+    mirror_flow_leave(mirror->flow);
+    free(mirror);
 }
 
-void watch_attach_mirrors(struct connection *connection)
+void mirror_observer_attach_mirrors(struct connection *connection)
 {
     static struct log_limit failure_log;
-    const struct service *service = connection->service;
-    for (size_t i = 0; i < service->mirror_count; i++) {
-        const struct service_mirror *mirror = &service->mirrors[i];
+    const struct listener_settings *settings = connection->settings;
+    for (size_t i = 0; i < settings->mirror_count; i++) {
+        const struct listener_mirror *mirror = &settings->mirrors[i];
         if (!mirror_selects(&mirror->selection, connection->id, &connection->client))
             continue;
         if (!attach_sink(connection, mirror->sink, &mirror->selection))

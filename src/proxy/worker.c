@@ -28,7 +28,7 @@ int worker_init(struct worker *worker, struct proxy *proxy, unsigned index)
     list_init(&worker->connections);
     keepalive_sweep_init(&worker->keepalives);
     acceptors_init_worker(worker);
-    shadow_lane_init(&worker->shadows);
+    worker_shadows_init(&worker->shadows);
     return relay_context_init(&worker->relay, &worker->mailbox, &proxy->budget,
                               connection_on_relay_end);
 }
@@ -59,7 +59,7 @@ int worker_start(struct worker *worker)
 {
     char name[24];
     snprintf(name, sizeof(name), "worker-%u", worker->index);
-    int result = thread_start_patiently(&worker->thread, name, run, worker);
+    int result = thread_start_retrying(&worker->thread, name, run, worker);
     worker->is_running = result == 0;
     return result;
 }
@@ -103,7 +103,7 @@ void worker_stop(struct worker *worker)
     worker_wait_for_pause(worker);
     list_for_each (struct connection, connection, &worker->connections, node)
         connection_close(connection, CLOSE_SHUTDOWN);
-    shadow_lane_stop(&worker->shadows, SHADOW_SHUTDOWN);
+    worker_shadows_stop(&worker->shadows, SHADOW_SHUTDOWN);
 }
 
 void worker_close(struct worker *worker)

@@ -13,8 +13,8 @@ size_t bandwidth_allowance(const struct relay *relay, size_t wanted)
 // A direction may fall one step behind its rate and catch up, which covers a late timer.
 void bandwidth_note_read(struct relay *relay, enum side sender, size_t length, nanoseconds now)
 {
-    nanoseconds *until = &relay_extra(relay)->rests_until[sender];
+    nanoseconds *until = &relay_extra(relay)->paused_until[sender];
     *until =
         MAX(*until, now - STEP) + (nanoseconds)(length * (uint64_t)SECOND / relay->conf->bandwidth);
-    relay->directions[sender].is_resting = *until > now;
+    relay->directions[sender].is_paused = *until > now;
 }

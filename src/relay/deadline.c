@@ -5,7 +5,7 @@
 #include "spliced/base/socket.h"
 #include "spliced/relay/extra.h"
 
-#define ABORT_PATIENCE (30 * SECOND)
+#define ABORT_TIMEOUT (30 * SECOND)
 
 // Polls come as long after the last movement again, within these bounds.
 #define FIRST_ABORT_POLL MILLISECOND
@@ -18,10 +18,10 @@ static nanoseconds last_movement(const struct relay *relay)
     return MAX(relay->directions[SIDE_CLIENT].moved_at, relay->directions[SIDE_SERVER].moved_at);
 }
 
-static nanoseconds patience(const struct relay *relay)
+static nanoseconds timeout(const struct relay *relay)
 {
     if (relay_is_aborting(relay))
-        return ABORT_PATIENCE;
+        return ABORT_TIMEOUT;
     return relay_is_half_closed(relay) ? relay->conf->half_close_timeout
                                        : relay->conf->idle_timeout;
 }
@@ -37,7 +37,7 @@ static bool is_unwatched(const struct relay *relay, enum side side)
 static nanoseconds time_left(const struct relay_context *context, const struct relay *relay)
 {
     nanoseconds since = last_movement(relay);
-    nanoseconds deadline = MIN(since + patience(relay), DURATION_OFF);
+    nanoseconds deadline = MIN(since + timeout(relay), DURATION_OFF);
     // A pause can only put the deadline off, so until then there is no need to ask.
     return context->now < deadline ? deadline - context->now
                                    : timeout_left(context->loop, since, deadline);
@@ -50,8 +50,8 @@ nanoseconds deadline_next(const struct relay_context *context, const struct rela
     nanoseconds due = now + time_left(context, relay);
     const struct relay_extra *extra = relay_extra(relay);
     for (enum side side = SIDE_CLIENT; extra && side <= SIDE_SERVER; side++) {
-        if (relay->directions[side].is_resting)
-            due = MIN(due, extra->rests_until[side]);
+        if (relay->directions[side].is_paused)
+            due = MIN(due, extra->paused_until[side]);
         if (extra->batching[side].tick_at)
             due = MIN(due, extra->batching[side].tick_at);
     }
@@ -90,11 +90,11 @@ enum close_reason deadline_check(const struct relay_context *context, struct rel
     relay_catch_up(relay);
     for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
         struct direction *direction = &relay->directions[side];
-        if (direction->is_resting) {
+        if (direction->is_paused) {
             // Waiting for our own limit is not idleness.
             if (relay->conf->bandwidth)
                 direction->moved_at = now;
-            direction->is_resting = now < relay_extra(relay)->rests_until[side];
+            direction->is_paused = now < relay_extra(relay)->paused_until[side];
         }
         int error = is_unwatched(relay, side) ? socket_take_error(relay_fd(relay, side)) : 0;
         if (error) {

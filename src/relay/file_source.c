@@ -14,7 +14,7 @@
 #include "spliced/relay/saved.h"
 #include "spliced/relay/transfer.h"
 
-#define MOST_PER_TURN (8 * MIB)
+#define MAX_PER_TURN (8 * MIB)
 #define READ_PER_TURN (128 * KIB)
 
 struct file_source {
@@ -30,7 +30,7 @@ struct file_source {
     off_t offset, size;
     nanoseconds modified;
     uint8_t *buffer; // if the worker must see this turn's bytes
-    size_t most, moved;
+    size_t max, moved;
     int socket_error;
     const char *file_problem;
     char path[];
@@ -75,7 +75,7 @@ static void work(struct task *task)
         source->file_problem = open_file(source);
     if (source->file_problem || source->offset == source->size)
         return;
-    size_t left = (size_t)MIN(source->size - source->offset, (off_t)source->most);
+    size_t left = (size_t)MIN(source->size - source->offset, (off_t)source->max);
     off_t offset = source->offset;
     ssize_t moved = source->buffer ? pread(source->fd, source->buffer, left, offset)
                                    : sendfile(source->client_fd, source->fd, &offset, left);
@@ -183,13 +183,13 @@ bool file_source_wants_turn(const struct file_source *source)
 {
     const struct relay *relay = source->relay;
     return !source->is_busy && !relay->directions[SIDE_SERVER].is_at_end &&
-           !relay->directions[SIDE_SERVER].is_resting && !relay_is_aborting(relay);
+           !relay->directions[SIDE_SERVER].is_paused && !relay_is_aborting(relay);
 }
 
 void file_source_take_turn(struct file_source *source)
 {
     bool must_copy = source->relay->observers || !relay_takes_plain(source->relay, SIDE_CLIENT);
-    source->most = bandwidth_allowance(source->relay, must_copy ? READ_PER_TURN : MOST_PER_TURN);
+    source->max = bandwidth_allowance(source->relay, must_copy ? READ_PER_TURN : MAX_PER_TURN);
     source->buffer = must_copy ? malloc(READ_PER_TURN) : NULL;
     source->moved = 0;
     source->is_busy = (source->buffer || !must_copy) && task_submit(&source->task) == 0;

@@ -15,7 +15,7 @@
 #define QUICK_TRIES 16
 #define LONGEST_REST (64 * MILLISECOND)
 // After a reset the kernel may have dropped bytes that it had passed up.
-#define PATIENCE_AFTER_RESET SECOND
+#define TIMEOUT_AFTER_RESET SECOND
 
 struct kernel_path {
     struct sockmap_pair pair;
@@ -197,7 +197,7 @@ bool kernel_path_confirms_end(struct relay *relay, enum side sender, nanoseconds
     // recv reports the end as soon as the FIN is in, even if bytes are still on their way up.
     uint64_t relayed = own->seen + own->consumed;
     if (received > relayed + 1 || load(&path->pair.directions[sender].passed) > own->consumed)
-        return has_failed && now - relay->directions[sender].moved_at > PATIENCE_AFTER_RESET;
+        return has_failed && now - relay->directions[sender].moved_at > TIMEOUT_AFTER_RESET;
     // A FIN counts as one byte. Without it, the kernel's own send has taken the socket's error.
     if (received != relayed + 1)
         relay_fail(relay, sender, ECONNRESET);
@@ -209,14 +209,14 @@ void kernel_path_wait(struct relay *relay, enum side sender, nanoseconds now)
     unsigned tries = ++relay_kernel(relay)->directions[sender].tries;
     nanoseconds rest =
         tries <= QUICK_TRIES ? 0 : MIN((tries - QUICK_TRIES) * MILLISECOND, LONGEST_REST);
-    relay->directions[sender].is_resting = true;
-    relay_extra(relay)->rests_until[sender] = now + rest;
+    relay->directions[sender].is_paused = true;
+    relay_extra(relay)->paused_until[sender] = now + rest;
 }
 
 void kernel_path_save(const struct kernel_path *path, struct saved_relay *saved)
 {
     saved->is_in_kernel = true;
-    saved->kernel_place = path->pair.number;
+    saved->kernel_slot = path->pair.number;
     for (enum side sender = SIDE_CLIENT; sender <= SIDE_SERVER; sender++) {
         const struct kernel_direction *own = &path->directions[sender];
         saved->sides[sender].kernel = (struct saved_kernel_direction){
@@ -227,7 +227,7 @@ void kernel_path_save(const struct kernel_path *path, struct saved_relay *saved)
 struct kernel_path *kernel_path_restore(struct sockmap *map, const struct saved_relay *saved)
 {
     struct kernel_path *path = map ? calloc(1, sizeof(*path)) : NULL;
-    if (!path || !sockmap_find(map, saved->kernel_place, &path->pair)) {
+    if (!path || !sockmap_find(map, saved->kernel_slot, &path->pair)) {
         free(path);
         return NULL;
     }

@@ -9,8 +9,8 @@
 
 #define BUFFER_MEMORY (64 * MIB)
 #define READ_WHEN_OVER_BUDGET (16 * KIB)
-#define MOST_PIPES 1024U
-#define MOST_IDLE_PIPES 16U
+#define MAX_PIPES 1024U
+#define MAX_IDLE_PIPES 16U
 // With less, splice costs more than a copy.
 #define SMALLEST_GOOD_PIPE (64 * KIB)
 #define TRIM_PERIOD SECOND
@@ -25,15 +25,15 @@ unsigned pool_budget_set(struct pool_budget *budget, uint64_t pipe_size, unsigne
     uint64_t capacity = (uint64_t)getpagesize();
     while (capacity < pipe_size)
         capacity *= 2;
-    unsigned limit = (unsigned)MIN(pipe_budget_relay_most() / capacity, MOST_PIPES);
+    unsigned limit = (unsigned)MIN(pipe_budget_relay_max() / capacity, MAX_PIPES);
     limit = MAX(MIN(limit, descriptor_limit / 32), workers);
     budget->pipe_size = (unsigned)pipe_size;
     budget->pipe_limit = limit;
-    budget->idle_limit = MIN(MAX(limit / workers / 2, 1), MOST_IDLE_PIPES);
+    budget->idle_limit = MIN(MAX(limit / workers / 2, 1), MAX_IDLE_PIPES);
     return 2 * limit;
 }
 
-static void close_pipe(struct pool *pool, struct parcel *pipe)
+static void close_pipe(struct pool *pool, struct pending_buffer *pipe)
 {
     close(pipe->read_fd);
     close(pipe->write_fd);
@@ -41,9 +41,9 @@ static void close_pipe(struct pool *pool, struct parcel *pipe)
     pool->budget->pipes_open--;
 }
 
-static struct parcel *take_idle(struct pool *pool)
+static struct pending_buffer *take_idle(struct pool *pool)
 {
-    struct parcel *pipe = pool->idle;
+    struct pending_buffer *pipe = pool->idle;
     pool->idle = pipe->next;
     pool->idle_count--;
     pool->fewest_idle = MIN(pool->fewest_idle, pool->idle_count);
@@ -86,7 +86,7 @@ static int grow_pipe(int fd, unsigned size)
     }
 }
 
-static int open_pipe(unsigned size, struct parcel **pipe)
+static int open_pipe(unsigned size, struct pending_buffer **pipe)
 {
     int fds[2];
     if (pipe2(fds, O_NONBLOCK | O_CLOEXEC) < 0)
@@ -99,10 +99,10 @@ static int open_pipe(unsigned size, struct parcel **pipe)
     *pipe = malloc(sizeof(**pipe));
     if (!*pipe)
         return -ENOMEM;
-    **pipe = (struct parcel){.read_fd = take_fd(&read_fd),
-                             .write_fd = take_fd(&write_fd),
-                             .capacity = (uint32_t)capacity,
-                             .size_asked = size};
+    **pipe = (struct pending_buffer){.read_fd = take_fd(&read_fd),
+                                     .write_fd = take_fd(&write_fd),
+                                     .capacity = (uint32_t)capacity,
+                                     .size_asked = size};
     return 0;
 }
 
@@ -120,7 +120,7 @@ const char *pipe_shortage_word(enum pipe_shortage shortage)
     return shortages[shortage].word;
 }
 
-static struct parcel *note_shortage(struct pool *pool, enum pipe_shortage shortage)
+static struct pending_buffer *note_shortage(struct pool *pool, enum pipe_shortage shortage)
 {
     pool->last_shortage = shortage;
     counter_add(&pool->shortages[shortage], 1);
@@ -129,7 +129,7 @@ static struct parcel *note_shortage(struct pool *pool, enum pipe_shortage shorta
     return NULL;
 }
 
-static struct parcel *make_pipe(struct pool *pool)
+static struct pending_buffer *make_pipe(struct pool *pool)
 {
     nanoseconds now = clock_now();
     if (now < pool->retry_at)
@@ -140,7 +140,7 @@ static struct parcel *make_pipe(struct pool *pool)
         pool->budget->pipes_open--;
         return note_shortage(pool, SHORTAGE_BUDGET);
     }
-    struct parcel *pipe = NULL;
+    struct pending_buffer *pipe = NULL;
     int error = open_pipe(pool->budget->pipe_size, &pipe);
     if (error == 0)
         return pipe;
@@ -151,35 +151,35 @@ static struct parcel *make_pipe(struct pool *pool)
     return note_shortage(pool, error == -ENOMEM ? SHORTAGE_MEMORY : SHORTAGE_DESCRIPTORS);
 }
 
-struct parcel *pool_borrow_pipe(struct pool *pool)
+struct pending_buffer *pool_borrow_pipe(struct pool *pool)
 {
-    struct parcel *pipe = pool->idle ? take_idle(pool) : make_pipe(pool);
+    struct pending_buffer *pipe = pool->idle ? take_idle(pool) : make_pipe(pool);
     if (pipe)
         counter_add(&pool->lent, 1);
     return pipe;
 }
 
-struct parcel *pool_adopt_pipe(struct pool *pool, int read_fd, int write_fd)
+struct pending_buffer *pool_adopt_pipe(struct pool *pool, int read_fd, int write_fd)
 {
-    struct parcel *pipe = malloc(sizeof(*pipe));
+    struct pending_buffer *pipe = malloc(sizeof(*pipe));
     if (!pipe) {
         close(read_fd);
         close(write_fd);
         return NULL;
     }
     // With no size, it is closed once it is empty.
-    *pipe = (struct parcel){.read_fd = read_fd, .write_fd = write_fd};
+    *pipe = (struct pending_buffer){.read_fd = read_fd, .write_fd = write_fd};
     pool->budget->pipes_open++;
     counter_add(&pool->lent, 1);
     return pipe;
 }
 
-struct parcel *pool_borrow_buffer(struct pool *pool, const void *bytes, size_t length)
+struct pending_buffer *pool_borrow_buffer(struct pool *pool, const void *bytes, size_t length)
 {
-    struct parcel *buffer = malloc(sizeof(*buffer) + length);
+    struct pending_buffer *buffer = malloc(sizeof(*buffer) + length);
     if (!buffer)
         return NULL;
-    *buffer = (struct parcel){.read_fd = -1, .write_fd = -1, .capacity = (uint32_t)length};
+    *buffer = (struct pending_buffer){.read_fd = -1, .write_fd = -1, .capacity = (uint32_t)length};
     memcpy(buffer->bytes, bytes, length);
     pool->budget->buffered_bytes += length;
     return buffer;
@@ -191,21 +191,21 @@ size_t pool_read_allowance(const struct pool *pool, size_t wanted)
     return buffered < BUFFER_MEMORY ? wanted : MIN(wanted, READ_WHEN_OVER_BUDGET);
 }
 
-void pool_return(struct pool *pool, struct parcel *parcel, bool is_empty)
+void pool_return(struct pool *pool, struct pending_buffer *buffer, bool is_empty)
 {
-    if (!parcel_is_pipe(parcel)) {
-        pool->budget->buffered_bytes -= parcel->capacity;
-        free(parcel);
+    if (!pending_buffer_is_pipe(buffer)) {
+        pool->budget->buffered_bytes -= buffer->capacity;
+        free(buffer);
         return;
     }
     counter_add(&pool->returned, 1);
     if (!is_empty || pool->idle_count >= pool->budget->idle_limit ||
-        parcel->size_asked != pool->budget->pipe_size) {
-        close_pipe(pool, parcel);
+        buffer->size_asked != pool->budget->pipe_size) {
+        close_pipe(pool, buffer);
         return;
     }
-    parcel->next = pool->idle;
-    pool->idle = parcel;
+    buffer->next = pool->idle;
+    pool->idle = buffer;
     pool->idle_count++;
     if (!ev_is_active(&pool->trim)) {
         pool->fewest_idle = pool->idle_count;

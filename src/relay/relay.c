@@ -27,7 +27,7 @@ int relay_context_init(struct relay_context *context, struct mailbox *mailbox,
     struct ev_loop *loop = mailbox->loop;
     *context = (struct relay_context){.loop = loop, .mailbox = mailbox, .on_end = on_end};
     pool_init(&context->pool, loop, budget);
-    turn_order_init(&context->turn_order);
+    ready_queue_init(&context->ready_queue);
     list_init(&context->orphaned_files);
     pause_log_init(&context->pauses, loop);
     context->buffer = aligned_alloc(4 * KIB, COPY_BUFFER_SIZE + TLS_RECORD_SIZE);
@@ -38,7 +38,7 @@ void relay_context_free(struct relay_context *context)
 {
     file_source_abandon_orphans(context);
     pool_free(&context->pool);
-    turn_order_free(&context->turn_order);
+    ready_queue_free(&context->ready_queue);
     free(context->buffer);
 }
 
@@ -104,7 +104,7 @@ static int wanted_events(const struct relay *relay, enum side side)
     if (relay_fd(relay, side) < 0)
         return 0;
     // A direction that waits for the kernel may not write either.
-    bool is_held = inward->is_resting && relay_kernel(relay);
+    bool is_held = inward->is_paused && relay_kernel(relay);
     bool has_output = (inward->pending && !is_held) || owes_tls_output(relay, side) ||
                       (relay_file(relay) && file_source_wants_turn(relay_file(relay)));
     return (relay_may_read(relay, side) ? EV_READ : 0) | (has_output ? EV_WRITE : 0);
@@ -121,7 +121,7 @@ static void watch(struct ev_loop *loop, ev_io *socket, int events)
     if (events)
         ev_io_start(loop, socket);
     if (waiting)
-        ev_feed_event(loop, socket, waiting | EV_HAS_TURN);
+        ev_feed_event(loop, socket, waiting | EV_DEQUEUED);
 }
 
 static void drop_undeliverable(struct relay_context *context, struct relay *relay)
@@ -187,14 +187,14 @@ static inline bool is_flowing(const struct relay *relay)
 static void on_socket(struct ev_loop *loop, struct relay *relay, enum side side, int events)
 {
     struct relay_context *context = context_of(loop);
-    if (!(events & EV_HAS_TURN) && turn_order_has_others(loop, &context->turn_order)) {
+    if (!(events & EV_DEQUEUED) && ready_queue_has_others(loop, &context->ready_queue)) {
         bool is_stream = relay->directions[events & EV_READ ? side : other_side(side)].is_streaming;
-        turn_order_join(loop, &context->turn_order,
-                        (struct turn_place){&relay->sockets[side], events, is_stream});
+        ready_queue_join(loop, &context->ready_queue,
+                         (struct ready_socket){&relay->sockets[side], events, is_stream});
         return;
     }
     context->now = clock_now();
-    if ((events & ~EV_HAS_TURN) == EV_READ && is_flowing(relay)) {
+    if ((events & ~EV_DEQUEUED) == EV_READ && is_flowing(relay)) {
         transfer_read(context, relay, side);
         if (!is_flowing(relay))
             relay_settle(context, relay);
@@ -244,7 +244,7 @@ void relay_init(struct relay *relay, const struct relay_conf *conf, struct relay
 void relay_attach(struct relay *relay, enum side side, int fd, bool is_tcp)
 {
     ev_io_init(&relay->sockets[side], side == SIDE_CLIENT ? on_client : on_server, fd, 0);
-    ev_set_priority(&relay->sockets[side], TURN_ORDER_PRIORITY);
+    ev_set_priority(&relay->sockets[side], READY_QUEUE_PRIORITY);
     relay->is_tcp[side] = is_tcp;
 }
 

@@ -16,64 +16,64 @@ static const char *reason_word(unsigned reason)
     return close_reason_word((enum close_reason)reason);
 }
 
-enum close_reason carry_close_reason(struct carrier *carrier, const char *key,
+enum close_reason codec_close_reason(struct state_codec *codec, const char *key,
                                      enum close_reason reason)
 {
-    return (enum close_reason)carry_word(carrier, key, reason, reason_word, CLOSE_REASON_COUNT,
+    return (enum close_reason)codec_word(codec, key, reason, reason_word, CLOSE_REASON_COUNT,
                                          CLOSE_KILLED);
 }
 
-static void carry_side(struct carrier *carrier, struct saved_side *side, bool is_in_kernel)
+static void codec_side(struct state_codec *codec, struct saved_side *side, bool is_in_kernel)
 {
-    carry_descriptor(carrier, "fd", &side->fd);
-    side->is_tcp = carry_flag(carrier, "tcp", side->is_tcp);
-    carry_count(carrier, "offset", &side->offset);
-    carry_time(carrier, "moved_at", &side->moved_at);
-    side->last_path = (enum byte_path)carry_word(carrier, "path", side->last_path, path_word,
+    codec_descriptor(codec, "fd", &side->fd);
+    side->is_tcp = codec_flag(codec, "tcp", side->is_tcp);
+    codec_count(codec, "offset", &side->offset);
+    codec_time(codec, "moved_at", &side->moved_at);
+    side->last_path = (enum byte_path)codec_word(codec, "path", side->last_path, path_word,
                                                  PATH_COUNT, PATH_COPY);
-    side->has_failed = carry_flag(carrier, "failed", side->has_failed);
-    side->is_at_end = carry_flag(carrier, "ended", side->is_at_end);
-    side->is_streaming = carry_flag(carrier, "streaming", side->is_streaming);
-    side->limits_unsent = carry_flag(carrier, "limits_unsent", side->limits_unsent);
-    carry_time(carrier, "rests_until", &side->rests_until);
-    carry_bytes(carrier, "buffered", &side->buffered);
-    carry_unsigned(carrier, "piped", &side->piped);
+    side->has_failed = codec_flag(codec, "failed", side->has_failed);
+    side->is_at_end = codec_flag(codec, "ended", side->is_at_end);
+    side->is_streaming = codec_flag(codec, "streaming", side->is_streaming);
+    side->limits_unsent = codec_flag(codec, "limits_unsent", side->limits_unsent);
+    codec_time(codec, "rests_until", &side->paused_until);
+    codec_bytes(codec, "buffered", &side->buffered);
+    codec_unsigned(codec, "piped", &side->piped);
     if (side->piped) {
-        carry_descriptor(carrier, "pipe_read_fd", &side->pipe_read_fd);
-        carry_descriptor(carrier, "pipe_write_fd", &side->pipe_write_fd);
+        codec_descriptor(codec, "pipe_read_fd", &side->pipe_read_fd);
+        codec_descriptor(codec, "pipe_write_fd", &side->pipe_write_fd);
         if (side->pipe_read_fd < 0 || side->pipe_write_fd < 0 || side->buffered.length)
-            carrier_refuse(carrier, "piped");
+            codec_refuse(codec, "piped");
     }
     if (side->piped + side->buffered.length > MIN(side->offset, UINT32_MAX))
-        carrier_refuse(carrier, "offset");
+        codec_refuse(codec, "offset");
     if (is_in_kernel) {
-        carry_count(carrier, "cookie", &side->kernel.cookie);
-        carry_count(carrier, "consumed", &side->kernel.consumed);
-        carry_count(carrier, "redirected", &side->kernel.seen);
-        carry_count(carrier, "confirmed", &side->kernel.confirmed);
+        codec_count(codec, "cookie", &side->kernel.cookie);
+        codec_count(codec, "consumed", &side->kernel.consumed);
+        codec_count(codec, "redirected", &side->kernel.seen);
+        codec_count(codec, "confirmed", &side->kernel.confirmed);
     }
 }
 
-void saved_relay_carry(struct carrier *carrier, struct saved_relay *saved)
+void saved_relay_codec(struct state_codec *codec, struct saved_relay *saved)
 {
-    saved->abort_reason = carry_close_reason(carrier, "abort", saved->abort_reason);
-    saved->wants_kernel = carry_flag(carrier, "wants_kernel", saved->wants_kernel);
-    saved->is_in_kernel = carry_flag(carrier, "in_kernel", saved->is_in_kernel);
-    carry_unsigned(carrier, "kernel_place", &saved->kernel_place);
+    saved->abort_reason = codec_close_reason(codec, "abort", saved->abort_reason);
+    saved->wants_kernel = codec_flag(codec, "wants_kernel", saved->wants_kernel);
+    saved->is_in_kernel = codec_flag(codec, "in_kernel", saved->is_in_kernel);
+    codec_unsigned(codec, "kernel_place", &saved->kernel_slot);
     for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
-        carrier->group = side_word(side);
-        carry_side(carrier, &saved->sides[side], saved->is_in_kernel);
+        codec->group = side_word(side);
+        codec_side(codec, &saved->sides[side], saved->is_in_kernel);
     }
-    carrier->group = "file";
-    carry_string(carrier, "path", &saved->file.path);
+    codec->group = "file";
+    codec_string(codec, "path", &saved->file.path);
     if (saved->file.path) {
-        carry_descriptor(carrier, "fd", &saved->file.fd);
-        saved->file.size = carry_number(carrier, "size", saved->file.size, INT64_MAX);
-        saved->file.offset = carry_number(carrier, "offset", saved->file.offset, saved->file.size);
-        saved->file.modified = (nanoseconds)carry_number(
-            carrier, "modified", (uint64_t)saved->file.modified, UINT64_MAX);
+        codec_descriptor(codec, "fd", &saved->file.fd);
+        saved->file.size = codec_number(codec, "size", saved->file.size, INT64_MAX);
+        saved->file.offset = codec_number(codec, "offset", saved->file.offset, saved->file.size);
+        saved->file.modified = (nanoseconds)codec_number(
+            codec, "modified", (uint64_t)saved->file.modified, UINT64_MAX);
     }
-    carrier->group = NULL;
+    codec->group = NULL;
 }
 
 void relay_save(const struct relay *relay, struct saved_relay *saved)
@@ -83,7 +83,7 @@ void relay_save(const struct relay *relay, struct saved_relay *saved)
                                   .wants_kernel = extra && extra->wants_kernel};
     for (enum side sender = SIDE_CLIENT; sender <= SIDE_SERVER; sender++) {
         const struct direction *direction = &relay->directions[sender];
-        const struct parcel *parcel = direction->parcel;
+        const struct pending_buffer *buffer = direction->buffer;
         struct saved_side *side = &saved->sides[sender];
         *side = (struct saved_side){
             .fd = relay_fd(relay, sender),
@@ -95,15 +95,15 @@ void relay_save(const struct relay *relay, struct saved_relay *saved)
             .last_path = (enum byte_path)direction->last_path,
             .offset = direction->offset,
             .moved_at = direction->moved_at,
-            .rests_until = extra && direction->is_resting ? extra->rests_until[sender] : 0,
+            .paused_until = extra && direction->is_paused ? extra->paused_until[sender] : 0,
         };
-        if (parcel && parcel_is_pipe(parcel)) {
+        if (buffer && pending_buffer_is_pipe(buffer)) {
             side->piped = direction->pending;
-            side->pipe_read_fd = parcel->read_fd;
-            side->pipe_write_fd = parcel->write_fd;
-        } else if (parcel) {
+            side->pipe_read_fd = buffer->read_fd;
+            side->pipe_write_fd = buffer->write_fd;
+        } else if (buffer) {
             side->buffered =
-                (struct bytes){(const char *)parcel->bytes + parcel->start, direction->pending};
+                (struct bytes){(const char *)buffer->bytes + buffer->start, direction->pending};
         }
     }
     if (relay_file(relay))
@@ -137,12 +137,12 @@ static bool restore_direction(struct relay_context *context, struct direction *d
         .is_at_end = side->is_at_end,
     };
     if (side->piped)
-        direction->parcel =
+        direction->buffer =
             pool_adopt_pipe(&context->pool, side->pipe_read_fd, side->pipe_write_fd);
     else if (direction->pending)
-        direction->parcel =
+        direction->buffer =
             pool_borrow_buffer(&context->pool, side->buffered.data, side->buffered.length);
-    return direction->parcel || !direction->pending;
+    return direction->buffer || !direction->pending;
 }
 
 static int restore_extra(struct relay_context *context, struct relay *relay,
@@ -159,8 +159,8 @@ static int restore_extra(struct relay_context *context, struct relay *relay,
     extra->wants_kernel = saved->wants_kernel && context->sockmap;
     for (enum side sender = SIDE_CLIENT; sender <= SIDE_SERVER; sender++) {
         // No rest is longer: `bandwidth` allows at least a byte a second.
-        extra->rests_until[sender] = MIN(saved->sides[sender].rests_until, context->now + MINUTE);
-        relay->directions[sender].is_resting = extra->rests_until[sender] > context->now;
+        extra->paused_until[sender] = MIN(saved->sides[sender].paused_until, context->now + MINUTE);
+        relay->directions[sender].is_paused = extra->paused_until[sender] > context->now;
         // Batching begins anew, and until then no timer would fetch what waits below the mark.
         if (relay->conf->coalesce != DURATION_OFF && relay->is_tcp[sender])
             socket_set(relay_fd(relay, sender), SOL_SOCKET, SO_RCVLOWAT, 1);

@@ -7,7 +7,7 @@
 #include "spliced/relay/sockmap_state.h"
 
 #define LONGEST_CUT 4095U // that the kernel makes at once
-#define MOST_CUTS 128
+#define MAX_CUTS 128
 
 // Only the fields that we read. The loader finds their offsets in the running kernel.
 struct sock {
@@ -86,7 +86,7 @@ static int repeated_bytes(struct __sk_buff *segment, const struct sockmap_direct
 
 static int cut_front(struct __sk_buff *segment, __u32 count)
 {
-    for (int i = 0; i < MOST_CUTS && count > 0; i++) {
+    for (int i = 0; i < MAX_CUTS && count > 0; i++) {
         __u32 cut = count < LONGEST_CUT ? count : LONGEST_CUT;
         if (bpf_skb_adjust_room(segment, -(int)cut, 0, 0) < 0)
             return 0;

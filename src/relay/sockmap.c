@@ -139,8 +139,8 @@ void sockmap_save(const struct sockmap *map, struct saved_sockmap *saved)
         .directions_fd = map->directions_fd,
         .capacity = map->capacity,
         .ever_used = map->ever_used,
-        .free_places = {(const char *)map->free_numbers,
-                        (map->ever_used - map->in_use) * sizeof(uint32_t)},
+        .free_slots = {(const char *)map->free_numbers,
+                       (map->ever_used - map->in_use) * sizeof(uint32_t)},
     };
 }
 
@@ -151,7 +151,7 @@ bool sockmap_can_inherit(const struct saved_sockmap *saved)
 
 int sockmap_inherit(const struct saved_sockmap *saved, struct sockmap **map)
 {
-    size_t free_count = saved->free_places.length / sizeof(uint32_t);
+    size_t free_count = saved->free_slots.length / sizeof(uint32_t);
     if (saved->ever_used > saved->capacity || free_count > saved->ever_used)
         return -EINVAL;
     AUTO_FREE struct sockmap *made = new_map(saved->capacity);
@@ -164,7 +164,7 @@ int sockmap_inherit(const struct saved_sockmap *saved, struct sockmap **map)
     made->ever_used = saved->ever_used;
     made->in_use = saved->ever_used - (unsigned)free_count;
     if (free_count)
-        memcpy(made->free_numbers, saved->free_places.data, free_count * sizeof(uint32_t));
+        memcpy(made->free_numbers, saved->free_slots.data, free_count * sizeof(uint32_t));
     int result = map_directions(made);
     if (result == 0) {
         *map = made;

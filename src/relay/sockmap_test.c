@@ -7,7 +7,7 @@
 
 #include "spliced/base/socket.h"
 
-#define PATIENCE_MS 2000
+#define TIMEOUT_MS 2000
 
 // By side.
 struct rig {
@@ -15,10 +15,10 @@ struct rig {
     struct sockmap_pair pair;
 };
 
-static bool becomes(int fd, short event, int patience)
+static bool becomes(int fd, short event, int timeout)
 {
     struct pollfd probe = {.fd = fd, .events = event};
-    return poll(&probe, 1, patience) == 1;
+    return poll(&probe, 1, timeout) == 1;
 }
 
 static bool connect_all(struct rig *rig)
@@ -33,8 +33,8 @@ static bool connect_all(struct rig *rig)
         rig->peers[side] = socket_open(AF_INET);
         socket_prepare_relay(rig->peers[side]);
         socket_connect(rig->peers[side], &(struct endpoint){.family = AF_UNSPEC}, &address);
-        if (!becomes(listener, POLLIN, PATIENCE_MS) ||
-            !becomes(rig->peers[side], POLLOUT, PATIENCE_MS))
+        if (!becomes(listener, POLLIN, TIMEOUT_MS) ||
+            !becomes(rig->peers[side], POLLOUT, TIMEOUT_MS))
             return false;
         rig->ours[side] = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         socket_prepare_relay(rig->ours[side]);
@@ -51,7 +51,7 @@ static bool says(int fd, const char *word)
 static bool hears(int fd, const char *word)
 {
     char heard[16];
-    return becomes(fd, POLLIN, PATIENCE_MS) &&
+    return becomes(fd, POLLIN, TIMEOUT_MS) &&
            recv(fd, heard, sizeof(heard), 0) == (ssize_t)strlen(word) &&
            memcmp(heard, word, strlen(word)) == 0;
 }
@@ -63,7 +63,7 @@ static const char *try_all(struct rig *rig)
     int server = rig->peers[SIDE_SERVER];
     int ours = rig->ours[SIDE_CLIENT];
     struct sockmap_direction *upward = &rig->pair.directions[SIDE_CLIENT];
-    if (!says(client, "early") || !becomes(ours, POLLIN, PATIENCE_MS))
+    if (!says(client, "early") || !becomes(ours, POLLIN, TIMEOUT_MS))
         return "sending on loopback";
     if (sockmap_insert(&rig->pair, rig->ours) < 0 || !rig->pair.is_mapped[SIDE_SERVER])
         return "putting sockets into the map";
@@ -82,7 +82,7 @@ static const char *try_all(struct rig *rig)
         return "going back to redirects";
     upward->resume_at = SOCKMAP_HELD;
     if (shutdown(ours, SHUT_WR) < 0 || !hears(client, "") || !says(client, "last") ||
-        shutdown(client, SHUT_WR) < 0 || !becomes(ours, POLLRDHUP, PATIENCE_MS) ||
+        shutdown(client, SHUT_WR) < 0 || !becomes(ours, POLLRDHUP, TIMEOUT_MS) ||
         !hears(ours, "last") || !hears(ours, ""))
         return "keeping the last bytes of a closed connection";
     return NULL;

@@ -13,8 +13,8 @@
 
 #define FAIR_SHARE (2 * MIB)
 // A stream's turn is a wait for everyone else, so it is shorter while some exchange small messages.
-#define POLITE_SHARE (256 * KIB)
-#define POLITE_FOR (5 * MILLISECOND)
+#define CONTENDED_QUOTA (256 * KIB)
+#define CONTENDED_PERIOD (5 * MILLISECOND)
 
 // `auto` starts to splice after one large read, and stops after some small ones in a row.
 // Large is the break-even that `./run bench methods` finds. Below it the two cost about the same.
@@ -39,7 +39,8 @@ static struct turn begin_turn(struct relay_context *context, struct relay *relay
         .direction = &relay->directions[sender],
         .sender = sender,
         .receiver = other_side(sender),
-        .share = context->now - context->conversed_at < POLITE_FOR ? POLITE_SHARE : FAIR_SHARE,
+        .share = context->now - context->last_small_message_at < CONTENDED_PERIOD ? CONTENDED_QUOTA
+                                                                                  : FAIR_SHARE,
     };
 }
 
@@ -53,16 +54,16 @@ static void count_call(const struct turn *turn, enum relay_call call)
     counter_add(&turn->context->calls[call], 1);
 }
 
-static void release_parcel(struct relay_context *context, struct direction *direction)
+static void release_buffer(struct relay_context *context, struct direction *direction)
 {
-    if (direction->parcel)
-        pool_return(&context->pool, direction->parcel, direction->pending == 0);
-    direction->parcel = NULL;
+    if (direction->buffer)
+        pool_return(&context->pool, direction->buffer, direction->pending == 0);
+    direction->buffer = NULL;
 }
 
 void transfer_drop(struct relay_context *context, struct direction *direction)
 {
-    release_parcel(context, direction);
+    release_buffer(context, direction);
     direction->offset -= direction->pending;
     direction->pending = 0;
 }
@@ -107,7 +108,7 @@ static void splice_pending(struct turn *turn, bool expects_more)
     direction->is_corked = expects_more;
     // The exact count: asking for more than the pipe holds can cork the tail.
     ssize_t written =
-        splice(direction->parcel->read_fd, NULL, relay_fd(turn->relay, turn->receiver), NULL,
+        splice(direction->buffer->read_fd, NULL, relay_fd(turn->relay, turn->receiver), NULL,
                direction->pending, SPLICE_F_NONBLOCK | (expects_more ? SPLICE_F_MORE : 0));
     note_written(turn, PATH_SPLICE, written);
 }
@@ -175,7 +176,7 @@ static void note_read(struct turn *turn, size_t length, bool is_full)
         direction->is_streaming = true;
     if (length < SMALL_READ && !direction->is_streaming &&
         !turn->relay->directions[turn->receiver].is_streaming)
-        turn->context->conversed_at = turn->context->now;
+        turn->context->last_small_message_at = turn->context->now;
     if (length >= SMALL_READ || is_full)
         direction->small_reads = 0;
     else if (direction->is_streaming && ++direction->small_reads == SMALL_READS_TO_STOP)
@@ -204,13 +205,13 @@ static void note_mapped_stop(struct turn *turn, int error)
 }
 
 // Reads into the worker's buffer. Returns 0 if there was nothing, for whatever reason.
-static size_t receive(struct turn *turn, size_t most)
+static size_t receive(struct turn *turn, size_t max)
 {
     count_call(turn, CALL_RECV);
     struct tls_session *tls = relay_tls(turn->relay, turn->sender);
     uint8_t *buffer = turn->context->buffer;
-    ssize_t length = tls ? tls_read(tls, buffer, most)
-                         : socket_receive(relay_fd(turn->relay, turn->sender), buffer, most);
+    ssize_t length = tls ? tls_read(tls, buffer, max)
+                         : socket_receive(relay_fd(turn->relay, turn->sender), buffer, max);
     if (relay_kernel(turn->relay) && kernel_path_is_damaged(turn->relay, turn->sender)) {
         relay_fail(turn->relay, turn->sender, ENOMEM);
         return 0;
@@ -233,8 +234,8 @@ static void pass_on_copy(struct turn *turn, const uint8_t *bytes, size_t length)
         at->calls->copied(at, turn->sender, direction->offset - length, bytes, length);
     if (written == length)
         return;
-    direction->parcel = pool_borrow_buffer(&turn->context->pool, bytes + written, length - written);
-    if (!direction->parcel)
+    direction->buffer = pool_borrow_buffer(&turn->context->pool, bytes + written, length - written);
+    if (!direction->buffer)
         relay_fail(turn->relay, turn->receiver, ENOMEM);
 }
 
@@ -252,20 +253,20 @@ static bool copy_step(struct turn *turn)
     struct direction *direction = turn->direction;
     bool is_probing = turn->relay->conf->mode != RELAY_COPY &&
                       turn->relay->conf->mode != RELAY_SPLICE && !direction->is_streaming;
-    size_t most = pool_read_allowance(
+    size_t max = pool_read_allowance(
         &turn->context->pool,
         read_allowance(turn->relay, is_probing ? FIRST_READ : COPY_BUFFER_SIZE));
     // A read from TLS can overshoot by a record, and what it gives should fit into one write.
-    if (most == COPY_BUFFER_SIZE && relay_tls(turn->relay, turn->sender))
-        most -= TLS_RECORD_SIZE;
-    size_t length = receive(turn, most);
+    if (max == COPY_BUFFER_SIZE && relay_tls(turn->relay, turn->sender))
+        max -= TLS_RECORD_SIZE;
+    size_t length = receive(turn, max);
     if (length == 0)
         return false;
-    note_read(turn, length, length == most);
-    if (length == most)
+    note_read(turn, length, length == max);
+    if (length == max)
         direction->is_streaming = true;
     pass_on_copy(turn, turn->context->buffer, length);
-    return length == most;
+    return length == max;
 }
 
 // What waits unsent leaves in bursts as acknowledgements come, and messages wait behind those.
@@ -273,14 +274,14 @@ static bool copy_step(struct turn *turn)
 static void limit_unsent(struct turn *turn)
 {
     struct direction *direction = turn->direction;
-    bool wants_limit = turn->share == POLITE_SHARE && direction->is_streaming;
+    bool wants_limit = turn->share == CONTENDED_QUOTA && direction->is_streaming;
     if (wants_limit != direction->limits_unsent && turn->relay->is_tcp[turn->receiver])
         socket_set(relay_fd(turn->relay, turn->receiver), IPPROTO_TCP, TCP_NOTSENT_LOWAT,
-                   wants_limit ? POLITE_SHARE : 0);
+                   wants_limit ? CONTENDED_QUOTA : 0);
     direction->limits_unsent = wants_limit;
 }
 
-static bool splice_step(struct turn *turn, struct parcel *pipe)
+static bool splice_step(struct turn *turn, struct pending_buffer *pipe)
 {
     struct direction *direction = turn->direction;
     limit_unsent(turn);
@@ -302,13 +303,13 @@ static bool splice_step(struct turn *turn, struct parcel *pipe)
     bool is_full = length == pipe->capacity;
     for (struct relay_observer *at = turn->relay->observers; at; at = at->next)
         at->calls->spliced(at, turn->sender, direction->offset, pipe, length);
-    direction->parcel = pipe;
+    direction->buffer = pipe;
     note_read(turn, length, is_full);
     // Nothing would push out a record that kernel TLS has left open.
     splice_pending(turn,
                    is_full && turn->moved < turn->share && !relay_tls(turn->relay, turn->receiver));
     if (direction->pending == 0)
-        release_parcel(turn->context, direction);
+        release_buffer(turn->context, direction);
     return is_full;
 }
 
@@ -317,7 +318,7 @@ static bool step(struct turn *turn)
     if (!wants_pipe(turn))
         return copy_step(turn);
     struct pool *pool = &turn->context->pool;
-    struct parcel *pipe = pool_borrow_pipe(pool);
+    struct pending_buffer *pipe = pool_borrow_pipe(pool);
     if (pipe)
         return splice_step(turn, pipe);
     size_t moved_before = turn->moved;
@@ -342,7 +343,7 @@ __attribute__((flatten)) void transfer_read(struct relay_context *context, struc
     bool is_full;
     do {
         is_full = step(&turn);
-    } while (is_full && direction->pending == 0 && !direction->is_resting &&
+    } while (is_full && direction->pending == 0 && !direction->is_paused &&
              turn.moved < turn.share);
 
     // A full pipe was no proof of more. Setting TCP_NODELAY again pushes the tail out.
@@ -356,13 +357,13 @@ __attribute__((flatten)) void transfer_read(struct relay_context *context, struc
 void transfer_flush(struct relay_context *context, struct relay *relay, enum side sender)
 {
     struct turn turn = begin_turn(context, relay, sender);
-    struct parcel *parcel = turn.direction->parcel;
-    if (parcel_is_pipe(parcel))
+    struct pending_buffer *buffer = turn.direction->buffer;
+    if (pending_buffer_is_pipe(buffer))
         splice_pending(&turn, false);
     else
-        parcel->start += (uint32_t)send_pending(&turn, parcel->bytes + parcel->start);
+        buffer->start += (uint32_t)send_pending(&turn, buffer->bytes + buffer->start);
     if (turn.direction->pending == 0)
-        release_parcel(context, turn.direction);
+        release_buffer(context, turn.direction);
 }
 
 void transfer_end(struct relay_context *context, struct relay *relay, enum side sender)

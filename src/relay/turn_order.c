@@ -3,58 +3,58 @@
 
 #define FIRST_CAPACITY 64
 
-static void feed(struct ev_loop *loop, const struct turn_place *place)
+static void feed(struct ev_loop *loop, const struct ready_socket *ready)
 {
-    ev_feed_event(loop, place->socket, place->events | EV_HAS_TURN);
+    ev_feed_event(loop, ready->socket, ready->events | EV_DEQUEUED);
 }
 
-static void feed_all(struct ev_loop *loop, struct turn_order *order)
+static void feed_all(struct ev_loop *loop, struct ready_queue *queue)
 {
-    for (size_t i = 0; i < order->count; i++)
-        if (order->places[i].is_stream)
-            feed(loop, &order->places[i]);
-    for (size_t i = 0; i < order->count; i++)
-        if (!order->places[i].is_stream)
-            feed(loop, &order->places[i]);
-    order->count = 0;
+    for (size_t i = 0; i < queue->count; i++)
+        if (queue->sockets[i].is_stream)
+            feed(loop, &queue->sockets[i]);
+    for (size_t i = 0; i < queue->count; i++)
+        if (!queue->sockets[i].is_stream)
+            feed(loop, &queue->sockets[i]);
+    queue->count = 0;
 }
 
 static void on_call(struct ev_loop *loop, ev_check *call, UNUSED int events)
 {
-    feed_all(loop, CONTAINER_OF(call, struct turn_order, call));
+    feed_all(loop, CONTAINER_OF(call, struct ready_queue, call));
 }
 
-void turn_order_init(struct turn_order *order)
+void ready_queue_init(struct ready_queue *queue)
 {
-    *order = (struct turn_order){0};
-    ev_init(&order->call, on_call);
-    ev_set_priority(&order->call, TURN_ORDER_PRIORITY - 1);
+    *queue = (struct ready_queue){0};
+    ev_init(&queue->call, on_call);
+    ev_set_priority(&queue->call, READY_QUEUE_PRIORITY - 1);
 }
 
-void turn_order_free(struct turn_order *order)
+void ready_queue_free(struct ready_queue *queue)
 {
-    free(order->places);
+    free(queue->sockets);
 }
 
-static bool grow(struct turn_order *order)
+static bool grow(struct ready_queue *queue)
 {
-    size_t capacity = MAX(2 * order->capacity, FIRST_CAPACITY);
-    struct turn_place *places = reallocarray(order->places, capacity, sizeof(*places));
-    if (places) {
-        order->places = places;
-        order->capacity = capacity;
+    size_t capacity = MAX(2 * queue->capacity, FIRST_CAPACITY);
+    struct ready_socket *sockets = reallocarray(queue->sockets, capacity, sizeof(*sockets));
+    if (sockets) {
+        queue->sockets = sockets;
+        queue->capacity = capacity;
     }
-    return places;
+    return sockets;
 }
 
-void turn_order_join(struct ev_loop *loop, struct turn_order *order, struct turn_place place)
+void ready_queue_join(struct ev_loop *loop, struct ready_queue *queue, struct ready_socket ready)
 {
-    if (order->count == order->capacity && !grow(order)) {
-        feed_all(loop, order);
-        feed(loop, &place);
+    if (queue->count == queue->capacity && !grow(queue)) {
+        feed_all(loop, queue);
+        feed(loop, &ready);
         return;
     }
-    if (order->count == 0)
-        ev_feed_event(loop, &order->call, EV_CUSTOM);
-    order->places[order->count++] = place;
+    if (queue->count == 0)
+        ev_feed_event(loop, &queue->call, EV_CUSTOM);
+    queue->sockets[queue->count++] = ready;
 }

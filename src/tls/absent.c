@@ -18,7 +18,7 @@ static int refuse(struct failure *failure)
                        "-Dtls=enabled");
 }
 
-void tls_tickets_carry(struct carrier *carrier)
+void tls_tickets_codec(struct state_codec *codec)
 {
 }
 
@@ -79,7 +79,7 @@ const char *tls_refusal(const struct tls_session *session) NEVER_CALLED
 bool tls_is_offloaded(const struct tls_session *session) NEVER_CALLED
 void tls_note_direct_write(struct tls_session *session, size_t length) NEVER_CALLED
 bool tls_kernel_holds_records(const struct tls_session *session) NEVER_CALLED
-ssize_t tls_read(struct tls_session *session, uint8_t *out, size_t most) NEVER_CALLED
+ssize_t tls_read(struct tls_session *session, uint8_t *out, size_t max) NEVER_CALLED
 bool tls_read_is_over(const struct tls_session *session) NEVER_CALLED
 ssize_t tls_write(struct tls_session *session, const void *bytes, size_t length) NEVER_CALLED
 int tls_close_output(struct tls_session *session) NEVER_CALLED

@@ -18,7 +18,7 @@
 #define FIRST_READ (TLS_RECORD_SIZE + KIB)
 #define RECORDS_PER_TURN 256
 // Key updates and tickets cost far more than data. A peer may send so many in a row, in a second.
-#define MOST_CONTROL_MESSAGES 128
+#define MAX_CONTROL_MESSAGES 128
 
 static bool is_between_records(const struct tls_input *input)
 {
@@ -28,10 +28,10 @@ static bool is_between_records(const struct tls_input *input)
 // Follows the records through these bytes, and stops before one that the turn has no room for.
 // Returns how far it came.
 static size_t follow_records(struct tls_input *input, const uint8_t *bytes, size_t length,
-                             unsigned most_records)
+                             unsigned max_records)
 {
     size_t at = 0;
-    while (at < length && (!is_between_records(input) || input->turn_records < most_records)) {
+    while (at < length && (!is_between_records(input) || input->turn_records < max_records)) {
         input->turn_records += is_between_records(input);
         if (input->header_seen < HEADER_SIZE) {
             if (input->header_seen++ >= HEADER_LENGTH_AT)
@@ -62,27 +62,27 @@ void tls_input_begin_turn(struct tls_input *input)
 }
 
 // OpenSSL asks for one header or one body at a time, so nothing past the handshake is taken.
-static ssize_t read_handshake(struct tls_session *session, char *bytes, size_t most)
+static ssize_t read_handshake(struct tls_session *session, char *bytes, size_t max)
 {
     struct tls_input *input = &session->input;
     if (is_between_records(input) && (input->turn_records >= HANDSHAKE_RECORDS_PER_TURN ||
                                       input->turn_bytes >= HANDSHAKE_BYTES_PER_TURN))
         return fail_with(EAGAIN);
     errno = 0;
-    ssize_t length = recv(session->fd, bytes, most, 0);
+    ssize_t length = recv(session->fd, bytes, max, 0);
     if (length > 0)
         input->turn_bytes +=
             follow_records(input, (const uint8_t *)bytes, (size_t)length, UINT_MAX);
     return length;
 }
 
-ssize_t tls_input_supply(struct tls_session *session, char *bytes, size_t most)
+ssize_t tls_input_supply(struct tls_session *session, char *bytes, size_t max)
 {
     struct bytes *unread = &session->input.unread;
     if (session->input.state == INPUT_HANDSHAKE)
-        return read_handshake(session, bytes, most);
-    size_t length = MIN(most, unread->length);
-    if (length == 0 || session->input.control_messages > MOST_CONTROL_MESSAGES)
+        return read_handshake(session, bytes, max);
+    size_t length = MIN(max, unread->length);
+    if (length == 0 || session->input.control_messages > MAX_CONTROL_MESSAGES)
         return fail_with(EAGAIN);
     memcpy(bytes, unread->data, length);
     *unread = (struct bytes){unread->data + length, unread->length - length};
@@ -93,7 +93,7 @@ static void on_message(int is_sent, UNUSED int version, int type, UNUSED const v
                        UNUSED size_t length, UNUSED SSL *ssl, void *argument)
 {
     struct tls_input *input = argument;
-    if (is_sent || type != SSL3_RT_HANDSHAKE || input->control_messages > MOST_CONTROL_MESSAGES)
+    if (is_sent || type != SSL3_RT_HANDSHAKE || input->control_messages > MAX_CONTROL_MESSAGES)
         return;
     nanoseconds now = clock_now();
     if (input->control_messages == 0 || now - input->first_control_at > SECOND) {
@@ -165,7 +165,7 @@ static void note_read_stop(struct tls_session *session)
         session->input.state = INPUT_ENDED;
     else if (kind == SSL_ERROR_SSL)
         fail_protocol(session, tls_take_error());
-    else if (session->input.control_messages > MOST_CONTROL_MESSAGES)
+    else if (session->input.control_messages > MAX_CONTROL_MESSAGES)
         fail_protocol(session, "it sent too many key updates, tickets or other such messages");
     else if (kind != SSL_ERROR_WANT_READ && kind != SSL_ERROR_WANT_WRITE)
         fail(session, ECONNRESET);
@@ -196,9 +196,9 @@ static size_t decrypt(struct tls_session *session, struct bytes records, uint8_t
 
 // Looks at what else has come, and takes as many records as the turn has room for. Returns their
 // length. The socket reports an error only once, so that is passed on.
-static size_t receive_more(struct tls_session *session, uint8_t *buffer, size_t most, int *error)
+static size_t receive_more(struct tls_session *session, uint8_t *buffer, size_t max, int *error)
 {
-    ssize_t seen = recv(session->fd, buffer, most, MSG_PEEK);
+    ssize_t seen = recv(session->fd, buffer, max, MSG_PEEK);
     if (seen < 0 && errno != EAGAIN && errno != EINTR)
         *error = errno;
     size_t length = follow_records(&session->input, buffer, (size_t)MAX(seen, 0), RECORDS_PER_TURN);
@@ -212,11 +212,11 @@ static size_t receive_more(struct tls_session *session, uint8_t *buffer, size_t 
     return length;
 }
 
-static size_t read_records(struct tls_session *session, uint8_t *out, size_t most)
+static size_t read_records(struct tls_session *session, uint8_t *out, size_t max)
 {
     struct tls_input *input = &session->input;
     uint8_t *buffer = tls_scratch();
-    ssize_t first = recv(session->fd, buffer, MIN(most, FIRST_READ), 0);
+    ssize_t first = recv(session->fd, buffer, MIN(max, FIRST_READ), 0);
     if (first == 0)
         note_fin(session);
     else if (first < 0 && errno != EAGAIN && errno != EINTR)
@@ -226,20 +226,20 @@ static size_t read_records(struct tls_session *session, uint8_t *out, size_t mos
     input->turn_records = 0;
     size_t length = follow_records(input, buffer, (size_t)first, UINT_MAX);
     int error = 0;
-    if (length == FIRST_READ && most > length && input->turn_records < RECORDS_PER_TURN)
-        length += receive_more(session, buffer + length, most - length, &error);
+    if (length == FIRST_READ && max > length && input->turn_records < RECORDS_PER_TURN)
+        length += receive_more(session, buffer + length, max - length, &error);
     size_t plain =
-        decrypt(session, (struct bytes){(const char *)buffer, length}, out, most + TLS_RECORD_SIZE);
+        decrypt(session, (struct bytes){(const char *)buffer, length}, out, max + TLS_RECORD_SIZE);
     if (error && input->state == INPUT_OPEN)
         note_socket_error(session, error);
     return plain;
 }
 
-ssize_t tls_read(struct tls_session *session, uint8_t *out, size_t most)
+ssize_t tls_read(struct tls_session *session, uint8_t *out, size_t max)
 {
     const struct tls_input *input = &session->input;
     size_t length =
-        input->state == INPUT_OPEN ? read_records(session, out, MIN(most, TLS_MOST_PER_CALL)) : 0;
+        input->state == INPUT_OPEN ? read_records(session, out, MIN(max, TLS_MAX_PER_CALL)) : 0;
     if (length > 0 || input->state == INPUT_ENDED)
         return (ssize_t)length;
     return fail_with(input->state == INPUT_FAILED ? input->error : EAGAIN);

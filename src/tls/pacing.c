@@ -4,7 +4,7 @@
 
 // Between these, handshakes get as long as everything else took, so that neither starves.
 #define LEAST_BUDGET (2 * MILLISECOND)
-#define MOST_BUDGET (100 * MILLISECOND)
+#define MAX_BUDGET (100 * MILLISECOND)
 // The loop calls in any order, so this many at the head of the queue count as equally old.
 #define LEAST_WINDOW 64
 #define FEW_CLIENTS 8
@@ -26,7 +26,7 @@ static void begin_round(nanoseconds now)
 {
     nanoseconds others_took = now - queue.first_wait_at - queue.spent_since;
     queue.round++;
-    queue.budget = MIN(MAX(others_took, LEAST_BUDGET), MOST_BUDGET);
+    queue.budget = MIN(MAX(others_took, LEAST_BUDGET), MAX_BUDGET);
     queue.window_end = queue.waiting_clients > 0
                            ? queue.first_position + MAX(LEAST_WINDOW, queue.waiting_clients / 8)
                            : UINT64_MAX;

@@ -9,9 +9,9 @@
 #include "spliced/base/socket.h"
 
 // Room for the records' overhead, even if the client has asked for the smallest fragments.
-#define SCRATCH_SIZE (TLS_MOST_PER_CALL + TLS_MOST_PER_CALL / 8)
+#define SCRATCH_SIZE (TLS_MAX_PER_CALL + TLS_MAX_PER_CALL / 8)
 // A peer that provokes answers and never reads them is cut off.
-#define MOST_BACKLOG (2 * SCRATCH_SIZE)
+#define MAX_BACKLOG (2 * SCRATCH_SIZE)
 // BIO_CTRL_SET_KTLS_SEND, which bio.h lists but does not define. Its number is 0 for a receiving
 // key.
 #define CONTROL_SET_KERNEL_KEY 72
@@ -33,7 +33,7 @@ static bool add_to_backlog(struct tls_session *session, const void *bytes, size_
     if (!session->backlog && !(session->backlog = calloc(1, sizeof(*session->backlog))))
         return false;
     text_add_bytes(&session->backlog->bytes, bytes, length);
-    return !session->backlog->bytes.failed && session->backlog->bytes.length <= MOST_BACKLOG;
+    return !session->backlog->bytes.failed && session->backlog->bytes.length <= MAX_BACKLOG;
 }
 
 static int on_bio_write(BIO *bio, const char *bytes, size_t length, size_t *written)
@@ -52,9 +52,9 @@ static int on_bio_write(BIO *bio, const char *bytes, size_t length, size_t *writ
     return 1;
 }
 
-static int on_bio_read(BIO *bio, char *bytes, size_t most, size_t *length)
+static int on_bio_read(BIO *bio, char *bytes, size_t max, size_t *length)
 {
-    ssize_t supplied = tls_input_supply(BIO_get_data(bio), bytes, most);
+    ssize_t supplied = tls_input_supply(BIO_get_data(bio), bytes, max);
     BIO_clear_retry_flags(bio);
     if (supplied < 0 && (errno == EAGAIN || errno == EINTR))
         BIO_set_retry_read(bio);
@@ -216,7 +216,7 @@ ssize_t tls_write(struct tls_session *session, const void *bytes, size_t length)
         if (session->backlog)
             return fail_with(error ? error : EAGAIN);
     }
-    return encrypt_and_send(session, bytes, MIN(length, TLS_MOST_PER_CALL));
+    return encrypt_and_send(session, bytes, MIN(length, TLS_MAX_PER_CALL));
 }
 
 static int send_notify_by_kernel(struct tls_session *session)

@@ -5,7 +5,7 @@
 #include <openssl/err.h>
 
 // Enough for any real ClientHello at one byte to a record.
-#define MOST_HANDSHAKE_RECORDS 4096
+#define MAX_HANDSHAKE_RECORDS 4096
 
 struct tls_session *tls_session_new(SSL *ssl, int fd)
 {
@@ -68,9 +68,9 @@ static enum tls_step explain(struct tls_session *session, int kind, struct failu
 static enum tls_step step(struct tls_session *session, struct failure *failure)
 {
     tls_input_begin_turn(&session->input);
-    if (session->input.handshake_records >= MOST_HANDSHAKE_RECORDS) {
+    if (session->input.handshake_records >= MAX_HANDSHAKE_RECORDS) {
         failure_set(failure, 0, "TLS handshake failed: it took more than %d records",
-                    MOST_HANDSHAKE_RECORDS);
+                    MAX_HANDSHAKE_RECORDS);
         return TLS_FAILED;
     }
     ERR_clear_error();

@@ -91,20 +91,20 @@ void tls_tickets_install(SSL_CTX *context)
     SSL_CTX_set_num_tickets(context, 1);
 }
 
-void tls_tickets_carry(struct carrier *carrier)
+void tls_tickets_codec(struct state_codec *codec)
 {
     static const char *const groups[] = {"newest", "older"};
     const size_t size = offsetof(struct ticket_key, made_at);
     pthread_mutex_lock(&lock);
     for (size_t i = 0; i < ARRAY_LENGTH(keys); i++) {
         struct bytes secret = {(const char *)&keys[i], keys[i].made_at ? size : 0};
-        carrier->group = groups[i];
-        carry_bytes(carrier, "key", &secret);
+        codec->group = groups[i];
+        codec_bytes(codec, "key", &secret);
         if (secret.length != size)
             continue;
         memmove(&keys[i], secret.data, size);
-        carry_time(carrier, "made_at", &keys[i].made_at);
+        codec_time(codec, "made_at", &keys[i].made_at);
     }
-    carrier->group = NULL;
+    codec->group = NULL;
     pthread_mutex_unlock(&lock);
 }

@@ -10,9 +10,9 @@
 #include "spliced/upgrade/queueing.h"
 #include "spliced/upgrade/service_stock.h"
 
-struct adoption {
+struct restore_pass {
     struct restore *restore;
-    struct service_stock services;
+    struct settings_cache listener_settings;
     size_t count, lost;
 };
 
@@ -21,8 +21,8 @@ static bool is_in(const struct map *upstreams, const struct saved_target *target
     return !target->upstream || map_get(upstreams, target->upstream);
 }
 
-bool adoption_is_possible(const struct restore *restore, const struct map *listeners,
-                          const struct map *upstreams, const struct saved_connection *saved)
+bool restore_is_possible(const struct restore *restore, const struct map *listeners,
+                         const struct map *upstreams, const struct saved_connection *saved)
 {
     const struct listen_conf *listener = map_get(listeners, saved->listener);
     switch (saved->phase) {
@@ -39,16 +39,16 @@ bool adoption_is_possible(const struct restore *restore, const struct map *liste
     }
 }
 
-struct server *adoption_server(const struct connection *connection, const char *key)
+struct server *restore_server(const struct connection *connection, const char *key)
 {
     const struct upstream *upstream = connection_target(connection)->upstream;
     struct registry_entry *entry = upstream && key ? registry_find(&upstream->servers, key) : NULL;
     return entry ? CONTAINER_OF(entry, struct server, entry) : NULL;
 }
 
-void adoption_admit(struct connection *connection, const struct saved_connection *saved)
+void restore_admit(struct connection *connection, const struct saved_connection *saved)
 {
-    struct listener *listener = connection->service->listener;
+    struct listener *listener = connection->settings->listener;
     if (saved->is_admitted && !connection->is_admitted) {
         connection->is_admitted = true;
         listener->admitted++;
@@ -59,21 +59,21 @@ void adoption_admit(struct connection *connection, const struct saved_connection
                                clock_now()) == CLOSE_DONE;
 }
 
-static void adopt_flows(struct adoption *adoption, struct connection *connection,
-                        struct state_record *record)
+static void restore_flows(struct restore_pass *pass, struct connection *connection,
+                          struct state_record *record)
 {
-    const struct state *state = adoption->restore->state;
+    const struct state *state = pass->restore->state;
     for (record++;
          record < state->records + state->record_count && !state_record_is(record, "connection");
          record++) {
-        struct carrier carrier = {.record = record};
+        struct state_codec codec = {.record = record};
         const char *path = NULL;
         if (state_record_is(record, "flow"))
-            carry_string(&carrier, "sink", &path);
-        struct sink *sink = path ? sink_set_find(&adoption->restore->proxy->sinks, path) : NULL;
-        struct mirror_flow *flow = sink ? watch_inherit(connection, sink) : NULL;
+            codec_string(&codec, "sink", &path);
+        struct sink *sink = path ? sink_set_find(&pass->restore->proxy->sinks, path) : NULL;
+        struct mirror_flow *flow = sink ? mirror_observer_inherit(connection, sink) : NULL;
         if (flow)
-            mirror_flow_carry(&carrier, flow);
+            mirror_flow_codec(&codec, flow);
         else if (path)
             log_warn("mirror %s: connection %" PRIu64 " is left out", path, connection->id);
     }
@@ -82,9 +82,9 @@ static void adopt_flows(struct adoption *adoption, struct connection *connection
 static int take_server(struct connection *connection, const struct saved_connection *saved)
 {
     connection->is_relaying = true;
-    connection->server = adoption_server(connection, saved->server);
+    connection->server = restore_server(connection, saved->server);
     if (connection->server) {
-        upstream_claim_again(connection->server, NULL);
+        upstream_restore_request(connection->server, NULL);
         connection->relay.server_bytes =
             connection->server->counts[connection->worker->index].bytes;
     }
@@ -101,14 +101,14 @@ static int resume_setup(struct connection *connection, struct saved_connection *
     int result = has_read ? preread_resume(connection, phase, saved->header, saved->input) : 0;
     if (result < 0 || phase != PREREAD_OVER)
         return result;
-    saved->dial.server = saved->dial.fd >= 0 ? adoption_server(connection, saved->server) : NULL;
+    saved->dial.server = saved->dial.fd >= 0 ? restore_server(connection, saved->server) : NULL;
     if (!saved->dial.server)
         close_fd(&saved->dial.fd);
-    connection_go_on(connection, MAX(MIN(saved->routed_at, clock_now()), 1), &saved->dial);
+    connection_resume_connect(connection, MAX(MIN(saved->routed_at, clock_now()), 1), &saved->dial);
     return 0;
 }
 
-static void resume(struct adoption *adoption, struct connection *connection,
+static void resume(struct restore_pass *pass, struct connection *connection,
                    struct saved_connection *saved, struct state_record *record)
 {
     struct relay_context *context = &connection->worker->relay;
@@ -122,15 +122,15 @@ static void resume(struct adoption *adoption, struct connection *connection,
         if (!is_relaying)
             close_fd(&saved->dial.fd);
         connection_close(connection, CLOSE_NO_RESOURCES);
-        adoption->lost++;
+        pass->lost++;
         return;
     }
-    adoption->count++;
+    pass->count++;
     if (!is_relaying)
         return;
-    adopt_flows(adoption, connection, record);
-    if (connection->is_stand_in) {
-        finisher_enlist(adoption->restore->finishers, stand_in_of(connection), saved);
+    restore_flows(pass, connection, record);
+    if (connection->is_remote) {
+        finisher_enlist(pass->restore->finishers, remote_connection_of(connection), saved);
     } else {
         if (saved->owes_keepalive)
             keepalive_set(connection);
@@ -138,25 +138,25 @@ static void resume(struct adoption *adoption, struct connection *connection,
     }
 }
 
-static int adopt(struct adoption *adoption, struct saved_connection *saved,
+static int adopt(struct restore_pass *pass, struct saved_connection *saved,
                  struct state_record *record)
 {
-    struct proxy *proxy = adoption->restore->proxy;
-    bool is_stand_in = saved->phase == PHASE_ELSEWHERE;
-    bool has_setup = saved->phase != PHASE_RELAY && !is_stand_in;
+    struct proxy *proxy = pass->restore->proxy;
+    bool is_remote = saved->phase == PHASE_ELSEWHERE;
+    bool has_setup = saved->phase != PHASE_RELAY && !is_remote;
     unsigned target;
-    struct service *service = service_stock_find(&adoption->services, saved, &target);
+    struct listener_settings *settings =
+        settings_cache_find(&pass->listener_settings, saved, &target);
     struct connection *connection =
-        calloc(1, is_stand_in ? sizeof(struct stand_in) : sizeof(*connection));
+        calloc(1, is_remote ? sizeof(struct remote_connection) : sizeof(*connection));
     struct setup *setup = has_setup ? calloc(1, sizeof(*setup)) : NULL;
-    if (!service || !connection || (has_setup && !setup)) {
+    if (!settings || !connection || (has_setup && !setup)) {
         free(connection);
         free(setup);
         return -ENOMEM;
     }
     *connection = (struct connection){
-        .worker =
-            proxy->workers[is_stand_in ? STAND_IN_WORKER : saved->worker % proxy->worker_count],
+        .worker = proxy->workers[is_remote ? REMOTE_WORKER : saved->worker % proxy->worker_count],
         .setup = setup,
         .id = saved->id,
         .accepted_at = MIN(saved->accepted_at, clock_now()),
@@ -164,41 +164,41 @@ static int adopt(struct adoption *adoption, struct saved_connection *saved,
         .target = target & CONNECTION_TARGET_MASK,
         .has_fallen_back = saved->has_fallen_back,
         .has_connected = saved->has_connected,
-        .is_stand_in = is_stand_in,
+        .is_remote = is_remote,
         .client = saved->client,
         .local = saved->local,
     };
-    connection_enrol(connection, service);
+    connection_register(connection, settings);
     proxy->connections++;
-    adoption_admit(connection, saved);
+    restore_admit(connection, saved);
     record->is_adopted = true;
-    resume(adoption, connection, saved, record);
+    resume(pass, connection, saved, record);
     return 0;
 }
 
 static bool load_record(struct state_record *record, struct saved_connection *saved)
 {
-    struct carrier carrier = {.record = record};
+    struct state_codec codec = {.record = record};
     *saved = (struct saved_connection){0};
     state_record_rewind(record);
-    saved_connection_carry(&carrier, saved);
-    return !carrier.bad_key && saved->phase != PHASE_UNKNOWN;
+    saved_connection_codec(&codec, saved);
+    return !codec.bad_key && saved->phase != PHASE_UNKNOWN;
 }
 
-static void count_loss(struct adoption *adoption, const struct saved_connection *saved)
+static void count_loss(struct restore_pass *pass, const struct saved_connection *saved)
 {
-    struct listener *listener = listener_get(adoption->restore->proxy, saved->listener);
+    struct listener *listener = listener_get(pass->restore->proxy, saved->listener);
     if (listener)
         counter_add(&listener->counts[0].closed[CLOSE_NO_RESOURCES], 1);
-    adoption->lost++;
+    pass->lost++;
 }
 
-static size_t finish(struct adoption *adoption)
+static size_t finish(struct restore_pass *pass)
 {
-    service_stock_free(&adoption->services);
-    if (adoption->lost)
-        log_error("%zu connections could not be taken over, and are reset", adoption->lost);
-    return adoption->count;
+    settings_cache_free(&pass->listener_settings);
+    if (pass->lost)
+        log_error("%zu connections could not be taken over, and are reset", pass->lost);
+    return pass->count;
 }
 
 static void defer(struct restore *restore, struct state_record *record,
@@ -211,11 +211,11 @@ static void defer(struct restore *restore, struct state_record *record,
                                      .is_queued = saved->phase == PHASE_DIAL && saved->dial.fd < 0};
 }
 
-size_t adopt_relaying(struct restore *restore)
+size_t restore_relaying(struct restore *restore)
 {
     const struct state *state = restore->state;
-    struct adoption adoption = {.restore = restore};
-    service_stock_init(&adoption.services, restore->proxy);
+    struct restore_pass pass = {.restore = restore};
+    settings_cache_init(&pass.listener_settings, restore->proxy);
     for (size_t i = 0; i < state->record_count; i++) {
         struct state_record *record = &state->records[i];
         if (!state_record_is(record, "connection"))
@@ -224,10 +224,10 @@ size_t adopt_relaying(struct restore *restore)
         bool is_sound = load_record(record, &saved);
         if (is_sound && saved.phase != PHASE_RELAY && saved.phase != PHASE_ELSEWHERE)
             defer(restore, record, &saved);
-        else if (!is_sound || adopt(&adoption, &saved, record) < 0)
-            count_loss(&adoption, &saved);
+        else if (!is_sound || adopt(&pass, &saved, record) < 0)
+            count_loss(&pass, &saved);
     }
-    return finish(&adoption);
+    return finish(&pass);
 }
 
 // The time for which we have kept it waiting counts towards none of its timeouts.
@@ -242,12 +242,12 @@ static void load_deferred(const struct restore *restore, struct state_record *re
             *times[i] = MIN(*times[i] + waited, DURATION_OFF);
 }
 
-void adoption_save_deferred(const struct restore *restore, struct carrier *carrier)
+void restore_save_deferred(const struct restore *restore, struct state_codec *codec)
 {
     for (size_t i = 0; i < restore->deferred_count; i++) {
         struct saved_connection saved;
         load_deferred(restore, restore->deferred[i].record, &saved);
-        saved_connection_add(carrier, &saved);
+        saved_connection_add(codec, &saved);
     }
 }
 
@@ -260,53 +260,54 @@ static void close_descriptors(const struct state_record *record)
     }
 }
 
-static void take_deferred(struct adoption *adoption, const struct deferred_connection *deferred)
+static void take_deferred(struct restore_pass *pass, const struct deferred_connection *deferred)
 {
-    if (deferred->stand_in) {
-        queueing_join(deferred->stand_in);
+    if (deferred->remote) {
+        queueing_join(deferred->remote);
         return;
     }
     struct saved_connection saved;
-    load_deferred(adoption->restore, deferred->record, &saved);
-    if (adopt(adoption, &saved, deferred->record) < 0) {
+    load_deferred(pass->restore, deferred->record, &saved);
+    if (adopt(pass, &saved, deferred->record) < 0) {
         close_descriptors(deferred->record);
-        count_loss(adoption, &saved);
+        count_loss(pass, &saved);
     }
 }
 
 // There is room for them, since each came from a record too.
-static void defer_queued_stand_ins(struct restore *restore)
+static void defer_queued_remotes(struct restore *restore)
 {
     list_for_each (struct finisher, finisher, restore->finishers, node) {
-        const struct map *stand_ins = &finisher->stand_ins;
-        for (size_t i = 0; i < stand_ins->capacity; i++) {
-            struct stand_in *stand_in = stand_ins->slots[i].key ? stand_ins->slots[i].value : NULL;
-            if (stand_in && stand_in->is_queued)
+        const struct map *remotes = &finisher->remotes;
+        for (size_t i = 0; i < remotes->capacity; i++) {
+            struct remote_connection *remote =
+                remotes->slots[i].key ? remotes->slots[i].value : NULL;
+            if (remote && remote->is_queued)
                 restore->deferred[restore->deferred_count++] = (struct deferred_connection){
-                    .id = stand_in->connection.id, .stand_in = stand_in, .is_queued = true};
+                    .id = remote->connection.id, .remote = remote, .is_queued = true};
         }
     }
 }
 
-bool adoption_gather_deferred(struct restore *restore)
+bool restore_gather_deferred(struct restore *restore)
 {
-    defer_queued_stand_ins(restore);
+    defer_queued_remotes(restore);
     qsort(restore->deferred, restore->deferred_count, sizeof(*restore->deferred),
           compare_leading_ids);
     return restore->deferred_count > 0;
 }
 
-size_t adopt_deferred(struct restore *restore)
+size_t restore_deferred(struct restore *restore)
 {
-    struct adoption adoption = {.restore = restore};
-    service_stock_init(&adoption.services, restore->proxy);
+    struct restore_pass pass = {.restore = restore};
+    settings_cache_init(&pass.listener_settings, restore->proxy);
     for (size_t i = 0; i < restore->deferred_count; i++)
         if (!restore->deferred[i].is_queued)
-            take_deferred(&adoption, &restore->deferred[i]);
+            take_deferred(&pass, &restore->deferred[i]);
     // Only now is it known which servers have room. Those that wait get it in order of arrival.
     for (size_t i = 0; i < restore->deferred_count; i++)
         if (restore->deferred[i].is_queued)
-            take_deferred(&adoption, &restore->deferred[i]);
+            take_deferred(&pass, &restore->deferred[i]);
     restore->deferred_count = 0;
-    return finish(&adoption);
+    return finish(&pass);
 }

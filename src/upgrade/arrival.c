@@ -8,21 +8,21 @@
 #include "spliced/upgrade/adoption.h"
 #include "spliced/upgrade/handover.h"
 
-#define MOST_WORKERS 1024
+#define MAX_WORKERS 1024
 // Of the records whose number grows with the conf. Traffic is paused while a trial loads them.
-#define TRIAL_SAMPLE 500
+#define DRY_RUN_SAMPLE 500
 
 static const struct {
     const char *kind;
     record_loader *load;
 } loaders[] = {
-    {"secret", load_secret},     {"tickets", load_tickets},
-    {"totals", load_totals},     {"listener", load_listener},
-    {"shadows", load_shadows},   {"lookup", load_lookup},
-    {"answer", load_answer},     {"srv", load_service_record},
-    {"upstream", load_upstream}, {"server", load_server},
-    {"port", load_port},         {"systemd_socket", load_systemd_socket},
-    {"sink", load_sink},         {"sockmap", load_sockmap},
+    {"secret", load_secret},      {"tickets", load_tickets},
+    {"totals", load_totals},      {"listener", load_listener},
+    {"shadows", load_shadows},    {"lookup", load_lookup},
+    {"answer", load_answer},      {"srv", load_service_record},
+    {"upstream", load_upstream},  {"server", load_server},
+    {"port", load_listen_socket}, {"systemd_socket", load_systemd_socket},
+    {"sink", load_sink},          {"sockmap", load_sockmap},
     {"finisher", load_finisher},
 };
 
@@ -31,26 +31,26 @@ int handover_open(struct state *state, unsigned *workers, struct failure *failur
     if (state->record_count < 2 || !state_record_is(&state->records[0], "spliced-state") ||
         !state_record_is(&state->records[state->record_count - 1], "end"))
         return failure_set(failure, -EINVAL, "the state is not whole");
-    struct carrier carrier = {.record = &state->records[0]};
-    state_record_rewind(carrier.record);
-    uint64_t format = carry_number(&carrier, "format", 0, UINT64_MAX);
+    struct state_codec codec = {.record = &state->records[0]};
+    state_record_rewind(codec.record);
+    uint64_t format = codec_number(&codec, "format", 0, UINT64_MAX);
     if (format == 0 || format > STATE_FORMAT)
         return failure_set(failure, -ENOTSUP,
                            "the state has format %" PRIu64 ", and spliced " SPLICED_VERSION
                            " reads only up to %d; going back to it needs a restart",
                            format, STATE_FORMAT);
-    *workers = (unsigned)carry_number(&carrier, "workers", 0, MOST_WORKERS);
+    *workers = (unsigned)codec_number(&codec, "workers", 0, MAX_WORKERS);
     return *workers ? 0 : failure_set(failure, -EINVAL, "the state has no count of workers");
 }
 
-int handover_judge(const struct state *state, const struct carrier *carrier, int result,
+int handover_judge(const struct state *state, const struct state_codec *codec, int result,
                    struct failure *failure)
 {
-    size_t number = (size_t)(carrier->record - state->records) + 1;
-    const char *kind = carrier->record->kind;
-    if (carrier->bad_key)
+    size_t number = (size_t)(codec->record - state->records) + 1;
+    const char *kind = codec->record->kind;
+    if (codec->bad_key)
         return failure_set(failure, -EINVAL, "record %zu of the state (%s) has a bad %s", number,
-                           kind, carrier->bad_key);
+                           kind, codec->bad_key);
     if (result == -EINVAL)
         return failure_set(failure, result, "record %zu of the state (%s) does not fit the others",
                            number, kind);
@@ -61,37 +61,37 @@ int handover_judge(const struct state *state, const struct carrier *carrier, int
 }
 
 struct sample {
-    size_t servers, ports;
+    size_t servers, listen_sockets;
 };
 
 // A server needs the upstream before it, so the two kinds end together.
 static bool is_past_sample(struct sample *sample, const struct state_record *record)
 {
     if (state_record_is(record, "upstream") || state_record_is(record, "server"))
-        return ++sample->servers > TRIAL_SAMPLE;
-    return state_record_is(record, "port") && ++sample->ports > TRIAL_SAMPLE;
+        return ++sample->servers > DRY_RUN_SAMPLE;
+    return state_record_is(record, "port") && ++sample->listen_sockets > DRY_RUN_SAMPLE;
 }
 
 int handover_load(struct restore *restore)
 {
     // Nothing is wanted or used yet.
     proxy_pause_sweeping(restore->proxy, true);
-    if (!restore->is_trial &&
+    if (!restore->is_dry_run &&
         !(restore->deferred = calloc(restore->state->record_count, sizeof(*restore->deferred))))
         return failure_out_of_memory(restore->failure);
     struct sample sample = {0};
     int result = 0;
     for (size_t i = 0; i < restore->state->record_count && result == 0; i++) {
-        struct carrier carrier = {.record = &restore->state->records[i]};
+        struct state_codec codec = {.record = &restore->state->records[i]};
         // Most records are these, and they are loaded later.
-        if (state_record_is(carrier.record, "connection"))
+        if (state_record_is(codec.record, "connection"))
             continue;
-        if (restore->is_trial && is_past_sample(&sample, carrier.record))
+        if (restore->is_dry_run && is_past_sample(&sample, codec.record))
             continue;
         for (size_t kind = 0; kind < ARRAY_LENGTH(loaders); kind++)
-            if (state_record_is(carrier.record, loaders[kind].kind))
-                result = loaders[kind].load(restore, &carrier);
-        result = handover_judge(restore->state, &carrier, result, restore->failure);
+            if (state_record_is(codec.record, loaders[kind].kind))
+                result = loaders[kind].load(restore, &codec);
+        result = handover_judge(restore->state, &codec, result, restore->failure);
     }
     return result;
 }
@@ -123,13 +123,13 @@ static void update_clocks(struct proxy *proxy)
 size_t handover_take_relaying(struct restore *restore)
 {
     struct proxy *proxy = restore->proxy;
-    restore->port_count = want_all(&proxy->ports);
+    restore->listen_socket_count = want_all(&proxy->listen_sockets);
     restore->sink_count = want_all(&proxy->sinks.sinks);
     sinks_commit_as_saved(restore);
     update_clocks(proxy);
     for (unsigned i = 0; i < proxy->worker_count; i++)
         pause_log_add(proxy->workers[i]->loop, restore->paused_at, clock_now());
-    size_t count = adopt_relaying(restore);
+    size_t count = restore_relaying(restore);
     finishers_start(restore->finishers);
     return count;
 }
@@ -137,12 +137,12 @@ size_t handover_take_relaying(struct restore *restore)
 size_t handover_take_deferred(struct restore *restore)
 {
     update_clocks(restore->proxy);
-    return adopt_deferred(restore);
+    return restore_deferred(restore);
 }
 
 void handover_release(struct restore *restore)
 {
-    unwant_first(&restore->proxy->ports, &restore->port_count);
+    unwant_first(&restore->proxy->listen_sockets, &restore->listen_socket_count);
     unwant_first(&restore->proxy->sinks.sinks, &restore->sink_count);
     free(restore->deferred);
     restore->deferred = NULL;
@@ -153,8 +153,8 @@ void handover_complete(struct restore *restore)
     struct proxy *proxy = restore->proxy;
     servers_forget_memory(proxy);
     handover_release(restore);
-    accept_from_moved_ports(proxy);
-    registry_sweep(&proxy->ports);
+    accept_from_moved_listen_sockets(proxy);
+    registry_sweep(&proxy->listen_sockets);
     proxy_pause_sweeping(proxy, false);
 }
 
@@ -191,16 +191,16 @@ static int try_connections(struct restore *restore, const struct conf *conf,
     struct names names = {0};
     int result = conf && list_names(conf, &names) < 0 ? failure_out_of_memory(restore->failure) : 0;
     for (size_t i = 0; i < restore->state->record_count && result == 0; i++) {
-        struct carrier carrier = {.record = &restore->state->records[i]};
-        if (state_record_is(carrier.record, "flow"))
-            mirror_flow_carry(&carrier, NULL);
-        if (state_record_is(carrier.record, "connection")) {
+        struct state_codec codec = {.record = &restore->state->records[i]};
+        if (state_record_is(codec.record, "flow"))
+            mirror_flow_codec(&codec, NULL);
+        if (state_record_is(codec.record, "connection")) {
             struct saved_connection saved = {0};
-            saved_connection_carry(&carrier, &saved);
-            if (conf && !adoption_is_possible(restore, &names.listeners, &names.upstreams, &saved))
+            saved_connection_codec(&codec, &saved);
+            if (conf && !restore_is_possible(restore, &names.listeners, &names.upstreams, &saved))
                 decline(saved.id);
         }
-        result = handover_judge(restore->state, &carrier, 0, restore->failure);
+        result = handover_judge(restore->state, &codec, 0, restore->failure);
     }
     map_free(&names.listeners);
     map_free(&names.upstreams);
@@ -218,8 +218,11 @@ int handover_try(struct state *state, const struct conf *conf, void (*decline)(u
     if (!loop)
         return failure_set(failure, -errno, "cannot make an event loop: %s", error_text(errno));
     struct proxy proxy;
-    struct restore restore = {
-        .proxy = &proxy, .state = state, .workers = workers, .is_trial = true, .failure = failure};
+    struct restore restore = {.proxy = &proxy,
+                              .state = state,
+                              .workers = workers,
+                              .is_dry_run = true,
+                              .failure = failure};
     result = proxy_init(&proxy, loop, 1);
     if (result < 0)
         failure_set(failure, result, "cannot set up a worker: %s", error_text(result));

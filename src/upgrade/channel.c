@@ -32,37 +32,37 @@ void channel_close(struct channel *channel)
     close_fd(&channel->fd);
 }
 
-struct carrier channel_add(struct channel *channel)
+struct state_codec channel_add(struct channel *channel)
 {
     if (!list_is_empty(&channel->outbox)) {
         struct text *records =
             &CONTAINER_OF(channel->outbox.previous, struct outgoing, node)->records;
         if (records->length < FULL_MESSAGE && !records->failed)
-            return (struct carrier){.out = records};
+            return (struct state_codec){.out = records};
     }
     struct outgoing *message = calloc(1, sizeof(*message));
     if (message)
         list_append(&channel->outbox, &message->node);
-    return (struct carrier){.out = message ? &message->records : NULL};
+    return (struct state_codec){.out = message ? &message->records : NULL};
 }
 
-static bool add_order(struct channel *channel, const char *kind, uint64_t id, const char *reason)
+static bool add_command(struct channel *channel, const char *kind, uint64_t id, const char *reason)
 {
-    struct carrier carrier = channel_add(channel);
-    if (!carrier.out)
+    struct state_codec codec = channel_add(channel);
+    if (!codec.out)
         return false;
-    carrier_begin(&carrier, kind);
-    carry_count(&carrier, "id", &id);
-    carry_string(&carrier, "reason", &reason);
-    carrier_end(&carrier);
-    return !carrier.out->failed;
+    codec_begin(&codec, kind);
+    codec_count(&codec, "id", &id);
+    codec_string(&codec, "reason", &reason);
+    codec_end(&codec);
+    return !codec.out->failed;
 }
 
 // A finisher that never got its order to go would leave its connections standing.
-void channel_add_order(struct channel *channel, const char *kind, uint64_t id, const char *reason)
+void channel_add_command(struct channel *channel, const char *kind, uint64_t id, const char *reason)
 {
     nanoseconds waited = 0;
-    while (!add_order(channel, kind, id, reason) && thread_wait_out_shortage(&waited))
+    while (!add_command(channel, kind, id, reason) && thread_wait_out_shortage(&waited))
         continue;
 }
 

@@ -12,12 +12,12 @@
 #include "spliced/upstream/health.h"
 
 // All of these hold up traffic.
-#define DISK_PATIENCE SECOND
-#define MIRROR_PATIENCE (250 * MILLISECOND)
-#define LOG_PATIENCE (100 * MILLISECOND)
+#define DISK_TIMEOUT SECOND
+#define MIRROR_TIMEOUT (250 * MILLISECOND)
+#define LOG_TIMEOUT (100 * MILLISECOND)
 
 // Of the connections that are relaying. More would tell a trial nothing new, and prolong the pause.
-#define TRIAL_SAMPLE 500
+#define DRY_RUN_SAMPLE 500
 
 #define for_each_connection(connection, proxy)                                                     \
     for (unsigned number = 0; number < (proxy)->worker_count; number++)                            \
@@ -26,7 +26,7 @@
 // A file's turn or a server's answer may be on its way, and each may bring on another.
 static int deliver_all(struct proxy *proxy, struct failure *failure)
 {
-    nanoseconds deadline = clock_now() + DISK_PATIENCE;
+    nanoseconds deadline = clock_now() + DISK_TIMEOUT;
     for (bool had_any = true; had_any;) {
         if (!thread_pool_finish(deadline))
             return failure_set(failure, -ETIMEDOUT, "a file that is being sent does not answer");
@@ -40,7 +40,7 @@ static int deliver_all(struct proxy *proxy, struct failure *failure)
 static int pause_sinks(struct proxy *proxy, struct failure *failure)
 {
     const struct list *sinks = &proxy->sinks.sinks.entries;
-    nanoseconds deadline = clock_now() + MIRROR_PATIENCE;
+    nanoseconds deadline = clock_now() + MIRROR_TIMEOUT;
     list_for_each (const struct sink, sink, sinks, entry.node)
         mirror_sink_ask_to_pause(sink->mirror, deadline);
     list_for_each (const struct sink, sink, sinks, entry.node)
@@ -61,97 +61,97 @@ int handover_pause(struct handover *handover, struct failure *failure)
     if (result < 0)
         return result;
     for (unsigned i = 0; i < proxy->worker_count; i++)
-        shadow_lane_stop(&proxy->workers[i]->shadows, SHADOW_UPGRADE);
+        worker_shadows_stop(&proxy->workers[i]->shadows, SHADOW_UPGRADE);
     // A shadow's place on a server may just have gone to a client, which then gets a shadow.
     if ((result = deliver_all(proxy, failure)) < 0)
         return result;
     for (unsigned i = 0; i < proxy->worker_count; i++)
-        shadow_lane_stop(&proxy->workers[i]->shadows, SHADOW_UPGRADE);
+        worker_shadows_stop(&proxy->workers[i]->shadows, SHADOW_UPGRADE);
     for_each_connection (connection, proxy) {
         connection->stays = !connection_can_move(connection);
         handover->staying += connection->stays;
     }
-    line_writer_pause(proxy->access_log.writer, clock_now() + LOG_PATIENCE);
+    line_writer_pause(proxy->access_log.writer, clock_now() + LOG_TIMEOUT);
     result = pause_sinks(proxy, failure);
-    line_writer_pause(log_writer(), clock_now() + LOG_PATIENCE);
+    line_writer_pause(log_writer(), clock_now() + LOG_TIMEOUT);
     return result;
 }
 
-static void save_flow(const char *sink, struct mirror_flow *flow, void *carrier)
+static void save_flow(const char *sink, struct mirror_flow *flow, void *codec)
 {
-    carrier_begin(carrier, "flow");
-    carry_name(carrier, "sink", &sink);
-    mirror_flow_carry(carrier, flow);
-    carrier_end(carrier);
+    codec_begin(codec, "flow");
+    codec_name(codec, "sink", &sink);
+    mirror_flow_codec(codec, flow);
+    codec_end(codec);
 }
 
 static void save_connection(const struct handover *handover, struct connection *connection,
-                            struct carrier *carrier)
+                            struct state_codec *codec)
 {
     struct saved_connection saved;
-    if (connection->stays || connection->is_stand_in)
+    if (connection->stays || connection->is_remote)
         connection_save_elsewhere(connection, &saved);
     else
         connection_save(connection, &saved);
     if (connection->stays)
         saved.finisher = (unsigned)handover->finisher_pid;
-    saved_connection_add(carrier, &saved);
-    watch_visit(connection, save_flow, carrier);
+    saved_connection_add(codec, &saved);
+    mirror_observer_visit(connection, save_flow, codec);
 }
 
 // Closing an epoll set takes time for each socket in it, which the new program can spend later.
-static void save_spent_loops(struct proxy *proxy, struct carrier *carrier)
+static void save_spent_loops(struct proxy *proxy, struct state_codec *codec)
 {
     for (unsigned i = 0; i < proxy->worker_count; i++) {
         int fd = loop_descriptor(proxy->workers[i]->loop, proxy->loop);
-        carrier_begin(carrier, "spent");
-        carry_descriptor(carrier, "fd", &fd);
-        carrier_end(carrier);
+        codec_begin(codec, "spent");
+        codec_descriptor(codec, "fd", &fd);
+        codec_end(codec);
     }
 }
 
-void handover_save(struct handover *handover, bool is_for_trial, struct carrier *carrier)
+void handover_save(struct handover *handover, bool is_for_dry_run, struct state_codec *codec)
 {
     struct proxy *proxy = handover->proxy;
-    save_spent_loops(proxy, carrier);
-    save_secrets(carrier);
-    save_counts(proxy, carrier);
-    save_servers(proxy, carrier);
-    save_ports(proxy, carrier);
-    save_sinks(proxy, carrier);
+    save_spent_loops(proxy, codec);
+    save_secrets(codec);
+    save_counts(proxy, codec);
+    save_servers(proxy, codec);
+    save_listen_sockets(proxy, codec);
+    save_sinks(proxy, codec);
     if (!handover->finisher_keeps_sockmap)
-        save_sockmap(proxy, carrier);
+        save_sockmap(proxy, codec);
     list_for_each (const struct finisher, finisher, handover->finishers, node)
-        finisher_save(carrier, finisher->pid, finisher->version, finisher->started_at,
+        finisher_save(codec, finisher->pid, finisher->version, finisher->started_at,
                       finisher->channel.fd);
     if (handover->finisher_pid)
-        finisher_save(carrier, handover->finisher_pid, SPLICED_VERSION, clock_now(),
+        finisher_save(codec, handover->finisher_pid, SPLICED_VERSION, clock_now(),
                       handover->finisher_fd);
     size_t sampled[2] = {0}; // outside the kernel's path, and in it
     handover->is_partly_saved = false;
     for_each_connection (connection, proxy) {
-        bool is_left_out =
-            is_for_trial && (connection->stays ||
-                             (connection->is_relaying &&
-                              ++sampled[relay_is_in_kernel(&connection->relay)] > TRIAL_SAMPLE));
+        bool is_left_out = is_for_dry_run &&
+                           (connection->stays ||
+                            (connection->is_relaying &&
+                             ++sampled[relay_is_in_kernel(&connection->relay)] > DRY_RUN_SAMPLE));
         handover->is_partly_saved |= is_left_out;
         if (!is_left_out)
-            save_connection(handover, connection, carrier);
+            save_connection(handover, connection, codec);
     }
 }
 
-void handover_save_start(struct proxy *proxy, struct carrier *carrier)
+void handover_save_start(struct proxy *proxy, struct state_codec *codec)
 {
-    carrier_begin(carrier, "spliced-state");
-    carry_number(carrier, "format", STATE_FORMAT, STATE_FORMAT);
-    carry_unsigned(carrier, "workers", &proxy->worker_count);
-    carrier_end(carrier);
+    codec_begin(codec, "spliced-state");
+    codec_number(codec, "format", STATE_FORMAT, STATE_FORMAT);
+    codec_unsigned(codec, "workers", &proxy->worker_count);
+    codec_end(codec);
 }
 
-void handover_save_end(struct carrier *carrier)
+void handover_save_end(struct state_codec *codec)
 {
-    carrier_begin(carrier, "end");
-    carrier_end(carrier);
+    codec_begin(codec, "end");
+    codec_end(codec);
 }
 
 static void leave(struct handover *handover, struct connection *connection)
@@ -167,7 +167,7 @@ void handover_leave(struct handover *handover, uint64_t *ids, size_t count)
         return;
     qsort(ids, count, sizeof(*ids), compare_leading_ids);
     for_each_connection (connection, handover->proxy) {
-        if (connection->is_stand_in ||
+        if (connection->is_remote ||
             !bsearch(&connection->id, ids, count, sizeof(*ids), compare_leading_ids))
             continue;
         leave(handover, connection);
@@ -186,7 +186,7 @@ static void set_checking(struct proxy *proxy, bool checks)
         list_for_each (struct server, server, &upstream->servers.entries, entry.node) {
             if (server->monitor)
                 monitor_stop(server->monitor);
-            if (server->monitor && checks && server->order != SERVER_DISABLED)
+            if (server->monitor && checks && server->admin_state != SERVER_DISABLED)
                 monitor_resume(server->monitor);
         }
     }
@@ -200,8 +200,8 @@ int handover_let_go(struct handover *handover, struct failure *failure)
     handover->has_let_go = true;
     if (handover->staying == 0)
         return 0;
-    return finishing_fork(proxy, handover->finisher_keeps_sockmap, &handover->finisher_pid,
-                          &handover->finisher_fd, failure);
+    return finisher_fork(proxy, handover->finisher_keeps_sockmap, &handover->finisher_pid,
+                         &handover->finisher_fd, failure);
 }
 
 int handover_resume(struct handover *handover)

@@ -13,7 +13,7 @@
 #include "spliced/upgrade/queueing.h"
 #include "spliced/upgrade/service_stock.h"
 
-#define END_PATIENCE (2 * SECOND)
+#define END_TIMEOUT (2 * SECOND)
 #define POLL_BATCH 256
 
 struct saved_finisher {
@@ -23,22 +23,22 @@ struct saved_finisher {
     int fd;
 };
 
-static void carry_finisher(struct carrier *carrier, struct saved_finisher *saved)
+static void codec_finisher(struct state_codec *codec, struct saved_finisher *saved)
 {
-    saved->pid = (unsigned)carry_number(carrier, "pid", saved->pid, INT32_MAX);
-    carry_name(carrier, "version", &saved->version);
-    carry_time(carrier, "started_at", &saved->started_at);
-    carry_descriptor(carrier, "fd", &saved->fd);
+    saved->pid = (unsigned)codec_number(codec, "pid", saved->pid, INT32_MAX);
+    codec_name(codec, "version", &saved->version);
+    codec_time(codec, "started_at", &saved->started_at);
+    codec_descriptor(codec, "fd", &saved->fd);
     if (saved->pid == 0 || saved->fd < 0)
-        carrier_refuse(carrier, saved->pid ? "fd" : "pid");
+        codec_refuse(codec, saved->pid ? "fd" : "pid");
 }
 
-void finisher_save(struct carrier *carrier, pid_t pid, const char *version, nanoseconds started_at,
-                   int fd)
+void finisher_save(struct state_codec *codec, pid_t pid, const char *version,
+                   nanoseconds started_at, int fd)
 {
-    carrier_begin(carrier, "finisher");
-    carry_finisher(carrier, &(struct saved_finisher){(unsigned)pid, version, started_at, fd});
-    carrier_end(carrier);
+    codec_begin(codec, "finisher");
+    codec_finisher(codec, &(struct saved_finisher){(unsigned)pid, version, started_at, fd});
+    codec_end(codec);
 }
 
 static void flush(struct finisher *finisher)
@@ -49,62 +49,63 @@ static void flush(struct finisher *finisher)
     ev_io_start(finisher->proxy->loop, &finisher->io);
 }
 
-static void pass_on_close(struct stand_in *stand_in, enum close_reason reason)
+static void pass_on_close(struct remote_connection *remote, enum close_reason reason)
 {
-    channel_add_order(&stand_in->finisher->channel, "close", stand_in->connection.id,
-                      close_reason_word(reason));
-    flush(stand_in->finisher);
+    channel_add_command(&remote->finisher->channel, "close", remote->connection.id,
+                        close_reason_word(reason));
+    flush(remote->finisher);
 }
 
-static void close_stand_in(struct stand_in *stand_in, enum close_reason reason)
+static void close_remote(struct remote_connection *remote, enum close_reason reason)
 {
-    stand_in->pass_on_close = NULL;
-    queueing_release(stand_in);
-    connection_close(&stand_in->connection, reason);
+    remote->pass_on_close = NULL;
+    queueing_release(remote);
+    connection_close(&remote->connection, reason);
 }
 
-static void show(struct stand_in *stand_in, const struct saved_connection *saved)
+static void show(struct remote_connection *remote, const struct saved_connection *saved)
 {
-    stand_in->state = saved->state;
-    stand_in->source = saved->source;
-    stand_in->is_queued = saved->is_queued;
+    remote->state = saved->state;
+    remote->source = saved->source;
+    remote->is_queued = saved->is_queued;
     for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
-        stand_in->has_tls[side] = saved->tls[side].is_there;
-        stand_in->is_offloaded[side] = saved->tls[side].is_offloaded;
-        stand_in->has_shaken_hands[side] |= saved->tls[side].has_shaken_hands;
+        remote->has_tls[side] = saved->tls[side].is_there;
+        remote->is_offloaded[side] = saved->tls[side].is_offloaded;
+        remote->has_shaken_hands[side] |= saved->tls[side].has_shaken_hands;
     }
 }
 
-void finisher_enlist(struct list *finishers, struct stand_in *stand_in,
+void finisher_enlist(struct list *finishers, struct remote_connection *remote,
                      const struct saved_connection *saved)
 {
-    show(stand_in, saved);
-    snprintf(stand_in->key, sizeof(stand_in->key), "%" PRIu64, saved->id);
+    show(remote, saved);
+    snprintf(remote->key, sizeof(remote->key), "%" PRIu64, saved->id);
     list_for_each (struct finisher, finisher, finishers, node) {
         if ((unsigned)finisher->pid == saved->finisher &&
-            map_put(&finisher->stand_ins, stand_in->key, stand_in) == 0) {
-            stand_in->finisher = finisher;
-            stand_in->pass_on_close = pass_on_close;
+            map_put(&finisher->remotes, remote->key, remote) == 0) {
+            remote->finisher = finisher;
+            remote->pass_on_close = pass_on_close;
             return;
         }
     }
-    close_stand_in(stand_in, CLOSE_FINISHER_LOST);
+    close_remote(remote, CLOSE_FINISHER_LOST);
 }
 
 // A connection that was still in its handshake has since been routed, or has found a server.
 static void follow_route(struct connection *connection, const struct saved_connection *saved)
 {
-    struct listener_counts *counts = &connection->service->listener->counts[STAND_IN_WORKER];
+    struct listener_counts *counts = &connection->settings->listener->counts[REMOTE_WORKER];
     connection->client = saved->client;
     connection->local = saved->local;
-    adoption_admit(connection, saved);
+    restore_admit(connection, saved);
     if (!connection->server_name && saved->server_name)
         connection->server_name = strdup(saved->server_name);
-    struct service *service = service_for_saved(connection->worker->proxy, saved);
-    if (service) {
-        service_drop(connection->service);
-        connection->service = service;
-        connection->relay.conf = &service->relay;
+    struct listener_settings *settings =
+        listener_settings_for_saved(connection->worker->proxy, saved);
+    if (settings) {
+        listener_settings_drop(connection->settings);
+        connection->settings = settings;
+        connection->relay.conf = &settings->relay;
     }
     counter_add(&counts->fallbacks, saved->has_fallen_back && !connection->has_fallen_back);
     connection->has_fallen_back = saved->has_fallen_back;
@@ -112,41 +113,41 @@ static void follow_route(struct connection *connection, const struct saved_conne
     connection->connect_microseconds = saved->connect_microseconds;
     if (saved->has_connected)
         listener_count_connect(counts, saved->connect_microseconds * MICROSECOND);
-    if (connection->server || !(connection->server = adoption_server(connection, saved->server)))
+    if (connection->server || !(connection->server = restore_server(connection, saved->server)))
         return;
-    upstream_claim_again(connection->server, NULL);
+    upstream_restore_request(connection->server, NULL);
     connection->server->connected += saved->has_connected;
-    connection->relay.server_bytes = connection->server->counts[STAND_IN_WORKER].bytes;
+    connection->relay.server_bytes = connection->server->counts[REMOTE_WORKER].bytes;
 }
 
-static void follow(struct stand_in *stand_in, const struct saved_connection *saved)
+static void follow(struct remote_connection *remote, const struct saved_connection *saved)
 {
-    struct connection *connection = &stand_in->connection;
-    struct listener_counts *counts = &connection->service->listener->counts[STAND_IN_WORKER];
+    struct connection *connection = &remote->connection;
+    struct listener_counts *counts = &connection->settings->listener->counts[REMOTE_WORKER];
     if (saved->has_fallen_back != connection->has_fallen_back)
-        queueing_release(stand_in);
+        queueing_release(remote);
     else if (!saved->is_queued)
-        queueing_leave(stand_in);
-    if (stand_in->state == CONNECTION_HANDSHAKING || stand_in->state == CONNECTION_CONNECTING)
+        queueing_leave(remote);
+    if (remote->state == CONNECTION_HANDSHAKING || remote->state == CONNECTION_CONNECTING)
         follow_route(connection, saved);
     for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
         const struct saved_tls *tls = &saved->tls[side];
-        if (tls->has_shaken_hands && !stand_in->has_shaken_hands[side]) {
+        if (tls->has_shaken_hands && !remote->has_shaken_hands[side]) {
             counter_add(&counts->tls_sessions[side][tls->is_offloaded], 1);
             counter_add(&counts->tls_resumed[side], tls->was_resumed);
         }
     }
-    show(stand_in, saved);
+    show(remote, saved);
     relay_follow(&connection->relay, &saved->relay);
     if (saved->is_closed) {
-        map_remove(&stand_in->finisher->stand_ins, stand_in->key);
-        close_stand_in(stand_in, saved->close_reason);
+        map_remove(&remote->finisher->remotes, remote->key);
+        close_remote(remote, saved->close_reason);
     } else if (saved->is_queued && !connection->worker->proxy->plan) {
-        channel_add_order(&stand_in->finisher->channel, "loading", 0, NULL);
+        channel_add_command(&remote->finisher->channel, "loading", 0, NULL);
     } else if (saved->is_queued) {
-        queueing_follow(stand_in, &stand_in->finisher->channel);
+        queueing_follow(remote, &remote->finisher->channel);
     } else if (saved->state != CONNECTION_CONNECTING) {
-        queueing_release(stand_in);
+        queueing_release(remote);
     }
 }
 
@@ -159,45 +160,45 @@ static void follow_reports(UNUSED struct worker *worker, void *argument)
 {
     const struct reports *reports = argument;
     for (size_t i = 0; i < reports->message->record_count; i++) {
-        struct carrier carrier = {.record = &reports->message->records[i]};
-        if (!state_record_is(carrier.record, "connection"))
+        struct state_codec codec = {.record = &reports->message->records[i]};
+        if (!state_record_is(codec.record, "connection"))
             continue;
         struct saved_connection saved = {0};
-        saved_connection_carry(&carrier, &saved);
-        char key[sizeof((struct stand_in){0}.key)];
+        saved_connection_codec(&codec, &saved);
+        char key[sizeof((struct remote_connection){0}.key)];
         snprintf(key, sizeof(key), "%" PRIu64, saved.id);
-        struct stand_in *stand_in = map_get(&reports->finisher->stand_ins, key);
-        if (stand_in && !carrier.bad_key && saved.phase == PHASE_ELSEWHERE)
-            follow(stand_in, &saved);
+        struct remote_connection *remote = map_get(&reports->finisher->remotes, key);
+        if (remote && !codec.bad_key && saved.phase == PHASE_ELSEWHERE)
+            follow(remote, &saved);
     }
 }
 
 static void take_reports(struct state *message, void *argument)
 {
     struct finisher *finisher = argument;
-    worker_call(finisher->proxy->workers[STAND_IN_WORKER], follow_reports,
+    worker_call(finisher->proxy->workers[REMOTE_WORKER], follow_reports,
                 &(struct reports){finisher, message});
 }
 
 static void close_the_rest(UNUSED struct worker *worker, void *argument)
 {
-    const struct map *stand_ins = argument;
-    for (size_t i = 0; i < stand_ins->capacity; i++)
-        if (stand_ins->slots[i].key)
-            close_stand_in(stand_ins->slots[i].value, CLOSE_FINISHER_LOST);
+    const struct map *remotes = argument;
+    for (size_t i = 0; i < remotes->capacity; i++)
+        if (remotes->slots[i].key)
+            close_remote(remotes->slots[i].value, CLOSE_FINISHER_LOST);
 }
 
 static void remove_finisher(struct finisher *finisher)
 {
-    if (finisher->stand_ins.count)
+    if (finisher->remotes.count)
         log_error("finisher %d is gone, and %zu connections with it", finisher->pid,
-                  finisher->stand_ins.count);
+                  finisher->remotes.count);
     else
         log_info("finisher %d has ended", finisher->pid);
-    worker_call(finisher->proxy->workers[STAND_IN_WORKER], close_the_rest, &finisher->stand_ins);
+    worker_call(finisher->proxy->workers[REMOTE_WORKER], close_the_rest, &finisher->remotes);
     ev_io_stop(finisher->proxy->loop, &finisher->io);
     channel_close(&finisher->channel);
-    map_free(&finisher->stand_ins);
+    map_free(&finisher->remotes);
     list_remove(&finisher->node);
     free(finisher);
 }
@@ -211,11 +212,11 @@ static void on_channel(UNUSED struct ev_loop *loop, ev_io *io, int events)
         flush(finisher);
 }
 
-int load_finisher(struct restore *restore, struct carrier *carrier)
+int load_finisher(struct restore *restore, struct state_codec *codec)
 {
     struct saved_finisher saved = {0};
-    carry_finisher(carrier, &saved);
-    if (carrier->bad_key || restore->is_trial)
+    codec_finisher(codec, &saved);
+    if (codec->bad_key || restore->is_dry_run)
         return 0;
     struct finisher *finisher = calloc(1, sizeof(*finisher));
     if (!finisher)
@@ -227,14 +228,14 @@ int load_finisher(struct restore *restore, struct carrier *carrier)
     channel_init(&finisher->channel, saved.fd);
     ev_io_init(&finisher->io, on_channel, saved.fd, EV_READ);
     list_append(restore->finishers, &finisher->node);
-    carrier->record->is_adopted = true;
+    codec->record->is_adopted = true;
     return 0;
 }
 
 void finishers_start(struct list *finishers)
 {
     list_for_each (struct finisher, finisher, finishers, node) {
-        channel_add_order(&finisher->channel, "go", 0, NULL);
+        channel_add_command(&finisher->channel, "go", 0, NULL);
         flush(finisher);
     }
 }
@@ -269,9 +270,9 @@ static void wait_for_end(struct finisher *finisher, nanoseconds deadline)
 
 void finishers_end(struct list *finishers)
 {
-    nanoseconds deadline = clock_now() + END_PATIENCE;
+    nanoseconds deadline = clock_now() + END_TIMEOUT;
     list_for_each (struct finisher, finisher, finishers, node) {
-        channel_add_order(&finisher->channel, "end", 0, NULL);
+        channel_add_command(&finisher->channel, "end", 0, NULL);
         flush(finisher);
     }
     list_for_each (struct finisher, finisher, finishers, node) {

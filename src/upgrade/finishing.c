@@ -25,8 +25,8 @@
 #define SETUP_REPORT_PERIOD (10 * MILLISECOND)
 // The daemon repeats it in answer to each report.
 #define LOADING_NOTICE (250 * MILLISECOND)
-#define READY_PATIENCE (5 * SECOND)
-#define LAST_WORDS_MILLISECONDS 10000
+#define READY_TIMEOUT (5 * SECOND)
+#define FLUSH_TIMEOUT_MS 10000
 
 // There is only one in a process, and the workers' hook has no room for a pointer.
 static struct {
@@ -36,21 +36,21 @@ static struct {
     bool may_go, must_end;
     nanoseconds loading_until; // the daemon has no server to give, so no time in a queue counts
     nanoseconds reported_at, report_period;
-    struct order {
+    struct command {
         uint64_t id;
         bool is_dial;
         char *server;             // to dial; or NULL
         enum close_reason reason; // to close
-    } * orders;
-    size_t order_count;
+    } * commands;
+    size_t command_count;
 } self = {.lock = PTHREAD_MUTEX_INITIALIZER, .report_period = SETUP_REPORT_PERIOD};
 
 static void add_report(struct saved_connection *saved)
 {
     pthread_mutex_lock(&self.lock);
-    struct carrier carrier = channel_add(&self.channel);
-    if (carrier.out)
-        saved_connection_add(&carrier, saved);
+    struct state_codec codec = channel_add(&self.channel);
+    if (codec.out)
+        saved_connection_add(&codec, saved);
     pthread_mutex_unlock(&self.lock);
 }
 
@@ -85,29 +85,29 @@ static void report_news(struct connection *connection, void *since)
     add_report(&saved);
 }
 
-static int compare_orders(const void *left, const void *right)
+static int compare_commands(const void *left, const void *right)
 {
-    const struct order *one = left;
-    const struct order *other = right;
+    const struct command *one = left;
+    const struct command *other = right;
     if (one->id == other->id)
         return one->is_dial - other->is_dial;
     return one->id > other->id ? 1 : -1;
 }
 
-static const struct order *find_order(const struct connection *connection, bool is_dial)
+static const struct command *find_command(const struct connection *connection, bool is_dial)
 {
-    return bsearch(&(struct order){.id = connection->id, .is_dial = is_dial}, self.orders,
-                   self.order_count, sizeof(*self.orders), compare_orders);
+    return bsearch(&(struct command){.id = connection->id, .is_dial = is_dial}, self.commands,
+                   self.command_count, sizeof(*self.commands), compare_commands);
 }
 
 static void obey(struct connection *connection, UNUSED void *argument)
 {
-    const struct order *order = find_order(connection, false);
-    if (order)
-        connection_close(connection, order->reason);
+    const struct command *command = find_command(connection, false);
+    if (command)
+        connection_close(connection, command->reason);
     else if (!connection->is_relaying && connection->setup->dial.state == DIAL_QUEUED &&
-             (order = find_order(connection, true)))
-        dial_grant(&connection->setup->dial, order->server);
+             (command = find_command(connection, true)))
+        dial_grant(&connection->setup->dial, command->server);
 }
 
 static void extend_queue_time(struct connection *connection, void *time)
@@ -119,26 +119,26 @@ static void extend_queue_time(struct connection *connection, void *time)
     dial->deadline += *(nanoseconds *)time;
 }
 
-static void take_orders(struct state *message, UNUSED void *argument)
+static void take_commands(struct state *message, UNUSED void *argument)
 {
-    struct order *orders =
-        reallocarray(self.orders, self.order_count + message->record_count, sizeof(*orders));
-    self.orders = orders ? orders : self.orders;
+    struct command *commands =
+        reallocarray(self.commands, self.command_count + message->record_count, sizeof(*commands));
+    self.commands = commands ? commands : self.commands;
     for (size_t i = 0; i < message->record_count; i++) {
-        struct carrier carrier = {.record = &message->records[i]};
-        self.may_go |= state_record_is(carrier.record, "go");
-        if (state_record_is(carrier.record, "loading"))
+        struct state_codec codec = {.record = &message->records[i]};
+        self.may_go |= state_record_is(codec.record, "go");
+        if (state_record_is(codec.record, "loading"))
             self.loading_until = clock_now() + LOADING_NOTICE;
-        self.must_end |= state_record_is(carrier.record, "end");
-        bool is_dial = state_record_is(carrier.record, "dial");
-        if (orders && (is_dial || state_record_is(carrier.record, "close"))) {
-            struct order *order = &orders[self.order_count++];
+        self.must_end |= state_record_is(codec.record, "end");
+        bool is_dial = state_record_is(codec.record, "dial");
+        if (commands && (is_dial || state_record_is(codec.record, "close"))) {
+            struct command *command = &commands[self.command_count++];
             const char *server = NULL;
-            carry_string(&carrier, "server", &server);
-            order->is_dial = is_dial;
-            order->server = server ? strdup(server) : NULL;
-            order->id = carry_number(&carrier, "id", 0, UINT64_MAX);
-            order->reason = carry_close_reason(&carrier, "reason", CLOSE_DONE);
+            codec_string(&codec, "server", &server);
+            command->is_dial = is_dial;
+            command->server = server ? strdup(server) : NULL;
+            command->id = codec_number(&codec, "id", 0, UINT64_MAX);
+            command->reason = codec_close_reason(&codec, "reason", CLOSE_DONE);
         }
     }
 }
@@ -146,7 +146,7 @@ static void take_orders(struct state *message, UNUSED void *argument)
 static void listen_to_daemon(void)
 {
     int result;
-    while ((result = channel_receive(&self.channel, take_orders, NULL)) == 0)
+    while ((result = channel_receive(&self.channel, take_commands, NULL)) == 0)
         continue;
     // A daemon that was killed must not leave connections that nobody can see.
     self.must_end |= result == -EPIPE;
@@ -171,18 +171,19 @@ static void serve(int term_fd)
         if (watched[1].revents && read(term_fd, &signal, sizeof(signal)) > 0)
             give_up_at = give_up_at == DURATION_OFF ? now + proxy->plan->conf->drain_timeout : now;
         if (before < self.loading_until)
-            survey_act(proxy, &(struct filter){0}, extend_queue_time, &(nanoseconds){now - before});
+            connection_scan_apply(proxy, &(struct filter){0}, extend_queue_time,
+                                  &(nanoseconds){now - before});
         listen_to_daemon();
-        if (self.order_count) {
-            qsort(self.orders, self.order_count, sizeof(*self.orders), compare_orders);
-            survey_act(proxy, &(struct filter){0}, obey, NULL);
-            while (self.order_count)
-                free(self.orders[--self.order_count].server);
+        if (self.command_count) {
+            qsort(self.commands, self.command_count, sizeof(*self.commands), compare_commands);
+            connection_scan_apply(proxy, &(struct filter){0}, obey, NULL);
+            while (self.command_count)
+                free(self.commands[--self.command_count].server);
         }
         // News does not pile up for a daemon that is not reading.
         if (is_flushed && now - self.reported_at >= self.report_period) {
             self.report_period = REPORT_PERIOD;
-            survey_act(proxy, &(struct filter){0}, report_news, &self.reported_at);
+            connection_scan_apply(proxy, &(struct filter){0}, report_news, &self.reported_at);
             self.reported_at = now;
         }
     }
@@ -232,11 +233,11 @@ static void abandon(struct connection *connection)
 {
     struct setup *setup = connection->is_relaying ? NULL : connection->setup;
     if (setup && setup->preread)
-        crowd_leave(&setup->preread->crowd);
+        pending_handshake_remove(&setup->preread->pending);
     if (setup && setup->dial.state == DIAL_QUEUED)
-        upstream_withdraw(setup->dial.upstream, &setup->dial.claim, false);
-    if (connection->is_stand_in)
-        queueing_leave(stand_in_of(connection));
+        upstream_cancel_request(setup->dial.upstream, &setup->dial.request, false);
+    if (connection->is_remote)
+        queueing_leave(remote_connection_of(connection));
 }
 
 static bool renew_worker(struct worker *worker)
@@ -271,9 +272,9 @@ static bool close_all_else(struct proxy *proxy)
 {
     AUTO_TEXT struct text records = {0};
     AUTO_TEXT struct text kept = {0};
-    struct carrier carrier = {.out = &records, .descriptors = &kept};
-    carry_descriptor(&carrier, "fd", &self.channel.fd);
-    save_sockmap(proxy, &carrier);
+    struct state_codec codec = {.out = &records, .descriptors = &kept};
+    codec_descriptor(&codec, "fd", &self.channel.fd);
+    save_sockmap(proxy, &codec);
     for (unsigned i = 0; i < proxy->worker_count; i++) {
         list_for_each (struct connection, connection, &proxy->workers[i]->connections, node) {
             if (!connection->stays)
@@ -281,7 +282,7 @@ static bool close_all_else(struct proxy *proxy)
             struct saved_connection saved;
             connection_save(connection, &saved);
             text_clear(&records);
-            saved_connection_add(&carrier, &saved);
+            saved_connection_add(&codec, &saved);
         }
     }
     if (!kept.failed)
@@ -325,7 +326,7 @@ static _Noreturn void run(struct proxy *proxy, bool keeps_sockmap, int fd)
     sigemptyset(&signals);
     sigaddset(&signals, SIGTERM);
     int term_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
-    channel_add_order(&self.channel, "ready", 0, NULL);
+    channel_add_command(&self.channel, "ready", 0, NULL);
     flush();
     while (!self.may_go && !self.must_end) {
         poll(&(struct pollfd){fd, POLLIN, 0}, 1, -1);
@@ -335,7 +336,7 @@ static _Noreturn void run(struct proxy *proxy, bool keeps_sockmap, int fd)
         serve(term_fd);
     for (unsigned i = 0; i < proxy->worker_count; i++)
         worker_stop(proxy->workers[i]);
-    while (!flush() && poll(&(struct pollfd){fd, POLLOUT, 0}, 1, LAST_WORDS_MILLISECONDS) > 0)
+    while (!flush() && poll(&(struct pollfd){fd, POLLOUT, 0}, 1, FLUSH_TIMEOUT_MS) > 0)
         continue;
     log_stop();
     _exit(EXIT_SUCCESS);
@@ -344,7 +345,7 @@ static _Noreturn void run(struct proxy *proxy, bool keeps_sockmap, int fd)
 // Signals cut the wait short, such as the SIGCHLD of the trial or of an older finisher.
 static bool gets_ready(int fd)
 {
-    nanoseconds deadline = clock_now() + READY_PATIENCE;
+    nanoseconds deadline = clock_now() + READY_TIMEOUT;
     for (nanoseconds left; (left = deadline - clock_now()) > 0;) {
         char word[16];
         if (poll(&(struct pollfd){fd, POLLIN, 0}, 1, (int)(left / MILLISECOND) + 1) > 0)
@@ -353,8 +354,8 @@ static bool gets_ready(int fd)
     return false;
 }
 
-int finishing_fork(struct proxy *proxy, bool keeps_sockmap, pid_t *pid, int *channel_fd,
-                   struct failure *failure)
+int finisher_fork(struct proxy *proxy, bool keeps_sockmap, pid_t *pid, int *channel_fd,
+                  struct failure *failure)
 {
     int fds[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, fds) < 0)

@@ -7,23 +7,23 @@
 #include "spliced/tls/context.h"
 #include "spliced/upgrade/restore.h"
 
-void save_sinks(struct proxy *proxy, struct carrier *carrier)
+void save_sinks(struct proxy *proxy, struct state_codec *codec)
 {
     list_for_each (const struct sink, sink, &proxy->sinks.sinks.entries, entry.node) {
         struct saved_sink saved = mirror_sink_save(sink->mirror);
         saved.conf.path = sink->entry.key;
-        carrier_begin(carrier, "sink");
-        saved_sink_carry(carrier, &saved);
-        carrier_end(carrier);
+        codec_begin(codec, "sink");
+        saved_sink_codec(codec, &saved);
+        codec_end(codec);
     }
 }
 
-int load_sink(struct restore *restore, struct carrier *carrier)
+int load_sink(struct restore *restore, struct state_codec *codec)
 {
     struct proxy *proxy = restore->proxy;
     struct saved_sink saved = {0};
-    saved_sink_carry(carrier, &saved);
-    if (carrier->bad_key || restore->is_trial)
+    saved_sink_codec(codec, &saved);
+    if (codec->bad_key || restore->is_dry_run)
         return 0;
     struct mirror_sink *mirror = NULL;
     int result = proxy_open_feeders(proxy, restore->failure);
@@ -36,81 +36,81 @@ int load_sink(struct restore *restore, struct carrier *carrier)
 void sinks_commit_as_saved(struct restore *restore)
 {
     for (size_t i = 0; i < restore->state->record_count; i++) {
-        struct carrier carrier = {.record = &restore->state->records[i]};
-        if (!state_record_is(carrier.record, "sink"))
+        struct state_codec codec = {.record = &restore->state->records[i]};
+        if (!state_record_is(codec.record, "sink"))
             continue;
         struct saved_sink saved = {0};
-        state_record_rewind(carrier.record);
-        saved_sink_carry(&carrier, &saved);
+        state_record_rewind(codec.record);
+        saved_sink_codec(&codec, &saved);
         struct sink *sink = sink_set_find(&restore->proxy->sinks, saved.conf.path);
         mirror_sink_commit(sink->mirror, &saved.conf);
     }
 }
 
-static void carry_sockmap(struct carrier *carrier, struct saved_sockmap *saved)
+static void codec_sockmap(struct state_codec *codec, struct saved_sockmap *saved)
 {
-    carry_unsigned(carrier, "layout", &saved->layout);
-    carry_descriptor(carrier, "receivers_fd", &saved->receivers_fd);
-    carry_descriptor(carrier, "senders_fd", &saved->senders_fd);
-    carry_descriptor(carrier, "slots_fd", &saved->slots_fd);
-    carry_descriptor(carrier, "directions_fd", &saved->directions_fd);
-    carry_unsigned(carrier, "capacity", &saved->capacity);
-    carry_unsigned(carrier, "ever_used", &saved->ever_used);
-    carry_bytes(carrier, "free_places", &saved->free_places);
+    codec_unsigned(codec, "layout", &saved->layout);
+    codec_descriptor(codec, "receivers_fd", &saved->receivers_fd);
+    codec_descriptor(codec, "senders_fd", &saved->senders_fd);
+    codec_descriptor(codec, "slots_fd", &saved->slots_fd);
+    codec_descriptor(codec, "directions_fd", &saved->directions_fd);
+    codec_unsigned(codec, "capacity", &saved->capacity);
+    codec_unsigned(codec, "ever_used", &saved->ever_used);
+    codec_bytes(codec, "free_places", &saved->free_slots);
 }
 
-void save_sockmap(struct proxy *proxy, struct carrier *carrier)
+void save_sockmap(struct proxy *proxy, struct state_codec *codec)
 {
     if (!proxy->kernel.map)
         return;
     struct saved_sockmap saved;
     sockmap_save(proxy->kernel.map, &saved);
-    carrier_begin(carrier, "sockmap");
-    carry_sockmap(carrier, &saved);
-    carrier_end(carrier);
+    codec_begin(codec, "sockmap");
+    codec_sockmap(codec, &saved);
+    codec_end(codec);
 }
 
-int load_sockmap(struct restore *restore, struct carrier *carrier)
+int load_sockmap(struct restore *restore, struct state_codec *codec)
 {
     struct proxy *proxy = restore->proxy;
     struct saved_sockmap saved = {0};
-    carry_sockmap(carrier, &saved);
-    if (carrier->bad_key || restore->has_sockmap || !sockmap_can_inherit(&saved))
+    codec_sockmap(codec, &saved);
+    if (codec->bad_key || restore->has_sockmap || !sockmap_can_inherit(&saved))
         return 0;
     restore->has_sockmap = true;
-    if (restore->is_trial)
+    if (restore->is_dry_run)
         return 0;
     int result = sockmap_inherit(&saved, &proxy->kernel.map);
-    carrier->record->is_adopted = result == 0;
+    codec->record->is_adopted = result == 0;
     for (unsigned i = 0; i < proxy->worker_count; i++)
         proxy->workers[i]->relay.sockmap = proxy->kernel.map;
     return result;
 }
 
-static void save_secret(const char *value, void *carrier)
+static void save_secret(const char *value, void *codec)
 {
-    carrier_begin(carrier, "secret");
-    carry_name(carrier, "value", &value);
-    carrier_end(carrier);
+    codec_begin(codec, "secret");
+    codec_name(codec, "value", &value);
+    codec_end(codec);
 }
 
-void save_secrets(struct carrier *carrier)
+void save_secrets(struct state_codec *codec)
 {
-    secrets_visit(save_secret, carrier);
-    carrier_begin(carrier, "tickets");
-    tls_tickets_carry(carrier);
-    carrier_end(carrier);
+    secrets_visit(save_secret, codec);
+    codec_begin(codec, "tickets");
+    tls_tickets_codec(codec);
+    codec_end(codec);
 }
 
-int load_secret(struct restore *restore, struct carrier *carrier)
+int load_secret(struct restore *restore, struct state_codec *codec)
 {
     const char *value = NULL;
-    carry_name(carrier, "value", &value);
-    return restore->is_trial ? 0 : secrets_add(value);
+    codec_name(codec, "value", &value);
+    return restore->is_dry_run ? 0 : secrets_add(value);
 }
 
-int load_tickets(UNUSED struct restore *restore, struct carrier *carrier)
+int load_tickets(UNUSED struct restore *restore, struct state_codec *codec)
 {
-    tls_tickets_carry(carrier);
+    tls_tickets_codec(codec);
     return 0;
 }

@@ -2,56 +2,56 @@
 
 static void on_answered(struct message *message)
 {
-    CONTAINER_OF(message, struct stand_in, claim.answered)->is_answered = true;
+    CONTAINER_OF(message, struct remote_connection, request.answered)->is_answered = true;
 }
 
-void queueing_join(struct stand_in *stand_in)
+void queueing_join(struct remote_connection *remote)
 {
-    const struct connection *connection = &stand_in->connection;
+    const struct connection *connection = &remote->connection;
     struct upstream *upstream = connection_target(connection)->upstream;
-    if (stand_in->queue || stand_in->claim.server)
+    if (remote->queue || remote->request.server)
         return;
     const char *name = connection->server_name;
-    tls_client_drop(stand_in->claim.tls);
-    stand_in->claim = (struct claim){
+    tls_client_drop(remote->request.tls);
+    remote->request = (struct server_request){
         .mailbox = &connection->worker->mailbox,
         .answered.deliver = on_answered,
-        .wish = wish_of(&connection->client, (struct bytes){name, name ? strlen(name) : 0})};
-    stand_in->queue = upstream;
-    stand_in->is_answered = !upstream || upstream_claim(upstream, &stand_in->claim);
+        .key = balance_key_of(&connection->client, (struct bytes){name, name ? strlen(name) : 0})};
+    remote->queue = upstream;
+    remote->is_answered = !upstream || upstream_request_server(upstream, &remote->request);
 }
 
-void queueing_leave(struct stand_in *stand_in)
+void queueing_leave(struct remote_connection *remote)
 {
-    if (stand_in->queue)
-        upstream_withdraw(stand_in->queue, &stand_in->claim, false);
-    stand_in->queue = NULL;
+    if (remote->queue)
+        upstream_cancel_request(remote->queue, &remote->request, false);
+    remote->queue = NULL;
 }
 
-void queueing_follow(struct stand_in *stand_in, struct channel *channel)
+void queueing_follow(struct remote_connection *remote, struct channel *channel)
 {
-    queueing_join(stand_in);
-    if (!stand_in->is_answered)
+    queueing_join(remote);
+    if (!remote->is_answered)
         return;
-    queueing_leave(stand_in);
-    struct carrier carrier = channel_add(channel);
-    if (!carrier.out)
+    queueing_leave(remote);
+    struct state_codec codec = channel_add(channel);
+    if (!codec.out)
         return;
-    const struct upstream *upstream = connection_target(&stand_in->connection)->upstream;
+    const struct upstream *upstream = connection_target(&remote->connection)->upstream;
     // No server has this key, so the finisher chooses: only it still has that upstream's conf.
     const char *server = upstream && upstream->conf ? NULL : "any";
-    if (stand_in->claim.server)
-        server = stand_in->claim.server->entry.key;
-    carrier_begin(&carrier, "dial");
-    carry_count(&carrier, "id", &stand_in->connection.id);
-    carry_string(&carrier, "server", &server);
-    carrier_end(&carrier);
+    if (remote->request.server)
+        server = remote->request.server->entry.key;
+    codec_begin(&codec, "dial");
+    codec_count(&codec, "id", &remote->connection.id);
+    codec_string(&codec, "server", &server);
+    codec_end(&codec);
 }
 
-void queueing_release(struct stand_in *stand_in)
+void queueing_release(struct remote_connection *remote)
 {
-    queueing_leave(stand_in);
-    upstream_release(stand_in->claim.server);
-    tls_client_drop(stand_in->claim.tls);
-    stand_in->claim = (struct claim){0};
+    queueing_leave(remote);
+    upstream_release(remote->request.server);
+    tls_client_drop(remote->request.tls);
+    remote->request = (struct server_request){0};
 }

@@ -18,105 +18,105 @@ static const char *state_word(unsigned state)
     return connection_state_word((enum connection_state)state);
 }
 
-static void carry_settings(struct carrier *carrier, struct relay_conf *settings)
+static void codec_settings(struct state_codec *codec, struct relay_conf *relay_conf)
 {
-    settings->mode = (enum relay_mode)carry_word(carrier, "relay", settings->mode, mode_word,
-                                                 RELAY_KERNEL + 1, RELAY_AUTO);
-    carry_timeout(carrier, "idle_timeout", &settings->idle_timeout);
-    carry_timeout(carrier, "half_close_timeout", &settings->half_close_timeout);
-    carry_timeout(carrier, "keepalive", &settings->keepalive);
-    carry_timeout(carrier, "coalesce", &settings->coalesce);
-    carry_count(carrier, "bandwidth", &settings->bandwidth);
-    carry_count(carrier, "socket_buffer", &settings->socket_buffer);
+    relay_conf->mode = (enum relay_mode)codec_word(codec, "relay", relay_conf->mode, mode_word,
+                                                   RELAY_KERNEL + 1, RELAY_AUTO);
+    codec_timeout(codec, "idle_timeout", &relay_conf->idle_timeout);
+    codec_timeout(codec, "half_close_timeout", &relay_conf->half_close_timeout);
+    codec_timeout(codec, "keepalive", &relay_conf->keepalive);
+    codec_timeout(codec, "coalesce", &relay_conf->coalesce);
+    codec_count(codec, "bandwidth", &relay_conf->bandwidth);
+    codec_count(codec, "socket_buffer", &relay_conf->socket_buffer);
     // Its ticks come a millisecond early.
-    if (settings->coalesce <= MILLISECOND)
-        carrier_refuse(carrier, "coalesce");
+    if (relay_conf->coalesce <= MILLISECOND)
+        codec_refuse(codec, "coalesce");
 }
 
-static void carry_route(struct carrier *carrier, struct saved_connection *saved)
+static void codec_route(struct state_codec *codec, struct saved_connection *saved)
 {
-    carry_string(carrier, "upstream", &saved->target.upstream);
-    carry_string(carrier, "file", &saved->target.file);
-    carry_string(carrier, "fallback_upstream", &saved->fallback.upstream);
-    carry_string(carrier, "fallback_file", &saved->fallback.file);
-    saved->has_fallen_back = carry_flag(carrier, "fell_back", saved->has_fallen_back);
-    carry_string(carrier, "server", &saved->server);
-    saved->has_connected = carry_flag(carrier, "connected", saved->has_connected);
-    carry_unsigned(carrier, "connect_microseconds", &saved->connect_microseconds);
-    carry_string(carrier, "sni", &saved->server_name);
+    codec_string(codec, "upstream", &saved->target.upstream);
+    codec_string(codec, "file", &saved->target.file);
+    codec_string(codec, "fallback_upstream", &saved->fallback.upstream);
+    codec_string(codec, "fallback_file", &saved->fallback.file);
+    saved->has_fallen_back = codec_flag(codec, "fell_back", saved->has_fallen_back);
+    codec_string(codec, "server", &saved->server);
+    saved->has_connected = codec_flag(codec, "connected", saved->has_connected);
+    codec_unsigned(codec, "connect_microseconds", &saved->connect_microseconds);
+    codec_string(codec, "sni", &saved->server_name);
     if (saved->server_name && strlen(saved->server_name) >= sizeof(struct server_name_text))
-        carrier_refuse(carrier, "sni");
+        codec_refuse(codec, "sni");
 }
 
-static void carry_setup(struct carrier *carrier, struct saved_connection *saved)
+static void codec_setup(struct state_codec *codec, struct saved_connection *saved)
 {
-    carry_bytes(carrier, "header", &saved->header);
-    carry_bytes(carrier, "input", &saved->input);
-    carry_time(carrier, "routed_at", &saved->routed_at);
-    carrier->group = "dial";
-    carry_descriptor(carrier, "fd", &saved->dial.fd);
-    carry_unsigned(carrier, "attempts", &saved->dial.attempts);
-    carry_time(carrier, "deadline", &saved->dial.deadline);
-    saved->dial.is_ack_held = carry_flag(carrier, "ack_held", saved->dial.is_ack_held);
-    carrier->group = NULL;
+    codec_bytes(codec, "header", &saved->header);
+    codec_bytes(codec, "input", &saved->input);
+    codec_time(codec, "routed_at", &saved->routed_at);
+    codec->group = "dial";
+    codec_descriptor(codec, "fd", &saved->dial.fd);
+    codec_unsigned(codec, "attempts", &saved->dial.attempts);
+    codec_time(codec, "deadline", &saved->dial.deadline);
+    saved->dial.is_ack_held = codec_flag(codec, "ack_held", saved->dial.is_ack_held);
+    codec->group = NULL;
 }
 
-static void carry_elsewhere(struct carrier *carrier, struct saved_connection *saved)
+static void codec_elsewhere(struct state_codec *codec, struct saved_connection *saved)
 {
-    carry_unsigned(carrier, "finisher", &saved->finisher);
-    saved->state = (enum connection_state)carry_word(carrier, "state", saved->state, state_word,
+    codec_unsigned(codec, "finisher", &saved->finisher);
+    saved->state = (enum connection_state)codec_word(codec, "state", saved->state, state_word,
                                                      CONNECTION_STATE_COUNT, CONNECTION_OPEN);
-    carry_endpoint(carrier, "source", &saved->source);
-    saved->is_queued = carry_flag(carrier, "queued", saved->is_queued);
-    saved->is_closed = carry_flag(carrier, "closed", saved->is_closed);
-    saved->close_reason = carry_close_reason(carrier, "close_reason", saved->close_reason);
+    codec_endpoint(codec, "source", &saved->source);
+    saved->is_queued = codec_flag(codec, "queued", saved->is_queued);
+    saved->is_closed = codec_flag(codec, "closed", saved->is_closed);
+    saved->close_reason = codec_close_reason(codec, "close_reason", saved->close_reason);
     for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
         struct saved_tls *tls = &saved->tls[side];
-        carrier->group = side_word(side);
-        tls->is_there = carry_flag(carrier, "tls", tls->is_there);
-        tls->is_offloaded = carry_flag(carrier, "tls_offloaded", tls->is_offloaded);
-        tls->has_shaken_hands = carry_flag(carrier, "tls_established", tls->has_shaken_hands);
-        tls->was_resumed = carry_flag(carrier, "tls_resumed", tls->was_resumed);
+        codec->group = side_word(side);
+        tls->is_there = codec_flag(codec, "tls", tls->is_there);
+        tls->is_offloaded = codec_flag(codec, "tls_offloaded", tls->is_offloaded);
+        tls->has_shaken_hands = codec_flag(codec, "tls_established", tls->has_shaken_hands);
+        tls->was_resumed = codec_flag(codec, "tls_resumed", tls->was_resumed);
     }
-    carrier->group = NULL;
+    codec->group = NULL;
 }
 
-void saved_connection_carry(struct carrier *carrier, struct saved_connection *saved)
+void saved_connection_codec(struct state_codec *codec, struct saved_connection *saved)
 {
-    saved->id = carry_number(carrier, "id", saved->id, INT64_MAX);
-    saved->phase = (enum phase)carry_word(carrier, "phase", saved->phase, phase_word, PHASE_UNKNOWN,
+    saved->id = codec_number(codec, "id", saved->id, INT64_MAX);
+    saved->phase = (enum phase)codec_word(codec, "phase", saved->phase, phase_word, PHASE_UNKNOWN,
                                           PHASE_UNKNOWN);
-    carry_unsigned(carrier, "worker", &saved->worker);
-    carry_name(carrier, "listener", &saved->listener);
-    carry_settings(carrier, &saved->settings);
-    carry_time(carrier, "accepted_at", &saved->accepted_at);
-    carry_endpoint(carrier, "client", &saved->client);
-    carry_endpoint(carrier, "local", &saved->local);
-    saved->is_admitted = carry_flag(carrier, "admitted", saved->is_admitted);
-    saved->is_client_counted = carry_flag(carrier, "client_counted", saved->is_client_counted);
-    saved->owes_keepalive = carry_flag(carrier, "owes_keepalive", saved->owes_keepalive);
-    carry_route(carrier, saved);
-    saved_relay_carry(carrier, &saved->relay);
+    codec_unsigned(codec, "worker", &saved->worker);
+    codec_name(codec, "listener", &saved->listener);
+    codec_settings(codec, &saved->relay_conf);
+    codec_time(codec, "accepted_at", &saved->accepted_at);
+    codec_endpoint(codec, "client", &saved->client);
+    codec_endpoint(codec, "local", &saved->local);
+    saved->is_admitted = codec_flag(codec, "admitted", saved->is_admitted);
+    saved->is_client_counted = codec_flag(codec, "client_counted", saved->is_client_counted);
+    saved->owes_keepalive = codec_flag(codec, "owes_keepalive", saved->owes_keepalive);
+    codec_route(codec, saved);
+    saved_relay_codec(codec, &saved->relay);
     if (saved->phase == PHASE_ELSEWHERE)
-        carry_elsewhere(carrier, saved);
+        codec_elsewhere(codec, saved);
     else if (saved->phase != PHASE_RELAY)
-        carry_setup(carrier, saved);
+        codec_setup(codec, saved);
     if (saved->phase < PHASE_ELSEWHERE && saved->relay.sides[SIDE_CLIENT].fd < 0)
-        carrier_refuse(carrier, "client.fd");
+        codec_refuse(codec, "client.fd");
 }
 
-void saved_connection_add(struct carrier *carrier, struct saved_connection *saved)
+void saved_connection_add(struct state_codec *codec, struct saved_connection *saved)
 {
-    carrier_begin(carrier, "connection");
-    saved_connection_carry(carrier, saved);
-    carrier_end(carrier);
+    codec_begin(codec, "connection");
+    saved_connection_codec(codec, saved);
+    codec_end(codec);
 }
 
 bool connection_can_move(const struct connection *connection)
 {
     const struct relay *relay = &connection->relay;
     return !relay_tls(relay, SIDE_CLIENT) && !relay_tls(relay, SIDE_SERVER) &&
-           (connection->is_relaying || connection->setup->dial.state != DIAL_GREETING);
+           (connection->is_relaying || connection->setup->dial.state != DIAL_HANDSHAKING);
 }
 
 static struct saved_target save_target(const struct target *target)
@@ -144,12 +144,12 @@ static void save_setup(const struct setup *setup, struct saved_connection *saved
 
 static void save_common(const struct connection *connection, struct saved_connection *saved)
 {
-    const struct service *service = connection->service;
+    const struct listener_settings *settings = connection->settings;
     *saved = (struct saved_connection){
         .id = connection->id,
         .worker = connection->worker->index,
-        .listener = service_name(service),
-        .settings = service->relay,
+        .listener = listener_settings_name(settings),
+        .relay_conf = settings->relay,
         .accepted_at = connection->accepted_at,
         .client = connection->client,
         .local = connection->local,
@@ -162,9 +162,9 @@ static void save_common(const struct connection *connection, struct saved_connec
         .server_name = connection_server_name(connection),
     };
     if (connection->is_relaying || connection->setup->routed_at)
-        saved->target = save_target(&service->targets[connection->target]);
+        saved->target = save_target(&settings->targets[connection->target]);
     if (connection->has_fallen_back || (!connection->is_relaying && connection->setup->routed_at))
-        saved->fallback = save_target(&service->targets[TARGET_FALLBACK]);
+        saved->fallback = save_target(&settings->targets[TARGET_FALLBACK]);
     relay_save(&connection->relay, &saved->relay);
 }
 
@@ -178,10 +178,10 @@ void connection_save(struct connection *connection, struct saved_connection *sav
 
 static struct saved_tls save_tls(const struct connection *connection, enum side side)
 {
-    const struct stand_in *stand_in = stand_in_of(connection);
-    if (stand_in)
-        return (struct saved_tls){stand_in->has_tls[side], stand_in->is_offloaded[side],
-                                  stand_in->has_shaken_hands[side], false};
+    const struct remote_connection *remote = remote_connection_of(connection);
+    if (remote)
+        return (struct saved_tls){remote->has_tls[side], remote->is_offloaded[side],
+                                  remote->has_shaken_hands[side], false};
     const struct tls_session *tls = relay_tls(&connection->relay, side);
     if (!tls)
         return (struct saved_tls){0};
@@ -192,16 +192,16 @@ static struct saved_tls save_tls(const struct connection *connection, enum side 
 
 void connection_save_elsewhere(struct connection *connection, struct saved_connection *saved)
 {
-    const struct stand_in *stand_in = stand_in_of(connection);
+    const struct remote_connection *remote = remote_connection_of(connection);
     connection_local(connection);
     save_common(connection, saved);
     saved_relay_strip(&connection->relay, &saved->relay);
     saved->phase = PHASE_ELSEWHERE;
-    saved->finisher = stand_in ? (unsigned)stand_in->finisher->pid : 0;
+    saved->finisher = remote ? (unsigned)remote->finisher->pid : 0;
     saved->state = connection_state(connection);
     saved->is_queued =
-        stand_in ? stand_in->is_queued
-                 : !connection->is_relaying && connection->setup->dial.state == DIAL_QUEUED;
+        remote ? remote->is_queued
+               : !connection->is_relaying && connection->setup->dial.state == DIAL_QUEUED;
     saved->source = connection_source(connection);
     saved->tls[SIDE_CLIENT] = save_tls(connection, SIDE_CLIENT);
     saved->tls[SIDE_SERVER] = save_tls(connection, SIDE_SERVER);

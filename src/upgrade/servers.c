@@ -12,54 +12,54 @@ struct saved_lookup {
     bool is_service, is_settled, is_failing;
 };
 
-static void carry_host(struct carrier *carrier, const char *key, const char **name)
+static void codec_host(struct state_codec *codec, const char *key, const char **name)
 {
-    carry_name(carrier, key, name);
+    codec_name(codec, key, name);
     if (strchr(*name, ':'))
-        carrier_refuse(carrier, key);
+        codec_refuse(codec, key);
 }
 
-static void carry_lookup(struct carrier *carrier, struct saved_lookup *saved)
+static void codec_lookup(struct state_codec *codec, struct saved_lookup *saved)
 {
-    carry_host(carrier, "name", &saved->name);
-    saved->is_service = carry_flag(carrier, "srv", saved->is_service);
-    saved->is_settled = carry_flag(carrier, "settled", saved->is_settled);
-    saved->is_failing = carry_flag(carrier, "failing", saved->is_failing);
+    codec_host(codec, "name", &saved->name);
+    saved->is_service = codec_flag(codec, "srv", saved->is_service);
+    saved->is_settled = codec_flag(codec, "settled", saved->is_settled);
+    saved->is_failing = codec_flag(codec, "failing", saved->is_failing);
 }
 
-static void carry_service_record(struct carrier *carrier, const char **target,
+static void codec_service_record(struct state_codec *codec, const char **target,
                                  struct service_record *record)
 {
-    carry_host(carrier, "target", target);
-    record->port = (uint16_t)carry_number(carrier, "port", record->port, UINT16_MAX);
-    record->priority = (uint16_t)carry_number(carrier, "priority", record->priority, UINT16_MAX);
-    record->weight = (uint16_t)carry_number(carrier, "weight", record->weight, UINT16_MAX);
+    codec_host(codec, "target", target);
+    record->port = (uint16_t)codec_number(codec, "port", record->port, UINT16_MAX);
+    record->priority = (uint16_t)codec_number(codec, "priority", record->priority, UINT16_MAX);
+    record->weight = (uint16_t)codec_number(codec, "weight", record->weight, UINT16_MAX);
 }
 
-static void save_lookup(struct carrier *carrier, const struct lookup *lookup)
+static void save_lookup(struct state_codec *codec, const struct lookup *lookup)
 {
-    carrier_begin(carrier, "lookup");
-    carry_lookup(carrier, &(struct saved_lookup){lookup_name(lookup), lookup->is_service,
-                                                 lookup->is_settled, lookup->is_failing});
-    carrier_end(carrier);
+    codec_begin(codec, "lookup");
+    codec_lookup(codec, &(struct saved_lookup){lookup_name(lookup), lookup->is_service,
+                                               lookup->is_settled, lookup->is_failing});
+    codec_end(codec);
     for (size_t i = 0; i < lookup->address_count; i++) {
-        carrier_begin(carrier, "answer");
-        carry_endpoint(carrier, "address", &lookup->addresses[i]);
-        carrier_end(carrier);
+        codec_begin(codec, "answer");
+        codec_endpoint(codec, "address", &lookup->addresses[i]);
+        codec_end(codec);
     }
     for (size_t i = 0; i < lookup->record_count; i++) {
         const char *target = lookup_name(lookup->records[i].target);
-        carrier_begin(carrier, "srv");
-        carry_service_record(carrier, &target, &lookup->records[i]);
-        carrier_end(carrier);
+        codec_begin(codec, "srv");
+        codec_service_record(codec, &target, &lookup->records[i]);
+        codec_end(codec);
     }
 }
 
-int load_lookup(struct restore *restore, struct carrier *carrier)
+int load_lookup(struct restore *restore, struct state_codec *codec)
 {
     struct saved_lookup saved = {0};
-    carry_lookup(carrier, &saved);
-    if (carrier->bad_key)
+    codec_lookup(codec, &saved);
+    if (codec->bad_key)
         return 0;
     struct lookup *lookup = restore->lookup =
         resolver_want(restore->proxy->upstreams.resolver, saved.name, saved.is_service);
@@ -72,11 +72,11 @@ int load_lookup(struct restore *restore, struct carrier *carrier)
     return 0;
 }
 
-int load_answer(struct restore *restore, struct carrier *carrier)
+int load_answer(struct restore *restore, struct state_codec *codec)
 {
     struct lookup *lookup = restore->lookup;
     struct endpoint address = {0};
-    carry_endpoint(carrier, "address", &address);
+    codec_endpoint(codec, "address", &address);
     if (!lookup || (address.family != AF_INET && address.family != AF_INET6))
         return -EINVAL;
     struct endpoint *addresses =
@@ -88,13 +88,13 @@ int load_answer(struct restore *restore, struct carrier *carrier)
     return 0;
 }
 
-int load_service_record(struct restore *restore, struct carrier *carrier)
+int load_service_record(struct restore *restore, struct state_codec *codec)
 {
     struct lookup *lookup = restore->lookup;
     const char *target = NULL;
     struct service_record record = {0};
-    carry_service_record(carrier, &target, &record);
-    if (carrier->bad_key || !lookup || !lookup->is_service)
+    codec_service_record(codec, &target, &record);
+    if (codec->bad_key || !lookup || !lookup->is_service)
         return -EINVAL;
     struct service_record *records =
         array_with_room(lookup->records, lookup->record_count, sizeof(*records));
@@ -107,33 +107,33 @@ int load_service_record(struct restore *restore, struct carrier *carrier)
     return 0;
 }
 
-static void carry_upstream(struct carrier *carrier, struct upstream *upstream)
+static void codec_upstream(struct state_codec *codec, struct upstream *upstream)
 {
-    carry_unsigned(carrier, "best_rank", &upstream->best_rank);
-    upstream->is_serving = carry_flag(carrier, "serving", upstream->is_serving);
-    upstream->is_out = carry_flag(carrier, "out", upstream->is_out);
-    carry_count(carrier, "turn", &upstream->balancer.clock);
+    codec_unsigned(codec, "best_rank", &upstream->best_rank);
+    upstream->is_serving = codec_flag(codec, "serving", upstream->is_serving);
+    upstream->is_out = codec_flag(codec, "out", upstream->is_out);
+    codec_count(codec, "turn", &upstream->balancer.clock);
 }
 
-int load_upstream(struct restore *restore, struct carrier *carrier)
+int load_upstream(struct restore *restore, struct state_codec *codec)
 {
     struct upstream_set *set = &restore->proxy->upstreams;
     const char *name = NULL;
-    carry_name(carrier, "name", &name);
-    size_t members = (size_t)carry_number(carrier, "members", 0, restore->state->record_count);
-    if (carrier->bad_key || upstream_set_find(set, name))
+    codec_name(codec, "name", &name);
+    size_t members = (size_t)codec_number(codec, "members", 0, restore->state->record_count);
+    if (codec->bad_key || upstream_set_find(set, name))
         return -EINVAL;
     struct upstream *upstream = upstream_new(set);
     if (!upstream || registry_add(&set->upstreams, &upstream->entry, name) < 0)
         return -ENOMEM;
-    struct lineup *lineup = lineup_new(members, 0);
-    if (!lineup)
+    struct server_set *server_set = server_set_new(members, 0);
+    if (!server_set)
         return -ENOMEM;
-    lineup_free(upstream->balancer.lineup);
-    upstream->balancer.lineup = lineup;
+    server_set_free(upstream->balancer.server_set);
+    upstream->balancer.server_set = server_set;
     restore->upstream = upstream;
     restore->seats = members;
-    carry_upstream(carrier, upstream);
+    codec_upstream(codec, upstream);
     return 0;
 }
 
@@ -151,49 +151,50 @@ static const char *state_word(unsigned state)
     return server_state_word((enum server_state)state);
 }
 
-static const char *order_word(unsigned order)
+static const char *order_word(unsigned admin_state)
 {
-    return (const char *const[]){"none", "draining", "disabled"}[order];
+    return (const char *const[]){"none", "draining", "disabled"}[admin_state];
 }
 
-static void carry_server(struct carrier *carrier, struct server *server, struct saved_server *saved)
+static void codec_server(struct state_codec *codec, struct server *server,
+                         struct saved_server *saved)
 {
     static const enum server_state orders[] = {SERVER_UP, SERVER_DRAINING, SERVER_DISABLED};
-    carry_name(carrier, "name", &saved->name);
-    carry_string(carrier, "tls_name", &saved->tls_name);
-    server->is_member = carry_flag(carrier, "member", server->is_member);
-    saved->is_pinned = carry_flag(carrier, "pinned", saved->is_pinned);
-    server->health = (enum server_state)carry_word(carrier, "health", server->health, state_word,
+    codec_name(codec, "name", &saved->name);
+    codec_string(codec, "tls_name", &saved->tls_name);
+    server->is_member = codec_flag(codec, "member", server->is_member);
+    saved->is_pinned = codec_flag(codec, "pinned", saved->is_pinned);
+    server->health = (enum server_state)codec_word(codec, "health", server->health, state_word,
                                                    SERVER_DOWN + 1, SERVER_UNCHECKED);
-    carry_string(carrier, "reason", &saved->reason);
-    carry_string(carrier, "checks", &server->checks_memory);
-    server->is_eviction_waived =
-        carry_flag(carrier, "kept_connections", server->is_eviction_waived);
-    carry_time(carrier, "sidelined_for", &saved->sidelined_for);
-    unsigned order = server->order == SERVER_DISABLED ? 2 : server->order == SERVER_DRAINING;
-    server->order = orders[carry_word(carrier, "order", order, order_word, 3, 2)];
-    server->has_weight_order = carry_flag(carrier, "has_weight_order", server->has_weight_order);
-    server->ordered_weight =
-        (unsigned)carry_number(carrier, "ordered_weight", server->ordered_weight, MOST_WEIGHT);
-    carry_unsigned(carrier, "conf_weight", &server->conf_weight);
-    carry_unsigned(carrier, "rank", &server->rank);
-    server->is_chosen = carry_flag(carrier, "chosen", server->is_chosen);
-    carry_count(carrier, "turn", &server->turn);
+    codec_string(codec, "reason", &saved->reason);
+    codec_string(codec, "checks", &server->checks_memory);
+    server->is_eviction_waived = codec_flag(codec, "kept_connections", server->is_eviction_waived);
+    codec_time(codec, "sidelined_for", &saved->sidelined_for);
+    unsigned admin_state =
+        server->admin_state == SERVER_DISABLED ? 2 : server->admin_state == SERVER_DRAINING;
+    server->admin_state = orders[codec_word(codec, "order", admin_state, order_word, 3, 2)];
+    server->has_admin_weight = codec_flag(codec, "has_weight_order", server->has_admin_weight);
+    server->admin_weight =
+        (unsigned)codec_number(codec, "ordered_weight", server->admin_weight, MAX_WEIGHT);
+    codec_unsigned(codec, "conf_weight", &server->conf_weight);
+    codec_unsigned(codec, "rank", &server->rank);
+    server->is_chosen = codec_flag(codec, "chosen", server->is_chosen);
+    codec_count(codec, "turn", &server->turn);
     server->failures_in_a_row =
-        (unsigned)carry_number(carrier, "failures_in_a_row", server->failures_in_a_row, UINT32_MAX);
-    carry_count(carrier, "health_changes", &server->health_changes);
-    server->connected = carry_number(carrier, "connected", server->connected, UINT64_MAX);
+        (unsigned)codec_number(codec, "failures_in_a_row", server->failures_in_a_row, UINT32_MAX);
+    codec_count(codec, "health_changes", &server->health_changes);
+    server->connected = codec_number(codec, "connected", server->connected, UINT64_MAX);
     server->connect_failures =
-        carry_number(carrier, "connect_failures", server->connect_failures, UINT64_MAX);
-    carry_count(carrier, "client_bytes", &saved->bytes[SIDE_CLIENT]);
-    carry_count(carrier, "server_bytes", &saved->bytes[SIDE_SERVER]);
-    carrier->group = "reuse";
+        codec_number(codec, "connect_failures", server->connect_failures, UINT64_MAX);
+    codec_count(codec, "client_bytes", &saved->bytes[SIDE_CLIENT]);
+    codec_count(codec, "server_bytes", &saved->bytes[SIDE_SERVER]);
+    codec->group = "reuse";
     nanoseconds busy_until = server->source_ports.busy_until;
-    carry_time(carrier, "until", &busy_until);
+    codec_time(codec, "until", &busy_until);
     server->source_ports.busy_until = busy_until;
-    carry_endpoint(carrier, "address", &server->source_ports.local);
-    carry_string(carrier, "ports", &saved->reusable_ports);
-    carrier->group = NULL;
+    codec_endpoint(codec, "address", &server->source_ports.local);
+    codec_string(codec, "ports", &saved->reusable_ports);
+    codec->group = NULL;
 }
 
 static int settle_server(struct restore *restore, struct server *server,
@@ -206,7 +207,7 @@ static int settle_server(struct restore *restore, struct server *server,
         return -ENOMEM;
     server->name = name;
     server->tls_name = tls_name;
-    server->weight = server->has_weight_order ? server->ordered_weight : server->conf_weight;
+    server->weight = server->has_admin_weight ? server->admin_weight : server->conf_weight;
     snprintf(server->reason, sizeof(server->reason), "%s", saved->reason ? saved->reason : "");
     server_pin(server, saved->is_pinned);
     if (saved->reusable_ports)
@@ -220,30 +221,30 @@ static int settle_server(struct restore *restore, struct server *server,
     if (restore->seats == 0)
         return -EINVAL;
     restore->seats--;
-    struct lineup *lineup = server->upstream->balancer.lineup;
-    lineup->members[lineup->member_count++] = server;
+    struct server_set *server_set = server->upstream->balancer.server_set;
+    server_set->members[server_set->member_count++] = server;
     server->entry.wanted++;
     return 0;
 }
 
-int load_server(struct restore *restore, struct carrier *carrier)
+int load_server(struct restore *restore, struct state_codec *codec)
 {
     struct upstream *upstream = restore->upstream;
     const char *key = NULL;
     struct address address;
-    carry_name(carrier, "key", &key);
-    carry_address(carrier, "address", &address);
-    if (carrier->bad_key || !upstream || registry_find(&upstream->servers, key))
+    codec_name(codec, "key", &key);
+    codec_address(codec, "address", &address);
+    if (codec->bad_key || !upstream || registry_find(&upstream->servers, key))
         return -EINVAL;
     struct server *server = server_new(upstream, &address);
     if (!server || registry_add(&upstream->servers, &server->entry, key) < 0)
         return -ENOMEM;
     struct saved_server saved = {0};
-    carry_server(carrier, server, &saved);
+    codec_server(codec, server, &saved);
     return settle_server(restore, server, &saved);
 }
 
-static void save_server(struct carrier *carrier, struct ev_loop *loop, struct server *server)
+static void save_server(struct state_codec *codec, struct ev_loop *loop, struct server *server)
 {
     const char *key = server->entry.key;
     double sidelined = ev_is_active(&server->sideline)
@@ -263,32 +264,32 @@ static void save_server(struct carrier *carrier, struct ev_loop *loop, struct se
         monitor_remember(server->monitor, &memory);
         server->checks_memory = memory.data;
     }
-    carrier->out->failed |= memory.failed;
+    codec->out->failed |= memory.failed;
     AUTO_TEXT struct text ports = {0};
     source_ports_save(&server->source_ports, &ports);
     saved.reusable_ports = ports.failed ? NULL : ports.data;
-    carrier_begin(carrier, "server");
-    carry_name(carrier, "key", &key);
-    carry_address(carrier, "address", &server->address);
-    carry_server(carrier, server, &saved);
-    carrier_end(carrier);
+    codec_begin(codec, "server");
+    codec_name(codec, "key", &key);
+    codec_address(codec, "address", &server->address);
+    codec_server(codec, server, &saved);
+    codec_end(codec);
     if (server->monitor)
         server->checks_memory = NULL;
 }
 
-void save_servers(struct proxy *proxy, struct carrier *carrier)
+void save_servers(struct proxy *proxy, struct state_codec *codec)
 {
     list_for_each (struct lookup, lookup, resolver_lookups(proxy->upstreams.resolver), entry.node)
-        save_lookup(carrier, lookup);
+        save_lookup(codec, lookup);
     list_for_each (struct upstream, upstream, &proxy->upstreams.upstreams.entries, entry.node) {
         const char *name = upstream->entry.key;
-        carrier_begin(carrier, "upstream");
-        carry_name(carrier, "name", &name);
-        carry_number(carrier, "members", upstream_lineup(upstream)->member_count, SIZE_MAX);
-        carry_upstream(carrier, upstream);
-        carrier_end(carrier);
+        codec_begin(codec, "upstream");
+        codec_name(codec, "name", &name);
+        codec_number(codec, "members", upstream_server_set(upstream)->member_count, SIZE_MAX);
+        codec_upstream(codec, upstream);
+        codec_end(codec);
         list_for_each (struct server, server, &upstream->servers.entries, entry.node)
-            save_server(carrier, proxy->loop, server);
+            save_server(codec, proxy->loop, server);
     }
 }
 

@@ -11,11 +11,12 @@ static struct target find_target(struct proxy *proxy, const struct saved_target 
                            (char *)saved->file};
 }
 
-struct service *service_for_saved(struct proxy *proxy, const struct saved_connection *saved)
+struct listener_settings *listener_settings_for_saved(struct proxy *proxy,
+                                                      const struct saved_connection *saved)
 {
     struct target targets[] = {[TARGET_TO] = find_target(proxy, &saved->target),
                                [TARGET_FALLBACK] = find_target(proxy, &saved->fallback)};
-    return service_new_bare(proxy, saved->listener, &saved->settings, targets);
+    return listener_settings_new_bare(proxy, saved->listener, &saved->relay_conf, targets);
 }
 
 static bool is_same_target(const struct target *target, const struct saved_target *saved)
@@ -28,82 +29,84 @@ static bool is_same_target(const struct target *target, const struct saved_targe
 }
 
 // Until it relays, a connection needs what only a conf has: routes, mirrors and shadows.
-static struct service *live_service(const struct service_stock *stock,
-                                    const struct saved_connection *saved, unsigned *target)
+static struct listener_settings *live_settings(const struct settings_cache *cache,
+                                               const struct saved_connection *saved,
+                                               unsigned *target)
 {
-    struct service *service = map_get(&stock->live, saved->listener);
-    if (!service || saved->phase == PHASE_HEADER || saved->phase == PHASE_HELLO)
-        return service;
+    struct listener_settings *settings = map_get(&cache->live, saved->listener);
+    if (!settings || saved->phase == PHASE_HEADER || saved->phase == PHASE_HELLO)
+        return settings;
     if (saved->phase != PHASE_DIAL ||
-        !is_same_target(&service->targets[TARGET_FALLBACK], &saved->fallback))
+        !is_same_target(&settings->targets[TARGET_FALLBACK], &saved->fallback))
         return NULL;
-    for (unsigned i = 0; i < listen_real_target_count(service->conf); i++) {
-        if (is_same_target(&service->targets[i], &saved->target)) {
+    for (unsigned i = 0; i < listen_real_target_count(settings->conf); i++) {
+        if (is_same_target(&settings->targets[i], &saved->target)) {
             *target = i;
-            return service;
+            return settings;
         }
     }
     return NULL;
 }
 
-static struct service *shared_service(struct service_stock *stock,
-                                      const struct saved_connection *saved)
+static struct listener_settings *shared_settings(struct settings_cache *cache,
+                                                 const struct saved_connection *saved)
 {
-    const struct relay_conf *settings = &saved->settings;
+    const struct relay_conf *relay_conf = &saved->relay_conf;
     const char *names[] = {saved->listener, saved->target.upstream, saved->target.file,
                            saved->fallback.upstream, saved->fallback.file};
-    uint64_t numbers[] = {settings->mode,
-                          (uint64_t)settings->idle_timeout,
-                          (uint64_t)settings->half_close_timeout,
-                          (uint64_t)settings->keepalive,
-                          (uint64_t)settings->coalesce,
-                          settings->bandwidth,
-                          settings->socket_buffer};
-    struct text *key = &stock->key;
+    uint64_t numbers[] = {relay_conf->mode,
+                          (uint64_t)relay_conf->idle_timeout,
+                          (uint64_t)relay_conf->half_close_timeout,
+                          (uint64_t)relay_conf->keepalive,
+                          (uint64_t)relay_conf->coalesce,
+                          relay_conf->bandwidth,
+                          relay_conf->socket_buffer};
+    struct text *key = &cache->key;
     text_clear(key);
     text_printf(key, "%" PRIx64, hash_bytes(numbers, sizeof(numbers), 0));
     for (size_t i = 0; i < ARRAY_LENGTH(names); i++) {
         text_add(key, "\n");
         text_add(key, names[i] ? names[i] : "");
     }
-    struct service *service = key->failed ? NULL : map_get(&stock->shared, key->data);
-    if (service || key->failed)
-        return service;
+    struct listener_settings *settings = key->failed ? NULL : map_get(&cache->shared, key->data);
+    if (settings || key->failed)
+        return settings;
     char *copy = strdup(key->data);
-    service = copy ? service_for_saved(stock->proxy, saved) : NULL;
-    if (service && map_put(&stock->shared, copy, service) == 0)
-        return service;
-    if (service)
-        service_drop(service);
+    settings = copy ? listener_settings_for_saved(cache->proxy, saved) : NULL;
+    if (settings && map_put(&cache->shared, copy, settings) == 0)
+        return settings;
+    if (settings)
+        listener_settings_drop(settings);
     free(copy);
     return NULL;
 }
 
-void service_stock_init(struct service_stock *stock, struct proxy *proxy)
+void settings_cache_init(struct settings_cache *cache, struct proxy *proxy)
 {
     const struct plan *plan = proxy->plan;
-    *stock = (struct service_stock){.proxy = proxy};
+    *cache = (struct settings_cache){.proxy = proxy};
     for (size_t i = 0; plan && i < plan->conf->listener_count; i++)
-        map_put(&stock->live, plan->conf->listeners[i].name, plan->services[i]);
+        map_put(&cache->live, plan->conf->listeners[i].name, plan->listener_settings[i]);
 }
 
-struct service *service_stock_find(struct service_stock *stock,
-                                   const struct saved_connection *saved, unsigned *target)
+struct listener_settings *settings_cache_find(struct settings_cache *cache,
+                                              const struct saved_connection *saved,
+                                              unsigned *target)
 {
     *target = TARGET_TO;
-    struct service *service = live_service(stock, saved, target);
+    struct listener_settings *settings = live_settings(cache, saved, target);
     bool needs_conf = saved->phase == PHASE_HEADER || saved->phase == PHASE_HELLO;
-    return service || needs_conf ? service : shared_service(stock, saved);
+    return settings || needs_conf ? settings : shared_settings(cache, saved);
 }
 
-void service_stock_free(struct service_stock *stock)
+void settings_cache_free(struct settings_cache *cache)
 {
-    for (size_t i = 0; i < stock->shared.capacity; i++) {
-        if (stock->shared.slots[i].key)
-            service_drop(stock->shared.slots[i].value);
-        free((void *)stock->shared.slots[i].key);
+    for (size_t i = 0; i < cache->shared.capacity; i++) {
+        if (cache->shared.slots[i].key)
+            listener_settings_drop(cache->shared.slots[i].value);
+        free((void *)cache->shared.slots[i].key);
     }
-    map_free(&stock->shared);
-    map_free(&stock->live);
-    text_free(&stock->key);
+    map_free(&cache->shared);
+    map_free(&cache->live);
+    text_free(&cache->key);
 }

@@ -199,14 +199,14 @@ void monitor_install(struct monitor *monitor)
         ev_timer_stop(server->upstream->set->mailbox->loop, &server->sideline);
     if (!are_all_up && server->health == SERVER_UP)
         health_set(server, SERVER_UNCHECKED, "its checks are new");
-    if (server->order != SERVER_DISABLED)
+    if (server->admin_state != SERVER_DISABLED)
         monitor_resume(monitor);
 }
 
 void check_prove(struct check *check)
 {
     struct upstream *upstream = check->monitor->server->upstream;
-    const struct lineup *lineup = upstream_lineup(upstream);
+    const struct server_set *server_set = upstream_server_set(upstream);
     if (!upstream->monitors.may_have_unproven || check->proved_at == upstream->monitors.changes)
         return;
     if (check->last_result == RESULT_IGNORED)
@@ -214,8 +214,8 @@ void check_prove(struct check *check)
                  check_kind_words[check->probe.conf->kind], check->monitor->server->name);
     check->record.proof = CHECK_PROVEN;
     upstream->monitors.may_have_unproven = false;
-    for (size_t i = 0; i < lineup->member_count; i++) {
-        struct monitor *monitor = lineup->members[i]->monitor;
+    for (size_t i = 0; i < server_set->member_count; i++) {
+        struct monitor *monitor = server_set->members[i]->monitor;
         struct check *same = &monitor->checks[check - check->monitor->checks];
         bool is_same_port = same->record.port == check->record.port;
         if (is_same_port)
@@ -236,9 +236,10 @@ static void describe(const struct check *check, struct text *lines)
 {
     const struct check_conf *conf = check->probe.conf;
     const struct server *server = check->monitor->server;
-    text_printf(
-        lines, "%s:%u:%u: warning: upstream %s: this check has changed, and has not passed ",
-        conf->place.file, conf->place.line, conf->place.column, server->upstream->entry.key);
+    text_printf(lines,
+                "%s:%u:%u: warning: upstream %s: this check has changed, and has not passed ",
+                conf->location.file, conf->location.line, conf->location.column,
+                server->upstream->entry.key);
     if (check->record.proof == CHECK_PORT_UNPROVEN)
         text_printf(lines, "on the check-port= of server %s", server->name);
     else
@@ -250,14 +251,14 @@ static void describe(const struct check *check, struct text *lines)
 
 bool monitors_describe_unproven(const struct upstream *upstream, struct text *lines)
 {
-    const struct lineup *lineup = upstream_lineup(upstream);
+    const struct server_set *server_set = upstream_server_set(upstream);
     if (!upstream->conf || !upstream->monitors.may_have_unproven)
         return false;
     bool is_pending = false;
     for (size_t nth = 0; nth < upstream->conf->check_count; nth++) {
         const struct check *example = NULL;
-        for (size_t i = 0; i < lineup->member_count; i++) {
-            const struct check *check = &lineup->members[i]->monitor->checks[nth];
+        for (size_t i = 0; i < server_set->member_count; i++) {
+            const struct check *check = &server_set->members[i]->monitor->checks[nth];
             if (check->record.proof == CHECK_PROVEN || check->record.state != SERVER_UP ||
                 !check_is_started(check))
                 continue;

@@ -2,7 +2,7 @@
 
 #include "spliced/base/timer.h"
 
-#define MOST_PROGRAMS 64
+#define MAX_PROGRAMS 64
 #define FEWEST_SOCKETS 8
 // A name stands for any number of servers, so it counts as many.
 #define SERVERS_OF_A_NAME 256
@@ -114,7 +114,7 @@ static size_t count_wanted(const struct upstream_conf *upstream, enum check_reso
 
 // At most half of the slots are reserved, and none that its upstream could not use.
 static void divide(struct check_budget *budget, const struct conf *conf,
-                   enum check_resource resource, unsigned most)
+                   enum check_resource resource, unsigned max)
 {
     size_t wanted = 0;
     size_t users = 0;
@@ -123,7 +123,7 @@ static void divide(struct check_budget *budget, const struct conf *conf,
         wanted += own;
         users += own > 0;
     }
-    budget->limit = (unsigned)MIN(wanted, most);
+    budget->limit = (unsigned)MIN(wanted, max);
     budget->share = (unsigned)MAX(budget->limit / 2 / MAX(users, 1), 1);
     size_t reserved = 0;
     for (size_t i = 0; i < conf->upstream_count; i++)
@@ -136,9 +136,9 @@ unsigned checker_set_limit(struct checker *checker, const struct conf *conf,
 {
     struct check_budget *sockets = &checker->budgets[CHECK_SOCKETS];
     struct check_budget *programs = &checker->budgets[CHECK_PROGRAMS];
-    unsigned most = MAX(descriptor_limit / 8, FEWEST_SOCKETS);
-    divide(sockets, conf, CHECK_SOCKETS, most);
-    divide(programs, conf, CHECK_PROGRAMS, MIN(most, MOST_PROGRAMS));
+    unsigned max = MAX(descriptor_limit / 8, FEWEST_SOCKETS);
+    divide(sockets, conf, CHECK_SOCKETS, max);
+    divide(programs, conf, CHECK_PROGRAMS, MIN(max, MAX_PROGRAMS));
     // Queues were sorted by the former share.
     for (size_t i = 0; i < CHECK_RESOURCE_COUNT; i++) {
         struct check_budget *budget = &checker->budgets[i];

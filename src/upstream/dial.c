@@ -23,12 +23,12 @@
 // No event tells of a reset on a socket that is not being read.
 #define CLIENT_POLL_PERIOD (250 * MILLISECOND)
 
-static void claim_server(struct dial *dial, nanoseconds latest);
+static void request_server(struct dial *dial, nanoseconds latest);
 static void connect_server(struct dial *dial);
 
 static struct ev_loop *loop_of(const struct dial *dial)
 {
-    return dial->claim.mailbox->loop;
+    return dial->request.mailbox->loop;
 }
 
 static void start_timeout(struct dial *dial, nanoseconds timeout)
@@ -80,7 +80,7 @@ static void close_socket(struct dial *dial)
 {
     ev_io_stop(loop_of(dial), &dial->io);
     ev_timer_stop(loop_of(dial), &dial->timer);
-    greeting_free(&dial->greeting);
+    server_handshake_free(&dial->handshake);
     close_fd(&dial->fd);
     dial->state = DIAL_PAUSED;
 }
@@ -92,31 +92,31 @@ static bool end_if_client_left(struct dial *dial)
     if (!dial->client_error)
         return false;
     if (dial->state == DIAL_QUEUED)
-        upstream_withdraw(dial->upstream, &dial->claim, false);
+        upstream_cancel_request(dial->upstream, &dial->request, false);
     close_socket(dial);
     dial->on_done(dial, DIAL_CLIENT_LEFT);
     return true;
 }
 
-static void claim_another_server(struct dial *dial)
+static void request_another_server(struct dial *dial)
 {
     close_socket(dial);
-    upstream_release(dial->claim.server);
-    dial->claim.server = NULL;
-    claim_server(dial, DURATION_OFF);
+    upstream_release(dial->request.server);
+    dial->request.server = NULL;
+    request_server(dial, DURATION_OFF);
 }
 
 static void try_again(struct dial *dial)
 {
-    struct server **tried = &dial->claim.wish.tried[(dial->attempts - 1) % REMEMBERED_ATTEMPTS];
+    struct server **tried = &dial->request.key.tried[(dial->attempts - 1) % REMEMBERED_ATTEMPTS];
     server_drop(*tried);
-    *tried = server_hold(dial->claim.server);
-    claim_another_server(dial);
+    *tried = server_hold(dial->request.server);
+    request_another_server(dial);
 }
 
 static void log_failure(const struct dial *dial, const char *reason)
 {
-    struct server *server = dial->claim.server;
+    struct server *server = dial->request.server;
     log_limited(&server->failure_log, LOG_LEVEL_WARN, "upstream %s: cannot connect to %s: %s",
                 dial->upstream->entry.key, server->address_text, reason);
 }
@@ -128,7 +128,7 @@ static void end_attempt(struct dial *dial, int error, const char *reason)
     log_failure(dial, reason);
     if (error_is_our_shortage(error))
         dial->on_done(dial, DIAL_NO_RESOURCES);
-    else if (dial->attempts > dial->claim.rules.retries)
+    else if (dial->attempts > dial->request.rules.retries)
         dial->on_done(dial, error == ETIMEDOUT ? DIAL_TIMED_OUT : DIAL_FAILED);
     else
         try_again(dial);
@@ -137,7 +137,7 @@ static void end_attempt(struct dial *dial, int error, const char *reason)
 static void fail_attempt(struct dial *dial, int error, const char *reason)
 {
     if (!error_is_our_shortage(error) && !was_long_paused_since(loop_of(dial), dial->started_at))
-        health_note_connect(&dial->claim, false);
+        health_note_connect(&dial->request, false);
     end_attempt(dial, error, reason);
 }
 
@@ -149,68 +149,68 @@ static void on_attempt_failed(struct dial *dial, int error)
 // The attempt is not counted, unless the balancer had only such servers left to give.
 static void on_no_route(struct dial *dial, int error)
 {
-    struct claim *claim = &dial->claim;
-    bool was_known = atomic_exchange(&claim->server->has_no_route, true);
-    if (!claim->rules.has_alternatives || (was_known && claim->wish.avoids_no_route)) {
+    struct server_request *request = &dial->request;
+    bool was_known = atomic_exchange(&request->server->has_no_route, true);
+    if (!request->rules.has_alternatives || (was_known && request->key.avoids_no_route)) {
         on_attempt_failed(dial, error);
         return;
     }
     log_failure(dial, error_text(error));
-    health_note_connect(claim, false);
-    claim->wish.avoids_no_route = true;
+    health_note_connect(request, false);
+    request->key.avoids_no_route = true;
     dial->attempts--;
-    claim_another_server(dial);
+    request_another_server(dial);
 }
 
-static void on_greeted(struct dial *dial)
+static void on_handshake_done(struct dial *dial)
 {
     // Its connections were closed while we dialled, and this one must not slip through.
-    if (dial->claim.server->evictions != dial->claim.server_evictions) {
+    if (dial->request.server->evictions != dial->request.server_evictions) {
         try_again(dial);
         return;
     }
-    health_note_connect(&dial->claim, true);
+    health_note_connect(&dial->request, true);
     dial->on_done(dial, DIAL_CONNECTED);
 }
 
-static void greet(struct dial *dial)
+static void continue_handshake(struct dial *dial)
 {
-    int result = greeting_step(&dial->greeting, dial->fd);
+    int result = server_handshake_step(&dial->handshake, dial->fd);
     // A server that left before it had our header may have said why, and the client must hear it.
-    if (socket_error_follows_connect(-result) && !dial->greeting.tls &&
+    if (socket_error_follows_connect(-result) && !dial->handshake.tls &&
         socket_unread(dial->fd) > 0) {
         dial->early_error = -result;
         result = 0;
     }
     if (result > 0)
-        wait_for(dial, DIAL_GREETING, result);
+        wait_for(dial, DIAL_HANDSHAKING, result);
     else if (result == 0)
-        on_greeted(dial);
+        on_handshake_done(dial);
     else
-        fail_attempt(dial, -result, dial->greeting.failure.message);
+        fail_attempt(dial, -result, dial->handshake.failure.message);
 }
 
 static void on_connected(struct dial *dial)
 {
-    const struct claim *claim = &dial->claim;
+    const struct server_request *request = &dial->request;
     if (dial->port != DIAL_PORT_FRESH)
-        source_ports_note_reuse(&claim->server->source_ports, dial->port == DIAL_PORT_REUSED);
-    if (claim->server->has_no_route)
-        claim->server->has_no_route = false;
-    if (!claim->tls && claim->rules.send_proxy == PROXY_OFF) {
-        on_greeted(dial);
+        source_ports_note_reuse(&request->server->source_ports, dial->port == DIAL_PORT_REUSED);
+    if (request->server->has_no_route)
+        request->server->has_no_route = false;
+    if (!request->tls && request->rules.send_proxy == PROXY_OFF) {
+        on_handshake_done(dial);
         return;
     }
-    struct tls_peer peer = {claim->server->tls_name, claim->server->address_text,
+    struct tls_peer peer = {request->server->tls_name, request->server->address_text,
                             dial->passes_alpn ? dial->origin->alpn : (struct bytes){0}};
-    dial->state = DIAL_GREETING;
-    if (claim->rules.send_proxy != PROXY_OFF && dial->complete_origin)
+    dial->state = DIAL_HANDSHAKING;
+    if (request->rules.send_proxy != PROXY_OFF && dial->complete_origin)
         dial->complete_origin(dial);
-    if (greeting_prepare(&dial->greeting, dial->fd, claim->rules.send_proxy, dial->origin,
-                         claim->tls, &peer) < 0)
+    if (server_handshake_prepare(&dial->handshake, dial->fd, request->rules.send_proxy,
+                                 dial->origin, request->tls, &peer) < 0)
         on_attempt_failed(dial, ENOMEM);
     else
-        greet(dial);
+        continue_handshake(dial);
 }
 
 static void replace_reused_port(struct dial *dial)
@@ -227,16 +227,16 @@ static void on_socket(UNUSED struct ev_loop *loop, ev_io *io, int events)
         on_attempt_failed(dial, ENOMEM);
         return;
     }
-    if (dial->state == DIAL_GREETING) {
-        greet(dial);
+    if (dial->state == DIAL_HANDSHAKING) {
+        continue_handshake(dial);
         return;
     }
     // An error makes a socket readable too, so one that is only writable has none to ask for.
     int error = events == EV_WRITE ? 0 : socket_connect_result(dial->fd);
     bool has_accepted = error == 0 || socket_error_follows_connect(error);
     // A server that reset without a word has not served the client, but another may.
-    bool is_worth_retry = error != 0 && dial->attempts <= dial->claim.rules.retries &&
-                          socket_unread(dial->fd) == 0 && dial->claim.rules.has_alternatives;
+    bool is_worth_retry = error != 0 && dial->attempts <= dial->request.rules.retries &&
+                          socket_unread(dial->fd) == 0 && dial->request.rules.has_alternatives;
     dial->early_error = error;
     if (has_accepted && !is_worth_retry)
         on_connected(dial);
@@ -250,7 +250,7 @@ static void on_socket(UNUSED struct ev_loop *loop, ev_io *io, int events)
 // waiting for the event. One that has not is seldom asked again.
 static bool has_connected_at_once(const struct dial *dial)
 {
-    struct server *server = dial->claim.server;
+    struct server *server = dial->request.server;
     if (server->is_distant && server->connected % ASK_DISTANT_EVERY != 0)
         return false;
     // An error is left in the socket, for the usual way to find.
@@ -263,14 +263,14 @@ static bool has_connected_at_once(const struct dial *dial)
 
 static bool uses_client_address(const struct dial *dial)
 {
-    return dial->claim.rules.is_transparent && dial->origin->source.family != AF_UNIX &&
-           dial->claim.server->address.any.sa_family != AF_UNIX;
+    return dial->request.rules.is_transparent && dial->origin->source.family != AF_UNIX &&
+           dial->request.server->address.any.sa_family != AF_UNIX;
 }
 
 // Opens `dial->fd`. Returns as socket_connect does.
 static int open_and_connect(struct dial *dial, const struct endpoint *source)
 {
-    struct server *server = dial->claim.server;
+    struct server *server = dial->request.server;
     int family = server->address.any.sa_family;
     int fd = socket_open(family);
     if (fd < 0)
@@ -307,8 +307,9 @@ static bool connect_from_port(struct dial *dial, const struct endpoint *source)
 // as socket_connect does.
 static int start_connect(struct dial *dial)
 {
-    struct source_ports *ports = &dial->claim.server->source_ports;
-    struct endpoint source = uses_client_address(dial) ? dial->origin->source : dial->claim.source;
+    struct source_ports *ports = &dial->request.server->source_ports;
+    struct endpoint source =
+        uses_client_address(dial) ? dial->origin->source : dial->request.source;
     source.port = 0;
     struct endpoint reused = source;
     if ((dial->port == DIAL_PORT_FRESH || source_ports_are_exhausted(ports)) &&
@@ -324,7 +325,7 @@ static int start_connect(struct dial *dial)
         source_ports_note_exhausted(ports);
     }
     if (source.family == AF_UNSPEC)
-        source.family = (uint8_t)dial->claim.server->address.any.sa_family;
+        source.family = (uint8_t)dial->request.server->address.any.sa_family;
     while (source_ports_guess(ports, &source.port)) {
         if (connect_from_port(dial, &source)) {
             source_ports_note_good_guess(ports);
@@ -360,7 +361,7 @@ static bool is_routing_error(int error)
 
 static void connect_server(struct dial *dial)
 {
-    int family = dial->claim.server->address.any.sa_family;
+    int family = dial->request.server->address.any.sa_family;
     // Not the server's fault, or clients of one IP version could take it from those of the other.
     if (uses_client_address(dial) && dial->origin->source.family != family) {
         end_attempt(dial, EAFNOSUPPORT, "source client needs a server of the client's IP version");
@@ -371,7 +372,7 @@ static void connect_server(struct dial *dial)
     // The server gets its full time, however long we took.
     if (error != EADDRINUSE && dial->has_waited_for_port) {
         dial->has_waited_for_port = false;
-        start_timeout(dial, dial->claim.rules.connect_timeout);
+        start_timeout(dial, dial->request.rules.connect_timeout);
     }
     if (error == 0 || (error == EINPROGRESS && has_connected_at_once(dial))) {
         on_connected(dial);
@@ -392,10 +393,10 @@ static void connect_server(struct dial *dial)
     }
 }
 
-static bool was_tried(const struct claim *claim)
+static bool was_tried(const struct server_request *request)
 {
     for (size_t i = 0; i < REMEMBERED_ATTEMPTS; i++)
-        if (claim->wish.tried[i] == claim->server)
+        if (request->key.tried[i] == request->server)
             return true;
     return false;
 }
@@ -406,34 +407,34 @@ static void begin_attempt(struct dial *dial, enum dial_outcome without_server)
     dial->state = DIAL_PAUSED;
     if (has_queued && end_if_client_left(dial))
         return;
-    if (!dial->claim.server) {
+    if (!dial->request.server) {
         dial->on_done(dial, without_server);
         return;
     }
     dial->attempts++;
     dial->port = DIAL_PORT_FRESH;
-    nanoseconds pause = was_tried(&dial->claim) ? SAME_SERVER_PAUSE : 0;
-    start_timeout(dial, dial->claim.rules.connect_timeout + pause);
+    nanoseconds pause = was_tried(&dial->request) ? SAME_SERVER_PAUSE : 0;
+    start_timeout(dial, dial->request.rules.connect_timeout + pause);
     // Through the loop, since any number of servers may lack a route.
-    if (pause || dial->claim.wish.avoids_no_route)
+    if (pause || dial->request.key.avoids_no_route)
         connect_after(dial, pause);
     else
         connect_server(dial);
 }
 
-static void on_claim_answered(struct message *message)
+static void on_request_answered(struct message *message)
 {
-    begin_attempt(CONTAINER_OF(message, struct dial, claim.answered), DIAL_NO_SERVER);
+    begin_attempt(CONTAINER_OF(message, struct dial, request.answered), DIAL_NO_SERVER);
 }
 
-static void claim_server(struct dial *dial, nanoseconds latest)
+static void request_server(struct dial *dial, nanoseconds latest)
 {
-    if (upstream_claim(dial->upstream, &dial->claim)) {
+    if (upstream_request_server(dial->upstream, &dial->request)) {
         begin_attempt(dial, DIAL_NO_SERVER);
         return;
     }
     dial->state = DIAL_QUEUED;
-    start_timeout(dial, dial->claim.queue_timeout);
+    start_timeout(dial, dial->request.queue_timeout);
     shorten_timeout(dial, latest);
     set_timer(dial, dial->deadline - clock_now());
 }
@@ -441,9 +442,9 @@ static void claim_server(struct dial *dial, nanoseconds latest)
 static void on_timeout(struct dial *dial)
 {
     if (dial->state == DIAL_QUEUED) {
-        upstream_withdraw(dial->upstream, &dial->claim, true);
+        upstream_cancel_request(dial->upstream, &dial->request, true);
         begin_attempt(dial, DIAL_QUEUE_TIMED_OUT);
-    } else if (dial->state == DIAL_GREETING) {
+    } else if (dial->state == DIAL_HANDSHAKING) {
         fail_attempt(dial, ETIMEDOUT, "the handshake timed out");
     } else if (dial->port == DIAL_PORT_REUSED) {
         replace_reused_port(dial);
@@ -476,17 +477,17 @@ void dial_grant(struct dial *dial, const char *key)
         upstream_end_change(dial->upstream);
         return;
     }
-    upstream_withdraw(dial->upstream, &dial->claim, false);
+    upstream_cancel_request(dial->upstream, &dial->request, false);
     ev_timer_stop(loop_of(dial), &dial->timer);
-    if (entry && !dial->claim.server)
-        upstream_claim_again(CONTAINER_OF(entry, struct server, entry), &dial->claim);
+    if (entry && !dial->request.server)
+        upstream_restore_request(CONTAINER_OF(entry, struct server, entry), &dial->request);
     begin_attempt(dial, DIAL_NO_SERVER);
 }
 
 struct dial_progress dial_progress(const struct dial *dial)
 {
     if (dial->fd >= 0)
-        return (struct dial_progress){.server = dial->claim.server,
+        return (struct dial_progress){.server = dial->request.server,
                                       .fd = dial->fd,
                                       .attempts = dial->attempts,
                                       .deadline = dial->deadline};
@@ -501,40 +502,40 @@ static void go_on(struct dial *dial, const struct dial_progress *progress)
 {
     dial->attempts = progress->attempts;
     if (!progress->server) {
-        claim_server(dial, progress->deadline ? progress->deadline : DURATION_OFF);
+        request_server(dial, progress->deadline ? progress->deadline : DURATION_OFF);
         return;
     }
-    upstream_claim_again(progress->server, &dial->claim);
+    upstream_restore_request(progress->server, &dial->request);
     dial->fd = progress->fd;
     if (progress->is_ack_held)
         socket_set(dial->fd, IPPROTO_TCP, TCP_QUICKACK, 1);
-    start_timeout(dial, dial->claim.rules.connect_timeout);
+    start_timeout(dial, dial->request.rules.connect_timeout);
     shorten_timeout(dial, progress->deadline);
     ev_io_set(&dial->io, dial->fd, 0);
     wait_for(dial, DIAL_CONNECTING, EV_READ | EV_WRITE);
 }
 
-void dial_start(struct dial *dial, const struct dial_order *order,
+void dial_start(struct dial *dial, const struct dial_params *params,
                 void (*on_done)(struct dial *, enum dial_outcome))
 {
-    const struct proxy_header *origin = order->origin;
+    const struct proxy_header *origin = params->origin;
     *dial = (struct dial){
-        .claim = {.mailbox = order->mailbox,
-                  .never_waits = order->never_waits,
-                  .answered.deliver = on_claim_answered,
-                  .wish = wish_of(&origin->source, origin->authority)},
+        .request = {.mailbox = params->mailbox,
+                    .never_waits = params->never_waits,
+                    .answered.deliver = on_request_answered,
+                    .key = balance_key_of(&origin->source, origin->authority)},
         .origin = origin,
-        .complete_origin = order->complete_origin,
-        .socket_buffer = order->socket_buffer,
-        .passes_alpn = order->passes_alpn,
-        .upstream = order->upstream,
-        .client_fd = order->client_fd,
+        .complete_origin = params->complete_origin,
+        .socket_buffer = params->socket_buffer,
+        .passes_alpn = params->passes_alpn,
+        .upstream = params->upstream,
+        .client_fd = params->client_fd,
         .fd = -1,
         .on_done = on_done,
     };
     ev_init(&dial->io, on_socket);
     ev_init(&dial->timer, on_timer);
-    go_on(dial, order->progress ? order->progress : &(struct dial_progress){.fd = -1});
+    go_on(dial, params->progress ? params->progress : &(struct dial_progress){.fd = -1});
 }
 
 void dial_free(struct dial *dial)
@@ -542,11 +543,11 @@ void dial_free(struct dial *dial)
     if (!dial->upstream)
         return;
     if (dial->state == DIAL_QUEUED)
-        upstream_withdraw(dial->upstream, &dial->claim, false);
+        upstream_cancel_request(dial->upstream, &dial->request, false);
     close_socket(dial);
-    upstream_release(dial->claim.server);
+    upstream_release(dial->request.server);
     for (size_t i = 0; i < REMEMBERED_ATTEMPTS; i++)
-        server_drop(dial->claim.wish.tried[i]);
-    tls_client_drop(dial->claim.tls);
+        server_drop(dial->request.key.tried[i]);
+    tls_client_drop(dial->request.tls);
     dial->upstream = NULL;
 }

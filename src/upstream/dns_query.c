@@ -6,7 +6,7 @@
 
 #include "spliced/base/timer.h"
 
-#define MOST_CNAMES 16
+#define MAX_CNAMES 16
 #define RETRY_SPACING (10 * MILLISECOND)
 
 struct dns_query {
@@ -121,7 +121,7 @@ static int follow_chain(struct dns_query *query, ns_msg *message, char name[NS_M
     unsigned before = query->cname_count;
     int status;
     while ((status = follow_cname(message, name)) == ARES_SUCCESS)
-        if (++query->cname_count > MOST_CNAMES)
+        if (++query->cname_count > MAX_CNAMES)
             return DNS_CNAME_LOOP;
     return status == ARES_ENODATA && query->cname_count > before ? ARES_SUCCESS : status;
 }

@@ -3,31 +3,31 @@
 #include <errno.h>
 #include <ev.h>
 
-int greeting_prepare(struct greeting *greeting, int fd, enum proxy_version version,
-                     const struct proxy_header *header, struct tls_client *tls,
-                     const struct tls_peer *peer)
+int server_handshake_prepare(struct server_handshake *handshake, int fd, enum proxy_version version,
+                             const struct proxy_header *header, struct tls_client *tls,
+                             const struct tls_peer *peer)
 {
     if (version == PROXY_V1)
-        proxy_header_add_v1(&greeting->header, header);
+        proxy_header_add_v1(&handshake->header, header);
     else if (version == PROXY_V2)
-        proxy_header_add_v2(&greeting->header, header);
-    greeting->tls = tls ? tls_connect(tls, peer, fd) : NULL;
-    return greeting->header.failed || (tls && !greeting->tls) ? -ENOMEM : 0;
+        proxy_header_add_v2(&handshake->header, header);
+    handshake->tls = tls ? tls_connect(tls, peer, fd) : NULL;
+    return handshake->header.failed || (tls && !handshake->tls) ? -ENOMEM : 0;
 }
 
-int greeting_step(struct greeting *greeting, int fd)
+int server_handshake_step(struct server_handshake *handshake, int fd)
 {
-    const struct text *header = &greeting->header;
-    if (greeting->sent < header->length) {
-        ssize_t sent =
-            send(fd, header->data + greeting->sent, header->length - greeting->sent, MSG_NOSIGNAL);
+    const struct text *header = &handshake->header;
+    if (handshake->sent < header->length) {
+        ssize_t sent = send(fd, header->data + handshake->sent, header->length - handshake->sent,
+                            MSG_NOSIGNAL);
         if (sent < 0 && errno != EAGAIN && errno != EINTR)
-            return failure_set(&greeting->failure, -errno, "%s", error_text(errno));
-        greeting->sent += (size_t)MAX(sent, 0);
-        if (greeting->sent < header->length)
+            return failure_set(&handshake->failure, -errno, "%s", error_text(errno));
+        handshake->sent += (size_t)MAX(sent, 0);
+        if (handshake->sent < header->length)
             return EV_WRITE;
     }
-    switch (greeting->tls ? tls_handshake(greeting->tls, &greeting->failure) : TLS_DONE) {
+    switch (handshake->tls ? tls_handshake(handshake->tls, &handshake->failure) : TLS_DONE) {
     case TLS_DONE:
         return 0;
     case TLS_WANTS_READ:
@@ -41,10 +41,10 @@ int greeting_step(struct greeting *greeting, int fd)
     }
 }
 
-void greeting_free(struct greeting *greeting)
+void server_handshake_free(struct server_handshake *handshake)
 {
-    text_free(&greeting->header);
-    tls_session_free(greeting->tls);
-    greeting->tls = NULL;
-    greeting->sent = 0;
+    text_free(&handshake->header);
+    tls_session_free(handshake->tls);
+    handshake->tls = NULL;
+    handshake->sent = 0;
 }

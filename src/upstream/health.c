@@ -81,7 +81,7 @@ void health_stop_expecting(struct server *server)
 
 static bool is_wanted(const struct server *server)
 {
-    return server->order == SERVER_UP && server->weight > 0;
+    return server->admin_state == SERVER_UP && server->weight > 0;
 }
 
 static bool is_expected(const struct server *server)
@@ -89,34 +89,34 @@ static bool is_expected(const struct server *server)
     return is_wanted(server) && server->health == SERVER_UNCHECKED && !server->is_check_overdue;
 }
 
-static bool has_usable(const struct lineup *lineup, const struct server *except)
+static bool has_usable(const struct server_set *server_set, const struct server *except)
 {
-    for (size_t i = 0; i < lineup->member_count; i++) {
-        const struct server *server = lineup->members[i];
+    for (size_t i = 0; i < server_set->member_count; i++) {
+        const struct server *server = server_set->members[i];
         if (server != except && is_wanted(server) && server->health == SERVER_UP)
             return true;
     }
     return false;
 }
 
-static void recall_sidelined(const struct lineup *lineup)
+static void recall_sidelined(const struct server_set *server_set)
 {
-    for (size_t i = 0; i < lineup->member_count; i++)
-        if (ev_is_active(&lineup->members[i]->sideline) && is_wanted(lineup->members[i]))
-            health_set(lineup->members[i], SERVER_UP, "no other server is left");
+    for (size_t i = 0; i < server_set->member_count; i++)
+        if (ev_is_active(&server_set->members[i]->sideline) && is_wanted(server_set->members[i]))
+            health_set(server_set->members[i], SERVER_UP, "no other server is left");
 }
 
 // Whether a server whose first check is still out could take traffic from those that are active.
-static bool may_be_displaced(const struct lineup *lineup)
+static bool may_be_displaced(const struct server_set *server_set)
 {
-    const struct server *first = lineup->active[0];
-    bool goes_by_order = lineup->balance == BALANCE_FIRST || lineup->balance == BALANCE_SINGLE ||
-                         first->rank >= BACKUP_RANK;
-    for (size_t i = 0; i < lineup->member_count && !first->is_chosen; i++) {
-        const struct server *server = lineup->members[i];
+    const struct server *first = server_set->active[0];
+    bool goes_by_order = server_set->balance == BALANCE_FIRST ||
+                         server_set->balance == BALANCE_SINGLE || first->rank >= BACKUP_RANK;
+    for (size_t i = 0; i < server_set->member_count && !first->is_chosen; i++) {
+        const struct server *server = server_set->members[i];
         if (!is_expected(server) || server->rank > first->rank)
             continue;
-        if (server->rank < first->rank || lineup->balance >= BALANCE_HASH_CLIENT ||
+        if (server->rank < first->rank || server_set->balance >= BALANCE_HASH_CLIENT ||
             (goes_by_order && server->position < first->position))
             return true;
     }
@@ -126,11 +126,11 @@ static bool may_be_displaced(const struct lineup *lineup)
 // Under the lock.
 static void rebalance(struct upstream *upstream)
 {
-    struct lineup *lineup = upstream->balancer.lineup;
-    bool is_single = lineup->balance == BALANCE_SINGLE;
+    struct server_set *server_set = upstream->balancer.server_set;
+    bool is_single = server_set->balance == BALANCE_SINGLE;
     bool expects_servers = upstream->awaits_dns;
-    for (size_t i = 0; i < lineup->member_count; i++) {
-        struct server *server = lineup->members[i];
+    for (size_t i = 0; i < server_set->member_count; i++) {
+        struct server *server = server_set->members[i];
         bool stays_chosen = is_single && is_wanted(server) && server->health != SERVER_DOWN;
         // A dial that is under way could else reach it when it returns, in another role.
         if ((server->is_chosen && !stays_chosen) ||
@@ -144,25 +144,25 @@ static void rebalance(struct upstream *upstream)
     upstream->expects_servers = expects_servers && upstream->conf;
     // Flowing traffic is not held up for a newcomer, unless it would go to a worse rank meanwhile,
     // or to a writer that it then keeps.
-    bool flows_on = upstream->is_serving && !is_single && lineup->active_count &&
-                    lineup->active[0]->rank <= upstream->best_rank;
-    upstream->is_settling = upstream->expects_servers && !flows_on && lineup->active_count &&
-                            (may_be_displaced(lineup) ||
-                             (upstream->awaits_dns && lineup->active[0]->rank >= BACKUP_RANK));
-    if (is_single && lineup->active_count && !upstream->is_settling)
-        lineup->active[0]->is_chosen = true;
+    bool flows_on = upstream->is_serving && !is_single && server_set->active_count &&
+                    server_set->active[0]->rank <= upstream->best_rank;
+    upstream->is_settling = upstream->expects_servers && !flows_on && server_set->active_count &&
+                            (may_be_displaced(server_set) ||
+                             (upstream->awaits_dns && server_set->active[0]->rank >= BACKUP_RANK));
+    if (is_single && server_set->active_count && !upstream->is_settling)
+        server_set->active[0]->is_chosen = true;
 }
 
 // Returns whether there is any connection to close.
 static bool mark_evictions(struct upstream *upstream, unsigned rank)
 {
-    const struct lineup *lineup = upstream_lineup(upstream);
+    const struct server_set *server_set = upstream_server_set(upstream);
     bool closes_backups = upstream->conf && upstream->conf->on_up == ON_UP_CLOSE_BACKUPS &&
                           rank < upstream->best_rank;
     upstream->is_evicting_fallbacks = closes_backups;
     bool has_victims = closes_backups;
-    for (size_t i = 0; i < lineup->member_count; i++) {
-        struct server *server = lineup->members[i];
+    for (size_t i = 0; i < server_set->member_count; i++) {
+        struct server *server = server_set->members[i];
         if (closes_backups && server->rank > rank && rank < BACKUP_RANK)
             server->is_being_evicted = true;
         if (!server->is_being_evicted)
@@ -175,24 +175,24 @@ static bool mark_evictions(struct upstream *upstream, unsigned rank)
 
 void health_end_change(struct upstream *upstream, bool may_evict)
 {
-    const struct lineup *lineup = upstream_lineup(upstream);
-    if (!has_usable(lineup, NULL))
-        recall_sidelined(lineup);
+    const struct server_set *server_set = upstream_server_set(upstream);
+    if (!has_usable(server_set, NULL))
+        recall_sidelined(server_set);
     list_remove(&upstream->review);
     rebalance(upstream);
-    upstream->is_serving = lineup->active_count && !upstream->is_settling;
-    unsigned rank = upstream->is_serving ? lineup->active[0]->rank : NO_RANK;
+    upstream->is_serving = server_set->active_count && !upstream->is_settling;
+    unsigned rank = upstream->is_serving ? server_set->active[0]->rank : NO_RANK;
     bool has_victims = may_evict && mark_evictions(upstream, rank);
     upstream_end_change(upstream);
 
     if (has_victims)
         upstream->set->evict(upstream->set, upstream);
-    for (size_t i = 0; i < lineup->member_count; i++)
-        lineup->members[i]->is_being_evicted = false;
+    for (size_t i = 0; i < server_set->member_count; i++)
+        server_set->members[i]->is_being_evicted = false;
     // A pause for new checks is no outage that a backup would have covered.
     if (upstream->is_serving || !upstream->expects_servers)
         upstream->best_rank = rank;
-    bool is_out = !lineup->active_count && !upstream->expects_servers && upstream->conf;
+    bool is_out = !server_set->active_count && !upstream->expects_servers && upstream->conf;
     if (is_out && !upstream->is_out)
         log_warn("upstream %s has no server to use", upstream->entry.key);
     upstream->is_out = is_out;
@@ -220,7 +220,7 @@ void health_review_now(struct upstream_set *set)
 void health_check_afresh(struct server *server)
 {
     server->failures_in_a_row = 0;
-    if (server->monitor && server->order != SERVER_DISABLED) {
+    if (server->monitor && server->admin_state != SERVER_DISABLED) {
         health_set(server, SERVER_UNCHECKED,
                    "it must pass its checks before it gets traffic again");
         monitor_start(server->monitor);
@@ -229,21 +229,22 @@ void health_check_afresh(struct server *server)
     }
 }
 
-void health_order(struct server *server, enum server_state order)
+void health_set_admin_state(struct server *server, enum server_state admin_state)
 {
-    enum server_state before = server->order;
-    if (order == SERVER_UP && before == SERVER_UP && server->monitor)
+    enum server_state before = server->admin_state;
+    if (admin_state == SERVER_UP && before == SERVER_UP && server->monitor)
         monitor_recheck(server->monitor);
-    if (order == before)
+    if (admin_state == before)
         return;
-    server->order = order;
-    log_state(server, LOG_LEVEL_INFO, order == SERVER_UP ? "enabled" : server_state_word(order),
+    server->admin_state = admin_state;
+    log_state(server, LOG_LEVEL_INFO,
+              admin_state == SERVER_UP ? "enabled" : server_state_word(admin_state),
               "asked on the control socket");
-    if (order == SERVER_DISABLED) {
+    if (admin_state == SERVER_DISABLED) {
         server->is_being_evicted = closes_on_down(server->upstream);
         if (server->monitor)
             monitor_stop(server->monitor);
-    } else if (order == SERVER_UP || before == SERVER_DISABLED) {
+    } else if (admin_state == SERVER_UP || before == SERVER_DISABLED) {
         health_check_afresh(server);
     }
     ask_for_review(server->upstream);
@@ -262,7 +263,7 @@ static bool has_conclusive_checks(const struct server *server)
 static void sideline(struct server *server, const char *reason, bool may_close)
 {
     if (!server->is_member || server->health != SERVER_UP ||
-        !has_usable(upstream_lineup(server->upstream), server))
+        !has_usable(upstream_server_set(server->upstream), server))
         return;
     health_take_down(server, reason, may_close);
     timer_restart(loop_of(server->upstream), &server->sideline, SIDELINE_TIME);
@@ -293,9 +294,9 @@ void health_note_refused_certificate(struct server *server)
     mailbox_post(server->upstream->set->mailbox, &server->refuses_certificate);
 }
 
-void health_note_connect(const struct claim *claim, bool has_succeeded)
+void health_note_connect(const struct server_request *request, bool has_succeeded)
 {
-    struct server *server = claim->server;
+    struct server *server = request->server;
     if (has_succeeded) {
         server->connected++;
         if (server->failures_in_a_row)

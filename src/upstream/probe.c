@@ -11,15 +11,15 @@ void probe_stop(struct probe *probe)
     ev_child_stop(probe->loop, &probe->child);
     ev_timer_stop(probe->loop, &probe->timeout.timer);
     // Servers log a TLS connection that ends without a word as an error.
-    if (probe->phase == PROBE_TALKING && probe->greeting && probe->greeting->tls)
-        tls_close_output(probe->greeting->tls);
+    if (probe->phase == PROBE_TALKING && probe->handshake && probe->handshake->tls)
+        tls_close_output(probe->handshake->tls);
     if (ev_cb(&probe->io)) {
         ev_io_stop(probe->loop, &probe->io);
         close(probe->io.fd);
     }
-    if (probe->greeting)
-        greeting_free(probe->greeting);
-    free(probe->greeting);
+    if (probe->handshake)
+        server_handshake_free(probe->handshake);
+    free(probe->handshake);
     text_free(&probe->reply);
     *probe = (struct probe){.loop = probe->loop,
                             .conf = probe->conf,

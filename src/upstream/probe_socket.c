@@ -36,7 +36,7 @@ static struct bytes reply_of(const struct probe *probe)
 
 static struct tls_session *tls_of(const struct probe *probe)
 {
-    return probe->greeting ? probe->greeting->tls : NULL;
+    return probe->handshake ? probe->handshake->tls : NULL;
 }
 
 static const char *refusal_of(const struct probe *probe)
@@ -292,7 +292,7 @@ static void run_tcp(struct probe *probe)
         return;
     }
     // A clean close would leave a TIME_WAIT behind for every check.
-    socket_reset_on_close(probe->io.fd, !probe->greeting);
+    socket_reset_on_close(probe->io.fd, !probe->handshake);
     conclude_passed(probe);
 }
 
@@ -309,7 +309,7 @@ static void run_script(struct probe *probe)
         conclude_passed(probe);
 }
 
-static int prepare_greeting(struct probe *probe)
+static int prepare_handshake(struct probe *probe)
 {
     const struct check_conf *check = probe->conf;
     const struct upstream *upstream = probe->server->upstream;
@@ -328,15 +328,15 @@ static int prepare_greeting(struct probe *probe)
                                   .source = socket_local_endpoint(probe->io.fd),
                                   .destination = endpoint_of(&target)};
     struct tls_peer peer = {.name = tls_name(probe)};
-    probe->greeting = calloc(1, sizeof(*probe->greeting));
-    if (!probe->greeting)
+    probe->handshake = calloc(1, sizeof(*probe->handshake));
+    if (!probe->handshake)
         return -ENOMEM;
-    return greeting_prepare(probe->greeting, probe->io.fd, version, &header, tls, &peer);
+    return server_handshake_prepare(probe->handshake, probe->io.fd, version, &header, tls, &peer);
 }
 
-static enum progress greet(struct probe *probe)
+static enum progress continue_handshake(struct probe *probe)
 {
-    int result = probe->greeting ? greeting_step(probe->greeting, probe->io.fd) : 0;
+    int result = probe->handshake ? server_handshake_step(probe->handshake, probe->io.fd) : 0;
     if (result == 0)
         probe->phase = PROBE_TALKING;
     if (result > 0)
@@ -344,7 +344,7 @@ static enum progress greet(struct probe *probe)
     if (result >= 0)
         return result ? STEP_WAITS : STEP_DONE;
     probe_conclude(probe, error_is_our_shortage(-result) ? VERDICT_UNDECIDED : VERDICT_FAILED, "%s",
-                   probe->greeting->failure.message);
+                   probe->handshake->failure.message);
     return STEP_CONCLUDED;
 }
 
@@ -369,12 +369,12 @@ static enum progress finish_connecting(struct probe *probe)
     int error = socket_connect_result(probe->io.fd);
     // A server that answered and then reset has still answered.
     if (error == 0 || socket_error_follows_connect(error))
-        error = -prepare_greeting(probe);
+        error = -prepare_handshake(probe);
     if (error != 0) {
         probe_conclude_error(probe, error);
         return STEP_CONCLUDED;
     }
-    probe->phase = PROBE_GREETING;
+    probe->phase = PROBE_HANDSHAKING;
     return STEP_DONE;
 }
 
@@ -386,7 +386,7 @@ static void on_socket(UNUSED struct ev_loop *loop, ev_io *io, int events)
         return;
     }
     if ((probe->phase == PROBE_CONNECTING && finish_connecting(probe) != STEP_DONE) ||
-        (probe->phase == PROBE_GREETING && greet(probe) != STEP_DONE))
+        (probe->phase == PROBE_HANDSHAKING && continue_handshake(probe) != STEP_DONE))
         return;
     if (probe->phase == PROBE_CLOSING)
         read_to_end(probe);
@@ -406,7 +406,7 @@ void probe_socket_time_out(struct probe *probe)
         conclude_passed(probe);
     else if (probe->phase == PROBE_CONNECTING)
         conclude_unanswered(probe, -ETIMEDOUT, "the connection");
-    else if (probe->phase == PROBE_GREETING)
+    else if (probe->phase == PROBE_HANDSHAKING)
         conclude_unanswered(probe, -ETIMEDOUT, "the handshake");
     else if (probe->conf->kind == CHECK_HTTP)
         conclude_unanswered(probe, -ETIMEDOUT, "an HTTP status");

@@ -15,7 +15,7 @@
 #define SLOT_COUNT 64
 #define SLOT_TIME (50 * MILLISECOND)
 // Well within the 16 bits of a query's id.
-#define MOST_QUERIES 16384
+#define MAX_QUERIES 16384
 #define SERVICE_PREFIX "srv:"
 
 struct resolver {
@@ -74,9 +74,9 @@ static size_t sort_unique(struct endpoint *addresses, size_t count)
 static int take_addresses(struct lookup *lookup)
 {
     const struct dns_answer *answers = lookup->search.answers;
-    size_t most =
+    size_t max =
         lookup->address_count + answers[DNS_A].address_count + answers[DNS_AAAA].address_count;
-    AUTO_FREE struct endpoint *addresses = calloc(most + 1, sizeof(*addresses));
+    AUTO_FREE struct endpoint *addresses = calloc(max + 1, sizeof(*addresses));
     if (!addresses)
         return ARES_ENOMEM;
     size_t count = 0;
@@ -182,12 +182,12 @@ static struct lookup *want_target(const struct lookup *service, const char *host
 static int take_records(struct lookup *lookup)
 {
     const struct ares_srv_reply *replies = lookup->search.answers[DNS_SRV].services;
-    size_t most = 0;
+    size_t max = 0;
     for (const struct ares_srv_reply *reply = replies; reply; reply = reply->next)
-        most++;
-    if (most == 0)
+        max++;
+    if (max == 0)
         return ARES_SUCCESS;
-    struct service_record *records = calloc(most, sizeof(*records));
+    struct service_record *records = calloc(max, sizeof(*records));
     size_t count = 0;
     bool is_whole = records != NULL;
     for (const struct ares_srv_reply *reply = replies; reply && is_whole; reply = reply->next) {
@@ -329,7 +329,7 @@ static void on_ask_more(struct ev_loop *loop, ev_timer *timer, UNUSED int events
             list_is_empty(&resolver->waiting) ? &resolver->waiting_to_retry : &resolver->waiting;
         if (list_is_empty(queue))
             return;
-        if (resolver->channel.query_count >= MOST_QUERIES) {
+        if (resolver->channel.query_count >= MAX_QUERIES) {
             timer_restart(loop, timer, SLOT_TIME);
             return;
         }

@@ -19,7 +19,7 @@ struct server *server_new(struct upstream *upstream, const struct address *addre
     server->address = *address;
     server->address_text = memcpy((char *)server + head, text.text, strlen(text.text) + 1);
     server->name = server->address_text;
-    server->order = SERVER_UP;
+    server->admin_state = SERVER_UP;
     source_ports_init(&server->source_ports);
     health_init_server(server);
     return server;
@@ -74,7 +74,7 @@ void server_drop(struct server *server)
 
 enum server_state server_state(const struct server *server)
 {
-    return server->order == SERVER_UP ? server->health : server->order;
+    return server->admin_state == SERVER_UP ? server->health : server->admin_state;
 }
 
 const char *server_state_word(enum server_state state)

@@ -16,7 +16,7 @@
 // As the kernel's tcp_tw_reuse: the server gets time to repeat a FIN whose ACK was lost.
 #define REUSE_AGE SECOND
 // Other programs cannot dial from a port that we have bound, so a large set goes round faster.
-#define CROWDED_REUSE_AGE (100 * MILLISECOND)
+#define PRESSURE_REUSE_AGE (100 * MILLISECOND)
 #define EXHAUSTED_REUSE_AGE (10 * MILLISECOND)
 #define SEARCH_PAUSE (100 * MILLISECOND)
 // After so many refusals, only one dial in so many tries a reused port.
@@ -161,7 +161,7 @@ static nanoseconds least_age(const struct source_ports *ports)
 {
     if (source_ports_are_exhausted(ports))
         return EXHAUSTED_REUSE_AGE;
-    return closed_count > range_size / 8 ? CROWDED_REUSE_AGE : REUSE_AGE;
+    return closed_count > range_size / 8 ? PRESSURE_REUSE_AGE : REUSE_AGE;
 }
 
 bool source_ports_take(struct source_ports *ports, struct endpoint *source)
@@ -284,6 +284,6 @@ void source_ports_restore(struct source_ports *ports, const char *numbers)
     for (char *end; *numbers && closed_count <= UINT16_MAX; numbers = end + (*end != '\0')) {
         unsigned long number = strtoul(numbers, &end, 10);
         if (number > 0 && number <= UINT16_MAX)
-            remember(ports, (uint16_t)number, now - CROWDED_REUSE_AGE);
+            remember(ports, (uint16_t)number, now - PRESSURE_REUSE_AGE);
     }
 }

@@ -2,7 +2,7 @@
 
 #include "spliced/base/clock.h"
 
-#define DAEMON_PATIENCE (2 * SECOND)
+#define DAEMON_TIMEOUT (2 * SECOND)
 
 static void destroy_server(struct registry_entry *entry)
 {
@@ -20,8 +20,8 @@ struct upstream *upstream_new(struct upstream_set *set)
     registry_init(&upstream->servers, destroy_server);
     pthread_mutex_init(&upstream->lock, NULL);
     list_init(&upstream->waiting);
-    upstream->balancer.lineup = lineup_new(0, 0);
-    if (upstream->balancer.lineup)
+    upstream->balancer.server_set = server_set_new(0, 0);
+    if (upstream->balancer.server_set)
         return upstream;
     upstream_free(upstream);
     return NULL;
@@ -31,7 +31,7 @@ void upstream_free(struct upstream *upstream)
 {
     list_remove(&upstream->review);
     tls_client_drop(upstream->traffic_tls);
-    lineup_free(upstream->balancer.lineup);
+    server_set_free(upstream->balancer.server_set);
     list_for_each (struct server, server, &upstream->servers.entries, entry.node)
         server_pin(server, false);
     registry_free(&upstream->servers);
@@ -41,55 +41,56 @@ void upstream_free(struct upstream *upstream)
 
 struct endpoint upstream_source(const struct server *server, size_t nth)
 {
-    const struct lineup *lineup = upstream_lineup(server->upstream);
+    const struct server_set *server_set = upstream_server_set(server->upstream);
     size_t suitable = 0;
-    for (size_t i = 0; i < lineup->source_count; i++)
-        suitable += lineup->sources[i].family == server->address.any.sa_family;
+    for (size_t i = 0; i < server_set->source_count; i++)
+        suitable += server_set->sources[i].family == server->address.any.sa_family;
     size_t skip = suitable ? nth % suitable : 0;
-    for (size_t i = 0; i < lineup->source_count; i++)
-        if (lineup->sources[i].family == server->address.any.sa_family && skip-- == 0)
-            return lineup->sources[i];
+    for (size_t i = 0; i < server_set->source_count; i++)
+        if (server_set->sources[i].family == server->address.any.sa_family && skip-- == 0)
+            return server_set->sources[i];
     return (struct endpoint){.family = AF_UNSPEC};
 }
 
 // Under the lock, as are the next three.
-static void fill_claim(struct claim *claim, struct server *server)
+static void fill_request(struct server_request *request, struct server *server)
 {
     const struct upstream *upstream = server->upstream;
-    claim->server = server;
-    claim->rules = upstream->rules;
-    tls_client_drop(claim->tls);
-    claim->tls = tls_client_hold(upstream->traffic_tls);
-    claim->server_evictions = server->evictions;
-    claim->source = upstream_source(server, server->next_source++);
+    request->server = server;
+    request->rules = upstream->rules;
+    tls_client_drop(request->tls);
+    request->tls = tls_client_hold(upstream->traffic_tls);
+    request->server_evictions = server->evictions;
+    request->source = upstream_source(server, server->next_source++);
 }
 
-static bool grant(struct upstream *upstream, struct claim *claim)
+static bool grant(struct upstream *upstream, struct server_request *request)
 {
-    struct server *server = balancer_choose(&upstream->balancer, &claim->wish);
+    struct server *server = balancer_choose(&upstream->balancer, &request->key);
     if (server)
-        fill_claim(claim, server_hold(server));
+        fill_request(request, server_hold(server));
     return server;
 }
 
 // Returns false if the claim must wait.
-static bool answer(struct upstream *upstream, struct claim *claim)
+static bool answer(struct upstream *upstream, struct server_request *request)
 {
-    if (upstream_lineup(upstream)->active_count == 0)
+    if (upstream_server_set(upstream)->active_count == 0)
         return !upstream->expects_servers;
-    return !upstream->is_settling && grant(upstream, claim);
+    return !upstream->is_settling && grant(upstream, request);
 }
 
 // In order of arrival. While any wait nothing is free, so a newcomer cannot overtake them.
 static void answer_waiting(struct upstream *upstream)
 {
     while (!list_is_empty(&upstream->waiting)) {
-        struct claim *claim = CONTAINER_OF(upstream->waiting.next, struct claim, node);
-        if (!answer(upstream, claim))
+        struct server_request *request =
+            CONTAINER_OF(upstream->waiting.next, struct server_request, node);
+        if (!answer(upstream, request))
             return;
-        list_remove(&claim->node);
+        list_remove(&request->node);
         upstream->waiting_count--;
-        mailbox_post(claim->mailbox, &claim->answered);
+        mailbox_post(request->mailbox, &request->answered);
     }
 }
 
@@ -104,45 +105,46 @@ void upstream_end_change(struct upstream *upstream)
     pthread_mutex_unlock(&upstream->lock);
 }
 
-bool upstream_claim(struct upstream *upstream, struct claim *claim)
+bool upstream_request_server(struct upstream *upstream, struct server_request *request)
 {
     pthread_mutex_lock(&upstream->lock);
-    claim->rules = upstream->rules;
-    claim->queue_timeout = upstream->queue_timeout;
+    request->rules = upstream->rules;
+    request->queue_timeout = upstream->queue_timeout;
     // What a copy knows of health, orders and room is out of date.
-    bool asks_daemon = upstream->is_copy && !wish_is_retry(&claim->wish);
+    bool asks_daemon = upstream->is_copy && !balance_key_is_retry(&request->key);
     if (asks_daemon)
-        claim->queue_timeout = MAX(claim->queue_timeout, DAEMON_PATIENCE);
-    bool is_answered = (!asks_daemon && answer(upstream, claim)) || claim->never_waits;
+        request->queue_timeout = MAX(request->queue_timeout, DAEMON_TIMEOUT);
+    bool is_answered = (!asks_daemon && answer(upstream, request)) || request->never_waits;
     if (!is_answered) {
-        list_append(&upstream->waiting, &claim->node);
+        list_append(&upstream->waiting, &request->node);
         upstream->waiting_count++;
     }
     pthread_mutex_unlock(&upstream->lock);
     return is_answered;
 }
 
-void upstream_claim_again(struct server *server, struct claim *claim)
+void upstream_restore_request(struct server *server, struct server_request *request)
 {
     struct upstream *upstream = server->upstream;
     pthread_mutex_lock(&upstream->lock);
     balancer_count(&upstream->balancer, server_hold(server));
-    if (claim)
-        fill_claim(claim, server);
+    if (request)
+        fill_request(request, server);
     pthread_mutex_unlock(&upstream->lock);
 }
 
-void upstream_withdraw(struct upstream *upstream, struct claim *claim, bool settles)
+void upstream_cancel_request(struct upstream *upstream, struct server_request *request,
+                             bool settles)
 {
     pthread_mutex_lock(&upstream->lock);
-    if (list_is_linked(&claim->node)) {
-        list_remove(&claim->node);
+    if (list_is_linked(&request->node)) {
+        list_remove(&request->node);
         upstream->waiting_count--;
-        if (settles && upstream->is_settling && grant(upstream, claim))
-            claim->server->is_chosen = upstream_lineup(upstream)->balance == BALANCE_SINGLE;
+        if (settles && upstream->is_settling && grant(upstream, request))
+            request->server->is_chosen = upstream_server_set(upstream)->balance == BALANCE_SINGLE;
     }
     pthread_mutex_unlock(&upstream->lock);
-    mailbox_cancel(claim->mailbox, &claim->answered);
+    mailbox_cancel(request->mailbox, &request->answered);
 }
 
 void upstream_release(struct server *server)

@@ -8,8 +8,8 @@ static void follow_dns(void *argument)
     static struct log_limit failure_log;
     struct upstream_set *set = argument;
     list_for_each (struct upstream, upstream, &set->upstreams.entries, entry.node) {
-        if (!upstream->roster || !roster_lags_dns(upstream->roster) ||
-            roster_renew(upstream->roster) >= 0)
+        if (!upstream->source || !server_source_lags_dns(upstream->source) ||
+            server_source_renew(upstream->source) >= 0)
             continue;
         log_limited(&failure_log, LOG_LEVEL_ERROR,
                     "upstream %s: cannot follow DNS: out of memory; trying again",

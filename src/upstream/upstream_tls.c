@@ -36,12 +36,12 @@ static struct bytes protocols_for(const struct check_conf *check, struct bytes f
     return (struct bytes){http, has_http ? strlen(http) : 0};
 }
 
-static int load(const struct tls_settings *settings, struct conf_place place,
+static int load(const struct tls_settings *settings, struct conf_location location,
                 struct tls_loader *loader, struct tls_client **client, struct failure *failure)
 {
-    tls_loader_move_to(loader, place.file, place.line, place.column);
+    tls_loader_move_to(loader, location.file, location.line, location.column);
     int result = tls_client_new(settings, loader, client, failure);
-    return result < 0 ? conf_place_failure(place, result, failure) : 0;
+    return result < 0 ? conf_location_failure(location, result, failure) : 0;
 }
 
 static uint64_t hash_file(const char *path, uint64_t hash)
@@ -78,7 +78,8 @@ int upstream_tls_load(const struct upstream_conf *conf, struct tls_loader *loade
     made->check_count = conf->check_count;
     made->files_hash = conf->check_count ? hash_files(conf) : 0;
     struct tls_settings settings = traffic_settings(conf);
-    int result = conf->tls ? load(&settings, conf->tls->place, loader, &made->traffic, failure) : 0;
+    int result =
+        conf->tls ? load(&settings, conf->tls->location, loader, &made->traffic, failure) : 0;
     for (size_t i = 0; i < conf->check_count && result == 0; i++) {
         const struct check_conf *check = &conf->checks[i];
         struct tls_settings own = settings;
@@ -87,7 +88,7 @@ int upstream_tls_load(const struct upstream_conf *conf, struct tls_loader *loade
         own.alpn_list = protocols_for(check, settings.alpn_list);
         own.block_name = NULL;
         if (may_use_tls(conf, check))
-            result = load(&own, check->place, loader, &made->checks[i], failure);
+            result = load(&own, check->location, loader, &made->checks[i], failure);
     }
     return result;
 }

@@ -124,9 +124,9 @@ static ssize_t add_interface(struct block_parser *parser, struct bytes body,
 {
     if (body.length < 8)
         return damaged(failure, "an interface's block is too short");
-    if (parser->interface_count == BLOCK_INTERFACES_MOST)
+    if (parser->interface_count == MAX_BLOCK_INTERFACES)
         return failure_set(failure, -EINVAL, "a section has more than %d interfaces",
-                           BLOCK_INTERFACES_MOST);
+                           MAX_BLOCK_INTERFACES);
     struct block_interface *interface = &parser->interfaces[parser->interface_count++];
     *interface = (struct block_interface){.link = get16(parser, body.data),
                                           .snap_length = get32(parser, body.data + 4),

@@ -5,23 +5,23 @@
 
 #include "spliced/base/units.h"
 
-void carrier_begin(struct carrier *carrier, const char *kind)
+void codec_begin(struct state_codec *codec, const char *kind)
 {
-    if (carrier->out)
-        text_add(carrier->out, kind);
+    if (codec->out)
+        text_add(codec->out, kind);
 }
 
-void carrier_end(struct carrier *carrier)
+void codec_end(struct state_codec *codec)
 {
-    carrier->group = NULL;
-    if (carrier->out)
-        text_add(carrier->out, "\n");
+    codec->group = NULL;
+    if (codec->out)
+        text_add(codec->out, "\n");
 }
 
-void carrier_refuse(struct carrier *carrier, const char *key)
+void codec_refuse(struct state_codec *codec, const char *key)
 {
-    if (!carrier->bad_key)
-        carrier->bad_key = key;
+    if (!codec->bad_key)
+        codec->bad_key = key;
 }
 
 // Traffic waits while thousands of records are written, and printf would take most of that time.
@@ -35,35 +35,35 @@ static void add_digits(struct text *out, uint64_t number)
     text_add_bytes(out, digits + start, sizeof(digits) - start);
 }
 
-static void add_key(struct carrier *carrier, const char *key)
+static void add_key(struct state_codec *codec, const char *key)
 {
-    text_add(carrier->out, " ");
-    if (carrier->group) {
-        text_add(carrier->out, carrier->group);
-        text_add(carrier->out, ".");
+    text_add(codec->out, " ");
+    if (codec->group) {
+        text_add(codec->out, codec->group);
+        text_add(codec->out, ".");
     }
-    text_add(carrier->out, key);
+    text_add(codec->out, key);
 }
 
-static void put_number(struct carrier *carrier, const char *key, uint64_t number)
+static void put_number(struct state_codec *codec, const char *key, uint64_t number)
 {
-    add_key(carrier, key);
-    text_add(carrier->out, "=");
-    add_digits(carrier->out, number);
+    add_key(codec, key);
+    text_add(codec->out, "=");
+    add_digits(codec->out, number);
 }
 
-static void put_bytes(struct carrier *carrier, const char *key, struct bytes value)
+static void put_bytes(struct state_codec *codec, const char *key, struct bytes value)
 {
     size_t plain = 0;
     while (plain < value.length && value.data[plain] > ' ' && value.data[plain] <= '~')
         plain++;
-    add_key(carrier, key);
+    add_key(codec, key);
     if (plain < value.length) {
-        text_add(carrier->out, ":");
-        add_digits(carrier->out, value.length);
+        text_add(codec->out, ":");
+        add_digits(codec->out, value.length);
     }
-    text_add(carrier->out, "=");
-    text_add_bytes(carrier->out, value.data, value.length);
+    text_add(codec->out, "=");
+    text_add_bytes(codec->out, value.data, value.length);
 }
 
 static bool is_key(const char *whole, const char *group, const char *key)
@@ -75,14 +75,14 @@ static bool is_key(const char *whole, const char *group, const char *key)
 }
 
 // NULL if it is absent.
-static const struct bytes *find(const struct carrier *carrier, const char *key)
+static const struct bytes *find(const struct state_codec *codec, const char *key)
 {
     uint8_t mark = state_key_mark(key);
-    if (!(carrier->record->marks & (uint64_t)1 << mark))
+    if (!(codec->record->marks & (uint64_t)1 << mark))
         return NULL;
-    for (size_t i = 0; i < carrier->record->field_count; i++) {
-        struct state_field *field = &carrier->record->fields[i];
-        if (field->mark == mark && !field->was_read && is_key(field->key, carrier->group, key)) {
+    for (size_t i = 0; i < codec->record->field_count; i++) {
+        struct state_field *field = &codec->record->fields[i];
+        if (field->mark == mark && !field->was_read && is_key(field->key, codec->group, key)) {
             field->was_read = true;
             return &field->value;
         }
@@ -90,38 +90,38 @@ static const struct bytes *find(const struct carrier *carrier, const char *key)
     return NULL;
 }
 
-static uint64_t carry_unless(struct carrier *carrier, const char *key, uint64_t value,
-                             uint64_t most, uint64_t absent)
+static uint64_t codec_unless(struct state_codec *codec, const char *key, uint64_t value,
+                             uint64_t max, uint64_t absent)
 {
-    if (!carrier_is_loading(carrier)) {
+    if (!codec_is_loading(codec)) {
         if (value != absent)
-            put_number(carrier, key, value);
+            put_number(codec, key, value);
         return value;
     }
-    const struct bytes *digits = find(carrier, key);
-    if (digits && number_parse(digits->data, most, &value) == 0)
+    const struct bytes *digits = find(codec, key);
+    if (digits && number_parse(digits->data, max, &value) == 0)
         return value;
     if (digits)
-        carrier_refuse(carrier, key);
+        codec_refuse(codec, key);
     return absent;
 }
 
-uint64_t carry_number(struct carrier *carrier, const char *key, uint64_t value, uint64_t most)
+uint64_t codec_number(struct state_codec *codec, const char *key, uint64_t value, uint64_t max)
 {
-    return carry_unless(carrier, key, value, most, 0);
+    return codec_unless(codec, key, value, max, 0);
 }
 
-bool carry_flag(struct carrier *carrier, const char *key, bool value)
+bool codec_flag(struct state_codec *codec, const char *key, bool value)
 {
-    return carry_number(carrier, key, value, 1);
+    return codec_number(codec, key, value, 1);
 }
 
-unsigned carry_word(struct carrier *carrier, const char *key, unsigned value,
+unsigned codec_word(struct state_codec *codec, const char *key, unsigned value,
                     const char *(*word_of)(unsigned), unsigned count, unsigned unknown)
 {
-    const char *word = value && !carrier_is_loading(carrier) ? word_of(value) : NULL;
-    carry_string(carrier, key, &word);
-    if (!carrier_is_loading(carrier))
+    const char *word = value && !codec_is_loading(codec) ? word_of(value) : NULL;
+    codec_string(codec, key, &word);
+    if (!codec_is_loading(codec))
         return value;
     for (unsigned i = 0; i < count; i++)
         if (!word || strcmp(word, word_of(i)) == 0)
@@ -129,62 +129,62 @@ unsigned carry_word(struct carrier *carrier, const char *key, unsigned value,
     return unknown;
 }
 
-void carry_count(struct carrier *carrier, const char *key, uint64_t *count)
+void codec_count(struct state_codec *codec, const char *key, uint64_t *count)
 {
-    *count = carry_number(carrier, key, *count, UINT64_MAX);
+    *count = codec_number(codec, key, *count, UINT64_MAX);
 }
 
-void carry_unsigned(struct carrier *carrier, const char *key, unsigned *value)
+void codec_unsigned(struct state_codec *codec, const char *key, unsigned *value)
 {
-    *value = (unsigned)carry_number(carrier, key, *value, UINT_MAX);
+    *value = (unsigned)codec_number(codec, key, *value, UINT_MAX);
 }
 
-void carry_time(struct carrier *carrier, const char *key, nanoseconds *time)
+void codec_time(struct state_codec *codec, const char *key, nanoseconds *time)
 {
-    *time = (nanoseconds)carry_number(carrier, key, (uint64_t)MAX(*time, 0), DURATION_OFF);
+    *time = (nanoseconds)codec_number(codec, key, (uint64_t)MAX(*time, 0), DURATION_OFF);
 }
 
-void carry_timeout(struct carrier *carrier, const char *key, nanoseconds *timeout)
+void codec_timeout(struct state_codec *codec, const char *key, nanoseconds *timeout)
 {
     *timeout =
-        (nanoseconds)carry_unless(carrier, key, (uint64_t)*timeout, DURATION_OFF, DURATION_OFF);
+        (nanoseconds)codec_unless(codec, key, (uint64_t)*timeout, DURATION_OFF, DURATION_OFF);
 }
 
-void carry_descriptor(struct carrier *carrier, const char *key, int *fd)
+void codec_descriptor(struct state_codec *codec, const char *key, int *fd)
 {
     uint64_t number =
-        carry_unless(carrier, key, *fd < 0 ? UINT64_MAX : (uint64_t)*fd, INT_MAX, UINT64_MAX);
+        codec_unless(codec, key, *fd < 0 ? UINT64_MAX : (uint64_t)*fd, INT_MAX, UINT64_MAX);
     *fd = number == UINT64_MAX ? -1 : (int)number;
-    if (*fd >= 0 && carrier->descriptors)
-        text_add_bytes(carrier->descriptors, fd, sizeof(*fd));
+    if (*fd >= 0 && codec->descriptors)
+        text_add_bytes(codec->descriptors, fd, sizeof(*fd));
 }
 
-void carry_bytes(struct carrier *carrier, const char *key, struct bytes *bytes)
+void codec_bytes(struct state_codec *codec, const char *key, struct bytes *bytes)
 {
-    if (carrier_is_loading(carrier)) {
-        const struct bytes *found = find(carrier, key);
+    if (codec_is_loading(codec)) {
+        const struct bytes *found = find(codec, key);
         *bytes = found ? *found : (struct bytes){0};
     } else if (bytes->length) {
-        put_bytes(carrier, key, *bytes);
+        put_bytes(codec, key, *bytes);
     }
 }
 
-void carry_string(struct carrier *carrier, const char *key, const char **string)
+void codec_string(struct state_codec *codec, const char *key, const char **string)
 {
     struct bytes bytes = {0};
-    if (!carrier_is_loading(carrier) && *string)
+    if (!codec_is_loading(codec) && *string)
         bytes = (struct bytes){*string, strlen(*string)};
-    carry_bytes(carrier, key, &bytes);
-    if (carrier_is_loading(carrier))
+    codec_bytes(codec, key, &bytes);
+    if (codec_is_loading(codec))
         *string = bytes.length && bytes.data[0] ? bytes.data : NULL;
 }
 
-void carry_name(struct carrier *carrier, const char *key, const char **name)
+void codec_name(struct state_codec *codec, const char *key, const char **name)
 {
-    carry_string(carrier, key, name);
+    codec_string(codec, key, name);
     if (*name)
         return;
-    carrier_refuse(carrier, key);
+    codec_refuse(codec, key);
     *name = "";
 }
 
@@ -210,30 +210,30 @@ static bool parse_endpoint(const char *word, struct endpoint *endpoint)
     return true;
 }
 
-void carry_endpoint(struct carrier *carrier, const char *key, struct endpoint *endpoint)
+void codec_endpoint(struct state_codec *codec, const char *key, struct endpoint *endpoint)
 {
     struct address_text text;
     const char *word = NULL;
-    if (!carrier_is_loading(carrier) && endpoint->family != AF_UNSPEC) {
+    if (!codec_is_loading(codec) && endpoint->family != AF_UNSPEC) {
         text = endpoint_text(endpoint);
         word = text.text;
     }
-    carry_string(carrier, key, &word);
-    if (!carrier_is_loading(carrier))
+    codec_string(codec, key, &word);
+    if (!codec_is_loading(codec))
         return;
     *endpoint = (struct endpoint){.family = AF_UNSPEC};
     if (word && !parse_endpoint(word, endpoint))
-        carrier_refuse(carrier, key);
+        codec_refuse(codec, key);
 }
 
-void carry_address(struct carrier *carrier, const char *key, struct address *address)
+void codec_address(struct state_codec *codec, const char *key, struct address *address)
 {
     struct address_text text = {""};
-    if (!carrier_is_loading(carrier))
+    if (!codec_is_loading(codec))
         text = address_text(address);
     const char *word = text.text;
-    carry_name(carrier, key, &word);
-    if (!carrier_is_loading(carrier))
+    codec_name(codec, key, &word);
+    if (!codec_is_loading(codec))
         return;
     struct address_spec spec;
     struct failure ignored;
@@ -241,5 +241,5 @@ void carry_address(struct carrier *carrier, const char *key, struct address *add
         (spec.kind == ADDRESS_IP || spec.kind == ADDRESS_UNIX))
         *address = spec.address;
     else
-        carrier_refuse(carrier, key);
+        codec_refuse(codec, key);
 }

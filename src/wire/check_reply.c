@@ -78,11 +78,11 @@ static bool is_blank(struct bytes bytes, size_t at)
 // changed.
 static size_t echo_length(struct bytes reply, size_t at, struct bytes sent)
 {
-    size_t most = MIN(reply.length - at, LONGEST_QUOTE);
+    size_t max = MIN(reply.length - at, LONGEST_QUOTE);
     size_t longest = 0;
-    for (size_t from = 0; from < sent.length && longest < most; from++) {
+    for (size_t from = 0; from < sent.length && longest < max; from++) {
         size_t length = 0;
-        while (length < most && !is_blank(sent, from + length) &&
+        while (length < max && !is_blank(sent, from + length) &&
                tolower((unsigned char)sent.data[from + length]) ==
                    tolower((unsigned char)reply.data[at + length]))
             length++;

@@ -7,7 +7,7 @@ enum {
     V4_HEADER = 20,
     V6_HEADER = 40,
     TCP_HEADER = 20,
-    LAYERS_MOST = 64,
+    MAX_LAYERS = 64,
 };
 
 #define PROTOCOL(number) ((struct layer){LAYER_PROTOCOL, number})
@@ -147,7 +147,7 @@ static struct layer pass(struct dissection *dissection, struct layer layer)
 enum segment_result segment_resume(struct dissection *dissection)
 {
     dissection->fragment = (struct ip_fragment){.is_last = true};
-    for (int i = 0; i < LAYERS_MOST; i++) {
+    for (int i = 0; i < MAX_LAYERS; i++) {
         if (dissection->layer.kind == LAYER_PROTOCOL && dissection->layer.number == IPPROTO_TCP)
             return read_tcp(dissection->rest, &dissection->segment);
         struct layer next = pass(dissection, dissection->layer);

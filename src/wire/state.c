@@ -5,7 +5,7 @@
 
 #include "spliced/base/units.h"
 
-#define MOST_FIELDS 1000 // of one record, since each is looked up among them all
+#define MAX_FIELDS 1000 // of one record, since each is looked up among them all
 
 struct scanner {
     char *at, *end;
@@ -66,7 +66,7 @@ static int take_record(struct scanner *scanner)
     char after = take_word(scanner, true, &kind);
     size_t count = 0;
     uint64_t marks = 0;
-    for (; after == ' ' && count < MOST_FIELDS; count++) {
+    for (; after == ' ' && count < MAX_FIELDS; count++) {
         struct state_field *fields =
             array_with_room(state->fields, scanner->field_count, sizeof(*fields));
         if (!fields)

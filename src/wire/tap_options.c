@@ -15,9 +15,9 @@ static int find_word(const char *const *words, const char *word)
     return -1;
 }
 
-static bool read_size(const char *word, uint64_t least, uint64_t most, uint64_t *size)
+static bool read_size(const char *word, uint64_t least, uint64_t max, uint64_t *size)
 {
-    return size_parse(word, size) == 0 && *size >= least && *size <= most;
+    return size_parse(word, size) == 0 && *size >= least && *size <= max;
 }
 
 // Returns NULL, or what the value should have been.

@@ -62,9 +62,9 @@ WRAP(char *, strdup, const char *string)
     return FAILS("memory") ? NULL : __real_strdup(string);
 }
 
-WRAP(char *, strndup, const char *string, size_t most)
+WRAP(char *, strndup, const char *string, size_t max)
 {
-    return FAILS("memory") ? NULL : __real_strndup(string, most);
+    return FAILS("memory") ? NULL : __real_strndup(string, max);
 }
 
 __attribute__((format(printf, 2, 3))) int __wrap_asprintf(char **out, const char *format, ...);

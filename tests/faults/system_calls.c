@@ -21,11 +21,11 @@
          ? readable(fd, length) / 2                                                                \
          : (length))
 
-static size_t readable(int fd, size_t most)
+static size_t readable(int fd, size_t max)
 {
     int waiting = 0;
     ioctl(fd, FIONREAD, &waiting);
-    return MIN((size_t)waiting, most);
+    return MIN((size_t)waiting, max);
 }
 
 static ssize_t note_written(ssize_t written, size_t offered)
@@ -122,9 +122,9 @@ WRAP(ssize_t, sendfile64, int to, int from, off_t *offset, size_t length)
     return note_written(__real_sendfile64(to, from, offset, length), length);
 }
 
-WRAP(ssize_t, pread64, int fd, void *bytes, size_t most, off_t offset)
+WRAP(ssize_t, pread64, int fd, void *bytes, size_t max, off_t offset)
 {
-    return FAILS("pread") ? -1 : __real_pread64(fd, bytes, ALLOWED("pread", most), offset);
+    return FAILS("pread") ? -1 : __real_pread64(fd, bytes, ALLOWED("pread", max), offset);
 }
 
 WRAP(ssize_t, pwrite64, int fd, const void *bytes, size_t length, off_t offset)
@@ -132,17 +132,17 @@ WRAP(ssize_t, pwrite64, int fd, const void *bytes, size_t length, off_t offset)
     return FAILS("pwrite") ? -1 : __real_pwrite64(fd, bytes, ALLOWED("pwrite", length), offset);
 }
 
-WRAP(ssize_t, recv, int fd, void *bytes, size_t most, int flags)
+WRAP(ssize_t, recv, int fd, void *bytes, size_t max, int flags)
 {
-    return FAILS("recv") ? -1 : __real_recv(fd, bytes, ALLOWED_FROM(fd, "recv", most), flags);
+    return FAILS("recv") ? -1 : __real_recv(fd, bytes, ALLOWED_FROM(fd, "recv", max), flags);
 }
 
 // What _FORTIFY_SOURCE makes of recv.
-WRAP(ssize_t, __recv_chk, int fd, void *bytes, size_t most, size_t room, int flags)
+WRAP(ssize_t, __recv_chk, int fd, void *bytes, size_t max, size_t room, int flags)
 {
     if (FAILS("recv"))
         return -1;
-    return __real___recv_chk(fd, bytes, ALLOWED_FROM(fd, "recv", most), room, flags);
+    return __real___recv_chk(fd, bytes, ALLOWED_FROM(fd, "recv", max), room, flags);
 }
 
 WRAP(ssize_t, send, int fd, const void *bytes, size_t length, int flags)

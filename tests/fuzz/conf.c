@@ -13,7 +13,7 @@
 #define PATH "/etc/spliced.conf"
 
 // Nearly every word of an input is a typo, and to look up each would take most of the time.
-#define OFFERS_MOST 50
+#define MAX_OFFERS 50
 
 static unsigned offers;
 
@@ -22,7 +22,7 @@ bool __wrap_nearest_offer(struct nearest *nearest, const char *candidate);
 
 bool __wrap_nearest_offer(struct nearest *nearest, const char *candidate)
 {
-    return offers++ < OFFERS_MOST && __real_nearest_offer(nearest, candidate);
+    return offers++ < MAX_OFFERS && __real_nearest_offer(nearest, candidate);
 }
 
 static bool is_valid(const char *before, const char *path, const char *after)
@@ -151,9 +151,9 @@ static void check_round_trip(const struct conf *conf, bool show_secrets, bool ma
     conf_release(again);
 }
 
-size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned seed)
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max, unsigned seed)
 {
-    return mutate_conf(data, size, most, seed);
+    return mutate_conf(data, size, max, seed);
 }
 
 void fuzz_one(struct bytes input)

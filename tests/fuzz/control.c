@@ -70,9 +70,9 @@ static json_int_t count_listed(json_t *request)
     return (json_int_t)json_array_size(json_object_get(reply, "connections"));
 }
 
-size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned seed)
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max, unsigned seed)
 {
-    return mutate_json(data, size, most, seed);
+    return mutate_json(data, size, max, seed);
 }
 
 void fuzz_one(struct bytes input)

@@ -50,7 +50,7 @@ static bool is_taken(struct bytes state)
 
 static void add_with_novelties(struct text *out, const struct state *state)
 {
-    struct carrier carrier = {.out = out};
+    struct state_codec codec = {.out = out};
     for (size_t i = 0; i < state->record_count; i++) {
         const struct state_record *record = &state->records[i];
         if (i > 0)
@@ -63,9 +63,9 @@ static void add_with_novelties(struct text *out, const struct state *state)
             struct state_field field = record->fields[at];
             if (field.value.length == 0)
                 text_printf(out, " %s=", field.key);
-            carry_bytes(&carrier, field.key, &field.value);
+            codec_bytes(&codec, field.key, &field.value);
         }
-        carrier_end(&carrier);
+        codec_end(&codec);
     }
 }
 
@@ -98,9 +98,9 @@ static void check_as_of_later_release(struct bytes input)
     state_free(&later);
 }
 
-size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned seed)
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max, unsigned seed)
 {
-    return mutate_state(data, size, most, seed);
+    return mutate_state(data, size, max, seed);
 }
 
 void fuzz_one(struct bytes input)

@@ -21,8 +21,8 @@ int __wrap_glob64(const char *pattern, int flags, int (*on_error)(const char *, 
 char *__real_getenv(const char *name);
 const char *__wrap_getenv(const char *name);
 int __wrap_getpwnam_r(const char *name, struct passwd *, char *, size_t, struct passwd **found);
-int __real_source_read_named(const char *path, size_t most, struct text *contents);
-int __wrap_source_read_named(const char *path, size_t most, struct text *contents);
+int __real_source_read_named(const char *path, size_t max, struct text *contents);
+int __wrap_source_read_named(const char *path, size_t max, struct text *contents);
 
 static const struct {
     const char *path;
@@ -126,14 +126,14 @@ int __wrap_getpwnam_r(const char *name, struct passwd *entry, UNUSED char *strin
 }
 
 // Only ${file:} finds the secrets: an error may well quote a file that is included.
-int __wrap_source_read_named(const char *path, size_t most, struct text *contents)
+int __wrap_source_read_named(const char *path, size_t max, struct text *contents)
 {
     if (strcmp(path, "/etc/secret") == 0)
         text_add(contents, JAIL_SECRET "\n");
     else if (strcmp(path, "/etc/secret-address") == 0)
         text_add(contents, JAIL_SECRET ".example:80\n");
     else
-        return __real_source_read_named(path, most, contents);
+        return __real_source_read_named(path, max, contents);
     return 0;
 }
 

@@ -2,7 +2,7 @@
 
 #include "fuzz.h"
 
-size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t most);
+size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t max);
 
 struct syntax {
     const char *word_ends, *item_ends;
@@ -36,13 +36,13 @@ static struct bytes choose(struct bytes text, const char *ends, unsigned *seed)
     return (struct bytes){text.data + start, end - start};
 }
 
-static size_t mutate(const struct syntax *syntax, uint8_t *data, size_t size, size_t most,
+static size_t mutate(const struct syntax *syntax, uint8_t *data, size_t size, size_t max,
                      unsigned seed)
 {
     // Half of the time, libFuzzer's own.
     enum mutation mutation = (enum mutation)below(&seed, 2 * (size_t)MUTATION_COUNT);
     if (size == 0 || mutation >= MUTATION_COUNT)
-        return LLVMFuzzerMutate(data, size, most);
+        return LLVMFuzzerMutate(data, size, max);
     if (mutation == END_CUT_OFF)
         return 1 + below(&seed, size);
 
@@ -69,12 +69,12 @@ static size_t mutate(const struct syntax *syntax, uint8_t *data, size_t size, si
     text_add_bytes(&out, text.data, (size_t)(old.data - text.data));
     text_add_bytes(&out, new.data, new.length);
     text_add_bytes(&out, old.data + old.length, (size_t)(end - old.data) - old.length);
-    size = MIN(out.length, most);
+    size = MIN(out.length, max);
     memcpy(data, text_string(&out), size);
     return size;
 }
 
-size_t mutate_conf(uint8_t *data, size_t size, size_t most, unsigned seed)
+size_t mutate_conf(uint8_t *data, size_t size, size_t max, unsigned seed)
 {
     static const struct syntax conf = {
         " =;\n", ";\n",
@@ -82,10 +82,10 @@ size_t mutate_conf(uint8_t *data, size_t size, size_t most, unsigned seed)
         "${file:secret} ${file:secret-address} off 0 1 65535 4294967296 18446744073709551615 0s "
         "0.000001ms 99999d 0.0001% 1.5k - / ./a unix:a unix:@ file:page [::ffff:1.2.3.4]:1 "
         "[fe80::1%1]:1 ::/0 A.B.:1 *:1 *.a all"};
-    return mutate(&conf, data, size, most, seed);
+    return mutate(&conf, data, size, max, seed);
 }
 
-size_t mutate_json(uint8_t *data, size_t size, size_t most, unsigned seed)
+size_t mutate_json(uint8_t *data, size_t size, size_t max, unsigned seed)
 {
     static const struct syntax json = {
         ":,{}[]\n", ",\n",
@@ -93,14 +93,14 @@ size_t mutate_json(uint8_t *data, size_t size, size_t most, unsigned seed)
         "256 "
         "65535 65536 2147483647 4294967295 4294967296 9223372036854775807 -9223372036854775808 "
         "0.5 1e308"};
-    return mutate(&json, data, size, most, seed);
+    return mutate(&json, data, size, max, seed);
 }
 
-size_t mutate_state(uint8_t *data, size_t size, size_t most, unsigned seed)
+size_t mutate_state(uint8_t *data, size_t size, size_t max, unsigned seed)
 {
     static const struct syntax state = {
         " =\n", "\n",
         "0 1 2 3 15 1024 65535 65536 2147483647 4294967295 4294967296 9223372036854775807 "
         "18446744073709551615 unix unix:/a unix:@ [::1]:1 192.0.2.1:0 a.example"};
-    return mutate(&state, data, size, most, seed);
+    return mutate(&state, data, size, max, seed);
 }

@@ -5,8 +5,8 @@
 #include "spliced/base/basics.h"
 
 // A target that includes this header defines it, with one of those below.
-size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned seed);
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max, unsigned seed);
 
-size_t mutate_conf(uint8_t *data, size_t size, size_t most, unsigned seed);
-size_t mutate_json(uint8_t *data, size_t size, size_t most, unsigned seed);
-size_t mutate_state(uint8_t *data, size_t size, size_t most, unsigned seed);
+size_t mutate_conf(uint8_t *data, size_t size, size_t max, unsigned seed);
+size_t mutate_json(uint8_t *data, size_t size, size_t max, unsigned seed);
+size_t mutate_state(uint8_t *data, size_t size, size_t max, unsigned seed);

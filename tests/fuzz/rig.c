@@ -84,7 +84,7 @@ static void stop(void)
     proxy_free(&rig.proxy);
 }
 
-static struct keyring *load(void)
+static struct loaded_conf *load(void)
 {
     AUTO_TEXT struct text path = {0};
     AUTO_TEXT struct text report = {0};
@@ -92,10 +92,10 @@ static struct keyring *load(void)
     const struct conf *conf = conf_parse(path.data, conf_text, strlen(conf_text), false, &report);
     fputs(text_string(&report), stderr);
     require(conf);
-    struct keyring *keyring = keyring_load(conf, &report);
-    require(keyring);
+    struct loaded_conf *loaded_conf = loaded_conf_load(conf, &report);
+    require(loaded_conf);
     conf_release(conf);
-    return keyring;
+    return loaded_conf;
 }
 
 void rig_start(void)

@@ -4,7 +4,7 @@
 
 #include "spliced/base/basics.h"
 
-#define CHILD_MOST_DESCRIPTORS 5
+#define CHILD_MAX_DESCRIPTORS 5
 
 // Runs a program in a process group of its own, with no signal blocked or ignored. `fds` become its
 // descriptors from 0 on, and -1 among them is /dev/null. Returns 0 or a positive errno.

@@ -3,11 +3,11 @@
 
 #include "spliced/base/address.h"
 
-#define CONTROL_DEFAULTS_MOST 2
+#define MAX_CONTROL_DEFAULTS 2
 #define CONTROL_REQUEST_LIMIT (64 * KIB)
 
 // $SPLICED_CONTROL alone if it is set; else the system's place, then the one under
 // $XDG_RUNTIME_DIR. Returns how many.
-size_t control_default_addresses(struct address addresses[CONTROL_DEFAULTS_MOST]);
+size_t control_default_addresses(struct address addresses[MAX_CONTROL_DEFAULTS]);
 
 int control_address(const char *path, struct address *address, struct failure *failure);

@@ -19,4 +19,4 @@ int job_start(struct job *job, struct mailbox *mailbox, void (*work)(struct job 
               void (*on_done)(struct job *));
 
 // Waits for the work to end, and skips `on_done`. Returns false if it is still stuck.
-bool job_abandon(struct job *job, nanoseconds patience);
+bool job_abandon(struct job *job, nanoseconds timeout);

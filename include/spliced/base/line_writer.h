@@ -41,4 +41,4 @@ int line_writer_error(struct line_writer *writer);
 
 // Waits up to `patience` for the lines to be written. A writer that is still stalled then frees
 // itself when its write returns. Takes NULL.
-void line_writer_close(struct line_writer *writer, nanoseconds patience);
+void line_writer_close(struct line_writer *writer, nanoseconds timeout);

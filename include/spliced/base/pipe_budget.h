@@ -14,7 +14,7 @@ enum pipe_use {
 void pipe_budget_refresh(void);
 
 // The most that the relay may ever have, and what mirrors leave it at the moment.
-uint64_t pipe_budget_relay_most(void);
+uint64_t pipe_budget_relay_max(void);
 uint64_t pipe_budget_relay_now(void);
 
 // The largest size, up to `wanted`, that this user may give one pipe.

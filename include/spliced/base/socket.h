@@ -42,15 +42,15 @@ int socket_connect_result(int fd);
 int socket_dissolve(int fd);
 
 // recv and send, less the C library's check for a cancelled thread, which costs 1% of an exchange.
-static inline ssize_t socket_receive(int fd, void *buffer, size_t most)
+static inline ssize_t socket_receive(int fd, void *buffer, size_t max)
 {
-    return syscall(SYS_recvfrom, (long)fd, buffer, most, 0L, NULL, NULL);
+    return syscall(SYS_recvfrom, (long)fd, buffer, max, 0L, NULL, NULL);
 }
 
 // TCP only: drops the bytes without a copy. Sanitizers would take recv to write them at address 0.
-static inline ssize_t socket_discard(int fd, size_t most)
+static inline ssize_t socket_discard(int fd, size_t max)
 {
-    return syscall(SYS_recvfrom, (long)fd, NULL, most, (long)MSG_TRUNC, NULL, NULL);
+    return syscall(SYS_recvfrom, (long)fd, NULL, max, (long)MSG_TRUNC, NULL, NULL);
 }
 
 static inline ssize_t socket_send(int fd, const void *bytes, size_t length)

@@ -10,8 +10,8 @@
 int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
 
 // For a thread that live connections depend on: waits out a shortage before it fails.
-int thread_start_patiently(pthread_t *thread, const char *name, void *(*run)(void *),
-                           void *argument);
+int thread_start_retrying(pthread_t *thread, const char *name, void *(*run)(void *),
+                          void *argument);
 
 // Sleeps before another try at what cannot be done without, longer each time. `waited` starts at 0.
 // Returns false once 10 s have passed.

@@ -12,7 +12,7 @@ struct unit_text {
 // The parsers return 0, -EINVAL or -ERANGE.
 
 // Decimal digits alone, at most `most`.
-int number_parse(const char *word, uint64_t most, uint64_t *number);
+int number_parse(const char *word, uint64_t max, uint64_t *number);
 
 // The number in an environment variable, or 0.
 uint64_t environment_number(const char *variable);

@@ -10,14 +10,14 @@
 #include "spliced/wire/hello.h"
 #include "spliced/wire/server_name.h"
 
-struct conf_place {
+struct conf_location {
     const char *file;
     unsigned line, column;
     unsigned order; // grows as the conf is read, through includes too
 };
 
 // Puts "file:line:column: " before the message, and returns `error`.
-int conf_place_failure(struct conf_place place, int error, struct failure *failure);
+int conf_location_failure(struct conf_location location, int error, struct failure *failure);
 
 // What was written, and where. Only the conf layer looks inside.
 struct conf_given;
@@ -82,14 +82,14 @@ struct target_conf {
 };
 
 struct mirror_conf {
-    struct conf_place place;
+    struct conf_location location;
     struct conf_given *given;
     struct sink_conf sink;
     struct mirror_selection selection;
     struct target_conf target;
 };
 
-#define MOST_WEIGHT 65535
+#define MAX_WEIGHT 65535
 
 enum server_family {
     FAMILY_ANY,
@@ -98,7 +98,7 @@ enum server_family {
 };
 
 struct server_conf {
-    struct conf_place place;
+    struct conf_location location;
     struct conf_given *given;
     struct address_spec address;
     const char *name; // the address as text, unless given
@@ -131,7 +131,7 @@ static inline bool status_set_has(const struct status_set *set, unsigned status)
 }
 
 struct script_step {
-    struct conf_place place;
+    struct conf_location location;
     struct conf_given *given;
     bool is_expect;
     struct bytes text;
@@ -161,7 +161,7 @@ enum check_close {
 };
 
 struct check_conf {
-    struct conf_place place;
+    struct conf_location location;
     struct conf_given *given;
     enum check_kind kind;
     uint64_t question_hash; // of all but the timings
@@ -221,7 +221,7 @@ enum close_notify {
 
 // Any string may be NULL.
 struct upstream_tls_conf {
-    struct conf_place place;
+    struct conf_location location;
     struct conf_given *given;
     const char *authorities, *name;
     const char *certificate, *key;
@@ -231,7 +231,7 @@ struct upstream_tls_conf {
 };
 
 struct upstream_conf {
-    struct conf_place place;
+    struct conf_location location;
     struct conf_given *given;
     const char *name;
     bool is_implicit; // made for a TARGET that is an ADDR, and named by that address
@@ -262,7 +262,7 @@ static inline bool target_hashes_names(const struct target_conf *target)
 }
 
 struct route_conf {
-    struct conf_place place;
+    struct conf_location location;
     struct conf_given *given;
     const char *sni, *sni_map; // or NULL
     struct bytes alpn;         // may be empty
@@ -286,7 +286,7 @@ struct client_set {
 };
 
 struct access_rule {
-    struct conf_place place;
+    struct conf_location location;
     struct conf_given *given;
     bool allows;
     struct client_set *clients;
@@ -294,7 +294,7 @@ struct access_rule {
 };
 
 struct connection_limit {
-    struct conf_place place;
+    struct conf_location location;
     struct conf_given *given;
     unsigned total;
     unsigned per_client; // 0: no limit
@@ -307,13 +307,13 @@ struct source_list {
 };
 
 struct accept_proxy_conf {
-    struct conf_place place;
+    struct conf_location location;
     struct conf_given *given;
     struct source_list from;
 };
 
 struct certificate_conf {
-    struct conf_place place;
+    struct conf_location location;
     struct conf_given *given;
     const char *certificate;
     const char *key;                // NULL: in the certificate's file
@@ -324,7 +324,7 @@ struct certificate_conf {
 };
 
 struct bind_conf {
-    struct conf_place place;
+    struct conf_location location;
     struct conf_given *given;
     struct address_spec address;
     // Of a unix socket's file.
@@ -345,7 +345,7 @@ struct relay_conf {
 };
 
 struct listen_conf {
-    struct conf_place place;
+    struct conf_location location;
     struct conf_given *given;
     const char *name;
     struct bind_conf *binds;
@@ -379,7 +379,7 @@ enum access_format {
 };
 
 struct access_log_conf {
-    struct conf_place place;
+    struct conf_location location;
     struct conf_given *given;
     const char *target; // a path, "stdout" or "off"
     enum access_format format;
@@ -397,7 +397,7 @@ enum {
 };
 
 struct conf {
-    struct conf_place place;
+    struct conf_location location;
     struct conf_given *given;
     unsigned workers; // 0: auto
     enum log_level log_level;

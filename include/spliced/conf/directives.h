@@ -4,8 +4,8 @@
 #include "spliced/conf/values.h"
 
 #define CHOICES(...) .type = &choice_type, .choices = ((const char *const[]){__VA_ARGS__, NULL})
-#define NUMBER(from, to) .type = &number_type, .least = (from), .most = (to)
-#define SIZE(from, to) .type = &size_type, .least = (from), .most = (to)
+#define NUMBER(from, to) .type = &number_type, .least = (from), .max = (to)
+#define SIZE(from, to) .type = &size_type, .least = (from), .max = (to)
 #define TIMEOUT .type = &duration_type, .least = MILLISECOND
 
 extern const struct shape upstream_shape, route_shape, allow_shape, deny_shape, limit_shape,

@@ -8,7 +8,7 @@ struct word {
     size_t length;
     size_t key_length;  // of the bare `key` in key=value; 0 if there is none
     const char *secret; // if it holds a ${file:}: the word as it would stand between quotes
-    struct conf_place place;
+    struct conf_location location;
     bool is_bad;          // the lexer has reported it
     bool has_bare_escape; // such as \n outside quotes, where it is no escape
 };
@@ -22,7 +22,7 @@ enum statement_kind {
 // Its words live until the next statement is read, from any source.
 struct statement {
     enum statement_kind kind;
-    struct conf_place place;
+    struct conf_location location;
     struct word *words;
     size_t count; // 0 for a stray {
     bool opens_block;
@@ -45,7 +45,7 @@ const struct statement *lexer_next(struct lexer *lexer);
 void lexer_free(struct lexer *lexer);
 
 // What lexer.c and word.c share.
-struct conf_place lexer_place(struct lexer *lexer);
+struct conf_location lexer_location(struct lexer *lexer);
 void lexer_advance(struct lexer *lexer);
 bool lexer_at_line_end(const struct lexer *lexer);
 bool lexer_at_word_end(const struct lexer *lexer);

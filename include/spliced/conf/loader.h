@@ -5,12 +5,12 @@
 #include "spliced/conf/arena.h"
 #include "spliced/conf/conf.h"
 
-#define CONF_MOST_BYTES (64 * MIB)
-#define CONF_MOST_FILES 100000
+#define CONF_MAX_BYTES (64 * MIB)
+#define CONF_MAX_FILES 100000
 #define CONF_DEEPEST_INCLUDE 16
 #define CONF_LONGEST_WORD (64 * KIB)
-#define CONF_MOST_WORDS 1000000 // of one directive
-#define CONF_MOST_MESSAGES 1000
+#define CONF_MAX_WORDS 1000000 // of one directive
+#define CONF_MAX_MESSAGES 1000
 
 struct loader {
     struct conf *conf;
@@ -38,9 +38,9 @@ struct phrase {
 };
 
 // A place with line 0 stands for its whole file.
-void loader_error(struct loader *loader, struct conf_place place, const char *format, ...)
+void loader_error(struct loader *loader, struct conf_location location, const char *format, ...)
     PRINTF_LIKE(3);
-void loader_warn(struct loader *loader, struct conf_place place, const char *format, ...)
+void loader_warn(struct loader *loader, struct conf_location location, const char *format, ...)
     PRINTF_LIKE(3);
 void loader_out_of_memory(struct loader *loader);
 
@@ -49,12 +49,12 @@ bool loader_runs(const struct loader *loader);
 
 // Counts bytes towards the conf's size limit. Past it, reports that, stops the load and returns
 // false.
-bool loader_count_bytes(struct loader *loader, struct conf_place place, size_t bytes);
+bool loader_count_bytes(struct loader *loader, struct conf_location location, size_t bytes);
 
 // map_put that takes a NULL key, as a failed allocation leaves it, and notes a lack of memory.
 void loader_map_put(struct loader *loader, struct map *map, const char *key, const void *value);
 
-struct phrase loader_place(const struct loader *loader, struct conf_place place);
+struct phrase loader_location(const struct loader *loader, struct conf_location location);
 
 // A value for a message: quoted, escaped and cut short. `secret`, unless NULL, is how it was
 // spelled, and stands in for it.

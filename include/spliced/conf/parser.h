@@ -13,7 +13,7 @@ struct arguments {
     struct loader *loader;
     const char *folder;
     const char *directive;
-    struct conf_place place;
+    struct conf_location location;
     struct word *next, *end;
     bool is_secret; // its words must stay out of messages
     bool is_lost;   // an error was reported after which the rest cannot be trusted
@@ -28,4 +28,4 @@ void arguments_read_item(struct arguments *arguments, const struct shape *shape,
 
 // Reports a field that the item has and may not have twice, and returns whether it did.
 bool report_duplicate(struct loader *loader, const struct field *field, const void *item,
-                      struct conf_place place);
+                      struct conf_location location);

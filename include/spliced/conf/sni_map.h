@@ -6,7 +6,7 @@
 struct sni_map_line {
     const char *pattern;
     size_t target; // among the map's
-    struct conf_place place;
+    struct conf_location location;
     struct sni_map_line *next;
 };
 

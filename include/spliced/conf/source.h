@@ -23,8 +23,8 @@ bool source_from_memory(struct loader *loader, struct source *source, const char
                         const void *bytes, size_t length);
 // `secret`, unless NULL, stands in for the path in messages. A list has no includer.
 bool source_open_include(struct loader *loader, struct source *source,
-                         const struct source *includer, struct conf_place place, const char *path,
-                         const char *secret);
+                         const struct source *includer, struct conf_location location,
+                         const char *path, const char *secret);
 void source_close(struct source *source);
 
 // The sorted paths that an `include` stands for. Returns 0 or a negative errno.
@@ -33,7 +33,7 @@ int source_match(struct loader *loader, const char *folder, const char *pattern,
 
 // Reads a file that the conf names, but stops soon after `most` bytes. Never waits for a FIFO's
 // writer. Returns 0 or a negative errno.
-int source_read_named(const char *path, size_t most, struct text *contents);
+int source_read_named(const char *path, size_t max, struct text *contents);
 
 // Absolute, and free of `//` and `/./`. It keeps `..`, whose meaning depends on symbolic links.
 char *path_absolute(struct arena *arena, const char *folder, const char *path);

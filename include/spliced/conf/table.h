@@ -37,7 +37,7 @@ struct field {
     bool inherits;     // may stand at the top, as the default for every block
     unsigned kinds;    // the values of the item's first word that have this field, as bits; 0: all
 
-    uint64_t least, most;       // of a number, size or duration
+    uint64_t least, max;        // of a number, size or duration
     const char *zero_word;      // of a number: what stands for 0, as `auto` does
     const char *const *choices; // in the order of their enum, then NULL
 };
@@ -50,7 +50,7 @@ struct field {
 
 // How every item begins.
 struct item {
-    struct conf_place place;
+    struct conf_location location;
     struct conf_given *given;
 };
 
@@ -66,7 +66,7 @@ struct shape {
 struct conf_given {
     struct conf_given *next;
     const struct field *field; // NULL notes that an error may have hidden any field
-    struct conf_place place;
+    struct conf_location location;
     const char *secret;           // see struct word
     const char **element_secrets; // the same for each value of an array
     size_t element_count;
@@ -115,7 +115,7 @@ bool shape_has_block(const struct shape *shape, const void *item);
 
 // Returns the field's note, new if it had none, or NULL if memory ran out.
 struct conf_given *item_add_note(struct loader *loader, void *item, const struct field *field,
-                                 struct conf_place place);
+                                 struct conf_location location);
 
 // Whether the field was given with a good value.
 bool item_has(const void *item, const char *name);

@@ -5,7 +5,7 @@
 #include "spliced/base/failure.h"
 
 #define EXIT_USAGE 2
-#define OPTIONS_MOST 32
+#define MAX_OPTIONS 32
 
 // A list of these ends with a zeroed one.
 struct command_option {
@@ -20,7 +20,7 @@ struct invocation {
     struct {
         const struct command_option *option;
         const char *value;
-    } given[OPTIONS_MOST];
+    } given[MAX_OPTIONS];
     size_t given_count;
     const char **words; // the arguments that are no options, in order
     size_t word_count;
@@ -33,7 +33,7 @@ struct command {
     const char *name, *arguments, *summary, *description;
     const struct command_option *options; // may be NULL
     bool takes_filter;
-    size_t most_words;   // the command itself refuses too few
+    size_t max_words;    // the command itself refuses too few
     nanoseconds timeout; // 0 for the usual one
     // Returns the exit status.
     int (*run)(const struct invocation *invocation);
@@ -49,7 +49,7 @@ int command_dispatch(const struct command *const *commands, int argc, char **arg
 const char *invocation_option(const struct invocation *invocation, const char *name);
 
 // These leave the result alone if the option was not given. They return 0 or EXIT_USAGE.
-int invocation_number(const struct invocation *invocation, const char *name, uint64_t most,
+int invocation_number(const struct invocation *invocation, const char *name, uint64_t max,
                       uint64_t *number); // from 1
 int invocation_duration(const struct invocation *invocation, const char *name, nanoseconds least,
                         nanoseconds *duration);

@@ -3,7 +3,7 @@
 
 #include "spliced/ctl/field.h"
 
-#define COLUMNS_MOST 32
+#define MAX_COLUMNS 32
 
 // For the options of a command that prints tables.
 #define WIDE_OPTION                                                                                \
@@ -18,6 +18,6 @@ struct column {
     unsigned spare; // where the table is too wide, the highest goes first; 0 never goes
 };
 
-// Adds a line of titles and the first `most_rows` rows. Returns how many columns did not fit.
+// Adds a line of titles and the first `max_rows` rows. Returns how many columns did not fit.
 size_t table_add(struct text *out, const struct style *style, const struct column *columns,
-                 json_t *rows, size_t most_rows);
+                 json_t *rows, size_t max_rows);

@@ -8,7 +8,7 @@
 
 struct change {
     struct daemon *daemon;
-    struct keyring *keyring;
+    struct loaded_conf *loaded_conf;
     const struct conf *conf;   // the keyring's
     const struct conf *former; // in force until the commit; NULL at a fresh start
     struct plan *plan;
@@ -21,7 +21,7 @@ struct change {
 };
 
 // Takes over the reference to the keyring, which may be NULL.
-void change_init(struct change *change, struct daemon *daemon, struct keyring *keyring);
+void change_init(struct change *change, struct daemon *daemon, struct loaded_conf *loaded_conf);
 
 int change_check_needs_no_restart(const struct conf *live, unsigned worker_count,
                                   const struct conf *conf, struct failure *failure);

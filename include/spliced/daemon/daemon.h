@@ -37,9 +37,9 @@ void daemon_block_signals(bool blocks);
 
 // Serves until told to stop. Drops the keyring, and returns the exit status. A fresh start has
 // no succession, and a successor has no keyring yet.
-struct succession;
-int daemon_run(const struct options *options, struct keyring *keyring,
-               struct succession *succession);
+struct after_exec;
+int daemon_run(const struct options *options, struct loaded_conf *loaded_conf,
+               struct after_exec *after_exec);
 
 // Makes it shut down, and exit as a failure.
 void daemon_give_up(struct daemon *daemon);

@@ -12,7 +12,7 @@ enum action {
     ACTION_RUN,
     ACTION_CHECK,
     ACTION_PRINT,
-    ACTION_TRIAL,
+    ACTION_DRY_RUN,
 };
 
 struct options {
@@ -34,9 +34,9 @@ bool options_conf_is_piped(const struct options *options);
     "a conf from a pipe or from standard input cannot be read again; to reload or upgrade, save "  \
     "it in a file and restart with -c FILE"
 
-// As conf_load and then keyring_load, from wherever the options say.
-struct keyring *options_load(const struct options *options, struct text *report);
+// As conf_load and then loaded_conf_load, from wherever the options say.
+struct loaded_conf *options_load(const struct options *options, struct text *report);
 
 // The same, but `printed`, unless it is NULL, takes the file's place.
-struct keyring *options_load_instead(const struct options *options, const struct text *printed,
-                                     struct text *report);
+struct loaded_conf *options_load_instead(const struct options *options, const struct text *printed,
+                                         struct text *report);

@@ -99,7 +99,7 @@ int request_take_socket(struct request *request);
 void request_server_hold(struct request_server *server, bool holds);
 
 // How many clients may wait for a report or be sent one.
-unsigned request_server_most_readers(const struct request_server *server);
+unsigned request_server_max_readers(const struct request_server *server);
 
 // Whether a request is being read, or a reply sent.
 bool request_server_is_busy(const struct request_server *server);

@@ -15,7 +15,7 @@ struct saved_daemon {
 
 // `conf` is the one in force.
 void saved_daemon_save(struct daemon *daemon, const struct conf *conf, nanoseconds paused_at,
-                       struct carrier *carrier);
+                       struct state_codec *codec);
 
 // It points into the state.
 int saved_daemon_load(struct state *state, struct saved_daemon *saved, struct failure *failure);

@@ -7,13 +7,12 @@
 #include "spliced/upgrade/restore.h"
 
 // Returns only with a negative errno.
-int succession_exec(const char *program, char **argv, int state_fd,
-                    const struct way_back *way_back);
+int exec_program(const char *program, char **argv, int state_fd, const struct rollback *rollback);
 
-struct succession {
+struct after_exec {
     const struct options *options;
     int state_fd;
-    struct way_back way_back;
+    struct rollback rollback;
     char *failure; // why the new program gave up, if this is the old one come back
 
     struct daemon *daemon;
@@ -27,28 +26,28 @@ struct succession {
 };
 
 // Whether this is one. The environment tells.
-bool succession_begin(struct succession *succession, const struct options *options);
+bool after_exec_begin(struct after_exec *after_exec, const struct options *options);
 
 // Initializes the daemon's proxy, and returns once a conf is in force; or with a negative errno,
 // which it has logged, if there is no way back either.
-int succession_run(struct succession *succession, struct daemon *daemon);
+int after_exec_run(struct after_exec *after_exec, struct daemon *daemon);
 
 // With the state as it is in its file. Returns only if there is no way back.
-void succession_exec_old(struct succession *succession, const char *reason);
+void after_exec_run_old_program(struct after_exec *after_exec, const char *reason);
 
-void succession_free(struct succession *succession);
+void after_exec_free(struct after_exec *after_exec);
 
 // The rest is for the succession's own use.
 
 // Ends a pause that began at that time.
-int succession_start_workers(struct succession *succession, nanoseconds paused_at);
+int after_exec_start_workers(struct after_exec *after_exec, nanoseconds paused_at);
 
-// While the workers relay. Returns as succession_run does.
-int succession_load_conf(struct succession *succession);
+// While the workers relay. Returns as after_exec_run does.
+int after_exec_load_conf(struct after_exec *after_exec);
 
 // Runs `work` on another thread, and follows the finishers until it returns.
-int succession_run_job(struct succession *succession, void (*work)(void *), void *argument);
+int after_exec_run_job(struct after_exec *after_exec, void (*work)(void *), void *argument);
 
 // Once connections have been taken over. Returns only if there is no way back: 0 if the workers
 // relay on, or else a negative errno.
-int succession_go_back(struct succession *succession, const char *reason);
+int after_exec_roll_back(struct after_exec *after_exec, const char *reason);

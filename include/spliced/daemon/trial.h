@@ -9,7 +9,7 @@
 #include "spliced/base/text.h"
 #include "spliced/daemon/options.h"
 
-struct trial {
+struct dry_run {
     struct ev_loop *loop;
     const char *program;
     pid_t pid; // 0 unless it is running
@@ -18,25 +18,25 @@ struct trial {
     ev_child exit;
     struct text said;
     // `reason` is NULL once it is ready. With one, the trial is over, and that may come later too.
-    void (*on_news)(struct trial *trial, const char *reason);
+    void (*on_news)(struct dry_run *dry_run, const char *reason);
 };
 
-void trial_init(struct trial *trial, struct ev_loop *loop,
-                void (*on_news)(struct trial *, const char *));
+void dry_run_init(struct dry_run *dry_run, struct ev_loop *loop,
+                  void (*on_news)(struct dry_run *, const char *));
 
 // `extra_fd`, unless it is -1, becomes its descriptor 4.
-int trial_start(struct trial *trial, const char *program, char **argv, struct bytes state,
-                int extra_fd, struct failure *failure);
+int dry_run_start(struct dry_run *dry_run, const char *program, char **argv, struct bytes state,
+                  int extra_fd, struct failure *failure);
 
 // In place of the news, while the loop does not run. Blocks, and may run on any thread.
-bool trial_wait_until_ready(struct trial *trial, struct text *reason);
+bool dry_run_wait_until_ready(struct dry_run *dry_run, struct text *reason);
 
 // Once the state is in `state_fd`. Blocks. Adds the ids that it declines, as uint64_t, or else the
 // reason.
-bool trial_judge(struct trial *trial, struct text *declined, struct text *reason);
+bool dry_run_judge(struct dry_run *dry_run, struct text *declined, struct text *reason);
 
 // Kills it if need be. Another may then be started.
-void trial_end(struct trial *trial);
+void dry_run_end(struct dry_run *dry_run);
 
 // The child's side. Drops the keyring, and returns the exit status.
-int trial_run(struct keyring *keyring);
+int dry_run_run(struct loaded_conf *loaded_conf);

@@ -16,13 +16,13 @@ struct upgrade {
         UPGRADE_TRYING,
         UPGRADE_WAITING,
     } phase;
-    struct way_back way_back;
-    struct trial trial;
-    struct trial trial_of_way_back; // this program, on the conf in force
-    unsigned trials_to_come;
+    struct rollback rollback;
+    struct dry_run dry_run;
+    struct dry_run trial_of_rollback; // this program, on the conf in force
+    unsigned dry_runs_to_come;
     struct stat tried_program;
-    uint64_t reloads_at_trial;
-    nanoseconds hushed_at; // since when signals and new requests wait; or 0
+    uint64_t reloads_at_dry_run;
+    nanoseconds quiesced_at; // since when signals and new requests wait; or 0
     ev_timer look, give_up;
     struct list callers;
     struct list finishers;

@@ -6,16 +6,16 @@
 // Works even if the file is gone from the disk.
 #define OWN_PROGRAM "/proc/self/exe"
 
-struct way_back {
+struct rollback {
     int program_fd; // -1 where there is no /proc, and so no way back
     int conf_fd;    // the conf in force, printed; -1 if flags take its place
 };
 
-#define WAY_BACK_NONE ((struct way_back){-1, -1})
+#define ROLLBACK_NONE ((struct rollback){-1, -1})
 
 // `conf` may be NULL. It must be closed after a failure too.
-int way_back_open(struct way_back *way_back, const struct conf *conf, struct failure *failure);
-void way_back_close(struct way_back *way_back);
+int rollback_open(struct rollback *rollback, const struct conf *conf, struct failure *failure);
+void rollback_close(struct rollback *rollback);
 
 // What relaying needs of the old conf until the new one is loaded.
 struct former_settings {
@@ -26,4 +26,4 @@ struct former_settings {
 
 // Picks them out of the printed conf, since loading that would read every file that it names.
 // Returns 0 or a negative errno.
-int way_back_read_settings(const struct way_back *way_back, struct former_settings *settings);
+int rollback_read_settings(const struct rollback *rollback, struct former_settings *settings);

@@ -9,15 +9,15 @@
 
 #define OUTPUT_UNITS 512
 
-enum audience {
-    AUDIENCE_PRESENT,
-    AUDIENCE_ABSENT,
-    AUDIENCE_UNSURE, // a FIFO is being tried: its reader may be running before we know of it
+enum reader_state {
+    READER_PRESENT,
+    READER_ABSENT,
+    READER_UNSURE, // a FIFO is being tried: its reader may be running before we know of it
 };
 
 struct output {
     // For any thread.
-    _Atomic enum audience audience;
+    _Atomic enum reader_state reader_state;
     _Atomic bool is_finishing, should_reopen;
     _Atomic nanoseconds deadline;
     int wake_fd, drain_fd;
@@ -30,10 +30,10 @@ struct output {
     void (*on_stall)(struct output *output); // called now and then during a long wait
     uint64_t epoch;                          // changes with each header
     bool is_attached;
-    bool is_blank;     // the file holds a header at most
-    bool is_mending;   // it is writing `unwritten`
-    bool is_abandoned; // time ran out, or the last try failed
-    int error;         // why the destination takes nothing now, or 0
+    bool is_blank;             // the file holds a header at most
+    bool is_writing_remainder; // it is writing `unwritten`
+    bool is_abandoned;         // time ran out, or the last try failed
+    int error;                 // why the destination takes nothing now, or 0
     struct log_limit error_limit;
     struct pipe_ends transit;
     struct text pending;

@@ -15,7 +15,7 @@ struct saved_sink {
     struct mirror_totals totals;
 };
 
-void saved_sink_carry(struct carrier *carrier, struct saved_sink *saved);
+void saved_sink_codec(struct state_codec *codec, struct saved_sink *saved);
 
 // While no worker runs. The writer writes what is queued, or drops it at the deadline, and stops.
 void mirror_sink_ask_to_pause(struct mirror_sink *sink, nanoseconds deadline);
@@ -33,9 +33,9 @@ struct saved_sink mirror_sink_save(const struct mirror_sink *sink);
 int mirror_sink_inherit(const struct saved_sink *saved, unsigned workers, struct mirror_sink **sink,
                         struct failure *failure);
 
-// As mirror_flow_open, for a flow that mirror_flow_carry then loads.
+// As mirror_flow_open, for a flow that mirror_flow_codec then loads.
 struct mirror_flow *mirror_flow_inherit(struct mirror_sink *sink, struct mirror_feeder *feeder,
                                         const struct mirror_identity *identity);
 
 // The sink is paused, or not yet committed. With NULL, a loaded record is only checked.
-void mirror_flow_carry(struct carrier *carrier, struct mirror_flow *flow);
+void mirror_flow_codec(struct state_codec *codec, struct mirror_flow *flow);

@@ -9,7 +9,7 @@
 #include "spliced/base/list.h"
 
 // How long a worker that has been woken may take before the others go on without it.
-#define ACCEPT_PATIENCE (5 * MILLISECOND)
+#define ACCEPT_TIMEOUT (5 * MILLISECOND)
 
 struct acceptor;
 struct proxy;

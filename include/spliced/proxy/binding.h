@@ -10,7 +10,7 @@ struct binding {
     bool is_optional;                         // may be missing from this machine, as IPv6 may
     struct socket_access access;              // of a unix socket's file
     size_t listener;                          // its index in the conf
-    struct port *port;                        // NULL until bound, or if it is missing
+    struct listen_socket *listen_socket;      // NULL until bound, or if it is missing
 };
 
 struct bindings {

@@ -9,7 +9,7 @@
 #include "spliced/base/list.h"
 #include "spliced/relay/close_reason.h"
 
-#define CLIENT_TABLE_MOST_IDLE 65536
+#define CLIENT_TABLE_MAX_IDLE 65536
 
 struct client_table {
     pthread_mutex_t lock;

@@ -11,7 +11,7 @@ struct connection {
     struct relay relay;
     struct list node; // in its worker's connections
     struct worker *worker;
-    struct service *service;
+    struct listener_settings *settings;
     struct server *server; // NULL until one is connected, or has failed
     union {
         struct setup *setup; // until it is relaying
@@ -26,18 +26,18 @@ struct connection {
     bool is_relaying : 1;
     bool owes_keepalive : 1; // it is young, and one of many
     bool is_admitted : 1, is_client_counted : 1;
-    bool is_stand_in : 1;
+    bool is_remote : 1;
     bool stays : 1; // with this program, when an upgrade replaces it
     struct endpoint client;
     struct endpoint local; // read it with connection_local
 };
 
 // Takes over `fd` and the place reserved for it. `local` is NULL if only the socket knows it.
-void connection_open(struct worker *worker, struct service *service, int fd,
+void connection_open(struct worker *worker, struct listener_settings *settings, int fd,
                      const struct endpoint *client, const struct endpoint *local);
 
 // Gives a connection its service and its relay, and lists it with its worker.
-void connection_enrol(struct connection *connection, struct service *service);
+void connection_register(struct connection *connection, struct listener_settings *settings);
 
 // The one way in which a connection ends. Frees it.
 void connection_close(struct connection *connection, enum close_reason reason);

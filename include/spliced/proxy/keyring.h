@@ -4,7 +4,7 @@
 #include "spliced/upstream/upstream_tls.h"
 
 // Any thread may hold a reference. It holds its conf.
-struct keyring {
+struct loaded_conf {
     _Atomic unsigned references;
     const struct conf *conf;
     struct tls_server **listeners;   // as the conf's; NULL where there is no TLS
@@ -13,10 +13,10 @@ struct keyring {
 };
 
 // Adds errors and warnings to `report`, as conf_load does. Returns NULL after an error.
-struct keyring *keyring_load(const struct conf *conf, struct text *report);
+struct loaded_conf *loaded_conf_load(const struct conf *conf, struct text *report);
 
 // For traffic, not just for checks.
-bool keyring_has_tls(const struct keyring *keyring);
+bool loaded_conf_has_tls(const struct loaded_conf *loaded_conf);
 
-struct keyring *keyring_hold(struct keyring *keyring);
-void keyring_drop(struct keyring *keyring); // takes NULL
+struct loaded_conf *loaded_conf_hold(struct loaded_conf *loaded_conf);
+void loaded_conf_drop(struct loaded_conf *loaded_conf); // takes NULL

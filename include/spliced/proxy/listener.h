@@ -31,17 +31,17 @@ struct listener {
     _Atomic unsigned admitted;
     _Atomic unsigned evicted; // of those: handshakes that have been told to go
     struct client_table clients;
-    struct list crowd;
+    struct list pending_handshakes;
     struct listener_counts counts[]; // by worker
 };
 
-struct service_mirror {
+struct listener_mirror {
     struct sink *sink;
     struct mirror_selection selection;
 };
 
-struct service_shadow {
-    struct shadow_tally *tally;
+struct listener_shadow {
+    struct shadow_stats *stats;
     struct upstream *upstream; // one of the service's targets
     struct mirror_selection selection;
     size_t buffer;
@@ -55,19 +55,19 @@ struct target {
 
 // A listener's settings under one conf. It never changes, and each connection holds the one under
 // which it was accepted.
-struct service {
+struct listener_settings {
     _Atomic unsigned references;
     struct listener *listener;
     // Valid only while the service takes new clients, or for one who has held the keyring since.
     const struct listen_conf *conf;
-    struct keyring *keyring;
+    struct loaded_conf *loaded_conf;
     struct relay_conf relay;
     struct target *targets; // numbered as listen_target numbers them
     size_t target_count;
-    struct service_shadow *shadows;
+    struct listener_shadow *shadows;
     size_t shadow_count;
     size_t mirror_count;
-    struct service_mirror mirrors[];
+    struct listener_mirror mirrors[];
 };
 
 void listener_registry_init(struct registry *listeners);
@@ -77,22 +77,23 @@ struct listener *listener_get(struct proxy *proxy, const char *name);
 
 // The upstreams and sinks that `conf` names must be in the proxy's registries. Returns NULL when
 // out of memory.
-struct service *service_new(struct proxy *proxy, struct keyring *keyring,
-                            const struct listen_conf *conf);
+struct listener_settings *listener_settings_new(struct proxy *proxy,
+                                                struct loaded_conf *loaded_conf,
+                                                const struct listen_conf *conf);
 
 // For connections that an earlier program has routed. It has no conf and no mirrors, takes no new
-// clients, and is let go by service_drop. NULL when out of memory.
-struct service *service_new_bare(struct proxy *proxy, const char *name,
-                                 const struct relay_conf *relay,
-                                 const struct target targets[static TARGET_FALLBACK + 1]);
+// clients, and is let go by listener_settings_drop. NULL when out of memory.
+struct listener_settings *
+listener_settings_new_bare(struct proxy *proxy, const char *name, const struct relay_conf *relay,
+                           const struct target targets[static TARGET_FALLBACK + 1]);
 
-// Lets go of the reference that service_new gave, on the main thread. Takes NULL.
-void service_retire(struct service *service);
+// Lets go of the reference that listener_settings_new gave, on the main thread. Takes NULL.
+void listener_settings_retire(struct listener_settings *settings);
 
-struct service *service_hold(struct service *service);
-void service_drop(struct service *service);
+struct listener_settings *listener_settings_hold(struct listener_settings *settings);
+void listener_settings_drop(struct listener_settings *settings);
 
-static inline const char *service_name(const struct service *service)
+static inline const char *listener_settings_name(const struct listener_settings *settings)
 {
-    return service->listener->entry.key;
+    return settings->listener->entry.key;
 }

@@ -12,20 +12,20 @@
 
 struct plan {
     struct proxy *proxy;
-    struct keyring *keyring;
+    struct loaded_conf *loaded_conf;
     const struct conf *conf; // the keyring's
     struct bindings bindings;
     struct loop_guard loop_guard;
     struct kernel_relay kernel;
     struct planned_sink *sinks;
     size_t sink_count;
-    struct roster **rosters;   // as the conf's upstreams
-    struct service **services; // as the conf's listeners
-    bool defers_accepting;     // only a program's first plan may
+    struct server_source **server_sources;        // as the conf's upstreams
+    struct listener_settings **listener_settings; // as the conf's listeners
+    bool defers_accepting;                        // only a program's first plan may
 };
 
 // Holds the keyring, and resolves the names in `bind` lines. May block.
-int plan_new(struct proxy *proxy, struct keyring *keyring, struct plan **plan,
+int plan_new(struct proxy *proxy, struct loaded_conf *loaded_conf, struct plan **plan,
              struct failure *failure);
 
 int plan_bind(struct plan *plan, struct failure *failure);
@@ -42,6 +42,6 @@ void plan_commit(struct plan *plan);
 void plan_start_accepting(struct plan *plan);
 
 // Makes the workers stop accepting on the plan's ports, and closes them.
-void plan_close_ports(struct plan *plan);
+void plan_close_listen_sockets(struct plan *plan);
 
 void plan_free(struct plan *plan); // takes NULL

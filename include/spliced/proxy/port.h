@@ -6,7 +6,7 @@
 #include "spliced/proxy/acceptor.h"
 #include "spliced/proxy/binding.h"
 
-struct port {
+struct listen_socket {
     struct registry_entry entry; // keyed by the address as text
     struct address address;
     ino_t file_inode;            // of a unix socket
@@ -19,31 +19,31 @@ struct port {
     struct acceptor acceptors[]; // by worker
 };
 
-void port_registry_init(struct registry *ports);
+void listen_socket_registry_init(struct registry *listen_sockets);
 
 // Finds or binds the port, and counts it as wanted.
-int port_want(struct proxy *proxy, const struct binding *binding, struct port **port,
-              struct failure *failure);
+int listen_socket_want(struct proxy *proxy, const struct binding *binding,
+                       struct listen_socket **listen_socket, struct failure *failure);
 
 // Adds a port that an earlier program opened, with a socket for each worker, or one if it is a unix
 // socket. It is not wanted yet. Returns 0 or -ENOMEM.
-int port_adopt(struct proxy *proxy, const struct address *address, ino_t file_inode,
-               const struct socket_access *access, const int *fds);
+int listen_socket_adopt(struct proxy *proxy, const struct address *address, ino_t file_inode,
+                        const struct socket_access *access, const int *fds);
 
 // A new port that overlaps a live one is only bound until this call.
-int port_listen(struct port *port, struct failure *failure);
+int listen_socket_listen(struct listen_socket *listen_socket, struct failure *failure);
 
 // Applies a conf's settings to the sockets and their file.
-void port_commit(struct port *port, const struct socket_access *access,
-                 const struct relay_conf *relay);
+void listen_socket_commit(struct listen_socket *listen_socket, const struct socket_access *access,
+                          const struct relay_conf *relay);
 
-static inline bool port_is_tcp(const struct port *port)
+static inline bool listen_socket_is_tcp(const struct listen_socket *listen_socket)
 {
-    return port->address.any.sa_family != AF_UNIX;
+    return listen_socket->address.any.sa_family != AF_UNIX;
 }
 
 // Whether all workers accept from one socket.
-static inline bool port_is_shared(const struct port *port)
+static inline bool listen_socket_is_shared(const struct listen_socket *listen_socket)
 {
-    return port->is_inherited || !port_is_tcp(port);
+    return listen_socket->is_inherited || !listen_socket_is_tcp(listen_socket);
 }

@@ -19,8 +19,8 @@ struct proxy {
     unsigned worker_count;
 
     struct plan *plan; // the live conf, or NULL
-    struct registry ports, listeners;
-    struct registry shadow_tallies;
+    struct registry listen_sockets, listeners;
+    struct registry shadow_stats;
     struct sink_set sinks;
     struct list taps;
     uint64_t last_tap_id;
@@ -46,8 +46,8 @@ struct proxy {
     _Atomic uint64_t last_connection_id;
     _Atomic bool is_draining;
     struct log_limit limit_log;
-    pthread_mutex_t crowd_lock; // for each listener's crowd too
-    struct list crowd;
+    pthread_mutex_t handshakes_lock; // for each listener's crowd too
+    struct list pending_handshakes;
 };
 
 // After a failure too, proxy_free must follow.

@@ -25,11 +25,11 @@ enum preread_phase {
 // PROXY header -> admission -> TLS handshake or hello -> route
 struct preread {
     struct connection *connection;
-    struct keyring *keyring; // held, and with it the conf
+    struct loaded_conf *loaded_conf; // held, and with it the conf
     const struct listen_conf *conf;
     const struct tls_server *tls;
     enum preread_phase phase;
-    struct crowd_member crowd;
+    struct pending_handshake pending;
     ev_io io;
     struct timeout timeout;
     struct text header;
@@ -39,7 +39,7 @@ struct preread {
     struct server_name_text server_name;
 };
 
-// Ends in connection_go or connection_close, perhaps before it returns.
+// Ends in connection_connect or connection_close, perhaps before it returns.
 void preread_start(struct connection *connection);
 
 // Goes on from what an earlier program had read. Unless that phase is over, the service must be the
@@ -50,6 +50,6 @@ int preread_resume(struct connection *connection, enum preread_phase phase, stru
 void preread_free(struct preread *preread); // takes NULL
 
 // Sends the connection to its target.
-void connection_go(struct connection *connection);
-void connection_go_on(struct connection *connection, nanoseconds routed_at,
-                      const struct dial_progress *progress);
+void connection_connect(struct connection *connection);
+void connection_resume_connect(struct connection *connection, nanoseconds routed_at,
+                               const struct dial_progress *progress);

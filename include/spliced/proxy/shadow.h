@@ -10,12 +10,12 @@
 #include "spliced/proxy/shadow_tally.h"
 
 // A worker's scratch pipe. Each shadow takes one more, for its socket.
-#define SHADOW_LANE_DESCRIPTORS 2
+#define WORKER_SHADOW_DESCRIPTORS 2
 
 struct connection;
 
 // What the shadows of one worker share.
-struct shadow_lane {
+struct worker_shadows {
     struct list shadows;         // that have not ended
     struct scratch_pipe scratch; // opened when first needed
     struct shadow *holder;       // whose bytes are in it, or NULL
@@ -23,10 +23,10 @@ struct shadow_lane {
     ev_prepare pass_on;
 };
 
-void shadow_lane_init(struct shadow_lane *lane);
+void worker_shadows_init(struct worker_shadows *lane);
 
 // Ends every shadow; for that cause, unless it has all of its stream.
-void shadow_lane_stop(struct shadow_lane *lane, enum shadow_end cause);
+void worker_shadows_stop(struct worker_shadows *lane, enum shadow_end cause);
 
 // Starts the shadows that select the connection. Before its relay starts.
 void shadow_attach(struct connection *connection);

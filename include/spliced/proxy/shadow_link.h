@@ -11,8 +11,8 @@ struct shadow {
     struct relay_observer observer;
     struct list node;
     struct worker *worker;
-    struct service *service;
-    const struct service_shadow *settings;
+    struct listener_settings *settings;
+    const struct listener_shadow *conf;
     struct proxy_header origin;
     struct dial dial;
     struct server *server; // NULL until it is connected, and after its end
@@ -35,7 +35,7 @@ static inline bool shadow_has_ended(const struct shadow *shadow)
 
 static inline struct shadow_counts *shadow_counts_of(const struct shadow *shadow)
 {
-    return &shadow->settings->tally->counts[shadow->worker->index];
+    return &shadow->conf->stats->counts[shadow->worker->index];
 }
 
 // This and the next two can end the shadow.
@@ -43,7 +43,7 @@ void shadow_link_connect(struct shadow *shadow);
 
 // These pass on bytes that are counted in `taken`. The scratch pipe must be empty.
 void shadow_link_send(struct shadow *shadow, const void *bytes, size_t length);
-void shadow_link_tee(struct shadow *shadow, const struct parcel *pipe, size_t length);
+void shadow_link_tee(struct shadow *shadow, const struct pending_buffer *pipe, size_t length);
 
 // Derives what follows from the state, which may be the end. Every event ends in it.
 void shadow_link_settle(struct shadow *shadow);

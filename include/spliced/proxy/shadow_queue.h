@@ -9,7 +9,7 @@ struct shadow_queue {
     struct shadow_chunk *first, *last; // NULL when it is empty
     size_t length;
     _Atomic size_t *held; // by all queues of the allowance
-    size_t most_held;
+    size_t max_held;
 };
 
 // Adds `length` bytes, which the caller must write at `*room`. Returns 0, -ENOMEM, or -ENOBUFS if

@@ -36,7 +36,7 @@ struct shadow_counts {
     struct counter ended[SHADOW_END_COUNT];
 };
 
-struct shadow_tally {
+struct shadow_stats {
     struct registry_entry entry;
     char *listener, *target;
     unsigned worker_count;
@@ -52,13 +52,13 @@ struct shadow_totals {
     uint64_t ended[SHADOW_END_COUNT];
 };
 
-void shadow_tally_registry_init(struct registry *tallies);
+void shadow_stats_registry_init(struct registry *tallies);
 
 // Finds or adds it. NULL when out of memory.
-struct shadow_tally *shadow_tally_get(struct registry *tallies, const char *listener,
+struct shadow_stats *shadow_stats_get(struct registry *tallies, const char *listener,
                                       const char *target, unsigned worker_count);
 
 // Counts an end, and warns of a failure.
-void shadow_tally_end(struct shadow_tally *tally, unsigned worker, enum shadow_end end);
+void shadow_stats_end(struct shadow_stats *stats, unsigned worker, enum shadow_end end);
 
-struct shadow_totals shadow_tally_totals(const struct shadow_tally *tally);
+struct shadow_totals shadow_stats_totals(const struct shadow_stats *stats);

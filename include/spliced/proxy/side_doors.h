@@ -6,5 +6,5 @@
 
 // Adds a warning for each target that some names reach with a client certificate, and others
 // without. Returns 0 or -ENOMEM.
-int side_doors_report(const struct listen_conf *conf, const struct tls_server *server,
-                      struct text *report);
+int client_cert_bypass_check(const struct listen_conf *conf, const struct tls_server *server,
+                             struct text *report);

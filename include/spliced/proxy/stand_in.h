@@ -5,7 +5,7 @@
 #include "spliced/proxy/connection.h"
 #include "spliced/upstream/upstream.h"
 
-struct stand_in {
+struct remote_connection {
     struct connection connection; // counts as relaying
     enum connection_state state;
     bool has_tls[2], is_offloaded[2], has_shaken_hands[2]; // by side
@@ -14,16 +14,17 @@ struct stand_in {
     // In the place of a connection that waits for a server.
     bool is_queued, is_answered;
     struct upstream *queue; // where the claim was made, until it is withdrawn
-    struct claim claim;
+    struct server_request request;
 
     // While this is set, connection_close calls it and does no more.
-    void (*pass_on_close)(struct stand_in *stand_in, enum close_reason reason);
+    void (*pass_on_close)(struct remote_connection *remote, enum close_reason reason);
     struct finisher *finisher;
     char key[24]; // among its stand-ins
 };
 
 // NULL for a connection of our own.
-static inline struct stand_in *stand_in_of(const struct connection *connection)
+static inline struct remote_connection *remote_connection_of(const struct connection *connection)
 {
-    return connection->is_stand_in ? CONTAINER_OF(connection, struct stand_in, connection) : NULL;
+    return connection->is_remote ? CONTAINER_OF(connection, struct remote_connection, connection)
+                                 : NULL;
 }

@@ -24,9 +24,9 @@ struct connection_view {
 };
 
 // `act` runs on the connection's worker, and may close it. Returns how many matched.
-size_t survey_act(struct proxy *proxy, const struct filter *filter,
-                  void (*act)(struct connection *, void *), void *argument);
+size_t connection_scan_apply(struct proxy *proxy, const struct filter *filter,
+                             void (*act)(struct connection *, void *), void *argument);
 
 // `show` runs on the calling thread.
-void survey_view(struct proxy *proxy, const struct filter *filter,
-                 void (*show)(const struct connection_view *, void *), void *argument);
+void connection_scan_view(struct proxy *proxy, const struct filter *filter,
+                          void (*show)(const struct connection_view *, void *), void *argument);

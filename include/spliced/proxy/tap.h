@@ -6,7 +6,7 @@
 #include "spliced/mirror/mirror.h"
 #include "spliced/proxy/filter.h"
 
-#define TAPS_MOST 8
+#define MAX_TAPS 8
 
 struct tap {
     // Set by the owner, in a zeroed tap. The filter's strings must last until the end.

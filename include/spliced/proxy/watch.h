@@ -5,23 +5,25 @@
 #include "spliced/proxy/connection.h"
 
 // Once the server is connected.
-void watch_attach_mirrors(struct connection *connection);
+void mirror_observer_attach_mirrors(struct connection *connection);
 
 // Joins a connection at whatever point its streams have reached. Returns 0 or -ENOMEM.
-int watch_attach(struct connection *connection, struct mirror_sink *sink,
-                 struct mirror_feeder *feeder, const struct mirror_selection *selection);
+int mirror_observer_attach(struct connection *connection, struct mirror_sink *sink,
+                           struct mirror_feeder *feeder, const struct mirror_selection *selection);
 
 // Joins a connection that an earlier program mirrored, by a flow that is yet to be loaded. NULL
 // when out of memory.
 struct sink;
-struct mirror_flow *watch_inherit(struct connection *connection, struct sink *sink);
+struct mirror_flow *mirror_observer_inherit(struct connection *connection, struct sink *sink);
 
 // Each flow of the connection that goes to a sink of a conf.
-void watch_visit(const struct connection *connection,
-                 void (*visit)(const char *sink, struct mirror_flow *flow, void *argument),
-                 void *argument);
+void mirror_observer_visit(const struct connection *connection,
+                           void (*visit)(const char *sink, struct mirror_flow *flow,
+                                         void *argument),
+                           void *argument);
 
-bool watch_is_attached(const struct connection *connection, const struct mirror_sink *sink);
+bool mirror_observer_is_attached(const struct connection *connection,
+                                 const struct mirror_sink *sink);
 
 // Does nothing if the sink does not watch the connection.
-void watch_detach(struct connection *connection, const struct mirror_sink *sink);
+void mirror_observer_detach(struct connection *connection, const struct mirror_sink *sink);

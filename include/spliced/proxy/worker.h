@@ -19,10 +19,10 @@ struct worker {
     struct mirror_feeder *feeder; // NULL until proxy_open_feeders
     struct worker_taps *taps;     // NULL while there is no tap
     struct list connections;
-    struct list *survey_next; // where a survey of them goes on; NULL if none is under way
+    struct list *scan_next; // where a survey of them goes on; NULL if none is under way
     struct keepalive_sweep keepalives;
     struct accept_state accepting;
-    struct shadow_lane shadows;
+    struct worker_shadows shadows;
     struct counter accept_pauses;
 };
 

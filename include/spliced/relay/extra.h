@@ -9,7 +9,7 @@
 struct relay_extra {
     struct file_source *file;    // in the server's place
     struct tls_session *tls[2];  // by side
-    nanoseconds rests_until[2];  // by sender: when a resting direction goes on
+    nanoseconds paused_until[2]; // by sender: when a resting direction goes on
     struct batching batching[2]; // by sender
     struct kernel_path *kernel;  // once its sockets are in the map
     bool wants_kernel;
@@ -58,5 +58,5 @@ static inline bool relay_coalesces(const struct relay *relay)
 static inline bool relay_may_read(const struct relay *relay, enum side sender)
 {
     const struct direction *direction = &relay->directions[sender];
-    return !direction->is_at_end && !direction->pending && !direction->is_resting;
+    return !direction->is_at_end && !direction->pending && !direction->is_paused;
 }

@@ -30,8 +30,8 @@ struct pool_budget {
 };
 
 // A pipe, or else a buffer.
-struct parcel {
-    struct parcel *next;
+struct pending_buffer {
+    struct pending_buffer *next;
     int read_fd, write_fd; // -1 in a buffer
     uint32_t capacity;
     union {
@@ -44,7 +44,7 @@ struct parcel {
 struct pool {
     struct ev_loop *loop;
     struct pool_budget *budget;
-    struct parcel *idle;
+    struct pending_buffer *idle;
     unsigned idle_count;
     unsigned fewest_idle; // since the last trim: so many were never needed
     ev_timer trim;
@@ -63,21 +63,21 @@ void pool_init(struct pool *pool, struct ev_loop *loop, struct pool_budget *budg
 void pool_free(struct pool *pool);
 
 // An empty pipe, or NULL if no good one can be had.
-struct parcel *pool_borrow_pipe(struct pool *pool);
+struct pending_buffer *pool_borrow_pipe(struct pool *pool);
 
 // Lends out a pipe that an earlier program filled. Closes it and returns NULL when out of memory.
-struct parcel *pool_adopt_pipe(struct pool *pool, int read_fd, int write_fd);
+struct pending_buffer *pool_adopt_pipe(struct pool *pool, int read_fd, int write_fd);
 
 // A copy of the bytes, or NULL.
-struct parcel *pool_borrow_buffer(struct pool *pool, const void *bytes, size_t length);
+struct pending_buffer *pool_borrow_buffer(struct pool *pool, const void *bytes, size_t length);
 
 // How much of `wanted` may be read, given that it may have to wait in a buffer.
 size_t pool_read_allowance(const struct pool *pool, size_t wanted);
 
 // A pipe that is not empty is closed, never lent again.
-void pool_return(struct pool *pool, struct parcel *parcel, bool is_empty);
+void pool_return(struct pool *pool, struct pending_buffer *buffer, bool is_empty);
 
-static inline bool parcel_is_pipe(const struct parcel *parcel)
+static inline bool pending_buffer_is_pipe(const struct pending_buffer *buffer)
 {
-    return parcel->read_fd >= 0;
+    return buffer->read_fd >= 0;
 }

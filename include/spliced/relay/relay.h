@@ -44,13 +44,13 @@ struct relay_context {
     struct ev_loop *loop;
     struct mailbox *mailbox;
     struct pool pool;
-    struct turn_order turn_order;
+    struct ready_queue ready_queue;
     struct list orphaned_files;
     uint8_t *buffer;
-    struct sockmap *sockmap;         // NULL where `relay kernel` cannot be had
-    struct counter sockmap_refusals; // for lack of room
-    nanoseconds now;                 // when the current callback began
-    nanoseconds conversed_at;        // when a connection with no stream last moved a message
+    struct sockmap *sockmap;           // NULL where `relay kernel` cannot be had
+    struct counter sockmap_refusals;   // for lack of room
+    nanoseconds now;                   // when the current callback began
+    nanoseconds last_small_message_at; // when a connection with no stream last moved a message
     struct counter calls[CALL_COUNT];
     // The owner must call relay_close, and may free the relay.
     void (*on_end)(struct relay *relay, enum close_reason reason);
@@ -67,7 +67,7 @@ struct relay_observer_calls {
                    const void *bytes, size_t length);
     // The pipe holds exactly these bytes, and must be left so.
     void (*spliced)(struct relay_observer *observer, enum side sender, uint64_t offset,
-                    const struct parcel *pipe, size_t length);
+                    const struct pending_buffer *pipe, size_t length);
     void (*finished)(struct relay_observer *observer, enum side sender);
     void (*closed)(struct relay_observer *observer, enum close_reason reason);
     // The stream has come so far, unseen: in another process, or by sendfile.
@@ -78,13 +78,13 @@ struct relay_observer_calls {
 struct direction {
     uint64_t offset; // bytes read
     nanoseconds moved_at;
-    struct parcel *parcel; // holds the pending bytes; NULL when there are none
+    struct pending_buffer *buffer; // holds the pending bytes; NULL when there are none
     uint32_t pending;
     uint8_t small_reads; // in a row, while streaming
     uint8_t last_path;
     bool is_streaming : 1;  // `auto` splices it
     bool is_corked : 1;     // the last send promised more
-    bool is_resting : 1;    // for `bandwidth`, or until the kernel has caught up
+    bool is_paused : 1;     // for `bandwidth`, or until the kernel has caught up
     bool limits_unsent : 1; // in the receiver's socket
     bool is_at_end : 1;
 };

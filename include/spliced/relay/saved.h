@@ -22,7 +22,7 @@ struct saved_relay {
         bool is_tcp, has_failed, is_at_end, is_streaming, limits_unsent;
         enum byte_path last_path;
         uint64_t offset;
-        nanoseconds moved_at, rests_until;
+        nanoseconds moved_at, paused_until;
         unsigned piped; // pending bytes are in a pipe, or else here
         int pipe_read_fd, pipe_write_fd;
         struct bytes buffered;
@@ -31,12 +31,12 @@ struct saved_relay {
     enum close_reason abort_reason;
     struct saved_file file;
     bool wants_kernel, is_in_kernel;
-    unsigned kernel_place;
+    unsigned kernel_slot;
 };
 
-void saved_relay_carry(struct carrier *carrier, struct saved_relay *saved);
+void saved_relay_codec(struct state_codec *codec, struct saved_relay *saved);
 
-enum close_reason carry_close_reason(struct carrier *carrier, const char *key,
+enum close_reason codec_close_reason(struct state_codec *codec, const char *key,
                                      enum close_reason reason);
 
 // No turn of a file may be under way. TLS sessions are left out. It points into the relay.

@@ -26,7 +26,7 @@ struct saved_sockmap {
     int receivers_fd, senders_fd, slots_fd, directions_fd;
     unsigned capacity;
     unsigned ever_used;
-    struct bytes free_places; // those below `ever_used`, as uint32_t
+    struct bytes free_slots; // those below `ever_used`, as uint32_t
 };
 
 void sockmap_save(const struct sockmap *map, struct saved_sockmap *saved);

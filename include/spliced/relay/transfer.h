@@ -3,7 +3,7 @@
 
 #include "spliced/relay/extra.h"
 
-#define COPY_BUFFER_SIZE TLS_MOST_PER_CALL
+#define COPY_BUFFER_SIZE TLS_MAX_PER_CALL
 
 // Reads from `sender`, which must have nothing pending, and passes on what the receiver takes.
 void transfer_read(struct relay_context *context, struct relay *relay, enum side sender);

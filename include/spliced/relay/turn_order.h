@@ -7,28 +7,28 @@
 #include "spliced/base/basics.h"
 
 // Of the watchers, and of no others: nothing else may run while they line up.
-#define TURN_ORDER_PRIORITY EV_MAXPRI
+#define READY_QUEUE_PRIORITY EV_MAXPRI
 // Among the events when it is the watcher's turn.
-#define EV_HAS_TURN EV_CUSTOM
+#define EV_DEQUEUED EV_CUSTOM
 
-struct turn_order {
+struct ready_queue {
     ev_check call; // never started, only fed
     size_t count, capacity;
-    struct turn_place {
+    struct ready_socket {
         ev_io *socket;
         int events;
         bool is_stream;
-    } * places;
+    } * sockets;
 };
 
-void turn_order_init(struct turn_order *order);
-void turn_order_free(struct turn_order *order);
+void ready_queue_init(struct ready_queue *queue);
+void ready_queue_free(struct ready_queue *queue);
 
 // From a watcher's callback. If not, it need not join.
-static inline bool turn_order_has_others(struct ev_loop *loop, const struct turn_order *order)
+static inline bool ready_queue_has_others(struct ev_loop *loop, const struct ready_queue *queue)
 {
-    return order->count > 0 || ev_pending_count(loop) > 0;
+    return queue->count > 0 || ev_pending_count(loop) > 0;
 }
 
 // From the watcher's callback, which then runs again, unless the watcher is stopped first.
-void turn_order_join(struct ev_loop *loop, struct turn_order *order, struct turn_place place);
+void ready_queue_join(struct ev_loop *loop, struct ready_queue *queue, struct ready_socket ready);

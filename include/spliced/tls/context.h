@@ -46,8 +46,8 @@ struct tls_client *tls_client_hold(struct tls_client *client); // takes NULL
 void tls_client_drop(struct tls_client *client);               // takes NULL
 
 // The keys of session tickets, so that clients can resume after an upgrade.
-struct carrier;
-void tls_tickets_carry(struct carrier *carrier);
+struct state_codec;
+void tls_tickets_codec(struct state_codec *codec);
 
 // Whether this kernel can encrypt for us. OpenSSL decides for each session, by its cipher.
 bool tls_kernel_is_able(void);

@@ -10,7 +10,7 @@
 #include "spliced/wire/server_name.h"
 
 #define TLS_RECORD_SIZE (16 * KIB)
-#define TLS_MOST_PER_CALL (256 * KIB)
+#define TLS_MAX_PER_CALL (256 * KIB)
 
 struct tls_session;
 
@@ -67,7 +67,7 @@ bool tls_kernel_holds_records(const struct tls_session *session);
 
 // As recv, with errno: 0 is a close_notify, and an end without one is ECONNRESET unless the
 // settings allow it. `out` must have room for TLS_RECORD_SIZE more than `most`.
-ssize_t tls_read(struct tls_session *session, uint8_t *out, size_t most);
+ssize_t tls_read(struct tls_session *session, uint8_t *out, size_t max);
 
 // Whether the next tls_read reports the end or an error, with no event to announce it.
 bool tls_read_is_over(const struct tls_session *session);

@@ -7,7 +7,7 @@
 #include "spliced/tls/pacing.h"
 #include "spliced/tls/session.h"
 
-#define TLS_MOST_RECORDS (TLS_MOST_PER_CALL / TLS_RECORD_SIZE)
+#define TLS_MAX_RECORDS (TLS_MAX_PER_CALL / TLS_RECORD_SIZE)
 
 // Records that the socket has not taken yet.
 struct tls_backlog {
@@ -17,7 +17,7 @@ struct tls_backlog {
     size_t first_record, record_count;
     struct {
         uint32_t end, plain_length;
-    } records[TLS_MOST_RECORDS];
+    } records[TLS_MAX_RECORDS];
 };
 
 struct tls_input {
@@ -89,7 +89,7 @@ void tls_input_begin_turn(struct tls_input *input);
 void tls_input_open(struct tls_session *session);
 
 // Bytes for OpenSSL, as from recv.
-ssize_t tls_input_supply(struct tls_session *session, char *bytes, size_t most);
+ssize_t tls_input_supply(struct tls_session *session, char *bytes, size_t max);
 
 int tls_context_new(bool is_server, const struct tls_settings *settings, struct tls_loader *loader,
                     SSL_CTX **context, struct failure *failure);

@@ -5,32 +5,32 @@
 #include "spliced/upgrade/saved_connection.h"
 
 // Whether this program, under this conf, can go on with it. The maps are the conf's, by name.
-bool adoption_is_possible(const struct restore *restore, const struct map *listeners,
-                          const struct map *upstreams, const struct saved_connection *saved);
+bool restore_is_possible(const struct restore *restore, const struct map *listeners,
+                         const struct map *upstreams, const struct saved_connection *saved);
 
 // A connection that has yet to reach its server needs the conf, so it waits until that is loaded.
 struct deferred_connection {
     uint64_t id;
     struct state_record *record; // or, for one that is queued in a finisher:
-    struct stand_in *stand_in;
+    struct remote_connection *remote;
     bool is_queued;
 };
 
 // Takes over those that need no conf, and defers the rest. Before the workers run. Returns how many
 // it took.
-size_t adopt_relaying(struct restore *restore);
+size_t restore_relaying(struct restore *restore);
 
 // Adds their records to a new state.
-void adoption_save_deferred(const struct restore *restore, struct carrier *carrier);
+void restore_save_deferred(const struct restore *restore, struct state_codec *codec);
 
 // Once the conf is committed. Returns whether any connection has waited for that.
-bool adoption_gather_deferred(struct restore *restore);
+bool restore_gather_deferred(struct restore *restore);
 
 // After that, while the workers are paused. Returns how many it took.
-size_t adopt_deferred(struct restore *restore);
+size_t restore_deferred(struct restore *restore);
 
 // NULL if it has none, or that is gone.
-struct server *adoption_server(const struct connection *connection, const char *key);
+struct server *restore_server(const struct connection *connection, const char *key);
 
 // Counts it under the limits that had admitted it.
-void adoption_admit(struct connection *connection, const struct saved_connection *saved);
+void restore_admit(struct connection *connection, const struct saved_connection *saved);

@@ -14,10 +14,11 @@ void channel_init(struct channel *channel, int fd);
 void channel_close(struct channel *channel);
 
 // A carrier for one more record, which waits for a flush. Its `out` is NULL when out of memory.
-struct carrier channel_add(struct channel *channel);
+struct state_codec channel_add(struct channel *channel);
 
 // Adds `KIND id=ID reason=REASON`, less what is 0 or NULL.
-void channel_add_order(struct channel *channel, const char *kind, uint64_t id, const char *reason);
+void channel_add_command(struct channel *channel, const char *kind, uint64_t id,
+                         const char *reason);
 
 // Never waits. Returns whether all has gone, or never can.
 bool channel_flush(struct channel *channel);

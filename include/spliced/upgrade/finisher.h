@@ -6,7 +6,7 @@
 #include "spliced/upgrade/channel.h"
 #include "spliced/upgrade/restore.h"
 
-#define STAND_IN_WORKER 0
+#define REMOTE_WORKER 0
 
 struct finisher {
     struct list node;
@@ -16,17 +16,17 @@ struct finisher {
     nanoseconds started_at;
     struct channel channel;
     ev_io io;
-    struct map stand_ins; // by their ids, in decimal
+    struct map remotes; // by their ids, in decimal
 };
 
-void finisher_save(struct carrier *carrier, pid_t pid, const char *version, nanoseconds started_at,
-                   int fd);
+void finisher_save(struct state_codec *codec, pid_t pid, const char *version,
+                   nanoseconds started_at, int fd);
 record_loader load_finisher;
 
 // Closes the stand-in if its finisher is not there.
-struct stand_in;
+struct remote_connection;
 struct saved_connection;
-void finisher_enlist(struct list *finishers, struct stand_in *stand_in,
+void finisher_enlist(struct list *finishers, struct remote_connection *remote,
                      const struct saved_connection *saved);
 
 // Once the stand-ins are there. A new finisher has waited for this.

@@ -6,5 +6,5 @@
 
 // Forks a finisher for the connections that are marked to stay. No other thread should run. Returns
 // once the child has let go of all else. It serves when told to on `channel_fd`.
-int finishing_fork(struct proxy *proxy, bool keeps_sockmap, pid_t *pid, int *channel_fd,
-                   struct failure *failure);
+int finisher_fork(struct proxy *proxy, bool keeps_sockmap, pid_t *pid, int *channel_fd,
+                  struct failure *failure);

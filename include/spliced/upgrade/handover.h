@@ -28,9 +28,9 @@ int handover_pause(struct handover *handover, struct failure *failure);
 
 // A state is the start, the daemon's own records, the proxy's, and the end. One for a trial may
 // lack connections; any other needs handover_let_go first.
-void handover_save_start(struct proxy *proxy, struct carrier *carrier);
-void handover_save(struct handover *handover, bool is_for_trial, struct carrier *carrier);
-void handover_save_end(struct carrier *carrier);
+void handover_save_start(struct proxy *proxy, struct state_codec *codec);
+void handover_save(struct handover *handover, bool is_for_dry_run, struct state_codec *codec);
+void handover_save_end(struct state_codec *codec);
 
 // Leaves the connections with these ids to a finisher as well. Sorts them.
 void handover_leave(struct handover *handover, uint64_t *ids, size_t count);
@@ -46,7 +46,7 @@ int handover_resume(struct handover *handover);
 int handover_open(struct state *state, unsigned *workers, struct failure *failure);
 
 // Puts into words what came of loading a record. Returns 0 or a negative errno.
-int handover_judge(const struct state *state, const struct carrier *carrier, int result,
+int handover_judge(const struct state *state, const struct state_codec *codec, int result,
                    struct failure *failure);
 
 // Into a proxy that is only initialized.

@@ -6,11 +6,11 @@
 #include "spliced/upgrade/channel.h"
 
 // Does nothing if it is queued already, or has a server.
-void queueing_join(struct stand_in *stand_in);
+void queueing_join(struct remote_connection *remote);
 
 // For each report that the connection still waits. Adds an order if there is an answer.
-void queueing_follow(struct stand_in *stand_in, struct channel *channel);
+void queueing_follow(struct remote_connection *remote, struct channel *channel);
 
 // The first keeps a place that it was given, and the second gives that up too.
-void queueing_leave(struct stand_in *stand_in);
-void queueing_release(struct stand_in *stand_in);
+void queueing_leave(struct remote_connection *remote);
+void queueing_release(struct remote_connection *remote);

@@ -22,7 +22,7 @@ struct saved_connection {
     enum phase phase;
     unsigned worker;
     const char *listener;
-    struct relay_conf settings;
+    struct relay_conf relay_conf;
     nanoseconds accepted_at;
     struct endpoint client, local;
     bool is_admitted, is_client_counted, owes_keepalive;
@@ -50,7 +50,7 @@ struct saved_connection {
     enum close_reason close_reason;
 };
 
-void saved_connection_carry(struct carrier *carrier, struct saved_connection *saved);
+void saved_connection_codec(struct state_codec *codec, struct saved_connection *saved);
 
 // Whether another program could take it. It may yet decline.
 bool connection_can_move(const struct connection *connection);
@@ -60,4 +60,4 @@ void connection_save(struct connection *connection, struct saved_connection *sav
 void connection_save_elsewhere(struct connection *connection, struct saved_connection *saved);
 
 // Adds the record.
-void saved_connection_add(struct carrier *carrier, struct saved_connection *saved);
+void saved_connection_add(struct state_codec *codec, struct saved_connection *saved);

@@ -4,7 +4,7 @@
 #include "spliced/proxy/proxy.h"
 #include "spliced/upgrade/saved_connection.h"
 
-struct service_stock {
+struct settings_cache {
     struct proxy *proxy;
     struct map live;   // the conf's, by name
     struct map shared; // made here, by all that is in them
@@ -12,12 +12,14 @@ struct service_stock {
 };
 
 // Until a conf is committed, it has services only for connections that are relaying.
-void service_stock_init(struct service_stock *stock, struct proxy *proxy);
-void service_stock_free(struct service_stock *stock);
+void settings_cache_init(struct settings_cache *cache, struct proxy *proxy);
+void settings_cache_free(struct settings_cache *cache);
 
 // The service, which the caller must hold, and the number of its target; or NULL.
-struct service *service_stock_find(struct service_stock *stock,
-                                   const struct saved_connection *saved, unsigned *target);
+struct listener_settings *settings_cache_find(struct settings_cache *cache,
+                                              const struct saved_connection *saved,
+                                              unsigned *target);
 
 // One of its own, for the caller to drop. NULL when out of memory.
-struct service *service_for_saved(struct proxy *proxy, const struct saved_connection *saved);
+struct listener_settings *listener_settings_for_saved(struct proxy *proxy,
+                                                      const struct saved_connection *saved);

@@ -8,7 +8,7 @@
 #define REMEMBERED_ATTEMPTS 4
 
 // The servers and rules that one conf and one set of DNS answers give an upstream.
-struct lineup {
+struct server_set {
     enum balance balance;
     bool keeps_rank; // a retry does not go on to a worse rank
     struct server **members;
@@ -26,36 +26,36 @@ struct lineup {
 };
 
 struct balancer {
-    struct lineup *lineup;
+    struct server_set *server_set;
     uint64_t clock; // the turn that was served last
     uint64_t random;
 };
 
 // What a choice may depend on.
-struct wish {
+struct balance_key {
     uint64_t hash;
     uint64_t name_hash;                        // for `hash sni`; 0 if the client gave no name
     struct server *tried[REMEMBERED_ATTEMPTS]; // held; NULL where there is none
     bool avoids_no_route;                      // servers that have `has_no_route` count as tried
 };
 
-static inline bool wish_is_retry(const struct wish *wish)
+static inline bool balance_key_is_retry(const struct balance_key *key)
 {
-    return wish->tried[0] || wish->avoids_no_route;
+    return key->tried[0] || key->avoids_no_route;
 }
 
 // `name` is the TLS server name, and may be empty.
-struct wish wish_of(const struct endpoint *client, struct bytes name);
+struct balance_key balance_key_of(const struct endpoint *client, struct bytes name);
 
 // With room for that many. NULL when out of memory.
-struct lineup *lineup_new(size_t most_members, size_t source_count);
-void lineup_free(struct lineup *lineup); // takes NULL
+struct server_set *server_set_new(size_t max_members, size_t source_count);
+void server_set_free(struct server_set *server_set); // takes NULL
 
 // After a change to the lineup, or to which members are usable.
 void balancer_refresh(struct balancer *balancer);
 
 // Counts a connection on the server that it returns. NULL if none is active, or all are full.
-struct server *balancer_choose(struct balancer *balancer, const struct wish *wish);
+struct server *balancer_choose(struct balancer *balancer, const struct balance_key *key);
 
 // Counts a connection that chose its server earlier.
 void balancer_count(struct balancer *balancer, struct server *server);

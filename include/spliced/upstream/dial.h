@@ -18,7 +18,7 @@ enum dial_state {
     DIAL_PAUSED, // has no socket, and a timer may start the connect
     DIAL_QUEUED, // for a server
     DIAL_CONNECTING,
-    DIAL_GREETING,
+    DIAL_HANDSHAKING,
 };
 
 // The local port of the current attempt; see source_ports.h.
@@ -39,7 +39,7 @@ struct dial_progress {
     bool is_ack_held;     // release 0.1.0 delays the handshake's last ACK
 };
 
-struct dial_order {
+struct dial_params {
     const struct dial_progress *progress; // or NULL
     struct mailbox *mailbox;              // the calling worker's
     bool never_waits;                     // in the upstream's queue
@@ -54,7 +54,7 @@ struct dial_order {
 };
 
 struct dial {
-    struct claim claim; // `claim.server` is the one being tried, or the last that was
+    struct server_request request; // `claim.server` is the one being tried, or the last that was
     struct upstream *upstream;
     const struct proxy_header *origin;
     void (*complete_origin)(struct dial *dial);
@@ -65,7 +65,7 @@ struct dial {
     enum dial_port port;
     bool has_waited_for_port;
     int fd;
-    struct greeting greeting;
+    struct server_handshake handshake;
     int early_error; // the server accepted and then failed; what it sent can still be read
     unsigned attempts;
     nanoseconds started_at, deadline; // of this attempt, or of the wait in the queue
@@ -76,7 +76,7 @@ struct dial {
 };
 
 // `on_done` may run before this returns.
-void dial_start(struct dial *dial, const struct dial_order *order,
+void dial_start(struct dial *dial, const struct dial_params *params,
                 void (*on_done)(struct dial *, enum dial_outcome));
 
 // Ends a wait by another process's word: with the server of this key, or with none if it is NULL.

@@ -7,7 +7,7 @@
 #include "spliced/wire/proxy_header.h"
 
 // Starts zeroed.
-struct greeting {
+struct server_handshake {
     struct text header;
     size_t sent;
     struct tls_session *tls; // for the owner to take, once it is done
@@ -15,11 +15,11 @@ struct greeting {
 };
 
 // `tls` may be NULL. Returns 0 or -ENOMEM.
-int greeting_prepare(struct greeting *greeting, int fd, enum proxy_version version,
-                     const struct proxy_header *header, struct tls_client *tls,
-                     const struct tls_peer *peer);
+int server_handshake_prepare(struct server_handshake *handshake, int fd, enum proxy_version version,
+                             const struct proxy_header *header, struct tls_client *tls,
+                             const struct tls_peer *peer);
 
 // Returns 0 when it is done, the libev events to wait for, or a negative errno with the failure.
-int greeting_step(struct greeting *greeting, int fd);
+int server_handshake_step(struct server_handshake *handshake, int fd);
 
-void greeting_free(struct greeting *greeting);
+void server_handshake_free(struct server_handshake *handshake);

@@ -10,7 +10,7 @@ void health_init_server(struct server *server);
 // These take effect before the loop next sleeps, or at health_review_now. `order` is up, draining
 // or disabled.
 void health_set(struct server *server, enum server_state health, const char *reason);
-void health_order(struct server *server, enum server_state order);
+void health_set_admin_state(struct server *server, enum server_state admin_state);
 void health_review_now(struct upstream_set *set);
 
 // As health_set. Without `may_close`, even `on-down close` leaves the server's connections open.
@@ -30,7 +30,7 @@ void health_explain(struct server *server, const char *reason);
 void health_end_change(struct upstream *upstream, bool may_evict);
 
 // From a worker that has a claim on the server.
-void health_note_connect(const struct claim *claim, bool has_succeeded);
+void health_note_connect(const struct server_request *request, bool has_succeeded);
 
 // From a worker that holds the server. Under TLS 1.3, this comes after the connect has succeeded.
 void health_note_refused_certificate(struct server *server);

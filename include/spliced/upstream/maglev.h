@@ -6,7 +6,7 @@
 
 // A prime, and the same for any number of servers, or a change in that would move everybody.
 #define MAGLEV_SLOTS 65537U
-#define MAGLEV_MOST_ENTRIES UINT16_MAX
+#define MAGLEV_MAX_ENTRIES UINT16_MAX
 
 struct maglev_entry {
     const char *name;

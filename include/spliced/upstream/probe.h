@@ -26,15 +26,15 @@ struct probe {
     ev_child child;
     enum {
         PROBE_CONNECTING,
-        PROBE_GREETING,
+        PROBE_HANDSHAKING,
         PROBE_TALKING,
         PROBE_CLOSING, // it has passed, unless the server refuses our certificate
     } phase;
-    struct greeting *greeting; // if it has a PROXY header or TLS
-    int http_status;           // once it is known
-    size_t step;               // of a script
-    size_t sent;               // of that step, or of the request
-    size_t matched;            // how far the reply has been searched
+    struct server_handshake *handshake; // if it has a PROXY header or TLS
+    int http_status;                    // once it is known
+    size_t step;                        // of a script
+    size_t sent;                        // of that step, or of the request
+    size_t matched;                     // how far the reply has been searched
     struct text reply;
 };
 

@@ -10,19 +10,21 @@ struct loop_guard {
                        const struct address *address);
 };
 
-struct roster;
+struct server_source;
 
 // Touches nothing live. The arguments must outlive the roster. NULL when out of memory.
-struct roster *roster_prepare(struct upstream_set *set, const struct upstream_conf *conf,
-                              const struct upstream_tls *tls, const struct loop_guard *guard);
+struct server_source *server_source_prepare(struct upstream_set *set,
+                                            const struct upstream_conf *conf,
+                                            const struct upstream_tls *tls,
+                                            const struct loop_guard *guard);
 
-// Must follow roster_prepare within one turn of the loop.
-void roster_commit(struct roster *roster);
+// Must follow server_source_prepare within one turn of the loop.
+void server_source_commit(struct server_source *source);
 
-void roster_free(struct roster *roster); // takes NULL
+void server_source_free(struct server_source *source); // takes NULL
 
-struct upstream *roster_upstream(const struct roster *roster);
+struct upstream *server_source_upstream(const struct server_source *source);
 
 // Of a committed roster: lists the servers anew. Returns 0 or -ENOMEM.
-int roster_renew(struct roster *roster);
-bool roster_lags_dns(const struct roster *roster);
+int server_source_renew(struct server_source *source);
+bool server_source_lags_dns(const struct server_source *source);

@@ -50,12 +50,12 @@ struct server {
     // The main thread's.
     struct server_name *names;       // each that it has had, since a worker may be reading one
     enum server_state health;        // unchecked, up or down
-    enum server_state order;         // the operator's: up, draining or disabled
+    enum server_state admin_state;   // the operator's: up, draining or disabled
     char reason[SERVER_REASON_SIZE]; // for its health
     uint64_t health_changes;
     unsigned conf_weight;
-    bool has_weight_order;
-    unsigned ordered_weight;
+    bool has_admin_weight;
+    unsigned admin_weight;
     uint16_t check_port;
     struct monitor *monitor;   // NULL without checks
     const char *checks_memory; // see monitor_install; only while an upgrade commits its conf

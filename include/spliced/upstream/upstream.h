@@ -23,7 +23,7 @@ struct upstream {
 
     // The main thread's.
     struct registry servers;          // keyed by address
-    struct roster *roster;            // NULL once it has left the conf
+    struct server_source *source;     // NULL once it has left the conf
     const struct upstream_conf *conf; // the roster's
     const struct upstream_tls *tls;   // the roster's, or NULL
     bool awaits_dns;                  // a name has yet to get its first answer
@@ -46,11 +46,11 @@ struct upstream {
 };
 
 // One connection's request for a server.
-struct claim {
+struct server_request {
     struct list node;
     struct mailbox *mailbox;
     struct message answered; // posted when a claim that had to wait has its server, or none
-    struct wish wish;
+    struct balance_key key;
     bool never_waits; // it gets no server instead
     nanoseconds queue_timeout;
 
@@ -70,15 +70,16 @@ void upstream_begin_change(struct upstream *upstream);
 void upstream_end_change(struct upstream *upstream);
 
 // Returns false if the claim must wait. Otherwise `claim->server` is set, or NULL if there is none.
-bool upstream_claim(struct upstream *upstream, struct claim *claim);
+bool upstream_request_server(struct upstream *upstream, struct server_request *request);
 
 // For a connection that chose its server in another process. Nothing stands in its way. `claim`
 // is filled in, unless it is NULL.
-void upstream_claim_again(struct server *server, struct claim *claim);
+void upstream_restore_request(struct server *server, struct server_request *request);
 
 // Ends the wait. A server that was granted meanwhile stays in the claim; with `settles`, so does
 // one that was held back only in hope of a better.
-void upstream_withdraw(struct upstream *upstream, struct claim *claim, bool settles);
+void upstream_cancel_request(struct upstream *upstream, struct server_request *request,
+                             bool settles);
 
 // Ends a connection's use of the server that it claimed. Takes NULL.
 void upstream_release(struct server *server);
@@ -86,7 +87,7 @@ void upstream_release(struct server *server);
 // The nth of the upstream's `source` addresses that suit the server, counting round.
 struct endpoint upstream_source(const struct server *server, size_t nth);
 
-static inline const struct lineup *upstream_lineup(const struct upstream *upstream)
+static inline const struct server_set *upstream_server_set(const struct upstream *upstream)
 {
-    return upstream->balancer.lineup;
+    return upstream->balancer.server_set;
 }

@@ -6,7 +6,7 @@
 #include "spliced/base/failure.h"
 
 #define BLOCK_LONGEST (16 * MIB)
-#define BLOCK_INTERFACES_MOST 1024
+#define MAX_BLOCK_INTERFACES 1024
 
 // A zeroed one stands at the start of a file.
 struct block_parser {
@@ -23,7 +23,7 @@ struct block_parser {
         uint32_t snap_length;
         uint16_t link;
         uint8_t resolution; // as pcapng's if_tsresol
-    } interfaces[BLOCK_INTERFACES_MOST];
+    } interfaces[MAX_BLOCK_INTERFACES];
 };
 
 // Points into the block.

@@ -8,7 +8,7 @@
 #include "spliced/base/text.h"
 #include "spliced/wire/state.h"
 
-struct carrier {
+struct state_codec {
     // Saving.
     struct text *out;
     struct text *descriptors; // gathers them, as ints
@@ -20,34 +20,34 @@ struct carrier {
     const char *group; // if set, keys are `GROUP.KEY`
 };
 
-static inline bool carrier_is_loading(const struct carrier *carrier)
+static inline bool codec_is_loading(const struct state_codec *codec)
 {
-    return carrier->record != NULL;
+    return codec->record != NULL;
 }
 
 // Around the fields of a record. They do nothing when loading.
-void carrier_begin(struct carrier *carrier, const char *kind);
-void carrier_end(struct carrier *carrier);
+void codec_begin(struct state_codec *codec, const char *kind);
+void codec_end(struct state_codec *codec);
 
 // For a loaded field that makes no sense beside the others.
-void carrier_refuse(struct carrier *carrier, const char *key);
+void codec_refuse(struct state_codec *codec, const char *key);
 
-uint64_t carry_number(struct carrier *carrier, const char *key, uint64_t value, uint64_t most);
-bool carry_flag(struct carrier *carrier, const char *key, bool value);
+uint64_t codec_number(struct state_codec *codec, const char *key, uint64_t value, uint64_t max);
+bool codec_flag(struct state_codec *codec, const char *key, bool value);
 
 // An index into `words`. A word that a later release has added is loaded as `unknown`.
-unsigned carry_word(struct carrier *carrier, const char *key, unsigned value,
+unsigned codec_word(struct state_codec *codec, const char *key, unsigned value,
                     const char *(*word_of)(unsigned), unsigned count, unsigned unknown);
 
-void carry_count(struct carrier *carrier, const char *key, uint64_t *count);
-void carry_unsigned(struct carrier *carrier, const char *key, unsigned *value);
-void carry_time(struct carrier *carrier, const char *key, nanoseconds *time);
-void carry_timeout(struct carrier *carrier, const char *key, nanoseconds *timeout); // absent: off
-void carry_bytes(struct carrier *carrier, const char *key, struct bytes *bytes);
-void carry_string(struct carrier *carrier, const char *key, const char **string);
-void carry_name(struct carrier *carrier, const char *key, const char **name); // must be there
-void carry_endpoint(struct carrier *carrier, const char *key, struct endpoint *endpoint);
-void carry_address(struct carrier *carrier, const char *key, struct address *address); // likewise
+void codec_count(struct state_codec *codec, const char *key, uint64_t *count);
+void codec_unsigned(struct state_codec *codec, const char *key, unsigned *value);
+void codec_time(struct state_codec *codec, const char *key, nanoseconds *time);
+void codec_timeout(struct state_codec *codec, const char *key, nanoseconds *timeout); // absent: off
+void codec_bytes(struct state_codec *codec, const char *key, struct bytes *bytes);
+void codec_string(struct state_codec *codec, const char *key, const char **string);
+void codec_name(struct state_codec *codec, const char *key, const char **name); // must be there
+void codec_endpoint(struct state_codec *codec, const char *key, struct endpoint *endpoint);
+void codec_address(struct state_codec *codec, const char *key, struct address *address); // likewise
 
 // The key ends in "fd".
-void carry_descriptor(struct carrier *carrier, const char *key, int *fd);
+void codec_descriptor(struct state_codec *codec, const char *key, int *fd);

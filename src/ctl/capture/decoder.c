@@ -6,7 +6,7 @@
 #include <netinet/tcp.h>
 
 // Of fragments inside fragments.
-#define NESTING_MOST 8
+#define MAX_NESTING 8
 
 static void on_loss(void *context, uint32_t route, uint64_t position)
 {
@@ -51,7 +51,7 @@ static int add_partial(struct decoder *decoder, const struct packet *packet,
     if (joined->bytes.length < sizeof(struct tcphdr))
         return 0;
     enum segment_result result = segment_resume(dissection);
-    for (int i = 0; i < NESTING_MOST && result == SEGMENT_FRAGMENT; i++) {
+    for (int i = 0; i < MAX_NESTING && result == SEGMENT_FRAGMENT; i++) {
         if (dissection->fragment.offset > 0)
             return 0;
         dissection->rest.whole++; // for the inner packet's next fragment
@@ -69,7 +69,7 @@ static int add_fragment(struct decoder *decoder, const struct packet *packet,
                         struct dissection *dissection)
 {
     enum segment_result result = SEGMENT_FRAGMENT;
-    for (int i = 0; i < NESTING_MOST && result == SEGMENT_FRAGMENT; i++) {
+    for (int i = 0; i < MAX_NESTING && result == SEGMENT_FRAGMENT; i++) {
         struct joined joined;
         int error = fragments_add(&decoder->fragments, dissection, packet->time,
                                   decoder->tracker->segment_count, &joined);

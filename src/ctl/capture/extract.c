@@ -132,6 +132,6 @@ const struct command extract_command = {
             {"direction", "SIDE", "the sender: client or server", 0},
             {0},
         },
-    .most_words = 1,
+    .max_words = 1,
     .run = run,
 };

@@ -2,10 +2,10 @@
 
 #include <errno.h>
 
-int flow_table_init(struct flow_table *table, size_t most_flows)
+int flow_table_init(struct flow_table *table, size_t max_flows)
 {
     size_t buckets = 1;
-    while (buckets < most_flows)
+    while (buckets < max_flows)
         buckets *= 2;
     *table = (struct flow_table){
         .buckets = (struct flow_key **)calloc(buckets, sizeof(struct flow_key *)),

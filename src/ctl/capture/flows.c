@@ -174,6 +174,6 @@ const struct command flows_command = {
                    "tcp.stream. IN is what the client sent, and OUT what the server sent.\n"
                    "FILE may be -.",
     .options = (const struct command_option[]){WIDE_OPTION, {0}},
-    .most_words = 1,
+    .max_words = 1,
     .run = run,
 };

@@ -8,8 +8,8 @@
 #include "spliced/ctl/capture/heap.h"
 
 #define BUCKETS (64 * KIB)
-#define COMPLETE_MOST 256
-#define PATIENCE (30 * SECOND)   // Linux's for IPv4
+#define MAX_COMPLETE 256
+#define TIMEOUT (30 * SECOND)    // Linux's for IPv4
 #define TCP_IDENTITY ((size_t)8) // the ports and the sequence number
 // In TCP segments: half of IPv4's ids.
 #define ID_LIFETIME (32 * KIB)
@@ -49,13 +49,13 @@ struct datagram {
     bool has_conflict;
 };
 
-void fragments_init(struct fragments *fragments, size_t most_held_bytes,
+void fragments_init(struct fragments *fragments, size_t max_held_bytes,
                     fragments_loss_handler *on_loss, void *context)
 {
     *fragments = (struct fragments){.on_loss = on_loss,
                                     .context = context,
                                     .seed = (uint64_t)clock_now(),
-                                    .most_held_bytes = most_held_bytes};
+                                    .max_held_bytes = max_held_bytes};
     list_init(&fragments->waiting);
     list_init(&fragments->complete);
 }
@@ -101,20 +101,20 @@ static void drop(struct fragments *fragments, struct datagram *datagram)
 
 static void make_room(struct fragments *fragments)
 {
-    while (fragments->complete_count > COMPLETE_MOST)
+    while (fragments->complete_count > MAX_COMPLETE)
         drop(fragments, oldest(&fragments->complete));
-    while (fragments->held_bytes > fragments->most_held_bytes)
+    while (fragments->held_bytes > fragments->max_held_bytes)
         drop(fragments,
              oldest(fragments->complete_count ? &fragments->complete : &fragments->waiting));
 }
 
 // Compares at most `most` of the fragment's bytes with those that are joined already.
 static bool differs(const struct datagram *datagram, const struct fragment *fragment, size_t offset,
-                    size_t most)
+                    size_t max)
 {
     return offset < datagram->start.length &&
            memcmp(datagram->start.data + offset, fragment->bytes,
-                  MIN(MIN(most, fragment->captured), datagram->start.length - offset)) != 0;
+                  MIN(MIN(max, fragment->captured), datagram->start.length - offset)) != 0;
 }
 
 // IPv4's ids come round within seconds, and two packets' bytes must not be mixed.
@@ -240,7 +240,7 @@ void fragments_expire(struct fragments *fragments, nanoseconds now)
 {
     struct list *lists[] = {&fragments->waiting, &fragments->complete};
     for (size_t i = 0; fragments->held_bytes > 0 && i < ARRAY_LENGTH(lists); i++)
-        while (oldest(lists[i]) && now - oldest(lists[i])->first_time > PATIENCE)
+        while (oldest(lists[i]) && now - oldest(lists[i])->first_time > TIMEOUT)
             drop(fragments, oldest(lists[i]));
 }
 
@@ -248,7 +248,7 @@ void fragments_finish(struct fragments *fragments)
 {
     if (!fragments->buckets)
         return;
-    fragments->most_held_bytes = 0;
+    fragments->max_held_bytes = 0;
     make_room(fragments);
     free((void *)fragments->buckets);
     fragments->buckets = NULL;

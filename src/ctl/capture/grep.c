@@ -181,6 +181,6 @@ const struct command grep_command = {
             {"hex", NULL, "PATTERN is pairs of hex digits, such as 16:03:01", 0},
             {0},
         },
-    .most_words = SIZE_MAX,
+    .max_words = SIZE_MAX,
     .run = run,
 };

@@ -119,7 +119,7 @@ static int hold(struct reorder *reorder, int64_t offset, const struct piece *pie
     struct reorder_shared *shared = reorder->shared;
     list_append(&shared->held, &held->by_age);
     shared->held_bytes += sizeof(*held) + piece->bytes.length;
-    while (shared->held_bytes > shared->most_held_bytes)
+    while (shared->held_bytes > shared->max_held_bytes)
         give_up_hole(CONTAINER_OF(shared->held.next, struct held, by_age)->owner);
     return 0;
 }

@@ -13,7 +13,7 @@
 #define FEWEST_CHUNKS 32
 // Room before a chunk for the start of the block that reaches into it.
 #define HEADROOM (128 * KIB)
-#define THREADS_MOST 8
+#define MAX_THREADS 8
 
 struct sweep {
     struct reader *reader;
@@ -137,8 +137,8 @@ int sweep_run(struct reader *reader, const struct needle *needle, struct sweep_f
               &before);
     cpu_set_t cpus;
     size_t wanted = sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? (size_t)CPU_COUNT(&cpus) : 1;
-    wanted = (size_t)MIN(MIN(wanted, THREADS_MOST), sweep.chunk_count);
-    pthread_t threads[THREADS_MOST];
+    wanted = (size_t)MIN(MIN(wanted, MAX_THREADS), sweep.chunk_count);
+    pthread_t threads[MAX_THREADS];
     size_t started = 0;
     while (started + 1 < wanted && thread_start(&threads[started], "grep", work, &sweep) == 0)
         started++;

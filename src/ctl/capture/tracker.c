@@ -39,7 +39,7 @@ int tracker_init(struct tracker *tracker, struct tracker_limits limits, flow_han
                  void *context)
 {
     *tracker = (struct tracker){
-        .shared = {.handler = handler, .context = context, .most_held_bytes = limits.held_bytes},
+        .shared = {.handler = handler, .context = context, .max_held_bytes = limits.held_bytes},
         .limits = limits,
     };
     list_init(&tracker->shared.held);

@@ -38,7 +38,7 @@ static void wait_until_due(struct player *player, const struct step *step)
 
 static nanoseconds stall_deadline(const struct player *player)
 {
-    return clock_now() + MAX(player->patience, LEAST_STALL);
+    return clock_now() + MAX(player->timeout, LEAST_STALL);
 }
 
 static void fail(struct session *session, const char *action, int error)
@@ -171,21 +171,20 @@ static nanoseconds answer_deadline(const struct player *player, const struct ste
 {
     const struct session *session = step->session;
     if (session->verdict != VERDICT_SAME && session->heard_at > session->asked_at)
-        return MAX(session->heard_at, player->asked_at) +
-               MIN(END_OF_ANSWER_PAUSE, player->patience);
+        return MAX(session->heard_at, player->asked_at) + MIN(END_OF_ANSWER_PAUSE, player->timeout);
     nanoseconds expected_at = player->asked_at + (step->time - player->recorded_asked_at);
     if (session->heard_at <= session->asked_at)
         expected_at =
             MAX(expected_at, session->asked_at + (step->time - session->recorded_asked_at));
-    return MAX(expected_at, session->heard_at) + player->patience;
+    return MAX(expected_at, session->heard_at) + player->timeout;
 }
 
 // Returns 0 at the answer's end or at the deadline.
-static size_t read_answer(struct player *player, struct session *session, size_t most,
+static size_t read_answer(struct player *player, struct session *session, size_t max,
                           nanoseconds deadline)
 {
     size_t length;
-    while ((length = session_read(session, player->actual, most)) == 0 && !session->is_at_end) {
+    while ((length = session_read(session, player->actual, max)) == 0 && !session->is_at_end) {
         nanoseconds began_at = clock_now();
         if (!session_wait(session, POLLIN, deadline)) {
             // The steps that follow keep their distances, and do not rush to catch up.
@@ -204,13 +203,13 @@ static int await_answer(struct player *player, const struct step *step, struct f
     session->unkept -= done;
     session->is_answers_turn = true;
     while (done < step->length) {
-        size_t most = (size_t)MIN(step->length - done, PLAYER_BUFFER_SIZE);
-        size_t length = read_answer(player, session, most, answer_deadline(player, step));
-        if (expected && read_recorded(player, step, done, length ? length : most, failure) < 0)
+        size_t max = (size_t)MIN(step->length - done, PLAYER_BUFFER_SIZE);
+        size_t length = read_answer(player, session, max, answer_deadline(player, step));
+        if (expected && read_recorded(player, step, done, length ? length : max, failure) < 0)
             return -EIO;
         if (length == 0) {
             session->has_timed_out |= session->verdict == VERDICT_SAME && !session->is_at_end;
-            session_lack(session, expected, most);
+            session_lack(session, expected, max);
             break;
         }
         session_compare(session, expected, player->actual, length);

@@ -9,8 +9,8 @@
 #include "spliced/ctl/replay/player.h"
 #include "spliced/ctl/replay/report.h"
 
-#define USUAL_PATIENCE (2 * SECOND)
-#define MOST_FAULTS_SHOWN 10
+#define USUAL_TIMEOUT (2 * SECOND)
+#define MAX_FAULTS_SHOWN 10
 #define SLOWEST 0.001
 #define FASTEST 1e6
 
@@ -48,13 +48,13 @@ static void inspect(void *context, const struct flow_event *event)
     survey->flows++;
     survey->is_over = survey->only != ALL_FLOWS;
     const char *fault = fault_of(flow, survey->compares);
-    if (fault && survey->faulty++ < MOST_FAULTS_SHOWN)
+    if (fault && survey->faulty++ < MAX_FAULTS_SHOWN)
         reader_say(survey->reader, "%sflow %" PRIu64 " %s", survey->is_forced ? "warning: " : "",
                    flow->number, fault);
 }
 
 // Returns how much of the file may be replayed, or 0 after saying why not.
-static uint64_t survey_capture(const char *path, struct survey *survey)
+static uint64_t scan_capture(const char *path, struct survey *survey)
 {
     AUTO_READER struct reader *reader = survey->reader = reader_open(path, inspect, survey);
     if (!reader)
@@ -141,7 +141,7 @@ static int read_arguments(const struct invocation *invocation, struct player *pl
     if (invocation->word_count == 0 || !invocation_option(invocation, "to"))
         return invocation_refuse(invocation, "replay needs a capture file and --to");
     if (invocation_flow(invocation, only) != 0 || read_speed(invocation, &player->speed) != 0 ||
-        invocation_duration(invocation, "wait", MILLISECOND, &player->patience) != 0)
+        invocation_duration(invocation, "wait", MILLISECOND, &player->timeout) != 0)
         return EXIT_USAGE;
     return read_server(invocation, player);
 }
@@ -184,14 +184,14 @@ static void prepare_process(void)
 static int run(const struct invocation *invocation)
 {
     bool compares = invocation_option(invocation, "compare") != NULL;
-    struct player player = {.patience = USUAL_PATIENCE, .compares = compares};
+    struct player player = {.timeout = USUAL_TIMEOUT, .compares = compares};
     struct survey survey = {.only = ALL_FLOWS,
                             .compares = compares,
                             .is_forced = invocation_option(invocation, "force") != NULL};
     int status = read_arguments(invocation, &player, &survey.only);
     if (status != 0)
         return status;
-    uint64_t length = survey_capture(invocation->words[0], &survey);
+    uint64_t length = scan_capture(invocation->words[0], &survey);
     if (length == 0)
         return EXIT_FAILURE;
     prepare_process();
@@ -220,6 +220,6 @@ const struct command replay_command = {
             {"force", NULL, "also replay flows with a gap or no start", 0},
             {0},
         },
-    .most_words = 1,
+    .max_words = 1,
     .run = run,
 };

@@ -36,11 +36,11 @@ int session_wait(const struct session *session, short events, nanoseconds deadli
     return socket.revents;
 }
 
-static size_t receive(struct session *session, char *bytes, size_t most)
+static size_t receive(struct session *session, char *bytes, size_t max)
 {
     if (session->is_at_end)
         return 0;
-    ssize_t length = recv(session->fd, bytes, most, 0);
+    ssize_t length = recv(session->fd, bytes, max, 0);
     if (length <= 0) {
         session->is_at_end = length == 0 || (errno != EAGAIN && errno != EINTR);
         return 0;
@@ -50,12 +50,12 @@ static size_t receive(struct session *session, char *bytes, size_t most)
     return (size_t)length;
 }
 
-size_t session_read(struct session *session, char *bytes, size_t most)
+size_t session_read(struct session *session, char *bytes, size_t max)
 {
     if (session->spill_start == session->spill_end)
-        return receive(session, bytes, most);
-    most = (size_t)MIN(most, session->spill_end - session->spill_start);
-    ssize_t length = pread(session->spill_fd, bytes, most, (off_t)session->spill_start);
+        return receive(session, bytes, max);
+    max = (size_t)MIN(max, session->spill_end - session->spill_start);
+    ssize_t length = pread(session->spill_fd, bytes, max, (off_t)session->spill_start);
     session->spill_start += (size_t)MAX(length, 0);
     if (length <= 0 || session->spill_start == session->spill_end)
         session->spill_start = session->spill_end = 0;

@@ -6,7 +6,7 @@
 
 #include "unit.h"
 
-#define PATIENCE (60 * SECOND)
+#define TIMEOUT (60 * SECOND)
 
 static struct line_writer *open_writer(int fd)
 {
@@ -36,7 +36,7 @@ UNIT_TEST(a_switch_divides_the_lines_where_it_was_made)
     assert_true(line_writer_add(writer, "two\n", 4));
     line_writer_switch(writer, copy_of(after));
     assert_true(line_writer_add(writer, "three\n", 6));
-    line_writer_close(writer, PATIENCE);
+    line_writer_close(writer, TIMEOUT);
     assert_holds(before, "one\ntwo\n");
     assert_holds(after, "three\n");
 }
@@ -69,11 +69,11 @@ UNIT_TEST(lines_lost_to_a_full_disk_are_counted)
     struct line_writer *writer = open_writer(open("/dev/full", O_WRONLY | O_CLOEXEC));
     assert_true(line_writer_add(writer, "one\n", 4));
     assert_true(line_writer_add(writer, "two\n", 4));
-    nanoseconds deadline = clock_now() + PATIENCE;
+    nanoseconds deadline = clock_now() + TIMEOUT;
     while (line_writer_dropped(writer) < 2 && clock_now() < deadline)
         usleep(1000);
     assert_int_equal(line_writer_dropped(writer), 2);
-    line_writer_close(writer, PATIENCE);
+    line_writer_close(writer, TIMEOUT);
 }
 
 int main(void)

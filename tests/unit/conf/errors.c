@@ -14,7 +14,7 @@
 #define IN_UPSTREAM(line) "listen a { bind :1; to u }; upstream u {\n" line "\n}"
 
 struct mistake {
-    const char *conf, *place, *words;
+    const char *conf, *location, *words;
 };
 
 static void assert_one_message_each(const struct mistake *mistakes, size_t count)
@@ -22,7 +22,7 @@ static void assert_one_message_each(const struct mistake *mistakes, size_t count
     for (const struct mistake *mistake = mistakes; mistake < mistakes + count; mistake++) {
         AUTO_TEXT struct text report = {0};
         AUTO_TEXT struct text start = {0};
-        text_printf(&start, "/tmp/c:%s: ", mistake->place);
+        text_printf(&start, "/tmp/c:%s: ", mistake->location);
         assert_null(conf_parse("/tmp/c", mistake->conf, strlen(mistake->conf), false, &report));
         if (strncmp(report.data, start.data, start.length) != 0 ||
             !strstr(report.data, mistake->words) || strchr(report.data, '\n')[1])

@@ -124,9 +124,9 @@ static void check_one_client(const struct listen_conf *listener, const char *rep
                         route < end ? route->to.name : "z:1");
 
     // A route that has matched must have had no warning.
-    AUTO_TEXT struct text place = {0};
-    text_printf(&place, "\n/tmp/test.conf:%td:", route - listener->routes + 2);
-    assert_null(strstr(report, place.data));
+    AUTO_TEXT struct text location = {0};
+    text_printf(&location, "\n/tmp/test.conf:%td:", route - listener->routes + 2);
+    assert_null(strstr(report, location.data));
 }
 
 UNIT_TEST(routing_agrees_with_a_linear_search)

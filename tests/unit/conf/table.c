@@ -31,8 +31,8 @@ struct top {
 static const struct field probe_fields[] = {
     {"kind", FIELD_WORD, VALUE_AT(struct probe, kind), .type = &choice_type,
      .choices = (const char *const[]){"list", "script", NULL}},
-    {"port", FIELD_WORD, ARRAY_AT(struct probe, ports, port_count), .type = &number_type,
-     .most = 99, .kinds = KIND(PROBE_LIST)},
+    {"port", FIELD_WORD, ARRAY_AT(struct probe, ports, port_count), .type = &number_type, .max = 99,
+     .kinds = KIND(PROBE_LIST)},
     {"quiet", FIELD_FLAG, VALUE_AT(struct probe, is_quiet)},
     {"label", FIELD_OPTION, VALUE_AT(struct probe, label), .type = &name_type, .is_required = true},
     {"from", ARRAY_AT(struct probe, networks, network_count), .type = &cidr_type, .repeats = true,
@@ -44,7 +44,7 @@ static void finish_probe(struct loader *loader, void *item)
 {
     const struct probe *probe = item;
     if (probe->is_quiet)
-        loader_warn(loader, probe->head.place, "quiet");
+        loader_warn(loader, probe->head.location, "quiet");
 }
 
 static const struct shape probe_shape = {.fields = probe_fields, .finish = finish_probe};

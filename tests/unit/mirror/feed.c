@@ -46,11 +46,11 @@ UNIT_TEST(every_lost_byte_is_counted_and_shown_even_at_a_flows_ends)
     struct mirror_totals totals = rig_finish();
     assert_true(totals.dropped_bytes > sizeof(rig.stream));
     assert_int_equal(totals.bytes + totals.dropped_bytes, 2 * sizeof(rig.stream));
-    assert_int_equal(tally("Z data ", "length="), totals.bytes);
-    assert_int_equal(tally("Z gap ", "length="), totals.dropped_bytes);
-    assert_int_equal(tally("Z open ", NULL), 2);
-    assert_int_equal(tally("Z finish ", NULL), 4);
-    assert_int_equal(tally("reason=done reset=none", "client_bytes="), 2 * sizeof(rig.stream));
+    assert_int_equal(stats("Z data ", "length="), totals.bytes);
+    assert_int_equal(stats("Z gap ", "length="), totals.dropped_bytes);
+    assert_int_equal(stats("Z open ", NULL), 2);
+    assert_int_equal(stats("Z finish ", NULL), 4);
+    assert_int_equal(stats("reason=done reset=none", "client_bytes="), 2 * sizeof(rig.stream));
 }
 
 UNIT_TEST(after_an_overflow_streams_are_staged_but_not_copied)
@@ -108,8 +108,8 @@ UNIT_TEST(closed_flows_do_not_pile_up_behind_a_stalled_reader)
         rig_whole_flow(id, 10);
     struct mirror_totals totals = rig_finish();
     assert_int_equal(totals.bytes + totals.dropped_bytes, flows * 10);
-    assert_in_range(tally("Z open ", NULL), 1000, flows / 4);
-    assert_int_equal(tally("Z open ", NULL), tally("Z close ", NULL));
+    assert_in_range(stats("Z open ", NULL), 1000, flows / 4);
+    assert_int_equal(stats("Z open ", NULL), stats("Z close ", NULL));
 }
 
 static void *feed_second_lane(void *feeder)
@@ -136,9 +136,9 @@ UNIT_TEST(workers_feed_side_by_side)
     WAIT_UNTIL(mirror_sink_totals(rig.sink).bytes == 2 * MIB);
     rig_finish();
     rig_load("");
-    assert_int_equal(tally("Z gap ", NULL), 0);
-    assert_int_equal(tally("Z open id=2 ", "client_offset="), 9);
-    assert_int_equal(tally("Z close id=2 reason=timeout reset=proxy", "server_bytes="), MIB);
+    assert_int_equal(stats("Z gap ", NULL), 0);
+    assert_int_equal(stats("Z open id=2 ", "client_offset="), 9);
+    assert_int_equal(stats("Z close id=2 reason=timeout reset=proxy", "server_bytes="), MIB);
 }
 
 UNIT_TEST(a_sample_is_near_its_share)

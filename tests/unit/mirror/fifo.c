@@ -29,7 +29,7 @@ UNIT_TEST(a_late_reader_sees_what_it_missed_as_a_gap)
     rig_splice(flow, MIB, 100);
     rig_end(flow);
     assert_int_equal(rig_finish().bytes, 100);
-    assert_int_equal(tally("Z gap id=1 sender=client offset=0", "length="), MIB);
+    assert_int_equal(stats("Z gap id=1 sender=client offset=0", "length="), MIB);
 }
 
 UNIT_TEST(the_next_reader_gets_nothing_of_a_block_that_the_last_one_left)
@@ -49,8 +49,8 @@ UNIT_TEST(the_next_reader_gets_nothing_of_a_block_that_the_last_one_left)
     rig_end(flow);
     rig_finish();
     expect_whole_blocks();
-    assert_int_equal(tally("spliced open id=1 ", NULL), 1);
-    assert_int_equal(tally("spliced close id=1 ", NULL), 1);
+    assert_int_equal(stats("spliced open id=1 ", NULL), 1);
+    assert_int_equal(stats("spliced close id=1 ", NULL), 1);
 }
 
 // With no writer's thread, the next reader can be made to come before the next attach.
@@ -113,7 +113,7 @@ UNIT_TEST(a_reader_replaced_with_no_pause_is_noticed)
     rig_end(flow);
     rig_finish();
     expect_whole_blocks();
-    assert_int_equal(tally("spliced open id=1 ", "client_offset="), 4 * KIB);
+    assert_int_equal(stats("spliced open id=1 ", "client_offset="), 4 * KIB);
 }
 
 UNIT_TEST(a_reader_that_stalls_for_good_delays_no_exit_and_finds_whole_blocks)
@@ -136,7 +136,7 @@ UNIT_TEST(only_one_sink_writes_to_a_reader)
     rig_start(MIRROR_PIPE, MIRROR_TEXT);
     rig_whole_flow(1, 100);
     assert_int_equal(rig_finish().dropped_bytes, 100);
-    assert_int_equal(tally("\n", NULL), 1);
+    assert_int_equal(stats("\n", NULL), 1);
     rig.sink = first;
 }
 

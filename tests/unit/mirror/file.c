@@ -31,7 +31,7 @@ UNIT_TEST(a_restart_mends_a_tear_at_any_place)
         run_once(MIRROR_PCAPNG, 2, 100);
         assert_in_range(rig_load(""), whole + MAX(size, 400) - 320, whole + size);
         expect_whole_blocks();
-        assert_int_equal(tally("spliced capture format 1", NULL), 2);
+        assert_int_equal(stats("spliced capture format 1", NULL), 2);
     }
 }
 
@@ -41,9 +41,9 @@ UNIT_TEST(a_restart_removes_a_torn_line)
     assert_int_equal(truncate(rig.path, (off_t)rig_load("") - 3), 0);
     run_once(MIRROR_TEXT, 2, 100);
     rig_load("");
-    assert_int_equal(tally("Z open ", NULL), 2);
-    assert_int_equal(tally("Z close ", NULL), 1);
-    assert_int_equal(tally("\n# spliced text dump", NULL), 1);
+    assert_int_equal(stats("Z open ", NULL), 2);
+    assert_int_equal(stats("Z close ", NULL), 1);
+    assert_int_equal(stats("\n# spliced text dump", NULL), 1);
 }
 
 UNIT_TEST(a_capture_damaged_in_the_middle_is_kept_whole)
@@ -86,7 +86,7 @@ static void disturb(void (*change)(void))
     rig_copy(flow, 5000, 10);
     rig_end(flow);
     assert_int_equal(rig_finish().bytes, 5010);
-    assert_int_equal(tally("Z open ", "client_offset="), 5000);
+    assert_int_equal(stats("Z open ", "client_offset="), 5000);
 }
 
 static void move_file(void)
@@ -122,7 +122,7 @@ UNIT_TEST(a_new_format_starts_a_new_file)
     rig_end(flow);
     rig_finish();
     rig_load("");
-    assert_int_equal(tally("# spliced hex dump", NULL), 1);
+    assert_int_equal(stats("# spliced hex dump", NULL), 1);
     rig_load(".saved-000001");
     expect_whole_blocks();
 }
@@ -141,7 +141,7 @@ UNIT_TEST(a_writer_that_is_late_for_a_pause_but_loses_nothing_keeps_its_flows)
     rig_end(flow);
     assert_int_equal(rig_finish().bytes, 30);
     rig_load("");
-    assert_int_equal(tally("Z open id=1 ", NULL), 1);
+    assert_int_equal(stats("Z open id=1 ", NULL), 1);
 }
 
 // With no writer's thread, which would race the backlog away.

@@ -14,11 +14,11 @@
 #include "spliced/mirror/mirror.h"
 #include "spliced/mirror/pipes.h"
 
-#define PATIENCE (20 * SECOND)
+#define TIMEOUT (20 * SECOND)
 #define RIG_TEST(name) cmocka_unit_test_setup_teardown(name, rig_set_up, rig_tear_down)
 
 #define WAIT_UNTIL(condition)                                                                      \
-    for (nanoseconds deadline = clock_now() + PATIENCE; !(condition); usleep(500))                 \
+    for (nanoseconds deadline = clock_now() + TIMEOUT; !(condition); usleep(500))                  \
     assert_true(clock_now() < deadline)
 
 static struct {
@@ -121,7 +121,7 @@ static inline struct mirror_totals rig_finish(void)
     WAIT_UNTIL((rig_read(), mirror_sink_is_finished(rig.sink)));
     rig_read();
     struct mirror_totals totals = mirror_sink_totals(rig.sink);
-    rig_close_by(clock_now() + PATIENCE);
+    rig_close_by(clock_now() + TIMEOUT);
     return totals;
 }
 
@@ -185,7 +185,7 @@ static inline void expect_stream(size_t length)
 }
 
 // Counts a phrase in what was seen, and adds up the numbers after the next `key`, if that is given.
-static inline uint64_t tally(const char *phrase, const char *key)
+static inline uint64_t stats(const char *phrase, const char *key)
 {
     uint64_t total = 0;
     const char *end = text_string(&rig.seen) + rig.seen.length;

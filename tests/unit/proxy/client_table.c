@@ -44,13 +44,13 @@ UNIT_TEST(the_table_is_bounded_and_never_forgets_an_open_connection)
     struct client_limits limits = {.connections = 1, .rate = 1};
     struct endpoint holder = client(0);
     assert_int_equal(client_table_enter(&table, &holder, limits, SECOND), CLOSE_DONE);
-    const uint32_t last = 3 * CLIENT_TABLE_MOST_IDLE;
+    const uint32_t last = 3 * CLIENT_TABLE_MAX_IDLE;
     for (uint32_t number = 1; number <= last; number++) {
         assert_int_equal(visit(&table, client(number), limits, SECOND), CLOSE_DONE);
-        assert_in_range(table.count, 1, CLIENT_TABLE_MOST_IDLE + 1);
+        assert_in_range(table.count, 1, CLIENT_TABLE_MAX_IDLE + 1);
     }
-    assert_in_range(table.bucket_count, 1, 2 * CLIENT_TABLE_MOST_IDLE);
-    assert_int_equal(visit(&table, client(last + 1 - CLIENT_TABLE_MOST_IDLE), limits, SECOND),
+    assert_in_range(table.bucket_count, 1, 2 * CLIENT_TABLE_MAX_IDLE);
+    assert_int_equal(visit(&table, client(last + 1 - CLIENT_TABLE_MAX_IDLE), limits, SECOND),
                      CLOSE_RATE_LIMIT);
     struct endpoint neighbour = holder;
     neighbour.ip[8] = 0xff;
@@ -58,7 +58,7 @@ UNIT_TEST(the_table_is_bounded_and_never_forgets_an_open_connection)
     client_table_leave(&table, &holder, MINUTE);
 
     // Those who have paid off are forgotten as others come and go.
-    for (int i = 0; i < CLIENT_TABLE_MOST_IDLE; i++)
+    for (int i = 0; i < CLIENT_TABLE_MAX_IDLE; i++)
         assert_int_equal(visit(&table, holder, (struct client_limits){0}, MINUTE), CLOSE_DONE);
     assert_int_equal(table.count, 0);
 }

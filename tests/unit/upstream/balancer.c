@@ -7,10 +7,10 @@
 #include "spliced/upstream/balancer.h"
 #include "spliced/upstream/maglev.h"
 
-#define MOST_SERVERS 1000
+#define MAX_SERVERS 1000
 #define CLIENTS 50000
 
-static char names[MOST_SERVERS][32];
+static char names[MAX_SERVERS][32];
 
 static const char *name_of(size_t number)
 {
@@ -21,11 +21,11 @@ static const char *name_of(size_t number)
 // `weights` may be NULL, for 1 each.
 static struct balancer balancer_of(enum balance balance, size_t count, const unsigned *weights)
 {
-    struct balancer balancer = {.lineup = lineup_new(count, 0)};
-    struct lineup *lineup = balancer.lineup;
-    static struct maglev_entry entries[MOST_SERVERS];
-    assert_non_null(lineup);
-    lineup->balance = balance;
+    struct balancer balancer = {.server_set = server_set_new(count, 0)};
+    struct server_set *server_set = balancer.server_set;
+    static struct maglev_entry entries[MAX_SERVERS];
+    assert_non_null(server_set);
+    server_set->balance = balance;
     for (size_t i = 0; i < count; i++) {
         struct server *server = allocate_aligned(sizeof(*server));
         assert_non_null(server);
@@ -33,21 +33,21 @@ static struct balancer balancer_of(enum balance balance, size_t count, const uns
         server->weight = weights ? weights[i] : 1;
         server->position = i;
         server->is_usable = true;
-        lineup->members[lineup->member_count++] = server;
+        server_set->members[server_set->member_count++] = server;
         entries[i] = (struct maglev_entry){server->address_text, server->weight, (uint16_t)i};
     }
     if (balance == BALANCE_HASH_CLIENT)
-        lineup->maglev = maglev_build(entries, count);
+        server_set->maglev = maglev_build(entries, count);
     balancer_refresh(&balancer);
     return balancer;
 }
 
 static void balancer_free(struct balancer *balancer)
 {
-    struct lineup *lineup = balancer->lineup;
-    while (lineup->member_count > 0)
-        free(lineup->members[--lineup->member_count]);
-    lineup_free(lineup);
+    struct server_set *server_set = balancer->server_set;
+    while (server_set->member_count > 0)
+        free(server_set->members[--server_set->member_count]);
+    server_set_free(server_set);
 }
 
 #define AUTO_BALANCER __attribute__((cleanup(balancer_free))) struct balancer
@@ -55,7 +55,7 @@ static void balancer_free(struct balancer *balancer)
 // The position of the server that a short connection gets.
 static size_t visit(struct balancer *balancer, uint64_t client)
 {
-    struct server *server = balancer_choose(balancer, &(struct wish){.hash = client});
+    struct server *server = balancer_choose(balancer, &(struct balance_key){.hash = client});
     assert_non_null(server);
     balancer_release(balancer, server);
     return server->position;
@@ -74,9 +74,9 @@ UNIT_TEST(round_robin_stays_close_to_each_share_at_every_step)
         // Turns wrap round during the test.
         balancer.clock = UINT64_MAX - 5;
         for (size_t i = 0; i < count; i++)
-            balancer.lineup->members[i]->turn = 0;
+            balancer.server_set->members[i]->turn = 0;
         balancer_refresh(&balancer);
-        double total = (double)balancer.lineup->weight_sums[count - 1];
+        double total = (double)balancer.server_set->weight_sums[count - 1];
         double counts[ARRAY_LENGTH(weights)] = {0};
         for (unsigned step = 1; step < 140000; step++) {
             size_t chosen = visit(&balancer, 0);
@@ -90,7 +90,7 @@ UNIT_TEST(round_robin_stays_close_to_each_share_at_every_step)
 UNIT_TEST(a_server_that_returns_gets_no_burst)
 {
     AUTO_BALANCER balancer = balancer_of(BALANCE_ROUND_ROBIN, 2, NULL);
-    struct server *absent = balancer.lineup->members[0];
+    struct server *absent = balancer.server_set->members[0];
     absent->is_usable = false;
     balancer_refresh(&balancer);
     for (int i = 0; i < 100; i++)
@@ -103,16 +103,16 @@ UNIT_TEST(a_server_that_returns_gets_no_burst)
     assert_int_equal(others, 5);
 }
 
-static void assert_is_best(const struct lineup *lineup, const struct server *chosen)
+static void assert_is_best(const struct server_set *server_set, const struct server *chosen)
 {
-    for (size_t i = 0; i < lineup->member_count; i++) {
-        const struct server *other = lineup->members[i];
+    for (size_t i = 0; i < server_set->member_count; i++) {
+        const struct server *other = server_set->members[i];
         if (other == chosen || !other->is_usable || other->connections == other->max_connections)
             continue;
         assert_non_null(chosen);
-        if (lineup->balance == BALANCE_FIRST)
+        if (server_set->balance == BALANCE_FIRST)
             assert_true(chosen->position < i);
-        if (lineup->balance == BALANCE_LEAST_CONNECTIONS)
+        if (server_set->balance == BALANCE_LEAST_CONNECTIONS)
             assert_true((chosen->connections - 1) * other->weight <=
                         other->connections * chosen->weight);
     }
@@ -127,16 +127,17 @@ UNIT_TEST(choices_match_a_full_search_through_any_history)
     for (size_t method = 0; method < ARRAY_LENGTH(methods); method++) {
         AUTO_BALANCER balancer = balancer_of(methods[method], ARRAY_LENGTH(weights), weights);
         for (size_t i = 0; i < ARRAY_LENGTH(weights); i++)
-            balancer.lineup->members[i]->max_connections = 6;
+            balancer.server_set->members[i]->max_connections = 6;
         for (uint64_t step = 0; step < 20000; step++) {
             uint64_t lot = draw(step);
-            struct server *server = balancer.lineup->members[(lot >> 32) % ARRAY_LENGTH(weights)];
+            struct server *server =
+                balancer.server_set->members[(lot >> 32) % ARRAY_LENGTH(weights)];
             if (lot % 100 < 3) {
                 server->is_usable = !server->is_usable;
                 balancer_refresh(&balancer);
             } else if (lot % 100 < 40) {
-                assert_is_best(balancer.lineup,
-                               balancer_choose(&balancer, &(struct wish){.hash = lot}));
+                assert_is_best(balancer.server_set,
+                               balancer_choose(&balancer, &(struct balance_key){.hash = lot}));
             } else if (server->connections > 0) {
                 balancer_release(&balancer, server);
             }
@@ -160,7 +161,7 @@ UNIT_TEST(random_and_hash_follow_weights)
 
 UNIT_TEST(removing_a_server_moves_few_other_clients)
 {
-    const size_t counts[] = {3, 10, 100, MOST_SERVERS};
+    const size_t counts[] = {3, 10, 100, MAX_SERVERS};
     for (size_t i = 0; i < ARRAY_LENGTH(counts); i++) {
         AUTO_BALANCER before = balancer_of(BALANCE_HASH_CLIENT, counts[i], NULL);
         AUTO_BALANCER after = balancer_of(BALANCE_HASH_CLIENT, counts[i] - 1, NULL);
@@ -190,7 +191,7 @@ UNIT_TEST(the_hash_is_fixed)
         assert_int_equal(digest, golden[round]);
         // With so few left, most clients run out of probes.
         for (size_t i = 3; i < ARRAY_LENGTH(weights); i++)
-            balancer.lineup->members[i]->is_usable = false;
+            balancer.server_set->members[i]->is_usable = false;
         balancer_refresh(&balancer);
     }
 }

@@ -27,10 +27,10 @@ static int parse(struct parsed *parsed, const char *text, size_t length)
     return state_parse(parsed->text, length, &parsed->state, &parsed->failure);
 }
 
-static struct carrier load(struct parsed *parsed, const char *text)
+static struct state_codec load(struct parsed *parsed, const char *text)
 {
     assert_int_equal(parse(parsed, text, strlen(text)), 0);
-    return (struct carrier){.record = parsed->state.records};
+    return (struct state_codec){.record = parsed->state.records};
 }
 
 static void parsed_free(struct parsed *parsed)
@@ -46,16 +46,16 @@ struct sample {
     int fd;
 };
 
-static void carry_sample(struct carrier *carrier, struct sample *sample)
+static void codec_sample(struct state_codec *codec, struct sample *sample)
 {
-    carrier_begin(carrier, "sample");
-    carry_bytes(carrier, "bytes", &sample->bytes[0]);
-    carry_count(carrier, "count", &sample->count);
-    carry_timeout(carrier, "timeout", &sample->timeout);
-    carrier->group = "inner";
-    carry_descriptor(carrier, "fd", &sample->fd);
-    carry_bytes(carrier, "bytes", &sample->bytes[1]);
-    carrier_end(carrier);
+    codec_begin(codec, "sample");
+    codec_bytes(codec, "bytes", &sample->bytes[0]);
+    codec_count(codec, "count", &sample->count);
+    codec_timeout(codec, "timeout", &sample->timeout);
+    codec->group = "inner";
+    codec_descriptor(codec, "fd", &sample->fd);
+    codec_bytes(codec, "bytes", &sample->bytes[1]);
+    codec_end(codec);
 }
 
 static struct sample draw_sample(uint64_t *seed, char (*room)[40])
@@ -83,7 +83,7 @@ UNIT_TEST(any_values_come_back)
     uint64_t seed = 1;
     for (size_t i = 0; i < ROUNDS; i++) {
         struct sample sample = draw_sample(&seed, room);
-        carry_sample(&(struct carrier){.out = &out}, &sample);
+        codec_sample(&(struct state_codec){.out = &out}, &sample);
     }
     struct parsed parsed;
     assert_int_equal(parse(&parsed, out.data, out.length), 0);
@@ -92,9 +92,9 @@ UNIT_TEST(any_values_come_back)
     for (size_t i = 0; i < ROUNDS; i++) {
         struct sample saved = draw_sample(&seed, room);
         struct sample loaded = {.count = 9, .timeout = 9, .fd = 9};
-        struct carrier carrier = {.record = &parsed.state.records[i]};
-        carry_sample(&carrier, &loaded);
-        assert_null(carrier.bad_key);
+        struct state_codec codec = {.record = &parsed.state.records[i]};
+        codec_sample(&codec, &loaded);
+        assert_null(codec.bad_key);
         assert_int_equal(loaded.count, saved.count);
         assert_int_equal(loaded.timeout, saved.timeout);
         assert_int_equal(loaded.fd, saved.fd);
@@ -115,7 +115,7 @@ UNIT_TEST(a_record_that_is_cut_anywhere_is_refused)
         AUTO_TEXT struct text out = {0};
         char room[2][40];
         struct sample sample = draw_sample(&seed, room);
-        carry_sample(&(struct carrier){.out = &out}, &sample);
+        codec_sample(&(struct state_codec){.out = &out}, &sample);
         for (size_t length = 1; length < out.length; length++) {
             struct parsed parsed;
             assert_int_equal(parse(&parsed, out.data, length), -EINVAL);
@@ -141,7 +141,7 @@ UNIT_TEST(the_text_is_as_documented_and_descriptors_are_gathered)
     AUTO_TEXT struct text out = {0};
     AUTO_TEXT struct text descriptors = {0};
     struct sample sample = {{{"a=b", 3}, {"a b", 3}}, .timeout = DURATION_OFF, .fd = 12};
-    carry_sample(&(struct carrier){.out = &out, .descriptors = &descriptors}, &sample);
+    codec_sample(&(struct state_codec){.out = &out, .descriptors = &descriptors}, &sample);
     assert_string_equal(text_string(&out), "sample bytes=a=b inner.fd=12 inner.bytes:3=a b\n");
     assert_int_equal(descriptors.length, sizeof(int));
     assert_memory_equal(descriptors.data, &sample.fd, sizeof(int));
@@ -150,12 +150,12 @@ UNIT_TEST(the_text_is_as_documented_and_descriptors_are_gathered)
 UNIT_TEST(the_first_field_that_makes_no_sense_is_named)
 {
     struct parsed parsed;
-    struct carrier carrier = load(&parsed, "a most=7 over=8 word=x\n");
-    assert_int_equal(carry_number(&carrier, "most", 0, 7), 7);
-    assert_null(carrier.bad_key);
-    assert_int_equal(carry_number(&carrier, "over", 0, 7), 0);
-    assert_int_equal(carry_number(&carrier, "word", 0, 7), 0);
-    assert_string_equal(carrier.bad_key, "over");
+    struct state_codec codec = load(&parsed, "a most=7 over=8 word=x\n");
+    assert_int_equal(codec_number(&codec, "most", 0, 7), 7);
+    assert_null(codec.bad_key);
+    assert_int_equal(codec_number(&codec, "over", 0, 7), 0);
+    assert_int_equal(codec_number(&codec, "word", 0, 7), 0);
+    assert_string_equal(codec.bad_key, "over");
     parsed_free(&parsed);
 }
 
@@ -167,11 +167,11 @@ static const char *colour_word(unsigned colour)
 UNIT_TEST(an_absent_word_is_the_first_and_a_new_one_is_unknown)
 {
     struct parsed parsed;
-    struct carrier carrier = load(&parsed, "a known=green new=blue\n");
-    assert_int_equal(carry_word(&carrier, "known", 0, colour_word, 2, 9), 1);
-    assert_int_equal(carry_word(&carrier, "absent", 1, colour_word, 2, 9), 0);
-    assert_int_equal(carry_word(&carrier, "new", 0, colour_word, 2, 9), 9);
-    assert_null(carrier.bad_key);
+    struct state_codec codec = load(&parsed, "a known=green new=blue\n");
+    assert_int_equal(codec_word(&codec, "known", 0, colour_word, 2, 9), 1);
+    assert_int_equal(codec_word(&codec, "absent", 1, colour_word, 2, 9), 0);
+    assert_int_equal(codec_word(&codec, "new", 0, colour_word, 2, 9), 9);
+    assert_null(codec.bad_key);
     parsed_free(&parsed);
 }
 
@@ -182,13 +182,13 @@ UNIT_TEST(endpoints_come_back)
     for (size_t i = 0; i < ARRAY_LENGTH(texts); i++) {
         AUTO_TEXT struct text out = {0};
         struct parsed parsed;
-        struct carrier loader = load(&parsed, texts[i]);
-        struct carrier saver = {.out = &out};
+        struct state_codec loader = load(&parsed, texts[i]);
+        struct state_codec saver = {.out = &out};
         struct endpoint endpoint;
-        carry_endpoint(&loader, "at", &endpoint);
-        carrier_begin(&saver, "a");
-        carry_endpoint(&saver, "at", &endpoint);
-        carrier_end(&saver);
+        codec_endpoint(&loader, "at", &endpoint);
+        codec_begin(&saver, "a");
+        codec_endpoint(&saver, "at", &endpoint);
+        codec_end(&saver);
         assert_string_equal(text_string(&out), texts[i]);
         parsed_free(&parsed);
     }

@@ -16,7 +16,7 @@ struct flow_table {
 };
 
 // Returns 0 or -ENOMEM.
-int flow_table_init(struct flow_table *table, size_t most_flows);
+int flow_table_init(struct flow_table *table, size_t max_flows);
 void flow_table_free(struct flow_table *table);
 
 struct flow *flow_table_find(const struct flow_table *table, const struct endpoint *one,

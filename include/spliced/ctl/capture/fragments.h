@@ -17,7 +17,7 @@ struct fragments {
     uint64_t seed;
     struct list waiting, complete; // oldest first; complete ones stay a while, to know duplicates
     size_t complete_count;
-    size_t held_bytes, most_held_bytes;
+    size_t held_bytes, max_held_bytes;
     uint64_t incomplete, conflicting; // packets given up, and those whose fragments disagree
 };
 
@@ -30,7 +30,7 @@ struct joined {
     bool is_complete;
 };
 
-void fragments_init(struct fragments *fragments, size_t most_held_bytes,
+void fragments_init(struct fragments *fragments, size_t max_held_bytes,
                     fragments_loss_handler *on_loss, void *context);
 
 // Takes a SEGMENT_FRAGMENT, whose bytes may be an earlier call's. Returns 0, -EINVAL or -ENOMEM.

@@ -10,7 +10,7 @@ struct reorder_shared {
     flow_handler *handler;
     void *context;
     struct list held; // oldest first
-    size_t held_bytes, most_held_bytes;
+    size_t held_bytes, max_held_bytes;
     uint64_t holes_given_up;
 };
 

@@ -11,8 +11,8 @@
 struct player {
     struct address addresses[PLAYER_ADDRESSES]; // of one server; the first that accepts is kept
     size_t address_count;
-    double speed;         // 0: no pauses
-    nanoseconds patience; // with an answer, beyond the time that it took in the capture
+    double speed;        // 0: no pauses
+    nanoseconds timeout; // with an answer, beyond the time that it took in the capture
     bool compares;
     int file_fd;
     struct progress progress;

@@ -54,7 +54,7 @@ void session_free(struct session *session);
 int session_wait(const struct session *session, short events, nanoseconds deadline);
 
 // Takes up to `most` of the answer's next bytes, without waiting. Returns 0 if there are none.
-size_t session_read(struct session *session, char *bytes, size_t most);
+size_t session_read(struct session *session, char *bytes, size_t max);
 
 // Makes room in the socket, for a server that reads no more until it can write. With `keeps`, the
 // bytes are there for session_read. Returns 0 or a negative errno.
