@@ -27,7 +27,7 @@ add_project_arguments(
 # musl would give a thread only 128 KiB of stack. glibc ignores this.
 add_project_link_arguments('-Wl,-z,stack-size=8388608', language: 'c')
 
-headers = include_directories('include')
+headers = include_directories('include', 'src')
 openssl = dependency('openssl', version: '>=3.0', required: get_option('tls'))
 libraries = [
   dependency('threads'),

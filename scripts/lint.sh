@@ -38,7 +38,7 @@ tidy() {
     if grep -q sockmap.skel.h build/plain/build.ninja; then
         ninja -C build/plain src/relay/sockmap.skel.h >/dev/null || return
     else
-        mapfile -t sources < <(printf '%s\n' "${sources[@]}" | grep -vx src/relay/sockmap.c)
+        mapfile -t sources < <(printf '%s\n' "${sources[@]}" | grep -vx src/relay/kernel/sockmap.c)
         ((${#sources[@]})) || return 0
     fi
     # shellcheck disable=SC2016 # the inner shell expands these

@@ -5,11 +5,11 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "spliced/conf/checks.h"
-#include "spliced/conf/parser.h"
-#include "spliced/conf/printer.h"
-#include "spliced/conf/routing.h"
-#include "spliced/conf/spelling.h"
+#include "conf/checks/checks.h"
+#include "conf/syntax/parser.h"
+#include "conf/syntax/printer.h"
+#include "conf/syntax/spelling.h"
+#include "spliced/conf/match/routing.h"
 
 #define COMMAND_LINE "command line"
 

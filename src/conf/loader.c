@@ -1,9 +1,9 @@
-#include "spliced/conf/loader.h"
+#include "conf/loader.h"
 
 #include <stdio.h>
 #include <string.h>
 
-#include "spliced/conf/spelling.h"
+#include "conf/syntax/spelling.h"
 
 #define LONGEST_QUOTE 240
 

@@ -1,12 +1,12 @@
-#include "spliced/ctl/client.h"
+#include "ctl/client.h"
 
 #include <errno.h>
 #include <poll.h>
 
+#include "ctl/ui/field.h"
 #include "spliced/base/control_path.h"
 #include "spliced/base/socket.h"
 #include "spliced/base/units.h"
-#include "spliced/ctl/field.h"
 
 #define CONNECT_PAUSE (20 * MILLISECOND)
 

@@ -1,13 +1,13 @@
-#include "spliced/ctl/command.h"
+#include "ctl/command.h"
 
 #include <assert.h>
 #include <getopt.h>
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "ctl/commands/filter_options.h"
+#include "ctl/ui/output.h"
 #include "spliced/base/units.h"
-#include "spliced/ctl/filter_options.h"
-#include "spliced/ctl/output.h"
 
 #define USUAL_TIMEOUT (10 * SECOND)
 #define FIRST_LONG_CODE 256

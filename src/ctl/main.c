@@ -1,10 +1,10 @@
 #include <string.h>
 
+#include "ctl/capture/commands.h"
+#include "ctl/command.h"
+#include "ctl/commands/tap.h"
+#include "ctl/ui/output.h"
 #include "spliced/base/file.h"
-#include "spliced/ctl/capture/commands.h"
-#include "spliced/ctl/command.h"
-#include "spliced/ctl/output.h"
-#include "spliced/ctl/tap.h"
 
 static const struct command *const commands[] = {
     &status_command, &top_command,     &connections_command, &kill_command,  &server_command,

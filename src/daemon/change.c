@@ -1,4 +1,4 @@
-#include "spliced/daemon/change.h"
+#include "daemon/change.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -6,12 +6,12 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "daemon/daemon.h"
+#include "daemon/system/machine.h"
+#include "daemon/system/pid_file.h"
+#include "daemon/system/privileges.h"
 #include "spliced/base/control_path.h"
 #include "spliced/base/file.h"
-#include "spliced/daemon/daemon.h"
-#include "spliced/daemon/machine.h"
-#include "spliced/daemon/pid_file.h"
-#include "spliced/daemon/privileges.h"
 
 void change_init(struct change *change, struct daemon *daemon, struct loaded_conf *loaded_conf)
 {

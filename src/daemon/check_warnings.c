@@ -1,9 +1,9 @@
-#include "spliced/daemon/check_warnings.h"
+#include "daemon/check_warnings.h"
 
+#include "daemon/control/control.h"
+#include "daemon/daemon.h"
 #include "spliced/base/secrets.h"
 #include "spliced/base/timer.h"
-#include "spliced/daemon/control.h"
-#include "spliced/daemon/daemon.h"
 
 // Longer than a check's default timeout, so that the warning can give the cause.
 #define LONGEST_WAIT (2500 * MILLISECOND)

@@ -1,19 +1,19 @@
-#include "spliced/daemon/daemon.h"
+#include "daemon/daemon.h"
 
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/auxv.h>
 
+#include "daemon/control/control.h"
+#include "daemon/http/endpoints.h"
+#include "daemon/system/machine.h"
+#include "daemon/system/pid_file.h"
+#include "daemon/system/privileges.h"
+#include "daemon/system/sandbox.h"
+#include "daemon/upgrade/after_exec.h"
 #include "spliced/base/timer.h"
 #include "spliced/base/units.h"
-#include "spliced/daemon/control.h"
-#include "spliced/daemon/machine.h"
-#include "spliced/daemon/metrics_http.h"
-#include "spliced/daemon/pid_file.h"
-#include "spliced/daemon/privileges.h"
-#include "spliced/daemon/sandbox.h"
-#include "spliced/daemon/succession.h"
 
 static const int handled_signals[DAEMON_SIGNAL_COUNT] = {SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2};
 

@@ -2,8 +2,8 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#include "daemon/upgrade/after_exec.h"
 #include "spliced/base/loop.h"
-#include "spliced/daemon/succession.h"
 
 // With a standard stream closed, a client's socket could take its number and receive the log.
 static void fill_standard_streams(void)

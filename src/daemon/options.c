@@ -1,4 +1,4 @@
-#include "spliced/daemon/options.h"
+#include "daemon/options.h"
 
 #include <getopt.h>
 #include <stdarg.h>

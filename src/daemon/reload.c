@@ -1,13 +1,13 @@
 // read the conf (other thread) -> bind -> open files (other thread) -> commit
-#include "spliced/daemon/reload.h"
+#include "daemon/reload.h"
 
 #include <errno.h>
 #include <string.h>
 
+#include "daemon/check_warnings.h"
+#include "daemon/control/control.h"
+#include "daemon/daemon.h"
 #include "spliced/base/secrets.h"
-#include "spliced/daemon/check_warnings.h"
-#include "spliced/daemon/control.h"
-#include "spliced/daemon/daemon.h"
 
 static void begin(struct reload *reload);
 

@@ -1,6 +1,6 @@
-#include "spliced/daemon/reopen.h"
+#include "daemon/reopen.h"
 
-#include "spliced/daemon/daemon.h"
+#include "daemon/daemon.h"
 
 static void open_log(struct job *job)
 {

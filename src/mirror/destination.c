@@ -1,5 +1,5 @@
 // What all destinations share, and the simplest kind: a stream.
-#include "spliced/mirror/destination.h"
+#include "mirror/destination.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -12,11 +12,11 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "mirror/sink.h"
 #include "spliced/base/map.h"
 #include "spliced/mirror/saved.h"
 #include "spliced/mirror/scratch.h"
-#include "spliced/mirror/sink.h"
-#include "spliced/wire/pcapng.h"
+#include "spliced/wire/capture/pcapng.h"
 
 // A backlog that cuts the writer's nap short. Staged bytes fill their pipe by slots, so even a few
 // weigh as much as a page.

@@ -6,7 +6,7 @@
 #include <sys/inotify.h>
 #include <sys/stat.h>
 
-#include "spliced/mirror/destination.h"
+#include "mirror/destination.h"
 #include "spliced/mirror/pipes.h"
 
 static void watch(const struct destination *destination)

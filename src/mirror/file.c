@@ -11,9 +11,9 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
+#include "mirror/destination.h"
+#include "mirror/resume.h"
 #include "spliced/base/units.h"
-#include "spliced/mirror/destination.h"
-#include "spliced/mirror/resume.h"
 
 #define NUMBER_DIGITS 6
 #define ROTATED "."

@@ -1,12 +1,12 @@
-#include "spliced/mirror/output.h"
+#include "mirror/output.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/eventfd.h>
 
 #include "spliced/mirror/saved.h"
-#include "spliced/wire/dump.h"
-#include "spliced/wire/pcapng.h"
+#include "spliced/wire/capture/dump.h"
+#include "spliced/wire/capture/pcapng.h"
 
 #define BATCH_SIZE (256 * KIB)
 #define RETRY_PERIOD (200 * MILLISECOND)

@@ -1,9 +1,9 @@
-#include "spliced/mirror/resume.h"
+#include "mirror/resume.h"
 
 #include <errno.h>
 #include <string.h>
 
-#include "spliced/wire/pcapng.h"
+#include "spliced/wire/capture/pcapng.h"
 
 #define WINDOW_SIZE (16 * KIB)
 

@@ -1,4 +1,4 @@
-#include "spliced/mirror/ring.h"
+#include "mirror/ring.h"
 
 // Bytes are split between chunks only in pieces this long, so a small message stays one packet.
 #define SHORTEST_PIECE (4 * KIB)

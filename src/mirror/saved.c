@@ -1,6 +1,6 @@
 #include "spliced/mirror/saved.h"
 
-#include "spliced/mirror/sink.h"
+#include "mirror/sink.h"
 
 static const char *kind_word(unsigned kind)
 {

@@ -1,5 +1,5 @@
 // A sink's life, as the main thread sees it.
-#include "spliced/mirror/sink.h"
+#include "mirror/sink.h"
 
 #include <errno.h>
 #include <string.h>

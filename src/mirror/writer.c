@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#include "spliced/mirror/sink.h"
+#include "mirror/sink.h"
 
 // Events between two looks at the destination and the conf.
 #define ROUND_LENGTH 1024

@@ -1,7 +1,7 @@
 #include "spliced/proxy/kernel_relay.h"
 
+#include "spliced/proxy/observe/connection_scan.h"
 #include "spliced/proxy/proxy.h"
-#include "spliced/proxy/survey.h"
 
 // A place costs the kernel about 300 bytes, whether or not it is used.
 #define DEFAULT_MAX_CONNECTIONS 32768U

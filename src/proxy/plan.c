@@ -2,8 +2,8 @@
 
 #include <errno.h>
 
+#include "proxy/limits/capacity.h"
 #include "spliced/base/socket.h"
-#include "spliced/proxy/capacity.h"
 
 struct planned_sink {
     const struct sink_conf *conf;

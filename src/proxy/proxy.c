@@ -3,9 +3,9 @@
 #include <errno.h>
 
 #include "spliced/base/timer.h"
+#include "spliced/proxy/observe/connection_scan.h"
+#include "spliced/proxy/observe/tap.h"
 #include "spliced/proxy/plan.h"
-#include "spliced/proxy/survey.h"
-#include "spliced/proxy/tap.h"
 
 #define SWEEP_PERIOD (250 * MILLISECOND)
 

@@ -5,8 +5,8 @@
 
 #include "spliced/base/loop.h"
 #include "spliced/base/thread.h"
-#include "spliced/proxy/acceptor.h"
-#include "spliced/proxy/connection.h"
+#include "spliced/proxy/connection/connection.h"
+#include "spliced/proxy/listen/acceptor.h"
 #include "spliced/proxy/proxy.h"
 
 static void on_pause(struct message *message)

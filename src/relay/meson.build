@@ -1,18 +1,18 @@
 sources += files(
-  'bandwidth.c',
-  'coalesce.c',
-  'deadline.c',
-  'file_source.c',
-  'kernel_path.c',
-  'pool.c',
-  'relay.c',
-  'saved.c',
-  'sockmap_test.c',
-  'transfer.c',
-  'turn_order.c',
+  'kernel/kernel_path.c',
+  'kernel/sockmap_test.c',
+  'stream/bandwidth.c',
+  'stream/coalesce.c',
+  'stream/deadline.c',
+  'stream/file_source.c',
+  'stream/pool.c',
+  'stream/ready_queue.c',
+  'stream/relay.c',
+  'stream/saved.c',
+  'stream/transfer.c',
 )
 
-without_bpf = files('sockmap_absent.c')
+without_bpf = files('kernel/sockmap_absent.c')
 libbpf = dependency('libbpf', version: '>=1.0', required: get_option('bpf'))
 clang = find_program('clang', required: get_option('bpf'))
 bpftool = find_program('bpftool', '/usr/sbin/bpftool', required: get_option('bpf'))
@@ -27,13 +27,14 @@ endif
 # Debian keeps <asm/types.h> in a folder for each architecture, which the BPF target does not search.
 multiarch = run_command(cc.cmd_array(), '-print-multiarch', check: false).stdout().strip()
 program = custom_target(
-  input: 'sockmap.bpf.c',
+  input: 'kernel/sockmap.bpf.c',
   output: 'sockmap.bpf.o',
   depfile: 'sockmap.bpf.d',
   command: [
     clang, '-target', 'bpf', '-O2', '-g', '-Wall', '-Wextra', '-MD', '-MF', '@DEPFILE@',
     '-fdebug-prefix-map=' + meson.project_source_root() + '=.', '-fdebug-compilation-dir=.',
-    '-I' + meson.project_source_root() / 'include', '-idirafter', '/usr/include' / multiarch,
+    '-I' + meson.project_source_root() / 'include', '-I' + meson.project_source_root() / 'src',
+    '-idirafter', '/usr/include' / multiarch,
     '-c', '@INPUT@', '-o', '@OUTPUT@',
   ],
 )
@@ -49,5 +50,5 @@ skeleton = custom_target(
   command: [bpftool, 'gen', 'skeleton', '@INPUT@', 'name', 'sockmap_bpf'],
   capture: true,
 )
-sources += [files('sockmap.c'), skeleton]
+sources += [files('kernel/sockmap.c'), skeleton]
 libraries += libbpf

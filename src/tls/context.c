@@ -1,4 +1,4 @@
-#include "spliced/tls/state.h"
+#include "tls/state.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>

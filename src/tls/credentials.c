@@ -1,10 +1,10 @@
 // Gives a context its own certificate and key, and the authorities that it trusts.
-#include "spliced/tls/state.h"
+#include "tls/state.h"
 
 #include <errno.h>
 #include <openssl/err.h>
 
-#include "spliced/tls/key_file.h"
+#include "tls/key_file.h"
 
 #define SYSTEM_STORE "" // no path is empty
 

@@ -1,6 +1,6 @@
 // What OpenSSL reads. Its work goes by records and not by bytes, so each turn has a budget of
 // records. The rest stays in the socket, which is then still readable.
-#include "spliced/tls/state.h"
+#include "tls/state.h"
 
 #include <errno.h>
 #include <openssl/err.h>

@@ -1,6 +1,6 @@
 // OpenSSL's PEM reader passes over a block that is indented or shares a line, and says nothing. So
 // we find the blocks, and OpenSSL decodes what is in them.
-#include "spliced/tls/key_file.h"
+#include "tls/key_file.h"
 
 #include <ctype.h>
 #include <errno.h>

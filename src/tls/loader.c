@@ -1,4 +1,4 @@
-#include "spliced/tls/state.h"
+#include "tls/state.h"
 
 #include <openssl/x509v3.h>
 

@@ -1,4 +1,4 @@
-#include "spliced/tls/offload.h"
+#include "tls/offload.h"
 
 #include <errno.h>
 #include <linux/tcp.h>

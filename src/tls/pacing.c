@@ -1,4 +1,4 @@
-#include "spliced/tls/pacing.h"
+#include "tls/pacing.h"
 
 #include "spliced/tls/session.h"
 

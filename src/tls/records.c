@@ -1,6 +1,6 @@
 // After the handshake OpenSSL reads and writes memory, through a BIO of ours, and we make the
 // system calls: one for many records. This is the BIO and the sending side; input.c receives.
-#include "spliced/tls/state.h"
+#include "tls/state.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>

@@ -1,6 +1,6 @@
 // Under TLS 1.3 our handshake ends before the server has judged our certificate. It refuses with an
 // alert, which a later read finds. It accepts in silence, or by sending a ticket or data.
-#include "spliced/tls/state.h"
+#include "tls/state.h"
 
 static bool is_about_certificate(int alert)
 {

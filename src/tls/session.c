@@ -1,5 +1,5 @@
 // The handshake writes to the socket itself, since only there can OpenSSL hand keys to the kernel.
-#include "spliced/tls/state.h"
+#include "tls/state.h"
 
 #include <errno.h>
 #include <openssl/err.h>

@@ -1,11 +1,11 @@
 // Ticket keys belong to the process, not to a conf. Whoever steals one can read what was resumed
 // with it, so each seals for an hour and is forgotten when the one after next comes.
-#include "spliced/tls/state.h"
+#include "tls/state.h"
 
 #include <openssl/core_names.h>
 #include <openssl/rand.h>
 
-#include "spliced/wire/carrier.h"
+#include "spliced/wire/state/codec.h"
 
 #define KEY_LIFE HOUR
 

@@ -1,6 +1,6 @@
 #include "spliced/upstream/server.h"
 
-#include "spliced/upstream/health.h"
+#include "spliced/upstream/health/health.h"
 
 struct server_name {
     struct server_name *next;

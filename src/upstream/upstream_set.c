@@ -1,7 +1,7 @@
 #include "spliced/upstream/upstream_set.h"
 
-#include "spliced/upstream/health.h"
-#include "spliced/upstream/roster.h"
+#include "spliced/upstream/health/health.h"
+#include "spliced/upstream/server_source.h"
 
 static void follow_dns(void *argument)
 {

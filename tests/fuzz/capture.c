@@ -2,9 +2,9 @@
 // gzipped, and of memory.
 #include <stdio.h>
 
+#include "ctl/capture/reader.h"
 #include "fuzz.h"
 #include "spliced/base/map.h"
-#include "spliced/ctl/capture/reader.h"
 
 // Small enough for a small capture to reach each of them.
 static const struct tracker_limits limits = {

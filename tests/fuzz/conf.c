@@ -3,12 +3,12 @@
 
 #include <stdio.h>
 
+#include "conf/syntax/spelling.h"
 #include "fuzz.h"
 #include "jail.h"
 #include "mutate.h"
-#include "spliced/conf/access.h"
-#include "spliced/conf/routing.h"
-#include "spliced/conf/spelling.h"
+#include "spliced/conf/match/access.h"
+#include "spliced/conf/match/routing.h"
 
 #define PATH "/etc/spliced.conf"
 

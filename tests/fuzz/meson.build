@@ -18,7 +18,7 @@ fuzz_helpers = static_library(
   ctl / 'capture/reorder.c',
   ctl / 'capture/skipped.c',
   ctl / 'capture/tracker.c',
-  ctl / 'output.c',
+  ctl / 'ui/output.c',
   dependencies: [core, zlib],
 )
 fuzz_entry = static_library('fuzz_entry', 'fuzz.c', dependencies: core)

@@ -1,12 +1,12 @@
 // Resuming a capture cuts off a torn end and nothing else, and refuses a file that is not ours.
 // The input is tried as a file, and as what follows each format's header.
-#include "spliced/mirror/resume.h"
+#include "mirror/resume.h"
 
 #include <errno.h>
 
 #include "fuzz.h"
-#include "spliced/wire/dump.h"
-#include "spliced/wire/pcapng.h"
+#include "spliced/wire/capture/dump.h"
+#include "spliced/wire/capture/pcapng.h"
 
 void fuzz_prepare(void)
 {

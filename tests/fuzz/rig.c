@@ -5,9 +5,9 @@
 #include <signal.h>
 #include <stdio.h>
 
-#include "spliced/daemon/control.h"
-#include "spliced/daemon/metrics_http.h"
-#include "spliced/proxy/tap.h"
+#include "daemon/control/control.h"
+#include "daemon/http/endpoints.h"
+#include "spliced/proxy/observe/tap.h"
 
 // Nothing in it opens an IP socket. The clients' addresses come from their PROXY headers.
 static const char conf_text[] = "control control\n"

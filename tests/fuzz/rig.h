@@ -2,8 +2,8 @@
 // it. It has one worker, and a few open connections for requests to act on.
 #pragma once
 
+#include "daemon/daemon.h"
 #include "fuzz.h"
-#include "spliced/daemon/daemon.h"
 
 #define RIG_CONNECTIONS 3
 

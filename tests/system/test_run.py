@@ -68,3 +68,18 @@ def test_includes_point_one_way(folder, file, layer, status):
     check = attempt(sys.executable, SOURCE / "scripts/check_includes.py", file, cwd=folder)
     assert check.returncode == status
     assert (f"may not include {layer}" in check.stdout) == bool(status)
+
+
+@pytest.mark.parametrize("file, status", [
+    ("src/proxy/listen/a.c", 0),
+    ("tests/unit/proxy/a.c", 0),
+    ("src/upgrade/a.c", 1),
+    ("include/spliced/proxy/a.h", 1),
+    ("bench/a.c", 1),
+])
+def test_a_private_header_is_for_its_own_layer(folder, file, status):
+    (folder / file).parent.mkdir(parents=True)
+    (folder / file).write_text('#include "proxy/limits/b.h"\n')
+    check = attempt(sys.executable, SOURCE / "scripts/check_includes.py", file, cwd=folder)
+    assert check.returncode == status
+    assert ("is private to src/proxy" in check.stdout) == bool(status)

@@ -7,7 +7,7 @@
 #include "spliced/base/address.h"
 #include "spliced/base/clock.h"
 #include "spliced/conf/conf.h"
-#include "spliced/wire/capture.h"
+#include "spliced/wire/capture/capture.h"
 
 // A destination with its writer thread. These calls belong to the main thread and, but for
 // mirror_sink_close, never wait for a disk or a reader.

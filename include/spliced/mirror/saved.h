@@ -2,7 +2,7 @@
 #pragma once
 
 #include "spliced/mirror/mirror.h"
-#include "spliced/wire/carrier.h"
+#include "spliced/wire/state/codec.h"
 
 struct saved_sink {
     struct sink_conf conf;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "spliced/conf/conf.h"
-#include "spliced/relay/sockmap.h"
+#include "spliced/relay/kernel/sockmap.h"
 
 // Starts zeroed.
 struct kernel_relay {

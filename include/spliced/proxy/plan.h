@@ -5,10 +5,10 @@
 // main thread neither sweeps nor changes the proxy's registries meanwhile.
 #pragma once
 
-#include "spliced/proxy/keyring.h"
-#include "spliced/proxy/port.h"
+#include "spliced/proxy/listen/listen_socket.h"
+#include "spliced/proxy/loaded_conf.h"
 #include "spliced/proxy/proxy.h"
-#include "spliced/upstream/roster.h"
+#include "spliced/upstream/server_source.h"
 
 struct plan {
     struct proxy *proxy;

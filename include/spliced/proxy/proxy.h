@@ -4,11 +4,11 @@
 
 #include "spliced/base/mailbox.h"
 #include "spliced/base/registry.h"
-#include "spliced/proxy/access_log.h"
-#include "spliced/proxy/inherited.h"
 #include "spliced/proxy/kernel_relay.h"
-#include "spliced/proxy/sink.h"
-#include "spliced/relay/relay.h"
+#include "spliced/proxy/listen/inherited.h"
+#include "spliced/proxy/observe/access_log.h"
+#include "spliced/proxy/observe/sink.h"
+#include "spliced/relay/stream/relay.h"
 #include "spliced/upstream/upstream_set.h"
 
 struct proxy {

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "spliced/base/mailbox.h"
-#include "spliced/proxy/accept_balance.h"
-#include "spliced/proxy/keepalive.h"
-#include "spliced/proxy/shadow.h"
-#include "spliced/relay/relay.h"
+#include "spliced/proxy/connection/keepalive.h"
+#include "spliced/proxy/listen/accept_balance.h"
+#include "spliced/proxy/shadow/shadow.h"
+#include "spliced/relay/stream/relay.h"
 
 struct worker {
     struct proxy *proxy;

@@ -7,7 +7,7 @@
 // Until the exec, handover_resume puts all back to work.
 #pragma once
 
-#include "spliced/upgrade/finisher.h"
+#include "spliced/upgrade/finisher/parent.h"
 
 #define STATE_FORMAT 1
 

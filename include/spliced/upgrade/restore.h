@@ -1,50 +1,36 @@
-// What the parts of the state share while they are loaded. For the upgrade's own use.
+// Makes live connections of saved ones. For the upgrade's own use.
 #pragma once
 
-#include "spliced/proxy/proxy.h"
-#include "spliced/wire/carrier.h"
+#include "spliced/upgrade/records/connection.h"
+#include "spliced/upgrade/records/records.h"
 
-struct restore {
-    struct proxy *proxy;
-    struct list *finishers;
-    struct state *state;
-    unsigned workers;
-    bool is_dry_run; // the descriptors are another process's, and nothing outside may be touched
-    struct upstream *upstream; // of the last such record
-    size_t seats;              // left in its lineup
-    struct lookup *lookup;     // likewise
-    bool has_sockmap;
-    struct failure *failure;
-    nanoseconds paused_at;
-    struct deferred_connection *deferred; // with room for one for each record
-    size_t deferred_count;
-    size_t listen_socket_count,
-        sink_count; // the first so many of each registry came from the state
+// Whether this program, under this conf, can go on with it. The maps are the conf's, by name.
+bool restore_is_possible(const struct restore *restore, const struct map *listeners,
+                         const struct map *upstreams, const struct saved_connection *saved);
+
+// A connection that has yet to reach its server needs the conf, so it waits until that is loaded.
+struct deferred_connection {
+    uint64_t id;
+    struct state_record *record; // or, for one that is queued in a finisher:
+    struct remote_connection *remote;
+    bool is_queued;
 };
 
-// Each load_KIND takes a record of that kind, and returns 0 or a negative errno. It does nothing
-// with a record that has a bad field, which its caller reports.
-typedef int record_loader(struct restore *restore, struct state_codec *codec);
+// Takes over those that need no conf, and defers the rest. Before the workers run. Returns how many
+// it took.
+size_t restore_relaying(struct restore *restore);
 
-// counts.c
-void save_counts(struct proxy *proxy, struct state_codec *codec);
-record_loader load_totals, load_listener, load_shadows;
+// Adds their records to a new state.
+void restore_save_deferred(const struct restore *restore, struct state_codec *codec);
 
-// servers.c
-void save_servers(struct proxy *proxy, struct state_codec *codec);
-record_loader load_lookup, load_answer, load_service_record, load_upstream, load_server;
-void servers_forget_memory(struct proxy *proxy);
+// Once the conf is committed. Returns whether any connection has waited for that.
+bool restore_gather_deferred(struct restore *restore);
 
-// ports.c
-void save_listen_sockets(struct proxy *proxy, struct state_codec *codec);
-record_loader load_listen_socket, load_systemd_socket;
-// The conf may have moved a port between one address and the wildcard. This takes the clients that
-// wait on its old sockets, which are about to close.
-void accept_from_moved_listen_sockets(struct proxy *proxy);
+// After that, while the workers are paused. Returns how many it took.
+size_t restore_deferred(struct restore *restore);
 
-// fittings.c
-void save_sinks(struct proxy *proxy, struct state_codec *codec);
-void save_sockmap(struct proxy *proxy, struct state_codec *codec);
-void save_secrets(struct state_codec *codec);
-record_loader load_sink, load_sockmap, load_secret, load_tickets;
-void sinks_commit_as_saved(struct restore *restore);
+// NULL if it has none, or that is gone.
+struct server *restore_server(const struct connection *connection, const char *key);
+
+// Counts it under the limits that had admitted it.
+void restore_admit(struct connection *connection, const struct saved_connection *saved);

@@ -7,7 +7,7 @@
 #include "spliced/base/log.h"
 #include "spliced/base/mailbox.h"
 #include "spliced/base/registry.h"
-#include "spliced/upstream/source_ports.h"
+#include "spliced/upstream/connect/source_ports.h"
 
 enum server_state {
     SERVER_UNCHECKED,

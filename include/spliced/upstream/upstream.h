@@ -4,8 +4,8 @@
 
 #include <pthread.h>
 
-#include "spliced/upstream/balancer.h"
-#include "spliced/upstream/monitor.h"
+#include "spliced/upstream/balance/balancer.h"
+#include "spliced/upstream/health/monitor.h"
 #include "spliced/upstream/upstream_tls.h"
 
 // What a dial goes by.

@@ -1,8 +1,8 @@
 // All upstreams, with the resolver and the checker that they share. Belongs to the main thread.
 #pragma once
 
-#include "spliced/upstream/monitor.h"
-#include "spliced/upstream/resolver.h"
+#include "spliced/upstream/dns/resolver.h"
+#include "spliced/upstream/health/monitor.h"
 #include "spliced/upstream/upstream.h"
 
 struct upstream_set {

@@ -1,4 +1,4 @@
-#include "spliced/ctl/capture/commands.h"
+#include "ctl/capture/commands.h"
 
 #include <errno.h>
 #include <signal.h>

@@ -1,6 +1,6 @@
 // The start of a fragmented segment goes to the tracker as soon as it is there, marked as partial.
 // So its flow shows a gap if the rest never comes, and none if it comes late or is sent again.
-#include "spliced/ctl/capture/decoder.h"
+#include "ctl/capture/decoder.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>

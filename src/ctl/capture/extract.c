@@ -1,10 +1,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "spliced/ctl/capture/commands.h"
-#include "spliced/ctl/capture/reader.h"
-#include "spliced/ctl/output.h"
-#include "spliced/wire/capture.h"
+#include "ctl/capture/commands.h"
+#include "ctl/capture/reader.h"
+#include "ctl/ui/output.h"
+#include "spliced/wire/capture/capture.h"
 
 struct extraction {
     struct reader *reader;

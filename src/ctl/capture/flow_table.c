@@ -1,4 +1,4 @@
-#include "spliced/ctl/capture/flow_table.h"
+#include "ctl/capture/flow_table.h"
 
 #include <errno.h>
 

@@ -1,12 +1,12 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "ctl/capture/commands.h"
+#include "ctl/capture/reader.h"
+#include "ctl/capture/spool.h"
+#include "ctl/ui/table.h"
 #include "spliced/base/units.h"
-#include "spliced/ctl/capture/commands.h"
-#include "spliced/ctl/capture/reader.h"
-#include "spliced/ctl/capture/spool.h"
-#include "spliced/ctl/table.h"
-#include "spliced/wire/capture.h"
+#include "spliced/wire/capture/capture.h"
 
 // Columns are aligned within so many rows.
 #define PAGE_ROWS 4096

@@ -1,11 +1,11 @@
-#include "spliced/ctl/capture/fragments.h"
+#include "ctl/capture/fragments.h"
 
 #include <errno.h>
 #include <netinet/ip.h>
 
+#include "ctl/capture/heap.h"
 #include "spliced/base/map.h"
 #include "spliced/base/text.h"
-#include "spliced/ctl/capture/heap.h"
 
 #define BUCKETS (64 * KIB)
 #define MAX_COMPLETE 256

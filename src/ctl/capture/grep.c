@@ -2,11 +2,11 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "spliced/ctl/capture/commands.h"
-#include "spliced/ctl/capture/matcher.h"
-#include "spliced/ctl/capture/sweep.h"
-#include "spliced/ctl/output.h"
-#include "spliced/wire/capture.h"
+#include "ctl/capture/commands.h"
+#include "ctl/capture/matcher.h"
+#include "ctl/capture/sweep.h"
+#include "ctl/ui/output.h"
+#include "spliced/wire/capture/capture.h"
 
 #define EXIT_NO_MATCH 1
 #define EXIT_TROUBLE 2

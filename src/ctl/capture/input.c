@@ -1,5 +1,5 @@
 // zlib's own gzread would hold back a live pipe's bytes until its buffer is full.
-#include "spliced/ctl/capture/input.h"
+#include "ctl/capture/input.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,5 +1,5 @@
 // The needle searches inside a piece, and Knuth-Morris-Pratt across the edges between pieces.
-#include "spliced/ctl/capture/matcher.h"
+#include "ctl/capture/matcher.h"
 
 // How much of the pattern is matched after one byte more.
 static size_t advance(const struct matcher *matcher, size_t matched, char byte)

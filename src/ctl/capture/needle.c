@@ -1,6 +1,6 @@
 // A vector pass compares three of the needle's bytes at 64 places at once, and only where all
 // three agree is the whole needle compared.
-#include "spliced/ctl/capture/needle.h"
+#include "ctl/capture/needle.h"
 
 #include <assert.h>
 #include <ctype.h>

@@ -1,4 +1,4 @@
-#include "spliced/ctl/capture/progress.h"
+#include "ctl/capture/progress.h"
 
 #include <stdio.h>
 

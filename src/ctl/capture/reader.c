@@ -1,11 +1,11 @@
-#include "spliced/ctl/capture/reader.h"
+#include "ctl/capture/reader.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "spliced/ctl/output.h"
+#include "ctl/ui/output.h"
 
 #define SHRANK "it shrank while it was read"
 // Small enough to stay in the processor's cache between the read and its use.

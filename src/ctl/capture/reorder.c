@@ -1,4 +1,4 @@
-#include "spliced/ctl/capture/reorder.h"
+#include "ctl/capture/reorder.h"
 
 #include <errno.h>
 

@@ -1,4 +1,4 @@
-#include "spliced/ctl/capture/skipped.h"
+#include "ctl/capture/skipped.h"
 
 #include <inttypes.h>
 #include <net/ethernet.h>

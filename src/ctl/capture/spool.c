@@ -1,4 +1,4 @@
-#include "spliced/ctl/capture/spool.h"
+#include "ctl/capture/spool.h"
 
 #include <errno.h>
 #include <fcntl.h>

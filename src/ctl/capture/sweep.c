@@ -1,6 +1,6 @@
 // Each chunk is mapped for as long as it is in hand, so memory does not grow with the file. A copy
 // by pread costs more, and needs chunks so small that the threads keep waiting for each other.
-#include "spliced/ctl/capture/sweep.h"
+#include "ctl/capture/sweep.h"
 
 #include <sched.h>
 #include <signal.h>

@@ -1,9 +1,9 @@
-#include "spliced/ctl/capture/tracker.h"
+#include "ctl/capture/tracker.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>
 
-#include "spliced/wire/comment.h"
+#include "spliced/wire/capture/comment.h"
 
 // Bytes that were under way still arrive after a reset.
 #define RESET_LINGER SECOND

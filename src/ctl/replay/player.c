@@ -1,13 +1,13 @@
-#include "spliced/ctl/replay/player.h"
+#include "ctl/replay/player.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/sendfile.h>
 
+#include "ctl/capture/spool.h"
+#include "ctl/replay/session.h"
 #include "spliced/base/socket.h"
-#include "spliced/ctl/capture/spool.h"
-#include "spliced/ctl/replay/session.h"
 
 #define SMALLEST_SENDFILE (16 * KIB)
 #define LEAST_STALL (10 * SECOND) // of connecting or sending, before the flow fails

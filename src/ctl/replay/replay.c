@@ -4,10 +4,10 @@
 #include <signal.h>
 #include <sys/resource.h>
 
-#include "spliced/ctl/capture/commands.h"
-#include "spliced/ctl/output.h"
-#include "spliced/ctl/replay/player.h"
-#include "spliced/ctl/replay/report.h"
+#include "ctl/capture/commands.h"
+#include "ctl/replay/player.h"
+#include "ctl/replay/report.h"
+#include "ctl/ui/output.h"
 
 #define USUAL_TIMEOUT (2 * SECOND)
 #define MAX_FAULTS_SHOWN 10

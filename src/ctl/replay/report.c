@@ -1,9 +1,9 @@
-#include "spliced/ctl/replay/report.h"
+#include "ctl/replay/report.h"
 
 #include <inttypes.h>
 
+#include "ctl/ui/output.h"
 #include "spliced/base/failure.h"
-#include "spliced/ctl/output.h"
 
 static bool differs(const struct report *report, const struct session *session)
 {

@@ -1,7 +1,7 @@
-#include "spliced/ctl/replay/script.h"
+#include "ctl/replay/script.h"
 
-#include "spliced/ctl/output.h"
-#include "spliced/ctl/replay/session.h"
+#include "ctl/replay/session.h"
+#include "ctl/ui/output.h"
 
 #define WINDOW_STEPS (128 * KIB)
 #define WINDOW_BYTES (32 * MIB)

@@ -1,11 +1,11 @@
-#include "spliced/ctl/replay/session.h"
+#include "ctl/replay/session.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "spliced/ctl/capture/spool.h"
+#include "ctl/capture/spool.h"
 
 struct session *session_new(struct list *sessions, uint64_t number)
 {

@@ -1,6 +1,6 @@
 // The prefix tree and routing must answer as a search from the first line to the last would.
-#include "spliced/conf/prefix_tree.h"
-#include "spliced/conf/routing.h"
+#include "spliced/conf/match/prefix_tree.h"
+#include "spliced/conf/match/routing.h"
 #include "spliced/wire/server_name.h"
 
 #include "unit.h"

@@ -1,10 +1,10 @@
 // What a table can express, on a table of the test's own.
-#include "spliced/conf/parser.h"
+#include "conf/syntax/parser.h"
 
 #include <string.h>
 
-#include "spliced/conf/printer.h"
-#include "spliced/conf/values.h"
+#include "conf/directives/values.h"
+#include "conf/syntax/printer.h"
 
 #include "unit.h"
 

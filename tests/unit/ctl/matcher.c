@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "spliced/ctl/capture/matcher.h"
+#include "ctl/capture/matcher.h"
 
 struct dry_run {
     char stream[600], pattern[80];

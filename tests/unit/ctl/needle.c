@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "spliced/ctl/capture/needle.h"
+#include "ctl/capture/needle.h"
 
 static void check_every_method(struct bytes wanted, const char *haystack, size_t length)
 {

@@ -1,7 +1,7 @@
 #include "unit.h"
 
-#include "spliced/ctl/capture/tracker.h"
-#include "spliced/wire/pcapng.h"
+#include "ctl/capture/tracker.h"
+#include "spliced/wire/capture/pcapng.h"
 
 struct seen {
     struct text file;

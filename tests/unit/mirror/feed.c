@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-#include "spliced/mirror/sink.h"
+#include "mirror/sink.h"
 
 UNIT_TEST(copied_and_spliced_bytes_keep_their_order)
 {

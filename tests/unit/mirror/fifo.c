@@ -3,7 +3,7 @@
 #include <signal.h>
 #include <sys/ioctl.h>
 
-#include "spliced/mirror/destination.h"
+#include "mirror/destination.h"
 
 static size_t unread(void)
 {

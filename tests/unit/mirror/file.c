@@ -1,6 +1,6 @@
 #include "rig.h"
 
-#include "spliced/mirror/output.h"
+#include "mirror/output.h"
 #include "spliced/mirror/saved.h"
 
 static void run_once(enum mirror_format format, uint64_t id, size_t total)

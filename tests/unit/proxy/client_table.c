@@ -1,4 +1,4 @@
-#include "spliced/proxy/client_table.h"
+#include "spliced/proxy/limits/client_table.h"
 
 #include "unit.h"
 

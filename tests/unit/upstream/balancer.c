@@ -4,8 +4,8 @@
 #include <stdio.h>
 
 #include "spliced/base/map.h"
-#include "spliced/upstream/balancer.h"
-#include "spliced/upstream/maglev.h"
+#include "spliced/upstream/balance/balancer.h"
+#include "upstream/balance/maglev.h"
 
 #define MAX_SERVERS 1000
 #define CLIENTS 50000

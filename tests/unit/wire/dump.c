@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "spliced/wire/dump.h"
+#include "spliced/wire/capture/dump.h"
 
 #define TIME "1970-01-01T00:00:00.000Z "
 

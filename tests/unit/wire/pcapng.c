@@ -4,7 +4,7 @@
 #include <netinet/tcp.h>
 #include <string.h>
 
-#include "spliced/wire/pcapng.h"
+#include "spliced/wire/capture/pcapng.h"
 
 // The packet block's own fields, Ethernet, and IPv4.
 #define TCP_AT (28 + 14 + 20)

@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "spliced/wire/carrier.h"
+#include "spliced/wire/state/codec.h"
 
 #define ROUNDS 2000
 

@@ -1,6 +1,0 @@
-// The control command that drains, disables, enables or weights servers.
-#pragma once
-
-#include "spliced/daemon/control.h"
-
-void control_server(struct request *request, json_t *arguments);

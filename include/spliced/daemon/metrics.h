@@ -1,7 +1,0 @@
-// Counters and gauges in Prometheus's text format. Every label value comes from the conf, from DNS
-// or from a fixed table, never from a client.
-#pragma once
-
-#include "spliced/daemon/daemon.h"
-
-void metrics_write(struct daemon *daemon, struct text *out);

@@ -1,0 +1,25 @@
+// Sums of the workers' counters, for the main thread. They include open connections.
+#pragma once
+
+#include "spliced/proxy/listen/listener.h"
+
+struct listener_totals {
+    uint64_t open, accepted, fallbacks;
+    uint64_t tls_sessions[2][2], tls_resumed[2];
+    uint64_t closed[CLOSE_REASON_COUNT];
+    uint64_t bytes[2][PATH_COUNT];
+    uint64_t connects[CONNECT_BUCKET_COUNT];
+    uint64_t connect_nanoseconds;
+};
+
+struct proxy_totals {
+    uint64_t open;
+    uint64_t bytes[PATH_COUNT]; // of listeners that have left the conf too
+    uint64_t calls[CALL_COUNT];
+    uint64_t pipes_in_use, pipes_idle;
+    uint64_t fallbacks[SHORTAGE_COUNT], fallback_bytes[SHORTAGE_COUNT];
+    uint64_t accept_pauses, sockmap_refusals;
+};
+
+struct listener_totals listener_totals(const struct listener *listener);
+struct proxy_totals proxy_totals(const struct proxy *proxy);

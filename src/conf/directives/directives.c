@@ -1,0 +1,149 @@
+// The directives of the top level and of `listen` blocks, with their defaults and ranges.
+#include "conf/directives/directives.h"
+
+#include "spliced/conf/match/access.h"
+#include "spliced/conf/match/routing.h"
+
+#define GIB ((uint64_t)1 << 30)
+#define PIB ((uint64_t)1 << 50)
+
+#define IN_TOP(member) VALUE_AT(struct conf, member)
+#define IN_LISTEN(member) VALUE_AT(struct listen_conf, member)
+#define IN_MIRROR(member) VALUE_AT(struct mirror_conf, member)
+#define CAPTURES (~KIND(MIRROR_SHADOW))
+
+const char *const relay_mode_words[] = {"auto", "splice", "copy", "kernel", NULL};
+
+// clang-format off
+
+static const struct field mirror_fields[] = {
+    {"kind", FIELD_WORD, IN_MIRROR(sink.kind), CHOICES("pipe", "file", "stdout", "shadow")},
+    {"path", FIELD_WORD, IN_MIRROR(sink.path), .type = &mirror_path_type,
+        .kinds = KIND(MIRROR_PIPE) | KIND(MIRROR_FILE)},
+    {"target", FIELD_WORD, IN_MIRROR(target), .type = &target_type, .kinds = KIND(MIRROR_SHADOW)},
+    {"format", FIELD_OPTION, IN_MIRROR(sink.format), CHOICES("pcapng", "text", "hex", "raw"),
+        .preset = "pcapng", .kinds = CAPTURES},
+    {"direction", FIELD_OPTION, IN_MIRROR(selection.direction), CHOICES("both", "client", "server"),
+        .preset = "both", .kinds = CAPTURES},
+    {"sample", FIELD_OPTION, IN_MIRROR(selection.sample), .type = &percent_type, .preset = "100%"},
+    {"client", FIELD_OPTION, IN_MIRROR(selection.client), .type = &cidr_type},
+    {"first", FIELD_OPTION, IN_MIRROR(selection.first), SIZE(1, PIB)},
+    {"port", FIELD_OPTION, IN_MIRROR(selection.port), NUMBER(1, UINT16_MAX), .kinds = CAPTURES},
+    {"buffer", FIELD_OPTION, IN_MIRROR(sink.buffer), SIZE(64 * KIB, GIB), .preset = "16m"},
+    {"max-size", FIELD_OPTION, IN_MIRROR(sink.max_size), SIZE(KIB, PIB),
+        .kinds = KIND(MIRROR_FILE)},
+    {"keep", FIELD_OPTION, IN_MIRROR(sink.keep), NUMBER(1, 1000000), .kinds = KIND(MIRROR_FILE)},
+    {0},
+};
+
+static const struct field access_log_fields[] = {
+    {"target", FIELD_WORD, VALUE_AT(struct access_log_conf, target), .type = &log_path_type},
+    {"format", FIELD_OPTION, VALUE_AT(struct access_log_conf, format), CHOICES("text", "json"),
+        .preset = "text"},
+    {0},
+};
+
+// clang-format on
+
+static void finish_mirror(struct loader *loader, void *item)
+{
+    struct mirror_conf *mirror = item;
+    mirror->selection.has_client = item_has(mirror, "client");
+    if (mirror->sink.kind == MIRROR_STDOUT) {
+        mirror->sink.path = "-";
+        if (!item_given(mirror, "format"))
+            mirror->sink.format = MIRROR_TEXT;
+    }
+    if (mirror->target.file)
+        loader_error(loader, item_given(mirror, "target")->location,
+                     "a shadow is an upstream or an address; for a capture write \"mirror file\"");
+    if (item_has(mirror, "keep") && !item_given(mirror, "max-size") && !item_note(mirror, NULL))
+        loader_error(loader, item_given(mirror, "keep")->location,
+                     "keep= needs max-size=, since only a file with a size limit is rotated");
+}
+
+static void finish_listen(struct loader *loader, void *item)
+{
+    struct listen_conf *listener = item;
+    struct relay_conf *relay = &listener->relay;
+    if (!item_given(item, "half-close-timeout"))
+        relay->half_close_timeout = MIN(relay->half_close_timeout, relay->idle_timeout);
+    if (!item_given(item, "to") && !item_given(item, "route") && !item_note(item, NULL))
+        loader_error(loader, listener->location, "this listen block needs \"to\"");
+    for (size_t i = 0; i < listener->route_count; i++)
+        listener->routes_by_plain_protocol |=
+            listener->routes[i].has_protocol && listener->routes[i].protocol != PROTOCOL_TLS;
+    access_compile(loader, listener);
+    routing_compile(loader, listener);
+}
+
+static const struct shape access_log_shape = {.fields = access_log_fields};
+static const struct shape mirror_shape = {.fields = mirror_fields, .finish = finish_mirror};
+
+// clang-format off
+
+static const struct field listen_fields[] = {
+    {"name", FIELD_WORD, IN_LISTEN(name), .type = &name_type},
+    {"bind", ARRAY_AT(struct listen_conf, binds, bind_count), .shape = &bind_shape,
+        .repeats = true, .is_required = true},
+    {"to", IN_LISTEN(to), .type = &target_type},
+    {"route", ARRAY_AT(struct listen_conf, routes, route_count), .shape = &route_shape,
+        .repeats = true},
+    {"fallback", IN_LISTEN(fallback), .type = &target_type},
+    {"allow", ARRAY_AT(struct listen_conf, rules, rule_count), .shape = &allow_shape,
+        .repeats = true, .shares_list = true},
+    {"deny", ARRAY_AT(struct listen_conf, rules, rule_count), .shape = &deny_shape,
+        .repeats = true, .shares_list = true},
+    {"max-connections", ARRAY_AT(struct listen_conf, limit, limit_count), .shape = &limit_shape},
+    {"connection-rate", IN_LISTEN(connection_rate), .type = &rate_type, .least = 1,
+        .max = 1000000},
+    {"bandwidth", IN_LISTEN(relay.bandwidth), .type = &bandwidth_type, .least = 1, .max = PIB},
+    {"accept-proxy", ARRAY_AT(struct listen_conf, accept_proxy, accept_proxy_count),
+        .shape = &accept_proxy_shape},
+    {"tls", ARRAY_AT(struct listen_conf, certificates, certificate_count),
+        .shape = &certificate_shape, .repeats = true},
+    {"handshake-timeout", IN_LISTEN(handshake_timeout), TIMEOUT, .preset = "5s", .inherits = true},
+    {"relay", IN_LISTEN(relay.mode), .type = &choice_type, .choices = relay_mode_words,
+        .preset = "auto", .inherits = true},
+    {"coalesce", IN_LISTEN(relay.coalesce), .type = &duration_type, .least = 2 * MILLISECOND,
+        .max = MINUTE, .preset = "off", .inherits = true},
+    {"idle-timeout", IN_LISTEN(relay.idle_timeout), TIMEOUT, .preset = "off", .inherits = true},
+    {"half-close-timeout", IN_LISTEN(relay.half_close_timeout), TIMEOUT, .preset = "10m",
+        .inherits = true},
+    // The kernel takes at most 32767 seconds.
+    {"keepalive", IN_LISTEN(relay.keepalive), .type = &duration_type, .least = SECOND,
+        .max = 9 * HOUR, .preset = "60s", .inherits = true},
+    {"socket-buffer", IN_LISTEN(relay.socket_buffer), SIZE(16 * KIB, GIB), .inherits = true},
+    {"mirror", ARRAY_AT(struct listen_conf, mirrors, mirror_count), .shape = &mirror_shape,
+        .repeats = true},
+    {0},
+};
+
+static const struct shape listen_shape = {.fields = listen_fields, .finish = finish_listen};
+
+static const struct field top_fields[] = {
+    {"workers", IN_TOP(workers), NUMBER(1, 1024), .zero_word = "auto", .preset = "auto"},
+    {"log-level", IN_TOP(log_level), CHOICES("error", "warn", "info", "debug"), .preset = "info"},
+    {"access-log", ARRAY_AT(struct conf, access_logs, access_log_count),
+        .shape = &access_log_shape},
+    {"control", IN_TOP(control), .type = &control_path_type},
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): the value is the pointer
+    {"metrics", IN_TOP(metrics), .type = &metrics_address_type},
+    {"user", IN_TOP(user), .type = &user_type},
+    {"sandbox", IN_TOP(is_sandboxed), CHOICES("off", "on"), .preset = "on"},
+    {"pid-file", IN_TOP(pid_file), .type = &pid_path_type},
+    {"max-connections", IN_TOP(max_connections), NUMBER(1, 1000000000)},
+    {"pipe-size", IN_TOP(pipe_size), SIZE(4 * KIB, GIB), .preset = "1m"},
+    {"drain-delay", IN_TOP(drain_delay), .type = &duration_type, .max = HOUR, .preset = "0s"},
+    {"drain-timeout", IN_TOP(drain_timeout), .type = &duration_type, .preset = "30s"},
+    {"resolver", ARRAY_AT(struct conf, resolvers, resolver_count), .type = &resolver_type},
+    {"listen", ARRAY_AT(struct conf, listeners, listener_count), .shape = &listen_shape,
+        .repeats = true},
+    {"upstream", ARRAY_AT(struct conf, upstreams, upstream_count), .shape = &upstream_shape,
+        .repeats = true},
+    {0},
+};
+
+// clang-format on
+
+const struct shape conf_shape = {.fields = top_fields};

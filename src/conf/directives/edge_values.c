@@ -1,0 +1,177 @@
+// The types of value that rules, routes, limits and TLS use.
+#include "conf/directives/values.h"
+
+#include <errno.h>
+
+#include "conf/syntax/spelling.h"
+
+#define LONGEST_PROTOCOL 255
+
+static int parse_sni_pattern(const struct value_input *input, void *value, struct failure *failure)
+{
+    struct server_name_text pattern;
+    if (!server_name_parse_pattern(input->word->text, &pattern))
+        return failure_set(failure, -EINVAL,
+                           "write a host name in ASCII, as in db.example.com or *.example.com");
+    return value_keep(arena_string(input->loader->kept, pattern.text), value, failure);
+}
+
+const struct value_type sni_pattern_type = {"a name or pattern", parse_sni_pattern,
+                                            value_print_string, false};
+
+static int parse_protocol_name(const struct value_input *input, void *value,
+                               struct failure *failure)
+{
+    if (input->word->length > LONGEST_PROTOCOL || strchr(input->word->text, ','))
+        return failure_set(failure, -EINVAL,
+                           "write one protocol, such as h2; use a route for each");
+    return bytes_type.parse(input, value, failure);
+}
+
+static void print_protocol_name(const struct field *field UNUSED, const void *value,
+                                struct text *out)
+{
+    spell_word(out, ((const struct bytes *)value)->data);
+}
+
+const struct value_type alpn_type = {"a protocol, such as h2", parse_protocol_name,
+                                     print_protocol_name, false};
+
+// On the wire each name follows its length, which takes the place of the comma before it.
+static int parse_alpn_list(const struct value_input *input, void *value, struct failure *failure)
+{
+    char *list = arena_printf(input->loader->kept, ",%s", input->word->text);
+    if (!list)
+        return failure_out_of_memory(failure);
+    for (char *at = list; *at;) {
+        size_t length = strcspn(at + 1, ",");
+        if (length == 0 || length > LONGEST_PROTOCOL)
+            return failure_set(failure, -EINVAL,
+                               "write protocols with commas and no spaces, as in h2,http/1.1");
+        *at = (char)length;
+        at += length + 1;
+    }
+    *(struct bytes *)value = (struct bytes){list, input->word->length + 1};
+    return 0;
+}
+
+static void print_alpn_list(const struct field *field UNUSED, const void *value, struct text *out)
+{
+    struct bytes list = *(const struct bytes *)value;
+    AUTO_TEXT struct text word = {0};
+    for (struct bytes name; (name = alpn_list_next(&list)).length;)
+        text_printf(&word, "%s%.*s", word.length ? "," : "", (int)name.length, name.data);
+    spell_word(out, text_string(&word));
+    out->failed |= word.failed;
+}
+
+const struct value_type alpn_list_type = {"protocols, such as h2,http/1.1", parse_alpn_list,
+                                          print_alpn_list, false};
+
+static int parse_client_set(const struct value_input *input, void *value, struct failure *failure)
+{
+    struct client_set *clients = value;
+    const struct word *word = input->word;
+    clients->is_all = spell_is_keyword(word->text, word->length, "all");
+    if (strncasecmp(word->text, "file:", 5) == 0 && word->text[5])
+        return value_keep(value_path(input, strlen("file:"), input->loader->kept), &clients->path,
+                          failure);
+    if (clients->is_all || cidr_parse(word->text, &clients->network) == 0)
+        return 0;
+    return failure_set(failure, -EINVAL,
+                       "write networks such as 10.0.0.0/8 with spaces between, all, or file:PATH");
+}
+
+static void print_client_set(const struct field *field UNUSED, const void *value, struct text *out)
+{
+    const struct client_set *clients = value;
+    if (clients->path) {
+        text_add(out, "file:");
+        spell_word(out, clients->path);
+    } else {
+        text_add(out, clients->is_all ? "all" : cidr_text(&clients->network).text);
+    }
+}
+
+const struct value_type client_set_type = {"a network, all or file:PATH", parse_client_set,
+                                           print_client_set, false};
+
+static int parse_source_list(const struct value_input *input, void *value, struct failure *failure)
+{
+    struct source_list *list = value;
+    char *rest = arena_string(&input->loader->statement, input->word->text);
+    for (char *word; (word = strsep(&rest, ","));) {
+        if (spell_is_keyword(word, strlen(word), "unix")) {
+            list->has_unix = true;
+            continue;
+        }
+        struct cidr *network =
+            arena_append(input->loader->kept, &list->networks, &list->count, sizeof(*network));
+        if (!network)
+            return failure_out_of_memory(failure);
+        if (cidr_parse(word, network) < 0)
+            return failure_set(failure, -EINVAL,
+                               "write networks, or unix, with commas and no spaces between");
+    }
+    return 0;
+}
+
+static void print_source_list(const struct field *field UNUSED, const void *value, struct text *out)
+{
+    const struct source_list *list = value;
+    for (size_t i = 0; i < list->count; i++)
+        text_printf(out, "%s%s", i ? "," : "", cidr_text(&list->networks[i]).text);
+    if (list->has_unix)
+        text_add(out, list->count ? ",unix" : "unix");
+}
+
+const struct value_type source_list_type = {"networks, such as 10.0.0.0/8,fd00::/8",
+                                            parse_source_list, print_source_list, false};
+
+// Parses what stands before the "/s" as `inner`.
+static int parse_per_second(const struct value_input *input, const struct value_type *inner,
+                            void *value, struct failure *failure)
+{
+    const char *text = input->word->text;
+    size_t length = strlen(text);
+    if (length < 3 || strcasecmp(text + length - 2, "/s") != 0)
+        return failure_set(failure, -EINVAL, "write %s", input->field->type->noun);
+    struct word amount = {.length = length - 2};
+    amount.text = arena_copy(&input->loader->statement, text, amount.length);
+    struct value_input shortened = *input;
+    shortened.word = &amount;
+    return amount.text ? inner->parse(&shortened, value, failure) : failure_out_of_memory(failure);
+}
+
+static int parse_rate(const struct value_input *input, void *value, struct failure *failure)
+{
+    return parse_per_second(input, &number_type, value, failure);
+}
+
+static void print_rate(const struct field *field, const void *value, struct text *out)
+{
+    number_type.print(field, value, out);
+    text_add(out, "/s");
+}
+
+const struct value_type rate_type = {"a number a second, such as 20/s", parse_rate, print_rate,
+                                     false};
+
+static int parse_bandwidth(const struct value_input *input, void *value, struct failure *failure)
+{
+    static const char *const bits[] = {"Kb/", "Mb/", "Gb/", "bit", "bps"};
+    for (size_t i = 0; i < ARRAY_LENGTH(bits); i++)
+        if (strstr(input->word->text, bits[i]))
+            return failure_set(failure, -EINVAL,
+                               "write bytes a second, not bits: 80Mbit/s is about 10m/s");
+    return parse_per_second(input, &size_type, value, failure);
+}
+
+static void print_bandwidth(const struct field *field, const void *value, struct text *out)
+{
+    size_type.print(field, value, out);
+    text_add(out, "/s");
+}
+
+const struct value_type bandwidth_type = {"bytes a second, such as 10m/s", parse_bandwidth,
+                                          print_bandwidth, true};

@@ -1,0 +1,235 @@
+// The directives of `upstream` blocks, with their defaults and ranges.
+#include "conf/directives/directives.h"
+
+#include "conf/syntax/printer.h"
+
+#define IN_UPSTREAM(member) VALUE_AT(struct upstream_conf, member)
+#define IN_SERVER(member) VALUE_AT(struct server_conf, member)
+#define IN_CHECK(member) VALUE_AT(struct check_conf, member)
+#define IN_TLS(member) VALUE_AT(struct upstream_tls_conf, member)
+#define IN_STEP(member) VALUE_AT(struct script_step, member)
+
+const char *const check_kind_words[] = {"tcp", "http", "script", "exec", NULL};
+
+static void check_family(struct loader *loader, const struct server_conf *server)
+{
+    if (!item_is_sound(server) || server->family == FAMILY_ANY)
+        return;
+    struct conf_location location = item_given(server, "family")->location;
+    if (server->address.kind == ADDRESS_UNIX)
+        loader_error(loader, location, "family= has no use with a unix socket");
+    if (server->address.kind != ADDRESS_IP)
+        return;
+    bool is_v4 = endpoint_of(&server->address.address).family == AF_INET;
+    if (is_v4 != (server->family == FAMILY_IPV4))
+        loader_error(loader, location, "family=%s rules out this server, whose address is %s",
+                     is_v4 ? "ipv6" : "ipv4", is_v4 ? "IPv4" : "IPv6");
+}
+
+static void finish_server(struct loader *loader, void *item)
+{
+    struct server_conf *server = item;
+    server->has_name = item_given(server, "name") != NULL;
+    if (!server->has_name && item_is_sound(server))
+        server->name = arena_string(loader->kept, address_spec_text(&server->address).text);
+    check_family(loader, server);
+}
+
+static void finish_expect(struct loader *loader UNUSED, void *item)
+{
+    ((struct script_step *)item)->is_expect = true;
+}
+
+static void refuse_off(struct loader *loader, const void *item, const char *name, nanoseconds value)
+{
+    if (value == DURATION_OFF && item_has(item, name))
+        loader_error(loader, item_given(item, name)->location, "a check's %s cannot be off", name);
+}
+
+static const struct shape check_shape;
+
+static void finish_check(struct loader *loader, void *item)
+{
+    struct check_conf *check = item;
+    if (!item_given(check, "timeout"))
+        check->timeout = check->interval;
+    check->has_send_proxy = item_has(check, "send-proxy");
+    check->has_tls = item_has(check, "tls") || check->authorities || check->name;
+    if (check->has_tls && !item_given(check, "tls"))
+        check->tls = CHECK_TLS_ON;
+    if (item_has(check, "tls") && check->tls == CHECK_TLS_OFF &&
+        (check->authorities || check->name))
+        loader_error(loader, item_given(check, "tls")->location,
+                     "ca= and name= have no use with tls=off");
+    refuse_off(loader, check, "interval", check->interval);
+    refuse_off(loader, check, "timeout", check->timeout);
+    if (check->kind == CHECK_SCRIPT && check->step_count == 0 && item_is_sound(check))
+        loader_error(loader, check->location, "this script needs a \"send\" or an \"expect\"");
+    if (loader->error_count == 0)
+        check->question_hash = print_hash(loader, &check_shape, check);
+}
+
+static void finish_tls(struct loader *loader, void *item)
+{
+    const struct upstream_tls_conf *tls = item;
+    if (tls->key && !item_given(tls, "cert") && item_is_sound(tls))
+        loader_error(loader, item_given(tls, "key")->location, "key= needs cert=");
+}
+
+static void check_sources(struct loader *loader, const struct upstream_conf *upstream)
+{
+    bool has_client = false;
+    for (size_t i = 0; i < upstream->source_count; i++)
+        has_client |= upstream->sources[i].family == AF_UNSPEC;
+    if (has_client && upstream->source_count > 1 && item_has(upstream, "source"))
+        loader_error(loader, item_given(upstream, "source")->location,
+                     "write either client or addresses after source");
+}
+
+static void warn_of_srv_target(struct loader *loader, struct conf_location location)
+{
+    loader_warn(loader, location,
+                "without name=, a certificate is verified against the SRV record's target, so "
+                "whoever can forge a DNS answer chooses the name; add name=HOST here");
+}
+
+static void check_srv_verification(struct loader *loader, const struct upstream_conf *upstream)
+{
+    const struct upstream_tls_conf *tls = upstream->tls;
+    bool has_srv = false;
+    for (size_t i = 0; i < upstream->server_count; i++)
+        has_srv |= upstream->servers[i].address.kind == ADDRESS_SERVICE;
+    if (!has_srv || (tls && (tls->name || !item_is_sound(tls))))
+        return;
+    // Checks take the name from there too.
+    if (tls && tls->verifies) {
+        warn_of_srv_target(loader, tls->location);
+        return;
+    }
+    for (size_t i = 0; i < upstream->check_count; i++) {
+        const struct check_conf *check = &upstream->checks[i];
+        if (check->has_tls && check->tls == CHECK_TLS_ON && !check->name && item_is_sound(check))
+            warn_of_srv_target(loader, check->location);
+    }
+}
+
+static void finish_upstream(struct loader *loader, void *item)
+{
+    const struct upstream_conf *upstream = item;
+    check_sources(loader, upstream);
+    check_srv_verification(loader, upstream);
+    for (size_t i = 0; i < upstream->server_count && upstream->check_count == 0; i++)
+        if (upstream->servers[i].check_port && item_is_sound(upstream) &&
+            !item_given(upstream, "check"))
+            loader_error(loader, item_given(&upstream->servers[i], "check-port")->location,
+                         "check-port= needs a check in this upstream, such as \"check tcp\"");
+}
+
+static bool is_implicit_upstream(const void *item)
+{
+    return ((const struct upstream_conf *)item)->is_implicit;
+}
+
+// clang-format off
+
+static const struct field server_fields[] = {
+    {"address", FIELD_WORD, IN_SERVER(address), .type = &server_address_type},
+    {"name", FIELD_OPTION, IN_SERVER(name), .type = &name_type},
+    {"weight", FIELD_OPTION, IN_SERVER(weight), NUMBER(0, MAX_WEIGHT), .preset = "1"},
+    {"backup", FIELD_FLAG, IN_SERVER(is_backup)},
+    {"max-connections", FIELD_OPTION, IN_SERVER(max_connections), NUMBER(1, 1000000000)},
+    {"check-port", FIELD_OPTION, IN_SERVER(check_port), NUMBER(1, UINT16_MAX)},
+    {"family", FIELD_OPTION, IN_SERVER(family), CHOICES("any", "ipv4", "ipv6")},
+    {0},
+};
+
+static const struct field send_fields[] = {
+    {"text", FIELD_WORD, IN_STEP(text), .type = &bytes_type, .is_secret = true},
+    {0},
+};
+
+static const struct field expect_fields[] = {
+    {"text", FIELD_WORD, IN_STEP(text), .type = &bytes_type},
+    {"fail", FIELD_OPTION, IN_STEP(fail), .type = &bytes_type},
+    {0},
+};
+
+static const struct shape server_shape = {.fields = server_fields, .finish = finish_server};
+static const struct shape send_shape = {.fields = send_fields};
+static const struct shape expect_shape = {.fields = expect_fields, .finish = finish_expect};
+
+#define HTTP .kinds = KIND(CHECK_HTTP)
+#define SOCKET .kinds = ~KIND(CHECK_EXEC)
+#define EXEC .kinds = KIND(CHECK_EXEC)
+#define STEP ARRAY_AT(struct check_conf, steps, step_count), .repeats = true, .shares_list = true, \
+    .kinds = KIND(CHECK_SCRIPT)
+
+static const struct field check_fields[] = {
+    {"kind", FIELD_WORD, IN_CHECK(kind), .type = &choice_type, .choices = check_kind_words},
+    {"path", FIELD_WORD, IN_CHECK(path), .type = &http_path_type, HTTP},
+    {"program", FIELD_WORD, IN_CHECK(program), .type = &program_type, EXEC},
+    {"argument", FIELD_WORD, ARRAY_AT(struct check_conf, arguments, argument_count),
+        .type = &argument_type, .may_be_empty = true, EXEC},
+    {"status", FIELD_OPTION, IN_CHECK(statuses), .type = &status_set_type, .preset = "200-299",
+        HTTP},
+    {"method", FIELD_OPTION, IN_CHECK(method), .type = &http_word_type, .preset = "GET", HTTP},
+    {"host", FIELD_OPTION, IN_CHECK(host), .type = &http_word_type, HTTP},
+    {"header", FIELD_OPTION, ARRAY_AT(struct check_conf, headers, header_count),
+        .type = &http_header_type, .repeats = true, HTTP},
+    {"port", FIELD_OPTION, IN_CHECK(port), NUMBER(1, UINT16_MAX)},
+    {"send-proxy", FIELD_OPTION, IN_CHECK(send_proxy), CHOICES("off", "v1", "v2"), SOCKET},
+    {"tls", FIELD_OPTION, IN_CHECK(tls), CHOICES("off", "on", "no-verify"), SOCKET},
+    {"ca", FIELD_OPTION, IN_CHECK(authorities), .type = &pem_path_type, SOCKET},
+    {"name", FIELD_OPTION, IN_CHECK(name), .type = &host_type, SOCKET},
+    {"interval", FIELD_OPTION, IN_CHECK(interval), TIMEOUT, .preset = "2s", .is_timing = true},
+    {"timeout", FIELD_OPTION, IN_CHECK(timeout), TIMEOUT, .preset = "2s", .is_timing = true},
+    {"rise", FIELD_OPTION, IN_CHECK(rise), NUMBER(1, 1000), .preset = "2", .is_timing = true},
+    {"fall", FIELD_OPTION, IN_CHECK(fall), NUMBER(1, 1000), .preset = "3", .is_timing = true},
+    {"wrong-answer", FIELD_OPTION, IN_CHECK(wrong_answer), CHOICES("down", "count"),
+        .preset = "down", .is_timing = true},
+    {"close", FIELD_OPTION, IN_CHECK(close), CHOICES("reset", "fin"), .preset = "reset",
+        .is_timing = true, .kinds = KIND(CHECK_TCP)},
+    {"send", STEP, .shape = &send_shape},
+    {"expect", STEP, .shape = &expect_shape},
+    {0},
+};
+
+static const struct shape check_shape = {.fields = check_fields, .finish = finish_check};
+
+static const struct field tls_fields[] = {
+    {"ca", FIELD_OPTION, IN_TLS(authorities), .type = &pem_path_type},
+    {"name", FIELD_OPTION, IN_TLS(name), .type = &host_type},
+    {"cert", FIELD_OPTION, IN_TLS(certificate), .type = &pem_path_type},
+    {"key", FIELD_OPTION, IN_TLS(key), .type = &pem_path_type},
+    {"verify", FIELD_OPTION, IN_TLS(verifies), CHOICES("off", "on"), .preset = "on"},
+    {"alpn", FIELD_OPTION, IN_TLS(alpn_list), .type = &alpn_list_type},
+    {"close-notify", FIELD_OPTION, IN_TLS(close_notify), CHOICES("required", "optional"),
+        .preset = "required"},
+    {0},
+};
+
+static const struct shape tls_shape = {.fields = tls_fields, .finish = finish_tls};
+
+static const struct field upstream_fields[] = {
+    {"name", FIELD_WORD, IN_UPSTREAM(name), .type = &upstream_name_type},
+    {"server", ARRAY_AT(struct upstream_conf, servers, server_count), .shape = &server_shape,
+        .repeats = true, .is_required = true},
+    {"balance", IN_UPSTREAM(balance), .type = &balance_type, .preset = "round-robin",
+        .inherits = true},
+    {"connect-timeout", IN_UPSTREAM(connect_timeout), TIMEOUT, .preset = "5s", .inherits = true},
+    {"retries", IN_UPSTREAM(retries), NUMBER(0, 100), .preset = "2", .inherits = true},
+    {"queue-timeout", IN_UPSTREAM(queue_timeout), .type = &duration_type, .preset = "5s",
+        .inherits = true},
+    {"check", ARRAY_AT(struct upstream_conf, checks, check_count), .shape = &check_shape,
+        .repeats = true},
+    {"on-down", IN_UPSTREAM(on_down), CHOICES("keep", "close"), .preset = "keep"},
+    {"on-up", IN_UPSTREAM(on_up), CHOICES("keep", "close-backups"), .preset = "keep"},
+    {"source", ARRAY_AT(struct upstream_conf, sources, source_count), .type = &source_type},
+    {"send-proxy", IN_UPSTREAM(send_proxy), CHOICES("off", "v1", "v2"), .preset = "off"},
+    {"tls", ARRAY_AT(struct upstream_conf, tls, tls_count), .shape = &tls_shape},
+    {0},
+};
+
+// clang-format on
+
+const struct shape upstream_shape = {upstream_fields, finish_upstream, is_implicit_upstream};

@@ -1,0 +1,203 @@
+// Builds a listener's routing, and finds the routes that can never match.
+#include "spliced/conf/match/routing.h"
+
+#include "conf/directives/values.h"
+
+// The search for an earlier route that covers a later one looks at no more than these in a list.
+#define MAX_COMPARISONS 256
+// And at no more than these earlier maps.
+#define MAX_MAPS_COMPARED 16
+
+struct builder {
+    struct loader *loader;
+    struct listen_conf *listener;
+    const struct route_conf *route; // the line in hand
+    struct map target_numbers;      // by name; a number is stored as a pointer
+    struct map last_of_pattern;
+    struct route_rule **without_pattern_end;
+};
+
+static size_t number_target(struct builder *builder, const struct target_conf *target,
+                            const struct conf_given *written)
+{
+    struct listen_conf *listener = builder->listener;
+    size_t number = (size_t)map_get(&builder->target_numbers, target->name);
+    if (number)
+        return number;
+    struct route_target *added = arena_append(builder->loader->kept, &listener->route_targets,
+                                              &listener->route_target_count, sizeof(*added));
+    if (!added)
+        return TARGET_TO;
+    *added = (struct route_target){*target, written};
+    number = TARGET_FALLBACK + listener->route_target_count;
+    loader_map_put(builder->loader, &builder->target_numbers, target->name, (void *)number);
+    return number;
+}
+
+static struct route_rule *new_rule(struct builder *builder, size_t target)
+{
+    struct route_rule *rule = arena_take(builder->loader->kept, sizeof(*rule));
+    if (rule)
+        *rule = (struct route_rule){.route = builder->route, .target = target};
+    return rule;
+}
+
+static void append_rule(struct route_rule ***end, struct route_rule *rule)
+{
+    **end = rule;
+    if (rule)
+        *end = &rule->next;
+}
+
+// Whether `early` takes every client that `late` takes, their names aside.
+static bool covers(const struct route_conf *early, const struct route_conf *late)
+{
+    struct endpoint network = {.family = (uint8_t)cidr_family(&late->client)};
+    memcpy(network.ip, late->client.ip, sizeof(network.ip));
+    bool is_late_tls = late->sni || late->sni_map || late->alpn.length;
+    return (!early->has_client || (late->has_client && early->client.bits <= late->client.bits &&
+                                   cidr_contains(&early->client, &network))) &&
+           (!early->has_protocol || (late->has_protocol && late->protocol == early->protocol) ||
+            (is_late_tls && early->protocol == PROTOCOL_TLS)) &&
+           (!early->alpn.length ||
+            (late->alpn.length && strcmp(early->alpn.data, late->alpn.data) == 0));
+}
+
+static const struct route_conf *find_cover(const struct route_rule *rule,
+                                           const struct route_conf *late)
+{
+    for (int i = 0; rule && i < MAX_COMPARISONS; rule = rule->next, i++)
+        if (covers(rule->route, late))
+            return rule->route;
+    return NULL;
+}
+
+static const struct route_conf *find_pattern_cover(const struct routing *routing,
+                                                   const char *pattern,
+                                                   const struct route_conf *late)
+{
+    const struct route_conf *cover = find_cover(map_get(&routing->by_pattern, pattern), late);
+    for (size_t i = 0; i < MIN(routing->map_count, MAX_MAPS_COMPARED); i++) {
+        const struct map_route *early = &routing->maps[i];
+        if ((!cover || early->route < cover) && covers(early->route, late) &&
+            map_get(&early->map->by_pattern, pattern))
+            return early->route;
+    }
+    return cover;
+}
+
+static void warn_if_covered(struct builder *builder, const char *pattern,
+                            struct conf_location location)
+{
+    const struct routing *routing = builder->listener->routing;
+    const struct route_conf *cover = find_cover(routing->without_pattern, builder->route);
+    struct server_name_text wider = {0};
+    if (pattern)
+        memcpy(wider.text, pattern, strlen(pattern) + 1);
+    for (bool has_more = pattern; has_more && !cover; has_more = server_name_widen(&wider))
+        cover = find_pattern_cover(routing, wider.text, builder->route);
+    if (cover)
+        loader_warn(
+            builder->loader, location,
+            "this route can never match: the one at %s comes first and takes all its clients",
+            loader_location(builder->loader, cover->location).text);
+}
+
+static void add_pattern(struct builder *builder, const char *pattern, size_t target,
+                        struct conf_location location)
+{
+    struct route_rule *last = pattern ? map_get(&builder->last_of_pattern, pattern) : NULL;
+    warn_if_covered(builder, pattern, location);
+    struct route_rule *rule = new_rule(builder, target);
+    if (last)
+        last->next = rule;
+    else
+        loader_map_put(builder->loader, &builder->listener->routing->by_pattern, pattern, rule);
+    loader_map_put(builder->loader, &builder->last_of_pattern, pattern, rule);
+}
+
+static void add_map(struct builder *builder)
+{
+    struct arena *arena = builder->loader->kept;
+    struct routing *routing = builder->listener->routing;
+    const struct sni_map *map = sni_map_load(builder->loader, builder->route);
+    size_t *targets = map ? arena_take(arena, map->target_count * sizeof(*targets)) : NULL;
+    if (!targets)
+        return;
+    for (size_t i = 0; i < map->target_count; i++)
+        targets[i] = number_target(builder, &map->targets[i].target, map->targets[i].written);
+    bool is_first = builder->route == builder->listener->routes;
+    for (const struct sni_map_line *line = map->lines; line && !is_first; line = line->next)
+        warn_if_covered(builder, line->pattern, line->location);
+    struct map_route *added =
+        arena_append(arena, &routing->maps, &routing->map_count, sizeof(*added));
+    if (added)
+        *added = (struct map_route){builder->route, map, targets};
+}
+
+static bool is_offered(const struct listen_conf *listener, struct bytes protocol)
+{
+    for (size_t i = 0; i < listener->certificate_count; i++)
+        if (alpn_list_has(listener->certificates[i].alpn_list, protocol))
+            return true;
+    return false;
+}
+
+static void warn_if_impossible(struct builder *builder)
+{
+    const struct route_conf *route = builder->route;
+    const struct listen_conf *listener = builder->listener;
+    const char *why = NULL;
+    bool wants_plain = route->has_protocol && route->protocol != PROTOCOL_TLS;
+    if (wants_plain && (route->sni || route->sni_map || route->alpn.length))
+        why = "only TLS has names and ALPN";
+    else if (wants_plain && listener->certificate_count)
+        why = "every client of a listener with \"tls\" speaks TLS";
+    else if (listener->certificate_count && route->alpn.length &&
+             !is_offered(listener, route->alpn))
+        why = "no \"tls\" line of this listener has that protocol in alpn=";
+    if (why)
+        loader_warn(builder->loader, route->location, "this route can never match: %s", why);
+}
+
+static void add_route(struct builder *builder)
+{
+    const struct route_conf *route = builder->route;
+    struct routing *routing = builder->listener->routing;
+    warn_if_impossible(builder);
+    size_t target =
+        route->to.name ? number_target(builder, &route->to, item_given(route, "to")) : 0;
+    if (route->sni_map) {
+        add_map(builder);
+    } else if (route->sni) {
+        add_pattern(builder, route->sni, target, route->location);
+    } else {
+        warn_if_covered(builder, NULL, route->location);
+        append_rule(&builder->without_pattern_end, new_rule(builder, target));
+        return;
+    }
+    if (route->has_client)
+        prefix_tree_add(&routing->by_name_and_client, builder->loader->kept, &route->client,
+                        (uint32_t)(route - builder->listener->routes));
+    else if (!routing->first_by_name)
+        routing->first_by_name = route;
+}
+
+void routing_compile(struct loader *loader, struct listen_conf *listener)
+{
+    if (listener->route_count == 0 ||
+        !(listener->routing = arena_take(loader->kept, sizeof(struct routing))))
+        return;
+    struct builder builder = {
+        .loader = loader,
+        .listener = listener,
+        .without_pattern_end = &listener->routing->without_pattern,
+    };
+    for (size_t i = 0; i < listener->route_count && loader_runs(loader); i++) {
+        builder.route = &listener->routes[i];
+        if (item_is_sound(builder.route))
+            add_route(&builder);
+    }
+    map_free(&builder.target_numbers);
+    map_free(&builder.last_of_pattern);
+}

@@ -1,0 +1,77 @@
+// A capture's TCP connections, and the events in which a reader tells of them.
+#pragma once
+
+#include "spliced/base/address.h"
+#include "spliced/base/clock.h"
+#include "spliced/wire/capture/layers.h"
+
+// What one side sent, as far as the events have come.
+struct flow_stream {
+    uint64_t start;  // the offset at which our own capture joined; else 0
+    uint64_t offset; // of the next byte
+    uint64_t bytes, gaps, missing_bytes;
+    uint64_t relayed; // from our close comment: the whole length, mirrored or not
+    bool lacks_start; // bytes may have gone before the first that is here
+    bool is_left_out; // by the mirror's `direction=`
+    bool is_finished;
+    bool may_lack_end; // at FLOW_END: its last bytes may have been in IP fragments with no start
+};
+
+enum flow_ending {
+    FLOW_STILL_OPEN, // when the capture ended, or its ports were used again
+    FLOW_CLOSED,
+    FLOW_RESET,
+    FLOW_FORGOTTEN, // too many were open: later packets count as a new flow
+};
+
+// Arrays are indexed by side. Without a handshake, the lower port is taken for the server's.
+struct flow {
+    uint64_t number; // from 0, as Wireshark's tcp.stream
+    struct endpoint ends[2];
+    int64_t tunnel; // the first VNI or GRE key that it was seen with, or NO_TUNNEL
+    struct flow_stream streams[2];
+    nanoseconds first_time, last_time;
+    enum flow_ending ending;
+    enum side resetter;
+    void *user; // the handler's own; NULL at first
+
+    // From the comments of our own captures.
+    bool is_ours;
+    uint64_t id;
+    uint64_t first;                   // the mirror's `first=`, or 0
+    char *listener, *server, *reason; // any bytes, or NULL
+};
+
+enum flow_event_kind {
+    FLOW_OPEN,   // first; in the order of the numbers
+    FLOW_DATA,   // never empty; each byte comes once, in the order of its stream
+    FLOW_GAP,    // bytes that were sent but are not in the capture
+    FLOW_FINISH, // the sender's FIN, after all its bytes
+    FLOW_END,    // last, and certain to come; a reset's comes up to a second of capture late
+};
+
+// Events come in the file's order, but bytes that arrived early wait for those before them.
+struct flow_event {
+    enum flow_event_kind kind;
+    struct flow *flow; // valid up to its FLOW_END; its counts include this event
+    enum side sender;
+    nanoseconds time; // of the packet, so it can step back
+    uint64_t offset, length;
+    const char *bytes;   // valid during the call
+    int64_t file_offset; // of `bytes`, or -1: from a pipe, unpacked, or joined from fragments
+};
+
+typedef void flow_handler(void *context, const struct flow_event *event);
+
+static inline bool flow_is_same_end(const struct endpoint *one, const struct endpoint *other)
+{
+    return one->port == other->port && memcmp(one->ip, other->ip, sizeof(one->ip)) == 0;
+}
+
+// Whether the mirror's `first=` kept the end of this side's bytes out of the capture.
+static inline bool flow_is_cut(const struct flow *flow, enum side side)
+{
+    const struct flow_stream *stream = &flow->streams[side];
+    return flow->first && !stream->is_left_out && stream->offset >= flow->first &&
+           (!flow->reason || stream->relayed > stream->offset);
+}

@@ -1,0 +1,47 @@
+// Joins IPv4 and IPv6 fragments, in bounded memory. Where they overlap, bytes that already follow
+// on from the packet's start stay; of the others, the fragment with the lower offset wins.
+#pragma once
+
+#include "spliced/base/list.h"
+#include "spliced/wire/capture/segment.h"
+
+// Tells of a packet that stayed incomplete and was never identified. `position` is the one that
+// came with its latest fragment.
+typedef void fragments_loss_handler(void *context, uint32_t route, uint64_t position);
+
+// It must not move once it is initialized.
+struct fragments {
+    fragments_loss_handler *on_loss;
+    void *context;
+    struct datagram **buckets;
+    uint64_t seed;
+    struct list waiting, complete; // oldest first; complete ones stay a while, to know duplicates
+    size_t complete_count;
+    size_t held_bytes, max_held_bytes;
+    uint64_t incomplete, conflicting; // packets given up, and those whose fragments disagree
+};
+
+// An IP packet's payload, from its start up to the first hole. Valid until the next call.
+struct joined {
+    struct datagram *datagram; // NULL if the fragment was a duplicate
+    struct bytes bytes;
+    size_t old_length; // of the bytes that earlier calls gave
+    size_t whole;      // the packet's length; if it is not complete, the least that it can be
+    bool is_complete;
+};
+
+void fragments_init(struct fragments *fragments, size_t max_held_bytes,
+                    fragments_loss_handler *on_loss, void *context);
+
+// Takes a SEGMENT_FRAGMENT, whose bytes may be an earlier call's. Returns 0, -EINVAL or -ENOMEM.
+int fragments_add(struct fragments *fragments, const struct dissection *dissection,
+                  nanoseconds time, uint64_t position, struct joined *joined);
+
+// The caller has learnt from the packet's start whose it is, and will account for a loss.
+void fragments_identify(struct datagram *datagram);
+
+// Gives up the packets that have waited too long.
+void fragments_expire(struct fragments *fragments, nanoseconds now);
+
+// Gives up the rest, and frees all. Safe on a zeroed one.
+void fragments_finish(struct fragments *fragments);

@@ -1,0 +1,16 @@
+// Prints what became of each flow as it ends, and then the totals.
+#pragma once
+
+#include "ctl/replay/session.h"
+
+struct report {
+    bool wants_json, compares;
+    uint64_t flows, differing, failed, sent, received;
+};
+
+// Whether report_flow would print anything.
+bool report_mentions(const struct report *report, const struct session *session);
+
+// These return an exit status. The second's also tells of flows that differed or failed.
+int report_flow(struct report *report, const struct session *session);
+int report_totals(const struct report *report, bool is_complete);

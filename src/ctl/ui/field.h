@@ -1,0 +1,29 @@
+// Reading and showing the fields of the daemon's replies. A path is keys joined by dots. Any field
+// may be missing or of another type, since the daemon may be of another version.
+#pragma once
+
+#include "ctl/ui/output.h"
+
+enum field_kind {
+    FIELD_TEXT,  // a list is joined by commas
+    FIELD_STATE, // text, colored by what it means
+    FIELD_COUNT,
+    FIELD_SIZE,
+    FIELD_SECONDS,
+    FIELD_COUNT_RATE,
+    FIELD_SIZE_RATE,
+};
+
+#define AUTO_JSON __attribute__((cleanup(json_decrefp)))
+
+// What is missing gives NULL, 0 or "".
+json_t *field_get(json_t *object, const char *path);
+double field_number(json_t *object, const char *path);
+const char *field_string(json_t *object, const char *path);
+
+// Adds the field as safe text, or "-" if it has no value.
+void field_add(struct text *out, const struct style *style, enum field_kind kind, json_t *object,
+               const char *path);
+
+// Sorts an array in place. `compare` gets two `json_t *const *`. Returns 0 or -ENOMEM.
+int field_sort(json_t *array, int (*compare)(const void *, const void *));

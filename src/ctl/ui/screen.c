@@ -1,0 +1,156 @@
+#include "ctl/ui/screen.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
+#include <sys/signalfd.h>
+#include <termios.h>
+
+#include "ctl/ui/output.h"
+
+// The alternate screen, with no cursor.
+#define ENTER "\033[?1049h\033[?25l"
+#define LEAVE "\033[m\033[?25h\033[?1049l"
+
+static struct termios saved_modes;
+static bool has_keyboard;
+static volatile sig_atomic_t is_taken;
+static int signal_fd = -1;
+static int events_fd = -1;
+
+static void put(const char *bytes)
+{
+    for (size_t left = strlen(bytes); left > 0;) {
+        ssize_t written = write(STDOUT_FILENO, bytes, left);
+        if (written <= 0)
+            return;
+        bytes += written;
+        left -= (size_t)written;
+    }
+}
+
+static void take_terminal(void)
+{
+    is_taken = true;
+    struct termios modes = saved_modes;
+    modes.c_lflag &= ~(tcflag_t)(ICANON | ECHO);
+    modes.c_cc[VMIN] = 1;
+    modes.c_cc[VTIME] = 0;
+    if (has_keyboard)
+        tcsetattr(STDIN_FILENO, TCSANOW, &modes);
+    put(ENTER);
+}
+
+// Safe in a signal handler.
+static void give_terminal_back(void)
+{
+    if (!is_taken)
+        return;
+    put(LEAVE);
+    if (has_keyboard)
+        tcsetattr(STDIN_FILENO, TCSANOW, &saved_modes);
+    is_taken = false;
+}
+
+static void on_fatal_signal(int number)
+{
+    int error = errno;
+    give_terminal_back();
+    raise(number);
+    errno = error;
+}
+
+static void catch_fatal_signals(void)
+{
+    static const int numbers[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGILL,  SIGABRT, SIGBUS,  SIGFPE,
+                                  SIGUSR1, SIGSEGV, SIGUSR2, SIGPIPE, SIGALRM, SIGTERM, SIGXCPU};
+    struct sigaction action = {.sa_handler = on_fatal_signal, .sa_flags = (int)SA_RESETHAND};
+    for (size_t i = 0; i < ARRAY_LENGTH(numbers); i++) {
+        struct sigaction old;
+        if (sigaction(numbers[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN)
+            sigaction(numbers[i], &action, NULL);
+    }
+}
+
+bool screen_is_possible(void)
+{
+    const char *terminal = getenv("TERM");
+    return isatty(STDOUT_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
+}
+
+static int watch(int fd)
+{
+    return epoll_ctl(events_fd, EPOLL_CTL_ADD, fd,
+                     &(struct epoll_event){.events = EPOLLIN, .data.fd = fd});
+}
+
+int screen_open(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGWINCH);
+    sigaddset(&signals, SIGTSTP);
+    sigaddset(&signals, SIGCONT);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    has_keyboard = tcgetattr(STDIN_FILENO, &saved_modes) == 0;
+    signal_fd = signalfd(-1, &signals, SFD_CLOEXEC);
+    events_fd = signal_fd < 0 ? -1 : epoll_create1(EPOLL_CLOEXEC);
+    if (events_fd < 0 || watch(signal_fd) < 0 || (has_keyboard && watch(STDIN_FILENO) < 0)) {
+        int error = -errno;
+        screen_close();
+        return error;
+    }
+    catch_fatal_signals();
+    take_terminal();
+    return events_fd;
+}
+
+void screen_close(void)
+{
+    give_terminal_back();
+    close_fd(&signal_fd);
+    close_fd(&events_fd);
+}
+
+bool screen_handle_events(void)
+{
+    struct epoll_event event;
+    if (epoll_wait(events_fd, &event, 1, 0) < 1)
+        return true;
+    if (event.data.fd == STDIN_FILENO) {
+        char key;
+        return read(STDIN_FILENO, &key, 1) == 1 && key != 'q' && key != 'Q';
+    }
+    struct signalfd_siginfo caught;
+    if (read(signal_fd, &caught, sizeof(caught)) != sizeof(caught) || caught.ssi_signo == SIGWINCH)
+        return true;
+    if (caught.ssi_signo == SIGTSTP) {
+        give_terminal_back();
+        raise(SIGSTOP);
+    }
+    take_terminal();
+    return true;
+}
+
+struct screen_size screen_size(void)
+{
+    struct winsize size = {0};
+    ioctl(STDOUT_FILENO, TIOCGWINSZ, &size);
+    return (struct screen_size){size.ws_col ? size.ws_col : 80, size.ws_row ? size.ws_row : 24};
+}
+
+void screen_draw(const char *lines)
+{
+    struct screen_size size = screen_size();
+    AUTO_TEXT struct text frame = {0};
+    for (size_t row = 1; row <= size.rows; row++) {
+        size_t length = strcspn(lines, "\n");
+        // Erasing after a full line would take its last character.
+        text_printf(&frame, "\033[%zuH\033[K", row);
+        output_add_clipped(&frame, lines, length, size.columns);
+        lines += length + (lines[length] != '\0');
+    }
+    if (!frame.failed)
+        put(text_string(&frame));
+}

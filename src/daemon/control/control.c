@@ -1,0 +1,121 @@
+#include "daemon/control/control.h"
+
+#include <string.h>
+
+#include "daemon/control/connections.h"
+#include "daemon/control/server.h"
+#include "daemon/control/status.h"
+#include "daemon/control/tap.h"
+#include "spliced/base/control_path.h"
+
+void control_reply(struct request *request, json_t *reply)
+{
+    text_add_json(&request->reply, reply);
+    text_add(&request->reply, "\n");
+    request_reply(request);
+}
+
+void control_refuse(struct request *request, const char *format, ...)
+{
+    AUTO_TEXT struct text message = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    text_vprintf(&message, format, arguments);
+    va_end(arguments);
+    control_reply(request, json_with(json_object(), "error", json_text(text_string(&message))));
+}
+
+static void control_report(struct request *request, UNUSED json_t *arguments)
+{
+    report_ask(request);
+}
+
+static void control_reload(struct request *request, UNUSED json_t *arguments)
+{
+    reload_ask(&request->server->daemon->reload, request);
+}
+
+static void control_upgrade(struct request *request, UNUSED json_t *arguments)
+{
+    upgrade_ask(&request->server->daemon->upgrade, request);
+}
+
+static const struct {
+    const char *name;
+    void (*run)(struct request *request, json_t *arguments);
+} commands[] = {
+    {"status", control_report},   {"connections", control_report}, {"kill", control_kill},
+    {"reload", control_reload},   {"server", control_server},      {"tap", control_tap},
+    {"upgrade", control_upgrade},
+};
+
+static void dispatch(struct request *request, json_t *arguments)
+{
+    const char *name = json_string_value(json_object_get(arguments, "command"));
+    if (!name) {
+        control_refuse(request, "a request is a JSON object with a \"command\"");
+        return;
+    }
+    for (size_t i = 0; i < ARRAY_LENGTH(commands); i++) {
+        if (strcmp(commands[i].name, name) == 0) {
+            commands[i].run(request, arguments);
+            return;
+        }
+    }
+    control_refuse(request, "spliced " SPLICED_VERSION " has no command \"%s\"", name);
+}
+
+static bool is_complete(const struct text *input)
+{
+    return memchr(input->data, '\n', input->length) != NULL;
+}
+
+static json_t *parse(const struct text *input, json_error_t *error)
+{
+    const char *newline = memchr(input->data, '\n', input->length);
+    size_t length = newline ? (size_t)(newline - input->data) : input->length;
+    return json_loadb(input->data, length, JSON_REJECT_DUPLICATES, error);
+}
+
+static void write_report(struct daemon *daemon, const struct text *input, struct text *out)
+{
+    json_t *arguments = parse(input, NULL);
+    const char *name = json_string_value(json_object_get(arguments, "command"));
+    if (!name)
+        out->failed = true;
+    else if (strcmp(name, "status") == 0)
+        text_add_json(out, status_describe(daemon));
+    else
+        control_list_connections(&daemon->proxy, arguments, out);
+    text_add(out, "\n");
+    json_decref(arguments);
+}
+
+static void refuse_report(struct request *request)
+{
+    control_refuse(request, "too many clients are waiting for a status or a list; try again");
+}
+
+static void handle(struct request *request)
+{
+    if (request->is_too_long) {
+        control_refuse(request, "a request may have at most %zu bytes", CONTROL_REQUEST_LIMIT);
+        return;
+    }
+    json_error_t error;
+    json_t *arguments = parse(&request->input, &error);
+    if (arguments)
+        dispatch(request, arguments);
+    else
+        control_refuse(request, "a request is one line of JSON: %s", error.text);
+    json_decref(arguments);
+}
+
+const struct request_protocol control_protocol = {
+    .limit = CONTROL_REQUEST_LIMIT,
+    .socket_mode = 0600,
+    .is_complete = is_complete,
+    .handle = handle,
+    .write_report = write_report,
+    .refuse_report = refuse_report,
+};

@@ -1,0 +1,101 @@
+#include "daemon/control/server.h"
+
+#include "daemon/control/status.h"
+#include "spliced/upstream/health/health.h"
+#include "spliced/upstream/server_source.h"
+
+enum steering {
+    STEER_DRAIN,
+    STEER_DISABLE,
+    STEER_ENABLE,
+    STEER_WEIGHT,
+    STEER_SHOW,
+    STEER_COUNT,
+};
+
+static enum steering read_action(json_t *arguments)
+{
+    static const char *const words[] = {"drain", "disable", "enable", "weight", "show"};
+    const char *word = json_string_value(json_object_get(arguments, "action"));
+    enum steering action = 0;
+    while (action < STEER_COUNT && (!word || strcmp(word, words[action]) != 0))
+        action++;
+    return action;
+}
+
+static void act(struct server *server, enum steering action, unsigned weight)
+{
+    static const enum server_state orders[] = {SERVER_DRAINING, SERVER_DISABLED, SERVER_UP};
+    if (action < STEER_WEIGHT) {
+        health_set_admin_state(server, orders[action]);
+    } else if (action == STEER_WEIGHT) {
+        server->has_admin_weight = true;
+        server->admin_weight = weight;
+        log_info("upstream %s: server %s has weight %u: asked on the control socket",
+                 server->upstream->entry.key, server->name, weight);
+    }
+}
+
+// Those that have left the upstream count too, so that a wait for their connections can go on.
+static json_t *describe_servers(const struct upstream *upstream, const char *name)
+{
+    json_t *servers = json_array();
+    list_for_each (const struct server, server, &upstream->servers.entries, entry.node) {
+        bool is_removed = !server->is_member || !upstream->source;
+        if (!server_is_called(server, name) || (is_removed && server->connections == 0))
+            continue;
+        bool awaits_check = server->monitor && monitor_owes_pass(server->monitor);
+        json_t *one =
+            json_with(status_describe_server(server), "removed", json_boolean(is_removed));
+        one = json_with(one, "has_checks", json_boolean(server->monitor != NULL));
+        servers =
+            json_appended(servers, json_with(one, "awaits_check", json_boolean(awaits_check)));
+    }
+    return json_with(json_with(json_object(), "servers", servers), "upstream_is_out",
+                     json_boolean(upstream->is_out));
+}
+
+void control_server(struct request *request, json_t *arguments)
+{
+    struct upstream_set *set = &request->server->daemon->proxy.upstreams;
+    const char *upstream_name = json_string_value(json_object_get(arguments, "upstream"));
+    const char *name = json_string_value(json_object_get(arguments, "server"));
+    enum steering action = read_action(arguments);
+    if (!upstream_name || !name || action == STEER_COUNT) {
+        control_refuse(request, "server needs \"upstream\", \"server\" and an \"action\" of drain, "
+                                "disable, enable, weight or show");
+        return;
+    }
+    json_t *number = json_object_get(arguments, "weight");
+    json_int_t weight = json_is_integer(number) ? json_integer_value(number) : -1;
+    if (action == STEER_WEIGHT && (weight < 0 || weight > MAX_WEIGHT)) {
+        control_refuse(request, "a weight is a whole number from 0 to %d", MAX_WEIGHT);
+        return;
+    }
+    struct upstream *upstream = upstream_set_find(set, upstream_name);
+    if (!upstream && action == STEER_SHOW) {
+        // A reload may take it away while somebody waits for its last connection.
+        control_reply(request, json_with(json_object(), "servers", json_array()));
+        return;
+    }
+    if (!upstream || (!upstream->source && action != STEER_SHOW)) {
+        control_refuse(request, "no upstream is named %s", upstream_name);
+        return;
+    }
+    size_t matches = 0;
+    const struct server_set *server_set = upstream_server_set(upstream);
+    for (size_t i = 0; i < server_set->member_count; i++) {
+        if (server_is_called(server_set->members[i], name)) {
+            act(server_set->members[i], action, (unsigned)weight);
+            matches++;
+        }
+    }
+    health_review_now(set);
+    if (matches == 0 && action != STEER_SHOW)
+        control_refuse(request, "upstream %s has no server with the name or address %s",
+                       upstream_name, name);
+    else if (action == STEER_WEIGHT && server_source_renew(upstream->source) < 0)
+        control_refuse(request, "out of memory");
+    else
+        control_reply(request, describe_servers(upstream, name));
+}

@@ -1,0 +1,187 @@
+#include "daemon/request/report.h"
+
+#include <string.h>
+
+#include "daemon/request/server.h"
+#include "spliced/base/timer.h"
+
+// No further report is written while those being sent take this much.
+#define MAX_BYTES (64 * MIB)
+#define SHORT_REST (5 * MILLISECOND)
+#define LONGEST_REST (500 * MILLISECOND)
+#define MEMORY_RETRY (100 * MILLISECOND)
+// Whoever takes bytes later than this after the first ones has done more than fill its buffers.
+#define FILL_TIME (100 * MILLISECOND)
+#define STALL_TIME (2 * SECOND)
+// While memory is short, slow readers may keep a report, and so keep others from a newer one.
+#define LONGEST_HOLD MINUTE
+
+static bool is_reader(const struct request *request)
+{
+    return request->phase == REQUEST_QUEUED || request->phase == REQUEST_REPLYING;
+}
+
+static bool has_read(const struct request *request)
+{
+    return request->last_sent_at - request->first_sent_at > FILL_TIME;
+}
+
+static bool is_stalled(const struct request *request)
+{
+    return request->phase == REQUEST_REPLYING && clock_now() - request->last_sent_at > STALL_TIME;
+}
+
+static bool is_full(const struct request_server *server)
+{
+    unsigned count = 0;
+    list_for_each (const struct request, request, &server->requests, node)
+        count += is_reader(request);
+    return count >= request_server_max_readers(server);
+}
+
+bool report_queue_has_room(const struct request_server *server)
+{
+    list_for_each (const struct request, request, &server->requests, node)
+        if (is_reader(request) && clock_now() - request->connected_at < REQUEST_GRACE)
+            return !is_full(server);
+    return true;
+}
+
+// Drops a client that has not read, or else one that has stopped. Returns false if all are reading.
+static bool drop_reader(struct request_server *server)
+{
+    struct request *unread = NULL;
+    struct request *stalled = NULL;
+    list_for_each (struct request, request, &server->requests, node) {
+        if (!unread && is_reader(request) && !has_read(request))
+            unread = request;
+        if (!stalled && is_stalled(request))
+            stalled = request;
+    }
+    struct request *dropped = unread ? unread : stalled;
+    if (!dropped)
+        return false;
+    if (dropped->phase == REQUEST_QUEUED)
+        server->protocol->refuse_report(dropped);
+    else
+        request_close(dropped);
+    return true;
+}
+
+static void release(struct report_queue *queue, struct report *report)
+{
+    if (--report->readers > 0)
+        return;
+    queue->bytes -= report->text.length;
+    if (queue->latest == report)
+        queue->latest = NULL;
+    text_free(&report->input);
+    text_free(&report->text);
+    free(report);
+}
+
+void report_release(struct request *request)
+{
+    if (request->report)
+        release(&request->server->reports, request->report);
+    request->report = NULL;
+}
+
+// Sends it to all who wait for it, and lets go of the caller's hold on it.
+static void deliver(struct request_server *server, struct report *report)
+{
+    const struct text *input = &report->input;
+    list_for_each (struct request, request, &server->requests, node) {
+        if (request->phase != REQUEST_QUEUED || request->input.length != input->length ||
+            memcmp(request->input.data, input->data, input->length) != 0)
+            continue;
+        request->report = report;
+        request->reply.failed = report->text.failed;
+        report->readers++;
+        request_reply(request);
+    }
+    release(&server->reports, report);
+}
+
+static void write_report(struct request_server *server, struct request *request)
+{
+    struct report *report = calloc(1, sizeof(*report));
+    if (report)
+        text_add_bytes(&report->input, request->input.data, request->input.length);
+    if (!report || !report->input.data) {
+        free(report);
+        request_close(request);
+        return;
+    }
+    server->protocol->write_report(server->daemon, &report->input, &report->text);
+    report->readers = 1;
+    report->written_at = clock_now();
+    server->reports.bytes += report->text.length;
+    server->reports.latest = report;
+    deliver(server, report);
+}
+
+// Returns false if slow readers still hold too much.
+static bool free_memory(struct request_server *server)
+{
+    list_for_each (struct request, request, &server->requests, node)
+        if (server->reports.bytes >= MAX_BYTES && request->report &&
+            ((is_stalled(request) && !has_read(request)) ||
+             clock_now() - request->report->written_at > LONGEST_HOLD))
+            request_close(request);
+    return server->reports.bytes < MAX_BYTES;
+}
+
+static struct request *first_queued(const struct request_server *server)
+{
+    list_for_each (struct request, request, &server->requests, node)
+        if (request->phase == REQUEST_QUEUED)
+            return request;
+    return NULL;
+}
+
+static void serve_next(struct request_server *server)
+{
+    struct request *request = first_queued(server);
+    if (!request)
+        return;
+    struct report_queue *queue = &server->reports;
+    queue->rest = MEMORY_RETRY;
+    if (free_memory(server)) {
+        nanoseconds before = clock_read(CLOCK_THREAD_CPUTIME_ID);
+        write_report(server, request);
+        queue->rest = MIN(clock_read(CLOCK_THREAD_CPUTIME_ID) - before, LONGEST_REST);
+    } else if (queue->latest) {
+        // Only the latest, so that no counter seems to go back.
+        queue->latest->readers++;
+        deliver(server, queue->latest);
+    }
+    ev_now_update(server->loop);
+    timer_restart(server->loop, &queue->next, queue->rest);
+}
+
+static void on_next(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    serve_next(CONTAINER_OF(timer, struct request_server, reports.next));
+}
+
+void report_ask(struct request *request)
+{
+    struct request_server *server = request->server;
+    // A small report costs less than turning a client away.
+    if (is_full(server) && server->reports.rest < SHORT_REST)
+        serve_next(server);
+    if (is_full(server) && !drop_reader(server)) {
+        server->protocol->refuse_report(request);
+        return;
+    }
+    request_suspend(request, REQUEST_QUEUED);
+    if (!ev_is_active(&server->reports.next))
+        timer_restart(server->loop, &server->reports.next, 0);
+}
+
+void report_queue_init(struct report_queue *queue)
+{
+    *queue = (struct report_queue){0};
+    ev_init(&queue->next, on_next);
+}

@@ -1,0 +1,66 @@
+#include "daemon/upgrade/rollback.h"
+
+#include <errno.h>
+#include <fcntl.h>
+
+#include "spliced/base/descriptors.h"
+#include "spliced/base/units.h"
+
+int rollback_open(struct rollback *rollback, const struct conf *conf, struct failure *failure)
+{
+    *rollback = (struct rollback){open(OWN_PROGRAM, O_PATH | O_CLOEXEC), -1};
+    // Without /proc there is no way back, but a shortage is no reason to do without one.
+    int result = rollback->program_fd < 0 && error_is_our_shortage(errno) ? -errno : 0;
+    if (result == 0 && conf) {
+        AUTO_TEXT struct text printed = {0};
+        conf_print(conf, true, &printed);
+        result = printed.failed ? -ENOMEM
+                                : memory_file_new("spliced-conf",
+                                                  (struct bytes){printed.data, printed.length});
+        rollback->conf_fd = MAX(result, -1);
+    }
+    return result < 0
+               ? failure_set(failure, result, "cannot keep a way back: %s", error_text(result))
+               : 0;
+}
+
+// What follows `start` in the line that begins with it, or NULL.
+static const char *after(const char *line, const char *start)
+{
+    return strncmp(line, start, strlen(start)) == 0 ? line + strlen(start) : NULL;
+}
+
+static void read_setting(const char *line, struct former_settings *settings)
+{
+    static const char *const levels[] = {[LOG_LEVEL_ERROR] = "error",
+                                         [LOG_LEVEL_WARN] = "warn",
+                                         [LOG_LEVEL_INFO] = "info",
+                                         [LOG_LEVEL_DEBUG] = "debug"};
+    const char *value = after(line, "log-level ");
+    for (size_t i = 0; value && i < ARRAY_LENGTH(levels); i++)
+        if (strcmp(value, levels[i]) == 0)
+            settings->log_level = (enum log_level)i;
+    uint64_t size;
+    if ((value = after(line, "pipe-size ")) && size_parse(value, &size) == 0 && size > 0)
+        settings->pipe_size = size;
+    if (after(line, "access-log ") && strcmp(strrchr(line, ' '), " format=json") == 0)
+        settings->access_format = ACCESS_JSON;
+}
+
+int rollback_read_settings(const struct rollback *rollback, struct former_settings *settings)
+{
+    *settings = (struct former_settings){LOG_LEVEL_INFO, MIB, ACCESS_TEXT};
+    AUTO_TEXT struct text printed = {0};
+    int result = rollback->conf_fd < 0 ? 0 : memory_file_read(rollback->conf_fd, &printed);
+    char *rest = result == 0 ? printed.data : NULL;
+    // A printed conf has one directive on each line, and indents those of blocks.
+    for (const char *line; (line = strsep(&rest, "\n"));)
+        read_setting(line, settings);
+    return result;
+}
+
+void rollback_close(struct rollback *rollback)
+{
+    close_fd(&rollback->program_fd);
+    close_fd(&rollback->conf_fd);
+}

@@ -1,0 +1,95 @@
+// What a sink's workers and its writer share. Private to the mirror.
+//
+// A flow is made by its worker and, once it has queued anything, freed by the writer. Its close
+// travels in the flow itself, so it needs no room in the ring; nor does its open, since the writer
+// introduces a flow at whichever event it meets first.
+#pragma once
+
+#include <pthread.h>
+
+#include "mirror/output.h"
+#include "mirror/ring.h"
+#include "spliced/mirror/mirror.h"
+
+// One worker's way to the writer.
+struct lane {
+    struct ring ring;
+    struct pipe_ends staging;
+    struct mirror_flow *closing; // the writer's: closed flows, oldest first
+    struct counter unstaged;     // the writer's: staged records that it has taken
+    uint64_t unstaged_seen;      // the writer's: that count at its last look for idle pipes
+
+    alignas(CACHE_LINE) struct mirror_flow *_Atomic closed; // newest first
+    struct counter dropped_bytes, dropped_flows;
+    size_t backlog; // the worker's: about what it has queued since it last called the writer
+    _Atomic nanoseconds overflowed_at; // when a stream filled the ring; an idle writer clears it
+    nanoseconds next_growth;   // the worker's: of the staging pipe, after the budget has refused
+    uint64_t staging_opens_at; // the worker's: the staging pipe is full until `unstaged` is this
+};
+
+enum writer_state {
+    WRITER_BUSY,
+    WRITER_NAPPING, // will look again soon, unasked
+    WRITER_ASLEEP,
+};
+
+enum writer_pause {
+    PAUSE_NONE,
+    PAUSE_ASKED,
+    PAUSE_TAKEN,
+};
+
+struct mirror_sink {
+    struct output output;
+    struct ring_budget budget;
+    _Atomic enum writer_state state;
+    uint64_t seed;
+    struct lane *lanes;
+    unsigned lane_count;
+
+    pthread_t thread;
+    _Atomic bool is_finished;
+    _Atomic enum writer_pause pause;
+    bool is_joined; // the main thread's
+
+    pthread_mutex_t lock;
+    struct sink_conf conf; // under the lock; without its path
+    _Atomic bool is_conf_new;
+    _Atomic bool has_missed; // bytes that went by out of our sight, since the writer last looked
+
+    // The writer's.
+    uint64_t seen_loss, reported_loss;
+    int loss_cause;
+    nanoseconds next_shrink;
+    struct log_limit loss_limit;
+    uint8_t payload[CAPTURE_DATA_LONGEST];
+};
+
+// Arrays are indexed by sender.
+struct mirror_flow {
+    // The writer's.
+    struct capture_flow shown;
+    uint64_t epoch; // the output's, when the flow last joined it
+
+    // The worker's until the close.
+    struct mirror_sink *sink;
+    struct mirror_feeder *feeder;
+    uint64_t limits[2];   // bytes from this offset on are not selected
+    uint64_t selected[2]; // the offset after the last byte that was selected
+    uint64_t relayed[2];
+    bool is_finished[2];
+    bool has_queued;
+
+    // The close.
+    enum capture_reset reset;
+    const char *reason; // NULL if the connection goes on
+    nanoseconds closed_at;
+    uint64_t closed_after; // this many of the ring's records
+    struct mirror_flow *next;
+
+    size_t size; // with the names
+    char names[];
+};
+
+// The writer thread's body. Takes the sink.
+void *writer_run(void *argument);

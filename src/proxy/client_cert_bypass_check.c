@@ -1,0 +1,75 @@
+// Names that neither a certificate nor a route tells apart fare alike, so one of each kind is
+// tried: every pattern, and no name at all.
+#include "proxy/client_cert_bypass_check.h"
+
+#include <errno.h>
+
+#include "spliced/conf/match/routing.h"
+
+struct search {
+    const struct listen_conf *conf;
+    const struct tls_server *server;
+    const char *name;         // the one being tried
+    struct map guarded, open; // from a target's name to a name that reaches it
+    bool has_failed;
+};
+
+static void note_target(size_t number, void *argument)
+{
+    struct search *search = argument;
+    const char *target = listen_target(search->conf, number)->name;
+    struct map *reached =
+        tls_server_verifies(search->server, search->name) ? &search->guarded : &search->open;
+    if (target && !map_get(reached, target))
+        search->has_failed |= map_put(reached, target, (void *)search->name) < 0;
+}
+
+static void try_name(struct search *search, const char *name)
+{
+    search->name = name;
+    routing_visit_targets(search->conf, name, note_target, search);
+    if (!tls_server_verifies(search->server, name))
+        note_target(TARGET_FALLBACK, search);
+}
+
+static void try_names(struct search *search, const struct map *patterns)
+{
+    for (size_t i = 0; i < patterns->capacity; i++)
+        if (patterns->slots[i].key)
+            try_name(search, patterns->slots[i].key);
+}
+
+static const struct certificate_conf *first_guard(const struct listen_conf *conf)
+{
+    for (size_t i = 0; i < conf->certificate_count; i++)
+        if (conf->certificates[i].client_authorities)
+            return &conf->certificates[i];
+    return NULL;
+}
+
+int client_cert_bypass_check(const struct listen_conf *conf, const struct tls_server *server,
+                             struct text *report)
+{
+    const struct certificate_conf *guard = first_guard(conf);
+    if (!guard)
+        return 0;
+    struct search search = {.conf = conf, .server = server};
+    try_name(&search, "");
+    try_names(&search, tls_server_patterns(server));
+    for (size_t i = 0; routing_patterns(conf, i); i++)
+        try_names(&search, routing_patterns(conf, i));
+    for (size_t i = 0; i < search.guarded.capacity; i++) {
+        const char *target = search.guarded.slots[i].key;
+        const char *name = target ? map_get(&search.open, target) : NULL;
+        if (name)
+            text_printf(report,
+                        "%s:%u:%u: warning: a client that asks for %s can reach %s without a "
+                        "certificate; give client-ca= on every \"tls\" line, or route the names to "
+                        "different targets\n",
+                        guard->location.file, guard->location.line, guard->location.column,
+                        *name ? name : "no name", target);
+    }
+    map_free(&search.guarded);
+    map_free(&search.open);
+    return search.has_failed ? -ENOMEM : 0;
+}

@@ -1,0 +1,52 @@
+#include "proxy/limits/admission.h"
+
+#include "spliced/base/socket.h"
+#include "spliced/conf/match/access.h"
+#include "spliced/proxy/limits/pending_handshakes.h"
+
+static bool take_slot(struct listener *listener, unsigned limit)
+{
+    unsigned count = listener->admitted;
+    do {
+        // A newcomer that has evicted a handshake at the process's limit need not evict another.
+        if (limit && count >= limit + listener->evicted)
+            return false;
+    } while (!atomic_compare_exchange_weak(&listener->admitted, &count, count + 1));
+    return true;
+}
+
+enum close_reason admission_enter(struct connection *connection, const struct listen_conf *conf)
+{
+    struct listener *listener = connection->settings->listener;
+    if (!access_allows(conf, &connection->client))
+        return CLOSE_DENIED;
+
+    // A client's own limits come first, so that one which is past them displaces nobody.
+    struct client_limits limits = {.connections = conf->limit ? conf->limit->per_client : 0,
+                                   .rate = conf->connection_rate};
+    // Clients that came at a fair rate during a pause of ours are all accepted at once.
+    if (limits.rate && connection->relay.is_tcp[SIDE_CLIENT])
+        limits.waited = socket_time_since_send(relay_fd(&connection->relay, SIDE_CLIENT));
+    if ((limits.connections || limits.rate) && connection->client.family != AF_UNIX) {
+        enum close_reason refusal =
+            client_table_enter(&listener->clients, &connection->client, limits, clock_now());
+        if (refusal != CLOSE_DONE)
+            return refusal;
+        connection->is_client_counted = true;
+    }
+    unsigned limit = conf->limit ? conf->limit->total : 0;
+    // After a reload has lowered the limit, this too swaps one for one.
+    if (!take_slot(listener, limit) && !evict_oldest_listener_handshake(listener))
+        return CLOSE_LISTENER_LIMIT;
+    connection->is_admitted = true;
+    return CLOSE_DONE;
+}
+
+void admission_leave(struct connection *connection)
+{
+    struct listener *listener = connection->settings->listener;
+    if (connection->is_admitted)
+        listener->admitted--;
+    if (connection->is_client_counted)
+        client_table_leave(&listener->clients, &connection->client, clock_now());
+}

@@ -1,0 +1,109 @@
+#include "spliced/proxy/loaded_conf.h"
+
+#include "proxy/client_cert_bypass_check.h"
+
+static bool is_good(int result, const struct failure *failure, struct text *report)
+{
+    if (result < 0)
+        text_printf(report, "%s\n", failure->message);
+    return result == 0;
+}
+
+static bool load_listener(const struct listen_conf *conf, struct tls_loader *loader,
+                          struct tls_server **server, struct text *report)
+{
+    struct failure failure;
+    if (conf->certificate_count && !(*server = tls_server_new()))
+        return is_good(failure_out_of_memory(&failure), &failure, report);
+    bool is_whole = true;
+    for (size_t i = 0; i < conf->certificate_count; i++) {
+        const struct certificate_conf *line = &conf->certificates[i];
+        struct tls_settings settings = {.certificate = line->certificate,
+                                        .key = line->key,
+                                        .authorities = line->client_authorities,
+                                        .sends_tickets = line->sends_tickets,
+                                        .allows_bare_fin =
+                                            line->close_notify == CLOSE_NOTIFY_OPTIONAL,
+                                        .alpn_list = line->alpn_list,
+                                        .block_name = conf->name};
+        tls_loader_move_to(loader, line->location.file, line->location.line, line->location.column);
+        int result = tls_server_add(*server, &settings, loader, &failure);
+        if (result < 0)
+            conf_location_failure(line->location, result, &failure);
+        else if (tls_server_lost_name(*server))
+            text_printf(report,
+                        "%s:%u:%u: warning: this line is not used for %s: an earlier "
+                        "certificate has that name\n",
+                        line->location.file, line->location.line, line->location.column,
+                        tls_server_lost_name(*server));
+        is_whole &= is_good(result, &failure, report);
+    }
+    if (is_whole && client_cert_bypass_check(conf, *server, report) < 0)
+        return is_good(failure_out_of_memory(&failure), &failure, report);
+    return is_whole;
+}
+
+static bool load_all(struct loaded_conf *loaded_conf, struct text *report)
+{
+    const struct conf *conf = loaded_conf->conf;
+    struct tls_loader loader = {.report = report, .certificates = &loaded_conf->certificates};
+    struct failure failure;
+    bool is_whole = true;
+    for (size_t i = 0; i < conf->listener_count; i++)
+        is_whole &= load_listener(&conf->listeners[i], &loader, &loaded_conf->listeners[i], report);
+    for (size_t i = 0; i < conf->upstream_count; i++) {
+        int result =
+            upstream_tls_load(&conf->upstreams[i], &loader, &loaded_conf->upstreams[i], &failure);
+        is_whole &= is_good(result, &failure, report);
+    }
+    tls_loader_free(&loader);
+    return is_whole;
+}
+
+struct loaded_conf *loaded_conf_load(const struct conf *conf, struct text *report)
+{
+    struct loaded_conf *loaded_conf = calloc(
+        1, sizeof(*loaded_conf) + (conf->listener_count + conf->upstream_count) * sizeof(void *));
+    if (!loaded_conf) {
+        text_add(report, "out of memory\n");
+        return NULL;
+    }
+    loaded_conf->references = 1;
+    loaded_conf->conf = conf_hold(conf);
+    loaded_conf->listeners = (struct tls_server **)(void *)(loaded_conf + 1);
+    loaded_conf->upstreams =
+        (struct upstream_tls **)(void *)(loaded_conf->listeners + conf->listener_count);
+    if (load_all(loaded_conf, report))
+        return loaded_conf;
+    loaded_conf_drop(loaded_conf);
+    return NULL;
+}
+
+bool loaded_conf_has_tls(const struct loaded_conf *loaded_conf)
+{
+    bool has_tls = false;
+    for (size_t i = 0; i < loaded_conf->conf->listener_count; i++)
+        has_tls |= loaded_conf->listeners[i] != NULL;
+    for (size_t i = 0; i < loaded_conf->conf->upstream_count; i++)
+        has_tls |= loaded_conf->conf->upstreams[i].tls != NULL;
+    return has_tls;
+}
+
+struct loaded_conf *loaded_conf_hold(struct loaded_conf *loaded_conf)
+{
+    loaded_conf->references++;
+    return loaded_conf;
+}
+
+void loaded_conf_drop(struct loaded_conf *loaded_conf)
+{
+    if (!loaded_conf || --loaded_conf->references > 0)
+        return;
+    for (size_t i = 0; i < loaded_conf->conf->listener_count; i++)
+        tls_server_free(loaded_conf->listeners[i]);
+    for (size_t i = 0; i < loaded_conf->conf->upstream_count; i++)
+        upstream_tls_free(loaded_conf->upstreams[i]);
+    tls_certificates_free(&loaded_conf->certificates);
+    conf_release(loaded_conf->conf);
+    free(loaded_conf);
+}

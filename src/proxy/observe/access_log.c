@@ -1,0 +1,191 @@
+#include "spliced/proxy/observe/access_log.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "spliced/base/json.h"
+#include "spliced/base/secrets.h"
+#include "spliced/base/stream.h"
+#include "spliced/base/units.h"
+#include "spliced/proxy/connection/connection.h"
+#include "spliced/upstream/upstream.h"
+
+#define CLOSE_TIMEOUT (2 * SECOND)
+
+struct field {
+    const char *key;
+    enum {
+        STRING, // NULL if there is none
+        COUNT,
+        SECONDS, // negative if there are none
+    } kind;
+    union {
+        const char *string;
+        uint64_t count;
+        nanoseconds duration;
+    };
+};
+
+int access_log_open(const struct access_log_conf *conf, struct failure *failure)
+{
+    int fd;
+    bool is_stdout = strcmp(conf->target, "stdout") == 0;
+    int stream = is_stdout ? STDOUT_FILENO : stream_for_writing(conf->target);
+    if (stream >= 0) {
+        fd = fcntl(stream, F_DUPFD_CLOEXEC, 0);
+    } else if (stream == -EBADF) {
+        // Whatever has that number is one of our own files or a peer's socket.
+        return failure_set(failure, -EBADF,
+                           "cannot open the access log %s: spliced was not started with that "
+                           "descriptor open for writing",
+                           conf->target);
+    } else {
+        // As a reader of its own FIFO, the log neither waits for one nor breaks when one leaves.
+        struct stat status;
+        bool is_fifo = stat(conf->target, &status) == 0 && S_ISFIFO(status.st_mode);
+        fd = open(conf->target,
+                  (is_fifo ? O_RDWR : O_WRONLY) | O_APPEND | O_CREAT | O_NOCTTY | O_CLOEXEC, 0640);
+    }
+    if (fd < 0)
+        return failure_set(failure, -errno, "cannot open the access log %s: %s", conf->target,
+                           error_text(errno));
+    return fd;
+}
+
+int access_log_prepare(struct access_log *log, int fd)
+{
+    if (log->writer || fd < 0)
+        return 0;
+    int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    return copy < 0 ? -errno : line_writer_open(copy, "access-log", &log->writer);
+}
+
+void access_log_switch(struct access_log *log, int fd, enum access_format format)
+{
+    bool was_on = log->is_on;
+    log->is_on &= fd >= 0;
+    // Off, the writer lets go of the file, so that deleting it frees the space.
+    int next = fd < 0 && was_on ? open("/dev/null", O_WRONLY | O_CLOEXEC) : fd;
+    if (next >= 0)
+        line_writer_switch(log->writer, next);
+    log->format = format;
+    log->is_on = fd >= 0;
+}
+
+static bool needs_quotes(const char *string)
+{
+    for (const char *at = string; *at; at++)
+        if ((uint8_t)*at <= ' ' || (uint8_t)*at > '~' || strchr("\"\\=", *at))
+            return true;
+    return false;
+}
+
+static void add_text_value(struct text *line, const struct field *field)
+{
+    if (field->kind == COUNT) {
+        text_printf(line, "%" PRIu64, field->count);
+    } else if (field->kind == SECONDS && field->duration >= 0) {
+        text_printf(line, "%" PRId64 ".%06" PRId64, field->duration / SECOND,
+                    field->duration % SECOND / MICROSECOND);
+    } else if (field->kind == SECONDS || !field->string) {
+        text_add(line, "-");
+    } else if (needs_quotes(field->string)) {
+        text_add(line, "\"");
+        text_add_escaped(line, field->string, strlen(field->string));
+        text_add(line, "\"");
+    } else {
+        text_add(line, field->string);
+    }
+}
+
+static json_t *json_value(const struct field *field)
+{
+    if (field->kind == STRING)
+        return json_text(field->string);
+    if (field->kind == COUNT)
+        return json_count(field->count);
+    return field->duration < 0 ? json_null() : json_seconds(field->duration);
+}
+
+static void format_line(struct text *line, enum access_format format, const struct field *fields,
+                        size_t count)
+{
+    if (format == ACCESS_JSON) {
+        json_t *object = json_object();
+        for (size_t i = 0; i < count; i++)
+            object = json_with(object, fields[i].key, json_value(&fields[i]));
+        text_add_json(line, object);
+    } else {
+        for (size_t i = 0; i < count; i++) {
+            text_printf(line, "%s%s=", i ? " " : "", fields[i].key);
+            add_text_value(line, &fields[i]);
+        }
+    }
+    text_add(line, "\n");
+}
+
+static const char *masked(const char *string, struct text *scratch)
+{
+    return string ? secrets_mask(string, scratch) : NULL;
+}
+
+void access_log_write(struct access_log *log, struct connection *connection,
+                      enum close_reason reason)
+{
+    if (!log->is_on)
+        return;
+    const struct server *server = connection->server;
+    struct unit_text time = time_text(clock_wall());
+    struct address_text client = endpoint_text(&connection->client);
+    struct address_text local = endpoint_text(connection_local(connection));
+    struct endpoint source_endpoint = connection_source(connection);
+    struct address_text source = endpoint_text(&source_endpoint);
+    struct text scratch[5] = {0};
+    const struct field fields[] = {
+        {"time", STRING, .string = time.text},
+        {"id", COUNT, .count = connection->id},
+        {"listener", STRING,
+         .string = masked(listener_settings_name(connection->settings), &scratch[0])},
+        {"client_address", STRING, .string = client.text},
+        {"listener_address", STRING, .string = masked(local.text, &scratch[4])},
+        {"upstream", STRING, .string = masked(connection_upstream_name(connection), &scratch[1])},
+        {"server", STRING, .string = server ? masked(server->name, &scratch[2]) : NULL},
+        {"server_address", STRING,
+         .string = server ? masked(server->address_text, &scratch[3]) : NULL},
+        {"source_address", STRING, .string = source_endpoint.family ? source.text : NULL},
+        {"client_bytes", COUNT, .count = relay_delivered(&connection->relay, SIDE_CLIENT)},
+        {"server_bytes", COUNT, .count = relay_delivered(&connection->relay, SIDE_SERVER)},
+        {"connect_seconds", SECONDS,
+         .duration =
+             connection->has_connected ? connection->connect_microseconds * MICROSECOND : -1},
+        {"duration_seconds", SECONDS, .duration = clock_now() - connection->accepted_at},
+        {"sni", STRING, .string = connection_server_name(connection)},
+        {"reason", STRING, .string = close_reason_word(reason)},
+    };
+    AUTO_TEXT struct text line = {0};
+    format_line(&line, log->format, fields, ARRAY_LENGTH(fields));
+    for (size_t i = 0; i < ARRAY_LENGTH(scratch); i++)
+        text_free(&scratch[i]);
+    int error = line_writer_error(log->writer);
+    if (line.failed)
+        line_writer_count_drops(log->writer, 1);
+    else if (!line_writer_add(log->writer, line.data, line.length))
+        log_limited(&log->drop_log, LOG_LEVEL_WARN,
+                    "access log: dropping lines, since its reader or disk does not keep up");
+    else if (error)
+        log_limited(&log->drop_log, LOG_LEVEL_WARN, "access log: dropped lines: %s",
+                    error_text(error));
+}
+
+uint64_t access_log_dropped_lines(const struct access_log *log)
+{
+    return log->writer ? line_writer_dropped(log->writer) : 0;
+}
+
+void access_log_close(struct access_log *log)
+{
+    line_writer_close(log->writer, CLOSE_TIMEOUT);
+}

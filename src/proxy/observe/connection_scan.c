@@ -1,0 +1,129 @@
+#include "spliced/proxy/observe/connection_scan.h"
+
+#include "spliced/proxy/connection/remote.h"
+#include "spliced/proxy/connection/setup.h"
+#include "spliced/proxy/proxy.h"
+
+#define BATCH 128
+
+struct connection_scan {
+    const struct filter *filter;
+    void (*act)(struct connection *, void *);
+    void *argument;
+    void (*after_batch)(void *); // on the main thread; may be NULL
+    uint64_t last_id;            // connections that come during the survey could make it endless
+    size_t matches;
+    bool is_done;
+};
+
+static void run_batch(struct worker *worker, void *argument)
+{
+    struct connection_scan *scan = argument;
+    nanoseconds now = clock_now();
+    if (!worker->scan_next)
+        worker->scan_next = worker->connections.next;
+    for (int i = 0; i < BATCH && worker->scan_next != &worker->connections; i++) {
+        struct connection *connection = CONTAINER_OF(worker->scan_next, struct connection, node);
+        worker->scan_next = connection->node.next;
+        relay_catch_up(&connection->relay);
+        if (connection->id <= scan->last_id && filter_matches(scan->filter, connection, now)) {
+            scan->matches++;
+            scan->act(connection, scan->argument);
+        }
+    }
+    scan->is_done = worker->scan_next == &worker->connections;
+    if (scan->is_done)
+        worker->scan_next = NULL;
+}
+
+static size_t run(struct proxy *proxy, struct connection_scan *scan)
+{
+    scan->last_id = proxy->last_connection_id;
+    for (unsigned i = 0; i < proxy->worker_count; i++) {
+        do {
+            worker_call(proxy->workers[i], run_batch, scan);
+            if (scan->after_batch)
+                scan->after_batch(scan->argument);
+        } while (!scan->is_done);
+    }
+    return scan->matches;
+}
+
+size_t connection_scan_apply(struct proxy *proxy, const struct filter *filter,
+                             void (*act)(struct connection *, void *), void *argument)
+{
+    return run(proxy,
+               &(struct connection_scan){.filter = filter, .act = act, .argument = argument});
+}
+
+struct views {
+    struct connection_view items[BATCH];
+    size_t count;
+    void (*show)(const struct connection_view *, void *);
+    void *argument;
+};
+
+static struct direction_view view_direction(const struct connection *connection, enum side sender,
+                                            nanoseconds now)
+{
+    const struct relay *relay = &connection->relay;
+    return (struct direction_view){
+        .bytes = relay_delivered(relay, sender),
+        .queued = relay_queued(relay, sender),
+        .idle = connection_idle(connection, sender, now),
+        .path = relay->directions[sender].last_path,
+        .is_finished = relay_is_finished(relay, sender),
+    };
+}
+
+static const char *tls_word(const struct connection *connection, enum side side)
+{
+    const struct remote_connection *remote = remote_connection_of(connection);
+    if (remote)
+        return remote->has_tls[side] ? tls_encrypter_word(remote->is_offloaded[side]) : NULL;
+    const struct tls_session *tls = relay_tls(&connection->relay, side);
+    return tls ? tls_encrypter_word(tls_is_offloaded(tls)) : NULL;
+}
+
+// The names stay valid because only the main thread, which waits for us, destroys their owners.
+static void take_view(struct connection *connection, void *argument)
+{
+    struct views *views = argument;
+    nanoseconds now = clock_now();
+    views->items[views->count++] = (struct connection_view){
+        .id = connection->id,
+        .listener = listener_settings_name(connection->settings),
+        .upstream = connection_upstream_name(connection),
+        .state = connection_state_word(connection_state(connection)),
+        .server = connection->server ? server_hold(connection->server) : NULL,
+        .client = connection->client,
+        .local = *connection_local(connection),
+        .source = connection_source(connection),
+        .age = now - connection->accepted_at,
+        .directions = {view_direction(connection, SIDE_CLIENT, now),
+                       view_direction(connection, SIDE_SERVER, now)},
+        .tls = {tls_word(connection, SIDE_CLIENT), tls_word(connection, SIDE_SERVER)},
+    };
+    const char *name = connection_server_name(connection);
+    if (name)
+        memcpy(views->items[views->count - 1].server_name.text, name, strlen(name) + 1);
+}
+
+static void show_views(void *argument)
+{
+    struct views *views = argument;
+    for (size_t i = 0; i < views->count; i++) {
+        views->show(&views->items[i], views->argument);
+        server_drop(views->items[i].server);
+    }
+    views->count = 0;
+}
+
+void connection_scan_view(struct proxy *proxy, const struct filter *filter,
+                          void (*show)(const struct connection_view *, void *), void *argument)
+{
+    struct views views = {.show = show, .argument = argument};
+    struct connection_scan scan = {
+        .filter = filter, .act = take_view, .argument = &views, .after_batch = show_views};
+    run(proxy, &scan);
+}

@@ -1,0 +1,33 @@
+#include "spliced/proxy/observe/filter.h"
+
+#include <string.h>
+
+#include "spliced/upstream/upstream.h"
+
+static bool name_matches(const char *wanted, const char *name)
+{
+    return !wanted || (name && strcmp(wanted, name) == 0);
+}
+
+static bool server_matches(const char *wanted, const struct server *server)
+{
+    return !wanted || (server && server_is_called(server, wanted));
+}
+
+bool filter_matches(const struct filter *filter, const struct connection *connection,
+                    nanoseconds now)
+{
+    nanoseconds idle = MIN(connection_idle(connection, SIDE_CLIENT, now),
+                           connection_idle(connection, SIDE_SERVER, now));
+    const char *name = connection_server_name(connection);
+    return (!filter->sni.text[0] || (name && server_name_matches(filter->sni.text, name))) &&
+           (!filter->id || filter->id == connection->id) &&
+           name_matches(filter->listener, listener_settings_name(connection->settings)) &&
+           name_matches(filter->upstream, connection_upstream_name(connection)) &&
+           server_matches(filter->server, connection->server) &&
+           (!filter->has_client || cidr_contains(&filter->client, &connection->client)) &&
+           (!filter->client_port || filter->client_port == connection->client.port) &&
+           idle >= filter->idle && (!filter->moved_within || idle <= filter->moved_within) &&
+           // Last, since it costs a system call.
+           (!filter->source_port || filter->source_port == connection_source(connection).port);
+}

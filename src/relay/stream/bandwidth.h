@@ -1,0 +1,10 @@
+// `bandwidth`: a direction reads a little at a time, and rests in between. For the relay's own use.
+#pragma once
+
+#include "spliced/relay/stream/relay.h"
+
+// How much of `wanted` one read may take.
+size_t bandwidth_allowance(const struct relay *relay, size_t wanted);
+
+// After each read of a relay that has a limit.
+void bandwidth_note_read(struct relay *relay, enum side sender, size_t length, nanoseconds now);

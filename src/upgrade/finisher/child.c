@@ -1,0 +1,378 @@
+// The child has a copy of the whole daemon, and simply abandons most of it: freeing would remove
+// socket files, or give away places that the connections which moved still hold. Its workers get
+// new loops, and its main thread only talks to the daemon.
+#include "upgrade/finisher/child.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include "spliced/base/descriptors.h"
+#include "spliced/base/loop.h"
+#include "spliced/base/timeout.h"
+#include "spliced/proxy/observe/connection_scan.h"
+#include "spliced/proxy/plan.h"
+#include "spliced/upgrade/finisher/channel.h"
+#include "spliced/upgrade/records/connection.h"
+#include "spliced/upgrade/records/records.h"
+#include "upgrade/finisher/queueing.h"
+
+#define REPORT_PERIOD (250 * MILLISECOND)
+// While a connection has yet to get its server, for which it must ask the daemon.
+#define SETUP_REPORT_PERIOD (10 * MILLISECOND)
+// The daemon repeats it in answer to each report.
+#define LOADING_NOTICE (250 * MILLISECOND)
+#define READY_TIMEOUT (5 * SECOND)
+#define FLUSH_TIMEOUT_MS 10000
+
+// There is only one in a process, and the workers' hook has no room for a pointer.
+static struct {
+    struct proxy *proxy;
+    pthread_mutex_t lock; // for the channel's outbox
+    struct channel channel;
+    bool may_go, must_end;
+    nanoseconds loading_until; // the daemon has no server to give, so no time in a queue counts
+    nanoseconds reported_at, report_period;
+    struct command {
+        uint64_t id;
+        bool is_dial;
+        char *server;             // to dial; or NULL
+        enum close_reason reason; // to close
+    } * commands;
+    size_t command_count;
+} self = {.lock = PTHREAD_MUTEX_INITIALIZER, .report_period = SETUP_REPORT_PERIOD};
+
+static void add_report(struct saved_connection *saved)
+{
+    pthread_mutex_lock(&self.lock);
+    struct state_codec codec = channel_add(&self.channel);
+    if (codec.out)
+        saved_connection_add(&codec, saved);
+    pthread_mutex_unlock(&self.lock);
+}
+
+static bool flush(void)
+{
+    pthread_mutex_lock(&self.lock);
+    bool is_flushed = channel_flush(&self.channel);
+    pthread_mutex_unlock(&self.lock);
+    return is_flushed;
+}
+
+static void report_close(struct connection *connection, enum close_reason reason)
+{
+    struct saved_connection saved;
+    connection_save_elsewhere(connection, &saved);
+    saved.is_closed = true;
+    saved.close_reason = reason;
+    add_report(&saved);
+    flush();
+}
+
+static void report_news(struct connection *connection, void *since)
+{
+    const struct direction *directions = connection->relay.directions;
+    nanoseconds moved_at = MAX(directions[SIDE_CLIENT].moved_at, directions[SIDE_SERVER].moved_at);
+    if (!connection->is_relaying)
+        self.report_period = SETUP_REPORT_PERIOD;
+    if (connection_state(connection) == CONNECTION_OPEN && moved_at < *(nanoseconds *)since)
+        return;
+    struct saved_connection saved;
+    connection_save_elsewhere(connection, &saved);
+    add_report(&saved);
+}
+
+static int compare_commands(const void *left, const void *right)
+{
+    const struct command *one = left;
+    const struct command *other = right;
+    if (one->id == other->id)
+        return one->is_dial - other->is_dial;
+    return one->id > other->id ? 1 : -1;
+}
+
+static const struct command *find_command(const struct connection *connection, bool is_dial)
+{
+    return bsearch(&(struct command){.id = connection->id, .is_dial = is_dial}, self.commands,
+                   self.command_count, sizeof(*self.commands), compare_commands);
+}
+
+static void obey(struct connection *connection, UNUSED void *argument)
+{
+    const struct command *command = find_command(connection, false);
+    if (command)
+        connection_close(connection, command->reason);
+    else if (!connection->is_relaying && connection->setup->dial.state == DIAL_QUEUED &&
+             (command = find_command(connection, true)))
+        dial_grant(&connection->setup->dial, command->server);
+}
+
+static void extend_queue_time(struct connection *connection, void *time)
+{
+    struct dial *dial = connection->is_relaying ? NULL : &connection->setup->dial;
+    if (!dial || dial->state != DIAL_QUEUED || dial->deadline >= DURATION_OFF)
+        return;
+    // Its timer is left alone: that also polls for the client's reset, and rereads the deadline.
+    dial->deadline += *(nanoseconds *)time;
+}
+
+static void take_commands(struct state *message, UNUSED void *argument)
+{
+    struct command *commands =
+        reallocarray(self.commands, self.command_count + message->record_count, sizeof(*commands));
+    self.commands = commands ? commands : self.commands;
+    for (size_t i = 0; i < message->record_count; i++) {
+        struct state_codec codec = {.record = &message->records[i]};
+        self.may_go |= state_record_is(codec.record, "go");
+        if (state_record_is(codec.record, "loading"))
+            self.loading_until = clock_now() + LOADING_NOTICE;
+        self.must_end |= state_record_is(codec.record, "end");
+        bool is_dial = state_record_is(codec.record, "dial");
+        if (commands && (is_dial || state_record_is(codec.record, "close"))) {
+            struct command *command = &commands[self.command_count++];
+            const char *server = NULL;
+            codec_string(&codec, "server", &server);
+            command->is_dial = is_dial;
+            command->server = server ? strdup(server) : NULL;
+            command->id = codec_number(&codec, "id", 0, UINT64_MAX);
+            command->reason = codec_close_reason(&codec, "reason", CLOSE_DONE);
+        }
+    }
+}
+
+static void listen_to_daemon(void)
+{
+    int result;
+    while ((result = channel_receive(&self.channel, take_commands, NULL)) == 0)
+        continue;
+    // A daemon that was killed must not leave connections that nobody can see.
+    self.must_end |= result == -EPIPE;
+}
+
+static void serve(int term_fd)
+{
+    struct proxy *proxy = self.proxy;
+    nanoseconds give_up_at = DURATION_OFF;
+    nanoseconds now = clock_now();
+    while (proxy->connections > 0 && !self.must_end && now < give_up_at) {
+        bool is_flushed = flush();
+        struct pollfd watched[] = {{self.channel.fd, is_flushed ? POLLIN : POLLIN | POLLOUT, 0},
+                                   {term_fd, POLLIN, 0}};
+        poll(watched, ARRAY_LENGTH(watched), (int)(self.report_period / MILLISECOND));
+        nanoseconds before = now;
+        now = clock_now();
+        // A longer round means that the process stood still, which the drain does not count.
+        if (give_up_at != DURATION_OFF)
+            give_up_at += MAX(now - before - 2 * REPORT_PERIOD, 0);
+        struct signalfd_siginfo signal;
+        if (watched[1].revents && read(term_fd, &signal, sizeof(signal)) > 0)
+            give_up_at = give_up_at == DURATION_OFF ? now + proxy->plan->conf->drain_timeout : now;
+        if (before < self.loading_until)
+            connection_scan_apply(proxy, &(struct filter){0}, extend_queue_time,
+                                  &(nanoseconds){now - before});
+        listen_to_daemon();
+        if (self.command_count) {
+            qsort(self.commands, self.command_count, sizeof(*self.commands), compare_commands);
+            connection_scan_apply(proxy, &(struct filter){0}, obey, NULL);
+            while (self.command_count)
+                free(self.commands[--self.command_count].server);
+        }
+        // News does not pile up for a daemon that is not reading.
+        if (is_flushed && now - self.reported_at >= self.report_period) {
+            self.report_period = REPORT_PERIOD;
+            connection_scan_apply(proxy, &(struct filter){0}, report_news, &self.reported_at);
+            self.reported_at = now;
+        }
+    }
+}
+
+static void move_io(struct ev_loop *from, struct ev_loop *to, ev_io *io)
+{
+    if (!ev_is_active(io))
+        return;
+    ev_io_stop(from, io);
+    ev_io_start(to, io);
+}
+
+static void move_timer(struct ev_loop *from, struct ev_loop *to, ev_timer *timer)
+{
+    if (!ev_is_active(timer))
+        return;
+    // Stopping it would reorder the old loop's heap, and so write to the worker's own timers, which
+    // worker_init has given to the new loop.
+    ev_tstamp left = ev_timer_remaining(from, timer);
+    int priority = ev_priority(timer);
+    ev_timer_init(timer, ev_cb(timer), left, timer->repeat);
+    ev_set_priority(timer, priority);
+    ev_timer_start(to, timer);
+    pause_log_watch(to, (nanoseconds)(left * (double)SECOND));
+}
+
+static void move_watchers(struct ev_loop *from, struct connection *connection)
+{
+    struct ev_loop *to = connection->worker->loop;
+    move_io(from, to, &connection->relay.sockets[SIDE_CLIENT]);
+    move_io(from, to, &connection->relay.sockets[SIDE_SERVER]);
+    move_timer(from, to, &connection->relay.timer);
+    struct setup *setup = connection->is_relaying ? NULL : connection->setup;
+    if (setup) {
+        move_io(from, to, &setup->dial.io);
+        move_timer(from, to, &setup->dial.timer);
+    }
+    if (setup && setup->preread) {
+        move_io(from, to, &setup->preread->io);
+        move_timer(from, to, &setup->preread->timeout.timer);
+    }
+}
+
+// Nothing may call on it again, since its descriptors' numbers will be used anew.
+static void abandon(struct connection *connection)
+{
+    struct setup *setup = connection->is_relaying ? NULL : connection->setup;
+    if (setup && setup->preread)
+        pending_handshake_remove(&setup->preread->pending);
+    if (setup && setup->dial.state == DIAL_QUEUED)
+        upstream_cancel_request(setup->dial.upstream, &setup->dial.request, false);
+    if (connection->is_remote)
+        queueing_leave(remote_connection_of(connection));
+}
+
+static bool renew_worker(struct worker *worker)
+{
+    struct ev_loop *old_loop = worker->loop;
+    struct sockmap *map = worker->relay.sockmap;
+    struct list staying;
+    list_init(&staying);
+    list_for_each (struct connection, connection, &worker->connections, node) {
+        list_remove(&connection->node);
+        if (connection->stays)
+            list_append(&staying, &connection->node);
+        else
+            abandon(connection);
+    }
+    if (worker_init(worker, worker->proxy, worker->index) < 0)
+        return false;
+    list_for_each (struct connection, connection, &staying, node) {
+        list_remove(&connection->node);
+        list_append(&worker->connections, &connection->node);
+        connection->relay.observers = NULL;
+        if (connection->owes_keepalive)
+            keepalive_set(connection);
+        move_watchers(old_loop, connection);
+        worker->proxy->connections++;
+    }
+    worker->relay.sockmap = self.proxy->kernel.map ? map : NULL;
+    return true;
+}
+
+static bool close_all_else(struct proxy *proxy)
+{
+    AUTO_TEXT struct text records = {0};
+    AUTO_TEXT struct text kept = {0};
+    struct state_codec codec = {.out = &records, .descriptors = &kept};
+    codec_descriptor(&codec, "fd", &self.channel.fd);
+    save_sockmap(proxy, &codec);
+    for (unsigned i = 0; i < proxy->worker_count; i++) {
+        list_for_each (struct connection, connection, &proxy->workers[i]->connections, node) {
+            if (!connection->stays)
+                continue;
+            struct saved_connection saved;
+            connection_save(connection, &saved);
+            text_clear(&records);
+            saved_connection_add(&codec, &saved);
+        }
+    }
+    if (!kept.failed)
+        descriptors_close_others(&kept);
+    return !kept.failed;
+}
+
+static bool prepare(struct proxy *proxy, bool keeps_sockmap)
+{
+    prctl(PR_SET_NAME, "spliced-finish", 0L, 0L, 0L);
+    if (!keeps_sockmap)
+        proxy->kernel.map = NULL;
+    if (!close_all_else(proxy))
+        return false;
+    // Workers post to the main thread, which here never looks.
+    struct ev_loop *unheard = loop_new();
+    if (!unheard)
+        return false;
+    mailbox_init(&proxy->mailbox, unheard);
+    proxy->connections = 0;
+    proxy->report_close = report_close;
+    list_for_each (struct upstream, upstream, &proxy->upstreams.upstreams.entries, entry.node)
+        upstream->is_copy = true;
+    for (unsigned i = 0; i < proxy->worker_count; i++)
+        if (!renew_worker(proxy->workers[i]))
+            return false;
+    return log_start() == 0;
+}
+
+static _Noreturn void run(struct proxy *proxy, bool keeps_sockmap, int fd)
+{
+    sigset_t signals;
+    sigfillset(&signals);
+    sigdelset(&signals, SIGSEGV);
+    sigdelset(&signals, SIGBUS);
+    pthread_sigmask(SIG_SETMASK, &signals, NULL);
+    self.proxy = proxy;
+    channel_init(&self.channel, fd);
+    if (!prepare(proxy, keeps_sockmap))
+        _exit(EXIT_FAILURE);
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    int term_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+    channel_add_command(&self.channel, "ready", 0, NULL);
+    flush();
+    while (!self.may_go && !self.must_end) {
+        poll(&(struct pollfd){fd, POLLIN, 0}, 1, -1);
+        listen_to_daemon();
+    }
+    if (self.may_go && proxy_start_workers(proxy) == 0)
+        serve(term_fd);
+    for (unsigned i = 0; i < proxy->worker_count; i++)
+        worker_stop(proxy->workers[i]);
+    while (!flush() && poll(&(struct pollfd){fd, POLLOUT, 0}, 1, FLUSH_TIMEOUT_MS) > 0)
+        continue;
+    log_stop();
+    _exit(EXIT_SUCCESS);
+}
+
+// Signals cut the wait short, such as the SIGCHLD of the trial or of an older finisher.
+static bool gets_ready(int fd)
+{
+    nanoseconds deadline = clock_now() + READY_TIMEOUT;
+    for (nanoseconds left; (left = deadline - clock_now()) > 0;) {
+        char word[16];
+        if (poll(&(struct pollfd){fd, POLLIN, 0}, 1, (int)(left / MILLISECOND) + 1) > 0)
+            return recv(fd, word, sizeof(word), 0) > 0;
+    }
+    return false;
+}
+
+int finisher_fork(struct proxy *proxy, bool keeps_sockmap, pid_t *pid, int *channel_fd,
+                  struct failure *failure)
+{
+    int fds[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, fds) < 0)
+        return failure_set(failure, -errno, "cannot start a finisher: %s", error_text(errno));
+    AUTO_CLOSE int ours = fds[0];
+    pid_t child = fork();
+    if (child == 0)
+        run(proxy, keeps_sockmap, fds[1]);
+    int error = errno;
+    close(fds[1]);
+    if (child < 0)
+        return failure_set(failure, -error, "cannot start a finisher: %s", error_text(error));
+    if (!gets_ready(ours)) {
+        kill(child, SIGKILL);
+        return failure_set(failure, -ECHILD, "the finisher did not get ready");
+    }
+    *pid = child;
+    *channel_fd = take_fd(&ours);
+    return 0;
+}

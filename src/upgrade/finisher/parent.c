@@ -1,0 +1,282 @@
+// Stand-ins belong to a worker and channels to the main thread. Each is touched from the other side
+// only within a call to that worker, while the main thread waits.
+#include "spliced/upgrade/finisher/parent.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/wait.h>
+
+#include "spliced/proxy/connection/remote.h"
+#include "spliced/upgrade/restore.h"
+#include "upgrade/finisher/queueing.h"
+#include "upgrade/settings_cache.h"
+
+#define END_TIMEOUT (2 * SECOND)
+#define POLL_BATCH 256
+
+struct saved_finisher {
+    unsigned pid;
+    const char *version;
+    nanoseconds started_at;
+    int fd;
+};
+
+static void codec_finisher(struct state_codec *codec, struct saved_finisher *saved)
+{
+    saved->pid = (unsigned)codec_number(codec, "pid", saved->pid, INT32_MAX);
+    codec_name(codec, "version", &saved->version);
+    codec_time(codec, "started_at", &saved->started_at);
+    codec_descriptor(codec, "fd", &saved->fd);
+    if (saved->pid == 0 || saved->fd < 0)
+        codec_refuse(codec, saved->pid ? "fd" : "pid");
+}
+
+void finisher_save(struct state_codec *codec, pid_t pid, const char *version,
+                   nanoseconds started_at, int fd)
+{
+    codec_begin(codec, "finisher");
+    codec_finisher(codec, &(struct saved_finisher){(unsigned)pid, version, started_at, fd});
+    codec_end(codec);
+}
+
+static void flush(struct finisher *finisher)
+{
+    int events = channel_flush(&finisher->channel) ? EV_READ : EV_READ | EV_WRITE;
+    ev_io_stop(finisher->proxy->loop, &finisher->io);
+    ev_io_modify(&finisher->io, events);
+    ev_io_start(finisher->proxy->loop, &finisher->io);
+}
+
+static void pass_on_close(struct remote_connection *remote, enum close_reason reason)
+{
+    channel_add_command(&remote->finisher->channel, "close", remote->connection.id,
+                        close_reason_word(reason));
+    flush(remote->finisher);
+}
+
+static void close_remote(struct remote_connection *remote, enum close_reason reason)
+{
+    remote->pass_on_close = NULL;
+    queueing_release(remote);
+    connection_close(&remote->connection, reason);
+}
+
+static void show(struct remote_connection *remote, const struct saved_connection *saved)
+{
+    remote->state = saved->state;
+    remote->source = saved->source;
+    remote->is_queued = saved->is_queued;
+    for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
+        remote->has_tls[side] = saved->tls[side].is_there;
+        remote->is_offloaded[side] = saved->tls[side].is_offloaded;
+        remote->has_shaken_hands[side] |= saved->tls[side].has_shaken_hands;
+    }
+}
+
+void finisher_enlist(struct list *finishers, struct remote_connection *remote,
+                     const struct saved_connection *saved)
+{
+    show(remote, saved);
+    snprintf(remote->key, sizeof(remote->key), "%" PRIu64, saved->id);
+    list_for_each (struct finisher, finisher, finishers, node) {
+        if ((unsigned)finisher->pid == saved->finisher &&
+            map_put(&finisher->remotes, remote->key, remote) == 0) {
+            remote->finisher = finisher;
+            remote->pass_on_close = pass_on_close;
+            return;
+        }
+    }
+    close_remote(remote, CLOSE_FINISHER_LOST);
+}
+
+// A connection that was still in its handshake has since been routed, or has found a server.
+static void follow_route(struct connection *connection, const struct saved_connection *saved)
+{
+    struct listener_counts *counts = &connection->settings->listener->counts[REMOTE_WORKER];
+    connection->client = saved->client;
+    connection->local = saved->local;
+    restore_admit(connection, saved);
+    if (!connection->server_name && saved->server_name)
+        connection->server_name = strdup(saved->server_name);
+    struct listener_settings *settings =
+        listener_settings_for_saved(connection->worker->proxy, saved);
+    if (settings) {
+        listener_settings_drop(connection->settings);
+        connection->settings = settings;
+        connection->relay.conf = &settings->relay;
+    }
+    counter_add(&counts->fallbacks, saved->has_fallen_back && !connection->has_fallen_back);
+    connection->has_fallen_back = saved->has_fallen_back;
+    connection->has_connected = saved->has_connected;
+    connection->connect_microseconds = saved->connect_microseconds;
+    if (saved->has_connected)
+        listener_count_connect(counts, saved->connect_microseconds * MICROSECOND);
+    if (connection->server || !(connection->server = restore_server(connection, saved->server)))
+        return;
+    upstream_restore_request(connection->server, NULL);
+    connection->server->connected += saved->has_connected;
+    connection->relay.server_bytes = connection->server->counts[REMOTE_WORKER].bytes;
+}
+
+static void follow(struct remote_connection *remote, const struct saved_connection *saved)
+{
+    struct connection *connection = &remote->connection;
+    struct listener_counts *counts = &connection->settings->listener->counts[REMOTE_WORKER];
+    if (saved->has_fallen_back != connection->has_fallen_back)
+        queueing_release(remote);
+    else if (!saved->is_queued)
+        queueing_leave(remote);
+    if (remote->state == CONNECTION_HANDSHAKING || remote->state == CONNECTION_CONNECTING)
+        follow_route(connection, saved);
+    for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
+        const struct saved_tls *tls = &saved->tls[side];
+        if (tls->has_shaken_hands && !remote->has_shaken_hands[side]) {
+            counter_add(&counts->tls_sessions[side][tls->is_offloaded], 1);
+            counter_add(&counts->tls_resumed[side], tls->was_resumed);
+        }
+    }
+    show(remote, saved);
+    relay_follow(&connection->relay, &saved->relay);
+    if (saved->is_closed) {
+        map_remove(&remote->finisher->remotes, remote->key);
+        close_remote(remote, saved->close_reason);
+    } else if (saved->is_queued && !connection->worker->proxy->plan) {
+        channel_add_command(&remote->finisher->channel, "loading", 0, NULL);
+    } else if (saved->is_queued) {
+        queueing_follow(remote, &remote->finisher->channel);
+    } else if (saved->state != CONNECTION_CONNECTING) {
+        queueing_release(remote);
+    }
+}
+
+struct reports {
+    struct finisher *finisher;
+    struct state *message;
+};
+
+static void follow_reports(UNUSED struct worker *worker, void *argument)
+{
+    const struct reports *reports = argument;
+    for (size_t i = 0; i < reports->message->record_count; i++) {
+        struct state_codec codec = {.record = &reports->message->records[i]};
+        if (!state_record_is(codec.record, "connection"))
+            continue;
+        struct saved_connection saved = {0};
+        saved_connection_codec(&codec, &saved);
+        char key[sizeof((struct remote_connection){0}.key)];
+        snprintf(key, sizeof(key), "%" PRIu64, saved.id);
+        struct remote_connection *remote = map_get(&reports->finisher->remotes, key);
+        if (remote && !codec.bad_key && saved.phase == PHASE_ELSEWHERE)
+            follow(remote, &saved);
+    }
+}
+
+static void take_reports(struct state *message, void *argument)
+{
+    struct finisher *finisher = argument;
+    worker_call(finisher->proxy->workers[REMOTE_WORKER], follow_reports,
+                &(struct reports){finisher, message});
+}
+
+static void close_the_rest(UNUSED struct worker *worker, void *argument)
+{
+    const struct map *remotes = argument;
+    for (size_t i = 0; i < remotes->capacity; i++)
+        if (remotes->slots[i].key)
+            close_remote(remotes->slots[i].value, CLOSE_FINISHER_LOST);
+}
+
+static void remove_finisher(struct finisher *finisher)
+{
+    if (finisher->remotes.count)
+        log_error("finisher %d is gone, and %zu connections with it", finisher->pid,
+                  finisher->remotes.count);
+    else
+        log_info("finisher %d has ended", finisher->pid);
+    worker_call(finisher->proxy->workers[REMOTE_WORKER], close_the_rest, &finisher->remotes);
+    ev_io_stop(finisher->proxy->loop, &finisher->io);
+    channel_close(&finisher->channel);
+    map_free(&finisher->remotes);
+    list_remove(&finisher->node);
+    free(finisher);
+}
+
+static void on_channel(UNUSED struct ev_loop *loop, ev_io *io, int events)
+{
+    struct finisher *finisher = CONTAINER_OF(io, struct finisher, io);
+    if (channel_receive(&finisher->channel, take_reports, finisher) == -EPIPE)
+        remove_finisher(finisher);
+    else if ((events & (EV_WRITE | EV_ERROR)) || !list_is_empty(&finisher->channel.outbox))
+        flush(finisher);
+}
+
+int load_finisher(struct restore *restore, struct state_codec *codec)
+{
+    struct saved_finisher saved = {0};
+    codec_finisher(codec, &saved);
+    if (codec->bad_key || restore->is_dry_run)
+        return 0;
+    struct finisher *finisher = calloc(1, sizeof(*finisher));
+    if (!finisher)
+        return -ENOMEM;
+    finisher->proxy = restore->proxy;
+    finisher->pid = (pid_t)saved.pid;
+    snprintf(finisher->version, sizeof(finisher->version), "%s", saved.version);
+    finisher->started_at = MIN(saved.started_at, clock_now());
+    channel_init(&finisher->channel, saved.fd);
+    ev_io_init(&finisher->io, on_channel, saved.fd, EV_READ);
+    list_append(restore->finishers, &finisher->node);
+    codec->record->is_adopted = true;
+    return 0;
+}
+
+void finishers_start(struct list *finishers)
+{
+    list_for_each (struct finisher, finisher, finishers, node) {
+        channel_add_command(&finisher->channel, "go", 0, NULL);
+        flush(finisher);
+    }
+}
+
+void finishers_poll(struct list *finishers)
+{
+    list_for_each (struct finisher, finisher, finishers, node) {
+        int result = 0;
+        for (unsigned i = 0; i < POLL_BATCH && result == 0; i++)
+            result = channel_receive(&finisher->channel, take_reports, finisher);
+        if (result == -EPIPE)
+            remove_finisher(finisher);
+        else if (!list_is_empty(&finisher->channel.outbox))
+            flush(finisher);
+    }
+}
+
+static void wait_for_end(struct finisher *finisher, nanoseconds deadline)
+{
+    int result = 0;
+    for (nanoseconds left; result != -EPIPE && (left = deadline - clock_now()) > 0;) {
+        bool is_flushed = channel_flush(&finisher->channel);
+        struct pollfd watched = {finisher->channel.fd, is_flushed ? POLLIN : POLLIN | POLLOUT, 0};
+        poll(&watched, 1, (int)(left / MILLISECOND) + 1);
+        result = channel_receive(&finisher->channel, take_reports, finisher);
+    }
+    // Unless it is our child still, the number may be another's by now.
+    if (waitpid(finisher->pid, NULL, WNOHANG) == 0 && kill(finisher->pid, SIGKILL) == 0 &&
+        result == -EPIPE)
+        waitpid(finisher->pid, NULL, 0);
+}
+
+void finishers_end(struct list *finishers)
+{
+    nanoseconds deadline = clock_now() + END_TIMEOUT;
+    list_for_each (struct finisher, finisher, finishers, node) {
+        channel_add_command(&finisher->channel, "end", 0, NULL);
+        flush(finisher);
+    }
+    list_for_each (struct finisher, finisher, finishers, node) {
+        wait_for_end(finisher, deadline);
+        remove_finisher(finisher);
+    }
+}

@@ -1,0 +1,311 @@
+// One heap orders the active servers for round robin, least connections and `first`. Random and
+// hash look elsewhere, and come back to it only to learn whether anything is free.
+//
+// Round robin is earliest deadline first: each choice moves a server's turn on by the inverse of
+// its weight, which interleaves heavy and light servers evenly.
+#include "spliced/upstream/balance/balancer.h"
+
+#include <math.h>
+
+#include "spliced/base/map.h"
+#include "upstream/balance/maglev.h"
+
+#define ROUND ((uint64_t)1 << 40) // a turn of weight 1; turns wrap round
+#define HASH_PROBES 16
+
+struct balance_key balance_key_of(const struct endpoint *client, struct bytes name)
+{
+    return (struct balance_key){.hash = hash_bytes(client->ip, sizeof(client->ip), 0),
+                                .name_hash =
+                                    name.length ? hash_bytes(name.data, name.length, 0) : 0};
+}
+
+struct server_set *server_set_new(size_t max_members, size_t source_count)
+{
+    struct server_set *server_set = calloc(1, sizeof(*server_set));
+    if (!server_set)
+        return NULL;
+    size_t room = max_members + 1;
+    server_set->members = (struct server **)calloc(3 * room, sizeof(struct server *));
+    server_set->weight_sums = calloc(room, sizeof(uint64_t));
+    server_set->sources = calloc(source_count + 1, sizeof(struct endpoint));
+    if (!server_set->members || !server_set->weight_sums || !server_set->sources) {
+        server_set_free(server_set);
+        return NULL;
+    }
+    server_set->active = server_set->members + room;
+    server_set->heap = server_set->active + room;
+    server_set->source_count = source_count;
+    return server_set;
+}
+
+void server_set_free(struct server_set *server_set)
+{
+    if (!server_set)
+        return;
+    for (size_t i = 0; i < server_set->member_count; i++)
+        server_set->members[i]->entry.wanted--;
+    free((void *)server_set->members);
+    free(server_set->weight_sums);
+    free(server_set->sources);
+    free(server_set->maglev);
+    free(server_set);
+}
+
+static bool is_full(const struct server *server)
+{
+    return server->max_connections && server->connections >= server->max_connections;
+}
+
+static bool is_free(const struct server *server)
+{
+    return !is_full(server) && !server->is_avoided;
+}
+
+// Below 0 if `one` has fewer connections for its weight.
+static int64_t compare_loads(const struct server *one, const struct server *other)
+{
+    return (int64_t)one->connections * other->weight - (int64_t)other->connections * one->weight;
+}
+
+static bool comes_before(const struct server_set *server_set, const struct server *one,
+                         const struct server *other)
+{
+    if (is_free(one) != is_free(other))
+        return is_free(one);
+    int64_t order = 0;
+    if (server_set->balance == BALANCE_LEAST_CONNECTIONS)
+        order = compare_loads(one, other);
+    if (order == 0 && server_set->balance != BALANCE_FIRST)
+        order = (int64_t)(one->turn - other->turn);
+    return order ? order < 0 : one->position < other->position;
+}
+
+static void place(struct server_set *server_set, struct server *server, size_t slot)
+{
+    server_set->heap[slot] = server;
+    server->heap_slot = slot;
+}
+
+// Moves a server whose standing has changed to where it belongs.
+static void reorder(struct server_set *server_set, struct server *server)
+{
+    struct server **heap = server_set->heap;
+    size_t slot = server->heap_slot;
+    if (slot == 0)
+        return;
+    for (; slot > 1 && comes_before(server_set, server, heap[slot / 2]); slot /= 2)
+        place(server_set, heap[slot / 2], slot);
+    for (size_t child; (child = slot * 2) <= server_set->active_count; slot = child) {
+        if (child < server_set->active_count &&
+            comes_before(server_set, heap[child + 1], heap[child]))
+            child++;
+        if (!comes_before(server_set, heap[child], server))
+            break;
+        place(server_set, heap[child], slot);
+    }
+    place(server_set, server, slot);
+}
+
+static uint64_t turn_length(const struct server *server)
+{
+    return ROUND / MAX(server->weight, 1);
+}
+
+static void activate(struct balancer *balancer, struct server *server)
+{
+    struct server_set *server_set = balancer->server_set;
+    // A newcomer is owed no missed turns. Its place in the round follows its place in the list.
+    if (server->turn == 0 || server->turn - balancer->clock > turn_length(server))
+        server->turn = balancer->clock + turn_length(server) /
+                                             (2 * MAX(server_set->member_count, 1)) *
+                                             (2 * server->position + 1);
+    size_t index = server_set->active_count++;
+    server_set->active[index] = server;
+    server->is_active = true;
+    server_set->weight_sums[index] =
+        (index ? server_set->weight_sums[index - 1] : 0) + server->weight;
+    place(server_set, server, server_set->active_count);
+    reorder(server_set, server);
+}
+
+// The first usable member of the best rank that `accepts`, which may be NULL, takes.
+static struct server *best_member(const struct server_set *server_set,
+                                  bool (*accepts)(const struct server *))
+{
+    struct server *best = NULL;
+    for (size_t i = 0; i < server_set->member_count; i++) {
+        struct server *server = server_set->members[i];
+        if (server->is_usable && (!accepts || accepts(server)) &&
+            (!best || server->rank < best->rank))
+            best = server;
+    }
+    return best;
+}
+
+void balancer_refresh(struct balancer *balancer)
+{
+    struct server_set *server_set = balancer->server_set;
+    struct server *best = best_member(server_set, NULL);
+    server_set->active_count = 0;
+    for (size_t i = 0; i < server_set->member_count; i++) {
+        server_set->members[i]->heap_slot = 0;
+        server_set->members[i]->is_active = false;
+        if (server_set->members[i]->is_chosen)
+            best = server_set->members[i];
+    }
+    if (!best || !best->is_usable)
+        return;
+    if (server_set->balance == BALANCE_SINGLE || best->rank >= BACKUP_RANK) {
+        activate(balancer, best);
+        return;
+    }
+    for (size_t i = best->position; i < server_set->member_count; i++)
+        if (server_set->members[i]->is_usable && server_set->members[i]->rank == best->rank)
+            activate(balancer, server_set->members[i]);
+}
+
+static uint64_t stir(uint64_t value, uint64_t seed)
+{
+    uint8_t bytes[8];
+    for (size_t i = 0; i < sizeof(bytes); i++)
+        bytes[i] = (uint8_t)(value >> (8 * i));
+    return hash_bytes(bytes, sizeof(bytes), seed);
+}
+
+static struct server *draw_by_weight(struct balancer *balancer)
+{
+    const struct server_set *server_set = balancer->server_set;
+    size_t low = 0;
+    size_t high = server_set->active_count - 1;
+    uint64_t lot = stir(balancer->random++, 0) % server_set->weight_sums[high];
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (lot < server_set->weight_sums[middle])
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return server_set->active[low];
+}
+
+static struct server *best_of_two(struct balancer *balancer)
+{
+    struct server *one = draw_by_weight(balancer);
+    struct server *other = draw_by_weight(balancer);
+    if (is_free(one) && (!is_free(other) || compare_loads(one, other) <= 0))
+        return one;
+    return is_free(other) ? other : balancer->server_set->heap[1];
+}
+
+// The table holds servers whatever their health, and a client of one that cannot serve hashes
+// again. So a failure moves no other client. When few can serve, rendezvous hashing decides.
+static struct server *by_hash(const struct server_set *server_set, uint64_t hash)
+{
+    for (uint64_t i = 0; server_set->maglev && i < HASH_PROBES; i++) {
+        struct server *server =
+            server_set->members[server_set->maglev[stir(hash, i) % MAGLEV_SLOTS]];
+        if (server->heap_slot && is_free(server))
+            return server;
+    }
+    struct server *best = NULL;
+    double best_score = 0;
+    for (size_t i = 0; i < server_set->active_count; i++) {
+        struct server *server = server_set->active[i];
+        uint64_t lot = hash_bytes(server->address_text, strlen(server->address_text), hash);
+        double score = log((double)((lot >> 11) + 1) * 0x1p-53) / server->weight;
+        if (is_free(server) && (!best || score > best_score)) {
+            best = server;
+            best_score = score;
+        }
+    }
+    return best;
+}
+
+static struct server *choose_active(struct balancer *balancer, const struct balance_key *key)
+{
+    const struct server_set *server_set = balancer->server_set;
+    if (!is_free(server_set->heap[1]))
+        return NULL;
+    if (server_set->balance == BALANCE_RANDOM)
+        return best_of_two(balancer);
+    if (server_set->balance == BALANCE_HASH_SNI && key->name_hash)
+        return by_hash(server_set, key->name_hash);
+    return server_set->balance >= BALANCE_HASH_CLIENT ? by_hash(server_set, key->hash)
+                                                      : server_set->heap[1];
+}
+
+static void mark_tried(struct server_set *server_set, const struct balance_key *key,
+                       bool is_avoided)
+{
+    for (size_t i = 0; i < REMEMBERED_ATTEMPTS && key->tried[i]; i++) {
+        key->tried[i]->is_avoided = is_avoided;
+        reorder(server_set, key->tried[i]);
+    }
+    for (size_t i = 0; key->avoids_no_route && i < server_set->member_count; i++) {
+        struct server *server = server_set->members[i];
+        // Another worker may clear the flag between the marking and its undoing.
+        if (is_avoided ? server->has_no_route : server->is_avoided) {
+            server->is_avoided = is_avoided;
+            reorder(server_set, server);
+        }
+    }
+}
+
+static struct server *choose_untried(struct balancer *balancer, const struct balance_key *key)
+{
+    struct server_set *server_set = balancer->server_set;
+    mark_tried(server_set, key, true);
+    struct server *server = choose_active(balancer, key);
+    if (!server && !server_set->keeps_rank)
+        server = best_member(server_set, is_free);
+    mark_tried(server_set, key, false);
+    return server;
+}
+
+static bool has_server_with_route(const struct server_set *server_set)
+{
+    for (size_t i = 0; i < server_set->member_count; i++) {
+        const struct server *server = server_set->members[i];
+        if (!server->has_no_route &&
+            (server_set->keeps_rank ? server->is_active : server->is_usable))
+            return true;
+    }
+    return false;
+}
+
+struct server *balancer_choose(struct balancer *balancer, const struct balance_key *key)
+{
+    struct server_set *server_set = balancer->server_set;
+    if (server_set->active_count == 0)
+        return NULL;
+    struct server *server = balance_key_is_retry(key) ? choose_untried(balancer, key) : NULL;
+    if (!server && key->avoids_no_route && has_server_with_route(server_set)) {
+        // A server that was tried, or a wait for a full one, is better than one with no route.
+        struct balance_key any_with_route = *key;
+        any_with_route.tried[0] = NULL;
+        server = choose_untried(balancer, &any_with_route);
+    } else if (!server) {
+        server = choose_active(balancer, key);
+    }
+    if (!server)
+        return NULL;
+    // A server that was passed over, for being full or busy, must not catch up in a burst.
+    if (server->heap_slot && (int64_t)(server->turn - balancer->clock) > 0)
+        balancer->clock = server->turn;
+    server->turn = balancer->clock + turn_length(server);
+    balancer_count(balancer, server);
+    return server;
+}
+
+void balancer_count(struct balancer *balancer, struct server *server)
+{
+    server->connections++;
+    reorder(balancer->server_set, server);
+}
+
+void balancer_release(struct balancer *balancer, struct server *server)
+{
+    server->connections--;
+    reorder(balancer->server_set, server);
+}

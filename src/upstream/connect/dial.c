@@ -1,0 +1,553 @@
+// claim a server -> connect -> done, or again with another server. Nothing has been relayed yet,
+// so a retry is always safe.
+//
+// Only what a server does counts against it. When no local port is free the dial waits for one, and
+// a server that this machine has no route to uses up none of the retries.
+#include "spliced/upstream/connect/dial.h"
+
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+
+#include "spliced/base/socket.h"
+#include "spliced/base/timeout.h"
+#include "spliced/upstream/health/health.h"
+
+// A server that is restarting gets a moment before it is tried again.
+#define SAME_SERVER_PAUSE (100 * MILLISECOND)
+#define ASK_DISTANT_EVERY 64
+#define FULL_BACKLOG_PAUSE (10 * MILLISECOND)
+#define NO_PORT_PAUSE (25 * MILLISECOND)
+// When TCP would repeat its SYN.
+#define REUSED_PORT_TIMEOUT SECOND
+// No event tells of a reset on a socket that is not being read.
+#define CLIENT_POLL_PERIOD (250 * MILLISECOND)
+
+static void request_server(struct dial *dial, nanoseconds latest);
+static void connect_server(struct dial *dial);
+
+static struct ev_loop *loop_of(const struct dial *dial)
+{
+    return dial->request.mailbox->loop;
+}
+
+static void start_timeout(struct dial *dial, nanoseconds timeout)
+{
+    dial->started_at = clock_now();
+    dial->deadline = MIN(dial->started_at + timeout, DURATION_OFF);
+}
+
+// For a wait that began in an earlier program.
+static void shorten_timeout(struct dial *dial, nanoseconds deadline)
+{
+    if (deadline >= dial->deadline)
+        return;
+    dial->started_at = MAX(dial->started_at - (dial->deadline - deadline), 0);
+    dial->deadline = deadline;
+}
+
+// A firewall on the way may ignore a port that it has just seen closed. The attempt then goes on
+// from a fresh port, as if one SYN had been lost.
+static nanoseconds current_deadline(const struct dial *dial)
+{
+    if (dial->state != DIAL_CONNECTING || dial->port != DIAL_PORT_REUSED)
+        return dial->deadline;
+    return dial->started_at + MIN(REUSED_PORT_TIMEOUT, (dial->deadline - dial->started_at) / 2);
+}
+
+static void set_timer(struct dial *dial, nanoseconds left)
+{
+    timeout_restart(loop_of(dial), &dial->timer,
+                    dial->client_fd >= 0 ? MIN(left, CLIENT_POLL_PERIOD) : left);
+}
+
+static void wait_for(struct dial *dial, enum dial_state state, int events)
+{
+    dial->state = state;
+    ev_io_stop(loop_of(dial), &dial->io);
+    ev_io_modify(&dial->io, events);
+    ev_io_start(loop_of(dial), &dial->io);
+    set_timer(dial, current_deadline(dial) - clock_now());
+}
+
+static void connect_after(struct dial *dial, nanoseconds pause)
+{
+    dial->state = DIAL_PAUSED;
+    timeout_restart(loop_of(dial), &dial->timer, pause);
+}
+
+static void close_socket(struct dial *dial)
+{
+    ev_io_stop(loop_of(dial), &dial->io);
+    ev_timer_stop(loop_of(dial), &dial->timer);
+    server_handshake_free(&dial->handshake);
+    close_fd(&dial->fd);
+    dial->state = DIAL_PAUSED;
+}
+
+// Returns true after it has ended the dial.
+static bool end_if_client_left(struct dial *dial)
+{
+    dial->client_error = dial->client_fd >= 0 ? socket_take_error(dial->client_fd) : 0;
+    if (!dial->client_error)
+        return false;
+    if (dial->state == DIAL_QUEUED)
+        upstream_cancel_request(dial->upstream, &dial->request, false);
+    close_socket(dial);
+    dial->on_done(dial, DIAL_CLIENT_LEFT);
+    return true;
+}
+
+static void request_another_server(struct dial *dial)
+{
+    close_socket(dial);
+    upstream_release(dial->request.server);
+    dial->request.server = NULL;
+    request_server(dial, DURATION_OFF);
+}
+
+static void try_again(struct dial *dial)
+{
+    struct server **tried = &dial->request.key.tried[(dial->attempts - 1) % REMEMBERED_ATTEMPTS];
+    server_drop(*tried);
+    *tried = server_hold(dial->request.server);
+    request_another_server(dial);
+}
+
+static void log_failure(const struct dial *dial, const char *reason)
+{
+    struct server *server = dial->request.server;
+    log_limited(&server->failure_log, LOG_LEVEL_WARN, "upstream %s: cannot connect to %s: %s",
+                dial->upstream->entry.key, server->address_text, reason);
+}
+
+// For a failure that says nothing of the server.
+static void end_attempt(struct dial *dial, int error, const char *reason)
+{
+    close_socket(dial);
+    log_failure(dial, reason);
+    if (error_is_our_shortage(error))
+        dial->on_done(dial, DIAL_NO_RESOURCES);
+    else if (dial->attempts > dial->request.rules.retries)
+        dial->on_done(dial, error == ETIMEDOUT ? DIAL_TIMED_OUT : DIAL_FAILED);
+    else
+        try_again(dial);
+}
+
+static void fail_attempt(struct dial *dial, int error, const char *reason)
+{
+    if (!error_is_our_shortage(error) && !was_long_paused_since(loop_of(dial), dial->started_at))
+        health_note_connect(&dial->request, false);
+    end_attempt(dial, error, reason);
+}
+
+static void on_attempt_failed(struct dial *dial, int error)
+{
+    fail_attempt(dial, error, error_text(error));
+}
+
+// The attempt is not counted, unless the balancer had only such servers left to give.
+static void on_no_route(struct dial *dial, int error)
+{
+    struct server_request *request = &dial->request;
+    bool was_known = atomic_exchange(&request->server->has_no_route, true);
+    if (!request->rules.has_alternatives || (was_known && request->key.avoids_no_route)) {
+        on_attempt_failed(dial, error);
+        return;
+    }
+    log_failure(dial, error_text(error));
+    health_note_connect(request, false);
+    request->key.avoids_no_route = true;
+    dial->attempts--;
+    request_another_server(dial);
+}
+
+static void on_handshake_done(struct dial *dial)
+{
+    // Its connections were closed while we dialled, and this one must not slip through.
+    if (dial->request.server->evictions != dial->request.server_evictions) {
+        try_again(dial);
+        return;
+    }
+    health_note_connect(&dial->request, true);
+    dial->on_done(dial, DIAL_CONNECTED);
+}
+
+static void continue_handshake(struct dial *dial)
+{
+    int result = server_handshake_step(&dial->handshake, dial->fd);
+    // A server that left before it had our header may have said why, and the client must hear it.
+    if (socket_error_follows_connect(-result) && !dial->handshake.tls &&
+        socket_unread(dial->fd) > 0) {
+        dial->early_error = -result;
+        result = 0;
+    }
+    if (result > 0)
+        wait_for(dial, DIAL_HANDSHAKING, result);
+    else if (result == 0)
+        on_handshake_done(dial);
+    else
+        fail_attempt(dial, -result, dial->handshake.failure.message);
+}
+
+static void on_connected(struct dial *dial)
+{
+    const struct server_request *request = &dial->request;
+    if (dial->port != DIAL_PORT_FRESH)
+        source_ports_note_reuse(&request->server->source_ports, dial->port == DIAL_PORT_REUSED);
+    if (request->server->has_no_route)
+        request->server->has_no_route = false;
+    if (!request->tls && request->rules.send_proxy == PROXY_OFF) {
+        on_handshake_done(dial);
+        return;
+    }
+    struct tls_peer peer = {request->server->tls_name, request->server->address_text,
+                            dial->passes_alpn ? dial->origin->alpn : (struct bytes){0}};
+    dial->state = DIAL_HANDSHAKING;
+    if (request->rules.send_proxy != PROXY_OFF && dial->complete_origin)
+        dial->complete_origin(dial);
+    if (server_handshake_prepare(&dial->handshake, dial->fd, request->rules.send_proxy,
+                                 dial->origin, request->tls, &peer) < 0)
+        on_attempt_failed(dial, ENOMEM);
+    else
+        continue_handshake(dial);
+}
+
+static void replace_reused_port(struct dial *dial)
+{
+    close_socket(dial);
+    dial->port = DIAL_PORT_REPLACED;
+    connect_server(dial);
+}
+
+static void on_socket(UNUSED struct ev_loop *loop, ev_io *io, int events)
+{
+    struct dial *dial = CONTAINER_OF(io, struct dial, io);
+    if (events & EV_ERROR) {
+        on_attempt_failed(dial, ENOMEM);
+        return;
+    }
+    if (dial->state == DIAL_HANDSHAKING) {
+        continue_handshake(dial);
+        return;
+    }
+    // An error makes a socket readable too, so one that is only writable has none to ask for.
+    int error = events == EV_WRITE ? 0 : socket_connect_result(dial->fd);
+    bool has_accepted = error == 0 || socket_error_follows_connect(error);
+    // A server that reset without a word has not served the client, but another may.
+    bool is_worth_retry = error != 0 && dial->attempts <= dial->request.rules.retries &&
+                          socket_unread(dial->fd) == 0 && dial->request.rules.has_alternatives;
+    dial->early_error = error;
+    if (has_accepted && !is_worth_retry)
+        on_connected(dial);
+    else if (!has_accepted && dial->port == DIAL_PORT_REUSED)
+        replace_reused_port(dial);
+    else
+        on_attempt_failed(dial, error);
+}
+
+// A server on this machine has answered by the time connect returns, and asking costs less than
+// waiting for the event. One that has not is seldom asked again.
+static bool has_connected_at_once(const struct dial *dial)
+{
+    struct server *server = dial->request.server;
+    if (server->is_distant && server->connected % ASK_DISTANT_EVERY != 0)
+        return false;
+    // An error is left in the socket, for the usual way to find.
+    struct pollfd probe = {.fd = dial->fd, .events = POLLOUT};
+    bool has_connected = poll(&probe, 1, 0) == 1 && probe.revents == POLLOUT;
+    if (server->is_distant == has_connected)
+        server->is_distant = !has_connected;
+    return has_connected;
+}
+
+static bool uses_client_address(const struct dial *dial)
+{
+    return dial->request.rules.is_transparent && dial->origin->source.family != AF_UNIX &&
+           dial->request.server->address.any.sa_family != AF_UNIX;
+}
+
+// Opens `dial->fd`. Returns as socket_connect does.
+static int open_and_connect(struct dial *dial, const struct endpoint *source)
+{
+    struct server *server = dial->request.server;
+    int family = server->address.any.sa_family;
+    int fd = socket_open(family);
+    if (fd < 0)
+        return -fd;
+    dial->fd = fd;
+    ev_io_set(&dial->io, fd, 0);
+    if (dial->socket_buffer)
+        socket_limit_buffers(fd, dial->socket_buffer);
+    if (family != AF_UNIX) {
+        socket_prepare_relay(fd);
+        // A port can be reused only if its last socket had this option too.
+        socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+        if (source->port == 0)
+            source_ports_prepare_search(&server->source_ports, fd, server->connections);
+    }
+    int error = uses_client_address(dial) ? -socket_make_transparent(fd, family) : 0;
+    return error ? error : socket_connect(fd, source, &server->address);
+}
+
+// Returns whether the connect is under way.
+static bool connect_from_port(struct dial *dial, const struct endpoint *source)
+{
+    int error = open_and_connect(dial, source);
+    if (error != 0 && error != EINPROGRESS) {
+        close_fd(&dial->fd);
+        return false;
+    }
+    if (dial->port == DIAL_PORT_FRESH)
+        dial->port = DIAL_PORT_REUSED;
+    return true;
+}
+
+// From a reused port if there is one, or else from a fresh one, or else from a guessed one. Returns
+// as socket_connect does.
+static int start_connect(struct dial *dial)
+{
+    struct source_ports *ports = &dial->request.server->source_ports;
+    struct endpoint source =
+        uses_client_address(dial) ? dial->origin->source : dial->request.source;
+    source.port = 0;
+    struct endpoint reused = source;
+    if ((dial->port == DIAL_PORT_FRESH || source_ports_are_exhausted(ports)) &&
+        source_ports_take(ports, &reused) && connect_from_port(dial, &reused))
+        return EINPROGRESS;
+    if (!source_ports_are_exhausted(ports)) {
+        int error = open_and_connect(dial, &source);
+        if (error == EINPROGRESS && source.family == AF_UNSPEC)
+            source_ports_note_route(ports, dial->fd);
+        if (error != EADDRINUSE)
+            return error;
+        close_fd(&dial->fd);
+        source_ports_note_exhausted(ports);
+    }
+    if (source.family == AF_UNSPEC)
+        source.family = (uint8_t)dial->request.server->address.any.sa_family;
+    while (source_ports_guess(ports, &source.port)) {
+        if (connect_from_port(dial, &source)) {
+            source_ports_note_good_guess(ports);
+            return EINPROGRESS;
+        }
+    }
+    return EADDRINUSE;
+}
+
+static bool is_out_of_time(const struct dial *dial)
+{
+    return timeout_left(loop_of(dial), dial->started_at, dial->deadline) == 0;
+}
+
+static void wait_for_port(struct dial *dial)
+{
+    close_socket(dial);
+    log_failure(dial, "no local port is free, so new clients wait; widen "
+                      "net.ipv4.ip_local_port_range, or give the upstream more source addresses");
+    dial->has_waited_for_port = true;
+    if (is_out_of_time(dial))
+        dial->on_done(dial, DIAL_NO_RESOURCES);
+    else
+        connect_after(dial, NO_PORT_PAUSE);
+}
+
+// What connect says at once when the routing table leads nowhere, or IPv6 is turned off.
+static bool is_routing_error(int error)
+{
+    return error == ENETUNREACH || error == EHOSTUNREACH || error == EAFNOSUPPORT ||
+           error == EACCES || error == EINVAL;
+}
+
+static void connect_server(struct dial *dial)
+{
+    int family = dial->request.server->address.any.sa_family;
+    // Not the server's fault, or clients of one IP version could take it from those of the other.
+    if (uses_client_address(dial) && dial->origin->source.family != family) {
+        end_attempt(dial, EAFNOSUPPORT, "source client needs a server of the client's IP version");
+        return;
+    }
+    dial->early_error = 0;
+    int error = start_connect(dial);
+    // The server gets its full time, however long we took.
+    if (error != EADDRINUSE && dial->has_waited_for_port) {
+        dial->has_waited_for_port = false;
+        start_timeout(dial, dial->request.rules.connect_timeout);
+    }
+    if (error == 0 || (error == EINPROGRESS && has_connected_at_once(dial))) {
+        on_connected(dial);
+    } else if (error == EINPROGRESS) {
+        wait_for(dial, DIAL_CONNECTING, EV_READ | EV_WRITE);
+    } else if (error == EADDRINUSE) {
+        wait_for_port(dial);
+    } else if (error == EADDRNOTAVAIL) {
+        end_attempt(dial, error, "no interface of this machine has the source address");
+    } else if (family != AF_UNIX && is_routing_error(error)) {
+        on_no_route(dial, error);
+    } else if (family == AF_UNIX && error == EAGAIN && !is_out_of_time(dial)) {
+        // A unix server's backlog is full, and no event tells when it has room.
+        close_socket(dial);
+        connect_after(dial, FULL_BACKLOG_PAUSE);
+    } else {
+        on_attempt_failed(dial, error == EAGAIN ? ETIMEDOUT : error);
+    }
+}
+
+static bool was_tried(const struct server_request *request)
+{
+    for (size_t i = 0; i < REMEMBERED_ATTEMPTS; i++)
+        if (request->key.tried[i] == request->server)
+            return true;
+    return false;
+}
+
+static void begin_attempt(struct dial *dial, enum dial_outcome without_server)
+{
+    bool has_queued = dial->state == DIAL_QUEUED;
+    dial->state = DIAL_PAUSED;
+    if (has_queued && end_if_client_left(dial))
+        return;
+    if (!dial->request.server) {
+        dial->on_done(dial, without_server);
+        return;
+    }
+    dial->attempts++;
+    dial->port = DIAL_PORT_FRESH;
+    nanoseconds pause = was_tried(&dial->request) ? SAME_SERVER_PAUSE : 0;
+    start_timeout(dial, dial->request.rules.connect_timeout + pause);
+    // Through the loop, since any number of servers may lack a route.
+    if (pause || dial->request.key.avoids_no_route)
+        connect_after(dial, pause);
+    else
+        connect_server(dial);
+}
+
+static void on_request_answered(struct message *message)
+{
+    begin_attempt(CONTAINER_OF(message, struct dial, request.answered), DIAL_NO_SERVER);
+}
+
+static void request_server(struct dial *dial, nanoseconds latest)
+{
+    if (upstream_request_server(dial->upstream, &dial->request)) {
+        begin_attempt(dial, DIAL_NO_SERVER);
+        return;
+    }
+    dial->state = DIAL_QUEUED;
+    start_timeout(dial, dial->request.queue_timeout);
+    shorten_timeout(dial, latest);
+    set_timer(dial, dial->deadline - clock_now());
+}
+
+static void on_timeout(struct dial *dial)
+{
+    if (dial->state == DIAL_QUEUED) {
+        upstream_cancel_request(dial->upstream, &dial->request, true);
+        begin_attempt(dial, DIAL_QUEUE_TIMED_OUT);
+    } else if (dial->state == DIAL_HANDSHAKING) {
+        fail_attempt(dial, ETIMEDOUT, "the handshake timed out");
+    } else if (dial->port == DIAL_PORT_REUSED) {
+        replace_reused_port(dial);
+    } else {
+        on_attempt_failed(dial, ETIMEDOUT);
+    }
+}
+
+static void on_timer(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    struct dial *dial = CONTAINER_OF(timer, struct dial, timer);
+    if (end_if_client_left(dial))
+        return;
+    if (dial->state == DIAL_PAUSED) {
+        connect_server(dial);
+        return;
+    }
+    nanoseconds left = timeout_left(loop, dial->started_at, current_deadline(dial));
+    if (left > 0)
+        set_timer(dial, left);
+    else
+        on_timeout(dial);
+}
+
+void dial_grant(struct dial *dial, const char *key)
+{
+    struct registry_entry *entry = key ? registry_find(&dial->upstream->servers, key) : NULL;
+    if (key && !entry) {
+        upstream_begin_change(dial->upstream);
+        upstream_end_change(dial->upstream);
+        return;
+    }
+    upstream_cancel_request(dial->upstream, &dial->request, false);
+    ev_timer_stop(loop_of(dial), &dial->timer);
+    if (entry && !dial->request.server)
+        upstream_restore_request(CONTAINER_OF(entry, struct server, entry), &dial->request);
+    begin_attempt(dial, DIAL_NO_SERVER);
+}
+
+struct dial_progress dial_progress(const struct dial *dial)
+{
+    if (dial->fd >= 0)
+        return (struct dial_progress){.server = dial->request.server,
+                                      .fd = dial->fd,
+                                      .attempts = dial->attempts,
+                                      .deadline = dial->deadline};
+    // An attempt that has no socket yet begins again.
+    bool is_queued = dial->state == DIAL_QUEUED;
+    return (struct dial_progress){.fd = -1,
+                                  .attempts = dial->attempts - !is_queued,
+                                  .deadline = is_queued ? dial->deadline : 0};
+}
+
+static void go_on(struct dial *dial, const struct dial_progress *progress)
+{
+    dial->attempts = progress->attempts;
+    if (!progress->server) {
+        request_server(dial, progress->deadline ? progress->deadline : DURATION_OFF);
+        return;
+    }
+    upstream_restore_request(progress->server, &dial->request);
+    dial->fd = progress->fd;
+    if (progress->is_ack_held)
+        socket_set(dial->fd, IPPROTO_TCP, TCP_QUICKACK, 1);
+    start_timeout(dial, dial->request.rules.connect_timeout);
+    shorten_timeout(dial, progress->deadline);
+    ev_io_set(&dial->io, dial->fd, 0);
+    wait_for(dial, DIAL_CONNECTING, EV_READ | EV_WRITE);
+}
+
+void dial_start(struct dial *dial, const struct dial_params *params,
+                void (*on_done)(struct dial *, enum dial_outcome))
+{
+    const struct proxy_header *origin = params->origin;
+    *dial = (struct dial){
+        .request = {.mailbox = params->mailbox,
+                    .never_waits = params->never_waits,
+                    .answered.deliver = on_request_answered,
+                    .key = balance_key_of(&origin->source, origin->authority)},
+        .origin = origin,
+        .complete_origin = params->complete_origin,
+        .socket_buffer = params->socket_buffer,
+        .passes_alpn = params->passes_alpn,
+        .upstream = params->upstream,
+        .client_fd = params->client_fd,
+        .fd = -1,
+        .on_done = on_done,
+    };
+    ev_init(&dial->io, on_socket);
+    ev_init(&dial->timer, on_timer);
+    go_on(dial, params->progress ? params->progress : &(struct dial_progress){.fd = -1});
+}
+
+void dial_free(struct dial *dial)
+{
+    if (!dial->upstream)
+        return;
+    if (dial->state == DIAL_QUEUED)
+        upstream_cancel_request(dial->upstream, &dial->request, false);
+    close_socket(dial);
+    upstream_release(dial->request.server);
+    for (size_t i = 0; i < REMEMBERED_ATTEMPTS; i++)
+        server_drop(dial->request.key.tried[i]);
+    tls_client_drop(dial->request.tls);
+    dial->upstream = NULL;
+}

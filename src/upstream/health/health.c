@@ -1,0 +1,322 @@
+#include "spliced/upstream/health/health.h"
+
+#include <stdio.h>
+
+#include "spliced/base/timer.h"
+
+#define FAILURES_TO_SIDELINE 3
+#define SIDELINE_TIME (10 * SECOND)
+
+static struct ev_loop *loop_of(const struct upstream *upstream)
+{
+    return upstream->set->mailbox->loop;
+}
+
+static void log_state(const struct server *server, enum log_level level, const char *state,
+                      const char *reason)
+{
+    bool is_named = strcmp(server->name, server->address_text) != 0;
+    log_at(level, "upstream %s: server %s%s%s%s is %s: %s", server->upstream->entry.key,
+           server->name, is_named ? " (" : "", is_named ? server->address_text : "",
+           is_named ? ")" : "", state, reason);
+}
+
+static bool closes_on_down(const struct upstream *upstream)
+{
+    return upstream->conf && upstream->conf->on_down == ON_DOWN_CLOSE;
+}
+
+// Many servers may change in one turn of the loop, and a review looks at all of them.
+static void ask_for_review(struct upstream *upstream)
+{
+    if (!list_is_linked(&upstream->review))
+        list_append(&upstream->set->to_review, &upstream->review);
+    ev_prepare_start(loop_of(upstream), &upstream->set->review);
+}
+
+void health_explain(struct server *server, const char *reason)
+{
+    snprintf(server->reason, sizeof(server->reason), "%s", reason);
+}
+
+static void change_health(struct server *server, enum server_state health, const char *reason)
+{
+    server->health = health;
+    server->health_changes++;
+    server->failures_in_a_row = 0;
+    server->is_check_overdue = false;
+    server->is_being_evicted = false;
+    log_state(server, health == SERVER_DOWN ? LOG_LEVEL_WARN : LOG_LEVEL_INFO,
+              server_state_word(health), reason);
+    ask_for_review(server->upstream);
+}
+
+void health_set(struct server *server, enum server_state health, const char *reason)
+{
+    ev_timer_stop(loop_of(server->upstream), &server->sideline);
+    health_explain(server, reason);
+    if (server->health != health)
+        change_health(server, health, reason);
+}
+
+void health_take_down(struct server *server, const char *reason, bool may_close)
+{
+    bool has_evicted = server->health == SERVER_DOWN && !server->is_eviction_waived;
+    health_set(server, SERVER_DOWN, reason);
+    if (has_evicted)
+        return;
+    server->is_eviction_waived = !may_close;
+    if (may_close && closes_on_down(server->upstream)) {
+        server->is_being_evicted = true;
+        ask_for_review(server->upstream);
+    }
+}
+
+void health_stop_expecting(struct server *server)
+{
+    if (!server->is_check_overdue)
+        ask_for_review(server->upstream);
+    server->is_check_overdue = true;
+}
+
+static bool is_wanted(const struct server *server)
+{
+    return server->admin_state == SERVER_UP && server->weight > 0;
+}
+
+static bool is_expected(const struct server *server)
+{
+    return is_wanted(server) && server->health == SERVER_UNCHECKED && !server->is_check_overdue;
+}
+
+static bool has_usable(const struct server_set *server_set, const struct server *except)
+{
+    for (size_t i = 0; i < server_set->member_count; i++) {
+        const struct server *server = server_set->members[i];
+        if (server != except && is_wanted(server) && server->health == SERVER_UP)
+            return true;
+    }
+    return false;
+}
+
+static void recall_sidelined(const struct server_set *server_set)
+{
+    for (size_t i = 0; i < server_set->member_count; i++)
+        if (ev_is_active(&server_set->members[i]->sideline) && is_wanted(server_set->members[i]))
+            health_set(server_set->members[i], SERVER_UP, "no other server is left");
+}
+
+// Whether a server whose first check is still out could take traffic from those that are active.
+static bool may_be_displaced(const struct server_set *server_set)
+{
+    const struct server *first = server_set->active[0];
+    bool goes_by_order = server_set->balance == BALANCE_FIRST ||
+                         server_set->balance == BALANCE_SINGLE || first->rank >= BACKUP_RANK;
+    for (size_t i = 0; i < server_set->member_count && !first->is_chosen; i++) {
+        const struct server *server = server_set->members[i];
+        if (!is_expected(server) || server->rank > first->rank)
+            continue;
+        if (server->rank < first->rank || server_set->balance >= BALANCE_HASH_CLIENT ||
+            (goes_by_order && server->position < first->position))
+            return true;
+    }
+    return false;
+}
+
+// Under the lock.
+static void rebalance(struct upstream *upstream)
+{
+    struct server_set *server_set = upstream->balancer.server_set;
+    bool is_single = server_set->balance == BALANCE_SINGLE;
+    bool expects_servers = upstream->awaits_dns;
+    for (size_t i = 0; i < server_set->member_count; i++) {
+        struct server *server = server_set->members[i];
+        bool stays_chosen = is_single && is_wanted(server) && server->health != SERVER_DOWN;
+        // A dial that is under way could else reach it when it returns, in another role.
+        if ((server->is_chosen && !stays_chosen) ||
+            (server->is_usable && server->health == SERVER_DOWN))
+            server->evictions++;
+        server->is_usable = is_wanted(server) && server->health == SERVER_UP;
+        server->is_chosen &= stays_chosen;
+        expects_servers |= is_expected(server);
+    }
+    balancer_refresh(&upstream->balancer);
+    upstream->expects_servers = expects_servers && upstream->conf;
+    // Flowing traffic is not held up for a newcomer, unless it would go to a worse rank meanwhile,
+    // or to a writer that it then keeps.
+    bool flows_on = upstream->is_serving && !is_single && server_set->active_count &&
+                    server_set->active[0]->rank <= upstream->best_rank;
+    upstream->is_settling = upstream->expects_servers && !flows_on && server_set->active_count &&
+                            (may_be_displaced(server_set) ||
+                             (upstream->awaits_dns && server_set->active[0]->rank >= BACKUP_RANK));
+    if (is_single && server_set->active_count && !upstream->is_settling)
+        server_set->active[0]->is_chosen = true;
+}
+
+// Returns whether there is any connection to close.
+static bool mark_evictions(struct upstream *upstream, unsigned rank)
+{
+    const struct server_set *server_set = upstream_server_set(upstream);
+    bool closes_backups = upstream->conf && upstream->conf->on_up == ON_UP_CLOSE_BACKUPS &&
+                          rank < upstream->best_rank;
+    upstream->is_evicting_fallbacks = closes_backups;
+    bool has_victims = closes_backups;
+    for (size_t i = 0; i < server_set->member_count; i++) {
+        struct server *server = server_set->members[i];
+        if (closes_backups && server->rank > rank && rank < BACKUP_RANK)
+            server->is_being_evicted = true;
+        if (!server->is_being_evicted)
+            continue;
+        server->evictions++;
+        has_victims |= server->connections > 0;
+    }
+    return has_victims;
+}
+
+void health_end_change(struct upstream *upstream, bool may_evict)
+{
+    const struct server_set *server_set = upstream_server_set(upstream);
+    if (!has_usable(server_set, NULL))
+        recall_sidelined(server_set);
+    list_remove(&upstream->review);
+    rebalance(upstream);
+    upstream->is_serving = server_set->active_count && !upstream->is_settling;
+    unsigned rank = upstream->is_serving ? server_set->active[0]->rank : NO_RANK;
+    bool has_victims = may_evict && mark_evictions(upstream, rank);
+    upstream_end_change(upstream);
+
+    if (has_victims)
+        upstream->set->evict(upstream->set, upstream);
+    for (size_t i = 0; i < server_set->member_count; i++)
+        server_set->members[i]->is_being_evicted = false;
+    // A pause for new checks is no outage that a backup would have covered.
+    if (upstream->is_serving || !upstream->expects_servers)
+        upstream->best_rank = rank;
+    bool is_out = !server_set->active_count && !upstream->expects_servers && upstream->conf;
+    if (is_out && !upstream->is_out)
+        log_warn("upstream %s has no server to use", upstream->entry.key);
+    upstream->is_out = is_out;
+}
+
+static void review(struct upstream *upstream)
+{
+    upstream_begin_change(upstream);
+    health_end_change(upstream, true);
+}
+
+static void on_review(struct ev_loop *loop, ev_prepare *watcher, UNUSED int events)
+{
+    struct upstream_set *set = CONTAINER_OF(watcher, struct upstream_set, review);
+    while (!list_is_empty(&set->to_review))
+        review(CONTAINER_OF(set->to_review.next, struct upstream, review));
+    ev_prepare_stop(loop, watcher);
+}
+
+void health_review_now(struct upstream_set *set)
+{
+    on_review(set->mailbox->loop, &set->review, 0);
+}
+
+void health_check_afresh(struct server *server)
+{
+    server->failures_in_a_row = 0;
+    if (server->monitor && server->admin_state != SERVER_DISABLED) {
+        health_set(server, SERVER_UNCHECKED,
+                   "it must pass its checks before it gets traffic again");
+        monitor_start(server->monitor);
+    } else if (!server->monitor && ev_is_active(&server->sideline)) {
+        health_set(server, SERVER_UP, "it was put back in service");
+    }
+}
+
+void health_set_admin_state(struct server *server, enum server_state admin_state)
+{
+    enum server_state before = server->admin_state;
+    if (admin_state == SERVER_UP && before == SERVER_UP && server->monitor)
+        monitor_recheck(server->monitor);
+    if (admin_state == before)
+        return;
+    server->admin_state = admin_state;
+    log_state(server, LOG_LEVEL_INFO,
+              admin_state == SERVER_UP ? "enabled" : server_state_word(admin_state),
+              "asked on the control socket");
+    if (admin_state == SERVER_DISABLED) {
+        server->is_being_evicted = closes_on_down(server->upstream);
+        if (server->monitor)
+            monitor_stop(server->monitor);
+    } else if (admin_state == SERVER_UP || before == SERVER_DISABLED) {
+        health_check_afresh(server);
+    }
+    ask_for_review(server->upstream);
+}
+
+static void on_sideline_over(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    health_set(CONTAINER_OF(timer, struct server, sideline), SERVER_UP, "its 10s out are over");
+}
+
+static bool has_conclusive_checks(const struct server *server)
+{
+    return server->monitor && monitor_is_conclusive(server->monitor);
+}
+
+static void sideline(struct server *server, const char *reason, bool may_close)
+{
+    if (!server->is_member || server->health != SERVER_UP ||
+        !has_usable(upstream_server_set(server->upstream), server))
+        return;
+    health_take_down(server, reason, may_close);
+    timer_restart(loop_of(server->upstream), &server->sideline, SIDELINE_TIME);
+}
+
+static void on_keeps_failing(struct message *message)
+{
+    struct server *server = CONTAINER_OF(message, struct server, keeps_failing);
+    if (has_conclusive_checks(server)) {
+        server->failures_in_a_row = 0;
+        return;
+    }
+    // What keeps the checks from passing may be our own mistake, and fail the connects too.
+    sideline(server, "three connects in a row failed; it is left out for 10s", !server->monitor);
+}
+
+// The fault may be in our certificate, and says nothing of connections that are open.
+static void on_refuses_certificate(struct message *message)
+{
+    sideline(CONTAINER_OF(message, struct server, refuses_certificate),
+             "it refused our TLS certificate; it is left out for 10s", false);
+}
+
+// One refusal is enough: each costs a client, which by then cannot be given another server.
+void health_note_refused_certificate(struct server *server)
+{
+    server->connect_failures++;
+    mailbox_post(server->upstream->set->mailbox, &server->refuses_certificate);
+}
+
+void health_note_connect(const struct server_request *request, bool has_succeeded)
+{
+    struct server *server = request->server;
+    if (has_succeeded) {
+        server->connected++;
+        if (server->failures_in_a_row)
+            server->failures_in_a_row = 0;
+        return;
+    }
+    server->connect_failures++;
+    if (++server->failures_in_a_row >= FAILURES_TO_SIDELINE)
+        mailbox_post(server->upstream->set->mailbox, &server->keeps_failing);
+}
+
+void health_init_set(struct upstream_set *set)
+{
+    list_init(&set->to_review);
+    ev_prepare_init(&set->review, on_review);
+}
+
+void health_init_server(struct server *server)
+{
+    server->keeps_failing.deliver = on_keeps_failing;
+    server->refuses_certificate.deliver = on_refuses_certificate;
+    ev_init(&server->sideline, on_sideline_over);
+}

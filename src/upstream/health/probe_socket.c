@@ -1,0 +1,434 @@
+// The tcp, http and script checks.
+#include "upstream/health/probe.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+
+#include "spliced/base/socket.h"
+#include "spliced/base/units.h"
+#include "spliced/upstream/upstream.h"
+#include "spliced/wire/check_reply.h"
+
+// Servers log an error if we hang up in the middle of their answer, so it gets this long to end.
+#define COURTESY (50 * MILLISECOND)
+#define QUOTED_BYTES 40
+
+// What a step of the dialogue has come to.
+enum progress {
+    STEP_DONE,
+    STEP_WAITS,
+    STEP_CONCLUDED,
+};
+
+static void wait_for(struct probe *probe, int events)
+{
+    ev_io_stop(probe->loop, &probe->io);
+    ev_io_modify(&probe->io, events);
+    ev_io_start(probe->loop, &probe->io);
+}
+
+static struct bytes reply_of(const struct probe *probe)
+{
+    return (struct bytes){text_string(&probe->reply), probe->reply.length};
+}
+
+static struct tls_session *tls_of(const struct probe *probe)
+{
+    return probe->handshake ? probe->handshake->tls : NULL;
+}
+
+static const char *refusal_of(const struct probe *probe)
+{
+    return tls_of(probe) ? tls_refusal(tls_of(probe)) : NULL;
+}
+
+static bool may_be_refused(const struct probe *probe)
+{
+    return tls_of(probe) && probe->reply.length == 0 && tls_may_yet_refuse(tls_of(probe));
+}
+
+static void conclude_refused(struct probe *probe)
+{
+    probe_conclude(probe, VERDICT_FAILED, "the server refused our TLS certificate: %s",
+                   refusal_of(probe));
+}
+
+// Returns how many bytes came, 0 at the end, or a negative errno: -EMSGSIZE past the limit.
+static ssize_t receive(struct probe *probe)
+{
+    uint8_t bytes[2 * TLS_RECORD_SIZE];
+    size_t room = MIN(TLS_RECORD_SIZE, CHECK_REPLY_LIMIT - probe->reply.length);
+    if (room == 0)
+        return -EMSGSIZE;
+    ssize_t length =
+        tls_of(probe) ? tls_read(tls_of(probe), bytes, room) : recv(probe->io.fd, bytes, room, 0);
+    if (length < 0)
+        return errno == EINTR ? -EAGAIN : -errno;
+    // The end of a TLS stream may have come with these bytes, and no event will tell of it.
+    if (tls_of(probe) && tls_read_is_over(tls_of(probe)))
+        ev_feed_event(probe->loop, &probe->io, EV_READ);
+    text_add_bytes(&probe->reply, bytes,
+                   MIN((size_t)length, CHECK_REPLY_LIMIT - probe->reply.length));
+    return probe->reply.failed ? -ENOMEM : length;
+}
+
+// A server that has refused us resets, and its reason is still there to be read.
+static void conclude_unsent(struct probe *probe, int error)
+{
+    if (may_be_refused(probe))
+        receive(probe);
+    if (refusal_of(probe))
+        conclude_refused(probe);
+    else
+        probe_conclude_error(probe, error);
+}
+
+static enum progress send_bytes(struct probe *probe, struct bytes bytes)
+{
+    const char *start = bytes.data + probe->sent;
+    size_t length = bytes.length - probe->sent;
+    ssize_t sent = tls_of(probe) ? tls_write(tls_of(probe), start, length)
+                                 : send(probe->io.fd, start, length, MSG_NOSIGNAL);
+    if (sent < 0 && errno != EAGAIN && errno != EINTR) {
+        conclude_unsent(probe, errno);
+        return STEP_CONCLUDED;
+    }
+    probe->sent += (size_t)MAX(sent, 0);
+    if (probe->sent < bytes.length) {
+        wait_for(probe, EV_WRITE);
+        return STEP_WAITS;
+    }
+    probe->sent = 0;
+    return STEP_DONE;
+}
+
+// Adds what has come since a script's last match, or from the line that has `focus` if that is far
+// on.
+static void quote_answer(const struct probe *probe, struct bytes focus, struct text *out)
+{
+    AUTO_TEXT struct text sent = {0};
+    for (size_t i = 0; i < probe->conf->step_count && i <= probe->step; i++) {
+        const struct script_step *step = &probe->conf->steps[i];
+        if (!step->is_expect) {
+            text_add_bytes(&sent, step->text.data, step->text.length);
+            text_add(&sent, "\n");
+        }
+    }
+    AUTO_TEXT struct text quote = {0};
+    if (probe->conf->kind == CHECK_SCRIPT && !sent.failed)
+        check_reply_quote(reply_of(probe), probe->matched, focus,
+                          (struct bytes){text_string(&sent), sent.length}, &quote);
+    if (quote.length)
+        text_printf(out, "; it said \"%s\"", text_string(&quote));
+}
+
+static void conclude_unanswered(struct probe *probe, ssize_t ending, const char *awaited)
+{
+    AUTO_TEXT struct text quote = {0};
+    quote_answer(probe, (struct bytes){0}, &quote);
+    const char *said = text_string(&quote);
+    if (refusal_of(probe))
+        conclude_refused(probe);
+    else if (ending == 0)
+        probe_conclude(probe, VERDICT_FAILED, "the server closed before %s%s", awaited, said);
+    else if (ending == -EMSGSIZE)
+        probe_conclude(probe, VERDICT_WRONG, "64 KiB came without %s%s", awaited, said);
+    else if (ending == -ETIMEDOUT)
+        probe_conclude(probe, VERDICT_FAILED, "timed out after %s, waiting for %s%s",
+                       duration_text(probe->conf->timeout).text, awaited, said);
+    else if (quote.length && !error_is_our_shortage((int)-ending))
+        probe_conclude(probe, VERDICT_FAILED, "%s before %s%s", error_text((int)ending), awaited,
+                       said);
+    else
+        probe_conclude_error(probe, (int)-ending);
+}
+
+static void conclude_http(struct probe *probe)
+{
+    int status = probe->http_status;
+    bool is_good = status_set_has(&probe->conf->statuses, (unsigned)status);
+    probe_conclude(probe, is_good ? VERDICT_PASSED : VERDICT_WRONG, "status %d", status);
+}
+
+static const char *tls_name(const struct probe *probe)
+{
+    return probe->conf->name ? probe->conf->name : probe->server->tls_name;
+}
+
+static void add_host_header(const struct probe *probe, struct text *request)
+{
+    const struct check_conf *conf = probe->conf;
+    struct address target = probe_target(probe);
+    struct address_text address = address_text(&target);
+    const char *host = target.any.sa_family == AF_UNIX ? "localhost" : address.text;
+    // Servers refuse a request whose Host is not its SNI. An IP is never sent as SNI.
+    const char *name = tls_of(probe) ? tls_name(probe) : "";
+    struct server_name_text sni = server_name_normalize((struct bytes){name, strlen(name)});
+    if (sni.text[0] && !strchr(name, ':') && inet_pton(AF_INET, name, &(struct in_addr){0}) != 1)
+        host = sni.text;
+    text_printf(request, "Host: %s\r\n", conf->host ? conf->host : host);
+}
+
+static enum progress send_http_request(struct probe *probe)
+{
+    const struct check_conf *conf = probe->conf;
+    AUTO_TEXT struct text request = {0};
+    text_printf(&request, "%s %s HTTP/1.1\r\n", conf->method, conf->path);
+    add_host_header(probe, &request);
+    text_add(&request, "Connection: close\r\n");
+    for (size_t i = 0; i < conf->header_count; i++)
+        text_printf(&request, "%s\r\n", conf->headers[i]);
+    text_add(&request, "\r\n");
+    if (!request.failed)
+        return send_bytes(probe, (struct bytes){request.data, request.length});
+    probe_conclude_error(probe, ENOMEM);
+    return STEP_CONCLUDED;
+}
+
+static void read_http_response(struct probe *probe)
+{
+    ssize_t length = receive(probe);
+    if (length == -EAGAIN)
+        return;
+    if (length <= 0 && probe->http_status) {
+        conclude_http(probe);
+    } else if (length <= 0) {
+        conclude_unanswered(probe, length, "an HTTP status");
+    } else if (!probe->http_status) {
+        probe->http_status = check_reply_http_status(reply_of(probe));
+        if (probe->http_status > 0)
+            timeout_start(probe->loop, &probe->timeout, clock_now(), COURTESY);
+        if (probe->http_status >= 0)
+            return;
+        AUTO_TEXT struct text start = {0};
+        text_add_escaped(&start, probe->reply.data, MIN(probe->reply.length, QUOTED_BYTES));
+        probe_conclude(probe, VERDICT_WRONG, "the answer is not HTTP: \"%s\"", text_string(&start));
+    }
+}
+
+static void run_http(struct probe *probe)
+{
+    if (probe->step > 0) {
+        read_http_response(probe);
+    } else if (send_http_request(probe) == STEP_DONE) {
+        probe->step++;
+        wait_for(probe, EV_READ);
+    }
+}
+
+// By number, since the text of a step may be a secret.
+static struct unit_text name_step(const struct probe *probe)
+{
+    struct unit_text name;
+    const struct script_step *step = &probe->conf->steps[probe->step];
+    snprintf(name.text, sizeof(name.text), "the %s of step %zu",
+             step->is_expect ? "expected answer" : "sending", probe->step + 1);
+    return name;
+}
+
+static enum progress expect(struct probe *probe, const struct script_step *step)
+{
+    for (;;) {
+        enum reply_match match =
+            check_reply_match(reply_of(probe), &probe->matched, step->text, step->fail);
+        if (match == MATCH_EXPECTED)
+            return STEP_DONE;
+        if (match == MATCH_FAIL) {
+            AUTO_TEXT struct text quote = {0};
+            quote_answer(probe, step->fail, &quote);
+            probe_conclude(probe, VERDICT_WRONG, "the answer matched fail= of step %zu%s",
+                           probe->step + 1, text_string(&quote));
+            return STEP_CONCLUDED;
+        }
+        ssize_t length = receive(probe);
+        if (length == -EAGAIN) {
+            wait_for(probe, EV_READ);
+            return STEP_WAITS;
+        }
+        if (length <= 0) {
+            conclude_unanswered(probe, length, name_step(probe).text);
+            return STEP_CONCLUDED;
+        }
+    }
+}
+
+static void conclude_passed(struct probe *probe)
+{
+    probe_conclude(probe, VERDICT_PASSED, probe->conf->kind == CHECK_TCP ? "connected" : "passed");
+}
+
+// Reads on for a moment. A refusal of our certificate may be on its way, and to close with the
+// server's greeting unread would send a reset.
+static void begin_closing(struct probe *probe)
+{
+    probe->phase = PROBE_CLOSING;
+    if (tls_of(probe))
+        tls_close_output(tls_of(probe));
+    else
+        shutdown(probe->io.fd, SHUT_WR);
+    if (!may_be_refused(probe))
+        timeout_start(probe->loop, &probe->timeout, clock_now(), COURTESY);
+    wait_for(probe, EV_READ);
+}
+
+static void read_to_end(struct probe *probe)
+{
+    bool was_in_doubt = may_be_refused(probe);
+    ssize_t length = receive(probe);
+    if (refusal_of(probe))
+        conclude_refused(probe);
+    else if (length <= 0 && length != -EAGAIN)
+        conclude_passed(probe);
+    else if (was_in_doubt && !may_be_refused(probe))
+        timeout_start(probe->loop, &probe->timeout, clock_now(), COURTESY);
+}
+
+static void run_tcp(struct probe *probe)
+{
+    if (probe->conf->close == CHECK_CLOSE_FIN || may_be_refused(probe)) {
+        begin_closing(probe);
+        return;
+    }
+    // A clean close would leave a TIME_WAIT behind for every check.
+    socket_reset_on_close(probe->io.fd, !probe->handshake);
+    conclude_passed(probe);
+}
+
+static void run_script(struct probe *probe)
+{
+    for (; probe->step < probe->conf->step_count; probe->step++) {
+        const struct script_step *step = &probe->conf->steps[probe->step];
+        if ((step->is_expect ? expect(probe, step) : send_bytes(probe, step->text)) != STEP_DONE)
+            return;
+    }
+    if (may_be_refused(probe))
+        begin_closing(probe);
+    else
+        conclude_passed(probe);
+}
+
+static int prepare_handshake(struct probe *probe)
+{
+    const struct check_conf *check = probe->conf;
+    const struct upstream *upstream = probe->server->upstream;
+    struct address target = probe_target(probe);
+    bool is_as_traffic = probe_is_as_traffic(probe);
+    enum proxy_version version = is_as_traffic ? upstream->conf->send_proxy : PROXY_OFF;
+    if (check->has_send_proxy)
+        version = check->send_proxy;
+    struct tls_client *tls = NULL;
+    if (upstream->tls && (check->has_tls || is_as_traffic))
+        tls = upstream->tls->checks[check - upstream->conf->checks];
+    if (version == PROXY_OFF && !tls)
+        return 0;
+    // Version 1 has no way to say "local", so it gives the check's own addresses.
+    struct proxy_header header = {.is_local = true,
+                                  .source = socket_local_endpoint(probe->io.fd),
+                                  .destination = endpoint_of(&target)};
+    struct tls_peer peer = {.name = tls_name(probe)};
+    probe->handshake = calloc(1, sizeof(*probe->handshake));
+    if (!probe->handshake)
+        return -ENOMEM;
+    return server_handshake_prepare(probe->handshake, probe->io.fd, version, &header, tls, &peer);
+}
+
+static enum progress continue_handshake(struct probe *probe)
+{
+    int result = probe->handshake ? server_handshake_step(probe->handshake, probe->io.fd) : 0;
+    if (result == 0)
+        probe->phase = PROBE_TALKING;
+    if (result > 0)
+        wait_for(probe, result);
+    if (result >= 0)
+        return result ? STEP_WAITS : STEP_DONE;
+    probe_conclude(probe, error_is_our_shortage(-result) ? VERDICT_UNDECIDED : VERDICT_FAILED, "%s",
+                   probe->handshake->failure.message);
+    return STEP_CONCLUDED;
+}
+
+static void conclude_unconnected(struct probe *probe, int error)
+{
+    struct address target = probe_target(probe);
+    struct endpoint source = upstream_source(probe->server, 0);
+    if (error == EADDRINUSE)
+        probe_conclude(probe, VERDICT_UNDECIDED, "no local port is free");
+    else if (error == EADDRNOTAVAIL && source.family != AF_UNSPEC)
+        probe_conclude(probe, VERDICT_UNDECIDED, "this machine does not have the source address %s",
+                       endpoint_ip_text(&source).text);
+    else if ((error == EPERM || error == EACCES) && target.any.sa_family != AF_UNIX)
+        probe_conclude(probe, VERDICT_UNDECIDED, "a rule on this machine forbids connecting: %s",
+                       error_text(error));
+    else
+        probe_conclude_error(probe, error);
+}
+
+static enum progress finish_connecting(struct probe *probe)
+{
+    int error = socket_connect_result(probe->io.fd);
+    // A server that answered and then reset has still answered.
+    if (error == 0 || socket_error_follows_connect(error))
+        error = -prepare_handshake(probe);
+    if (error != 0) {
+        probe_conclude_error(probe, error);
+        return STEP_CONCLUDED;
+    }
+    probe->phase = PROBE_HANDSHAKING;
+    return STEP_DONE;
+}
+
+static void on_socket(UNUSED struct ev_loop *loop, ev_io *io, int events)
+{
+    struct probe *probe = CONTAINER_OF(io, struct probe, io);
+    if (events & EV_ERROR) {
+        probe_conclude_error(probe, ENOMEM);
+        return;
+    }
+    if ((probe->phase == PROBE_CONNECTING && finish_connecting(probe) != STEP_DONE) ||
+        (probe->phase == PROBE_HANDSHAKING && continue_handshake(probe) != STEP_DONE))
+        return;
+    if (probe->phase == PROBE_CLOSING)
+        read_to_end(probe);
+    else if (probe->conf->kind == CHECK_HTTP)
+        run_http(probe);
+    else if (probe->conf->kind == CHECK_SCRIPT)
+        run_script(probe);
+    else
+        run_tcp(probe);
+}
+
+void probe_socket_time_out(struct probe *probe)
+{
+    if (probe->http_status)
+        conclude_http(probe);
+    else if (probe->phase == PROBE_CLOSING)
+        conclude_passed(probe);
+    else if (probe->phase == PROBE_CONNECTING)
+        conclude_unanswered(probe, -ETIMEDOUT, "the connection");
+    else if (probe->phase == PROBE_HANDSHAKING)
+        conclude_unanswered(probe, -ETIMEDOUT, "the handshake");
+    else if (probe->conf->kind == CHECK_HTTP)
+        conclude_unanswered(probe, -ETIMEDOUT, "an HTTP status");
+    else
+        conclude_unanswered(probe, -ETIMEDOUT, name_step(probe).text);
+}
+
+void probe_socket_start(struct probe *probe)
+{
+    struct address target = probe_target(probe);
+    int fd = socket_open(target.any.sa_family);
+    if (fd < 0) {
+        probe_conclude_error(probe, -fd);
+        return;
+    }
+    ev_io_init(&probe->io, on_socket, fd, 0);
+    if (probe->conf->kind == CHECK_SCRIPT || probe->server->upstream->tls)
+        socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    struct endpoint source = upstream_source(probe->server, 0);
+    int error = socket_connect(fd, &source, &target);
+    if (error == 0 || error == EINPROGRESS)
+        wait_for(probe, EV_WRITE);
+    else
+        conclude_unconnected(probe, error);
+}

@@ -1,0 +1,298 @@
+// Blocks are in this machine's byte order, which pcapng allows. Packets have Ethernet framing,
+// because libpcap stops at a second section of raw IP.
+#include "spliced/wire/capture/pcapng.h"
+
+#include <arpa/inet.h>
+#include <net/ethernet.h>
+#include <netinet/ip.h>
+#include <netinet/ip6.h>
+#include <netinet/tcp.h>
+#include <string.h>
+
+#include "spliced/base/map.h"
+#include "spliced/wire/capture/checksum.h"
+
+enum {
+    LINK_ETHERNET = 1,
+    SNAP_LENGTH = 262144,
+    WINDOW = 65535,
+    WINDOW_SCALE = 14,
+    HOP_LIMIT = 64,
+    V4_AT = 12,
+    UNIX_CLIENT_PORT = 65000,
+    UNIX_SERVER_PORT = 64999,
+};
+
+// Sequence numbers compare modulo 2^32, and a jump must stay inside the window.
+#define GAP_STEP ((uint64_t)512 * MIB)
+
+static size_t begin_block(struct text *out, uint32_t type)
+{
+    size_t start = out->length;
+    uint32_t head[] = {type, 0};
+    text_add_bytes(out, head, sizeof(head));
+    return start;
+}
+
+static void end_block(struct text *out, size_t start)
+{
+    uint32_t length = (uint32_t)(out->length - start + sizeof(length));
+    text_add_bytes(out, &length, sizeof(length));
+    if (!out->failed)
+        memcpy(out->data + start + sizeof(uint32_t), &length, sizeof(length));
+}
+
+static void add_padding(struct text *out, size_t length)
+{
+    text_add_bytes(out, "\0\0\0", -length % 4);
+}
+
+static void add_only_option(struct text *out, uint16_t code, const void *value, size_t length)
+{
+    uint16_t head[] = {code, (uint16_t)length};
+    uint16_t end[] = {PCAPNG_OPTION_END, 0};
+    text_add_bytes(out, head, sizeof(head));
+    text_add_bytes(out, value, length);
+    add_padding(out, length);
+    text_add_bytes(out, end, sizeof(end));
+}
+
+static void add_header(struct text *out)
+{
+    static const char application[] = "spliced capture format 1";
+    static const struct {
+        uint32_t magic;
+        uint16_t major, minor;
+        int64_t length;
+    } section = {PCAPNG_BYTE_ORDER_MAGIC, 1, 0, -1};
+    size_t start = begin_block(out, PCAPNG_SECTION);
+    text_add_bytes(out, &section, sizeof(section));
+    add_only_option(out, PCAPNG_OPTION_APPLICATION, application, strlen(application));
+    end_block(out, start);
+
+    static const uint8_t decimal_places = 9;
+    static const struct {
+        uint16_t link, reserved;
+        uint32_t snap_length;
+    } interface = {LINK_ETHERNET, 0, SNAP_LENGTH};
+    start = begin_block(out, PCAPNG_INTERFACE);
+    text_add_bytes(out, &interface, sizeof(interface));
+    add_only_option(out, PCAPNG_OPTION_TIME_RESOLUTION, &decimal_places, sizeof(decimal_places));
+    end_block(out, start);
+}
+
+void pcapng_choose_addresses(struct capture_flow *flow, uint64_t number)
+{
+    if (flow->server_port == 0)
+        flow->server_port = flow->local.port ? flow->local.port : UNIX_SERVER_PORT;
+    if (flow->client.family != AF_UNIX)
+        return;
+    // The family stays, so that descriptions still say `unix`.
+    uint32_t client = htonl(INADDR_LOOPBACK + 1 + (uint32_t)(number % 0xfffffd));
+    uint32_t local = htonl(INADDR_LOOPBACK);
+    memcpy(flow->client.ip + V4_AT, &client, sizeof(client));
+    memcpy(flow->local.ip + V4_AT, &local, sizeof(local));
+    flow->client.port = UNIX_CLIENT_PORT;
+}
+
+struct segment {
+    enum side sender;
+    uint8_t flags;
+    const void *bytes;
+    size_t length;
+    const struct capture_event *comment; // or NULL
+};
+
+static uint8_t *put(uint8_t *at, const void *bytes, size_t length)
+{
+    memcpy(at, bytes, length);
+    return at + length;
+}
+
+// Puts the Ethernet and IP headers, and sums the pseudo-header that TCP's checksum covers.
+static uint8_t *put_network(uint8_t *at, const struct capture_flow *flow, enum side sender,
+                            size_t tcp_length, uint64_t *sum)
+{
+    const uint8_t *from = sender == SIDE_CLIENT ? flow->client.ip : flow->local.ip;
+    const uint8_t *to = sender == SIDE_CLIENT ? flow->local.ip : flow->client.ip;
+    bool is_v6 = flow->client.family == AF_INET6 || flow->local.family == AF_INET6;
+    struct ether_header link = {
+        .ether_dhost = {2, 0, 0, 0, 0, (uint8_t)(1 + other_side(sender))},
+        .ether_shost = {2, 0, 0, 0, 0, (uint8_t)(1 + sender)},
+        .ether_type = htons(is_v6 ? ETHERTYPE_IPV6 : ETHERTYPE_IP),
+    };
+    at = put(at, &link, sizeof(link));
+    if (is_v6) {
+        struct ip6_hdr ip = {0};
+        ip.ip6_vfc = 6 << 4;
+        ip.ip6_plen = htons((uint16_t)tcp_length);
+        ip.ip6_nxt = IPPROTO_TCP;
+        ip.ip6_hlim = HOP_LIMIT;
+        memcpy(&ip.ip6_src, from, sizeof(ip.ip6_src));
+        memcpy(&ip.ip6_dst, to, sizeof(ip.ip6_dst));
+        at = put(at, &ip, sizeof(ip));
+    } else {
+        struct iphdr ip = {.version = 4,
+                           .ihl = sizeof(ip) / 4,
+                           .tot_len = htons((uint16_t)(sizeof(ip) + tcp_length)),
+                           .frag_off = htons(IP_DF),
+                           .ttl = HOP_LIMIT,
+                           .protocol = IPPROTO_TCP};
+        memcpy(&ip.saddr, from + V4_AT, sizeof(ip.saddr));
+        memcpy(&ip.daddr, to + V4_AT, sizeof(ip.daddr));
+        ip.check = checksum_finish(checksum_add(0, &ip, sizeof(ip)));
+        at = put(at, &ip, sizeof(ip));
+    }
+    // Both headers end with the two addresses.
+    size_t addresses = 2 * (is_v6 ? sizeof(struct in6_addr) : sizeof(struct in_addr));
+    *sum = checksum_add((uint64_t)htons(IPPROTO_TCP) + htons((uint16_t)tcp_length), at - addresses,
+                        addresses);
+    return at;
+}
+
+static uint8_t *put_headers(uint8_t *at, const struct capture_flow *flow,
+                            const struct segment *segment)
+{
+    static const uint8_t syn_options[] = {TCPOPT_MAXSEG,
+                                          TCPOLEN_MAXSEG,
+                                          CAPTURE_DATA_LONGEST >> 8,
+                                          CAPTURE_DATA_LONGEST & 0xff,
+                                          TCPOPT_NOP,
+                                          TCPOPT_WINDOW,
+                                          TCPOLEN_WINDOW,
+                                          WINDOW_SCALE};
+    size_t options = segment->flags & TH_SYN ? sizeof(syn_options) : 0;
+    uint16_t ports[] = {[SIDE_CLIENT] = flow->client.port, [SIDE_SERVER] = flow->server_port};
+    enum side receiver = other_side(segment->sender);
+
+    struct tcphdr tcp = {0};
+    tcp.th_sport = htons(ports[segment->sender]);
+    tcp.th_dport = htons(ports[receiver]);
+    tcp.th_seq = htonl(flow->sequence[segment->sender]);
+    tcp.th_ack = segment->flags & TH_ACK ? htonl(flow->sequence[receiver]) : 0;
+    tcp.th_off = (sizeof(tcp) + options) / 4 & 15;
+    tcp.th_flags = segment->flags;
+    tcp.th_win = htons(WINDOW);
+
+    uint64_t sum;
+    at = put_network(at, flow, segment->sender, sizeof(tcp) + options + segment->length, &sum);
+    sum = checksum_add(sum, &tcp, sizeof(tcp));
+    sum = checksum_add(sum, syn_options, options);
+    tcp.th_sum = checksum_finish(checksum_add(sum, segment->bytes, segment->length));
+    return put(put(at, &tcp, sizeof(tcp)), syn_options, options);
+}
+
+static void add_comment(struct text *out, const struct capture_flow *flow,
+                        const struct capture_event *event)
+{
+    AUTO_TEXT struct text comment = {0};
+    text_add(&comment, "spliced ");
+    capture_describe(&comment, flow, event);
+    out->failed |= comment.failed;
+    add_only_option(out, PCAPNG_OPTION_COMMENT, comment.data, comment.length);
+}
+
+static void add_segment(struct text *out, struct capture_flow *flow, nanoseconds time,
+                        struct segment segment)
+{
+    uint8_t headers[96];
+    size_t headers_length = (size_t)(put_headers(headers, flow, &segment) - headers);
+    uint32_t length = (uint32_t)(headers_length + segment.length);
+    uint32_t packet[] = {0, (uint32_t)((uint64_t)time >> 32), (uint32_t)time, length, length};
+
+    size_t start = begin_block(out, PCAPNG_PACKET);
+    text_add_bytes(out, packet, sizeof(packet));
+    text_add_bytes(out, headers, headers_length);
+    text_add_bytes(out, segment.bytes, segment.length);
+    add_padding(out, length);
+    if (segment.comment)
+        add_comment(out, flow, segment.comment);
+    end_block(out, start);
+
+    enum side receiver = other_side(segment.sender);
+    flow->sequence[segment.sender] +=
+        (uint32_t)segment.length + (segment.flags & (TH_SYN | TH_FIN) ? 1 : 0);
+    flow->acknowledged[receiver] = flow->sequence[receiver];
+}
+
+static void add_bare(struct text *out, struct capture_flow *flow, nanoseconds time,
+                     enum side sender, uint8_t flags, const struct capture_event *comment)
+{
+    add_segment(out, flow, time,
+                (struct segment){.sender = sender, .flags = flags, .comment = comment});
+}
+
+static void add_handshake(struct text *out, struct capture_flow *flow,
+                          const struct capture_event *event)
+{
+    uint64_t initial = hash_bytes(&flow->id, sizeof(flow->id), event->seed);
+    flow->sequence[SIDE_CLIENT] = (uint32_t)initial;
+    flow->sequence[SIDE_SERVER] = (uint32_t)(initial >> 32);
+    add_bare(out, flow, event->time, SIDE_CLIENT, TH_SYN, event);
+    add_bare(out, flow, event->time, SIDE_SERVER, TH_SYN | TH_ACK, NULL);
+    add_bare(out, flow, event->time, SIDE_CLIENT, TH_ACK, NULL);
+}
+
+static void add_data(struct text *out, struct capture_flow *flow, const struct capture_event *event)
+{
+    // A SYN's window is not scaled, so that is all a silent receiver is known to have room for.
+    uint32_t in_flight = flow->sequence[event->sender] - flow->acknowledged[event->sender];
+    if (in_flight + event->length >= WINDOW)
+        add_bare(out, flow, event->time, other_side(event->sender), TH_ACK, NULL);
+    add_segment(out, flow, event->time,
+                (struct segment){.sender = event->sender,
+                                 .flags = TH_PUSH | TH_ACK,
+                                 .bytes = event->bytes,
+                                 .length = (size_t)event->length});
+}
+
+// The receiver's acknowledgement tells readers not to wait for a retransmission.
+static void add_gap(struct text *out, struct capture_flow *flow, const struct capture_event *event)
+{
+    struct capture_event step = *event;
+    for (uint64_t left = event->length; left > 0; left -= step.length) {
+        step.length = MIN(left, GAP_STEP);
+        flow->sequence[event->sender] += (uint32_t)step.length;
+        add_bare(out, flow, event->time, event->sender, TH_ACK, &step);
+        add_bare(out, flow, event->time, other_side(event->sender), TH_ACK, NULL);
+        step.offset += step.length;
+    }
+}
+
+static void add_close(struct text *out, struct capture_flow *flow,
+                      const struct capture_event *event)
+{
+    if (event->reset != CAPTURE_RESET_NONE) {
+        // The packets have only two ends, and our own reset comes from the listener's address.
+        enum side sender = event->reset == CAPTURE_RESET_CLIENT ? SIDE_CLIENT : SIDE_SERVER;
+        add_bare(out, flow, event->time, sender, TH_RST | TH_ACK, event);
+        return;
+    }
+    // Only the later FIN still lacks its acknowledgement. Any other would count as a duplicate.
+    bool is_client_last = flow->acknowledged[SIDE_CLIENT] != flow->sequence[SIDE_CLIENT];
+    add_bare(out, flow, event->time, is_client_last ? SIDE_SERVER : SIDE_CLIENT, TH_ACK, event);
+}
+
+static void add_event(struct text *out, struct capture_flow *flow,
+                      const struct capture_event *event)
+{
+    switch (event->kind) {
+    case CAPTURE_OPEN:
+        add_handshake(out, flow, event);
+        break;
+    case CAPTURE_DATA:
+        add_data(out, flow, event);
+        break;
+    case CAPTURE_GAP:
+        add_gap(out, flow, event);
+        break;
+    case CAPTURE_FINISH:
+        add_bare(out, flow, event->time, event->sender, TH_FIN | TH_ACK, NULL);
+        break;
+    case CAPTURE_CLOSE:
+        add_close(out, flow, event);
+        break;
+    }
+}
+
+const struct capture_format capture_pcapng = {add_header, add_event};

@@ -1,0 +1,175 @@
+#include "spliced/wire/capture/segment.h"
+
+#include <netinet/ip.h>
+#include <netinet/tcp.h>
+
+enum {
+    V4_HEADER = 20,
+    V6_HEADER = 40,
+    TCP_HEADER = 20,
+    MAX_LAYERS = 64,
+};
+
+#define PROTOCOL(number) ((struct layer){LAYER_PROTOCOL, number})
+#define BROKEN ((struct layer){LAYER_BROKEN, 0})
+
+// Leaves out the link's padding. Segmentation offload writes a length of 0.
+static void limit(struct cursor *rest, size_t length)
+{
+    if (length > 0)
+        rest->whole = length;
+    rest->captured = MIN(rest->captured, rest->whole);
+}
+
+static void set_ip(struct endpoint *endpoint, uint8_t family, const uint8_t *ip)
+{
+    *endpoint = (struct endpoint){.ip = {[10] = 0xff, 0xff}, .family = family};
+    if (family == AF_INET)
+        memcpy(endpoint->ip + 12, ip, 4);
+    else
+        memcpy(endpoint->ip, ip, 16);
+}
+
+// Only the first call counts, since the result is never 0.
+static void note_route(struct tcp_segment *segment, uint16_t protocol)
+{
+    if (segment->route)
+        return;
+    uint64_t words[4];
+    memcpy(words, segment->from.ip, sizeof(segment->from.ip));
+    memcpy(words + 2, segment->to.ip, sizeof(segment->to.ip));
+    uint64_t hash = protocol;
+    for (size_t i = 0; i < ARRAY_LENGTH(words); i++)
+        hash = (hash ^ hash >> 32 ^ words[i]) * 0x9e3779b97f4a7c15U;
+    segment->route = (uint32_t)(hash >> 32) | 1;
+}
+
+static struct layer pass_v4(struct dissection *dissection)
+{
+    const uint8_t *header = dissection->rest.at;
+    limit(&dissection->rest, big16(header + 2));
+    size_t length = (size_t)(header[0] & 15) * 4;
+    if (length < V4_HEADER || !cursor_take(&dissection->rest, length))
+        return BROKEN;
+    dissection->fragment = (struct ip_fragment){.id = big16(header + 4),
+                                                .offset = (big16(header + 6) & IP_OFFMASK) * 8U,
+                                                .is_last = !(big16(header + 6) & IP_MF)};
+    set_ip(&dissection->segment.from, AF_INET, header + 12);
+    set_ip(&dissection->segment.to, AF_INET, header + 16);
+    return PROTOCOL(header[9]);
+}
+
+static struct layer pass_v6(struct dissection *dissection)
+{
+    const uint8_t *header = cursor_take(&dissection->rest, V6_HEADER);
+    if (!header)
+        return BROKEN;
+    limit(&dissection->rest, big16(header + 4));
+    set_ip(&dissection->segment.from, AF_INET6, header + 8);
+    set_ip(&dissection->segment.to, AF_INET6, header + 24);
+    return PROTOCOL(header[6]);
+}
+
+static struct layer pass_ip(struct dissection *dissection)
+{
+    if (dissection->rest.captured < V4_HEADER)
+        return BROKEN;
+    unsigned version = dissection->rest.at[0] >> 4;
+    if (version == 4)
+        return pass_v4(dissection);
+    return version == 6 ? pass_v6(dissection) : (struct layer){LAYER_UNKNOWN, 0};
+}
+
+// The second byte counts the units that follow the first 8 bytes.
+static struct layer pass_extension(struct cursor *rest, size_t unit)
+{
+    const uint8_t *header = cursor_take(rest, 8);
+    return header && cursor_take(rest, header[1] * unit) ? PROTOCOL(header[0]) : BROKEN;
+}
+
+static struct layer pass_protocol(struct dissection *dissection, uint16_t protocol)
+{
+    const uint8_t *header;
+    switch (protocol) {
+    case IPPROTO_HOPOPTS:
+    case IPPROTO_ROUTING:
+    case IPPROTO_DSTOPTS:
+        return pass_extension(&dissection->rest, 8);
+    case IPPROTO_AH:
+        return pass_extension(&dissection->rest, 4);
+    case IPPROTO_FRAGMENT:
+        if (!(header = cursor_take(&dissection->rest, 8)))
+            return BROKEN;
+        dissection->fragment = (struct ip_fragment){.id = big32(header + 4),
+                                                    .offset = big16(header + 2) & ~7U,
+                                                    .is_last = !(header[3] & 1)};
+        return PROTOCOL(header[0]);
+    default:
+        note_route(&dissection->segment, protocol);
+        return layer_pass_tunnel(&dissection->rest, protocol);
+    }
+}
+
+static enum segment_result read_tcp(struct cursor rest, struct tcp_segment *segment)
+{
+    const uint8_t *header = rest.at;
+    size_t length = rest.captured < TCP_HEADER ? 0 : (size_t)(header[12] >> 4) * 4;
+    if (length < TCP_HEADER || length > rest.whole || rest.whole > BLOCK_LONGEST)
+        return SEGMENT_BROKEN;
+    note_route(segment, IPPROTO_TCP);
+    segment->tunnel = rest.tunnel;
+    segment->from.port = big16(header);
+    segment->to.port = big16(header + 2);
+    segment->sequence = big32(header + 4);
+    segment->acknowledged = big32(header + 8);
+    segment->flags = header[13];
+    // The snap length may fall among the options.
+    size_t start = MIN(length, rest.captured);
+    segment->payload = (struct bytes){(const char *)header + start, rest.captured - start};
+    segment->missing = rest.whole - length - segment->payload.length;
+    return SEGMENT_FOUND;
+}
+
+static struct layer pass(struct dissection *dissection, struct layer layer)
+{
+    switch (layer.kind) {
+    case LAYER_LINK:
+        return layer_pass_link(&dissection->rest, layer.number);
+    case LAYER_ETHERTYPE:
+        return layer_pass_ethertype(&dissection->rest, layer.number);
+    case LAYER_IP:
+        return pass_ip(dissection);
+    default:
+        return pass_protocol(dissection, layer.number);
+    }
+}
+
+enum segment_result segment_resume(struct dissection *dissection)
+{
+    dissection->fragment = (struct ip_fragment){.is_last = true};
+    for (int i = 0; i < MAX_LAYERS; i++) {
+        if (dissection->layer.kind == LAYER_PROTOCOL && dissection->layer.number == IPPROTO_TCP)
+            return read_tcp(dissection->rest, &dissection->segment);
+        struct layer next = pass(dissection, dissection->layer);
+        if (next.kind == LAYER_UNKNOWN)
+            return SEGMENT_SKIPPED;
+        if (next.kind == LAYER_BROKEN)
+            break;
+        dissection->layer = next;
+        if (dissection->fragment.offset > 0 || !dissection->fragment.is_last) {
+            note_route(&dissection->segment, next.number);
+            return SEGMENT_FRAGMENT;
+        }
+    }
+    return SEGMENT_BROKEN;
+}
+
+enum segment_result segment_parse(const struct packet *packet, struct dissection *dissection)
+{
+    dissection->rest = (struct cursor){(const uint8_t *)packet->frame.data, packet->frame.length,
+                                       packet->original_length, NO_TUNNEL, packet->is_swapped};
+    dissection->layer = (struct layer){LAYER_LINK, packet->link};
+    dissection->segment.route = 0;
+    dissection->segment.is_partial = false;
+    return segment_resume(dissection);
+}
