@@ -80,7 +80,7 @@ static int execute(const struct launch *launch)
 __attribute__((noinline, noreturn)) static void run_child(const struct launch *launch)
 {
     execute(launch);
-    int error = errno;
+    int error = -errno;
     _exit(write(launch->error_fd, &error, sizeof(error)) < 0 ? EXIT_FAILURE : EXIT_CANNOT_RUN);
 }
 
@@ -99,10 +99,10 @@ static int spawn(pid_t *pid, struct launch launch)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
-        return errno;
+        return -errno;
     AUTO_CLOSE int read_end = ends[0];
     launch.error_fd = fcntl(ends[1], F_DUPFD_CLOEXEC, launch.count);
-    int error = launch.error_fd < 0 ? errno : 0;
+    int error = launch.error_fd < 0 ? -errno : 0;
     close(ends[1]);
     if (error)
         return error;
@@ -114,7 +114,7 @@ static int spawn(pid_t *pid, struct launch launch)
     pid_t child = start_child(&launch);
     close(launch.error_fd);
     if (child < 0)
-        error = -child;
+        error = child;
     else if (read(read_end, &error, sizeof(error)) > 0)
         waitpid(child, NULL, 0);
     else

@@ -41,5 +41,5 @@ const char *error_text(int error)
 
 bool error_is_our_shortage(int error)
 {
-    return error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS;
+    return error == -EMFILE || error == -ENFILE || error == -ENOMEM || error == -ENOBUFS;
 }

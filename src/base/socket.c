@@ -35,21 +35,21 @@ int socket_connect(int fd, const struct endpoint *source, const struct address *
         socket_set(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
         struct address own = endpoint_address(source);
         if (bind(fd, &own.any, own.length) < 0)
-            return errno;
+            return -errno;
     }
     if (connect(fd, &address->any, address->length) == 0)
         return 0;
     if (errno == EADDRNOTAVAIL)
-        return source->family == AF_UNSPEC && lacks_source_address(address) ? ENETUNREACH
-                                                                            : EADDRINUSE;
-    return errno == EINTR ? EINPROGRESS : errno;
+        return source->family == AF_UNSPEC && lacks_source_address(address) ? -ENETUNREACH
+                                                                            : -EADDRINUSE;
+    return errno == EINTR ? -EINPROGRESS : -errno;
 }
 
 int socket_connect_result(int fd)
 {
     int error = 0;
     getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof(error)});
-    return error;
+    return -error;
 }
 
 int socket_dissolve(int fd)
@@ -60,7 +60,7 @@ int socket_dissolve(int fd)
 
 bool socket_error_follows_connect(int error)
 {
-    return error == ECONNRESET || error == EPIPE;
+    return error == -ECONNRESET || error == -EPIPE;
 }
 
 ino_t socket_file_inode(const struct address *address)

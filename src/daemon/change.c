@@ -71,7 +71,7 @@ static int bind_default_control(struct change *change)
         if (mkdir(folder, 0755) == 0)
             privileges_give_file(change->conf->user, folder);
         result = bind_control(change, &addresses[i]);
-        if (error_is_our_shortage(-result))
+        if (error_is_our_shortage(result))
             return failure_prefix(&change->failure, result, "control");
     }
     if (result < 0 && (!change->former || change->former->control))

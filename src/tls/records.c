@@ -133,7 +133,6 @@ static ssize_t fail_with(int error)
     return -1;
 }
 
-// Returns 0 or a positive errno.
 static int send_backlog(struct tls_session *session)
 {
     struct tls_backlog *backlog = session->backlog;
@@ -142,7 +141,7 @@ static int send_backlog(struct tls_session *session)
     ssize_t sent = send(session->fd, backlog->bytes.data + backlog->sent,
                         backlog->bytes.length - backlog->sent, MSG_NOSIGNAL);
     backlog->sent += (size_t)MAX(sent, 0);
-    return sent < 0 && errno != EAGAIN && errno != EINTR ? errno : 0;
+    return sent < 0 && errno != EAGAIN && errno != EINTR ? -errno : 0;
 }
 
 // Plain bytes count as written once the socket has taken their whole record.
@@ -214,16 +213,16 @@ ssize_t tls_write(struct tls_session *session, const void *bytes, size_t length)
         if (plain)
             return (ssize_t)plain;
         if (session->backlog)
-            return fail_with(error ? error : EAGAIN);
+            return fail_with(error ? -error : EAGAIN);
     }
     return encrypt_and_send(session, bytes, MIN(length, TLS_MAX_PER_CALL));
 }
 
 static int send_notify_by_kernel(struct tls_session *session)
 {
-    int error = -offload_send_notify(&session->offload, session->fd);
+    int error = offload_send_notify(&session->offload, session->fd);
     if (error)
-        return error == EAGAIN || error == EINTR ? 0 : error;
+        return error == -EAGAIN || error == -EINTR ? 0 : error;
     // Or OpenSSL would take the session for a broken one, which is not resumed.
     SSL_set_shutdown(session->ssl, SSL_get_shutdown(session->ssl) | SSL_SENT_SHUTDOWN);
     session->output = OUTPUT_OWES_FIN;
@@ -234,14 +233,14 @@ static int send_notify(struct tls_session *session)
 {
     errno = 0;
     int result = SSL_shutdown(session->ssl);
-    int error = errno;
+    int error = -errno;
     int kind = result < 0 ? SSL_get_error(session->ssl, result) : SSL_ERROR_NONE;
     ERR_clear_error();
     if (kind == SSL_ERROR_NONE)
         session->output = OUTPUT_OWES_FIN;
     if (kind == SSL_ERROR_NONE || kind == SSL_ERROR_WANT_WRITE)
         return 0;
-    return (kind == SSL_ERROR_SYSCALL && error) || error == ENOMEM ? error : ECONNRESET;
+    return (kind == SSL_ERROR_SYSCALL && error) || error == -ENOMEM ? error : -ECONNRESET;
 }
 
 static int flush(struct tls_session *session)
@@ -266,7 +265,7 @@ static int flush(struct tls_session *session)
     session->output = OUTPUT_CLOSED;
     if (shutdown(session->fd, SHUT_WR) == 0)
         return 0;
-    return error_is_our_shortage(errno) ? errno : ECONNRESET;
+    return error_is_our_shortage(-errno) ? -errno : -ECONNRESET;
 }
 
 int tls_flush(struct tls_session *session)

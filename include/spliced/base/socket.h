@@ -29,11 +29,11 @@ int socket_explain_bind(const struct address *address, int error, struct failure
 ino_t socket_file_inode(const struct address *address);
 void socket_file_remove(const struct address *address, ino_t inode);
 
-// These two return 0 or a positive errno. `source` may be AF_UNSPEC, for the kernel's choice.
+// These two return 0 or a negative errno. `source` may be AF_UNSPEC, for the kernel's choice.
 // The kernel's EADDRNOTAVAIL has three causes, which socket_connect tells apart:
-//   EADDRINUSE     no local port is free for this server
-//   EADDRNOTAVAIL  no interface has the address `source`
-//   ENETUNREACH    this machine has no address from which to reach the server
+//   -EADDRINUSE     no local port is free for this server
+//   -EADDRNOTAVAIL  no interface has the address `source`
+//   -ENETUNREACH    this machine has no address from which to reach the server
 int socket_connect(int fd, const struct endpoint *source, const struct address *address);
 int socket_connect_result(int fd);
 
@@ -75,7 +75,7 @@ void socket_reset_on_close(int fd, bool resets);
 // Caps the kernel's memory for each direction, and ends autotuning. For TCP, before the handshake.
 void socket_limit_buffers(int fd, uint64_t size);
 
-// Takes the error that has ended the connection, as a positive errno, or 0.
+// Takes the error that has ended the connection, as a negative errno, or 0.
 int socket_take_error(int fd);
 
 // Bytes written that the peer has not acknowledged, and bytes received that we have not read.

@@ -75,7 +75,7 @@ bool tls_read_is_over(const struct tls_session *session);
 // As send, with errno. Bytes that it did not count must be offered again, unchanged.
 ssize_t tls_write(struct tls_session *session, const void *bytes, size_t length);
 
-// Sends close_notify and then FIN. These two return 0 or a positive errno.
+// Sends close_notify and then FIN. These two return 0 or a negative errno.
 int tls_close_output(struct tls_session *session);
 
 // Whether output of the session's own waits for the socket, to be sent by tls_flush.

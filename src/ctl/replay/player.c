@@ -49,14 +49,13 @@ static void fail(struct session *session, const char *action, int error)
     session->failed_to = action;
 }
 
-// Returns 0 or a positive errno.
 static int start_connecting(const struct player *player, struct session *session,
                             const struct address *address)
 {
     close_fd(&session->fd);
     int fd = socket_open(address->any.sa_family);
     if (fd < 0)
-        return -fd;
+        return fd;
     session->fd = fd;
     // If we are interrupted, the server must not take that for the end of a stream.
     if (address->any.sa_family != AF_UNIX)
@@ -64,17 +63,17 @@ static int start_connecting(const struct player *player, struct session *session
     nanoseconds deadline = stall_deadline(player);
     int error;
     // No event tells when a unix server's backlog has room.
-    while ((error = socket_connect(fd, &(struct endpoint){0}, address)) == EAGAIN &&
+    while ((error = socket_connect(fd, &(struct endpoint){0}, address)) == -EAGAIN &&
            clock_now() < deadline)
         pause_for(MILLISECOND);
-    return error == EINPROGRESS ? 0 : error;
+    return error == -EINPROGRESS ? 0 : error;
 }
 
 static int finish_connecting(const struct player *player, struct session *session)
 {
     int error = session_wait(session, POLLOUT, stall_deadline(player))
                     ? socket_connect_result(session->fd)
-                    : ETIMEDOUT;
+                    : -ETIMEDOUT;
     session->is_connected = error == 0 || socket_error_follows_connect(error);
     return session->is_connected ? 0 : error;
 }
@@ -97,7 +96,7 @@ static int find_server(struct player *player, struct session *session, struct fa
         error = error ? error : finish_connecting(player, session);
     }
     player->server = address;
-    return error ? failure_set(failure, -error, "cannot connect to %s: %s",
+    return error ? failure_set(failure, error, "cannot connect to %s: %s",
                                address_text(address).text, error_text(error))
                  : 0;
 }
@@ -155,9 +154,9 @@ static int send_recorded(struct player *player, const struct step *step, struct 
         } else if (sent == 0) {
             result = read_recorded(player, step, done, 1, failure);
         } else if (errno != EAGAIN && errno != EINTR) {
-            fail(session, "send", errno);
+            fail(session, "send", -errno);
         } else if (clock_now() >= deadline) {
-            fail(session, "send", ETIMEDOUT);
+            fail(session, "send", -ETIMEDOUT);
         } else {
             result = wait_reading(player, session, POLLOUT, deadline, failure);
         }
@@ -255,9 +254,9 @@ static int await_delivery(struct player *player, struct session *session, struct
     int result = 0;
     while (result == 0 && !session->error && socket_unsent(session->fd) > session->has_sent_fin) {
         if (is_broken(session))
-            fail(session, "send", ECONNRESET);
+            fail(session, "send", -ECONNRESET);
         else if (clock_now() >= deadline)
-            fail(session, "send", ETIMEDOUT);
+            fail(session, "send", -ETIMEDOUT);
         pause_for(MILLISECOND);
         result = wait_reading(player, session, 0, 0, failure);
     }
@@ -276,7 +275,7 @@ static int hang_up(struct player *player, const struct step *step, struct failur
         socket_reset_on_close(session->fd,
                               session->error || step->kind == STEP_RESET || is_servers_reset);
     }
-    if (is_servers_reset && (session->error == EPIPE || session->error == ECONNRESET))
+    if (is_servers_reset && (session->error == -EPIPE || session->error == -ECONNRESET))
         session->error = 0;
     return result;
 }

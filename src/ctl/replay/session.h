@@ -28,7 +28,7 @@ struct session {
     bool is_connected;
     bool has_sent_fin, has_awaited_end;
     bool is_at_end;        // of the answer
-    int error;             // the first, as a positive errno
+    int error;             // the first, as a negative errno
     const char *failed_to; // "connect" or "send"
     uint64_t sent, received;
     nanoseconds asked_at, recorded_asked_at; // its last step as a client

@@ -87,7 +87,6 @@ void dry_run_init(struct dry_run *dry_run, struct ev_loop *loop,
     ev_init(&dry_run->exit, on_exit_of);
 }
 
-// Returns a positive errno, as posix_spawn does.
 static int spawn(struct dry_run *dry_run, char **argv, int talk_fd, int extra_fd)
 {
     size_t count = 0;
@@ -95,7 +94,7 @@ static int spawn(struct dry_run *dry_run, char **argv, int talk_fd, int extra_fd
         count++;
     AUTO_FREE char **arguments = (char **)calloc(count + 2, sizeof(char *));
     if (!arguments)
-        return ENOMEM;
+        return -ENOMEM;
     // First, since a `--` may follow.
     arguments[0] = argv[0];
     arguments[1] = "--upgrade-trial";
@@ -117,7 +116,7 @@ int dry_run_start(struct dry_run *dry_run, const char *program, char **argv, str
     if (result < 0)
         return failure_set(failure, result, "cannot set up a trial: %s", error_text(result));
     ev_io_set(&dry_run->output, fds[0], EV_READ);
-    result = -spawn(dry_run, argv, fds[1], extra_fd);
+    result = spawn(dry_run, argv, fds[1], extra_fd);
     close(fds[1]);
     if (result < 0) {
         dry_run->pid = 0;

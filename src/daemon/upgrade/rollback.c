@@ -10,7 +10,7 @@ int rollback_open(struct rollback *rollback, const struct conf *conf, struct fai
 {
     *rollback = (struct rollback){open(OWN_PROGRAM, O_PATH | O_CLOEXEC), -1};
     // Without /proc there is no way back, but a shortage is no reason to do without one.
-    int result = rollback->program_fd < 0 && error_is_our_shortage(errno) ? -errno : 0;
+    int result = rollback->program_fd < 0 && error_is_our_shortage(-errno) ? -errno : 0;
     if (result == 0 && conf) {
         AUTO_TEXT struct text printed = {0};
         conf_print(conf, true, &printed);

@@ -73,7 +73,7 @@ static void take_server_socket(struct connection *connection, struct dial *dial)
     struct tls_session *tls = dial->handshake.tls;
     dial->handshake.tls = NULL;
     if (tls && relay_attach_tls(relay, SIDE_SERVER, tls) < 0)
-        relay_fail(relay, SIDE_SERVER, ENOMEM);
+        relay_fail(relay, SIDE_SERVER, -ENOMEM);
     else if (tls)
         connection_count_tls(connection, SIDE_SERVER);
 }

@@ -76,13 +76,13 @@ void shadow_link_end(struct shadow *shadow, enum shadow_end how)
 
 static void note_error(struct shadow *shadow, int error)
 {
-    if (!shadow->error && error != EAGAIN && error != EINTR)
+    if (!shadow->error && error != -EAGAIN && error != -EINTR)
         shadow->error = error;
 }
 
 static enum shadow_end failure_of(int error)
 {
-    if (error == ENOBUFS)
+    if (error == -ENOBUFS)
         return SHADOW_OVERFLOW;
     return error_is_our_shortage(error) ? SHADOW_NO_RESOURCES : SHADOW_RESET;
 }
@@ -104,7 +104,7 @@ void shadow_link_settle(struct shadow *shadow)
     bool has_sent_all = shadow->server && shadow->is_input_over && shadow->sent == shadow->taken;
     if (has_sent_all && shadow->ending == SHADOW_DONE && !shadow->has_sent_fin && !shadow->error) {
         shadow->has_sent_fin = shutdown(shadow->socket.fd, SHUT_WR) == 0;
-        note_error(shadow, shadow->has_sent_fin ? 0 : errno);
+        note_error(shadow, shadow->has_sent_fin ? 0 : -errno);
     }
     if (shadow->error) {
         shadow_link_end(shadow, failure_of(shadow->error));
@@ -168,7 +168,7 @@ static void *enqueue(struct shadow *shadow, size_t length)
     }
     if (result == -ENOBUFS && shadow->queue.length < shadow->queue.max_held / 4)
         shadow->conf->stats->starved_at = clock_now();
-    note_error(shadow, -result);
+    note_error(shadow, result);
     return room;
 }
 
@@ -181,7 +181,7 @@ void shadow_scratch_empty(struct worker *worker)
     if (can_send_now(shadow)) {
         ssize_t sent = splice(lane->scratch.ends.read_fd, NULL, shadow->socket.fd, NULL, lane->held,
                               SPLICE_F_NONBLOCK);
-        size_t moved = note_sent(shadow, sent, errno);
+        size_t moved = note_sent(shadow, sent, -errno);
         lane->held -= moved;
         counter_add(&shadow_counts_of(shadow)->teed_bytes, moved);
     }
@@ -197,7 +197,7 @@ void shadow_scratch_empty(struct worker *worker)
 void shadow_link_send(struct shadow *shadow, const void *bytes, size_t length)
 {
     ssize_t sent = can_send_now(shadow) ? send(shadow->socket.fd, bytes, length, MSG_NOSIGNAL) : 0;
-    size_t moved = note_sent(shadow, sent, errno);
+    size_t moved = note_sent(shadow, sent, -errno);
     void *room = enqueue(shadow, length - moved);
     if (room)
         memcpy(room, (const uint8_t *)bytes + moved, length - moved);
@@ -226,7 +226,7 @@ static void discard_answer(struct shadow *shadow)
     ssize_t length = shadow->is_tcp ? socket_discard(shadow->socket.fd, DISCARD_SIZE)
                                     : recv(shadow->socket.fd, waste, sizeof(waste), 0);
     if (length < 0)
-        note_error(shadow, errno);
+        note_error(shadow, -errno);
     shadow->has_read_fin = length == 0;
 }
 
@@ -235,14 +235,14 @@ static void send_queued(struct shadow *shadow)
     if (shadow->queue.length == 0)
         return;
     ssize_t sent = shadow_queue_send(&shadow->queue, shadow->socket.fd);
-    note_sent(shadow, sent, (int)-sent);
+    note_sent(shadow, sent, (int)sent);
 }
 
 static void on_socket(UNUSED struct ev_loop *loop, ev_io *socket, int events)
 {
     struct shadow *shadow = CONTAINER_OF(socket, struct shadow, socket);
     if (events & EV_ERROR)
-        note_error(shadow, ENOMEM);
+        note_error(shadow, -ENOMEM);
     if (events & EV_READ)
         discard_answer(shadow);
     if (events & EV_WRITE)

@@ -200,7 +200,7 @@ bool kernel_path_confirms_end(struct relay *relay, enum side sender, nanoseconds
         return has_failed && now - relay->directions[sender].moved_at > TIMEOUT_AFTER_RESET;
     // A FIN counts as one byte. Without it, the kernel's own send has taken the socket's error.
     if (received != relayed + 1)
-        relay_fail(relay, sender, ECONNRESET);
+        relay_fail(relay, sender, -ECONNRESET);
     return true;
 }
 

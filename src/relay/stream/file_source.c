@@ -90,7 +90,7 @@ static void work(struct task *task)
     } else if (source->buffer || is_file_error(errno)) {
         source->file_problem = error_text(errno);
     } else if (errno != EAGAIN) {
-        source->socket_error = errno;
+        source->socket_error = -errno;
     }
 }
 
@@ -194,7 +194,7 @@ void file_source_take_turn(struct file_source *source)
     source->moved = 0;
     source->is_busy = (source->buffer || !must_copy) && task_submit(&source->task) == 0;
     if (!source->is_busy)
-        relay_fail(source->relay, SIDE_SERVER, ENOMEM);
+        relay_fail(source->relay, SIDE_SERVER, -ENOMEM);
 }
 
 void file_source_save(const struct file_source *source, struct saved_file *saved)

@@ -59,7 +59,7 @@ void relay_fail(struct relay *relay, enum side side, int error)
         relay_abort(relay, SIDE_SERVER, CLOSE_NO_RESOURCES);
     } else {
         relay_abort(relay, side,
-                    error == ECONNRESET || error == EPIPE ? resets[side] : losses[side]);
+                    error == -ECONNRESET || error == -EPIPE ? resets[side] : losses[side]);
     }
 }
 
@@ -201,7 +201,7 @@ static void on_socket(struct ev_loop *loop, struct relay *relay, enum side side,
         return;
     }
     if (events & EV_ERROR)
-        relay_fail(relay, side, ENOMEM);
+        relay_fail(relay, side, -ENOMEM);
     else if (events & wanted_events(relay, side) & EV_WRITE)
         on_writable(context, relay, side);
     if (!(events & EV_ERROR) && events & wanted_events(relay, side) & EV_READ)
@@ -276,7 +276,7 @@ void relay_start(struct relay_context *context, struct relay *relay, struct byte
         relay_extra(relay)->wants_kernel = true;
     if ((relay->conf->bandwidth || relay->conf->coalesce != DURATION_OFF) &&
         !relay_need_extra(relay))
-        relay_fail(relay, SIDE_CLIENT, ENOMEM);
+        relay_fail(relay, SIDE_CLIENT, -ENOMEM);
     else if (first.length && !relay_file(relay) && !relay_is_aborting(relay))
         transfer_take(context, relay, SIDE_CLIENT, (const uint8_t *)first.data, first.length);
     relay_settle(context, relay);

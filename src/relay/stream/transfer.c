@@ -46,7 +46,7 @@ static struct turn begin_turn(struct relay_context *context, struct relay *relay
 
 static bool is_passing_error(int error)
 {
-    return error == EAGAIN || error == EINTR;
+    return error == -EAGAIN || error == -EINTR;
 }
 
 static void count_call(const struct turn *turn, enum relay_call call)
@@ -72,8 +72,8 @@ void transfer_drop(struct relay_context *context, struct direction *direction)
 static size_t note_written(struct turn *turn, enum byte_path path, ssize_t written)
 {
     if (written < 0) {
-        if (!is_passing_error(errno))
-            relay_fail(turn->relay, turn->receiver, errno);
+        if (!is_passing_error(-errno))
+            relay_fail(turn->relay, turn->receiver, -errno);
         return 0;
     }
     turn->direction->pending -= (uint32_t)written;
@@ -131,10 +131,10 @@ static void pass_on_end(struct turn *turn)
     // If the other stream has ended too, the close that follows sends the FIN.
     if (!relay_is_finished(relay, turn->receiver) && relay_fd(relay, turn->receiver) >= 0 &&
         shutdown(relay_fd(relay, turn->receiver), SHUT_WR) < 0) {
-        int error = error_is_our_shortage(errno)
-                        ? errno
+        int error = error_is_our_shortage(-errno)
+                        ? -errno
                         : socket_take_error(relay_fd(relay, turn->receiver));
-        relay_fail(relay, turn->receiver, error ? error : ECONNRESET);
+        relay_fail(relay, turn->receiver, error ? error : -ECONNRESET);
     }
 }
 
@@ -213,13 +213,13 @@ static size_t receive(struct turn *turn, size_t max)
     ssize_t length = tls ? tls_read(tls, buffer, max)
                          : socket_receive(relay_fd(turn->relay, turn->sender), buffer, max);
     if (relay_kernel(turn->relay) && kernel_path_is_damaged(turn->relay, turn->sender)) {
-        relay_fail(turn->relay, turn->sender, ENOMEM);
+        relay_fail(turn->relay, turn->sender, -ENOMEM);
         return 0;
     }
     if (length <= 0 && relay_kernel(turn->relay))
-        note_mapped_stop(turn, length < 0 ? errno : 0);
+        note_mapped_stop(turn, length < 0 ? -errno : 0);
     else if (length < 0)
-        note_read_error(turn, errno);
+        note_read_error(turn, -errno);
     else if (length == 0)
         note_end(turn);
     return (size_t)MAX(length, 0);
@@ -236,7 +236,7 @@ static void pass_on_copy(struct turn *turn, const uint8_t *bytes, size_t length)
         return;
     direction->buffer = pool_borrow_buffer(&turn->context->pool, bytes + written, length - written);
     if (!direction->buffer)
-        relay_fail(turn->relay, turn->receiver, ENOMEM);
+        relay_fail(turn->relay, turn->receiver, -ENOMEM);
 }
 
 // What is read may have to wait in a pipe or a buffer, so `socket-buffer` bounds it too.
@@ -290,11 +290,11 @@ static bool splice_step(struct turn *turn, struct pending_buffer *pipe)
         splice(relay_fd(turn->relay, turn->sender), NULL, pipe->write_fd, NULL,
                read_allowance(turn->relay, MIN(pipe->capacity, turn->share)), SPLICE_F_NONBLOCK);
     if (result <= 0) {
-        int error = result < 0 ? errno : 0;
+        int error = result < 0 ? -errno : 0;
         pool_return(&turn->context->pool, pipe, true);
         // splice stops at an urgent byte, with EAGAIN on a readable socket or with a false EOF.
         // recv gets past it, and tells a real EOF.
-        if (error == 0 || (error == EAGAIN && turn->moved == 0))
+        if (error == 0 || (error == -EAGAIN && turn->moved == 0))
             return copy_step(turn);
         note_read_error(turn, error);
         return false;

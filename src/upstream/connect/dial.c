@@ -129,7 +129,7 @@ static void end_attempt(struct dial *dial, int error, const char *reason)
     if (error_is_our_shortage(error))
         dial->on_done(dial, DIAL_NO_RESOURCES);
     else if (dial->attempts > dial->request.rules.retries)
-        dial->on_done(dial, error == ETIMEDOUT ? DIAL_TIMED_OUT : DIAL_FAILED);
+        dial->on_done(dial, error == -ETIMEDOUT ? DIAL_TIMED_OUT : DIAL_FAILED);
     else
         try_again(dial);
 }
@@ -177,9 +177,9 @@ static void continue_handshake(struct dial *dial)
 {
     int result = server_handshake_step(&dial->handshake, dial->fd);
     // A server that left before it had our header may have said why, and the client must hear it.
-    if (socket_error_follows_connect(-result) && !dial->handshake.tls &&
+    if (socket_error_follows_connect(result) && !dial->handshake.tls &&
         socket_unread(dial->fd) > 0) {
-        dial->early_error = -result;
+        dial->early_error = result;
         result = 0;
     }
     if (result > 0)
@@ -187,7 +187,7 @@ static void continue_handshake(struct dial *dial)
     else if (result == 0)
         on_handshake_done(dial);
     else
-        fail_attempt(dial, -result, dial->handshake.failure.message);
+        fail_attempt(dial, result, dial->handshake.failure.message);
 }
 
 static void on_connected(struct dial *dial)
@@ -208,7 +208,7 @@ static void on_connected(struct dial *dial)
         dial->complete_origin(dial);
     if (server_handshake_prepare(&dial->handshake, dial->fd, request->rules.send_proxy,
                                  dial->origin, request->tls, &peer) < 0)
-        on_attempt_failed(dial, ENOMEM);
+        on_attempt_failed(dial, -ENOMEM);
     else
         continue_handshake(dial);
 }
@@ -224,7 +224,7 @@ static void on_socket(UNUSED struct ev_loop *loop, ev_io *io, int events)
 {
     struct dial *dial = CONTAINER_OF(io, struct dial, io);
     if (events & EV_ERROR) {
-        on_attempt_failed(dial, ENOMEM);
+        on_attempt_failed(dial, -ENOMEM);
         return;
     }
     if (dial->state == DIAL_HANDSHAKING) {
@@ -274,7 +274,7 @@ static int open_and_connect(struct dial *dial, const struct endpoint *source)
     int family = server->address.any.sa_family;
     int fd = socket_open(family);
     if (fd < 0)
-        return -fd;
+        return fd;
     dial->fd = fd;
     ev_io_set(&dial->io, fd, 0);
     if (dial->socket_buffer)
@@ -286,7 +286,7 @@ static int open_and_connect(struct dial *dial, const struct endpoint *source)
         if (source->port == 0)
             source_ports_prepare_search(&server->source_ports, fd, server->connections);
     }
-    int error = uses_client_address(dial) ? -socket_make_transparent(fd, family) : 0;
+    int error = uses_client_address(dial) ? socket_make_transparent(fd, family) : 0;
     return error ? error : socket_connect(fd, source, &server->address);
 }
 
@@ -294,7 +294,7 @@ static int open_and_connect(struct dial *dial, const struct endpoint *source)
 static bool connect_from_port(struct dial *dial, const struct endpoint *source)
 {
     int error = open_and_connect(dial, source);
-    if (error != 0 && error != EINPROGRESS) {
+    if (error != 0 && error != -EINPROGRESS) {
         close_fd(&dial->fd);
         return false;
     }
@@ -314,12 +314,12 @@ static int start_connect(struct dial *dial)
     struct endpoint reused = source;
     if ((dial->port == DIAL_PORT_FRESH || source_ports_are_exhausted(ports)) &&
         source_ports_take(ports, &reused) && connect_from_port(dial, &reused))
-        return EINPROGRESS;
+        return -EINPROGRESS;
     if (!source_ports_are_exhausted(ports)) {
         int error = open_and_connect(dial, &source);
-        if (error == EINPROGRESS && source.family == AF_UNSPEC)
+        if (error == -EINPROGRESS && source.family == AF_UNSPEC)
             source_ports_note_route(ports, dial->fd);
-        if (error != EADDRINUSE)
+        if (error != -EADDRINUSE)
             return error;
         close_fd(&dial->fd);
         source_ports_note_exhausted(ports);
@@ -329,10 +329,10 @@ static int start_connect(struct dial *dial)
     while (source_ports_guess(ports, &source.port)) {
         if (connect_from_port(dial, &source)) {
             source_ports_note_good_guess(ports);
-            return EINPROGRESS;
+            return -EINPROGRESS;
         }
     }
-    return EADDRINUSE;
+    return -EADDRINUSE;
 }
 
 static bool is_out_of_time(const struct dial *dial)
@@ -355,8 +355,8 @@ static void wait_for_port(struct dial *dial)
 // What connect says at once when the routing table leads nowhere, or IPv6 is turned off.
 static bool is_routing_error(int error)
 {
-    return error == ENETUNREACH || error == EHOSTUNREACH || error == EAFNOSUPPORT ||
-           error == EACCES || error == EINVAL;
+    return error == -ENETUNREACH || error == -EHOSTUNREACH || error == -EAFNOSUPPORT ||
+           error == -EACCES || error == -EINVAL;
 }
 
 static void connect_server(struct dial *dial)
@@ -364,32 +364,32 @@ static void connect_server(struct dial *dial)
     int family = dial->request.server->address.any.sa_family;
     // Not the server's fault, or clients of one IP version could take it from those of the other.
     if (uses_client_address(dial) && dial->origin->source.family != family) {
-        end_attempt(dial, EAFNOSUPPORT, "source client needs a server of the client's IP version");
+        end_attempt(dial, -EAFNOSUPPORT, "source client needs a server of the client's IP version");
         return;
     }
     dial->early_error = 0;
     int error = start_connect(dial);
     // The server gets its full time, however long we took.
-    if (error != EADDRINUSE && dial->has_waited_for_port) {
+    if (error != -EADDRINUSE && dial->has_waited_for_port) {
         dial->has_waited_for_port = false;
         start_timeout(dial, dial->request.rules.connect_timeout);
     }
-    if (error == 0 || (error == EINPROGRESS && has_connected_at_once(dial))) {
+    if (error == 0 || (error == -EINPROGRESS && has_connected_at_once(dial))) {
         on_connected(dial);
-    } else if (error == EINPROGRESS) {
+    } else if (error == -EINPROGRESS) {
         wait_for(dial, DIAL_CONNECTING, EV_READ | EV_WRITE);
-    } else if (error == EADDRINUSE) {
+    } else if (error == -EADDRINUSE) {
         wait_for_port(dial);
-    } else if (error == EADDRNOTAVAIL) {
+    } else if (error == -EADDRNOTAVAIL) {
         end_attempt(dial, error, "no interface of this machine has the source address");
     } else if (family != AF_UNIX && is_routing_error(error)) {
         on_no_route(dial, error);
-    } else if (family == AF_UNIX && error == EAGAIN && !is_out_of_time(dial)) {
+    } else if (family == AF_UNIX && error == -EAGAIN && !is_out_of_time(dial)) {
         // A unix server's backlog is full, and no event tells when it has room.
         close_socket(dial);
         connect_after(dial, FULL_BACKLOG_PAUSE);
     } else {
-        on_attempt_failed(dial, error == EAGAIN ? ETIMEDOUT : error);
+        on_attempt_failed(dial, error == -EAGAIN ? -ETIMEDOUT : error);
     }
 }
 
@@ -445,11 +445,11 @@ static void on_timeout(struct dial *dial)
         upstream_cancel_request(dial->upstream, &dial->request, true);
         begin_attempt(dial, DIAL_QUEUE_TIMED_OUT);
     } else if (dial->state == DIAL_HANDSHAKING) {
-        fail_attempt(dial, ETIMEDOUT, "the handshake timed out");
+        fail_attempt(dial, -ETIMEDOUT, "the handshake timed out");
     } else if (dial->port == DIAL_PORT_REUSED) {
         replace_reused_port(dial);
     } else {
-        on_attempt_failed(dial, ETIMEDOUT);
+        on_attempt_failed(dial, -ETIMEDOUT);
     }
 }
 

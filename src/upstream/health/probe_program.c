@@ -66,7 +66,7 @@ static int run_program(const struct probe *probe, pid_t *pid, int output_fd)
         (const char **)calloc(conf->argument_count + 2, sizeof(char *));
     AUTO_FREE const char **environment = (const char **)calloc(inherited + 3, sizeof(char *));
     if (!arguments || !environment)
-        return ENOMEM;
+        return -ENOMEM;
     arguments[0] = conf->program;
     for (size_t i = 0; i < conf->argument_count; i++)
         arguments[i + 1] = conf->arguments[i];
@@ -94,7 +94,7 @@ void probe_program_start(struct probe *probe)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0) {
-        probe_conclude_error(probe, errno);
+        probe_conclude_error(probe, -errno);
         return;
     }
     AUTO_CLOSE int output_fd = ends[1];

@@ -92,7 +92,7 @@ static enum progress send_bytes(struct probe *probe, struct bytes bytes)
     ssize_t sent = tls_of(probe) ? tls_write(tls_of(probe), start, length)
                                  : send(probe->io.fd, start, length, MSG_NOSIGNAL);
     if (sent < 0 && errno != EAGAIN && errno != EINTR) {
-        conclude_unsent(probe, errno);
+        conclude_unsent(probe, -errno);
         return STEP_CONCLUDED;
     }
     probe->sent += (size_t)MAX(sent, 0);
@@ -138,11 +138,11 @@ static void conclude_unanswered(struct probe *probe, ssize_t ending, const char 
     else if (ending == -ETIMEDOUT)
         probe_conclude(probe, VERDICT_FAILED, "timed out after %s, waiting for %s%s",
                        duration_text(probe->conf->timeout).text, awaited, said);
-    else if (quote.length && !error_is_our_shortage((int)-ending))
+    else if (quote.length && !error_is_our_shortage((int)ending))
         probe_conclude(probe, VERDICT_FAILED, "%s before %s%s", error_text((int)ending), awaited,
                        said);
     else
-        probe_conclude_error(probe, (int)-ending);
+        probe_conclude_error(probe, (int)ending);
 }
 
 static void conclude_http(struct probe *probe)
@@ -183,7 +183,7 @@ static enum progress send_http_request(struct probe *probe)
     text_add(&request, "\r\n");
     if (!request.failed)
         return send_bytes(probe, (struct bytes){request.data, request.length});
-    probe_conclude_error(probe, ENOMEM);
+    probe_conclude_error(probe, -ENOMEM);
     return STEP_CONCLUDED;
 }
 
@@ -343,7 +343,7 @@ static enum progress continue_handshake(struct probe *probe)
         wait_for(probe, result);
     if (result >= 0)
         return result ? STEP_WAITS : STEP_DONE;
-    probe_conclude(probe, error_is_our_shortage(-result) ? VERDICT_UNDECIDED : VERDICT_FAILED, "%s",
+    probe_conclude(probe, error_is_our_shortage(result) ? VERDICT_UNDECIDED : VERDICT_FAILED, "%s",
                    probe->handshake->failure.message);
     return STEP_CONCLUDED;
 }
@@ -352,12 +352,12 @@ static void conclude_unconnected(struct probe *probe, int error)
 {
     struct address target = probe_target(probe);
     struct endpoint source = upstream_source(probe->server, 0);
-    if (error == EADDRINUSE)
+    if (error == -EADDRINUSE)
         probe_conclude(probe, VERDICT_UNDECIDED, "no local port is free");
-    else if (error == EADDRNOTAVAIL && source.family != AF_UNSPEC)
+    else if (error == -EADDRNOTAVAIL && source.family != AF_UNSPEC)
         probe_conclude(probe, VERDICT_UNDECIDED, "this machine does not have the source address %s",
                        endpoint_ip_text(&source).text);
-    else if ((error == EPERM || error == EACCES) && target.any.sa_family != AF_UNIX)
+    else if ((error == -EPERM || error == -EACCES) && target.any.sa_family != AF_UNIX)
         probe_conclude(probe, VERDICT_UNDECIDED, "a rule on this machine forbids connecting: %s",
                        error_text(error));
     else
@@ -369,7 +369,7 @@ static enum progress finish_connecting(struct probe *probe)
     int error = socket_connect_result(probe->io.fd);
     // A server that answered and then reset has still answered.
     if (error == 0 || socket_error_follows_connect(error))
-        error = -prepare_handshake(probe);
+        error = prepare_handshake(probe);
     if (error != 0) {
         probe_conclude_error(probe, error);
         return STEP_CONCLUDED;
@@ -382,7 +382,7 @@ static void on_socket(UNUSED struct ev_loop *loop, ev_io *io, int events)
 {
     struct probe *probe = CONTAINER_OF(io, struct probe, io);
     if (events & EV_ERROR) {
-        probe_conclude_error(probe, ENOMEM);
+        probe_conclude_error(probe, -ENOMEM);
         return;
     }
     if ((probe->phase == PROBE_CONNECTING && finish_connecting(probe) != STEP_DONE) ||
@@ -419,7 +419,7 @@ void probe_socket_start(struct probe *probe)
     struct address target = probe_target(probe);
     int fd = socket_open(target.any.sa_family);
     if (fd < 0) {
-        probe_conclude_error(probe, -fd);
+        probe_conclude_error(probe, fd);
         return;
     }
     ev_io_init(&probe->io, on_socket, fd, 0);
@@ -427,7 +427,7 @@ void probe_socket_start(struct probe *probe)
         socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
     struct endpoint source = upstream_source(probe->server, 0);
     int error = socket_connect(fd, &source, &target);
-    if (error == 0 || error == EINPROGRESS)
+    if (error == 0 || error == -EINPROGRESS)
         wait_for(probe, EV_WRITE);
     else
         conclude_unconnected(probe, error);

@@ -126,7 +126,7 @@ struct tls_session *relay_tls(const struct relay *relay, enum side side);
 // Returns 0 or -ENOMEM.
 int relay_attach_file(struct relay_context *context, struct relay *relay, const char *path);
 
-// Notes an error that was taken from a side's socket elsewhere, as a positive errno.
+// Notes an error that was taken from a side's socket elsewhere, as a negative errno.
 void relay_fail(struct relay *relay, enum side side, int error);
 
 // Once both sides are attached. `first` is what was read from the client before, and may be empty.
