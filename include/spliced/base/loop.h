@@ -21,3 +21,27 @@ void loop_report_errors_at_once(struct ev_loop *loop);
 
 // Its epoll descriptor. `other` is any other loop of this thread.
 int loop_descriptor(struct ev_loop *loop, struct ev_loop *other);
+
+// Makes the watcher wait for exactly these events, or stops it if there are none. Changes that
+// cancel out within one iteration of the loop cost no system call. A change discards the events
+// that were waiting to be delivered, and returns them.
+static inline int io_watch(struct ev_loop *loop, ev_io *io, int events)
+{
+    if (events == (ev_is_active(io) ? io->events & (EV_READ | EV_WRITE) : 0))
+        return 0;
+    int discarded = ev_clear_pending(loop, io);
+    ev_io_stop(loop, io);
+    ev_io_modify(io, events);
+    if (events)
+        ev_io_start(loop, io);
+    return discarded;
+}
+
+// For the child of a fork, which must not use its parent's epoll set.
+static inline void io_move(struct ev_loop *from, struct ev_loop *to, ev_io *io)
+{
+    if (!ev_is_active(io))
+        return;
+    ev_io_stop(from, io);
+    ev_io_start(to, io);
+}

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 
+#include "spliced/base/loop.h"
 #include "spliced/base/socket.h"
 
 // For the whole request, and for each step of the reply.
@@ -34,10 +35,7 @@ static void wait_for(struct request *request, enum request_phase phase, int even
 {
     struct request_server *server = request->server;
     request->phase = phase;
-    ev_io_stop(server->loop, &request->io);
-    ev_io_modify(&request->io, events);
-    if (events)
-        ev_io_start(server->loop, &request->io);
+    io_watch(server->loop, &request->io, events);
     ev_now_update(server->loop);
     timeout_start(server->loop, &request->timeout, clock_now(),
                   events ? CLIENT_TIMEOUT : DURATION_OFF);

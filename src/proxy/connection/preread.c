@@ -5,6 +5,7 @@
 #include <errno.h>
 
 #include "proxy/limits/admission.h"
+#include "spliced/base/loop.h"
 #include "spliced/conf/match/routing.h"
 
 #define READ_SIZE (16 * KIB)
@@ -21,9 +22,7 @@ static int fd_of(const struct preread *preread)
 
 static void wait_for(struct preread *preread, int events)
 {
-    ev_io_stop(loop_of(preread), &preread->io);
-    ev_io_modify(&preread->io, events);
-    ev_io_start(loop_of(preread), &preread->io);
+    io_watch(loop_of(preread), &preread->io, events);
 }
 
 static void stop(struct preread *preread)

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <netinet/tcp.h>
 
+#include "spliced/base/loop.h"
 #include "spliced/base/socket.h"
 #include "spliced/base/timeout.h"
 
@@ -91,12 +92,7 @@ static void watch_socket(struct shadow *shadow)
 {
     ev_io *socket = &shadow->socket;
     int events = (shadow->has_read_fin ? 0 : EV_READ) | (shadow->queue.length ? EV_WRITE : 0);
-    if (events == (socket->events & (EV_READ | EV_WRITE)))
-        return;
-    ev_io_stop(shadow->worker->loop, socket);
-    ev_io_modify(socket, events);
-    if (events)
-        ev_io_start(shadow->worker->loop, socket);
+    io_watch(shadow->worker->loop, socket, events);
 }
 
 void shadow_link_settle(struct shadow *shadow)

@@ -11,6 +11,7 @@
 #include "relay/stream/deadline.h"
 #include "relay/stream/file_source.h"
 #include "relay/stream/transfer.h"
+#include "spliced/base/loop.h"
 #include "spliced/base/socket.h"
 
 #define TIMER_SLACK MILLISECOND
@@ -112,14 +113,7 @@ static int wanted_events(const struct relay *relay, enum side side)
 
 static void watch(struct ev_loop *loop, ev_io *socket, int events)
 {
-    if (events == (ev_is_active(socket) ? socket->events & (EV_READ | EV_WRITE) : 0))
-        return;
-    // Changes that cancel out within one turn of the loop cost no system call.
-    int waiting = ev_clear_pending(loop, socket) & events;
-    ev_io_stop(loop, socket);
-    ev_io_modify(socket, events);
-    if (events)
-        ev_io_start(loop, socket);
+    int waiting = io_watch(loop, socket, events) & events;
     if (waiting)
         ev_feed_event(loop, socket, waiting | EV_DEQUEUED);
 }

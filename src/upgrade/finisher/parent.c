@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <sys/wait.h>
 
+#include "spliced/base/loop.h"
 #include "spliced/proxy/connection/remote.h"
 #include "spliced/upgrade/restore.h"
 #include "upgrade/finisher/queueing.h"
@@ -44,9 +45,7 @@ void finisher_save(struct state_codec *codec, pid_t pid, const char *version,
 static void flush(struct finisher *finisher)
 {
     int events = channel_flush(&finisher->channel) ? EV_READ : EV_READ | EV_WRITE;
-    ev_io_stop(finisher->proxy->loop, &finisher->io);
-    ev_io_modify(&finisher->io, events);
-    ev_io_start(finisher->proxy->loop, &finisher->io);
+    io_watch(finisher->proxy->loop, &finisher->io, events);
 }
 
 static void pass_on_close(struct remote_connection *remote, enum close_reason reason)

@@ -9,6 +9,7 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 
+#include "spliced/base/loop.h"
 #include "spliced/base/socket.h"
 #include "spliced/base/timeout.h"
 #include "spliced/upstream/health/health.h"
@@ -64,9 +65,7 @@ static void set_timer(struct dial *dial, nanoseconds left)
 static void wait_for(struct dial *dial, enum dial_state state, int events)
 {
     dial->state = state;
-    ev_io_stop(loop_of(dial), &dial->io);
-    ev_io_modify(&dial->io, events);
-    ev_io_start(loop_of(dial), &dial->io);
+    io_watch(loop_of(dial), &dial->io, events);
     set_timer(dial, current_deadline(dial) - clock_now());
 }
 

@@ -6,6 +6,7 @@
 #include <netinet/tcp.h>
 #include <stdio.h>
 
+#include "spliced/base/loop.h"
 #include "spliced/base/socket.h"
 #include "spliced/base/units.h"
 #include "spliced/upstream/upstream.h"
@@ -21,13 +22,6 @@ enum progress {
     STEP_WAITS,
     STEP_CONCLUDED,
 };
-
-static void wait_for(struct probe *probe, int events)
-{
-    ev_io_stop(probe->loop, &probe->io);
-    ev_io_modify(&probe->io, events);
-    ev_io_start(probe->loop, &probe->io);
-}
 
 static struct bytes reply_of(const struct probe *probe)
 {
@@ -97,7 +91,7 @@ static enum progress send_bytes(struct probe *probe, struct bytes bytes)
     }
     probe->sent += (size_t)MAX(sent, 0);
     if (probe->sent < bytes.length) {
-        wait_for(probe, EV_WRITE);
+        io_watch(probe->loop, &probe->io, EV_WRITE);
         return STEP_WAITS;
     }
     probe->sent = 0;
@@ -214,7 +208,7 @@ static void run_http(struct probe *probe)
         read_http_response(probe);
     } else if (send_http_request(probe) == STEP_DONE) {
         probe->step++;
-        wait_for(probe, EV_READ);
+        io_watch(probe->loop, &probe->io, EV_READ);
     }
 }
 
@@ -244,7 +238,7 @@ static enum progress expect(struct probe *probe, const struct script_step *step)
         }
         ssize_t length = receive(probe);
         if (length == -EAGAIN) {
-            wait_for(probe, EV_READ);
+            io_watch(probe->loop, &probe->io, EV_READ);
             return STEP_WAITS;
         }
         if (length <= 0) {
@@ -270,7 +264,7 @@ static void begin_closing(struct probe *probe)
         shutdown(probe->io.fd, SHUT_WR);
     if (!may_be_refused(probe))
         timeout_start(probe->loop, &probe->timeout, clock_now(), COURTESY);
-    wait_for(probe, EV_READ);
+    io_watch(probe->loop, &probe->io, EV_READ);
 }
 
 static void read_to_end(struct probe *probe)
@@ -340,7 +334,7 @@ static enum progress continue_handshake(struct probe *probe)
     if (result == 0)
         probe->phase = PROBE_TALKING;
     if (result > 0)
-        wait_for(probe, result);
+        io_watch(probe->loop, &probe->io, result);
     if (result >= 0)
         return result ? STEP_WAITS : STEP_DONE;
     probe_conclude(probe, error_is_our_shortage(result) ? VERDICT_UNDECIDED : VERDICT_FAILED, "%s",
@@ -428,7 +422,7 @@ void probe_socket_start(struct probe *probe)
     struct endpoint source = upstream_source(probe->server, 0);
     int error = socket_connect(fd, &source, &target);
     if (error == 0 || error == -EINPROGRESS)
-        wait_for(probe, EV_WRITE);
+        io_watch(probe->loop, &probe->io, EV_WRITE);
     else
         conclude_unconnected(probe, error);
 }
