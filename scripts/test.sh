@@ -45,7 +45,7 @@ run_system() {
     done
     # The sanitized run covers all but the tests that do less in it.
     if [[ $1 == plain ]] && ! $repeats_in_plain; then
-        mapfile -t paths < <(grep -lF 'sanitized()' tests/system/test_*.py)
+        mapfile -t paths < <(grep -lF 'sanitized()' tests/system/*/test_*.py)
     fi
     # The tests mostly wait, so two of them share a core.
     local jobs=$(($(nproc) * 2))
@@ -56,8 +56,8 @@ run_system() {
 # The system tests in which threads meet.
 run_races() {
     run_system "$1" "$2" \
-        tests/system/test_{access_log,balance,control,files,health,reload,shadow}.py \
-        tests/system/test_{mirror,tap,upgrade}*.py "${@:3}"
+        tests/system/*/test_{access_log,balance,control,files,health,reload,shadow}.py \
+        tests/system/*/test_{mirror,tap,upgrade}*.py "${@:3}"
 }
 
 # Adds a step for each kernel. Outside CI, one that cannot be had is left out if another can.
@@ -83,12 +83,12 @@ run_platforms() {
     local name kind
     scripts/debian13.sh true || true
     say "tests on Debian 13, for 32 bits and with musl"
-    in_debian13 debian13 ./run test system plain tests/system/test_{dns,tls}*.py
+    in_debian13 debian13 ./run test system plain tests/system/*/test_{dns,tls}*.py
     # A guest keeps one core busy, so the other builds go on meanwhile.
-    SPLICED_VM_SERIES=6.12 in_debian13 debian13-vm ./run test vm tests/system/test_ktls*.py &
+    SPLICED_VM_SERIES=6.12 in_debian13 debian13-vm ./run test vm tests/system/*/test_ktls*.py &
     in_debian13 musl ./run build musl spliced splicectl
     in_debian13 32bit ./run test system 32bit \
-        tests/system/test_{relay_flow,tap,tls_clients,upgrade}.py
+        tests/system/*/test_{relay_flow,tap,tls_clients,upgrade}.py
     wait
     for name in debian13 debian13-vm musl 32bit; do
         sed "s/^/$name: /" "$reports/$name"

@@ -30,8 +30,8 @@ ENVIRONMENT = {"PATH": os.environ["PATH"], "HOME": "/tmp", "LANG": "C.UTF-8",
 def choose(arguments: list[str]) -> list[str]:
     """pytest's arguments. Collecting here first leaves compiled modules for the guests."""
     if not any(argument.startswith("tests/") for argument in arguments):
-        arguments = arguments + [str(path) for path in sorted(SOURCE.glob("tests/system/test_*.py"))
-                                 if "mark.vm" in path.read_text()]
+        files = sorted(SOURCE.glob("tests/system/*/test_*.py"))
+        arguments = arguments + [str(path) for path in files if "mark.vm" in path.read_text()]
     done = subprocess.run([*PYTEST, "--collect-only", *arguments], env=ENVIRONMENT, cwd=SOURCE,
                           stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if done.returncode != 0:
