@@ -20,7 +20,7 @@ from harness.streams import (EOF, KIB, MIB, RESET, assert_same, background, expe
 from harness.wait import PATIENCE, wait_until
 from test_capture_tools import extract
 from test_mirror import finish
-from test_mirror_trouble import TOTAL, captures, open_fifo, read_until_exit, upload
+from test_mirror_failures import TOTAL, captures, open_fifo, read_until_exit, upload
 
 SIZES = [1, 70001, 33, 300 * KIB]
 SENT = {side: b"".join(payload(size, seed) for size in SIZES) for seed, side in enumerate(SIDES, 1)}
