@@ -56,7 +56,7 @@ void restore_admit(struct connection *connection, const struct saved_connection 
     if (saved->is_client_counted && !connection->is_client_counted)
         connection->is_client_counted =
             client_table_enter(&listener->clients, &connection->client, (struct client_limits){0},
-                               clock_now()) == CLOSE_DONE;
+                               clock_now()) == CLOSE_NONE;
 }
 
 static void restore_flows(struct restore_pass *pass, struct connection *connection,

@@ -54,13 +54,9 @@ static struct listener_settings *shared_settings(struct settings_cache *cache,
     const struct relay_conf *relay_conf = &saved->relay_conf;
     const char *names[] = {saved->listener, saved->target.upstream, saved->target.file,
                            saved->fallback.upstream, saved->fallback.file};
-    uint64_t numbers[] = {relay_conf->mode,
-                          (uint64_t)relay_conf->idle_timeout,
-                          (uint64_t)relay_conf->half_close_timeout,
-                          (uint64_t)relay_conf->keepalive,
-                          (uint64_t)relay_conf->coalesce,
-                          relay_conf->bandwidth,
-                          relay_conf->socket_buffer};
+#define X(type, member, key, codec) (uint64_t) relay_conf->member,
+    uint64_t numbers[] = {RELAY_SETTINGS(X)};
+#undef X
     struct text *key = &cache->key;
     text_clear(key);
     text_printf(key, "%" PRIx64, hash_bytes(numbers, sizeof(numbers), 0));

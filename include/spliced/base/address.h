@@ -8,6 +8,18 @@
 #include "spliced/base/basics.h"
 #include "spliced/base/failure.h"
 
+// The protocol of a socket. The address alone does not tell it, since TCP and UDP share addresses.
+enum transport {
+    TRANSPORT_TCP,
+    TRANSPORT_UNIX,
+};
+
+// The transport of a stream socket in this address family.
+static inline enum transport stream_transport(int family)
+{
+    return family == AF_UNIX ? TRANSPORT_UNIX : TRANSPORT_TCP;
+}
+
 // What bind and connect take.
 struct address {
     union {

@@ -7,6 +7,7 @@
 #include "spliced/base/log.h"
 #include "spliced/base/map.h"
 #include "spliced/base/text.h"
+#include "spliced/conf/relay_conf.h"
 #include "spliced/wire/hello.h"
 #include "spliced/wire/server_name.h"
 
@@ -21,15 +22,6 @@ int conf_location_failure(struct conf_location location, int error, struct failu
 
 // What was written, and where. Only the conf layer looks inside.
 struct conf_given;
-
-enum relay_mode {
-    RELAY_AUTO,
-    RELAY_SPLICE,
-    RELAY_COPY,
-    RELAY_KERNEL,
-};
-
-extern const char *const relay_mode_words[];
 
 enum mirror_kind {
     MIRROR_PIPE,
@@ -331,17 +323,6 @@ struct bind_conf {
     bool has_mode;
     unsigned mode;
     const char *owner, *group; // or NULL
-};
-
-// How a listener's connections are relayed. Durations may be DURATION_OFF.
-struct relay_conf {
-    enum relay_mode mode;
-    nanoseconds idle_timeout;
-    nanoseconds half_close_timeout;
-    nanoseconds keepalive;
-    nanoseconds coalesce;
-    uint64_t bandwidth;     // bytes a second in each direction; 0: no limit
-    uint64_t socket_buffer; // for each direction of each socket; 0: the kernel's choice
 };
 
 struct listen_conf {

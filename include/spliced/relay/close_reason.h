@@ -38,7 +38,8 @@ enum close_reason {
 #define X(name, word) CLOSE_##name,
     CLOSE_REASONS(X)
 #undef X
-    CLOSE_REASON_COUNT
+    CLOSE_REASON_COUNT,
+    CLOSE_NONE, // from a function that decides whether to close: the connection goes on
 };
 
 static inline const char *close_reason_word(enum close_reason reason)

@@ -66,7 +66,7 @@ static void take_server_socket(struct connection *connection, struct dial *dial)
     listener_count_connect(counts_of(worker, connection->settings), time);
     relay->server_bytes = connection->server->counts[worker->index].bytes;
     relay_attach(relay, SIDE_SERVER, take_fd(&dial->fd),
-                 connection->server->address.any.sa_family != AF_UNIX);
+                 stream_transport(connection->server->address.any.sa_family));
     keepalive_arrange(connection, now);
     if (dial->early_error)
         relay_fail(relay, SIDE_SERVER, dial->early_error);
@@ -194,7 +194,7 @@ void connection_open(struct worker *worker, struct listener_settings *settings, 
         .local = local ? *local : (struct endpoint){.family = AF_UNSPEC},
     };
     connection_register(connection, settings);
-    relay_attach(&connection->relay, SIDE_CLIENT, fd, client->family != AF_UNIX);
+    relay_attach(&connection->relay, SIDE_CLIENT, fd, stream_transport(client->family));
     preread_start(connection);
 }
 
@@ -227,7 +227,7 @@ void connection_close(struct connection *connection, enum close_reason reason)
     else
         free_setup(connection->setup);
     admission_leave(connection);
-    if (reason == CLOSE_DONE && relay->has_shut_server_first && relay->is_tcp[SIDE_SERVER] &&
+    if (reason == CLOSE_DONE && relay->has_shut_server_first && relay_is_tcp(relay, SIDE_SERVER) &&
         connection->server)
         source_ports_note_close(&connection->server->source_ports, &connection->server->address,
                                 relay_fd(relay, SIDE_SERVER));

@@ -15,7 +15,7 @@ struct endpoint connection_source(const struct connection *connection)
     const struct relay *relay = &connection->relay;
     if (connection->is_remote)
         return remote_connection_of(connection)->source;
-    if (!relay->is_tcp[SIDE_SERVER])
+    if (!relay_is_tcp(relay, SIDE_SERVER))
         return (struct endpoint){.family = AF_UNSPEC};
     return socket_local_endpoint(relay_fd(relay, SIDE_SERVER));
 }

@@ -40,7 +40,7 @@ void keepalive_arrange(struct connection *connection, nanoseconds now)
 {
     struct worker *worker = connection->worker;
     struct keepalive_sweep *sweep = &worker->keepalives;
-    if (!connection->relay.is_tcp[SIDE_SERVER])
+    if (!relay_is_tcp(&connection->relay, SIDE_SERVER))
         return;
     bool is_quick = now - sweep->last_connect < QUICK_SUCCESSION;
     sweep->last_connect = now;

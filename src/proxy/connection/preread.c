@@ -148,11 +148,11 @@ static void admit(struct preread *preread)
 {
     struct connection *connection = preread->connection;
     enum close_reason refusal = admission_enter(connection, preread->conf);
-    if (refusal == CLOSE_DONE && preread->tls &&
+    if (refusal == CLOSE_NONE && preread->tls &&
         relay_attach_tls(&connection->relay, SIDE_CLIENT,
                          tls_accept(preread->tls, fd_of(preread))) < 0)
         refusal = CLOSE_NO_RESOURCES;
-    if (refusal != CLOSE_DONE) {
+    if (refusal != CLOSE_NONE) {
         connection_close(connection, refusal);
     } else if (preread->tls || routing_needs_bytes(preread->conf, &connection->client) ||
                target_hashes_names(target_by_address(preread))) {
@@ -312,7 +312,7 @@ void preread_start(struct connection *connection)
     const struct listener_settings *settings = connection->settings;
     if (!reads_anything(settings->conf)) {
         enum close_reason refusal = admission_enter(connection, settings->conf);
-        if (refusal == CLOSE_DONE)
+        if (refusal == CLOSE_NONE)
             connection_connect(connection);
         else
             connection_close(connection, refusal);

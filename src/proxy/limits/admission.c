@@ -25,12 +25,12 @@ enum close_reason admission_enter(struct connection *connection, const struct li
     struct client_limits limits = {.connections = conf->limit ? conf->limit->per_client : 0,
                                    .rate = conf->connection_rate};
     // Clients that came at a fair rate during a pause of ours are all accepted at once.
-    if (limits.rate && connection->relay.is_tcp[SIDE_CLIENT])
+    if (limits.rate && relay_is_tcp(&connection->relay, SIDE_CLIENT))
         limits.waited = socket_time_since_send(relay_fd(&connection->relay, SIDE_CLIENT));
     if ((limits.connections || limits.rate) && connection->client.family != AF_UNIX) {
         enum close_reason refusal =
             client_table_enter(&listener->clients, &connection->client, limits, clock_now());
-        if (refusal != CLOSE_DONE)
+        if (refusal != CLOSE_NONE)
             return refusal;
         connection->is_client_counted = true;
     }
@@ -39,7 +39,7 @@ enum close_reason admission_enter(struct connection *connection, const struct li
     if (!take_slot(listener, limit) && !evict_oldest_listener_handshake(listener))
         return CLOSE_LISTENER_LIMIT;
     connection->is_admitted = true;
-    return CLOSE_DONE;
+    return CLOSE_NONE;
 }
 
 void admission_leave(struct connection *connection)

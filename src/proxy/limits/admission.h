@@ -3,7 +3,7 @@
 
 #include "spliced/proxy/connection/connection.h"
 
-// Returns CLOSE_DONE, or why the client is refused.
+// Returns CLOSE_NONE, or why the client is refused.
 enum close_reason admission_enter(struct connection *connection, const struct listen_conf *conf);
 
 // Gives back whatever admission_enter counted.

@@ -106,7 +106,7 @@ static enum close_reason enter(struct client_table *table, struct client_key key
     entry->open++;
     table->idle_count -= list_is_linked(&entry->idle);
     list_remove(&entry->idle);
-    return CLOSE_DONE;
+    return CLOSE_NONE;
 }
 
 enum close_reason client_table_enter(struct client_table *table, const struct endpoint *client,

@@ -30,7 +30,7 @@ static void stop_batching(struct relay *relay, enum side sender)
 static bool can_batch(const struct relay *relay, enum side sender)
 {
     const struct tls_session *tls = relay_tls(relay, sender);
-    return relay->is_tcp[sender] && !(tls && tls_is_offloaded(tls));
+    return relay_is_tcp(relay, sender) && !(tls && tls_is_offloaded(tls));
 }
 
 void coalesce_note_read(struct relay *relay, enum side sender, size_t length, nanoseconds now)

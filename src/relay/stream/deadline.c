@@ -66,7 +66,7 @@ nanoseconds deadline_next(const struct relay_context *context, const struct rela
 static void note_kernel_movement(struct relay *relay, enum side receiver, nanoseconds now)
 {
     struct tcp_info info;
-    if (!relay->is_tcp[receiver] || relay->has_failed[receiver] ||
+    if (!relay_is_tcp(relay, receiver) || relay->has_failed[receiver] ||
         getsockopt(relay_fd(relay, receiver), IPPROTO_TCP, TCP_INFO, &info,
                    &(socklen_t){sizeof(info)}) < 0)
         return;
@@ -109,7 +109,7 @@ enum close_reason deadline_check(const struct relay_context *context, struct rel
         }
     }
     if (time_left(context, relay) > 0)
-        return CLOSE_DONE;
+        return CLOSE_NONE;
     if (relay_is_aborting(relay))
         return (enum close_reason)relay->abort_reason;
     return relay_is_half_closed(relay) ? CLOSE_HALF_CLOSE_TIMEOUT : CLOSE_IDLE_TIMEOUT;

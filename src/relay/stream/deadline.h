@@ -7,5 +7,5 @@
 // When deadline_check must next run, or DURATION_OFF.
 nanoseconds deadline_next(const struct relay_context *context, const struct relay *relay);
 
-// May mark a side as failed. Returns why the relay must end, or CLOSE_DONE if it goes on.
+// May mark a side as failed. Returns why the relay must end, or CLOSE_NONE if it goes on.
 enum close_reason deadline_check(const struct relay_context *context, struct relay *relay);

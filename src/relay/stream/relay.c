@@ -96,7 +96,7 @@ static bool is_over(const struct relay *relay)
     const struct tls_session *tls = relay_tls(relay, survivor);
     return relay_is_finished(relay, other_side(survivor)) &&
            !(tls && tls_kernel_holds_records(tls)) &&
-           (!relay->is_tcp[survivor] || socket_unsent(relay_fd(relay, survivor)) == 0);
+           (!relay_is_tcp(relay, survivor) || socket_unsent(relay_fd(relay, survivor)) == 0);
 }
 
 static int wanted_events(const struct relay *relay, enum side side)
@@ -221,7 +221,7 @@ static void on_timer(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
     if (relay_coalesces(relay))
         coalesce_tick(context, relay);
     enum close_reason reason = deadline_check(context, relay);
-    if (reason == CLOSE_DONE)
+    if (reason == CLOSE_NONE)
         relay_settle(context, relay);
     else
         context->on_end(relay, reason);
@@ -231,15 +231,15 @@ void relay_init(struct relay *relay, const struct relay_conf *conf, struct relay
 {
     *relay = (struct relay){.conf = conf, .counts = counts};
     ev_init(&relay->timer, on_timer);
-    relay_attach(relay, SIDE_CLIENT, -1, false);
-    relay_attach(relay, SIDE_SERVER, -1, false);
+    relay_attach(relay, SIDE_CLIENT, -1, TRANSPORT_TCP);
+    relay_attach(relay, SIDE_SERVER, -1, TRANSPORT_TCP);
 }
 
-void relay_attach(struct relay *relay, enum side side, int fd, bool is_tcp)
+void relay_attach(struct relay *relay, enum side side, int fd, enum transport transport)
 {
     ev_io_init(&relay->sockets[side], side == SIDE_CLIENT ? on_client : on_server, fd, 0);
     ev_set_priority(&relay->sockets[side], READY_QUEUE_PRIORITY);
-    relay->is_tcp[side] = is_tcp;
+    relay->transports[side] = (uint8_t)transport;
 }
 
 int relay_attach_file(struct relay_context *context, struct relay *relay, const char *path)
@@ -265,8 +265,8 @@ void relay_start(struct relay_context *context, struct relay *relay, struct byte
     context->now = clock_now();
     relay->directions[SIDE_CLIENT].moved_at = context->now;
     relay->directions[SIDE_SERVER].moved_at = context->now;
-    if (relay->conf->mode == RELAY_KERNEL && context->sockmap && relay->is_tcp[SIDE_CLIENT] &&
-        relay->is_tcp[SIDE_SERVER] && relay_need_extra(relay))
+    if (relay->conf->mode == RELAY_KERNEL && context->sockmap && relay_is_tcp(relay, SIDE_CLIENT) &&
+        relay_is_tcp(relay, SIDE_SERVER) && relay_need_extra(relay))
         relay_extra(relay)->wants_kernel = true;
     if ((relay->conf->bandwidth || relay->conf->coalesce != DURATION_OFF) &&
         !relay_need_extra(relay))
@@ -284,7 +284,7 @@ void relay_close(struct relay_context *context, struct relay *relay, enum close_
         if (relay_fd(relay, side) < 0)
             continue;
         ev_io_stop(context->loop, &relay->sockets[side]);
-        if (reason == CLOSE_DONE && relay->is_tcp[side])
+        if (reason == CLOSE_DONE && relay_is_tcp(relay, side))
             socket_reset_on_close(relay_fd(relay, side), false);
         tls_session_free(relay_tls(relay, side));
         if (relay_file(relay))
@@ -338,7 +338,7 @@ void relay_unobserve(struct relay *relay, struct relay_observer *observer)
 uint64_t relay_queued(const struct relay *relay, enum side sender)
 {
     enum side receiver = other_side(sender);
-    uint64_t unsent = relay->is_tcp[receiver] ? socket_unsent(relay_fd(relay, receiver)) : 0;
+    uint64_t unsent = relay_is_tcp(relay, receiver) ? socket_unsent(relay_fd(relay, receiver)) : 0;
     // A FIN that waits behind them counts as one more.
     if (unsent > 0 && relay_is_finished(relay, sender) && !relay_is_aborting(relay))
         unsent--;

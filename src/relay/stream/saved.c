@@ -87,7 +87,7 @@ void relay_save(const struct relay *relay, struct saved_relay *saved)
         struct saved_side *side = &saved->sides[sender];
         *side = (struct saved_side){
             .fd = relay_fd(relay, sender),
-            .is_tcp = relay->is_tcp[sender],
+            .is_tcp = relay_is_tcp(relay, sender),
             .has_failed = relay->has_failed[sender],
             .is_at_end = direction->is_at_end,
             .is_streaming = direction->is_streaming,
@@ -162,7 +162,7 @@ static int restore_extra(struct relay_context *context, struct relay *relay,
         extra->paused_until[sender] = MIN(saved->sides[sender].paused_until, context->now + MINUTE);
         relay->directions[sender].is_paused = extra->paused_until[sender] > context->now;
         // Batching begins anew, and until then no timer would fetch what waits below the mark.
-        if (relay->conf->coalesce != DURATION_OFF && relay->is_tcp[sender])
+        if (relay->conf->coalesce != DURATION_OFF && relay_is_tcp(relay, sender))
             socket_set(relay_fd(relay, sender), SOL_SOCKET, SO_RCVLOWAT, 1);
     }
     if (saved->is_in_kernel)
@@ -178,7 +178,7 @@ int relay_restore(struct relay_context *context, struct relay *relay,
     relay->abort_reason = (uint8_t)saved->abort_reason;
     for (enum side sender = SIDE_CLIENT; sender <= SIDE_SERVER; sender++) {
         const struct saved_side *side = &saved->sides[sender];
-        relay_attach(relay, sender, side->fd, side->is_tcp);
+        relay_attach(relay, sender, side->fd, side->is_tcp ? TRANSPORT_TCP : TRANSPORT_UNIX);
         relay->has_failed[sender] = side->has_failed;
         is_whole &= restore_direction(context, &relay->directions[sender], side);
     }

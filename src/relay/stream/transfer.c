@@ -275,7 +275,7 @@ static void limit_unsent(struct turn *turn)
 {
     struct direction *direction = turn->direction;
     bool wants_limit = turn->share == CONTENDED_QUOTA && direction->is_streaming;
-    if (wants_limit != direction->limits_unsent && turn->relay->is_tcp[turn->receiver])
+    if (wants_limit != direction->limits_unsent && relay_is_tcp(turn->relay, turn->receiver))
         socket_set(relay_fd(turn->relay, turn->receiver), IPPROTO_TCP, TCP_NOTSENT_LOWAT,
                    wants_limit ? CONTENDED_QUOTA : 0);
     direction->limits_unsent = wants_limit;
@@ -349,7 +349,7 @@ __attribute__((flatten)) void transfer_read(struct relay_context *context, struc
     // A full pipe was no proof of more. Setting TCP_NODELAY again pushes the tail out.
     if (direction->is_corked && direction->pending == 0) {
         direction->is_corked = false;
-        if (relay->is_tcp[turn.receiver])
+        if (relay_is_tcp(relay, turn.receiver))
             socket_set(relay_fd(relay, turn.receiver), IPPROTO_TCP, TCP_NODELAY, 1);
     }
 }

@@ -18,16 +18,16 @@ static const char *state_word(unsigned state)
     return connection_state_word((enum connection_state)state);
 }
 
+static void codec_relay_mode(struct state_codec *codec, const char *key, enum relay_mode *mode)
+{
+    *mode = (enum relay_mode)codec_word(codec, key, *mode, mode_word, RELAY_KERNEL + 1, RELAY_AUTO);
+}
+
 static void codec_settings(struct state_codec *codec, struct relay_conf *relay_conf)
 {
-    relay_conf->mode = (enum relay_mode)codec_word(codec, "relay", relay_conf->mode, mode_word,
-                                                   RELAY_KERNEL + 1, RELAY_AUTO);
-    codec_timeout(codec, "idle_timeout", &relay_conf->idle_timeout);
-    codec_timeout(codec, "half_close_timeout", &relay_conf->half_close_timeout);
-    codec_timeout(codec, "keepalive", &relay_conf->keepalive);
-    codec_timeout(codec, "coalesce", &relay_conf->coalesce);
-    codec_count(codec, "bandwidth", &relay_conf->bandwidth);
-    codec_count(codec, "socket_buffer", &relay_conf->socket_buffer);
+#define X(type, member, key, function) function(codec, key, &relay_conf->member);
+    RELAY_SETTINGS(X)
+#undef X
     // Its ticks come a millisecond early.
     if (relay_conf->coalesce <= MILLISECOND)
         codec_refuse(codec, "coalesce");

@@ -16,7 +16,7 @@ static enum close_reason visit(struct client_table *table, struct endpoint from,
                                struct client_limits limits, nanoseconds now)
 {
     enum close_reason refusal = client_table_enter(table, &from, limits, now);
-    if (refusal == CLOSE_DONE)
+    if (refusal == CLOSE_NONE)
         client_table_leave(table, &from, now);
     return refusal;
 }
@@ -29,11 +29,11 @@ UNIT_TEST(the_rate_allows_a_burst_and_then_keeps_its_pace)
     for (nanoseconds start = SECOND; start < 3 * MINUTE; start += MINUTE) {
         for (int i = 0; i < 20; i++)
             assert_int_equal(visit(&table, client(1), limits, start),
-                             i < 10 ? CLOSE_DONE : CLOSE_RATE_LIMIT);
+                             i < 10 ? CLOSE_NONE : CLOSE_RATE_LIMIT);
         // Refused attempts cost nothing.
         for (int i = 1; i <= 2000; i++)
             assert_int_equal(visit(&table, client(1), limits, start + i * MILLISECOND),
-                             i % 100 ? CLOSE_RATE_LIMIT : CLOSE_DONE);
+                             i % 100 ? CLOSE_RATE_LIMIT : CLOSE_NONE);
     }
 }
 
@@ -43,10 +43,10 @@ UNIT_TEST(the_table_is_bounded_and_never_forgets_an_open_connection)
     client_table_init(&table);
     struct client_limits limits = {.connections = 1, .rate = 1};
     struct endpoint holder = client(0);
-    assert_int_equal(client_table_enter(&table, &holder, limits, SECOND), CLOSE_DONE);
+    assert_int_equal(client_table_enter(&table, &holder, limits, SECOND), CLOSE_NONE);
     const uint32_t last = 3 * CLIENT_TABLE_MAX_IDLE;
     for (uint32_t number = 1; number <= last; number++) {
-        assert_int_equal(visit(&table, client(number), limits, SECOND), CLOSE_DONE);
+        assert_int_equal(visit(&table, client(number), limits, SECOND), CLOSE_NONE);
         assert_in_range(table.count, 1, CLIENT_TABLE_MAX_IDLE + 1);
     }
     assert_in_range(table.bucket_count, 1, 2 * CLIENT_TABLE_MAX_IDLE);
@@ -59,7 +59,7 @@ UNIT_TEST(the_table_is_bounded_and_never_forgets_an_open_connection)
 
     // Those who have paid off are forgotten as others come and go.
     for (int i = 0; i < CLIENT_TABLE_MAX_IDLE; i++)
-        assert_int_equal(visit(&table, holder, (struct client_limits){0}, MINUTE), CLOSE_DONE);
+        assert_int_equal(visit(&table, holder, (struct client_limits){0}, MINUTE), CLOSE_NONE);
     assert_int_equal(table.count, 0);
 }
 

@@ -30,7 +30,7 @@ struct client_limits {
 void client_table_init(struct client_table *table);
 void client_table_free(struct client_table *table);
 
-// Counts a connection and returns CLOSE_DONE, or returns why it is refused.
+// Counts a connection and returns CLOSE_NONE, or returns why it is refused.
 enum close_reason client_table_enter(struct client_table *table, const struct endpoint *client,
                                      struct client_limits limits, nanoseconds now);
 void client_table_leave(struct client_table *table, const struct endpoint *client, nanoseconds now);

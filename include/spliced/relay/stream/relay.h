@@ -97,7 +97,7 @@ struct relay {
     struct relay_counts *counts;
     struct counter *server_bytes; // by sender; set before the start, unless from a file
     struct relay_observer *observers;
-    bool is_tcp[2];
+    uint8_t transports[2]; // by side: an enum transport
     bool has_failed[2];
     bool has_shut_server_first; // so our port may be left in TIME_WAIT
     uint8_t abort_reason;       // the first failure, or CLOSE_DONE
@@ -112,7 +112,7 @@ void relay_context_free(struct relay_context *context);
 void relay_init(struct relay *relay, const struct relay_conf *conf, struct relay_counts *counts);
 
 // The relay owns `fd`, which socket_prepare_relay has set up if it is TCP.
-void relay_attach(struct relay *relay, enum side side, int fd, bool is_tcp);
+void relay_attach(struct relay *relay, enum side side, int fd, enum transport transport);
 
 // The relay owns the session, on failure too; NULL counts as a lack of memory. Returns 0 or
 // -ENOMEM.
@@ -147,6 +147,11 @@ uint64_t relay_queued(const struct relay *relay, enum side sender);
 static inline int relay_fd(const struct relay *relay, enum side side)
 {
     return relay->sockets[side].fd;
+}
+
+static inline bool relay_is_tcp(const struct relay *relay, enum side side)
+{
+    return relay_fd(relay, side) >= 0 && relay->transports[side] == TRANSPORT_TCP;
 }
 
 uint64_t relay_delivered(const struct relay *relay, enum side sender);
