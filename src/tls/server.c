@@ -119,7 +119,7 @@ static int add_name(struct tls_server *server, const ASN1_STRING *written)
     struct server_name_text pattern;
     if (!word)
         return -ENOMEM;
-    if (!server_name_parse_pattern(word, &pattern))
+    if (server_name_pattern_parse(word, &pattern) < 0)
         return 0;
     const struct identity *owner = map_get(&server->by_name, pattern.text);
     if (owner && owner != server->last)

@@ -1,6 +1,7 @@
 #include "spliced/wire/check_reply.h"
 
 #include <ctype.h>
+#include <errno.h>
 
 #define LONGEST_QUOTE 140
 // An echo may begin before the quote.
@@ -32,12 +33,12 @@ int check_reply_http_status(struct bytes reply)
         size_t length = MIN((size_t)(end - at), sizeof(status_line) - 1);
         for (size_t i = 0; i < length; i++)
             if (status_line[i] == '0' ? !isdigit((unsigned char)at[i]) : at[i] != status_line[i])
-                return -1;
+                return -EPROTO;
         if (length < sizeof(status_line) - 1)
             return 0;
         int status = (at[9] - '0') * 100 + (at[10] - '0') * 10 + (at[11] - '0');
         if (status < 100 || status > 599)
-            return -1;
+            return -EPROTO;
         if (status >= 200 || status == 101)
             return status;
     }

@@ -1,6 +1,7 @@
 #include "spliced/wire/proxy_header.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
 
 #include "spliced/base/units.h"
 
@@ -42,7 +43,7 @@ uint32_t crc32c(uint32_t crc, const void *bytes, size_t length)
 static ssize_t refuse(const char **problem, const char *why)
 {
     *problem = why;
-    return -1;
+    return -EPROTO;
 }
 
 static uint16_t read_u16(const char *at)

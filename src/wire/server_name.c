@@ -1,6 +1,7 @@
 #include "spliced/wire/server_name.h"
 
 #include <ctype.h>
+#include <errno.h>
 
 struct server_name_text server_name_normalize(struct bytes name)
 {
@@ -20,14 +21,14 @@ struct server_name_text server_name_normalize(struct bytes name)
     return out;
 }
 
-bool server_name_parse_pattern(const char *word, struct server_name_text *pattern)
+int server_name_pattern_parse(const char *word, struct server_name_text *pattern)
 {
     size_t star = strncmp(word, "*.", 2) == 0 ? 2 : 0;
     struct server_name_text name =
         server_name_normalize((struct bytes){word + star, strlen(word + star)});
     memcpy(pattern->text, "*.", star);
     memcpy(pattern->text + star, name.text, strlen(name.text) + 1);
-    return name.text[0] != '\0';
+    return name.text[0] ? 0 : -EINVAL;
 }
 
 bool server_name_matches(const char *pattern, const char *name)

@@ -2,6 +2,7 @@
 // An input is a line with the expected text, a line with that of fail=, and the reply.
 #include "spliced/wire/check_reply.h"
 
+#include <errno.h>
 #include <regex.h>
 
 #include "fuzz.h"
@@ -43,7 +44,7 @@ static int model_status(struct bytes reply)
 static void check_status(struct bytes reply)
 {
     int status = check_reply_http_status(reply);
-    require(status >= -1 && MAX(status, 0) == model_status(reply));
+    require((status >= 0 || status == -EPROTO) && MAX(status, 0) == model_status(reply));
     bool is_decided = false;
     for (size_t cut = 0; cut < reply.length; cut = next_cut(reply, cut)) {
         AUTO_FREE char *start = exact_copy(reply.data, cut);

@@ -1,6 +1,8 @@
 // A PROXY header means the same however it arrives, and after we have passed it on.
 #include "spliced/wire/proxy_header.h"
 
+#include <errno.h>
+
 #include "fuzz.h"
 
 #define TLV_CRC32C 3
@@ -93,7 +95,7 @@ void fuzz_one(struct bytes input)
     struct proxy_header header;
     const char *problem = NULL;
     ssize_t length = proxy_header_parse(input, &header, &problem);
-    require(length >= -1 && length <= (ssize_t)input.length);
+    require((length >= 0 || length == -EPROTO) && length <= (ssize_t)input.length);
     require((length < 0) == (problem != NULL));
     if (length == 0 && input.length)
         require(input.length < (input.data[0] == 'P' ? PROXY_V1_LONGEST : PROXY_V2_LONGEST));

@@ -156,7 +156,7 @@ struct check_conf {
     struct conf_location location;
     struct conf_given *given;
     enum check_kind kind;
-    uint64_t question_hash; // of all but the timings
+    uint64_t probe_hash; // of all but the timings
     nanoseconds interval, timeout;
     unsigned rise, fall;
     uint16_t port; // 0: the server's own

@@ -5,7 +5,7 @@
 
 #define CHECK_REPLY_LIMIT (64 * KIB)
 
-// The status of the final HTTP response; 0 if more is needed; -1 if this is not HTTP.
+// The status of the final HTTP response; 0 if more is needed; -EPROTO if this is not HTTP.
 int check_reply_http_status(struct bytes reply);
 
 enum reply_match {

@@ -16,7 +16,7 @@ struct proxy_header {
     struct bytes authority, alpn; // to send: each replaces the TLV of its type, unless it is empty
 };
 
-// Returns the header's length, 0 if more bytes are needed, or -1 and what is wrong.
+// Returns the header's length, 0 if more bytes are needed, or -EPROTO and the `problem`.
 ssize_t proxy_header_parse(struct bytes input, struct proxy_header *header, const char **problem);
 
 void proxy_header_add_v1(struct text *out, const struct proxy_header *header);

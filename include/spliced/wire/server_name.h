@@ -11,8 +11,8 @@ struct server_name_text {
 // A name that no host could have counts as none, so the result is always safe to show.
 struct server_name_text server_name_normalize(struct bytes name);
 
-// A pattern is a name, or `*.` and a name. Returns false if it is neither.
-bool server_name_parse_pattern(const char *word, struct server_name_text *pattern);
+// A pattern is a name, or `*.` and a name. Returns -EINVAL if the word is neither.
+int server_name_pattern_parse(const char *word, struct server_name_text *pattern);
 
 // `*.` matches one label or more, and never the bare domain.
 bool server_name_matches(const char *pattern, const char *name);

@@ -66,7 +66,7 @@ static void finish_check(struct loader *loader, void *item)
     if (check->kind == CHECK_SCRIPT && check->step_count == 0 && item_is_sound(check))
         loader_error(loader, check->location, "this script needs a \"send\" or an \"expect\"");
     if (loader->error_count == 0)
-        check->question_hash = print_hash(loader, &check_shape, check);
+        check->probe_hash = print_hash(loader, &check_shape, check);
 }
 
 static void finish_tls(struct loader *loader, void *item)

@@ -35,7 +35,7 @@ static int check_sni(const struct invocation *invocation)
 {
     const char *word = invocation_option(invocation, "sni");
     struct server_name_text pattern;
-    if (!word || server_name_parse_pattern(word, &pattern))
+    if (!word || server_name_pattern_parse(word, &pattern) == 0)
         return 0;
     return invocation_refuse(invocation, "--sni takes a host name in ASCII or *.NAME, not '%s'",
                              word);

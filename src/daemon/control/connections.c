@@ -66,8 +66,9 @@ static const char *read_part(const struct proxy *proxy, const char *key, json_t 
     if (strcmp(key, "client") == 0)
         return read_client(word, filter) ? NULL : "an IP, a network or IP:PORT";
     if (strcmp(key, "sni") == 0)
-        return word && server_name_parse_pattern(word, &filter->sni) ? NULL
-                                                                     : "a host name, or *.NAME";
+        return word && server_name_pattern_parse(word, &filter->sni) == 0
+                   ? NULL
+                   : "a host name, or *.NAME";
     if (strcmp(key, "idle") == 0)
         return read_duration(word, &filter->idle) ? NULL : "a duration, such as 30s";
     if (strcmp(key, "moved_within") == 0)

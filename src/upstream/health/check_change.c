@@ -14,9 +14,9 @@ static uint64_t hash_string(const char *string, uint64_t hash)
 uint64_t check_question(const struct upstream_conf *upstream, const struct check_conf *check)
 {
     if (check->kind == CHECK_EXEC)
-        return check->question_hash;
+        return check->probe_hash;
     // A mistake in these fails a check just as one in its own line does.
-    uint64_t hash = check->question_hash + upstream->send_proxy;
+    uint64_t hash = check->probe_hash + upstream->send_proxy;
     for (size_t i = 0; i < upstream->source_count; i++)
         if (upstream->sources[i].family != AF_UNSPEC)
             hash = hash_string(endpoint_ip_text(&upstream->sources[i]).text, hash);

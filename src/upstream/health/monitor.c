@@ -225,7 +225,7 @@ struct monitor *monitor_new(struct checker *checker, struct server *server,
     for (size_t i = 0; i < conf->check_count; i++) {
         const struct check_conf *own = &conf->checks[i];
         enum check_resource resource = check_resource(own);
-        monitor->hash = hash_bytes(&own->question_hash, sizeof(uint64_t), monitor->hash);
+        monitor->hash = hash_bytes(&own->probe_hash, sizeof(uint64_t), monitor->hash);
         monitor->checks[i] = (struct check){
             .probe = {.loop = checker->loop,
                       .conf = own,

@@ -1,5 +1,7 @@
 #include "unit.h"
 
+#include <errno.h>
+
 #include "spliced/wire/check_reply.h"
 
 static struct bytes bytes_of(const char *string)
@@ -21,7 +23,7 @@ UNIT_TEST(other_protocols_are_refused_at_once)
     const char *const replies[] = {"S",           "220 mail",     "HTTP/1.1 099",
                                    "HTTP/1.1 2x", "HTTP/1.1 600", "HTTP/1.1 100\r\n\r\nx"};
     for (size_t i = 0; i < ARRAY_LENGTH(replies); i++)
-        assert_int_equal(check_reply_http_status(bytes_of(replies[i])), -1);
+        assert_int_equal(check_reply_http_status(bytes_of(replies[i])), -EPROTO);
 }
 
 // The verdict on the shortest start of the reply that has one must be that on all longer ones.

@@ -1,5 +1,7 @@
 #include "spliced/wire/hello.h"
 
+#include <errno.h>
+
 #include "spliced/wire/server_name.h"
 
 #include "unit.h"
@@ -78,10 +80,10 @@ UNIT_TEST(a_name_that_no_host_could_have_counts_as_none)
     char word[HOST_NAME_LONGEST + 4] = "*.";
     struct server_name_text pattern;
     memset(word + 2, 'a', HOST_NAME_LONGEST);
-    assert_true(server_name_parse_pattern(word, &pattern));
+    assert_int_equal(server_name_pattern_parse(word, &pattern), 0);
     assert_string_equal(pattern.text, word);
     word[HOST_NAME_LONGEST + 2] = 'a';
-    assert_false(server_name_parse_pattern(word, &pattern));
+    assert_int_equal(server_name_pattern_parse(word, &pattern), -EINVAL);
 }
 
 UNIT_TEST(a_star_stands_for_one_label_or_more)

@@ -1,5 +1,7 @@
 #include "spliced/wire/proxy_header.h"
 
+#include <errno.h>
+
 #include "unit.h"
 
 #define LITERAL(string) ((struct bytes){string, sizeof(string) - 1})
@@ -73,7 +75,7 @@ UNIT_TEST(what_the_specification_forbids_is_refused)
     };
     struct proxy_header header;
     for (size_t i = 0; i < ARRAY_LENGTH(inputs); i++)
-        if (parse(inputs[i], &header) != -1)
+        if (parse(inputs[i], &header) != -EPROTO)
             fail_msg("input %zu was not refused", i);
 }
 
