@@ -1,16 +1,16 @@
-// The capture reader keeps the promises of flow.h, and tells the same of a file, of that file
-// gzipped, and of memory.
+// Checks that the capture reader keeps the invariants in flow.h, and that it reports the same
+// events for a file, for that file gzipped, and for the same bytes in memory.
 #include <stdio.h>
 
 #include "ctl/capture/reader.h"
 #include "fuzz.h"
 #include "spliced/base/map.h"
 
-// Small enough for a small capture to reach each of them.
+// Low limits, so that a small capture reaches each of them.
 static const struct tracker_limits limits = {
     .open = 4, .ended = 2, .held_bytes = 600, .fragment_bytes = 1500};
 
-struct witness {
+struct observed {
     struct bytes file;
     uint64_t opened, ended, hash;
 };
@@ -35,7 +35,7 @@ void fuzz_prepare(void)
 {
 }
 
-static void follow_stream(const struct witness *witness, const struct flow_event *event,
+static void follow_stream(const struct observed *observed, const struct flow_event *event,
                           struct flow_stream *seen)
 {
     require(!seen->is_finished && event->offset == seen->offset);
@@ -45,72 +45,75 @@ static void follow_stream(const struct witness *witness, const struct flow_event
     *(event->kind == FLOW_DATA ? &seen->bytes : &seen->missing_bytes) += event->length;
     if (event->kind != FLOW_DATA || event->file_offset < 0)
         return;
-    require((uint64_t)event->file_offset + event->length <= witness->file.length);
-    require(memcmp(event->bytes, witness->file.data + event->file_offset, event->length) == 0);
+    require((uint64_t)event->file_offset + event->length <= observed->file.length);
+    require(memcmp(event->bytes, observed->file.data + event->file_offset, event->length) == 0);
 }
 
 static void on_event(void *context, const struct flow_event *event)
 {
-    struct witness *witness = context;
+    struct observed *observed = context;
     struct flow *flow = event->flow;
     require((flow->user == NULL) == (event->kind == FLOW_OPEN));
     require(event->time >= 0 && flow->first_time <= flow->last_time);
     if (event->kind == FLOW_OPEN) {
-        require(flow->number == witness->opened);
-        witness->opened++;
+        require(flow->number == observed->opened);
+        observed->opened++;
         flow->user = exact_copy((const char *)flow->streams, sizeof(flow->streams));
     }
     struct flow_stream *seen = flow->user;
     if (event->kind != FLOW_OPEN && event->kind != FLOW_END)
-        follow_stream(witness, event, &seen[event->sender]);
+        follow_stream(observed, event, &seen[event->sender]);
     for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
-        const struct flow_stream *told = &flow->streams[side];
-        require(told->offset == seen[side].offset && told->is_finished == seen[side].is_finished);
-        require(told->bytes == seen[side].bytes && told->missing_bytes == seen[side].missing_bytes);
-        require(told->offset == told->start + told->bytes + told->missing_bytes);
-        require((told->gaps == 0) == (told->missing_bytes == 0));
+        const struct flow_stream *reported = &flow->streams[side];
+        require(reported->offset == seen[side].offset &&
+                reported->is_finished == seen[side].is_finished);
+        require(reported->bytes == seen[side].bytes &&
+                reported->missing_bytes == seen[side].missing_bytes);
+        require(reported->offset == reported->start + reported->bytes + reported->missing_bytes);
+        require((reported->gaps == 0) == (reported->missing_bytes == 0));
     }
-    uint64_t facts[] = {event->kind,   flow->number,  flow->ending,         event->sender,
-                        event->offset, event->length, (uint64_t)event->time};
-    witness->hash = hash_bytes(facts, sizeof(facts), witness->hash);
+    uint64_t fields[] = {event->kind,   flow->number,  flow->ending,         event->sender,
+                         event->offset, event->length, (uint64_t)event->time};
+    observed->hash = hash_bytes(fields, sizeof(fields), observed->hash);
     if (event->kind == FLOW_DATA)
-        witness->hash = hash_bytes(event->bytes, (size_t)event->length, witness->hash);
+        observed->hash = hash_bytes(event->bytes, (size_t)event->length, observed->hash);
     if (event->kind == FLOW_END) {
-        witness->ended++;
+        observed->ended++;
         free(flow->user);
         flow->user = NULL;
     }
 }
 
-static struct witness read_as_file(const char *path, struct bytes file)
+static struct observed read_as_file(const char *path, struct bytes file)
 {
-    struct witness witness = {.file = file};
-    AUTO_READER struct reader *reader = reader_open(path, on_event, &witness);
+    struct observed observed = {.file = file};
+    AUTO_READER struct reader *reader = reader_open(path, on_event, &observed);
     require(reader);
     while (reader_step(reader) > 0) {
         require(reader->tracker.open_count <= limits.open);
         require(reader->tracker.shared.held_bytes <= limits.held_bytes);
-        // Room is made before a fragment is added.
+        // Old fragments are evicted before a new one is added, so one may exceed the limit.
         require(reader->decoder.fragments.held_bytes <= limits.fragment_bytes + 256 * KIB);
     }
-    require(witness.ended == witness.opened && witness.opened == reader->tracker.flow_count);
+    require(observed.ended == observed.opened && observed.opened == reader->tracker.flow_count);
     require(reader->tracker.shared.held_bytes == 0 && reader->decoder.fragments.held_bytes == 0);
     require(!reader->has_offsets || reader->offset <= file.length);
-    return witness;
+    return observed;
 }
 
-// Each block lies alone in memory, and is gone before the next is read.
-static struct witness read_by_blocks(const char *path, struct bytes file)
+// Gives each block its own allocation, freed before the next is read, so that ASan sees stale
+// reads.
+static struct observed read_by_blocks(const char *path, struct bytes file)
 {
-    static struct block_parser scout;
-    scout = (struct block_parser){0};
-    struct witness witness = {.file = file};
-    struct reader *reader = reader_open(path, on_event, &witness);
+    static struct block_parser parser;
+    parser = (struct block_parser){0};
+    struct observed observed = {.file = file};
+    struct reader *reader = reader_open(path, on_event, &observed);
     require(reader);
     for (struct bytes rest = file;;) {
         struct packet packet;
         struct failure failure;
-        ssize_t length = block_parse(&scout, rest, &packet, &failure);
+        ssize_t length = block_parse(&parser, rest, &packet, &failure);
         if (length <= 0)
             break;
         require((size_t)length <= rest.length);
@@ -119,10 +122,10 @@ static struct witness read_by_blocks(const char *path, struct bytes file)
         rest = (struct bytes){rest.data + length, rest.length - (size_t)length};
     }
     reader_close(&reader);
-    return witness;
+    return observed;
 }
 
-// Stored, not compressed, which is quick and takes the same way through the reader.
+// Level 0 (no compression) is fast, and takes the same code path in the reader.
 static void add_gzip_member(struct text *out, const char *bytes, size_t length)
 {
     z_stream stream = {.next_in = (Bytef *)bytes, .avail_in = (uInt)length};

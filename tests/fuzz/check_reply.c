@@ -1,5 +1,5 @@
-// A check's verdict is that of a plain model, however the reply is cut into reads.
-// An input is a line with the expected text, a line with that of fail=, and the reply.
+// Checks that a health check's result matches a simple reference model, however the reply is split
+// into reads. An input is a line with the expected text, a line with the fail= text, and the reply.
 #include "spliced/wire/check_reply.h"
 
 #include <errno.h>
@@ -74,7 +74,7 @@ static enum reply_match model_match(struct bytes reply, size_t *offset, struct b
     return MATCH_NONE;
 }
 
-// As a script that expects the same text again and again, and reads only when it must.
+// Acts as a check script that expects the same text repeatedly, and reads only when it needs more.
 static void check_script(struct bytes reply, struct bytes expected, struct bytes fail)
 {
     size_t offset = 0, model_offset = 0, received = 0;

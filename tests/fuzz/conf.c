@@ -1,4 +1,5 @@
-// A conf is refused with a reason, or prints as a conf that means the same. No secret shows.
+// Checks that a conf is either rejected with a reason, or prints as a conf with the same meaning.
+// No secret may appear in the output.
 #include "spliced/conf/conf.h"
 
 #include <stdio.h>
@@ -12,7 +13,8 @@
 
 #define PATH "/etc/spliced.conf"
 
-// Nearly every word of an input is a typo, and to look up each would take most of the time.
+// Nearly every word of an input is a typo. Spelling suggestions for all would take most of the
+// time.
 #define MAX_OFFERS 50
 
 static unsigned offers;
@@ -35,7 +37,8 @@ static bool is_valid(const char *before, const char *path, const char *after)
     return conf != NULL;
 }
 
-// The jail must hold before any input is tried. From outside, its own empty file has another path.
+// Checks that paths cannot escape the jail, before any input runs. The jail's empty file must be
+// reachable as /etc/empty, and not by its real path.
 void fuzz_prepare(void)
 {
     static const char *const uses[][2] = {
@@ -45,15 +48,15 @@ void fuzz_prepare(void)
     };
     jail_build();
     AUTO_TEXT struct text outside = {0};
-    AUTO_TEXT struct text climbing = {0};
+    AUTO_TEXT struct text through_parent = {0};
     text_printf(&outside, "%s/etc/empty", scratch_folder());
-    text_printf(&climbing, "/..%s", strrchr(scratch_folder(), '/'));
-    text_add(&climbing, "/etc/empty");
+    text_printf(&through_parent, "/..%s", strrchr(scratch_folder(), '/'));
+    text_add(&through_parent, "/etc/empty");
     jail_lock(true);
     for (size_t i = 0; i < ARRAY_LENGTH(uses); i++) {
         require(is_valid(uses[i][0], "/etc/empty", uses[i][1]));
         require(!is_valid(uses[i][0], outside.data, uses[i][1]));
-        require(!is_valid(uses[i][0], climbing.data, uses[i][1]));
+        require(!is_valid(uses[i][0], through_parent.data, uses[i][1]));
     }
     // A glob that finds the cycle fails.
     require(!is_valid("include ", "/e*/cycl?", ""));
@@ -61,7 +64,7 @@ void fuzz_prepare(void)
     jail_lock(false);
 }
 
-static void require_fit_to_show(const struct text *text, bool may_hold_secret)
+static void require_safe_to_print(const struct text *text, bool may_hold_secret)
 {
     struct bytes bytes = bytes_of(text);
     for (size_t at = 0; at < bytes.length;) {
@@ -90,7 +93,7 @@ static const char *destination(const struct listen_conf *listener, const struct 
     if (!access_allows(listener, facts->client))
         return "refused";
     size_t chosen = routing_choose(listener, facts);
-    // A client that is not waited for must go where it would have gone anyway.
+    // If routing does not wait for a client's first bytes, those bytes must not affect the route.
     struct route_facts silent = {facts->client, PROTOCOL_OTHER, "", {0}};
     require(routing_needs_bytes(listener, facts->client) ||
             routing_choose(listener, &silent) == chosen);
@@ -137,7 +140,7 @@ static void check_round_trip(const struct conf *conf, bool show_secrets, bool ma
     AUTO_TEXT struct text printed_again = {0};
     AUTO_TEXT struct text report = {0};
     conf_print(conf, show_secrets, &printed);
-    require_fit_to_show(&printed, may_hold_secret);
+    require_safe_to_print(&printed, may_hold_secret);
     // From another folder, since what is printed must not depend on where it is kept.
     const struct conf *again =
         conf_parse("/log/printed.conf", printed.data, printed.length, show_secrets, &report);
@@ -164,7 +167,7 @@ void fuzz_one(struct bytes input)
     AUTO_TEXT struct text report = {0};
     const struct conf *conf = conf_parse(PATH, input.data, input.length, false, &report);
     require(conf || report.length > 0);
-    require_fit_to_show(&report, may_hold_secret);
+    require_safe_to_print(&report, may_hold_secret);
     if (conf) {
         check_round_trip(conf, false, may_hold_secret);
         check_round_trip(conf, true, true);

@@ -1,13 +1,13 @@
-// A control request gets one JSON object in reply, and changes only what the reply says it did.
+// Checks that a control request gets one JSON object in reply, and changes only what that reports.
 #include "mutate.h"
-#include "rig.h"
 #include "spliced/base/control_path.h"
 #include "spliced/base/json.h"
 #include "spliced/upstream/upstream.h"
+#include "test_daemon.h"
 
 void fuzz_prepare(void)
 {
-    rig_start();
+    test_daemon_start();
 }
 
 static json_t *parse_line(struct bytes bytes)
@@ -20,7 +20,7 @@ static json_t *parse_line(struct bytes bytes)
 static json_t *ask(struct bytes request)
 {
     AUTO_TEXT struct text text = {0};
-    rig_ask("control", request, &text);
+    test_daemon_request("control", request, &text);
     json_t *reply = parse_line(bytes_of(&text));
     require(json_is_object(reply) && text.data[text.length - 1] == '\n');
     const char *rest = strchr(text.data, '\n') + 1;
@@ -40,13 +40,13 @@ static json_t *ask_json(json_t *request)
     return ask(bytes_of(&line));
 }
 
-// Undoes the operator's orders, and returns whether there were any.
+// Resets each server's admin state and weight. Returns whether any had changed.
 static bool restore_servers(void)
 {
     bool has_changed = false;
-    const struct upstream *upstream = upstream_set_find(&rig.proxy.upstreams, "pool");
+    const struct upstream *upstream = upstream_set_find(&test_daemon.proxy.upstreams, "pool");
     list_for_each (const struct server, server, &upstream->servers.entries, entry.node) {
-        if (server->order == SERVER_UP && server->weight == 1)
+        if (server->admin_state == SERVER_UP && server->weight == 1)
             continue;
         has_changed = true;
         const char *actions[] = {"enable", "weight"};
@@ -54,7 +54,7 @@ static bool restore_servers(void)
             json_decref(
                 ask_json(json_pack("{ss ss ss ss si}", "command", "server", "action", actions[i],
                                    "upstream", "pool", "server", server->name, "weight", 1)));
-        require(server->order == SERVER_UP && server->weight == 1);
+        require(server->admin_state == SERVER_UP && server->weight == 1);
     }
     return has_changed;
 }
@@ -97,8 +97,8 @@ void fuzz_one(struct bytes input)
     require(killed == 0 || json_object_size(json_object_get(request, "filter")) > 0 ||
             json_is_true(json_object_get(request, "all")));
 
-    bool steers = !error && strcmp(command, "server") == 0;
-    require(steers || rig.proxy.connections == RIG_CONNECTIONS - killed);
-    require(!restore_servers() || steers);
-    rig_fill();
+    bool changes_server = !error && strcmp(command, "server") == 0;
+    require(changes_server || test_daemon.proxy.connections == TEST_CONNECTIONS - killed);
+    require(!restore_servers() || changes_server);
+    test_daemon_reconnect();
 }

@@ -55,8 +55,8 @@ char *exact_copy(const char *data, size_t length)
 size_t next_cut(struct bytes input, size_t from)
 {
     // Pieces are small at the start, where the headers are, and grow so that there are few.
-    uint64_t chance = hash_bytes(input.data + from, MIN(input.length - from, 8), input.length);
-    return MIN(input.length, from + 1 + chance % (4 + from / 2));
+    uint64_t hash = hash_bytes(input.data + from, MIN(input.length - from, 8), input.length);
+    return MIN(input.length, from + 1 + hash % (4 + from / 2));
 }
 
 int memory_file(struct bytes contents)
@@ -70,7 +70,7 @@ int memory_file(struct bytes contents)
 }
 
 static int remove_entry(const char *path, UNUSED const struct stat *status, UNUSED int kind,
-                        UNUSED struct FTW *place)
+                        UNUSED struct FTW *position)
 {
     return remove(path);
 }

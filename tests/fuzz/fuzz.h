@@ -15,10 +15,10 @@ bool bytes_are_equal(struct bytes one, struct bytes other);
 bool bytes_lie_within(struct bytes part, struct bytes whole);
 struct bytes bytes_of(const struct text *text);
 
-// Of exactly that size, so that ASan sees a read past its end. The caller frees it.
+// Allocates exactly `length` bytes, so that ASan sees a read past the end. The caller frees it.
 char *exact_copy(const char *data, size_t length);
 
-// Where the piece that starts at `from` ends. The same input is always cut in the same places.
+// Returns the end of the piece that starts at `from`. The same input is always split the same way.
 size_t next_cut(struct bytes input, size_t from);
 
 // A descriptor of a file in memory, which holds these bytes until the next call.

@@ -1,4 +1,5 @@
-// A ClientHello reads the same whole, in pieces, in other records, and to OpenSSL.
+// Checks that a ClientHello parses the same when it is whole, in pieces, or split into different
+// TLS records, and that OpenSSL finds the same names in it.
 #include "spliced/wire/hello.h"
 
 #include <openssl/err.h>
@@ -18,12 +19,12 @@ static void require_same(const struct hello *one, const struct hello *other)
     require(bytes_are_equal(one->alpn_list, other->alpn_list));
 }
 
-// The input moves between calls, as a buffer that grows does.
+// Each call gets the input at a new address, as happens when a buffer grows.
 static void read_in_pieces(struct bytes input, const struct hello *whole, enum hello_progress end)
 {
     AUTO_HELLO struct hello hello = {0};
     enum hello_progress progress = hello_read(&hello, (struct bytes){0});
-    // An unknown HTTP method is not waited for, so it must come with the start of its target.
+    // The parser does not wait on an unknown HTTP method, so the first piece must reach the target.
     const char *space = input.length ? memchr(input.data, ' ', input.length) : NULL;
     bool may_be_http = space && (whole->protocol == PROTOCOL_HTTP || end == HELLO_UNDECIDED);
     for (size_t cut = may_be_http ? MIN((size_t)(space + 1 - input.data), input.length - 1) : 0;

@@ -56,7 +56,7 @@ void jail_lock(bool is_locked)
 }
 
 // The jail has no links, so only .. could lead out of it. Returns NULL and sets errno.
-static const char *place(const char *path, char inside[PATH_MAX])
+static const char *jailed_path(const char *path, char inside[PATH_MAX])
 {
     if (!is_jailed)
         return path;
@@ -69,21 +69,21 @@ int __wrap_open64(const char *path, int flags, mode_t mode)
 {
     require(!is_jailed || (flags & (O_ACCMODE | O_CREAT | O_TRUNC)) == O_RDONLY);
     char inside[PATH_MAX];
-    path = place(path, inside);
+    path = jailed_path(path, inside);
     return path ? __real_open64(path, flags, mode) : -1;
 }
 
 int __wrap_stat64(const char *path, struct stat *status)
 {
     char inside[PATH_MAX];
-    path = place(path, inside);
+    path = jailed_path(path, inside);
     return path ? __real_stat64(path, status) : -1;
 }
 
 static void *open_folder(const char *path)
 {
     char inside[PATH_MAX];
-    path = place(path, inside);
+    path = jailed_path(path, inside);
     return path ? opendir(path) : NULL;
 }
 
@@ -97,7 +97,7 @@ static void close_folder(void *folder)
     closedir(folder);
 }
 
-// A pattern can spell .. in many ways, so the paths that it leads to are judged instead.
+// A pattern can match .. in many ways, so this checks the paths that glob visits, not the pattern.
 int __wrap_glob64(const char *pattern, int flags, int (*on_error)(const char *, int), glob_t *found)
 {
     found->gl_opendir = open_folder;
@@ -125,7 +125,7 @@ int __wrap_getpwnam_r(const char *name, struct passwd *entry, UNUSED char *strin
     return 0;
 }
 
-// Only ${file:} finds the secrets: an error may well quote a file that is included.
+// Only ${file:} can read the secrets, because an error message may quote an included file.
 int __wrap_source_read_named(const char *path, size_t max, struct text *contents)
 {
     if (strcmp(path, "/etc/secret") == 0)

@@ -1,5 +1,5 @@
-// The machine as a fuzzed conf sees it: a scratch folder for a root, with a few files in it, and
-// made-up variables and users. The linker's --wrap sends the conf layer's calls here.
+// A fake system for the fuzzed conf: a scratch folder as the root, with a few files in it, and fake
+// environment variables and users. The linker's --wrap sends the conf layer's calls here.
 #pragma once
 
 #include <stdbool.h>
@@ -9,5 +9,5 @@
 
 void jail_build(void);
 
-// libFuzzer's own calls are wrapped too, so the jail is open between inputs.
+// libFuzzer's own calls are wrapped too, so the jail must be unlocked between inputs.
 void jail_lock(bool is_locked);

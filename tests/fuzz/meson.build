@@ -8,7 +8,7 @@ fuzz_helpers = static_library(
   'fuzz_helpers',
   'jail.c',
   'mutate.c',
-  'rig.c',
+  'test_daemon.c',
   ctl / 'capture/decoder.c',
   ctl / 'capture/flow_table.c',
   ctl / 'capture/fragments.c',
@@ -23,7 +23,7 @@ fuzz_helpers = static_library(
 )
 fuzz_entry = static_library('fuzz_entry', 'fuzz.c', dependencies: core)
 
-# Each target, and the functions whose calls it takes over.
+# Each target, and the functions that it replaces through the linker's --wrap.
 fuzz_targets = {
   'capture': ['tracker_init', 'output_complain'],
   'check_reply': [],

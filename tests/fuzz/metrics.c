@@ -1,12 +1,12 @@
-// Whatever comes to the metrics port gets one well-formed HTTP response, and changes nothing.
-#include "rig.h"
+// Checks that any input to the metrics port gets one well-formed HTTP response and changes nothing.
 #include "spliced/wire/check_reply.h"
+#include "test_daemon.h"
 
 #define REQUEST_LIMIT (8 * KIB)
 
 void fuzz_prepare(void)
 {
-    rig_start();
+    test_daemon_start();
 }
 
 static bool starts_with(struct bytes bytes, const char *start)
@@ -31,8 +31,8 @@ static bool is_too_long(struct bytes request)
 void fuzz_one(struct bytes input)
 {
     AUTO_TEXT struct text reply = {0};
-    rig_ask("metrics", input, &reply);
-    require(rig.proxy.connections == RIG_CONNECTIONS);
+    test_daemon_request("metrics", input, &reply);
+    require(test_daemon.proxy.connections == TEST_CONNECTIONS);
     require((reply.length == 0) == (input.length == 0));
     if (input.length == 0)
         return;
@@ -48,9 +48,9 @@ void fuzz_one(struct bytes input)
     const char *body = strstr(reply.data, "\r\n\r\n");
     require(field && body && field < body);
     body += strlen("\r\n\r\n");
-    size_t promised = strtoul(strchr(field, ' '), NULL, 10);
+    size_t content_length = strtoul(strchr(field, ' '), NULL, 10);
     size_t length = (size_t)(reply.data + reply.length - body);
-    require(promised > 0 && length == (starts_with(input, "HEAD ") ? 0 : promised));
+    require(content_length > 0 && length == (starts_with(input, "HEAD ") ? 0 : content_length));
     if (length > 0 && status == 200)
         require(asks_for(input, "/metrics") ? body[0] == '#' : strcmp(body, "ok\n") == 0);
 }

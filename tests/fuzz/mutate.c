@@ -6,7 +6,7 @@ size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t max);
 
 struct syntax {
     const char *word_ends, *item_ends;
-    const char *values; // with a space between each two
+    const char *values; // separated by spaces
 };
 
 enum mutation {
@@ -19,15 +19,15 @@ enum mutation {
     MUTATION_COUNT,
 };
 
-static size_t below(unsigned *seed, size_t end)
+static size_t random_below(unsigned *seed, size_t end)
 {
     return (size_t)rand_r(seed) % end;
 }
 
-// Any stretch between two of `ends`.
-static struct bytes choose(struct bytes text, const char *ends, unsigned *seed)
+// Returns a random span that is delimited by characters of `ends`.
+static struct bytes random_span(struct bytes text, const char *ends, unsigned *seed)
 {
-    size_t start = below(seed, text.length);
+    size_t start = random_below(seed, text.length);
     size_t end = start;
     while (start > 0 && !strchr(ends, text.data[start - 1]))
         start--;
@@ -39,21 +39,21 @@ static struct bytes choose(struct bytes text, const char *ends, unsigned *seed)
 static size_t mutate(const struct syntax *syntax, uint8_t *data, size_t size, size_t max,
                      unsigned seed)
 {
-    // Half of the time, libFuzzer's own.
-    enum mutation mutation = (enum mutation)below(&seed, 2 * (size_t)MUTATION_COUNT);
+    // Half of the time, use libFuzzer's own mutator.
+    enum mutation mutation = (enum mutation)random_below(&seed, 2 * (size_t)MUTATION_COUNT);
     if (size == 0 || mutation >= MUTATION_COUNT)
         return LLVMFuzzerMutate(data, size, max);
     if (mutation == END_CUT_OFF)
-        return 1 + below(&seed, size);
+        return 1 + random_below(&seed, size);
 
     struct bytes text = {(const char *)data, size};
     const char *ends = mutation >= ITEM_REMOVED ? syntax->item_ends : syntax->word_ends;
-    struct bytes old = choose(text, ends, &seed);
-    struct bytes new = choose(text, ends, &seed);
+    struct bytes old = random_span(text, ends, &seed);
+    struct bytes new = random_span(text, ends, &seed);
     const char *end = text.data + size;
     uint8_t word[256];
     if (mutation == WORD_TO_VALUE) {
-        new = choose((struct bytes){syntax->values, strlen(syntax->values)}, " ", &seed);
+        new = random_span((struct bytes){syntax->values, strlen(syntax->values)}, " ", &seed);
     } else if (mutation == WORD_MUTATED) {
         size_t length = MIN(old.length, sizeof(word));
         memcpy(word, old.data, length);

@@ -4,7 +4,7 @@
 
 #include "spliced/base/basics.h"
 
-// A target that includes this header defines it, with one of those below.
+// A target that includes this header defines this function, and calls one of those below from it.
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max, unsigned seed);
 
 size_t mutate_conf(uint8_t *data, size_t size, size_t max, unsigned seed);

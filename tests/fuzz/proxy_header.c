@@ -1,4 +1,4 @@
-// A PROXY header means the same however it arrives, and after we have passed it on.
+// Checks that a PROXY header parses the same however it is split, and after we have forwarded it.
 #include "spliced/wire/proxy_header.h"
 
 #include <errno.h>
@@ -17,7 +17,7 @@ static bool is_ip(const struct endpoint *endpoint)
     return endpoint->family == AF_INET || endpoint->family == AF_INET6;
 }
 
-static void require_same_ends(const struct proxy_header *one, const struct proxy_header *other)
+static void require_same_endpoints(const struct proxy_header *one, const struct proxy_header *other)
 {
     const struct endpoint *pairs[][2] = {{&one->source, &other->source},
                                          {&one->destination, &other->destination}};
@@ -28,8 +28,8 @@ static void require_same_ends(const struct proxy_header *one, const struct proxy
     }
 }
 
-// All but padding and the checksum, which are the sender's own.
-static void add_lasting_tlvs(struct text *out, struct bytes tlvs)
+// Adds every TLV except padding and the checksum, which are not forwarded unchanged.
+static void add_forwarded_tlvs(struct text *out, struct bytes tlvs)
 {
     for (size_t at = 0; at < tlvs.length;) {
         const uint8_t *tlv = (const uint8_t *)tlvs.data + at;
@@ -50,26 +50,26 @@ static struct proxy_header parse_ours(const struct text *sent)
     return header;
 }
 
-static void pass_on_as_v1(const struct proxy_header *header)
+static void forward_as_v1(const struct proxy_header *header)
 {
     AUTO_TEXT struct text sent = {0};
     proxy_header_add_v1(&sent, header);
     struct proxy_header again = parse_ours(&sent);
-    require_same_ends(&again, is_ip(&header->source) ? header : &(struct proxy_header){0});
+    require_same_endpoints(&again, is_ip(&header->source) ? header : &(struct proxy_header){0});
 }
 
-static void pass_on_as_v2(const struct proxy_header *header)
+static void forward_as_v2(const struct proxy_header *header)
 {
     AUTO_TEXT struct text sent = {0};
     proxy_header_add_v2(&sent, header);
     struct proxy_header again = parse_ours(&sent);
     require(again.is_local == header->is_local);
-    require_same_ends(&again, header);
+    require_same_endpoints(&again, header);
     require(bytes_are_equal(again.unix_paths, header->unix_paths));
     AUTO_TEXT struct text before = {0};
     AUTO_TEXT struct text after = {0};
-    add_lasting_tlvs(&before, header->tlvs);
-    add_lasting_tlvs(&after, again.tlvs);
+    add_forwarded_tlvs(&before, header->tlvs);
+    add_forwarded_tlvs(&after, again.tlvs);
     require(bytes_are_equal(bytes_of(&before), bytes_of(&after)));
 
     // Our own TLVs must fit in, or be left out, without spoiling the length or the checksum.
@@ -79,10 +79,10 @@ static void pass_on_as_v2(const struct proxy_header *header)
     text_clear(&sent);
     proxy_header_add_v2(&sent, &named);
     again = parse_ours(&sent);
-    require_same_ends(&again, header);
+    require_same_endpoints(&again, header);
 }
 
-static ssize_t parse_start(struct bytes input, size_t length)
+static ssize_t parse_prefix(struct bytes input, size_t length)
 {
     AUTO_FREE char *start = exact_copy(input.data, length);
     struct proxy_header header;
@@ -102,16 +102,16 @@ void fuzz_one(struct bytes input)
 
     bool is_decided = false;
     for (size_t cut = 0; cut < input.length; cut = next_cut(input, cut)) {
-        ssize_t early = parse_start(input, cut);
+        ssize_t early = parse_prefix(input, cut);
         is_decided |= early != 0;
         require(early == (is_decided ? length : 0));
     }
     if (length <= 0)
         return;
-    require(parse_start(input, (size_t)length) == length);
-    require(parse_start(input, (size_t)length - 1) == 0);
+    require(parse_prefix(input, (size_t)length) == length);
+    require(parse_prefix(input, (size_t)length - 1) == 0);
     struct bytes whole = {input.data, (size_t)length};
     require(bytes_lie_within(header.tlvs, whole) && bytes_lie_within(header.unix_paths, whole));
-    pass_on_as_v1(&header);
-    pass_on_as_v2(&header);
+    forward_as_v1(&header);
+    forward_as_v2(&header);
 }

@@ -1,5 +1,5 @@
-// Resuming a capture cuts off a torn end and nothing else, and refuses a file that is not ours.
-// The input is tried as a file, and as what follows each format's header.
+// Checks that resuming a capture file removes only a partly written last record, and rejects a file
+// that spliced did not write. The input is tried as a whole file, and after each format's header.
 #include "mirror/resume.h"
 
 #include <errno.h>
@@ -57,7 +57,7 @@ static void check_file(const struct capture_format *format, struct bytes header,
 
 void fuzz_one(struct bytes input)
 {
-    // Of a larger file only the end is looked at, which the models do not know.
+    // resume_point reads only the end of a larger file, which the reference models do not imitate.
     if (input.length > MIB / 2)
         return;
     const struct capture_format *formats[] = {&capture_pcapng, &capture_text, &capture_hex};

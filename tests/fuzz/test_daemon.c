@@ -1,4 +1,4 @@
-#include "rig.h"
+#include "test_daemon.h"
 
 #include <errno.h>
 #include <sched.h>
@@ -22,15 +22,15 @@ static const char conf_text[] = "control control\n"
                                 "    server unix:spare name=two backup\n"
                                 "}\n";
 
-static const char *const greetings[RIG_CONNECTIONS] = {
+static const char *const first_bytes[TEST_CONNECTIONS] = {
     "PROXY TCP4 192.0.2.1 192.0.2.9 1000 80\r\n!",
     "PROXY TCP6 2001:db8::1 2001:db8::9 2000 80\r\n!",
     "PROXY UNKNOWN\r\n!",
 };
 
-struct daemon rig;
+struct daemon test_daemon;
 static int server_fd;
-static int ends[RIG_CONNECTIONS][2];
+static int ends[TEST_CONNECTIONS][2];
 
 static struct address address_of(const char *name)
 {
@@ -50,26 +50,26 @@ static int connect_to(const char *name)
     return fd;
 }
 
-static void turn(void)
+static void run_loop_once(void)
 {
-    ev_run(rig.loop, EVRUN_NOWAIT);
+    ev_run(test_daemon.loop, EVRUN_NOWAIT);
 }
 
-void rig_fill(void)
+void test_daemon_reconnect(void)
 {
-    if (rig.proxy.connections == RIG_CONNECTIONS)
+    if (test_daemon.proxy.connections == TEST_CONNECTIONS)
         return;
-    for (size_t i = 0; i < RIG_CONNECTIONS; i++) {
+    for (size_t i = 0; i < TEST_CONNECTIONS; i++) {
         close_fd(&ends[i][SIDE_CLIENT]);
         close_fd(&ends[i][SIDE_SERVER]);
     }
-    while (rig.proxy.connections > 0)
+    while (test_daemon.proxy.connections > 0)
         sched_yield();
     // The same ids each time, so that an input does the same when it is run again.
-    rig.proxy.last_connection_id = 0;
-    for (size_t i = 0; i < RIG_CONNECTIONS; i++) {
+    test_daemon.proxy.last_connection_id = 0;
+    for (size_t i = 0; i < TEST_CONNECTIONS; i++) {
         ends[i][SIDE_CLIENT] = connect_to("web");
-        require(write(ends[i][SIDE_CLIENT], greetings[i], strlen(greetings[i])) > 0);
+        require(write(ends[i][SIDE_CLIENT], first_bytes[i], strlen(first_bytes[i])) > 0);
         ends[i][SIDE_SERVER] =
             (int)TEMP_FAILURE_RETRY(accept4(server_fd, NULL, NULL, SOCK_CLOEXEC));
         char byte;
@@ -79,9 +79,9 @@ void rig_fill(void)
 
 static void stop(void)
 {
-    request_server_free(&rig.control);
-    request_server_free(&rig.metrics);
-    proxy_free(&rig.proxy);
+    request_server_free(&test_daemon.control);
+    request_server_free(&test_daemon.metrics);
+    proxy_free(&test_daemon.proxy);
 }
 
 static struct loaded_conf *load(void)
@@ -98,21 +98,21 @@ static struct loaded_conf *load(void)
     return loaded_conf;
 }
 
-void rig_start(void)
+void test_daemon_start(void)
 {
     static const struct options options = {.conf_path = "spliced.conf"};
     signal(SIGPIPE, SIG_IGN);
     log_init(LOG_LEVEL_ERROR);
-    rig = (struct daemon){.options = &options, .loop = ev_default_loop(EVBACKEND_EPOLL)};
-    request_server_init(&rig.control, rig.loop, &control_protocol, &rig);
-    request_server_init(&rig.metrics, rig.loop, &metrics_protocol, &rig);
-    reload_init(&rig.reload, &rig);
-    upgrade_init(&rig.upgrade, &rig);
+    test_daemon = (struct daemon){.options = &options, .loop = ev_default_loop(EVBACKEND_EPOLL)};
+    request_server_init(&test_daemon.control, test_daemon.loop, &control_protocol, &test_daemon);
+    request_server_init(&test_daemon.metrics, test_daemon.loop, &metrics_protocol, &test_daemon);
+    reload_init(&test_daemon.reload, &test_daemon);
+    upgrade_init(&test_daemon.upgrade, &test_daemon);
     struct change change;
-    change_init(&change, &rig, load());
-    require(proxy_init(&rig.proxy, rig.loop, 1) == 0);
+    change_init(&change, &test_daemon, load());
+    require(proxy_init(&test_daemon.proxy, test_daemon.loop, 1) == 0);
     require(change_resolve(&change) == 0 && change_bind(&change) == 0);
-    require(proxy_start_workers(&rig.proxy) == 0);
+    require(proxy_start_workers(&test_daemon.proxy) == 0);
     require(change_open_files(&change) == 0 && change_commit(&change) == 0);
     change_free(&change);
     log_set_level(LOG_LEVEL_ERROR);
@@ -122,8 +122,8 @@ void rig_start(void)
     server_fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     require(bind(server_fd, &address.any, address.length) == 0 && listen(server_fd, 8) == 0);
     memset(ends, -1, sizeof(ends));
-    turn();
-    rig_fill();
+    run_loop_once();
+    test_daemon_reconnect();
 }
 
 static void exchange(int fd, struct bytes request, struct text *reply)
@@ -131,16 +131,16 @@ static void exchange(int fd, struct bytes request, struct text *reply)
     for (size_t sent = 0; sent < request.length;) {
         size_t cut = MIN(request.length, next_cut(request, sent) + request.length / 2);
         ssize_t count = send(fd, request.data + sent, cut - sent, MSG_DONTWAIT | MSG_NOSIGNAL);
-        // A tap hangs up on a client that goes on talking.
+        // A tap closes the connection if the client keeps sending.
         if (count < 0 && errno != EAGAIN)
             break;
         sent += (size_t)MAX(count, 0);
-        turn();
+        run_loop_once();
     }
     shutdown(fd, SHUT_WR);
     for (ssize_t count = -1; count != 0;) {
-        turn();
-        tap_end_all(&rig.proxy);
+        run_loop_once();
+        tap_end_all(&test_daemon.proxy);
         char bytes[16 * KIB];
         count = recv(fd, bytes, sizeof(bytes), MSG_DONTWAIT);
         text_add_bytes(reply, bytes, (size_t)MAX(count, 0));
@@ -159,13 +159,14 @@ static int sum_of_free_descriptors(void)
     return sum;
 }
 
-void rig_ask(const char *socket_name, struct bytes request, struct text *reply)
+void test_daemon_request(const char *socket_name, struct bytes request, struct text *reply)
 {
     int free_before = sum_of_free_descriptors();
     int fd = connect_to(socket_name);
     exchange(fd, request, reply);
     close(fd);
-    while (!list_is_empty(&rig.control.requests) || !list_is_empty(&rig.metrics.requests))
-        turn();
+    while (!list_is_empty(&test_daemon.control.requests) ||
+           !list_is_empty(&test_daemon.metrics.requests))
+        run_loop_once();
     require(sum_of_free_descriptors() <= free_before);
 }
