@@ -1,63 +1,66 @@
-"""Who is measured, and on what. A new contender or workload is one more entry here."""
+"""The contenders (proxies with their confs) and the workloads. To add one, add an entry here."""
 
 from dataclasses import dataclass
 
 KIB = 1 << 10
 MIB = 1 << 20
 GIB = 1 << 30
-# How much a cost may grow with workers or connections and still count as flat.
-FLAT = 1.2
+# The largest factor by which a cost may grow when workers or connections are added.
+MAX_GROWTH = 1.2
 SUBJECT = "spliced"
 
 
 @dataclass(frozen=True)
 class Workload:
-    """Each connection repeats an exchange of `request` bytes for `response` bytes. With no
-    request, the server sends unasked at each `interval`, and latency is the delay of delivery."""
+    """Each connection repeats an exchange: it sends `request` bytes and gets `response` bytes. If
+    `request` is 0, the server sends at each `interval`, and latency is the one-way delay."""
 
     name: str
     about: str
     connections: int
     request: int
     response: int
-    target: float | None = None  # the most for the subject's `figure`, against the best peer's
+    target: float | None = None  # the max ratio of the subject's `figure` to the best peer's
     aim: float | None = None
     contenders: tuple[str, ...] = ()
     subject: str = SUBJECT
-    figure: str = "proxy_cpu_ns"  # what picks the best peer
+    figure: str = "proxy_cpu_ns"  # the best peer is the one with the lowest of this figure
     default_target: float | None = None  # as `target`, against the peers that are not tuned
-    baseline: str = ""  # a workload to take turns with, against which the cost must stay flat
-    depth: int = 1  # exchanges under way at once
+    # A smaller workload, measured in the same rounds. This one may cost MAX_GROWTH times as much.
+    baseline: str = ""
+    depth: int = 1  # exchanges in flight on each connection
     bulk: bool = False  # costs are per GiB, not per exchange
-    tls: bool = False  # the proxy ends the client's TLS
+    tls: bool = False  # the proxy terminates TLS
     reconnect: bool = False  # each exchange has a new connection
     interval: float = 0  # seconds between a connection's exchanges, which fixes the work done
-    beside: "Workload | None" = None  # more traffic on the same listener; its latency is not kept
-    stretch: float = 1  # how much longer than usual a trial lasts
+    beside: "Workload | None" = None  # background traffic; its latency is not recorded
+    stretch: float = 1  # multiplies the length of a measurement
 
 
 @dataclass(frozen=True)
 class Bound:
-    """How far a figure may be from the subject's, as a ratio."""
+    """A limit on the ratio of a contender's figure to the subject's."""
 
     figure: str
     about: str
-    ratio: float  # below 1, the least; above, the most
+    ratio: float  # a minimum if below 1, else a maximum
 
 
 @dataclass(frozen=True)
 class Contender:
-    """In `command` and `conf`, $listen, $server, $conf, $folder, $fifo, $descriptors, $build,
-    $spliced and $nginx_modules are filled in. A conf that names $fifo gets a reader to drain it.
+    """A proxy and its conf.
 
-    On TLS workloads the text in `tls` stands for $tls, and in it
-    $pem is a file with certificate and key."""
+    In `command` and `conf`, $listen, $server, $conf, $folder, $fifo, $descriptors, $build, $spliced
+    and $nginx_modules are filled in. A conf that names $fifo gets a reader to drain it.
+
+    On TLS workloads, $tls is replaced by `tls`, in which $pem is a file with certificate and
+    key."""
 
     name: str
     command: tuple[str, ...] = ()  # none: the client talks straight to the server
     conf: str = ""
     peer: bool = False
-    tap: str = ""  # "stalled" or "draining": what becomes of the output of a tap on everything
+    tap: str = ""  # runs a tap whose output is "stalled" (never read) or "draining"
     bound: Bound | None = None
     tls: str = ""
     tuned: bool = False
@@ -123,13 +126,13 @@ CONTENDERS = [
     nginx("nginx"),
     nginx("nginx-256k", "proxy_buffer_size 256k;"),
     Contender("go", ("env", "GOMAXPROCS=1", "$build/bench/go-copy", "$listen", "$server"),
-              peer=True, tuned=True),  # it splices, so it is not held to the line for defaults
+              peer=True, tuned=True),  # it splices, so it does not count for `default_target`
     spliced(SUBJECT),
     spliced("spliced-splice", "relay splice"),
     spliced("spliced-copy", "relay copy"),
     spliced("spliced-kernel", "relay kernel"),
     spliced("spliced-coalesce", "coalesce 50ms"),
-    spliced("spliced-2-workers", workers=2, bound=Bound("proxy_cpu_ns", "CPU", FLAT)),
+    spliced("spliced-2-workers", workers=2, bound=Bound("proxy_cpu_ns", "CPU", MAX_GROWTH)),
     spliced("spliced-mirror", 'mirror pipe "$fifo"'),
     spliced("spliced-tap-stalled", tap="stalled", bound=Bound("rate", "throughput", 0.95)),
     spliced("spliced-tap-draining", tap="draining",
@@ -137,28 +140,28 @@ CONTENDERS = [
 ]
 
 UNTUNED = ("haproxy", "nginx", SUBJECT)
-FIELD = (*UNTUNED, "direct", "haproxy-splice", "nginx-256k", "go")
-MODES = (*FIELD, "spliced-splice", "spliced-copy", "spliced-kernel")
+COMMON = (*UNTUNED, "direct", "haproxy-splice", "nginx-256k", "go")
+MODES = (*COMMON, "spliced-splice", "spliced-copy", "spliced-kernel")
 
-# A download is a run of large answers, with the next one asked for in good time.
+# A download is a series of large responses. A depth of 2 avoids a gap between them.
 WORKLOADS = [
     Workload("bulk-1", "one download", 1, 64, 32 * MIB, 1, 0.8,
-             (*FIELD, "spliced-mirror", "spliced-tap-stalled", "spliced-tap-draining"),
+             (*COMMON, "spliced-mirror", "spliced-tap-stalled", "spliced-tap-draining"),
              default_target=0.4, depth=2, bulk=True),
     Workload("bulk-16", "16 downloads", 16, 64, 4 * MIB, 1, 0.8, (*MODES, "spliced-2-workers"),
              default_target=0.4, depth=2, bulk=True),
     Workload("ping-pong", "64 connections, 64 bytes each way", 64, 64, 64, 1, 0.85,
              (*MODES, "spliced-2-workers", "spliced-mirror")),
     Workload("connect", "connect, 64 bytes each way, close; 16 at a time", 16, 64, 64, 1, 0.8,
-             FIELD, reconnect=True),
+             COMMON, reconnect=True),
     Workload("mixed", "8,000 ping-pongs a second on 32 connections, beside 4 downloads of 200 "
-             "MiB/s each; latency is the ping-pong's", 32, 64, 64, 0.9, 0.7, FIELD, bulk=True,
+             "MiB/s each; latency is the ping-pong's", 32, 64, 64, 0.9, 0.7, COMMON, bulk=True,
              interval=0.004,
              beside=Workload("downloads", "", 4, 64, 4 * MIB, depth=2, interval=0.02)),
     Workload("sparse", "the ping-pongs of mixed alone, where nearly each wakes the proxy", 32, 64,
              64, contenders=UNTUNED, interval=0.004),
     Workload("paced", "100 streams of 16 KiB every 10 ms; latency is the delay of delivery",
-             100, 0, 16 * KIB, 0.4, 0.2, (*FIELD, "spliced-coalesce"), "spliced-coalesce",
+             100, 0, 16 * KIB, 0.4, 0.2, (*COMMON, "spliced-coalesce"), "spliced-coalesce",
              bulk=True, interval=0.01, stretch=2.5),
     Workload("round-trip", "one connection, 64 bytes each way", 1, 64, 64, 0.5, None,
              (*UNTUNED, "direct", "go", "spliced-kernel"), "spliced-kernel", "p50_ns", stretch=0.5),

@@ -7,7 +7,7 @@ from summary import Result, Row, Run
 
 COLUMNS, PANEL, LABEL, BAR, LINE, HEADING = 2, 400, 120, 210, 17, 40
 # Mid tones on no background, which read on light and dark pages alike.
-INK, PEER, OURS = "#768390", "#8b949e", "#2f81f7"
+TEXT, PEER, OURS = "#768390", "#8b949e", "#2f81f7"
 
 
 def text(x: float, y: float, words: str, style: str = "") -> str:
@@ -36,7 +36,7 @@ def panel(result: Result) -> list[str]:
             f'<rect x="{LABEL}" y="{y}" width="{figure.median * scale:.1f}" height="12" '
             f'fill="{colour}" opacity="{1 if colour == OURS else 0.5}"/>',
             f'<path d="M{LABEL + figure.low * scale:.1f} {y + 6}H{LABEL + figure.high * scale:.1f}"'
-            f' stroke="{INK}" stroke-width="2"/>',
+            f' stroke="{TEXT}" stroke-width="2"/>',
             text(LABEL + figure.high * scale + 5, y + 10, f"{value:.{int(value < 100)}f}", style)]
     return parts
 
@@ -54,6 +54,6 @@ def draw(run: Run) -> str:
                       f"half of the rounds. Network: {run.setting['network'].split(',')[0]}."))
     return "\n".join([
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{COLUMNS * PANEL}" height="{y + 20}" '
-        f'viewBox="0 0 {COLUMNS * PANEL} {y + 20}" role="img" font-family="sans-serif" '
-        f'font-size="12" fill="{INK}">', "<title>spliced beside other proxies</title>", *parts,
+        f'viewBox="0 0 {COLUMNS * PANEL} {y + 20}" role="img" font-process_tree="sans-serif" '
+        f'font-size="12" fill="{TEXT}">', "<title>spliced beside other proxies</title>", *parts,
         "</svg>\n"])

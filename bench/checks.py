@@ -14,13 +14,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import machine
-import trial
 from catalog import Contender, Workload, spliced
+from measurement import TIMEOUT, BenchError, Figures, Measurement, Setup, add_options, read_line
 
 FIRST_SERVER = ipaddress.IPv4Address("127.1.0.1")
 PING_PONG = Workload("ping-pong", "one connection, 64 bytes each way", 1, 64, 64, target=1)
 
-# One socket answers for every address, which is safe only in a private network.
+# One wildcard socket accepts for every server address, which is safe only in a private namespace.
 ACCEPTOR = """
 import socket
 listener = socket.create_server(("", 0), backlog=4096)
@@ -34,7 +34,7 @@ def read_options(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./run bench checks", description=__doc__)
     parser.add_argument("--servers", type=int, default=10000, help="how many (10000)")
     parser.add_argument("--interval", type=float, default=2, help="seconds between checks (2)")
-    trial.add_options(parser, rounds=3, seconds=4)
+    add_options(parser, rounds=3, seconds=4)
     options = parser.parse_args(arguments)
     if not 0 < options.servers <= 1_000_000 or min(options.rounds, options.seconds,
                                                    options.interval) <= 0:
@@ -53,7 +53,7 @@ upstream many {{\n{servers}{check}\n}}
 
 def servers_up(control: Path) -> int:
     with socket.socket(socket.AF_UNIX) as peer:
-        peer.settimeout(trial.PATIENCE)
+        peer.settimeout(TIMEOUT)
         # The listeners are bound before the control socket is.
         if peer.connect_ex(str(control)) != 0:
             return 0
@@ -69,16 +69,16 @@ def connections_accepted() -> int:
     return int(values[names.index("PassiveOpens")])
 
 
-class CheckedTrial(trial.Trial):
+class ChecksMeasurement(Measurement):
     """Once every server is up, measures the proxy with no traffic before the ping-pong starts."""
 
     options: argparse.Namespace
     main_cpus: set[int]
-    at_rest: trial.Figures
+    idle: Figures
 
     def start_proxy(self, contender: Contender, server_port: int) -> int:
         port = super().start_proxy(contender, server_port)
-        deadline = time.monotonic() + trial.PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while self.servers_not_up() and time.monotonic() < deadline:
             time.sleep(0.1)
         self.require_all_up()
@@ -87,10 +87,10 @@ class CheckedTrial(trial.Trial):
         os.sched_setaffinity(self.proxy, self.main_cpus)
         time.sleep(self.options.interval)
         cpu, accepted = machine.cpu_ns([self.proxy]), connections_accepted()
-        time.sleep(self.rig.seconds)
-        self.at_rest = {
-            "CPU, % of a core": (machine.cpu_ns([self.proxy]) - cpu) / self.rig.seconds / 1e7,
-            "checks a second": (connections_accepted() - accepted) / self.rig.seconds}
+        time.sleep(self.setup.seconds)
+        self.idle = {
+            "CPU, % of a core": (machine.cpu_ns([self.proxy]) - cpu) / self.setup.seconds / 1e7,
+            "checks a second": (connections_accepted() - accepted) / self.setup.seconds}
         return port
 
     def servers_not_up(self) -> int:
@@ -98,37 +98,37 @@ class CheckedTrial(trial.Trial):
 
     def require_all_up(self) -> None:
         if count := self.servers_not_up():
-            raise trial.TrialError(f"{count} of {self.options.servers} servers are not up")
+            raise BenchError(f"{count} of {self.options.servers} servers are not up")
 
 
-def measure(rig: trial.Rig, options: argparse.Namespace, check: str,
-            main_cpus: set[int]) -> trial.Figures:
+def measure(setup: Setup, options: argparse.Namespace, check: str,
+            main_cpus: set[int]) -> Figures:
     with tempfile.TemporaryDirectory(prefix="spliced-bench-") as name, ExitStack() as cleanup:
-        run = CheckedTrial(rig, PING_PONG, Path(name), cleanup)
+        run = ChecksMeasurement(setup, PING_PONG, Path(name), cleanup)
         run.options, run.main_cpus = options, main_cpus
-        port = int(trial.read_line(run.start([sys.executable, "-c", ACCEPTOR], rig.load_cpu)))
+        port = int(read_line(run.start([sys.executable, "-c", ACCEPTOR], setup.load_cpu)))
         figures = run.measure(contender(options, port, check))
         run.require_all_up()
-    return {**run.at_rest, "p50, us": figures["p50_ns"] / 1e3, "p99, us": figures["p99_ns"] / 1e3}
+    return {**run.idle, "p50, us": figures["p50_ns"] / 1e3, "p99, us": figures["p99_ns"] / 1e3}
 
 
 def main(arguments: list[str]) -> None:
     options = read_options(arguments)
     if not machine.enter_private_network():
-        raise trial.TrialError("this needs a network namespace of its own, and none can be made")
-    rig = trial.Rig(options.build.resolve(), *machine.choose_cores(), options.seconds)
+        raise BenchError("this needs a network namespace of its own, and none can be made")
+    setup = Setup(options.build.resolve(), *machine.choose_cores(), options.seconds)
     check = f"check tcp interval={options.interval:.3f}s timeout=5s"
-    others = os.sched_getaffinity(0) - {rig.proxy_cpu}
-    apart = others - {rig.load_cpu} or others or {rig.proxy_cpu}
+    others = os.sched_getaffinity(0) - {setup.proxy_cpu}
+    apart = others - {setup.load_cpu} or others or {setup.proxy_cpu}
     checks = {"no checks": ("", apart), "check tcp": (check, apart),
-              "on one CPU": (check, {rig.proxy_cpu})}
+              "on one CPU": (check, {setup.proxy_cpu})}
     print(f"{options.servers} servers, checked every {options.interval} s; medians of "
-          f"{options.rounds} x {options.seconds} s.\nThe worker has CPU {rig.proxy_cpu}. The "
+          f"{options.rounds} x {options.seconds} s.\nThe worker has CPU {setup.proxy_cpu}. The "
           f"main thread, which checks, has CPUs {sorted(apart)}, or in the last\ncolumn the "
-          f"worker's. The load and the servers share CPU {rig.load_cpu}.\n"
+          f"worker's. The load and the servers share CPU {setup.load_cpu}.\n"
           f"CPU is measured with no traffic. Latency is a round trip on {PING_PONG.about}.\n",
           flush=True)
-    rounds = [{name: measure(rig, options, *setup) for name, setup in checks.items()}
+    rounds = [{name: measure(setup, options, *case) for name, case in checks.items()}
               for _ in range(options.rounds)]
     print(" " * 20 + "".join(f"{name:>12}" for name in checks))
     for figure in rounds[0]["no checks"]:

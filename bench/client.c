@@ -10,7 +10,7 @@
 struct connection {
     struct stream stream;
     uint64_t asked, answered;
-    uint64_t turns_taken, turns_due; // on the schedule, if there is one
+    uint64_t sends_done, sends_due; // only with an interval
     nanoseconds asked_at[MAX_DEPTH];
 };
 
@@ -18,7 +18,7 @@ struct client {
     const struct plan *plan;
     struct connection *connections;
     int poller;
-    uint64_t under_way;
+    uint64_t in_flight;
     struct round round;
 };
 
@@ -35,7 +35,8 @@ static void connect_one(const struct client *client, struct connection *connecti
                    client->plan->is_second ? seed | SEED_SECOND : seed);
 }
 
-static void ask(struct client *client, struct connection *connection, nanoseconds now, bool more)
+static void send_requests(struct client *client, struct connection *connection, nanoseconds now,
+                          bool more)
 {
     if (more && client->plan->reconnects && connection->answered > 0) {
         stream_close(&connection->stream);
@@ -43,12 +44,12 @@ static void ask(struct client *client, struct connection *connection, nanosecond
         connect_one(client, connection);
     }
     while (more && connection->asked - connection->answered < client->plan->depth) {
-        if (client->plan->interval > 0 && connection->turns_taken == connection->turns_due)
+        if (client->plan->interval > 0 && connection->sends_done == connection->sends_due)
             break;
-        connection->turns_taken++;
+        connection->sends_done++;
         connection->asked_at[connection->asked++ % MAX_DEPTH] = now;
         connection->stream.due += client->plan->request;
-        client->under_way++;
+        client->in_flight++;
     }
     if (!stream_send(&connection->stream))
         report_cut(client, connection);
@@ -68,37 +69,37 @@ static void advance(struct client *client, const struct epoll_event *event)
     while (connection->answered < stream->received / plan->response) {
         nanoseconds asked_at = connection->asked_at[connection->answered++ % MAX_DEPTH];
         histogram_add(&client->round.latencies, now - asked_at);
-        client->under_way--;
+        client->in_flight--;
     }
     if (plan->interval == 0) {
-        ask(client, connection, now, now < client->round.end);
+        send_requests(client, connection, now, now < client->round.end);
         return;
     }
-    // A turn that a slow answer held up counts from when it was due, or a stall would hide itself.
-    uint64_t turn =
-        connection->turns_taken * plan->connections + (uint64_t)(connection - client->connections);
-    ask(client, connection, round_time_of(&client->round, turn),
-        connection->turns_taken < connection->turns_due);
+    // Time a late request from when it was due, or a stall would be hidden (coordinated omission).
+    uint64_t send_index =
+        connection->sends_done * plan->connections + (uint64_t)(connection - client->connections);
+    send_requests(client, connection, round_time_of(&client->round, send_index),
+                  connection->sends_done < connection->sends_due);
 }
 
-// Asks at least once on each connection, and waits for the last answers.
+// Sends at least one request on each connection, and waits for the last responses.
 static void exchange(void *context)
 {
     struct client *client = context;
     const struct plan *plan = client->plan;
     for (size_t at = 0; at < plan->connections; at++) {
-        client->connections[at].turns_taken = client->connections[at].turns_due = 0;
+        client->connections[at].sends_done = client->connections[at].sends_due = 0;
         if (plan->interval == 0)
-            ask(client, &client->connections[at], clock_now(), true);
+            send_requests(client, &client->connections[at], clock_now(), true);
     }
-    while (client->under_way > 0 || round_has_turns(&client->round)) {
-        struct epoll_event events[EVENTS_AT_ONCE];
+    while (client->in_flight > 0 || round_has_sends(&client->round)) {
+        struct epoll_event events[MAX_EVENTS];
         int count = round_wait(&client->round, client->poller, events);
         for (int at = 0; at < count; at++)
             advance(client, &events[at]);
-        for (size_t at; round_take_turn(&client->round, &at);) {
-            client->connections[at].turns_due++;
-            ask(client, &client->connections[at], clock_now(), true);
+        for (size_t at; round_take_due_send(&client->round, &at);) {
+            client->connections[at].sends_due++;
+            send_requests(client, &client->connections[at], clock_now(), true);
         }
     }
 }
@@ -111,7 +112,7 @@ void client_run(const struct plan *plan)
     struct client client = {.plan = plan, .connections = connections, .poller = poller_open()};
     for (size_t at = 0; at < plan->connections; at++)
         connect_one(&client, &connections[at]);
-    round_run_both(&client.round, plan, plan->request + plan->response, exchange, &client);
+    round_measure(&client.round, plan, plan->request + plan->response, exchange, &client);
     for (size_t at = 0; at < plan->connections; at++)
         stream_close(&connections[at].stream);
 }

@@ -1,6 +1,7 @@
-"""Measures splicectl grep beside ripgrep on a cached capture with the needle at its end, and beside
-tshark on a smaller one. The programs take turns, and the captures are removed afterwards. The exit
-status is 1 if a program does not find the needle; a missed target is only reported."""
+"""Compares splicectl grep with ripgrep on a cached capture that has the search string at its end,
+and with tshark on a smaller capture. The programs run alternately, and the captures are removed
+afterwards. The exit status is 1 if a program does not find the string. A missed target is only
+reported."""
 
 import argparse
 import json
@@ -67,7 +68,7 @@ def seconds_of(command: list[str], expected: str) -> float:
 
 
 def compare(options: argparse.Namespace, path: Path, mebibytes: int, filling: str,
-            rival: str) -> dict[str, object]:
+            peer: str) -> dict[str, object]:
     offset = write_capture(path, mebibytes * MIB, filling, options.packet)
     commands = {
         "splicectl": ([str(options.build / "splicectl"), "grep", NEEDLE, str(path)],
@@ -76,7 +77,7 @@ def compare(options: argparse.Namespace, path: Path, mebibytes: int, filling: st
         "tshark": (["tshark", "-n", "-r", str(path), "-Y", f'frame contains "{NEEDLE}"'],
                    str(SERVER)),
     }
-    times: dict[str, list[float]] = {"splicectl": [], rival: []}
+    times: dict[str, list[float]] = {"splicectl": [], peer: []}
     for _ in range(1 + options.rounds):
         for name, taken in times.items():
             taken.append(seconds_of(*commands[name]))
@@ -86,9 +87,9 @@ def compare(options: argparse.Namespace, path: Path, mebibytes: int, filling: st
         median = statistics.median(taken)
         print(f"  {name:10}{median * 1000:9.1f} ms ± {(max(taken) - min(taken)) * 500:<7.1f}"
               f"{path.stat().st_size / median / 1e9:7.2f} GB/s")
-    ratio = statistics.median(times[rival]) / statistics.median(times["splicectl"])
+    ratio = statistics.median(times[peer]) / statistics.median(times["splicectl"])
     verdict = f"; the target of {TARGET}x is {'met' if ratio >= TARGET else 'MISSED'}"
-    print(f"  {ratio:.2f}x the speed of {rival}{verdict if rival == 'rg' else ''}", flush=True)
+    print(f"  {ratio:.2f}x the speed of {peer}{verdict if peer == 'rg' else ''}", flush=True)
     path.unlink()
     return {"mebibytes": mebibytes, "filling": filling, "seconds": times, "ratio": ratio}
 
@@ -102,7 +103,8 @@ def read_options() -> argparse.Namespace:
     parser.add_argument("--build", type=Path, default=Path("build/release"),
                         help="the folder with splicectl (build/release)")
     parser.add_argument("--folder", type=Path, help="where the captures go (BUILD)")
-    parser.add_argument("--json", type=Path, help="where every figure goes (BUILD/bench-grep.json)")
+    parser.add_argument("--json", type=Path,
+                        help="where to save all figures (BUILD/bench-grep.json)")
     options = parser.parse_args()
     if min(options.size, options.small_size, options.rounds) < 1 or not 0 < options.packet <= 65495:
         parser.error("sizes and --rounds must be above 0, and --packet at most 65495")
@@ -136,7 +138,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    # Unwinding removes the captures.
+    # Raise KeyboardInterrupt on SIGTERM too, so that the captures are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         main()

@@ -13,7 +13,7 @@ static _Noreturn void usage(void)
     fputs("usage: load server [--port N] [--request BYTES] [--response BYTES]\n"
           "                   [--second-response BYTES]\n"
           "       load client --port N [--request BYTES] [--response BYTES] [--connections N]\n"
-          "                   [--depth N] [--warm-up S] [--seconds S] [--patience S]\n"
+          "                   [--depth N] [--warm-up S] [--seconds S] [--timeout S]\n"
           "                   [--tls 0|1] [--reconnect 0|1] [--interval S] [--second 0|1]\n"
           "       load paced --port N --listener FD --interval S [the client's options]\n"
           "       load short --port N --first-source IP --interval S [the client's options]\n"
@@ -22,18 +22,18 @@ static _Noreturn void usage(void)
     exit(2);
 }
 
-static double number(const char *name, double least, double max)
+static double number(const char *name, double min, double max)
 {
     char *end;
     double value = strtod(optarg, &end);
-    if (end == optarg || *end || !(value >= least && value <= max))
-        errx(2, "--%s takes a number from %g to %g, not %s", name, least, max, optarg);
+    if (end == optarg || *end || !(value >= min && value <= max))
+        errx(2, "--%s takes a number from %g to %g, not %s", name, min, max, optarg);
     return value;
 }
 
-static nanoseconds duration(const char *name, double least)
+static nanoseconds duration(const char *name, double min)
 {
-    return (nanoseconds)(number(name, least, to_seconds(DAY)) * (double)SECOND);
+    return (nanoseconds)(number(name, min, to_seconds(DAY)) * (double)SECOND);
 }
 
 static struct in_addr host(const char *name)
@@ -54,7 +54,7 @@ static struct plan read_options(int count, char **words)
         {"depth", required_argument, NULL, 'd'},
         {"warm-up", required_argument, NULL, 'w'},
         {"seconds", required_argument, NULL, 's'},
-        {"patience", required_argument, NULL, 't'},
+        {"timeout", required_argument, NULL, 't'},
         {"tls", required_argument, NULL, 'l'},
         {"reconnect", required_argument, NULL, 'n'},
         {"host", required_argument, NULL, 'h'},
@@ -131,7 +131,7 @@ int main(int count, char **words)
     if ((!is_paced && !is_short && strcmp(role, "client") != 0) || plan.address.sin_port == 0)
         usage();
     if (plan.uses_tls)
-        secure_init(!plan.reconnects);
+        tls_init(!plan.reconnects);
     if (is_paced)
         paced_run(&plan);
     else if (is_short)

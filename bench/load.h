@@ -1,7 +1,7 @@
-// The benchmark's traffic. Every workload is an exchange, repeated: the client sends a request and
-// the server answers it. Both ends know how much is due, so a cut stream can't pass for a whole
-// one, and no half-close is needed, which some proxies don't pass on. Any fault ends the program
-// with status 1 and its cause on stderr.
+// The benchmark's load generator. Every workload repeats an exchange: the client sends a request
+// and the server responds. Both ends know how many bytes to expect, so they detect a truncated
+// stream without a half-close, which some proxies don't forward. On any error the program prints
+// the cause and exits with status 1.
 #pragma once
 
 #include <netinet/in.h>
@@ -15,13 +15,13 @@ struct plan {
     struct sockaddr_in address;
     struct in_addr first_source; // for short_run
     uint64_t request, response;  // sizes in bytes
-    uint64_t second_response;    // what the server answers a client that `is_second`
+    uint64_t second_response;    // the response size for a client with `is_second`
     bool is_second;
     int listener;         // an inherited socket, for paced_run
-    nanoseconds interval; // between one connection's turns; 0 for as fast as it can
+    nanoseconds interval; // between one connection's sends; 0 for as fast as possible
     size_t connections;
-    uint64_t depth;  // exchanges under way on each connection
-    bool uses_tls;   // the client does; the server never
+    uint64_t depth;  // exchanges in flight on each connection
+    bool uses_tls;   // only the client; the server always uses plain TCP
     bool reconnects; // after each exchange, which needs a depth of 1
     nanoseconds warm_up, duration;
     nanoseconds timeout; // the longest time with no byte moving
@@ -36,12 +36,12 @@ _Noreturn void server_run(const struct plan *plan);
 // With an interval, the number of exchanges is fixed, however slow the proxy is.
 void client_run(const struct plan *plan);
 
-// Speaks to its caller as client_run does, but is the server too. Nothing is asked: on each
-// connection the server's end sends `response` bytes at each interval, and the latency is the time
-// from sending them until the last has arrived.
+// Uses stdin and stdout as client_run does, but acts as the server too. There are no requests. On
+// each connection the server's end sends `response` bytes at each interval. The latency is the time
+// from sending them until the last one arrives.
 void paced_run(const struct plan *plan);
 
-// Makes one exchange on each of many connections, and closes first. They come from the addresses
-// that follow `first_source`. At each interval it prints a line of JSON, with how many were
-// answered and how many failed. Here only wrong bytes end the program.
+// Makes one exchange on each of many connections, and closes first. The source addresses start at
+// `first_source`. At each interval it prints a line of JSON with the numbers of answered and failed
+// connections. A failed connection does not end the program, but a wrong byte does.
 void short_run(const struct plan *plan);

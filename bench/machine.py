@@ -32,9 +32,10 @@ def unshare_network() -> None:
 
 
 def enter_private_network(tuned: bool = True) -> bool:
-    """Moves this process to a new network namespace, if permitted. Tuning picks a congestion
-    control without pacing: bbr's about doubles the cost of bulk on loopback."""
-    # A child tries first, since there is no way back from a namespace that can't be set up.
+    """Moves this process to a new network namespace, and returns whether that was permitted.
+    `tuned` picks a congestion control without pacing, since bbr's pacing about doubles the cost of
+    bulk transfers on loopback."""
+    # A child tries first, because a process cannot leave a namespace whose setup has failed.
     child = os.fork()
     if child == 0:
         try:
@@ -51,12 +52,13 @@ def enter_private_network(tuned: bool = True) -> bool:
 
 
 def tune_network() -> None:
-    """Only for a namespace of our own."""
-    # Asking for one that is not loaded would load its module into the host's kernel.
+    """Changes sysctls, so call it only inside a private namespace."""
+    # Choosing a congestion control that is not loaded would load its module into the host's kernel.
     loaded = (IPV4 / "tcp_available_congestion_control").read_text().split()
     settings = [("tcp_congestion_control", name) for name in ("reno", "cubic") if name in loaded]
-    # Without TIME_WAIT, no trial runs short of ports or searches past those of an earlier one. A
-    # timeout above a minute keeps FIN_WAIT2 out of those buckets, so connections still end cleanly.
+    # With TIME_WAIT off, a measurement is not slowed by the ports that an earlier one used. A FIN
+    # timeout above a minute keeps FIN_WAIT2 sockets out of the TIME_WAIT buckets, so connections
+    # still end cleanly.
     settings += [("tcp_max_tw_buckets", "0"), ("tcp_fin_timeout", "120"),
                  ("../core/somaxconn", "16384")]
     for name, value in settings:
@@ -65,10 +67,10 @@ def tune_network() -> None:
 
 
 def raise_descriptor_limit() -> int:
-    """Not without end, since HAProxy sizes its tables by it."""
-    most = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 65536)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    return most
+    """Returns the new limit. It is capped, because HAProxy sizes its tables by it."""
+    limit = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 65536)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+    return limit
 
 
 def congestion_control() -> str:
@@ -99,7 +101,7 @@ def cpu_model() -> str:
     return model[1] if model else os.uname().machine
 
 
-def family(pid: int) -> list[int]:
+def process_tree(pid: int) -> list[int]:
     """A process and its living descendants."""
     parents = {}
     for path in Path("/proc").glob("[0-9]*"):
@@ -125,8 +127,8 @@ def worker_cpu_ns(pid: int) -> int:
 
 
 def busy_ns() -> int:
-    """A clock of the whole machine's CPU time, in steps of 10 ms. It is the time that passed less
-    idle and stolen time, which the kernel measures, whereas it only samples busy time."""
+    """The whole machine's CPU time, in steps of 10 ms. It is computed as elapsed time minus idle
+    and stolen time, because the kernel measures those exactly but only samples busy time."""
     total, *cpus = [line.split() for line in Path("/proc/stat").read_text().splitlines()
                     if line.startswith("cpu")]
     idle, io_wait, stolen = int(total[4]), int(total[5]), int(total[8])
@@ -142,7 +144,7 @@ def background_load() -> float:
 
 
 def memory_bytes(pids: list[int]) -> int:
-    """Resident memory, with shared pages counted in part. Pipes and sockets are not in it."""
+    """The proportional set size (PSS). It excludes the kernel's pipe and socket buffers."""
     return 1024 * sum(int(line.split()[1]) for pid in pids
                       for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
                       if line.startswith("Pss:"))

@@ -1,6 +1,7 @@
-"""Measures spliced beside other proxies: one proxy thread on one core, the load on another, and
-the contenders taking turns in short rounds so that drift hits them alike.
-The exit status is 1 if a trial fails or a byte arrives wrong; a missed target is only reported."""
+"""Compares spliced with other proxies. The proxy has one thread on one core, and the load generator
+runs on another. Each short round measures every contender once, so that drift in the machine's
+speed affects all alike. The exit status is 1 if a measurement fails or a byte arrives wrong. A
+missed target is only reported."""
 
 import argparse
 import os
@@ -16,14 +17,15 @@ from typing import TypeVar
 import chart
 import checks
 import machine
+import measurement
 import network
 import report
 import short
 import summary
 import syscalls
-import trial
 import upgrade
 from catalog import CONTENDERS, WORKLOADS, Contender, Workload
+from measurement import BenchError, Figures, LeftOut, Setup, add_options
 
 Entry = TypeVar("Entry", Contender, Workload)
 
@@ -45,17 +47,17 @@ def read_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
     add_choice(parser, "--only", CONTENDERS)
     add_choice(parser, "--workload", WORKLOADS)
-    trial.add_options(parser, rounds=7, seconds=0.2)
+    add_options(parser, rounds=7, seconds=0.2)
     parser.add_argument("--short", action="store_true", help="3 rounds of 0.1 s")
     parser.add_argument("--no-calls", action="store_true",
                         help="skip the extra round that counts system calls with perf")
     parser.add_argument("--network", choices=("loopback", "veth"), default="loopback",
                         help="veth, which needs root, joins two namespaces at MTU 1500 (loopback)")
-    parser.add_argument("--chart", type=Path, help="where the SVG chart goes (beside the JSON)")
+    parser.add_argument("--chart", type=Path, help="where to write the SVG chart (beside the JSON)")
     parser.add_argument("--markdown", type=Path, help="where to write the tables as Markdown")
     parser.add_argument("--from", type=Path, dest="saved", metavar="JSON",
-                        help="measure nothing: make the tables and the chart from a saved run")
-    parser.add_argument("--json", type=Path, help="where every figure goes (BUILD/bench.json)")
+                        help="make the tables and the chart from a saved run, without measuring")
+    parser.add_argument("--json", type=Path, help="where to save all figures (BUILD/bench.json)")
     parser.add_argument("--host-network", action="store_true",
                         help="use the host's loopback and congestion control")
     if parser.parse_args().short:
@@ -77,38 +79,38 @@ def versions(contenders: list[Contender], build: Path) -> list[str]:
             command = ["go", "version"]
         if not shutil.which(command[0]):
             continue
-        said = subprocess.run(command, capture_output=True, text=True)
-        found.append((said.stdout or said.stderr).split("\n")[0].split(" - ")[0])
+        output = subprocess.run(command, capture_output=True, text=True)
+        found.append((output.stdout or output.stderr).split("\n")[0].split(" - ")[0])
     return found
 
 
-def compare(rig: trial.Rig, workloads: list[Workload], options: argparse.Namespace,
+def compare(setup: Setup, workloads: list[Workload], options: argparse.Namespace,
             counts_calls: bool) -> list[summary.Result]:
-    """The workloads and their contenders all take turns. One that drops out spoils no other."""
+    """Measures each contender on each workload in every round. If one fails, the others go on."""
     results = {each.name: summary.Result(each) for each in workloads}
-    trials: dict[tuple[Workload, Contender], list[trial.Figures]] = {
+    samples: dict[tuple[Workload, Contender], list[Figures]] = {
         (workload, contender): [] for workload in workloads for contender in options.only
         if contender.name in workload.contenders}
 
-    def attempt(rig: trial.Rig, workload: Workload, contender: Contender) -> trial.Figures:
+    def attempt(setup: Setup, workload: Workload, contender: Contender) -> Figures:
         try:
-            return trial.run(rig, workload, contender)
-        except trial.LeftOut as reason:
+            return measurement.run(setup, workload, contender)
+        except LeftOut as reason:
             results[workload.name].left_out[contender.name] = str(reason)
-        except trial.TrialError as error:
+        except BenchError as error:
             print(f"bench: {error}", file=sys.stderr)
             results[workload.name].failed[contender.name] = str(error)
-        del trials[workload, contender]
+        del samples[workload, contender]
         return {}
 
     for number in range(options.rounds):
-        # Back and forth, so that a steady drift favours nobody.
-        for pair, rounds in list(trials.items())[::-1 if number % 2 else 1]:
-            rounds.append(attempt(rig, *pair))
-    counting = replace(rig, counts_calls=True, seconds=rig.seconds / 2)
-    for (workload, contender), rounds in list(trials.items()):
+        # Reverse the order in every other round, so that a steady drift favours no contender.
+        for pair, rounds in list(samples.items())[::-1 if number % 2 else 1]:
+            rounds.append(attempt(setup, *pair))
+    counting = replace(setup, counts_calls=True, seconds=setup.seconds / 2)
+    for (workload, contender), rounds in list(samples.items()):
         calls = attempt(counting, workload, contender) if counts_calls and contender.command else {}
-        if (workload, contender) in trials:
+        if (workload, contender) in samples:
             results[workload.name].rows.append(
                 summary.make_row(contender.name, rounds, calls.get("system_calls")))
     for result in results.values():
@@ -118,14 +120,14 @@ def compare(rig: trial.Rig, workloads: list[Workload], options: argparse.Namespa
 
 def measure(options: argparse.Namespace, path: Path, cleanup: ExitStack) -> summary.Run:
     machine.raise_descriptor_limit()
-    no_calls = "not asked for" if options.no_calls else syscalls.obstacle()
+    no_calls = "not asked for" if options.no_calls else syscalls.why_unavailable()
     private = not options.host_network and machine.enter_private_network()
-    rig = trial.Rig(options.build.resolve(), *machine.choose_cores(), options.seconds)
+    setup = Setup(options.build.resolve(), *machine.choose_cores(), options.seconds)
     path_taken = "loopback, " + ("in a private namespace" if private else "the host's")
     if options.network == "veth":
         if not private or os.geteuid() != 0:
-            raise trial.TrialError("--network veth needs root, and the right to make namespaces")
-        rig = replace(rig, network=cleanup.enter_context(network.veth()))
+            raise BenchError("--network veth needs root, and the right to make namespaces")
+        setup = replace(setup, network=cleanup.enter_context(network.veth()))
         path_taken = "veth at MTU 1500 with its default offloads, between two private namespaces"
     background = machine.background_load()
     setting = {
@@ -133,11 +135,11 @@ def measure(options: argparse.Namespace, path: Path, cleanup: ExitStack) -> summ
         "other_load": f"{background:.1f} cores at the start" + (
             ", so the machine's CPU and the latencies mean little" if background > 0.3 else ""),
         "kernel": os.uname().release,
-        "programs": "; ".join(versions(options.only, rig.build)),
+        "programs": "; ".join(versions(options.only, setup.build)),
         "network": path_taken,
         "congestion_control": machine.congestion_control(),
-        "pinning": f"proxy on CPU {rig.proxy_cpu}, load on CPU {rig.load_cpu}; a second worker "
-                   f"adds CPU {machine.second_proxy_cpu(rig.proxy_cpu, rig.load_cpu)}",
+        "pinning": f"proxy on CPU {setup.proxy_cpu}, load on CPU {setup.load_cpu}; a second worker "
+                   f"adds CPU {machine.second_proxy_cpu(setup.proxy_cpu, setup.load_cpu)}",
         "user": "root" if os.geteuid() == 0 else "unprivileged, so the kernel's pipe quota applies",
         "figures": f"medians of {options.rounds} x {options.seconds} s, ± half the span of the "
                    "middle half; ratios are medians of each round's ratio (with their middle half)",
@@ -152,7 +154,7 @@ def measure(options: argparse.Namespace, path: Path, cleanup: ExitStack) -> summ
     for workload in options.workload:
         groups.setdefault(workload.baseline or workload.name, []).append(workload)
     for group in groups.values():
-        for result in compare(rig, group, options, not no_calls):
+        for result in compare(setup, group, options, not no_calls):
             run.results.append(result)
             print("\n" + report.table(result), flush=True)
         summary.save(run, path)
@@ -174,11 +176,11 @@ def main() -> None:
         options.markdown.write_text(report.markdown(run), encoding="utf-8")
     print(f"\nEvery figure is in {path}, and the chart in {chart_path}")
     if failures := sum(len(result.failed) for result in run.results):
-        raise trial.TrialError(f"{failures} of the trials failed")
+        raise BenchError(f"{failures} of the measurements failed")
 
 
 if __name__ == "__main__":
-    # Unwinding stops the trial's processes.
+    # Raise KeyboardInterrupt on SIGTERM too, so that the child processes are stopped.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if sys.argv[1:2] == ["checks"]:
@@ -189,7 +191,7 @@ if __name__ == "__main__":
             upgrade.main(sys.argv[2:])
         else:
             main()
-    except (trial.TrialError, OSError) as error:
+    except (BenchError, OSError) as error:
         sys.exit(f"bench: {error}")
     except KeyboardInterrupt:
         sys.exit(130)

@@ -25,7 +25,7 @@ class Network:
 
     @contextmanager
     def side(self, far: bool) -> Iterator[None]:
-        """Sockets and processes that are made within it stay on that side."""
+        """Sockets and processes created in this block belong to that side's namespace."""
         with ExitStack() as back:
             if far and self.namespaces:
                 enter(self.namespaces[1])

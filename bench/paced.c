@@ -7,7 +7,7 @@
 #include "round.h"
 #include "stream.h"
 
-#define MAX_PIECES 1024 // under way on one connection
+#define MAX_PIECES 1024 // in flight on one connection
 
 struct feed {
     struct stream ends[2]; // by side
@@ -19,7 +19,7 @@ struct feeds {
     const struct plan *plan;
     struct feed *all;
     int poller;
-    uint64_t under_way;
+    uint64_t in_flight;
     struct round round;
 };
 
@@ -50,7 +50,7 @@ static void send_piece(struct feeds *feeds, struct feed *feed)
         errx(1, "stream stalled with %d pieces due", MAX_PIECES);
     feed->sent_at[feed->sent++ % MAX_PIECES] = clock_now();
     feed->ends[SIDE_SERVER].due += feeds->plan->response;
-    feeds->under_way++;
+    feeds->in_flight++;
     if (!stream_send(&feed->ends[SIDE_SERVER]))
         err(1, "stream cut");
 }
@@ -58,27 +58,27 @@ static void send_piece(struct feeds *feeds, struct feed *feed)
 static void advance(struct feeds *feeds, struct stream *stream)
 {
     struct feed *feed = CONTAINER_OF(stream - stream->side, struct feed, ends);
-    uint64_t received_most = stream->side == SIDE_CLIENT ? feed->ends[SIDE_SERVER].sent : 0;
+    uint64_t max_received = stream->side == SIDE_CLIENT ? feed->ends[SIDE_SERVER].sent : 0;
     if (!stream_receive(stream) || !stream_send(stream))
         errx(1, "stream cut after %" PRIu64 " bytes", feed->ends[SIDE_CLIENT].received);
-    if (stream->received > received_most)
+    if (stream->received > max_received)
         errx(1, "stream corrupted: more bytes arrived than were sent");
     nanoseconds now = clock_now();
     while (feed->arrived < feed->ends[SIDE_CLIENT].received / feeds->plan->response) {
         histogram_add(&feeds->round.latencies, now - feed->sent_at[feed->arrived++ % MAX_PIECES]);
-        feeds->under_way--;
+        feeds->in_flight--;
     }
 }
 
 static void feed_all(void *context)
 {
     struct feeds *feeds = context;
-    while (feeds->under_way > 0 || round_has_turns(&feeds->round)) {
-        struct epoll_event events[EVENTS_AT_ONCE];
+    while (feeds->in_flight > 0 || round_has_sends(&feeds->round)) {
+        struct epoll_event events[MAX_EVENTS];
         int count = round_wait(&feeds->round, feeds->poller, events);
         for (int at = 0; at < count; at++)
             advance(feeds, events[at].data.ptr);
-        for (size_t at; round_take_turn(&feeds->round, &at);)
+        for (size_t at; round_take_due_send(&feeds->round, &at);)
             send_piece(feeds, &feeds->all[at]);
     }
 }
@@ -95,5 +95,5 @@ void paced_run(const struct plan *plan)
     struct feeds feeds = {.plan = plan, .all = all, .poller = poller_open()};
     for (size_t at = 0; at < plan->connections; at++)
         open_feed(&feeds, &all[at], (uint8_t)at);
-    round_run_both(&feeds.round, plan, plan->response, feed_all, &feeds);
+    round_measure(&feeds.round, plan, plan->response, feed_all, &feeds);
 }

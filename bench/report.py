@@ -11,7 +11,7 @@ def cell(spread: Spread | None, unit: float, decimals: int) -> str:
         f" {f'±{width:.0%}':>4}" if spread.rounds[1:] else "")
 
 
-def times(ratio: Spread | None) -> str:
+def ratio_cell(ratio: Spread | None) -> str:
     if not ratio:
         return "-"
     return f"{ratio.median:.2f}x" + (
@@ -36,16 +36,16 @@ def cells(result: Result) -> list[list[str]]:
     columns = [each for each in columns if any(each[0] in row.figures for row in result.rows)]
     return [["", "against", *(column[1] for column in columns)],
             ["", "best peer", *(column[2] for column in columns)],
-            *([row.contender, times(row.ratio),
+            *([row.contender, ratio_cell(row.ratio),
                *(cell(row.figures.get(name), unit, decimals)
                  for name, _, _, unit, decimals in columns)] for row in result.rows)]
 
 
 def sentence(verdict: Verdict) -> str:
     bounds = verdict.ratio.bounds()
-    sureness = f" (95% bounds {bounds[0]:.3f}-{bounds[1]:.3f})" if bounds else ""
+    interval = f" (95% bounds {bounds[0]:.3f}-{bounds[1]:.3f})" if bounds else ""
     text = (f"{'pass' if verdict.met else 'MISS'}: {verdict.contender} had "
-            f"{verdict.ratio.median:.3f}x{sureness} the {verdict.about} of {verdict.against}; the "
+            f"{verdict.ratio.median:.3f}x{interval} the {verdict.about} of {verdict.against}; the "
             f"target is at {'least' if verdict.is_floor else 'most'} {verdict.target:g}x")
     if not bounds or bounds[0] < verdict.target < bounds[1]:
         text += ", which is within the noise"
@@ -60,7 +60,7 @@ def notes(result: Result) -> list[str]:
     for row in result.rows:
         if mirrored := row.figures.get("mirror_bytes_per_byte"):
             found.append(f"{row.contender}: its reader got {mirrored.median:.2f} bytes of capture "
-                         "for each byte relayed (framing adds, loss takes away)")
+                         "for each byte relayed (including framing, excluding dropped bytes)")
         if share := row.figures.get("kernel_share"):
             found.append(f"{row.contender}: the kernel relayed {share.median:.0%} of the bytes; "
                          "that work shows in the machine's CPU, not in the proxy's")
@@ -90,7 +90,7 @@ def markdown(run: Run) -> str:
     """Every verdict in one table, then the setting, then each workload in full."""
     parts = [markdown_table(
         ["workload", "contender", "figure", "against", "ratio", "must reach", "aim", "verdict"],
-        [[result.workload.name, each.contender, each.about, each.against, times(each.ratio),
+        [[result.workload.name, each.contender, each.about, each.against, ratio_cell(each.ratio),
           f"{'≥' if each.is_floor else '≤'} {each.target:g}x",
           f"{each.aim:g}x" if each.aim else "-", "pass" if each.met else "miss"]
          for result in run.results for each in result.verdicts]),

@@ -12,7 +12,7 @@ static void begin(struct round *round, const struct plan *plan, nanoseconds dura
 {
     *round = (struct round){.plan = plan};
     if (plan->interval > 0)
-        round->turns = (uint64_t)MAX(duration / plan->interval, 1) * plan->connections;
+        round->send_count = (uint64_t)MAX(duration / plan->interval, 1) * plan->connections;
     round->start = clock_now();
     round->end = round->start + duration;
 }
@@ -25,10 +25,10 @@ static void wait_for_caller(void)
         letter = getchar();
 }
 
-void round_run_both(struct round *round, const struct plan *plan, uint64_t size,
-                    void (*traffic)(void *context), void *context)
+void round_measure(struct round *round, const struct plan *plan, uint64_t size,
+                   void (*traffic)(void *context), void *context)
 {
-    // The usual 50 us of slack would bunch the turns.
+    // The default timer slack of 50 us would bunch the scheduled sends together.
     prctl(PR_SET_TIMERSLACK, 1UL);
     begin(round, plan, plan->warm_up);
     traffic(context);
@@ -46,35 +46,35 @@ void round_run_both(struct round *round, const struct plan *plan, uint64_t size,
     wait_for_caller();
 }
 
-nanoseconds round_time_of(const struct round *round, uint64_t turn)
+nanoseconds round_time_of(const struct round *round, uint64_t send_index)
 {
     return round->start +
-           (nanoseconds)turn * round->plan->interval / (nanoseconds)round->plan->connections;
+           (nanoseconds)send_index * round->plan->interval / (nanoseconds)round->plan->connections;
 }
 
-bool round_has_turns(const struct round *round)
+bool round_has_sends(const struct round *round)
 {
-    return round->turn < round->turns;
+    return round->next_send < round->send_count;
 }
 
-bool round_take_turn(struct round *round, size_t *connection)
+bool round_take_due_send(struct round *round, size_t *connection)
 {
-    if (!round_has_turns(round) || clock_now() < round_time_of(round, round->turn))
+    if (!round_has_sends(round) || clock_now() < round_time_of(round, round->next_send))
         return false;
-    *connection = round->turn++ % round->plan->connections;
+    *connection = round->next_send++ % round->plan->connections;
     return true;
 }
 
 int round_wait(const struct round *round, int poller, struct epoll_event *events)
 {
-    if (round_has_turns(round)) {
-        nanoseconds left = round_time_of(round, round->turn) - clock_now();
+    if (round_has_sends(round)) {
+        nanoseconds left = round_time_of(round, round->next_send) - clock_now();
         left = MAX(left, 0);
         struct timespec timeout = {.tv_sec = left / SECOND, .tv_nsec = left % SECOND};
-        return epoll_pwait2(poller, events, EVENTS_AT_ONCE, &timeout, NULL);
+        return epoll_pwait2(poller, events, MAX_EVENTS, &timeout, NULL);
     }
     nanoseconds timeout = round->plan->timeout;
-    int count = epoll_wait(poller, events, EVENTS_AT_ONCE, (int)(timeout / MILLISECOND));
+    int count = epoll_wait(poller, events, MAX_EVENTS, (int)(timeout / MILLISECOND));
     if (count == 0)
         errx(1, "stream stalled for %g s with bytes due", to_seconds(timeout));
     return count;

@@ -1,5 +1,5 @@
-// One stretch of traffic: its clock, its schedule and what it measured. Where the plan has an
-// interval, the connections take turns spread evenly over it, so that they are not in lockstep.
+// One period of traffic: its clock, its schedule and its latencies. With an interval, the
+// connections' sends are spread evenly over the interval, so that they do not come in bursts.
 #pragma once
 
 #include <sys/epoll.h>
@@ -10,20 +10,20 @@
 struct round {
     const struct plan *plan;
     nanoseconds start, end;
-    uint64_t turn, turns;
+    uint64_t next_send, send_count;
     struct histogram latencies;
 };
 
-// Calls `traffic` to warm up and again to measure, and speaks to the caller as load.h describes.
-// Each latency stands for `size` bytes.
-void round_run_both(struct round *round, const struct plan *plan, uint64_t size,
-                    void (*traffic)(void *context), void *context);
+// Calls `traffic` once to warm up and once to measure, and uses stdin and stdout as load.h
+// describes. Each recorded latency counts as `size` bytes.
+void round_measure(struct round *round, const struct plan *plan, uint64_t size,
+                   void (*traffic)(void *context), void *context);
 
-nanoseconds round_time_of(const struct round *round, uint64_t turn);
-bool round_has_turns(const struct round *round);
+nanoseconds round_time_of(const struct round *round, uint64_t send_index);
+bool round_has_sends(const struct round *round);
 
-// Names the connection whose turn has come, if there is one.
-bool round_take_turn(struct round *round, size_t *connection);
+// If a scheduled send is due, takes it from the schedule, sets `connection` and returns true.
+bool round_take_due_send(struct round *round, size_t *connection);
 
-// Waits for up to EVENTS_AT_ONCE events, or for the next turn. A stall ends the program.
+// Waits for up to MAX_EVENTS events, or until the next send is due. A stall ends the program.
 int round_wait(const struct round *round, int poller, struct epoll_event *events);

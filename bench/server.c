@@ -23,7 +23,7 @@ static int start_listening(struct sockaddr_in address, int poller)
     return fd;
 }
 
-static void admit(int listener, int poller)
+static void accept_one(int listener, int poller)
 {
     int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
     if (fd < 0 && (errno == EAGAIN || errno == ECONNABORTED))
@@ -51,13 +51,13 @@ void server_run(const struct plan *plan)
     int poller = poller_open();
     int listener = start_listening(plan->address, poller);
     for (;;) {
-        struct epoll_event events[EVENTS_AT_ONCE];
-        int count = epoll_wait(poller, events, EVENTS_AT_ONCE, -1);
+        struct epoll_event events[MAX_EVENTS];
+        int count = epoll_wait(poller, events, MAX_EVENTS, -1);
         for (int at = 0; at < count; at++) {
             if (events[at].data.ptr)
                 serve(plan, events[at].data.ptr, events[at].events);
             else
-                admit(listener, poller);
+                accept_one(listener, poller);
         }
     }
 }

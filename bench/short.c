@@ -30,7 +30,7 @@ struct client {
     uint64_t answered, failed; // since the last report
 };
 
-// No address and port serve twice, so the kernel never has to search for a free one.
+// No address and port are used twice, so the kernel never has to search for a free one.
 static struct sockaddr_in next_source(struct client *client)
 {
     uint64_t number = client->started++;
@@ -53,7 +53,7 @@ static void start(struct client *client, struct connection *connection)
         err(1, "cannot connect to %s:%u", inet_ntoa(target->sin_addr), ntohs(target->sin_port));
     stream_open(&connection->stream, fd, client->poller, SIDE_CLIENT,
                 (uint8_t)(client->started % SEED_SECOND));
-    stream_await_room(&connection->stream, true);
+    stream_want_write(&connection->stream, true);
     connection->stream.due = client->plan->request;
     connection->phase = PHASE_ASKING;
     connection->began = clock_now();
@@ -86,8 +86,8 @@ static bool advance(struct client *client, struct connection *connection, uint32
 static void run_until(struct client *client, nanoseconds end)
 {
     for (nanoseconds left; (left = end - clock_now()) > 0;) {
-        struct epoll_event events[EVENTS_AT_ONCE];
-        int count = epoll_wait(client->poller, events, EVENTS_AT_ONCE, (int)(left / MILLISECOND));
+        struct epoll_event events[MAX_EVENTS];
+        int count = epoll_wait(client->poller, events, MAX_EVENTS, (int)(left / MILLISECOND));
         for (int at = 0; at < count; at++) {
             struct connection *connection =
                 CONTAINER_OF(events[at].data.ptr, struct connection, stream);

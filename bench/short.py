@@ -1,7 +1,8 @@
-"""Measures how many short connections a second each proxy sustains to one server. They cross veth,
-every sysctl has its default, the proxy is unprivileged, and the client closes first, so that each
-leaves a port of the proxy's in TIME_WAIT for a minute. Meanwhile another program beside the proxy
-tries to connect and to bind. It needs root, to make the namespaces."""
+"""Measures how many short connections a second each proxy sustains to one server. The traffic
+crosses a veth pair, every sysctl has its default, and the proxy is unprivileged. The client closes
+first, so each connection leaves one of the proxy's source ports in TIME_WAIT for a minute.
+Meanwhile another program in the proxy's namespace tries to connect and to bind. Creating the
+namespaces needs root."""
 
 import argparse
 import json
@@ -17,8 +18,8 @@ from pathlib import Path
 
 import machine
 import network
-import trial
 from catalog import CONTENDERS, SUBJECT, UNTUNED, Contender, Workload
+from measurement import BenchError, LeftOut, Measurement, Setup, read_line
 
 TIME_WAIT_SECONDS = 60
 WINDOW_SECONDS = 5
@@ -44,8 +45,8 @@ class Result:
     refused: Counter[str] = field(default_factory=Counter)  # the other program's, by ATTEMPTS
 
     def sustained_rate(self) -> float:
-        """Over the last minute. Ports that were used in a burst come free in a burst, so any other
-        span would favour or wrong a proxy that has run out of them."""
+        """The mean over the last minute. Ports that were used in a burst are freed in a burst, so
+        any other span would misjudge a proxy that has run out of ports."""
         last = self.seconds[-TIME_WAIT_SECONDS:]
         return sum(each.answered for each in last) / len(last)
 
@@ -99,31 +100,31 @@ def finds_port(target: tuple[str, int] | None) -> bool:
     return True
 
 
-class ShortTrial(trial.Trial):
+class ShortMeasurement(Measurement):
     def start_unprivileged(self, contender: Contender, server_port: int) -> int:
-        # That user may have no way into the build folder.
-        shutil.copy(self.rig.build / "spliced", self.folder)
+        # The unprivileged user may not be able to read the build folder.
+        shutil.copy(self.setup.build / "spliced", self.folder)
         os.chown(self.folder, NOBODY, NOBODY)
         command = [word.replace("$spliced", "$folder/spliced") for word in contender.command]
         return self.start_proxy(replace(contender, command=(*UNPRIVILEGED, *command)), server_port)
 
     def sustain(self, contender: Contender) -> Result:
-        path = self.rig.network
+        path = self.setup.network
         network.ip(f"route add {CLIENTS} via {path.far}")
         with path.side(far=True):
             network.ip(f"route add local {CLIENTS} dev lo")
         server, elsewhere = (
-            (path.far, int(trial.read_line(
+            (path.far, int(read_line(
                 self.start_load("server", self.workload, True, host=path.far)))) for _ in range(2))
         port = self.start_unprivileged(contender, server[1])
         assert self.proxy
         client = self.start_load(
             "short", self.workload, True, host=path.near, port=port, first_source=FIRST_CLIENT,
-            connections=self.workload.connections, seconds=self.rig.seconds, interval=1)
-        result, used = Result(), machine.cpu_ns(machine.family(self.proxy))
-        for _ in range(int(self.rig.seconds)):
-            counts = json.loads(trial.read_line(client))
-            before, used = used, machine.cpu_ns(machine.family(self.proxy))
+            connections=self.workload.connections, seconds=self.setup.seconds, interval=1)
+        result, used = Result(), machine.cpu_ns(machine.process_tree(self.proxy))
+        for _ in range(int(self.setup.seconds)):
+            counts = json.loads(read_line(client))
+            before, used = used, machine.cpu_ns(machine.process_tree(self.proxy))
             result.seconds.append(
                 Second(**counts, cpu_ns=used - before, time_wait=time_wait_count()))
             for attempt, target in zip(ATTEMPTS, (server, elsewhere, None)):
@@ -131,19 +132,19 @@ class ShortTrial(trial.Trial):
         return result
 
 
-def measure(rig: trial.Rig, workload: Workload, contender: Contender) -> Result:
+def measure(setup: Setup, workload: Workload, contender: Contender) -> Result:
     """In new namespaces, where no earlier contender has left sockets."""
     machine.unshare_network()
     with tempfile.TemporaryDirectory(prefix="spliced-bench-") as name:
         try:
             with network.veth(tuned=False) as path, ExitStack() as cleanup:
-                run = ShortTrial(replace(rig, network=path), workload, Path(name), cleanup)
+                run = ShortMeasurement(replace(setup, network=path), workload, Path(name), cleanup)
                 result = run.sustain(contender)
             return result
-        except (trial.TrialError, trial.LeftOut, OSError) as error:
+        except (BenchError, LeftOut, OSError) as error:
             log = Path(name) / "log"
             tail = log.read_text(errors="replace")[-2000:] if log.exists() else ""
-            raise trial.TrialError(f"{contender.name}: {error}\n{tail}") from error
+            raise BenchError(f"{contender.name}: {error}\n{tail}") from error
 
 
 def table(results: dict[str, Result]) -> str:
@@ -195,16 +196,16 @@ def caveats(seconds: int) -> list[str]:
 def main(arguments: list[str]) -> None:
     options = read_options(arguments)
     if os.geteuid() != 0:
-        raise trial.TrialError("short needs root, to make namespaces and change the proxy's user")
+        raise BenchError("short needs root, to make namespaces and change the proxy's user")
     machine.raise_descriptor_limit()
     os.umask(0o022)
-    rig = trial.Rig(options.build.resolve(), *machine.choose_cores(), options.seconds)
-    os.sched_setaffinity(0, {rig.load_cpu})
+    setup = Setup(options.build.resolve(), *machine.choose_cores(), options.seconds)
+    os.sched_setaffinity(0, {setup.load_cpu})
     workload = Workload("short", "", options.connections, 64, 64)
     print(f"Connect, 64 bytes each way, close; {options.connections} at a time, for "
           f"{options.seconds} s each, on Linux {os.uname().release}.\nAnother program tries for "
           "ports once a second.\n", flush=True)
-    results = {each.name: measure(rig, workload, each)
+    results = {each.name: measure(setup, workload, each)
                for each in CONTENDERS if each.name in options.only}
     if options.json:
         options.json.write_text(json.dumps(

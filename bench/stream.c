@@ -9,8 +9,9 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
-// A prime, so that a lost or repeated buffer of a round size shifts the pattern; and small, so that
-// the pattern stays in the cache and comparing costs far less than the kernel's copy.
+// The period is prime, so that a lost or repeated buffer of a round size shifts the pattern. It is
+// small, so that the pattern stays in the cache and comparing costs far less than the kernel's
+// copy.
 #define PERIOD 65521
 #define CHUNK (256 * KIB)
 
@@ -42,7 +43,7 @@ int poller_open(void)
 static void watch(struct stream *stream, int operation)
 {
     struct epoll_event event = {
-        .events = EPOLLIN | (stream->awaits_room ? EPOLLOUT : 0),
+        .events = EPOLLIN | (stream->wants_write ? EPOLLOUT : 0),
         .data.ptr = stream,
     };
     if (epoll_ctl(stream->poller, operation, stream->fd, &event) < 0)
@@ -55,8 +56,8 @@ void stream_open(struct stream *stream, int fd, int poller, enum side side, uint
         .fd = fd, .poller = poller, .side = side, .seed = seed, .seeded = side == SIDE_CLIENT};
     if (setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) < 0)
         err(1, "cannot set TCP_NODELAY");
-    stream->owes_seed = side == SIDE_CLIENT;
-    stream->tls = side == SIDE_CLIENT ? secure_open(fd) : NULL;
+    stream->must_send_seed = side == SIDE_CLIENT;
+    stream->tls = side == SIDE_CLIENT ? tls_open(fd) : NULL;
     watch(stream, EPOLL_CTL_ADD);
 }
 
@@ -71,15 +72,15 @@ void stream_connect(struct stream *stream, const struct sockaddr_in *address, in
 
 void stream_close(struct stream *stream)
 {
-    secure_close(stream->tls);
+    tls_close(stream->tls);
     close(stream->fd);
 }
 
-void stream_await_room(struct stream *stream, bool awaits)
+void stream_want_write(struct stream *stream, bool wants)
 {
-    if (stream->awaits_room == awaits)
+    if (stream->wants_write == wants)
         return;
-    stream->awaits_room = awaits;
+    stream->wants_write = wants;
     watch(stream, EPOLL_CTL_MOD);
 }
 
@@ -98,9 +99,9 @@ bool stream_receive(struct stream *stream)
 {
     static uint8_t buffer[CHUNK];
     errno = 0;
-    // OpenSSL reads ahead, and no event tells of what it holds.
+    // OpenSSL reads ahead, and epoll does not report the bytes in its buffer.
     while (stream->tls) {
-        ssize_t length = secure_receive(stream->tls, buffer, CHUNK);
+        ssize_t length = tls_receive(stream->tls, buffer, CHUNK);
         if (length < 0)
             return errno == EAGAIN;
         verify(stream, buffer, (size_t)length);
@@ -121,19 +122,19 @@ bool stream_receive(struct stream *stream)
 
 static ssize_t transmit(const struct stream *stream, const uint8_t *bytes, size_t length, int flags)
 {
-    return stream->tls ? secure_send(stream->tls, bytes, length)
+    return stream->tls ? tls_send(stream->tls, bytes, length)
                        : send(stream->fd, bytes, length, flags | MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 bool stream_send(struct stream *stream)
 {
-    if (stream->owes_seed) {
+    if (stream->must_send_seed) {
         // A new socket has room, so only a handshake can hold it up. The seed shares a
         // segment with the first request, so that one exchange is one message each way.
         ssize_t length = transmit(stream, &stream->seed, 1, stream->due > 0 ? MSG_MORE : 0);
         if (length <= 0)
             return length == 0;
-        stream->owes_seed = false;
+        stream->must_send_seed = false;
     }
     if (stream->sent < stream->due) {
         ssize_t length = transmit(stream, pattern_at(stream, stream->side, stream->sent),
@@ -142,6 +143,6 @@ bool stream_send(struct stream *stream)
             return false;
         stream->sent += (uint64_t)MAX(length, 0);
     }
-    stream_await_room(stream, stream->sent < stream->due);
+    stream_want_write(stream, stream->sent < stream->due);
     return true;
 }

@@ -5,17 +5,17 @@
 
 #include <netinet/in.h>
 
-#include "secure.h"
+#include "tls.h"
 
-#define EVENTS_AT_ONCE 256
-#define SEED_SECOND 0x80 // asks for the server's second size of answer
+#define MAX_EVENTS 256
+#define SEED_SECOND 0x80 // selects the server's `second_response` size
 
 struct stream {
     int fd, poller;
     SSL *tls;       // only a client's, and may be NULL
     enum side side; // ours
     uint8_t seed;
-    bool seeded, owes_seed, awaits_room;
+    bool seeded, must_send_seed, wants_write;
     uint64_t due, sent, received;
 };
 
@@ -28,8 +28,8 @@ void stream_open(struct stream *stream, int fd, int poller, enum side side, uint
 void stream_connect(struct stream *stream, const struct sockaddr_in *address, int poller,
                     uint8_t seed);
 void stream_close(struct stream *stream);
-// Whether the poller also tells of room to send.
-void stream_await_room(struct stream *stream, bool awaits);
+// Sets whether epoll also reports that the socket is writable.
+void stream_want_write(struct stream *stream, bool wants);
 
 // Each makes one attempt, and returns false once the connection has ended, with errno 0 for a FIN.
 bool stream_receive(struct stream *stream);

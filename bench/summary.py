@@ -1,4 +1,4 @@
-"""Turns the trials' figures into medians, ratios and verdicts, and keeps those as JSON."""
+"""Turns the measured figures into medians, ratios and verdicts, and saves those as JSON."""
 
 import json
 from dataclasses import asdict, dataclass, field, fields
@@ -8,10 +8,10 @@ from pathlib import Path
 from statistics import quantiles
 from typing import Any
 
-from catalog import CONTENDERS, FLAT, Workload
-from trial import Figures, TrialError
+from catalog import CONTENDERS, MAX_GROWTH, Workload
+from measurement import BenchError, Figures
 
-FIGURE_WORDS = {"proxy_cpu_ns": "CPU", "p50_ns": "round trip"}
+FIGURE_LABELS = {"proxy_cpu_ns": "CPU", "p50_ns": "round trip"}
 
 
 @dataclass
@@ -22,9 +22,9 @@ class Spread:
     rounds: list[float]
 
     def bounds(self) -> tuple[float, float] | None:
-        """What the median of endless rounds lies between, 19 times in 20. None for too few."""
+        """The 95% confidence interval of the median, by the sign test. None for under 6 rounds."""
         count, ordered = len(self.rounds), sorted(self.rounds)
-        # How many rounds fall below that median is a matter of tossing coins.
+        # The number of rounds below the true median has a binomial distribution.
         tails = accumulate(comb(count, below) for below in range(count))
         outside = sum(40 * tail <= 2 ** count for tail in tails)
         return (ordered[outside - 1], ordered[-outside]) if outside else None
@@ -86,19 +86,19 @@ def ratio(row: Row, other: Row, figure: str) -> Spread | None:
                    in zip(row.figures[figure].rounds, other.figures[figure].rounds)])
 
 
-def judge(result: Result, baseline: Result | None = None) -> None:
+def judge(result: Result, smaller: Result | None = None) -> None:
     workload, figure = result.workload, result.workload.figure
     rows = {row.contender: row for row in result.rows}
     present = [each for each in CONTENDERS if each.name in rows]
 
-    # One peer for all rounds: each round's luckiest would make a peer that does not exist.
+    # Pick one peer for all rounds. The minimum of each round would be lower than any real peer.
     def best(names: list[str]) -> Row | None:
         costs = {name: rows[name].figures[figure].median for name in names}
         return rows[min(costs, key=costs.__getitem__)] if costs else None
 
-    def hold(row: Row | None, other: Row | None, target: float | None, name: str = figure,
-             about: str = FIGURE_WORDS[figure], against: str = "{}", is_floor: bool = False,
-             aim: float | None = None) -> None:
+    def add_verdict(row: Row | None, other: Row | None, target: float | None, name: str = figure,
+                    about: str = FIGURE_LABELS[figure], against: str = "{}", is_floor: bool = False,
+                    aim: float | None = None) -> None:
         if row and other and target and (found := ratio(row, other, name)):
             met = found.median >= target if is_floor else found.median <= target
             result.verdicts.append(Verdict(row.contender, about, against.format(other.contender),
@@ -109,25 +109,25 @@ def judge(result: Result, baseline: Result | None = None) -> None:
         result.best_peer = peer.contender
         for row in result.rows:
             row.ratio = ratio(row, peer, figure)
-    hold(subject, peer, workload.target, aim=workload.aim)
+    add_verdict(subject, peer, workload.target, aim=workload.aim)
     if workload.beside:
-        hold(subject, peer, 1, "p99_ns", "p99")
-    hold(subject, best([each.name for each in present if each.peer and not each.tuned]),
-         workload.default_target, against="{}, the best peer with its defaults")
+        add_verdict(subject, peer, 1, "p99_ns", "p99")
+    add_verdict(subject, best([each.name for each in present if each.peer and not each.tuned]),
+                workload.default_target, against="{}, the best peer with its defaults")
     for each in present:
         if bound := each.bound:
-            hold(rows[each.name], subject, bound.ratio, bound.figure, bound.about,
-                 is_floor=bound.ratio < 1)
-    for row in baseline.rows if baseline else []:
+            add_verdict(rows[each.name], subject, bound.ratio, bound.figure, bound.about,
+                        is_floor=bound.ratio < 1)
+    for row in smaller.rows if smaller else []:
         if row.contender == workload.subject:
-            hold(subject, row, FLAT, against=f"itself on {workload.baseline}")
+            add_verdict(subject, row, MAX_GROWTH, against=f"itself on {workload.baseline}")
 
 
 def save(run: Run, path: Path) -> None:
     path.write_text(json.dumps(asdict(run), indent=1) + "\n")
 
 
-def revive(saved: dict[str, Any]) -> Any:
+def from_json(saved: dict[str, Any]) -> Any:
     for kind in (Spread, Row, Verdict, Workload, Result, Run):
         if saved.keys() == {each.name for each in fields(kind)}:
             return kind(**saved)
@@ -136,11 +136,11 @@ def revive(saved: dict[str, Any]) -> Any:
 
 def load(path: Path) -> Run:
     try:
-        run = json.loads(path.read_text(), object_hook=revive)
+        run = json.loads(path.read_text(), object_hook=from_json)
     except ValueError as error:
-        raise TrialError(f"{path} is not JSON: {error}") from error
+        raise BenchError(f"{path} is not JSON: {error}") from error
     if not isinstance(run, Run) or not all(
             isinstance(each, Result) and isinstance(each.workload, Workload)
             for each in run.results):
-        raise TrialError(f"{path} was not saved by this version of the benchmark")
+        raise BenchError(f"{path} was not saved by this version of the benchmark")
     return run

@@ -1,4 +1,5 @@
-"""Counts system calls with perf. Unlike strace it stops nobody, so the proxy batches as usual."""
+"""Counts system calls with perf. strace would stop the proxy at each call, and change how it
+batches its work."""
 
 import os
 import shutil
@@ -10,7 +11,7 @@ from contextlib import contextmanager
 EVENT = "raw_syscalls:sys_enter"
 
 
-def obstacle() -> str:
+def why_unavailable() -> str:
     """Why calls cannot be counted here; empty if they can."""
     if not shutil.which("perf"):
         return "perf is not installed"
@@ -23,7 +24,8 @@ def obstacle() -> str:
 
 @contextmanager
 def counting(pids: list[int]) -> Iterator[list[int]]:
-    """The list gets the count, of all threads, when the block ends. With no pids it stays empty."""
+    """Yields a list, to which the count for all threads is added when the block ends. With no pids,
+    the list stays empty."""
     count: list[int] = []
     if not pids:
         yield count
@@ -40,8 +42,8 @@ def counting(pids: list[int]) -> Iterator[list[int]]:
             yield count
         finally:
             perf.send_signal(signal.SIGINT)
-        said = perf.stderr.read()
-    count += [int(line.split(",")[0]) for line in said.splitlines()
+        output = perf.stderr.read()
+    count += [int(line.split(",")[0]) for line in output.splitlines()
               if EVENT in line and line[0].isdigit()]
     if not count:
-        raise OSError(f"perf counted nothing: {said.strip()}")
+        raise OSError(f"perf counted nothing: {output.strip()}")

@@ -17,7 +17,8 @@ die() {
     exit 1
 }
 
-# The libraries' and the kernel's headers without glibc's, which would fill in for what musl lacks.
+# Copies the libraries' and the kernel's headers. glibc's are left out, because they would hide what
+# musl lacks.
 copy_musl_headers() {
     mkdir -p build/musl-headers
     awk '$1 ~ /^build/ && $2 ~ /-dev$/ && $2 != "libc6-dev" { print $2 ":amd64" }' \
@@ -25,8 +26,8 @@ copy_musl_headers() {
         xargs cp --parents --preserve=timestamps -t build/musl-headers
 }
 
-# configure plain|sanitize|thread|fuzz|release|32bit|musl: sets up build/NAME, again only if its
-# options change.
+# configure plain|sanitize|thread|fuzz|release|32bit|musl: sets up build/NAME. An existing build is
+# reconfigured only if its options or the installed packages have changed.
 configure() {
     local folder=build/$1 options=(-Dwerror=false) again=() output
     [[ ${CI-} == true ]] && options=(-Dwerror=true)
@@ -44,7 +45,7 @@ configure() {
         [[ $1 == musl ]] && copy_musl_headers
         ;;
     esac
-    # Meson remembers a library as missing, so new packages call for a new look too.
+    # Meson caches that a library is missing, so installing a package must trigger a reconfigure.
     local stamp
     stamp="${options[*]} $(stat -c %Y /var/lib/dpkg/status 2>/dev/null || true)"
     if [[ -f $folder/build.ninja ]]; then

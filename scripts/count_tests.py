@@ -1,7 +1,6 @@
 """Adds up the cases in meson's and pytest's reports, and prints `N passed, N failed`.
 
-A step that crashed, left no report or ran nothing counts as a failure, whatever its cases say.
-"""
+A step that crashed, left no report or ran nothing counts as a failure, even if its cases passed."""
 
 import argparse
 import json
@@ -25,10 +24,10 @@ def unit_cases(report: Path) -> Iterator[Case]:
             explained |= outcome == "failed"
             yield outcome, program["name"] + rest
         # cmocka 1.1.5 writes a skip as `not ok`, which meson takes for a failure.
-        misread = any(verdict == "not ok" and "# SKIP" in rest for verdict, rest in cases)
-        fine = ("OK", "SKIP", "FAIL") if misread else ("OK", "SKIP")
-        # A leak report, for one, comes after the last `ok`.
-        healthy = cases and program["result"] in fine and program["returncode"] == 0
+        has_skip = any(verdict == "not ok" and "# SKIP" in rest for verdict, rest in cases)
+        accepted = ("OK", "SKIP", "FAIL") if has_skip else ("OK", "SKIP")
+        # A program can fail after its last `ok`, for example with a leak report.
+        healthy = cases and program["result"] in accepted and program["returncode"] == 0
         if not healthy and not explained:
             yield "failed", f"{program['name']}: {program['result']} after {len(cases)} cases"
 
@@ -44,7 +43,7 @@ def system_cases(report: Path) -> Iterator[Case]:
 
 
 def run_cases(output: Path) -> Iterator[Case]:
-    """Those of another `./run test`, from what this script printed there."""
+    """The cases of a nested `./run test`, parsed from what this script printed there."""
     text = output.read_text(errors="replace")
     if not (total := re.search(r"^(\d+) passed, (\d+) failed(?:, (\d+) skipped)?\n\Z", text,
                                re.MULTILINE)):
@@ -63,11 +62,11 @@ def step_cases(step: str, status: int, report: Path) -> list[Case]:
     except (OSError, ValueError, ElementTree.ParseError) as error:
         return [("failed", f"no usable report, exit status {status}: {error}")]
     outcomes = {outcome for outcome, _ in cases}
-    misread_skip = step == "unit" and status == 1 and "skipped" in outcomes
+    skip_seen_as_failure = step == "unit" and status == 1 and "skipped" in outcomes
     if "failed" not in outcomes:
         if "passed" not in outcomes:
             cases.append(("failed", "no test ran"))
-        elif status != 0 and not misread_skip:
+        elif status != 0 and not skip_seen_as_failure:
             cases.append(("failed", f"exit status {status}"))
     return cases
 

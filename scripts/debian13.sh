@@ -29,7 +29,7 @@ make_root() {
     mv "$root.partial" "$root"
 }
 
-# pivot_root, since the kernel lets nobody in a chroot make a user namespace.
+# Uses pivot_root, because the kernel forbids creating a user namespace inside a chroot.
 enter() {
     local root=$1 tree=$PWD folder
     mount --bind "$root" "$root"

@@ -37,7 +37,7 @@ server=$!
 server_port=$(await "$server" server.log 'port \K\d+')
 port=$("$PYTHON" -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
 
-say "a web server runs on 127.0.0.1:$server_port, and spliced stands before it with this conf"
+say "a web server runs on 127.0.0.1:$server_port, and spliced runs in front of it with this conf"
 tee demo.conf <<END
 listen web {
     bind 127.0.0.1:$port
@@ -57,7 +57,7 @@ for page in hello.txt numbers.txt; do
     echo "all $(wc -c <"site/$page") bytes arrived intact"
 done
 
-# On its way out spliced writes what the mirrors still hold.
+# spliced flushes its mirrors when it exits.
 kill "$proxy"
 wait "$proxy" || die "spliced failed: $(cat spliced.log)"
 proxy=''

@@ -27,7 +27,7 @@ TMPDIR=$(mktemp -d)
 export TMPDIR UBSAN_OPTIONS=print_stacktrace=1
 trap 'rm -rf "$TMPDIR"' EXIT
 
-# fuzz SECONDS TARGET: what it learns stays in its corpus, for the next run to go on from.
+# fuzz SECONDS TARGET: new inputs are kept in the target's corpus, where the next run starts.
 fuzz() {
     local work=build/fuzz/work/$2 options=() TIMEFORMAT='%U %S' times
     mkdir -p "$work/corpus"

@@ -1,1 +1,1 @@
-"""What each way of moving bytes to a socket is worth on this machine."""
+"""Measures the cost of each way of moving bytes to a socket."""

@@ -1,6 +1,6 @@
-"""Measures what each way of moving bytes is worth on this machine, from a file to a socket and
-from a socket to a socket, over TCP on loopback. The receiver compares every byte. The exit status
-is 1 if a trial fails or a byte arrives wrong; a method that is not to be had is only reported."""
+"""Measures the cost of each way of moving bytes, from a file to a socket and from a socket to a
+socket, over TCP on loopback. The receiver verifies every byte. The exit status is 1 if a
+measurement fails or a byte arrives wrong. An unavailable method is only reported."""
 
 import argparse
 import json
@@ -12,7 +12,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import machine
-import trial
+from measurement import BenchError, add_options
 from methods import findings, measure
 
 ABOUT = {
@@ -26,9 +26,9 @@ unread. CPU and system calls are the relay's; "with the ends" adds the sender's 
 
 def read_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./run bench methods", description=__doc__)
-    parser.add_argument("--from", dest="source", choices=list(ABOUT), help="only this half (both)")
-    trial.add_options(parser, rounds=5, seconds=0.11)
-    parser.add_argument("--json", type=Path, help="where every figure goes (BUILD/methods.json)")
+    parser.add_argument("--from", dest="source", choices=list(ABOUT), help="just this one (both)")
+    add_options(parser, rounds=5, seconds=0.11)
+    parser.add_argument("--json", type=Path, help="where to save all figures (BUILD/methods.json)")
     options = parser.parse_args()
     if options.rounds < 1 or not 0.001 <= options.seconds <= 600:
         parser.error("--rounds must be above 0, and --seconds from 0.001 to 600")
@@ -75,7 +75,7 @@ if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the file is removed
     try:
         main()
-    except (trial.TrialError, OSError) as error:
+    except (BenchError, OSError) as error:
         sys.exit(f"bench methods: {error}")
     except KeyboardInterrupt:
         sys.exit(130)

@@ -15,7 +15,7 @@ static size_t thread_count;
 
 static int open_socket(void)
 {
-    return (int)must(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "socket");
+    return (int)or_exit(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "socket");
 }
 
 void connect_pair(int *sender, int *receiver)
@@ -23,19 +23,19 @@ void connect_pair(int *sender, int *receiver)
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
     socklen_t length = sizeof address;
     AUTO_CLOSE int listener = open_socket();
-    must(bind(listener, (struct sockaddr *)&address, length), "bind");
-    must(listen(listener, 1), "listen");
-    must(getsockname(listener, (struct sockaddr *)&address, &length), "getsockname");
+    or_exit(bind(listener, (struct sockaddr *)&address, length), "bind");
+    or_exit(listen(listener, 1), "listen");
+    or_exit(getsockname(listener, (struct sockaddr *)&address, &length), "getsockname");
     *sender = open_socket();
-    must(setsockopt(*sender, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)), "TCP_NODELAY");
-    must(connect(*sender, (struct sockaddr *)&address, length), "connect");
-    *receiver = (int)must(accept4(listener, NULL, NULL, SOCK_CLOEXEC), "accept");
+    or_exit(setsockopt(*sender, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)), "TCP_NODELAY");
+    or_exit(connect(*sender, (struct sockaddr *)&address, length), "connect");
+    *receiver = (int)or_exit(accept4(listener, NULL, NULL, SOCK_CLOEXEC), "accept");
 }
 
 static bool receive(struct ends *ends)
 {
     static char arrived[STREAM_CHUNK];
-    size_t length = must(recv(ends->sink, arrived, sizeof arrived, 0), "receiving");
+    size_t length = or_exit(recv(ends->sink, arrived, sizeof arrived, 0), "receiving");
     if (memcmp(arrived, ends->pattern + ends->received % ends->period, length) != 0)
         errx(1, "wrong bytes arrived in the %zu after byte %" PRIu64, length, ends->received);
     ends->received += length;
@@ -51,7 +51,7 @@ static void *run_sink(void *argument)
     return NULL;
 }
 
-// With messages it is the sink too, and sends the next one only when the last has arrived.
+// When it sends messages, this thread also receives, and waits for each before it sends the next.
 static void *run_source(void *argument)
 {
     struct ends *ends = argument;
@@ -59,12 +59,12 @@ static void *run_source(void *argument)
     size_t length = ends->message ? ends->message : STREAM_CHUNK;
     while (!ends->stopping) {
         const char *data = ends->pattern + ends->sent % ends->period;
-        ends->sent += must(send(ends->source, data, length, 0), "feeding the relay");
+        ends->sent += or_exit(send(ends->source, data, length, 0), "feeding the relay");
         while (ends->message && ends->received < ends->sent)
             if (!receive(ends))
                 errx(1, "the stream ended inside a message");
     }
-    must(shutdown(ends->source, SHUT_WR), "shutdown");
+    or_exit(shutdown(ends->source, SHUT_WR), "shutdown");
     return ends->message ? run_sink(ends) : NULL;
 }
 
@@ -76,10 +76,10 @@ static void start_thread(void *(*run)(void *), struct ends *ends)
 
 void ends_start(struct ends *ends, int file)
 {
-    // Runs on past the period, so that no send or comparison has to wrap.
+    // The pattern repeats past its period, so that no send or comparison has to wrap around.
     if (!(ends->pattern = malloc(ends->period + MAX_SIZE)))
         err(1, "allocating the pattern");
-    if (must(pread(file, ends->pattern, ends->period, 0), "reading the pattern") != ends->period)
+    if (or_exit(pread(file, ends->pattern, ends->period, 0), "reading the pattern") != ends->period)
         errx(1, "the file is shorter than its period");
     for (size_t at = 0; at < MAX_SIZE; at++)
         ends->pattern[ends->period + at] = ends->pattern[at];

@@ -1,4 +1,4 @@
-"""What the rows say: tables, the break-even of copy and splice, and copying against sendfile."""
+"""Reports the results: tables, the break-even of copy and splice, and copying against sendfile."""
 
 from dataclasses import dataclass
 
@@ -25,7 +25,7 @@ class Ratio:
 
 @dataclass
 class BreakEven:
-    size: int | None  # None if copying is no dearer at the largest size
+    size: int | None  # None if splice is not cheaper even at the largest size
     rounds: list[int | None]
     splice_to_copy: dict[int, float]
 

@@ -19,7 +19,8 @@
 static size_t read_write(struct transfer *transfer, size_t length)
 {
     off_t offset = (off_t)file_offset(transfer);
-    length = must(COUNTED(transfer, pread(transfer->in, transfer->buffer, length, offset)), "read");
+    length =
+        or_exit(COUNTED(transfer, pread(transfer->in, transfer->buffer, length, offset)), "read");
     return write_out(transfer, transfer->buffer, length);
 }
 
@@ -31,8 +32,8 @@ static size_t mmap_write(struct transfer *transfer, size_t length)
 static size_t send_file(struct transfer *transfer, size_t length)
 {
     off_t offset = (off_t)file_offset(transfer);
-    return must(COUNTED(transfer, sendfile(transfer->out, transfer->in, &offset, length)),
-                "sendfile");
+    return or_exit(COUNTED(transfer, sendfile(transfer->out, transfer->in, &offset, length)),
+                   "sendfile");
 }
 
 static size_t splice_file(struct transfer *transfer, size_t length)
@@ -42,13 +43,13 @@ static size_t splice_file(struct transfer *transfer, size_t length)
         COUNTED(transfer, splice(transfer->in, &offset, transfer->pipe[1], NULL, length, 0));
     if (taken < 0 && errno == EINVAL)
         unavailable("splice from this file system", errno);
-    return empty_pipe(transfer, transfer->pipe[0], transfer->out, must(taken, "splice"));
+    return empty_pipe(transfer, transfer->pipe[0], transfer->out, or_exit(taken, "splice"));
 }
 
 static size_t splice_mapping(struct transfer *transfer, size_t length)
 {
     struct iovec pages = {(void *)(transfer->mapping + file_offset(transfer)), length};
-    length = must(COUNTED(transfer, vmsplice(transfer->pipe[1], &pages, 1, 0)), "vmsplice");
+    length = or_exit(COUNTED(transfer, vmsplice(transfer->pipe[1], &pages, 1, 0)), "vmsplice");
     return empty_pipe(transfer, transfer->pipe[0], transfer->out, length);
 }
 
@@ -66,7 +67,7 @@ static bool collect_report(struct transfer *transfer)
     ssize_t result = COUNTED(transfer, recvmsg(transfer->out, &message, MSG_ERRQUEUE));
     if (result < 0 && errno == EAGAIN)
         return false;
-    must(result, "reading the error queue");
+    or_exit(result, "reading the error queue");
     struct sock_extended_err report = {0};
     struct cmsghdr *header = CMSG_FIRSTHDR(&message);
     if (header)
@@ -84,7 +85,7 @@ static bool collect_report(struct transfer *transfer)
 static void await_report(struct transfer *transfer)
 {
     while (!collect_report(transfer))
-        must(COUNTED(transfer, poll(&(struct pollfd){.fd = transfer->out}, 1, -1)), "poll");
+        or_exit(COUNTED(transfer, poll(&(struct pollfd){.fd = transfer->out}, 1, -1)), "poll");
 }
 
 static size_t zerocopy_move(struct transfer *transfer, size_t length)
@@ -97,7 +98,7 @@ static size_t zerocopy_move(struct transfer *transfer, size_t length)
             unavailable("MSG_ZEROCOPY, within `ulimit -l` and net.core.optmem_max", errno);
         await_report(transfer);
     }
-    length = must(sent, "send with MSG_ZEROCOPY");
+    length = or_exit(sent, "send with MSG_ZEROCOPY");
     if ((++transfer->pending + transfer->reported) % SENDS_PER_COLLECTION == 0)
         while (collect_report(transfer))
             continue;

@@ -1,4 +1,4 @@
-"""Runs the trials, every method at every size once a round, and keeps their medians."""
+"""Measures every method at every size once in each round, and keeps the medians."""
 
 import json
 import os
@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
-import trial
 from catalog import GIB
+from measurement import TIMEOUT, BenchError, Figures
 from summary import Spread
 
 KIB = 1024
@@ -43,27 +43,27 @@ def write_file(path: Path) -> None:
     with path.open("wb") as file:
         file.write(block * PERIODS)
         file.flush()
-        # Or the kernel would write it back during a trial.
+        # Otherwise the kernel would write it back during a measurement.
         os.fsync(file.fileno())
 
 
-def run_trial(program: Path, file: Path, row: Row, seconds: float,
-              cores: tuple[int, int]) -> trial.Figures:
-    """Returns nothing, and notes why in the row, if the method is not to be had."""
+def measure_once(program: Path, file: Path, row: Row, seconds: float,
+                 cores: tuple[int, int]) -> Figures:
+    """If the method is unavailable, records the reason in the row and returns no figures."""
     command = [program, row.source, row.method, row.size, file, PERIOD, round(seconds * 1e6),
                *cores]
     name = f"{row.method} from a {row.source}, size {row.size}"
     try:
         done = subprocess.run(list(map(str, command)), capture_output=True, text=True,
-                              timeout=2 * seconds + trial.PATIENCE)
+                              timeout=2 * seconds + TIMEOUT)
     except subprocess.TimeoutExpired:
-        raise trial.TrialError(f"{name}: the transfer stalled") from None
+        raise BenchError(f"{name}: the transfer stalled") from None
     cause = done.stderr.strip().removeprefix(f"{program.name}: ")
     if done.returncode == EXIT_UNAVAILABLE:
         row.unavailable = cause
         return {}
     if done.returncode:
-        raise trial.TrialError(f"{name}: {cause or f'ended with status {done.returncode}'}")
+        raise BenchError(f"{name}: {cause or f'ended with status {done.returncode}'}")
 
     counts = json.loads(done.stdout)
     gib = counts["bytes"] / GIB
@@ -89,7 +89,7 @@ def measure(program: Path, file: Path, source: str, rounds: int, seconds: float,
             for row in group[first:] + group[:first]:
                 if row.unavailable:
                     continue
-                for name, value in run_trial(program, file, row, seconds, cores).items():
+                for name, value in measure_once(program, file, row, seconds, cores).items():
                     values = [*row.figures[name].rounds, value] if name in row.figures else [value]
                     row.figures[name] = Spread(min(values), median(values), max(values), values)
                 if row.unavailable:

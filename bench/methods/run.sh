@@ -5,7 +5,7 @@ source scripts/common.sh
 
 if [[ " $* " != *' --help '* ]]; then
     scripts/packages.sh build
-    (scripts/packages.sh bench-methods) || say "going on without io_uring"
+    (scripts/packages.sh bench-methods) || say "continuing without io_uring"
     build release bench/methods/transfer
 fi
 PYTHONPATH=bench exec "$PYTHON" -m methods "$@"

@@ -15,7 +15,7 @@
 
 #define USAGE "usage: transfer file|socket METHOD SIZE FILE PERIOD MICROSECONDS CPU OTHER_CPU"
 
-size_t must(ssize_t result, const char *what)
+size_t or_exit(ssize_t result, const char *what)
 {
     if (result < 0)
         err(errno == ENOSYS ? EXIT_UNAVAILABLE : 1, "%s", what);
@@ -32,12 +32,12 @@ void pin_to(size_t cpu)
     cpu_set_t set;
     CPU_ZERO(&set);
     CPU_SET(cpu, &set);
-    must(sched_setaffinity(0, sizeof set, &set), "pinning to a CPU");
+    or_exit(sched_setaffinity(0, sizeof set, &set), "pinning to a CPU");
 }
 
 void open_pipe(int ends[2])
 {
-    must(pipe2(ends, O_CLOEXEC), "pipe");
+    or_exit(pipe2(ends, O_CLOEXEC), "pipe");
     if (fcntl(ends[0], F_SETPIPE_SZ, (int)MAX_SIZE) < 0)
         unavailable("a 1 MiB pipe, within fs.pipe-max-size and fs.pipe-user-pages-soft", errno);
 }
@@ -50,7 +50,8 @@ void prepare_pipe(struct transfer *transfer)
 size_t write_out(struct transfer *transfer, const char *data, size_t length)
 {
     for (size_t done = 0; done < length;)
-        done += must(COUNTED(transfer, send(transfer->out, data + done, length - done, 0)), "send");
+        done +=
+            or_exit(COUNTED(transfer, send(transfer->out, data + done, length - done, 0)), "send");
     return length;
 }
 
@@ -58,16 +59,16 @@ size_t empty_pipe(struct transfer *transfer, int from, int to, size_t length)
 {
     for (size_t left = length; left;)
         left -=
-            must(COUNTED(transfer, splice(from, NULL, to, NULL, left, 0)), "splice from a pipe");
+            or_exit(COUNTED(transfer, splice(from, NULL, to, NULL, left, 0)), "splice from a pipe");
     return length;
 }
 
-static size_t number(const char *word, size_t least, size_t max)
+static size_t number(const char *word, size_t min, size_t max)
 {
     char *end;
     unsigned long long value = strtoull(word, &end, 10);
-    if (end == word || *end || value < least || value > max)
-        errx(2, "'%s' is not a number from %zu to %zu\n" USAGE, word, least, max);
+    if (end == word || *end || value < min || value > max)
+        errx(2, "'%s' is not a number from %zu to %zu\n" USAGE, word, min, max);
     return (size_t)value;
 }
 
@@ -82,7 +83,7 @@ static const struct method *find_method(const struct method *method, const char 
 static void map_file(struct transfer *transfer, int file, size_t period)
 {
     struct stat status;
-    must(fstat(file, &status), "fstat");
+    or_exit(fstat(file, &status), "fstat");
     transfer->in = file;
     transfer->file_size = (size_t)status.st_size;
     if (!transfer->file_size || transfer->file_size % period)
@@ -97,9 +98,9 @@ static void connect_source(struct transfer *transfer, struct ends *ends)
 {
     connect_pair(&ends->source, &transfer->in);
     ends->message = transfer->size;
-    transfer->poller = (int)must(epoll_create1(EPOLL_CLOEXEC), "epoll_create1");
+    transfer->poller = (int)or_exit(epoll_create1(EPOLL_CLOEXEC), "epoll_create1");
     struct epoll_event event = {.events = EPOLLIN};
-    must(epoll_ctl(transfer->poller, EPOLL_CTL_ADD, transfer->in, &event), "epoll_ctl");
+    or_exit(epoll_ctl(transfer->poller, EPOLL_CTL_ADD, transfer->in, &event), "epoll_ctl");
 }
 
 // Moves bytes at least once, and on until the time is up or the stream ends.
@@ -142,7 +143,7 @@ int main(int count, char **words)
     pin_to(number(words[7], 0, CPU_SETSIZE - 1));
     signal(SIGPIPE, SIG_IGN);
 
-    int file = (int)must(open(words[4], O_RDONLY | O_CLOEXEC), words[4]);
+    int file = (int)or_exit(open(words[4], O_RDONLY | O_CLOEXEC), words[4]);
     if (from_file)
         map_file(&transfer, file, ends.period);
     else
@@ -161,7 +162,7 @@ int main(int count, char **words)
     ends.stopping = true;
     if (!from_file)
         run_for(method, &transfer, DURATION_OFF);
-    must(shutdown(transfer.out, SHUT_WR), "shutdown");
+    or_exit(shutdown(transfer.out, SHUT_WR), "shutdown");
     if (method->finish)
         method->finish(&transfer);
     ends_finish(&ends, transfer.stats.bytes);

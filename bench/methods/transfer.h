@@ -1,6 +1,6 @@
-// One trial of one way to move bytes to a TCP socket on loopback. The main thread moves them and is
-// measured. Threads on another CPU feed it and compare every byte that arrives. Any fault ends the
-// program with status 1 and its cause on stderr.
+// One measurement of one way to move bytes to a TCP socket on loopback. The main thread moves the
+// bytes and is measured. Threads on another CPU feed it and verify every byte that arrives. On any
+// error the program prints the cause and exits with status 1.
 #pragma once
 
 #include <stdatomic.h>
@@ -19,7 +19,8 @@ struct stats {
 };
 
 struct transfer {
-    // Bytes a call from a file, or a message's from a socket, where 0 means an unbroken stream.
+    // From a file, the bytes per call. From a socket, the message size, or 0 for a continuous
+    // stream.
     size_t size;
     struct stats stats;
     int in, out; // `in` is the file or a socket
@@ -42,8 +43,8 @@ struct method {
 // Each ends at an entry with no name.
 extern const struct method file_methods[], socket_methods[];
 
-// Returns the result of a call, unless it is negative.
-size_t must(ssize_t result, const char *what);
+// Returns the result of a system call, or exits if it is negative.
+size_t or_exit(ssize_t result, const char *what);
 _Noreturn void unavailable(const char *what, int error);
 void pin_to(size_t cpu);
 

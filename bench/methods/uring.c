@@ -30,7 +30,7 @@ void uring_prepare(UNUSED struct transfer *transfer)
 }
 
 // Submits, and waits for completions. Returns whether a send's result was among them.
-static bool turn(struct transfer *transfer, int *result)
+static bool submit_and_wait(struct transfer *transfer, int *result)
 {
     int entered = COUNTED(transfer, io_uring_submit_and_wait(&ring, 1));
     if (entered < 0 && entered != -EINTR)
@@ -62,7 +62,7 @@ static int send_once(struct transfer *transfer, size_t length)
                           MSG_WAITALL, report_usage);
     entry->user_data = report_usage;
     int result = 0;
-    while (!turn(transfer, &result))
+    while (!submit_and_wait(transfer, &result))
         continue;
     return result;
 }
@@ -71,7 +71,7 @@ static void await_releases(struct transfer *transfer)
 {
     int unused;
     while (transfer->pending)
-        turn(transfer, &unused);
+        submit_and_wait(transfer, &unused);
 }
 
 size_t uring_move(struct transfer *transfer, size_t length)
@@ -88,7 +88,7 @@ size_t uring_move(struct transfer *transfer, size_t length)
     if (result == -ENOMEM || result == -ENOBUFS)
         unavailable("io_uring's zero-copy send, within `ulimit -l`", -result);
     errno = -result;
-    return must(result, "io_uring's zero-copy send");
+    return or_exit(result, "io_uring's zero-copy send");
 }
 
 void uring_finish(struct transfer *transfer)

@@ -1,24 +1,24 @@
-"""The clients, and the verdict on each of their conversations."""
+"""The clients, and the check that an injected fault explains each error that they see."""
 
 import asyncio
 import itertools
 import socket
 import time
 
-from conversation import CLIENT, SERVER, Conversation, Speaker
 from harness import preread
 from harness.addresses import parse
 from layout import ROUTES
 from link import Link
-from world import Fault
+from session import CLIENT, SERVER, Peer, Session
+from state import Failure
 
 
 class CountingLink(Link):
-    """Counts what the daemon should count: the wire's bytes if TLS passes it, else the plain."""
+    """Counts bytes as the daemon does: encrypted with TLS passthrough, otherwise plaintext."""
 
-    def __init__(self, raw, tally, passes_tls):
+    def __init__(self, raw, counts, passes_tls):
         super().__init__(raw)
-        self._tally = tally
+        self._counts = counts
         self.on_plain = lambda sent, received: None
         if passes_tls:
             self.on_wire = self._count
@@ -26,88 +26,88 @@ class CountingLink(Link):
             self.on_plain = self._count
 
     def _count(self, sent, received):
-        self._tally["client_bytes"] += sent
-        self._tally["server_bytes"] += received
+        self._counts["client_bytes"] += sent
+        self._counts["server_bytes"] += received
 
     async def send(self, data):
         await super().send(data)
         self.on_plain(len(data), 0)
 
-    async def receive(self, *most):
-        data = await super().receive(*most)
+    async def receive(self, *limit):
+        data = await super().receive(*limit)
         self.on_plain(0, len(data))
         return data
 
 
-async def fetch_file(world, conversation, link):
-    file, offset = world.layout.file, 0
+async def fetch_file(state, session, link):
+    file, offset = state.layout.file, 0
     while data := await link.receive():
         if data != file[offset:offset + len(data)]:
-            raise Fault(f"wrong byte in the {len(data)} from offset {offset} of {conversation}")
+            raise Failure(f"wrong byte in the {len(data)} from offset {offset} of {session}")
         offset += len(data)
     if offset != len(file):
-        raise Fault(f"a cut stream ended cleanly: {conversation} got {offset} bytes of the file")
-    conversation.streams[SERVER].sent = offset
-    world.figures["bytes verified by clients"] += offset
+        raise Failure(f"a cut stream ended cleanly: {session} got {offset} bytes of the file")
+    session.streams[SERVER].sent = offset
+    state.stats["bytes verified by clients"] += offset
     link.close()
 
 
-async def converse(world, conversation):
-    route = conversation.route
-    family, target = parse(world.layout.listeners[route.listener])
-    tally = world.tallies[route.listener]
-    with world.layout.network.side(route.far):
-        link = CountingLink(socket.socket(family), tally, route.passes_tls)
+async def run_session(state, session):
+    route = session.route
+    family, target = parse(state.layout.listeners[route.listener])
+    counts = state.listener_counts[route.listener]
+    with state.layout.network.side(route.far):
+        link = CountingLink(socket.socket(family), counts, route.passes_tls)
     try:
         if route.host:
             link.raw.bind((route.host, 0))
         await asyncio.get_running_loop().sock_connect(link.raw, target)
-        tally["accepted"] += 1
+        counts["accepted"] += 1
         if route.proxy_header:
-            header = preread.v1 if conversation.header_version == 1 else preread.v2
-            await Link.send(link, header(conversation.source))
+            header = preread.v1 if session.header_version == 1 else preread.v2
+            await Link.send(link, header(session.source))
         if route.sni:
-            await link.start_tls(world.layout.client_tls[route.shows_certificate], route.sni)
+            await link.start_tls(state.layout.client_tls[route.sends_certificate], route.sni)
         if route.upstream:
-            await link.send(conversation.name)
-            await Speaker(conversation, CLIENT, link).speak()
+            await link.send(session.name)
+            await Peer(session, CLIENT, link).run()
         else:
-            await fetch_file(world, conversation, link)
+            await fetch_file(state, session, link)
     except OSError as error:
-        conversation.note_error(CLIENT, error)
+        session.note_error(CLIENT, error)
     finally:
         link.abort()
 
 
-def judge(world, conversation):
-    world.figures["connections"] += 1
-    if not conversation.error:
+def check_outcome(state, session):
+    state.stats["connections"] += 1
+    if not session.error:
         return
-    when, what = conversation.error
-    excuses = [each.name for each in world.excuses
-               if each.began <= when and conversation.began <= each.ended
-               and each.covers(conversation)]
-    excuse = conversation.excuse or next(iter(excuses), None)
-    if not excuse or not (conversation.route.rough or conversation.route.far):
-        raise Fault(f"no fault explains why, at {when - world.began:.3f} s, {what}: {conversation}")
-    world.figures[f"resets explained by {excuse}"] += 1
-    world.tallies[conversation.route.listener]["excused"] += 1
+    when, what = session.error
+    causes = [each.name for each in state.fault_windows
+              if each.began <= when and session.began <= each.ended
+              and each.covers(session)]
+    cause = session.reset_cause or next(iter(causes), None)
+    if not cause or not (session.route.faulty or session.route.far):
+        raise Failure(f"no fault explains why, at {when - state.began:.3f} s, {what}: {session}")
+    state.stats[f"resets explained by {cause}"] += 1
+    state.listener_counts[session.route.listener]["explained"] += 1
 
 
-async def client(world, route_number, client_number):
-    """Holds one conversation after another."""
-    needs = [world.traffic_allowed, *([] if ROUTES[route_number].far else [world.has_ports])]
+async def client(state, route_number, client_number):
+    """Runs one session after another."""
+    needs = [state.traffic_allowed, *([] if ROUTES[route_number].far else [state.has_ports])]
     for serial in itertools.count():
-        await world.has_spare_cpu.wait()
+        await state.has_spare_cpu.wait()
         while lacking := [each for each in needs if not each.is_set()]:
             await lacking[0].wait()
-        if world.is_over:
+        if state.is_over:
             return
-        conversation = Conversation(world, route_number, client_number, serial)
-        world.conversations[conversation.name] = conversation
-        await converse(world, conversation)
-        if conversation.server:
-            await conversation.served.wait()
-        judge(world, conversation)
-        conversation.ended = time.monotonic()
-        await asyncio.sleep(conversation.rest)
+        session = Session(state, route_number, client_number, serial)
+        state.sessions[session.name] = session
+        await run_session(state, session)
+        if session.server:
+            await session.served.wait()
+        check_outcome(state, session)
+        session.ended = time.monotonic()
+        await asyncio.sleep(session.delay_after)

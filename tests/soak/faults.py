@@ -1,4 +1,5 @@
-"""What befalls the daemon and its peers. Each lane injects its faults one after another."""
+"""The faults injected into the daemon and its peers. The groups run concurrently, and each group
+injects one fault at a time."""
 
 import asyncio
 import contextlib
@@ -14,9 +15,9 @@ from harness import build, metrics
 from harness.peers import Peers
 from harness.streams import RESET
 from harness.tap import Tap
-from layout import HOSTS, NAME, ROUTES, SERVICE, SHORT_TIMEOUT, STRANGER
+from layout import DENIED_CLIENT, HOSTS, NAME, ROUTES, SERVICE, SHORT_TIMEOUT
 from link import CHUNK
-from world import Fault, settle
+from state import Failure, wait_until_ok
 
 # A kill reaches a finisher a moment after its reply.
 KILL_DELAY = 1
@@ -40,234 +41,236 @@ class Binary:
 
 
 class Faults:
-    def __init__(self, world, servers, binary, access_log, pace):
-        """The pace is the mean of the seconds between two faults of a lane."""
-        self.world, self.binary, self.access_log, self.pace = world, binary, access_log, pace
-        self.servers = [server for server in servers if server.upstream.rough]
+    def __init__(self, state, servers, binary, access_log, pace):
+        """`pace` is the mean time between two faults of a group, in seconds."""
+        self.state, self.binary, self.access_log, self.pace = state, binary, access_log, pace
+        self.servers = [server for server in servers if server.upstream.faulty]
         self.pauses = []
         self._deadline = 0
-        self._lanes = {
+        self._groups = {
             "daemon": [self.reload, self.bad_reload, self.freeze, self.reopen, self.kill],
             "upgrade": [self.upgrade, self.bad_upgrade, self.upgrade],
             "servers": [self.stop_server, self.drain_server],
-            "network": [self.change_dns, self.intrude],
+            "network": [self.change_dns, self.denied_client],
             "mirror": [self.read_mirror],
             "tap": [self.tap],
             "metrics": [self.scrape],
         }
-        if world.layout.network.namespaces:
-            self._lanes["network"].append(self.exhaust_ports)
-        self._turns = {lane: self._deal(lane) for lane in self._lanes}
+        if state.layout.network.namespaces:
+            self._groups["network"].append(self.exhaust_ports)
+        self._queues = {group: self._shuffled(group) for group in self._groups}
 
-    def _deal(self, lane):
-        """Every fault has its turn before any has another, so that a short run meets them all."""
-        chance = random.Random(f"{self.world.seed} {lane}")
+    def _shuffled(self, group):
+        """Yields the faults in shuffled passes, so that even a short run injects all of them."""
+        rng = random.Random(f"{self.state.seed} {group}")
         while True:
-            for fault in chance.sample(self._lanes[lane], len(self._lanes[lane])):
-                yield fault, random.Random(chance.random())
+            for fault in rng.sample(self._groups[group], len(self._groups[group])):
+                yield fault, random.Random(rng.random())
 
     async def inject(self, seconds, upgrades):
         self._deadline = time.monotonic() + seconds
 
-        async def run(lane):
+        async def run(group):
             while time.monotonic() < self._deadline:
-                fault, chance = next(self._turns[lane])
-                await asyncio.sleep(self._while(chance))
-                await fault(chance)
-                self.world.figures[f"injected: {fault.__name__.replace('_', ' ')}"] += 1
+                fault, rng = next(self._queues[group])
+                await asyncio.sleep(self._random_delay(rng))
+                await fault(rng)
+                self.state.stats[f"injected: {fault.__name__.replace('_', ' ')}"] += 1
 
-        await asyncio.gather(*(run(lane) for lane in self._lanes if upgrades or lane != "upgrade"))
+        await asyncio.gather(*(run(each) for each in self._groups if upgrades or each != "upgrade"))
 
-    def _while(self, chance):
-        return max(min(chance.uniform(0, 2 * self.pace), self._deadline - time.monotonic()), 0)
+    def _random_delay(self, rng):
+        return max(min(rng.uniform(0, 2 * self.pace), self._deadline - time.monotonic()), 0)
 
-    def _write_conf(self, chance, extra=""):
-        self.world.daemon.conf_path.write_text(self.world.layout.conf(chance) + extra)
+    def _write_conf(self, rng, extra=""):
+        self.state.daemon.conf_path.write_text(self.state.layout.conf(rng) + extra)
 
-    async def reload(self, chance):
-        async with self.world.control_lock:
-            self.world.note("reload")
-            self._write_conf(chance)
-            await self.world.run_splicectl("reload")
+    async def reload(self, rng):
+        async with self.state.control_lock:
+            self.state.note("reload")
+            self._write_conf(rng)
+            await self.state.run_splicectl("reload")
 
-    async def bad_reload(self, chance):
-        layout = self.world.layout
-        mistake = chance.choice([
+    async def bad_reload(self, rng):
+        layout = self.state.layout
+        bad_line = rng.choice([
             "no-such-directive",
-            f"listen taken {{ bind {layout.servers['plain-0']}; to lonely }}",
+            f"listen taken {{ bind {layout.servers['plain-0']}; to solo }}",
             f"listen lost {{ bind unix:{layout.folder}/lost; to plain; "
             f"mirror file {layout.folder}/missing/capture }}"])
-        async with self.world.control_lock:
-            self.world.note(f"bad reload: {mistake}")
-            self._write_conf(chance, mistake)
-            await self.world.run_splicectl("reload", status=1)
-            self._write_conf(chance)
+        async with self.state.control_lock:
+            self.state.note(f"bad reload: {bad_line}")
+            self._write_conf(rng, bad_line)
+            await self.state.run_splicectl("reload", status=1)
+            self._write_conf(rng)
 
-    async def upgrade(self, chance):
-        async with self.world.control_lock:
-            self.world.note("upgrade")
-            self._write_conf(chance)
+    async def upgrade(self, rng):
+        async with self.state.control_lock:
+            self.state.note("upgrade")
+            self._write_conf(rng)
             await asyncio.to_thread(self.binary.restore)
-            reply = await self.world.run_splicectl("upgrade")
-            self.world.note(f"upgraded: {reply}")
+            reply = await self.state.run_splicectl("upgrade")
+            self.state.note(f"upgraded: {reply}")
         self.pauses.append(reply["pause_seconds"])
-        self.world.figures["connections at upgrades"] += reply["connections"]
+        self.state.stats["connections at upgrades"] += reply["connections"]
 
-    async def bad_upgrade(self, chance):
-        name, content = chance.choice([
+    async def bad_upgrade(self, rng):
+        name, content = rng.choice([
             ("empty", b""), ("failing", b"#!/bin/sh\nexit 1\n"), ("idle", b"#!/bin/sh\nexit 0\n"),
             ("cut", build.program().read_bytes()[:20000])])
-        async with self.world.control_lock:
-            self.world.note(f"upgrade to a binary that is {name}")
+        async with self.state.control_lock:
+            self.state.note(f"upgrade to a binary that is {name}")
             self.binary.replace(content)
-            await self.world.run_splicectl("upgrade", status=1)
+            await self.state.run_splicectl("upgrade", status=1)
 
-    async def freeze(self, chance):
-        """Every other time for longer than the short timeouts, which must not count it."""
-        is_long = self.world.figures["injected: freeze"] % 2 == 0
-        seconds = 1.2 * SHORT_TIMEOUT if is_long else self._while(chance) / 4
-        async with self.world.control_lock:
-            self.world.note("SIGSTOP")
-            self.world.daemon.signal(signal.SIGSTOP)
+    async def freeze(self, rng):
+        """Stops the daemon with SIGSTOP. Every other stop outlasts the short timeouts, which must
+        not expire because of it."""
+        is_long = self.state.stats["injected: freeze"] % 2 == 0
+        seconds = 1.2 * SHORT_TIMEOUT if is_long else self._random_delay(rng) / 4
+        async with self.state.control_lock:
+            self.state.note("SIGSTOP")
+            self.state.daemon.signal(signal.SIGSTOP)
             try:
                 await asyncio.sleep(seconds)
             finally:
-                self.world.daemon.signal(signal.SIGCONT)
-            self.world.note("SIGCONT")
+                self.state.daemon.signal(signal.SIGCONT)
+            self.state.note("SIGCONT")
 
     async def reopen(self, _):
-        async def complaint():
+        async def problem():
             return not self.access_log.path.exists() and "SIGUSR1 has made no new access log"
 
-        async with self.world.control_lock:
-            self.world.note("SIGUSR1")
+        async with self.state.control_lock:
+            self.state.note("SIGUSR1")
             self.access_log.rotate()
-            self.world.daemon.signal(signal.SIGUSR1)
-            await settle(complaint)
+            self.state.daemon.signal(signal.SIGUSR1)
+            await wait_until_ok(problem)
 
-    async def kill(self, chance):
-        world = self.world
-        route = chance.choice([route for route in ROUTES if route.rough])
-        async with world.control_lock:
-            world.note(f"kill on {route.listener}")
-            doomed = [each for each in world.open_conversations()
-                      if each.route is route and each.server]
-            excuse = world.excuse("a kill", lambda each: each.route is route)
-            await world.run_splicectl("kill", "--listener", route.listener)
-        excuse.ended = time.monotonic()
-        for each in doomed:
-            each.killed = each.killed or excuse.ended + KILL_DELAY
+    async def kill(self, rng):
+        state = self.state
+        route = rng.choice([route for route in ROUTES if route.faulty])
+        async with state.control_lock:
+            state.note(f"kill on {route.listener}")
+            targets = [each for each in state.open_sessions()
+                       if each.route is route and each.server]
+            window = state.begin_fault("a kill", lambda each: each.route is route)
+            await state.run_splicectl("kill", "--listener", route.listener)
+        window.ended = time.monotonic()
+        for each in targets:
+            each.killed = each.killed or window.ended + KILL_DELAY
 
     async def _expect(self, server, field, value):
-        async def complaint():
-            found = next(each[field] for upstream in (await self.world.status())["upstreams"]
+        async def problem():
+            found = next(each[field] for upstream in (await self.state.status())["upstreams"]
                          for each in upstream["servers"] if each["name"] == server.name)
             return found != value and f"the {field} of {server.name} is {found}, not {value}"
 
-        await settle(complaint)
+        await wait_until_ok(problem)
 
     @contextlib.contextmanager
     def _refusals(self, server):
-        """Only a client with nowhere else to go may be refused."""
-        excuse = self.world.excuse(
+        """In this block, a client may be refused only if this server is its only one."""
+        window = self.state.begin_fault(
             "a lack of servers",
             lambda each: not each.server and each.route.servers == [server.name])
         yield
-        excuse.ended = time.monotonic()
+        window.ended = time.monotonic()
 
-    async def stop_server(self, chance):
-        server = chance.choice(self.servers)
-        self.world.note(f"{server.name} stops")
+    async def stop_server(self, rng):
+        server = rng.choice(self.servers)
+        self.state.note(f"{server.name} stops")
         with self._refusals(server):
-            # These were connected, but the server had not yet learnt their names.
-            excuse = self.world.excuse(
+            # This covers sessions that had connected, but whose names the server had not yet read.
+            window = self.state.begin_fault(
                 "a server's stop",
                 lambda each: not each.server and server.name in each.route.servers)
             await server.stop()
-            excuse.ended = time.monotonic()
+            window.ended = time.monotonic()
             await self._expect(server, "health", "down")
-            await asyncio.sleep(self._while(chance))
-            self.world.note(f"{server.name} returns")
+            await asyncio.sleep(self._random_delay(rng))
+            self.state.note(f"{server.name} restarts")
             server.start()
             await self._expect(server, "health", "up")
 
-    async def drain_server(self, chance):
-        server = chance.choice(self.servers)
+    async def drain_server(self, rng):
+        server = rng.choice(self.servers)
         name = f"{server.upstream.name}/{server.name}"
-        self.world.note(f"{server.name} drains")
+        self.state.note(f"{server.name} drains")
         with self._refusals(server):
-            await self.world.splicectl("server", "drain", name)
-            await asyncio.sleep(self._while(chance))
+            await self.state.splicectl("server", "drain", name)
+            await asyncio.sleep(self._random_delay(rng))
             await self._expect(server, "state", "draining")
-            await self.world.splicectl("server", "enable", name)
-            self.world.note(f"{server.name} is enabled")
+            await self.state.splicectl("server", "enable", name)
+            self.state.note(f"{server.name} is enabled")
 
-    async def change_dns(self, chance):
-        hosts = chance.sample(HOSTS, chance.randint(1, len(HOSTS)))
-        layout = self.world.layout
-        targets = chance.sample(layout.service_targets, len(hosts))
-        self.world.note(f"DNS gives {hosts} and {targets}")
+    async def change_dns(self, rng):
+        hosts = rng.sample(HOSTS, rng.randint(1, len(HOSTS)))
+        layout = self.state.layout
+        targets = rng.sample(layout.service_targets, len(hosts))
+        self.state.note(f"DNS returns {hosts} and {targets}")
         layout.dns.records[NAME], layout.dns.services[SERVICE] = hosts, targets
 
-    async def intrude(self, _):
-        layout = self.world.layout
+    async def denied_client(self, _):
+        layout = self.state.layout
         with contextlib.closing(Peers(layout.addresses)) as peers:
-            outcome = await asyncio.to_thread(peers.outcome, layout.listeners["rough-auto"],
-                                              STRANGER)
+            outcome = await asyncio.to_thread(peers.outcome, layout.listeners["faulty-auto"],
+                                              DENIED_CLIENT)
         if outcome != (b"", RESET):
-            raise Fault(f"a client that is denied got {outcome}")
+            raise Failure(f"a client that is denied got {outcome}")
 
-    async def exhaust_ports(self, chance):
-        """Only far clients keep coming, and only those that are not yet connected may suffer."""
-        world = self.world
+    async def exhaust_ports(self, rng):
+        """Takes every source port. Only far clients keep connecting, and only new connections may
+        fail."""
+        state = self.state
 
-        async def complaint():
-            return next((f"{each} has not reached a server" for each in world.open_conversations()
+        async def problem():
+            return next((f"{each} has not reached a server" for each in state.open_sessions()
                          if each.route.upstream and not each.route.far and not each.server), None)
 
-        world.has_ports.clear()
-        await settle(complaint)
-        async with world.control_lock:
-            world.note("no source port is free")
-            excuse = world.excuse("a lack of ports",
-                                  lambda each: each.route.far and not each.server)
+        state.has_ports.clear()
+        await wait_until_ok(problem)
+        async with state.control_lock:
+            state.note("no source port is free")
+            window = state.begin_fault("a lack of ports",
+                                       lambda each: each.route.far and not each.server)
             with veth.no_free_port():
-                await asyncio.sleep(chance.uniform(0.5, 1.5))
-            excuse.ended = time.monotonic()
-            world.note("source ports are free again")
-        world.has_ports.set()
+                await asyncio.sleep(rng.uniform(0.5, 1.5))
+            window.ended = time.monotonic()
+            state.note("source ports are free again")
+        state.has_ports.set()
 
-    async def read_mirror(self, chance):
-        """A reader comes, reads, stalls, reads again and leaves."""
-        fifo = os.open(self.world.layout.folder / "mirror.fifo", os.O_RDONLY | os.O_NONBLOCK)
-        self.world.note("the mirror's reader comes")
+    async def read_mirror(self, rng):
+        """Opens the mirror's FIFO, reads, stalls, reads again and closes it."""
+        fifo = os.open(self.state.layout.folder / "mirror.fifo", os.O_RDONLY | os.O_NONBLOCK)
+        self.state.note("the mirror's reader opens the FIFO")
         try:
             for reads in (True, False, True):
-                deadline = time.monotonic() + self._while(chance)
+                deadline = time.monotonic() + self._random_delay(rng)
                 while time.monotonic() < deadline:
                     await asyncio.sleep(0.02)
                     with contextlib.suppress(BlockingIOError):
                         count = len(os.read(fifo, 4 * CHUNK)) if reads else 0
-                        self.world.figures["bytes read from the FIFO"] += count
+                        self.state.stats["bytes read from the FIFO"] += count
         finally:
             os.close(fifo)
-        self.world.note("the mirror's reader leaves")
+        self.state.note("the mirror's reader closes the FIFO")
 
-    async def tap(self, chance):
-        world, listener = self.world, chance.choice(ROUTES).listener
-        async with world.control_lock:
-            world.note(f"tap on {listener}")
+    async def tap(self, rng):
+        state, listener = self.state, rng.choice(ROUTES).listener
+        async with state.control_lock:
+            state.note(f"tap on {listener}")
             tap = await asyncio.to_thread(
-                Tap, world.daemon, "--listener", listener, "--buffer", "256k", "--duration",
-                f"{self._while(chance) + 0.01:.3f}s", stdout=subprocess.DEVNULL)
+                Tap, state.daemon, "--listener", listener, "--buffer", "256k", "--duration",
+                f"{self._random_delay(rng) + 0.01:.3f}s", stdout=subprocess.DEVNULL)
         with contextlib.closing(tap):
             await asyncio.to_thread(tap.wait, "")
         if tap.bytes < 0:
-            raise Fault(f"a tap has ended with no totals: {tap.log}")
-        world.figures["bytes tapped"] += tap.bytes
+            raise Failure(f"a tap has ended with no totals: {tap.log}")
+        state.stats["bytes tapped"] += tap.bytes
 
     async def scrape(self, _):
-        async with self.world.control_lock:
-            status, body = await asyncio.to_thread(metrics.get, self.world.layout.metrics)
+        async with self.state.control_lock:
+            status, body = await asyncio.to_thread(metrics.get, self.state.layout.metrics)
         if status != 200 or "spliced_bytes_total{" not in body:
-            raise Fault(f"a scrape got status {status} and {body[:200]!r}")
+            raise Failure(f"a scrape got status {status} and {body[:200]!r}")

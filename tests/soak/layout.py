@@ -13,14 +13,14 @@ from harness.tls import Authority, client_context, server_context
 from harness.wait import TIME_SCALE
 
 FILE_SIZE = 700_001
-# DNS gives some of these hosts for the name, and a server listens on each.
+# DNS returns some of these hosts for the name, and a server listens on each.
 NAME, HOSTS = "named.soak.test", ["127.0.0.2", "127.0.0.3", "127.0.0.4"]
 # SRV records give some of the ports of another upstream.
-SERVICE, SERVICE_HOST = "_listed._tcp.soak.test", "listed.soak.test"
-STRANGER, TRANSPARENT_CLIENT = "127.0.0.7", "127.0.0.6"
+SERVICE, SERVICE_HOST = "_srv._tcp.soak.test", "srv.soak.test"
+DENIED_CLIENT, TRANSPARENT_CLIENT = "127.0.0.7", "127.0.0.6"
 # Only root can change its user, or connect from a client's address.
 USER = "nobody" if os.geteuid() == 0 else None
-# Seconds. Only a stopped daemon could outlast it.
+# In seconds. It is long enough that only a pause by SIGSTOP can exceed it.
 SHORT_TIMEOUT = round(2 * TIME_SCALE)
 
 
@@ -32,9 +32,9 @@ class Upstream:
     server_options: str = ""
     kind: str = "ipv4"  # "far" is across the veth
     tls: bool = False
-    demands_certificate: bool = False
+    requires_certificate: bool = False
     proxy_header: bool = False
-    rough: bool = False
+    faulty: bool = False
 
     @property
     def servers(self):
@@ -43,8 +43,8 @@ class Upstream:
 
 @dataclass(frozen=True)
 class Route:
-    """A kind of client. Only on a rough route may a connection ever be reset, and on a far one,
-    whose clients and servers are across the veth, refused."""
+    """A listener and its clients. Only connections on a faulty route may be reset. On a far route,
+    whose clients and servers are across the veth, connections may be refused."""
 
     listener: str
     upstream: str | None  # None for the file
@@ -52,7 +52,7 @@ class Route:
     kind: str = "ipv4"
     sni: str | None = None
     passes_tls: bool = False
-    shows_certificate: bool = False
+    sends_certificate: bool = False
     host: str | None = None  # the client's, which its server must see too
     proxy_header: bool = False
     fallback: str | None = None
@@ -60,8 +60,8 @@ class Route:
     clients: tuple[str, ...] = ("brief", "busy", "long")
 
     @property
-    def rough(self):
-        return self.listener.startswith("rough-")
+    def faulty(self):
+        return self.listener.startswith("faulty-")
 
     @property
     def far(self):
@@ -79,11 +79,11 @@ QUICK_CHECK = "check tcp interval=150ms timeout=30s rise=1 fall=2"
 OTHER_CHECKS = """check http / port={health} interval=300ms timeout=30s
     check script port={health} interval=300ms timeout=30s {{ send "GET /\\n\\n"; expect OK }}
     check exec true interval=1s timeout=30s"""
-# Its answer is slow, so that one is nearly always awaited when the daemon is stopped.
+# The server replies slowly, so that a check is nearly always in progress when SIGSTOP arrives.
 TIGHT_CHECK = (f"check script port={{slow}} interval=150ms timeout={SHORT_TIMEOUT}s fall=1 "
                "{{ expect OK }}")
 TIGHT_TIMEOUTS = "; ".join(f"{kind}-timeout {SHORT_TIMEOUT}s" for kind in ("idle", "handshake"))
-GUARDS = (f"deny {STRANGER}; allow 127.0.0.0/8; max-connections 500 per-client=400; "
+LIMITS = (f"deny {DENIED_CLIENT}; allow 127.0.0.0/8; max-connections 500 per-client=400; "
           "connection-rate 10000/s")
 TLS_OUT = "tls ca={ca} name=localhost"
 TLS_IN = "tls {identity}"
@@ -91,75 +91,75 @@ FILE_MIRROR = "mirror file {folder}/mirror.pcapng max-size=4m keep=3 buffer=256k
 DUMP_MIRROR = "mirror file {folder}/dump format=hex first=1k max-size=1m keep=2 buffer=256k"
 PIPE_MIRROR = "mirror pipe {folder}/mirror.fifo buffer=256k"
 SHADOW = "mirror shadow shadow buffer=1m"
-LIFELONG = ("brief", "busy", "long", "lifelong")
+WITH_PERSISTENT = ("brief", "busy", "long", "persistent")
 
 UPSTREAMS = {each.name: each for each in [
     Upstream("plain", 2, f"balance least-connections; {CHECK}"),
     Upstream("secure", 1, f"{TLS_OUT}; {CHECK}", tls=True),
-    Upstream("mutual", 1, f"{TLS_OUT} {{identity}}; {CHECK}", tls=True, demands_certificate=True),
-    Upstream("told", 1, f"send-proxy v{{one_or_two}}; {CHECK}", proxy_header=True),
+    Upstream("mutual", 1, f"{TLS_OUT} {{identity}}; {CHECK}", tls=True, requires_certificate=True),
+    Upstream("proxied", 1, f"send-proxy v{{one_or_two}}; {CHECK}", proxy_header=True),
     Upstream("named", len(HOSTS), f"balance {{method}}; {CHECK}"),
-    Upstream("listed", 3, f"balance {{method}}; {CHECK}"),
+    Upstream("from-srv", 3, f"balance {{method}}; {CHECK}"),
     *([Upstream("transparent", 1, f"source client; {CHECK}")] if USER else []),
-    Upstream("examined", 2, f"balance {{method}}; source 127.0.0.8 127.0.0.9; {OTHER_CHECKS}"),
+    Upstream("checked", 2, f"balance {{method}}; source 127.0.0.8 127.0.0.9; {OTHER_CHECKS}"),
     Upstream("local", kind="unix"),
-    Upstream("narrow", server_options="max-connections=1"),
+    Upstream("limited", server_options="max-connections=1"),
     Upstream("left", 2, "balance hash sni", tls=True),
     Upstream("right", tls=True),
     Upstream("tight", 1, f"on-down close; {TIGHT_CHECK}"),
     Upstream("far", 2, f"on-down close; {QUICK_CHECK}", kind="far"),
     Upstream("far-secure", 1, f"{TLS_OUT}; {CHECK}", kind="far", tls=True),
     Upstream("far-unchecked", 2, kind="far"),
-    Upstream("pair", 2, f"on-down close; {QUICK_CHECK}", "weight={one_or_two}", rough=True),
-    Upstream("secure-pair", 2, f"{TLS_OUT}; {QUICK_CHECK} tls=off", tls=True, rough=True),
-    Upstream("lonely", 1, QUICK_CHECK, rough=True),
-    Upstream("shadow", 1, QUICK_CHECK, rough=True),
+    Upstream("pair", 2, f"on-down close; {QUICK_CHECK}", "weight={one_or_two}", faulty=True),
+    Upstream("secure-pair", 2, f"{TLS_OUT}; {QUICK_CHECK} tls=off", tls=True, faulty=True),
+    Upstream("solo", 1, QUICK_CHECK, faulty=True),
+    Upstream("shadow", 1, QUICK_CHECK, faulty=True),
 ]}
 
 ROUTES = [
-    Route("auto", "plain", clients=LIFELONG),
-    Route("splice", "plain", "relay splice", clients=LIFELONG),
-    Route("copy", "plain", "relay copy", clients=LIFELONG),
-    Route("kernel", "plain", "relay kernel", clients=LIFELONG),
+    Route("auto", "plain", clients=WITH_PERSISTENT),
+    Route("splice", "plain", "relay splice", clients=WITH_PERSISTENT),
+    Route("copy", "plain", "relay copy", clients=WITH_PERSISTENT),
+    Route("kernel", "plain", "relay kernel", clients=WITH_PERSISTENT),
     Route("changing", "plain", "relay {relay}"),
-    Route("coalesce", "plain", "coalesce 10ms", clients=LIFELONG),
-    Route("bandwidth", "plain", "bandwidth 1m/s", largest=256 * KIB, clients=LIFELONG),
-    Route("mirrored", "plain", f"{FILE_MIRROR} first=256k; {PIPE_MIRROR}", clients=LIFELONG),
+    Route("coalesce", "plain", "coalesce 10ms", clients=WITH_PERSISTENT),
+    Route("bandwidth", "plain", "bandwidth 1m/s", largest=256 * KIB, clients=WITH_PERSISTENT),
+    Route("mirrored", "plain", f"{FILE_MIRROR} first=256k; {PIPE_MIRROR}", clients=WITH_PERSISTENT),
     Route("named", "named", DUMP_MIRROR),
-    Route("listed", "listed"),
+    Route("from-srv", "from-srv"),
     Route("activated", "plain"),
     *([Route("transparent", "transparent", host=TRANSPARENT_CLIENT)] if USER else []),
-    Route("examined", "examined", GUARDS),
+    Route("checked", "checked", LIMITS),
     Route("shadowed", "plain", SHADOW),
     Route("tls-in", "plain", f"{TLS_IN}; {FILE_MIRROR} first=64k", sni="localhost"),
     Route("tls-out", "secure"),
     Route("tls-both", "secure", TLS_IN, sni="localhost"),
     Route("tls-mutual", "mutual", f"{TLS_IN} client-ca={{ca}}", sni="localhost",
-          shows_certificate=True),
+          sends_certificate=True),
     *(Route("sni", side, "route sni=*.left.test to=left; route sni=*.right.test to=right",
             sni=f"www.{side}.test", passes_tls=True, clients=("busy", "long"))
       for side in ("left", "right")),
-    Route("proxy-header", "told", "accept-proxy from=127.0.0.1", proxy_header=True),
-    Route("unix", "local", kind="unix", clients=LIFELONG),
+    Route("proxy-header", "proxied", "accept-proxy from=127.0.0.1", proxy_header=True),
+    Route("unix", "local", kind="unix", clients=WITH_PERSISTENT),
     Route("file", None, clients=("brief",)),
-    Route("queue", "narrow", clients=("brief",) * 4),
+    Route("queue", "limited", clients=("brief",) * 4),
     Route("tight", "tight", TIGHT_TIMEOUTS, clients=("ping-pong",) * 2),
     Route("tight-tls", "tight", f"{TLS_IN}; {TIGHT_TIMEOUTS}", sni="localhost", clients=("brief",)),
-    Route("far-auto", "far", kind="far", largest=MIB, clients=LIFELONG),
-    Route("far-kernel", "far", "relay kernel", kind="far", largest=MIB, clients=LIFELONG),
+    Route("far-auto", "far", kind="far", largest=MIB, clients=WITH_PERSISTENT),
+    Route("far-kernel", "far", "relay kernel", kind="far", largest=MIB, clients=WITH_PERSISTENT),
     Route("far-tls", "far-secure", TLS_IN, kind="far", sni="localhost", largest=MIB),
     Route("far-brief", "far-unchecked", kind="far", clients=("brief",) * 4),
-    Route("rough-auto", "pair", f"{PIPE_MIRROR}; {SHADOW} sample=50%; {GUARDS}"),
-    Route("rough-splice", "pair", f"relay splice; {FILE_MIRROR} first=64k"),
-    Route("rough-kernel", "pair", "relay kernel"),
-    Route("rough-tls", "secure-pair", TLS_IN, sni="localhost"),
-    Route("rough-fallback", "lonely", "fallback plain", fallback="plain"),
-    Route("rough-refusing", "lonely", "coalesce 5ms"),
+    Route("faulty-auto", "pair", f"{PIPE_MIRROR}; {SHADOW} sample=50%; {LIMITS}"),
+    Route("faulty-splice", "pair", f"relay splice; {FILE_MIRROR} first=64k"),
+    Route("faulty-kernel", "pair", "relay kernel"),
+    Route("faulty-tls", "secure-pair", TLS_IN, sni="localhost"),
+    Route("faulty-fallback", "solo", "fallback plain", fallback="plain"),
+    Route("faulty-refusing", "solo", "coalesce 5ms"),
 ]
 
 
 class Layout:
-    """Gives them addresses, certificates and files."""
+    """Gives the listeners and servers their addresses, certificates and files."""
 
     def __init__(self, folder, addresses, network, seed):
         def new(kind, veth_host):
@@ -177,7 +177,7 @@ class Layout:
         self.dns = NameServer(self._resolver)
         self.dns.records |= {NAME: HOSTS, SERVICE_HOST: ["127.0.0.1"]}
         self.service_targets = [(SERVICE_HOST, port_of(self.servers[name]))
-                                for name in UPSTREAMS["listed"].servers]
+                                for name in UPSTREAMS["from-srv"].servers]
         self.dns.services[SERVICE] = self.service_targets
         self._activated = socket.create_server(parse(self.listeners["activated"])[1], backlog=1024)
         self.health_port, self.slow_health_port = addresses.port(), addresses.port()
@@ -206,13 +206,14 @@ class Layout:
     def _server_lines(self, upstream):
         if upstream.name == "named":
             return [f"server {NAME}:{self._named_port}"]
-        if upstream.name == "listed":
+        if upstream.name == "from-srv":
             return [f"server srv:{SERVICE}"]
         return [f"server {self.servers[server]} name={server} {upstream.server_options}"
                 for server in upstream.servers]
 
     def conf(self, random):
-        """Each differs from the last, but needs as many descriptors."""
+        """Returns a random variant of the conf. All variants need the same number of
+        descriptors."""
         lines = ["workers 2", "max-connections 1000", f"metrics {self.metrics}",
                  "access-log {folder}/access.log format=json", "handshake-timeout 50s",
                  "connect-timeout 50s", "queue-timeout 50s",

@@ -1,4 +1,4 @@
-"""A socket under asyncio, with or without TLS, that never takes a reset for a clean end."""
+"""An asyncio socket, with or without TLS, that never mistakes a reset for a clean close."""
 
 import asyncio
 import contextlib
@@ -45,16 +45,16 @@ class Link:
                 await ready(self.raw.fileno(), writing=True)
                 continue
             except OSError as error:
-                # The kernel tells of a reset once. A read after this would find a plain end.
+                # The kernel reports a reset only once. A later read would see a normal EOF.
                 self._send_error = error
                 raise
             self.on_wire(count, 0)
             view = view[count:]
 
-    async def _receive_raw(self, most):
+    async def _receive_raw(self, limit):
         while True:
             try:
-                data = self.raw.recv(most)
+                data = self.raw.recv(limit)
             except BlockingIOError:
                 await ready(self.raw.fileno())
                 continue
@@ -69,7 +69,7 @@ class Link:
         self._incoming.write(records)
 
     def _decrypt(self):
-        """All at once, since unwrap() takes unread records for an error."""
+        """Decrypts everything received, because unwrap() treats unread records as an error."""
         with contextlib.suppress(ssl.SSLWantReadError):
             with contextlib.suppress(ssl.SSLZeroReturnError):
                 while chunk := self._tls.read(16 * KIB):
@@ -95,15 +95,15 @@ class Link:
             data = self._outgoing.read()
         await self._send_raw(data)
 
-    async def receive(self, most=CHUNK):
+    async def receive(self, limit=CHUNK):
         """Empty only at a clean end."""
         if not self._tls:
-            return await self._receive_raw(most)
+            return await self._receive_raw(limit)
         while not self._plain and not self._has_read_end:
             await self._receive_records()
             self._decrypt()
-        data = bytes(self._plain[:most])
-        del self._plain[:most]
+        data = bytes(self._plain[:limit])
+        del self._plain[:limit]
         return data
 
     async def receive_exactly(self, size):

@@ -1,7 +1,8 @@
-"""Runs one daemon with its features all at once, under random traffic and faults. Each byte is
-verified, each reset needs a fault that explains it, and counters, descriptors and memory are
-audited at quiet points. The middle half has no upgrade, since an exec would hide a leak; memory is
-judged there, in a run of two minutes or more. The exit status is 1 if anything is wrong."""
+"""Runs one daemon with all its features at once, under random traffic and injected faults. Every
+byte is verified, and every reset must be explained by a fault. Traffic pauses at regular quiet
+points, where counters, descriptors and memory are checked. The middle half of the run has no
+upgrade, because an exec would hide a leak. Memory growth is checked in that half, if the run lasts
+two minutes or more. The exit status is 1 if any check fails."""
 
 import argparse
 import asyncio
@@ -26,7 +27,6 @@ import machine  # noqa: E402
 import veth  # noqa: E402
 from audit import AccessLog, Audit  # noqa: E402
 from clients import client  # noqa: E402
-from conversation import Pattern  # noqa: E402
 from faults import Binary, Faults  # noqa: E402
 from harness import process  # noqa: E402
 from harness.addresses import Addresses  # noqa: E402
@@ -37,13 +37,14 @@ from harness.wait import PATIENCE  # noqa: E402
 from layout import ROUTES, UPSTREAMS, USER, Layout  # noqa: E402
 from network import Network  # noqa: E402
 from servers import Server, Shadow, answer_check, answer_check_slowly  # noqa: E402
-from world import Fault, World  # noqa: E402
+from session import Pattern  # noqa: E402
+from state import Failure, RunState  # noqa: E402
 
 CPU_SHARE = 0.5
 STALL = 2 * PATIENCE
 EXPECTED_ERRORS = ["reload failed", "upgrade failed"]
-# Left to itself, glibc keeps a MiB or two of freed memory for each thread, which looks like a leak.
-PROMPT_RELEASE = {
+# By default glibc keeps a MiB or two of freed memory for each thread, which looks like a leak.
+MALLOC_TUNING = {
     "GLIBC_TUNABLES": f"glibc.malloc.mmap_threshold={128 * KIB}:"
                       f"glibc.malloc.trim_threshold={128 * KIB}"}
 
@@ -64,93 +65,93 @@ def read_options():
 
 
 class Soak:
-    def __init__(self, world, binary, seconds):
-        self.world, self.seconds = world, seconds
-        self.servers = [(Shadow if name == "shadow" else Server)(world, upstream, server)
+    def __init__(self, state, binary, seconds):
+        self.state, self.seconds = state, seconds
+        self.servers = [(Shadow if name == "shadow" else Server)(state, upstream, server)
                         for name, upstream in UPSTREAMS.items() for server in upstream.servers]
-        self.access_log = AccessLog(world.layout.folder)
-        self.faults = Faults(world, self.servers, binary, self.access_log, min(seconds / 40, 2))
-        self.audit = Audit(world)
+        self.access_log = AccessLog(state.layout.folder)
+        self.faults = Faults(state, self.servers, binary, self.access_log, min(seconds / 40, 2))
+        self.audit = Audit(state)
         self.memory = self.status = None
         self.cpu_at_start = self.cpu_seconds()
 
     def cpu_seconds(self):
-        return time.process_time() + process.cpu_seconds(self.world.daemon.pid)
+        return time.process_time() + process.cpu_seconds(self.state.daemon.pid)
 
-    async def watch(self):
+    async def monitor(self):
         """Holds new clients back while the run is over its share of a CPU, and finds stalls."""
-        world, credit = self.world, 0
+        state, credit = self.state, 0
         then, used = time.monotonic(), self.cpu_seconds()
         while True:
-            (world.has_spare_cpu.set if credit >= 0 else world.has_spare_cpu.clear)()
+            (state.has_spare_cpu.set if credit >= 0 else state.has_spare_cpu.clear)()
             await asyncio.sleep(0.1)
-            if not world.daemon.running():
-                raise Fault(f"the daemon has exited with {world.daemon.process.returncode}")
+            if not state.daemon.running():
+                raise Failure(f"the daemon has exited with {state.daemon.process.returncode}")
             self.audit.check_health()
             now, total = time.monotonic(), self.cpu_seconds()
             credit = min(max(credit + CPU_SHARE * (now - then) - (total - used), -0.2), 0.2)
             then, used = now, total
-            for each in world.open_conversations():
-                if each.style == "lifelong" and not world.traffic_allowed.is_set():
+            for each in state.open_sessions():
+                if each.style == "persistent" and not state.traffic_allowed.is_set():
                     each.moved = now
                 elif now - each.moved > STALL:
-                    raise Fault(f"no byte has moved for {STALL:.0f} s on {each}")
+                    raise Failure(f"no byte has moved for {STALL:.0f} s on {each}")
 
     async def show_progress(self):
-        figures = self.world.figures
+        stats = self.state.stats
         for minute in range(1, math.ceil(self.seconds / 60)):
-            await asyncio.sleep(self.world.began + 60 * minute - time.monotonic())
-            verified = sum(count for name, count in figures.items() if "verified" in name)
-            faults = sum(count for name, count in figures.items() if "injected" in name)
-            print(f"{minute:3} min: {figures['connections']} connections, {verified // MIB} MiB "
+            await asyncio.sleep(self.state.began + 60 * minute - time.monotonic())
+            verified = sum(count for name, count in stats.items() if "verified" in name)
+            faults = sum(count for name, count in stats.items() if "injected" in name)
+            print(f"{minute:3} min: {stats['connections']} connections, {verified // MIB} MiB "
                   f"verified, {faults} faults, {len(self.faults.pauses)} upgrades, "
-                  f"{process.anonymous_memory(self.world.daemon.pid) // KIB} KiB", flush=True)
+                  f"{process.anonymous_memory(self.state.daemon.pid) // KIB} KiB", flush=True)
 
     async def quiet_point(self):
-        world = self.world
-        world.note("quiet point")
-        while any(world.is_over or each.style != "lifelong" for each in world.open_conversations()):
+        state = self.state
+        state.note("quiet point")
+        while any(state.is_over or each.style != "persistent" for each in state.open_sessions()):
             await asyncio.sleep(0.02)
         await self.audit.quiet_point()
-        self.access_log.digest()
-        world.forget_the_past()
+        self.access_log.count_rotated()
+        state.prune_history()
 
     async def run(self):
-        world = self.world
+        state = self.state
         for server in self.servers:
             server.start()
         await self.audit.start()
-        world.spawn(self.watch())
-        world.spawn(self.show_progress())
+        state.spawn(self.monitor())
+        state.spawn(self.show_progress())
         for route_number, route in enumerate(ROUTES):
             for client_number in range(len(route.clients)):
-                world.spawn(client(world, route_number, client_number))
+                state.spawn(client(state, route_number, client_number))
 
         quarter = 1 if self.seconds < 120 else max(3, math.ceil(self.seconds / 240))
         for period in range(4 * quarter):
-            end = world.began + self.seconds * (period + 1) / (4 * quarter)
-            world.traffic_allowed.set()
+            end = state.began + self.seconds * (period + 1) / (4 * quarter)
+            state.traffic_allowed.set()
             await self.faults.inject(max(end - time.monotonic(), self.seconds / quarter / 8),
                                      upgrades=not quarter <= period < 3 * quarter)
             if period == 4 * quarter - 1:
-                world.is_over = True
+                state.is_over = True
             else:
-                world.traffic_allowed.clear()
+                state.traffic_allowed.clear()
             await self.quiet_point()
             if period == 3 * quarter - 1:
-                self.memory = self.audit.judge_memory(2 * quarter)
-        self.status = await world.status()
+                self.memory = self.audit.check_memory(2 * quarter)
+        self.status = await state.status()
         self.audit.check_totals(self.status)
         self.cpu_share = ((self.cpu_seconds() - self.cpu_at_start)
-                          / (time.monotonic() - world.began))
+                          / (time.monotonic() - state.began))
 
     def summary(self):
         status, pauses, counts = self.status, self.faults.pauses, self.audit.descriptors
-        rows = dict(sorted(self.world.figures.items()))
+        rows = dict(sorted(self.state.stats.items()))
         rows |= {f"bytes by {path}": count for path, count in status["bytes"].items()}
         rows["kernel relay"] = status["kernel_relay"]["reason"] or "available"
         rows["user and source client"] = "in use" if USER else "left out: they need root"
-        if (network := self.world.layout.network).namespaces:
+        if (network := self.state.layout.network).namespaces:
             rows["packets lost across the veth"] = veth.packets_lost(network)
             rows["connections made by SYN cookie"] = veth.cookies_accepted(network)
         else:
@@ -159,7 +160,7 @@ class Soak:
         if pauses:
             rows["upgrade pause"] = (f"median {statistics.median(pauses) * 1000:.1f} ms, "
                                      f"worst {max(pauses) * 1000:.1f} ms")
-        rows["descriptors at rest"] = (f"{self.audit.at_rest.total()} at first, {min(counts)} to "
+        rows["descriptors at rest"] = (f"{self.audit.at_start.total()} at first, {min(counts)} to "
                                        f"{max(counts)} at {len(counts)} quiet points")
         rows["memory with no upgrade"] = self.memory
         rows["CPU, peers included"] = f"{self.cpu_share:.2f} of a core"
@@ -167,16 +168,16 @@ class Soak:
                          for name, value in rows.items())
 
 
-def leave_evidence(world, error):
-    if not isinstance(error, Fault):
+def save_diagnostics(state, error):
+    if not isinstance(error, Failure):
         traceback.print_exception(error)
     for command in ("status", "connections"):
         with contextlib.suppress(OSError, ValueError):
-            reply = Control(world.daemon).ask({"command": command})
-            (world.layout.folder / f"{command}.json").write_text(json.dumps(reply, indent=1))
-    (world.layout.folder / "log").write_text(str(world.daemon.log))
-    print("The last events:", *world.events, "The daemon's last lines:", world.daemon.log.tail(20),
-          f"FAULT after {time.monotonic() - world.began:.3f} s: {error}", sep="\n", file=sys.stderr)
+            reply = Control(state.daemon).ask({"command": command})
+            (state.layout.folder / f"{command}.json").write_text(json.dumps(reply, indent=1))
+    (state.layout.folder / "log").write_text(str(state.daemon.log))
+    print("The last events:", *state.events, "The daemon's last lines:", state.daemon.log.tail(20),
+          f"FAILED at {time.monotonic() - state.began:.3f} s: {error}", sep="\n", file=sys.stderr)
 
 
 async def soak(options, folder, addresses, network):
@@ -184,29 +185,29 @@ async def soak(options, folder, addresses, network):
     await asyncio.start_server(answer_check, "127.0.0.1", layout.health_port)
     await asyncio.start_server(answer_check_slowly, "127.0.0.1", layout.slow_health_port)
     daemon = Launcher(folder).spawn(layout.conf(random.Random(options.seed)), program=binary.path,
-                                    errors=EXPECTED_ERRORS, env=PROMPT_RELEASE,
+                                    errors=EXPECTED_ERRORS, env=MALLOC_TUNING,
                                     **layout.activation())
-    world = World(options.seed, layout, Pattern(options.seed), daemon)
+    state = RunState(options.seed, layout, Pattern(options.seed), daemon)
     try:
         daemon.wait_ready()
-        run = Soak(world, binary, options.seconds)
-        main = world.spawn(run.run())
-        await asyncio.wait([main, world.failure], return_when=asyncio.FIRST_COMPLETED)
-        if world.failure.done():
-            raise world.failure.result()
+        run = Soak(state, binary, options.seconds)
+        main = state.spawn(run.run())
+        await asyncio.wait([main, state.failure], return_when=asyncio.FIRST_COMPLETED)
+        if state.failure.done():
+            raise state.failure.result()
         main.result()
-        # The audit has counted descriptors more closely, and a FIFO's may have come since.
+        # Skip the harness's descriptor check: the audit's is stricter, and allows for the FIFO.
         daemon.baseline = None
         daemon.check()
-        run.access_log.check(world.tallies)
+        run.access_log.check(state.listener_counts)
         await run.audit.check_captures()
         print(run.summary())
         return True
     except Exception as error:
-        leave_evidence(world, error)
+        save_diagnostics(state, error)
         return False
     finally:
-        for task in world.tasks:
+        for task in state.tasks:
             task.cancel()
         if daemon.running():
             for pid in reversed(machine.family(daemon.pid)):
@@ -234,7 +235,7 @@ def main():
 
 
 if __name__ == "__main__":
-    # Unwinding stops the daemon.
+    # Raise KeyboardInterrupt on SIGTERM too, so that the daemon is stopped.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         main()

@@ -1,15 +1,15 @@
-"""The servers, which can stop and return, and the shadow."""
+"""The upstream servers, which can be stopped and restarted, and the shadow server."""
 
 import asyncio
 import contextlib
 import os
 import socket
 
-from conversation import CLIENT, NAME_SIZE, SERVER, Reader, Speaker
 from harness.addresses import parse
 from harness.preread import SIGNATURE
 from link import Link, ready
-from world import Fault
+from session import CLIENT, NAME_SIZE, SERVER, Peer, Reader
+from state import Failure
 
 
 async def read_source(link):
@@ -37,14 +37,14 @@ async def answer_check_slowly(_, writer):
 
 
 class Server:
-    def __init__(self, world, upstream, name):
-        self.world, self.upstream, self.name = world, upstream, name
+    def __init__(self, state, upstream, name):
+        self.state, self.upstream, self.name = state, upstream, name
         self._tasks = set()
         self._links = set()
 
     def start(self):
-        family, address = parse(self.world.layout.servers[self.name])
-        with self.world.layout.network.side(far=self.upstream.kind == "far"):
+        family, address = parse(self.state.layout.servers[self.name])
+        with self.state.layout.network.side(far=self.upstream.kind == "far"):
             self._listener = socket.create_server(address, family=family, backlog=1024)
         self._listener.setblocking(False)
         if family == socket.AF_UNIX:
@@ -62,7 +62,7 @@ class Server:
             self._links.pop().abort()
 
     def _spawn(self, coroutine):
-        task = self.world.spawn(coroutine)
+        task = self.state.spawn(coroutine)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
@@ -78,40 +78,40 @@ class Server:
         try:
             source = await read_source(link) if self.upstream.proxy_header else None
             if self.upstream.tls:
-                contexts = self.world.layout.server_tls
-                await link.start_tls(contexts[self.upstream.demands_certificate])
+                contexts = self.state.layout.server_tls
+                await link.start_tls(contexts[self.upstream.requires_certificate])
             name = await link.receive_exactly(NAME_SIZE)
-            if not (conversation := self.world.conversations.get(name)):
-                raise Fault(f"wrong bytes: {self.name} got {name!r}, which no client has sent")
-            if self.upstream.proxy_header and source != conversation.source:
-                raise Fault(f"{conversation} came from {source}, not {conversation.source}")
-            if conversation.route.host and link.raw.getpeername()[0] != conversation.route.host:
-                raise Fault(f"{conversation} came from {link.raw.getpeername()}, not its client")
-            await self._serve(link, conversation)
+            if not (session := self.state.sessions.get(name)):
+                raise Failure(f"wrong bytes: {self.name} got {name!r}, which no client has sent")
+            if self.upstream.proxy_header and source != session.source:
+                raise Failure(f"{session} came from {source}, not {session.source}")
+            if session.route.host and link.raw.getpeername()[0] != session.route.host:
+                raise Failure(f"{session} came from {link.raw.getpeername()}, not its client")
+            await self._serve(link, session)
         except (OSError, EOFError):
-            pass  # a health check, a shadow that was given up, or a loss that its client reports
+            pass  # a health check, an aborted shadow, or an error that the client reports
         finally:
             link.abort()
             self._links.discard(link)
 
-    async def _serve(self, link, conversation):
-        if conversation.server or self.name not in conversation.route.servers:
-            raise Fault(f"{conversation} has also come to {self.name}")
-        conversation.server = self.name
+    async def _serve(self, link, session):
+        if session.server or self.name not in session.route.servers:
+            raise Failure(f"{session} has also come to {self.name}")
+        session.server = self.name
         try:
-            await Speaker(conversation, SERVER, link).speak()
+            await Peer(session, SERVER, link).run()
         except OSError as error:
-            conversation.note_error(SERVER, error)
+            session.note_error(SERVER, error)
         except asyncio.CancelledError:
-            conversation.excuse = "a server's stop"
+            session.reset_cause = "a server's stop"
             raise
         finally:
-            conversation.served.set()
+            session.served.set()
 
 
 class Shadow(Server):
-    """It may be reset at any time, but never gets a stream with a hole."""
+    """A shadow connection may be reset at any time, but its stream must have no gap."""
 
-    async def _serve(self, link, conversation):
-        await Reader(conversation, CLIENT, link, "shadow").read_to_end()
+    async def _serve(self, link, session):
+        await Reader(session, CLIENT, link, "shadow").read_to_end()
         link.close()

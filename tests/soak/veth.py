@@ -12,11 +12,12 @@ import network
 
 LOSS_PERCENT = 2
 PORT_RANGE = machine.IPV4 / "ip_local_port_range"
-# A new one each time, since the daemon may dial from the last as soon as it is free.
+# Use a new port each time, because the daemon may connect from the last one as soon as it is free.
 UNUSED_PORTS = itertools.cycle(range(61001, 65536))
 
-# These two losses break a connection with any proxy. Nobody sends a reset twice; and a server with
-# SYN cookies that misses both the handshake's ACK and the first bytes answers the next with one.
+# Two kinds of packet are never dropped, because losing them breaks a connection with any proxy. A
+# reset is never retransmitted. And a server with SYN cookies that misses both the handshake's ACK
+# and the first bytes answers the next segment with a reset.
 RULES = """table ip soak {{ chain loss {{
     type filter hook prerouting priority 0
     iifname lo accept

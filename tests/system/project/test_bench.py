@@ -44,7 +44,7 @@ def through_fault(load, services, addresses, peers):
     server = services.start([str(load), "server", f"--port={port_of(address)}", *SIZES])
     server.log.wait_for(r"^\d+$")
 
-    def start(offset=None, fault=None, patience=20):
+    def start(offset=None, fault=None, timeout=20):
         def relay(client):
             client.settimeout(None)
             with socket.create_connection(parse(address)[1]) as upstream:
@@ -54,7 +54,7 @@ def through_fault(load, services, addresses, peers):
                 requests.join()
 
         port = port_of(peers.serve(relay).address)
-        return attempt(load, "client", f"--port={port}", "--seconds=0", f"--patience={patience}",
+        return attempt(load, "client", f"--port={port}", "--seconds=0", f"--timeout={timeout}",
                        *SIZES)
 
     return start
@@ -91,7 +91,7 @@ def test_load_detects_a_damaged_stream(through_fault, fault, complaint):
 
 
 def test_load_gives_up_on_a_missing_last_byte(through_fault):
-    client = through_fault(600000 - 4096, lambda data: data[:-1], patience=0.3)
+    client = through_fault(600000 - 4096, lambda data: data[:-1], timeout=0.3)
     assert client.returncode == 1
     assert "stalled" in client.stderr
 

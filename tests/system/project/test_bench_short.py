@@ -28,7 +28,7 @@ def test_a_client_that_gets_no_answer_counts_as_failed(namespace):
     port = port_of(namespace.peers.serve(lambda client: None).address)
     counts = json.loads(run(*namespace.prefix, built("bench/load"), "short", f"--port={port}",
                             "--first-source=127.1.0.1", "--seconds=0.3", "--interval=0.3",
-                            "--patience=0.1"))
+                            "--timeout=0.1"))
     assert counts["failed"] > 0 == counts["answered"]
 
 

@@ -1,4 +1,4 @@
-#include "secure.h"
+#include "tls.h"
 
 #include <err.h>
 #include <errno.h>
@@ -9,7 +9,7 @@
 
 static SSL_CTX *context;
 
-void secure_init(bool is_bulk)
+void tls_init(bool is_bulk)
 {
     signal(SIGPIPE, SIG_IGN);
     context = SSL_CTX_new(TLS_client_method());
@@ -23,7 +23,7 @@ void secure_init(bool is_bulk)
         SSL_CTX_set_default_read_buffer_len(context, 256 * KIB);
 }
 
-SSL *secure_open(int fd)
+SSL *tls_open(int fd)
 {
     if (!context)
         return NULL;
@@ -38,7 +38,7 @@ SSL *secure_open(int fd)
     return session;
 }
 
-static ssize_t explain(int kind)
+static ssize_t set_errno(int kind)
 {
     if (kind == SSL_ERROR_SSL) {
         const char *reason = ERR_reason_error_string(ERR_get_error());
@@ -51,22 +51,22 @@ static ssize_t explain(int kind)
     return -1;
 }
 
-ssize_t secure_receive(SSL *session, uint8_t *bytes, size_t max)
+ssize_t tls_receive(SSL *session, uint8_t *bytes, size_t max)
 {
     int length = SSL_read(session, bytes, (int)max);
-    return length > 0 ? length : explain(SSL_get_error(session, length));
+    return length > 0 ? length : set_errno(SSL_get_error(session, length));
 }
 
-ssize_t secure_send(SSL *session, const uint8_t *bytes, size_t length)
+ssize_t tls_send(SSL *session, const uint8_t *bytes, size_t length)
 {
     int sent = SSL_write(session, bytes, (int)length);
     if (sent > 0)
         return sent;
     int kind = SSL_get_error(session, sent);
-    return kind == SSL_ERROR_WANT_READ ? 0 : explain(kind);
+    return kind == SSL_ERROR_WANT_READ ? 0 : set_errno(kind);
 }
 
-void secure_close(SSL *session)
+void tls_close(SSL *session)
 {
     if (session)
         SSL_shutdown(session);

@@ -1,4 +1,5 @@
-"""One measurement: a fresh server, proxy and client, and the clocks around their traffic."""
+"""One measurement: starts a new server, proxy and client, and reads the CPU clocks before and after
+their traffic."""
 
 import argparse
 import functools
@@ -21,11 +22,11 @@ import syscalls
 from catalog import GIB, Contender, Workload
 from network import Network
 
-PATIENCE = 10
+TIMEOUT = 10
 Figures = dict[str, float]
 
 
-class TrialError(Exception):
+class BenchError(Exception):
     pass
 
 
@@ -34,20 +35,20 @@ class LeftOut(Exception):
 
 
 @dataclass(frozen=True)
-class Rig:
+class Setup:
     build: Path
     proxy_cpu: int
     load_cpu: int
     seconds: float
     network: Network = Network()
-    counts_calls: bool = False  # which slows the proxy, so the other figures are of no use
+    counts_calls: bool = False  # counting slows the proxy, so the other figures are discarded
 
 
 def add_options(parser: argparse.ArgumentParser, rounds: int, seconds: float) -> None:
     parser.add_argument("--rounds", type=int, default=rounds,
-                        help=f"trials of each contender ({rounds})")
+                        help=f"measurements of each contender ({rounds})")
     parser.add_argument("--seconds", type=float, default=seconds,
-                        help=f"length of a trial ({seconds})")
+                        help=f"length of a measurement ({seconds})")
     parser.add_argument("--build", type=Path, default=Path("build/release"),
                         help="the folder with spliced and bench/load (build/release)")
 
@@ -88,9 +89,9 @@ def free_port(host: str) -> int:
 def stop(process: "subprocess.Popen[str]") -> None:
     process.terminate()
     try:
-        process.communicate(timeout=PATIENCE)
+        process.communicate(timeout=TIMEOUT)
     except subprocess.TimeoutExpired:
-        for pid in machine.family(process.pid):
+        for pid in machine.process_tree(process.pid):
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
         process.communicate()
@@ -100,29 +101,29 @@ def read_line(process: "subprocess.Popen[str]") -> str:
     assert process.stdout
     line: str = process.stdout.readline()
     if not line:
-        raise TrialError(f"the load generator ended with status {process.wait()}")
+        raise BenchError(f"the load generator ended with status {process.wait()}")
     return line
 
 
 def wait_until_listening(process: "subprocess.Popen[str]", host: str, port: int) -> None:
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while process.poll() is None and time.monotonic() < deadline:
         with suppress(ConnectionError), socket.create_connection((host, port)):
             return
         time.sleep(0.005)
-    raise TrialError(f"the proxy did not listen on port {port}")
+    raise BenchError(f"the proxy did not listen on port {port}")
 
 
-class Trial:
-    def __init__(self, rig: Rig, workload: Workload, folder: Path, cleanup: ExitStack) -> None:
-        self.rig, self.workload, self.folder, self.cleanup = rig, workload, folder, cleanup
+class Measurement:
+    def __init__(self, setup: Setup, workload: Workload, folder: Path, cleanup: ExitStack) -> None:
+        self.setup, self.workload, self.folder, self.cleanup = setup, workload, folder, cleanup
         self.log = cleanup.enter_context((folder / "log").open("a"))
         self.proxy: int | None = None
         self.mirror_reader: int | None = None
 
     def start(self, command: list[str], *cpus: int, far: bool = False,
               keep: tuple[int, ...] = ()) -> "subprocess.Popen[str]":
-        with self.rig.network.side(far):
+        with self.setup.network.side(far):
             process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE,
                                        stderr=self.log, text=True, errors="replace", pass_fds=keep,
                                        preexec_fn=lambda: os.sched_setaffinity(0, cpus))
@@ -133,33 +134,33 @@ class Trial:
                    **options: float | str) -> "subprocess.Popen[str]":
         options.update(request=workload.request or 1, response=workload.response)
         words = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-        return self.start([str(self.rig.build / "bench/load"), role, *words], self.rig.load_cpu,
+        return self.start([str(self.setup.build / "bench/load"), role, *words], self.setup.load_cpu,
                           far=far, keep=keep)
 
     def start_client(self, workload: Workload, port: int,
                      listener: int | None) -> "subprocess.Popen[str]":
-        seconds = self.rig.seconds * self.workload.stretch
+        seconds = self.setup.seconds * self.workload.stretch
         if beside := self.workload.beside:
             # Whole intervals of both, so that the mix is the same at any length.
             seconds = max(round(seconds / beside.interval), 1) * beside.interval + 1e-6
         role, keep = ("client", ()) if listener is None else ("paced", (listener,))
         return self.start_load(
-            role, workload, True, keep, host=self.rig.network.near, port=port,
+            role, workload, True, keep, host=self.setup.network.near, port=port,
             listener=listener or 0, connections=workload.connections, depth=workload.depth,
-            seconds=seconds, warm_up=seconds / 5, patience=PATIENCE, interval=workload.interval,
+            seconds=seconds, warm_up=seconds / 5, timeout=TIMEOUT, interval=workload.interval,
             tls=int(workload.tls), reconnect=int(workload.reconnect),
             second=int(workload is beside))
 
     def start_proxy(self, contender: Contender, server_port: int) -> int:
-        rig, network = self.rig, self.rig.network
+        setup, network = self.setup, self.setup.network
         if contender.name == "go":
-            build_go_proxy(rig.build)
+            build_go_proxy(setup.build)
         port, conf, fifo = free_port(network.near), self.folder / "conf", self.folder / "mirror"
         values = {
             "listen": f"{network.near}:{port}", "server": f"{network.far}:{server_port}",
-            "conf": conf, "folder": self.folder, "fifo": fifo, "build": rig.build,
+            "conf": conf, "folder": self.folder, "fifo": fifo, "build": setup.build,
             "descriptors": 512 + 2 * self.workload.connections,
-            "spliced": self.rig.build / "spliced",
+            "spliced": self.setup.build / "spliced",
             "nginx_modules": nginx_modules() if "$nginx_modules" in contender.conf else "",
         }
         if self.workload.tls:
@@ -170,13 +171,13 @@ class Trial:
         if "$fifo" in contender.conf:
             os.mkfifo(fifo, 0o600)
             drain = ["dd", f"if={fifo}", "of=/dev/null", "bs=1M", "status=none"]
-            self.mirror_reader = self.start(drain, self.rig.load_cpu).pid
+            self.mirror_reader = self.start(drain, self.setup.load_cpu).pid
         command = [Template(word).substitute(values) for word in contender.command]
-        cpus = [rig.proxy_cpu, machine.second_proxy_cpu(rig.proxy_cpu, rig.load_cpu)]
+        cpus = [setup.proxy_cpu, machine.second_proxy_cpu(setup.proxy_cpu, setup.load_cpu)]
         process = self.start(command, *cpus[:contender.workers])
         try:
             wait_until_listening(process, network.near, port)
-        except TrialError:
+        except BenchError:
             if contender.check:
                 check = subprocess.run([*command, contender.check], capture_output=True, text=True)
                 if check.returncode:
@@ -186,41 +187,42 @@ class Trial:
         return port
 
     def start_tap(self, is_draining: bool) -> None:
-        """Nobody reads the tap's standard output, so that is where it stalls."""
-        control = [str(self.rig.build / "splicectl"), "-s", str(self.folder / "control"), "--json"]
+        """A stalled tap writes to its standard output, which is never read."""
+        control = [f"{self.setup.build}/splicectl", "-s", f"{self.folder}/control", "--json"]
 
         def wait_for(text: str) -> None:
-            deadline = time.monotonic() + PATIENCE
+            deadline = time.monotonic() + TIMEOUT
             while text not in subprocess.run([*control, "status"], capture_output=True,
                                              text=True).stdout:
                 if time.monotonic() > deadline:
-                    raise TrialError("the tap did not start")
+                    raise BenchError("the tap did not start")
 
         wait_for('"taps":[]')
         tap = self.start([*control, "tap", "-w", os.devnull if is_draining else "-"],
-                         self.rig.load_cpu)
+                         self.setup.load_cpu)
         self.cleanup.callback(tap.kill)
         wait_for('"taps":[{')
         if is_draining:
             self.mirror_reader = tap.pid
 
     def kernel_share(self) -> float:
-        """Of the bytes relayed, once every connection has ended and been counted."""
+        """The share of the bytes that the kernel relayed. Waits until every connection has
+        ended."""
         for line in (self.folder / "log").read_text(errors="replace").splitlines():
             if "relay kernel" in line and "use auto" in line:
                 raise LeftOut(line[line.index("relay kernel"):])
-        ask = [str(self.rig.build / "splicectl"), "-s", str(self.folder / "control"), "--json",
-               "status"]
-        deadline = time.monotonic() + PATIENCE
-        while (status := json.loads(subprocess.check_output(ask)))["connections"]:
+        query = [f"{self.setup.build}/splicectl", "-s", f"{self.folder}/control", "--json",
+                 "status"]
+        deadline = time.monotonic() + TIMEOUT
+        while (status := json.loads(subprocess.check_output(query)))["connections"]:
             if time.monotonic() > deadline:
-                raise TrialError("connections stayed open after the load had ended")
+                raise BenchError("connections stayed open after the load had ended")
         if not status["bytes"].get("kernel") and not self.workload.bulk:
             raise LeftOut("the kernel relayed none of its bytes")
         return float(status["bytes"].get("kernel", 0) / sum(status["bytes"].values()))
 
     def measure(self, contender: Contender) -> Figures:
-        workload, network = self.workload, self.rig.network
+        workload, network = self.workload, self.setup.network
         # With no proxy, the server takes the proxy's side of the network.
         far = bool(contender.command)
         host = network.far if far else network.near
@@ -241,7 +243,7 @@ class Trial:
                    for each in (workload, workload.beside) if each]
         for client in clients:
             read_line(client)
-        proxy = machine.family(self.proxy) if self.proxy else []
+        proxy = machine.process_tree(self.proxy) if self.proxy else []
         load = [process.pid for process in servers + clients]
 
         def counters() -> list[int]:
@@ -249,7 +251,7 @@ class Trial:
                     machine.busy_ns(), machine.worker_cpu_ns(self.proxy) if self.proxy else 0,
                     machine.bytes_read(self.mirror_reader) if self.mirror_reader else 0]
 
-        with syscalls.counting(proxy if self.rig.counts_calls else []) as calls:
+        with syscalls.counting(proxy if self.setup.counts_calls else []) as calls:
             before = counters()
             for client in clients:
                 print(file=client.stdin, flush=True)
@@ -279,14 +281,14 @@ class Trial:
         return figures
 
 
-def run(rig: Rig, workload: Workload, contender: Contender) -> Figures:
+def run(setup: Setup, workload: Workload, contender: Contender) -> Figures:
     """CPU figures are per unit of work, and `rate` is units a second: GiB, or exchanges."""
     with tempfile.TemporaryDirectory(prefix="spliced-bench-") as name:
         folder = Path(name)
         try:
             with ExitStack() as cleanup:
-                figures = Trial(rig, workload, folder, cleanup).measure(contender)
+                figures = Measurement(setup, workload, folder, cleanup).measure(contender)
             return figures
-        except (TrialError, OSError, subprocess.CalledProcessError) as error:
+        except (BenchError, OSError, subprocess.CalledProcessError) as error:
             log = (folder / "log").read_text(errors="replace")
-            raise TrialError(f"{contender.name} on {workload.name}: {error}\n{log}") from error
+            raise BenchError(f"{contender.name} on {workload.name}: {error}\n{log}") from error

@@ -7,13 +7,13 @@
 #include "spliced/base/basics.h"
 
 // `is_bulk` gives each session a large read buffer.
-void secure_init(bool is_bulk);
+void tls_init(bool is_bulk);
 
-// NULL without secure_init. Makes the socket non-blocking.
-SSL *secure_open(int fd);
+// NULL without tls_init. Makes the socket non-blocking.
+SSL *tls_open(int fd);
 
 // As recv and send. A send that waits for the handshake, and not for room, returns 0.
-ssize_t secure_receive(SSL *session, uint8_t *bytes, size_t max);
-ssize_t secure_send(SSL *session, const uint8_t *bytes, size_t length);
+ssize_t tls_receive(SSL *session, uint8_t *bytes, size_t max);
+ssize_t tls_send(SSL *session, const uint8_t *bytes, size_t length);
 
-void secure_close(SSL *session); // takes NULL
+void tls_close(SSL *session); // takes NULL

@@ -1,4 +1,4 @@
-"""What the clients, servers, faults and audits of one run share."""
+"""The state that the clients, servers, faults and checks of one run share."""
 
 import asyncio
 import collections
@@ -15,13 +15,13 @@ from harness.daemon import SANITIZER_REPORT
 from harness.wait import PATIENCE
 
 
-class Fault(Exception):
-    """The daemon has done wrong."""
+class Failure(Exception):
+    """The daemon has failed a check."""
 
 
 @dataclass
-class Excuse:
-    """An injected fault, which explains a reset of the conversations that it covers."""
+class FaultWindow:
+    """The time span of an injected fault. It explains errors in the sessions that it `covers`."""
 
     name: str
     covers: object
@@ -29,29 +29,29 @@ class Excuse:
     ended: float = math.inf
 
 
-class World:
+class RunState:
     def __init__(self, seed, layout, pattern, daemon):
         self.seed, self.layout, self.pattern, self.daemon = seed, layout, pattern, daemon
         self.began = time.monotonic()
-        self.figures = collections.Counter()
+        self.stats = collections.Counter()
         self.events = collections.deque(maxlen=40)
-        self.conversations = {}
-        self.excuses = []
+        self.sessions = {}
+        self.fault_windows = []
         # By listener, under the names of the daemon's own counters.
-        self.tallies = collections.defaultdict(collections.Counter)
+        self.listener_counts = collections.defaultdict(collections.Counter)
         self.traffic_allowed = asyncio.Event()
         self.has_spare_cpu = asyncio.Event()
         # Cleared while the daemon's namespace has no source port, which its clients would need too.
         self.has_ports = asyncio.Event()
         self.has_ports.set()
         self.is_over = False
-        # Held for each request, so that none meets an upgrade or a conf that is broken on purpose.
+        # Held during each control request, so that none overlaps an upgrade or a broken conf.
         self.control_lock = asyncio.Lock()
         self.failure = asyncio.get_running_loop().create_future()
         self.tasks = set()
 
     def spawn(self, coroutine):
-        """Its failure ends the run."""
+        """Starts a task. If the task raises an exception, the run fails."""
         task = asyncio.ensure_future(coroutine)
         self.tasks.add(task)
         task.add_done_callback(self._reap)
@@ -65,19 +65,19 @@ class World:
     def note(self, text):
         self.events.append(f"{time.monotonic() - self.began:9.3f} s  {text}")
 
-    def excuse(self, name, covers):
-        self.excuses.append(Excuse(name, covers, time.monotonic()))
-        return self.excuses[-1]
+    def begin_fault(self, name, covers):
+        self.fault_windows.append(FaultWindow(name, covers, time.monotonic()))
+        return self.fault_windows[-1]
 
-    def open_conversations(self):
-        return [each for each in self.conversations.values() if not each.ended]
+    def open_sessions(self):
+        return [each for each in self.sessions.values() if not each.ended]
 
-    def forget_the_past(self):
-        """A server or shadow may yet hear of a conversation that has just ended."""
-        horizon = time.monotonic() - PATIENCE
-        self.conversations = {name: each for name, each in self.conversations.items()
-                              if not each.ended or each.ended > horizon}
-        self.excuses = [each for each in self.excuses if each.ended > horizon]
+    def prune_history(self):
+        """Keeps sessions that ended recently, because a server or shadow may still get them."""
+        cutoff = time.monotonic() - PATIENCE
+        self.sessions = {name: each for name, each in self.sessions.items()
+                         if not each.ended or each.ended > cutoff}
+        self.fault_windows = [each for each in self.fault_windows if each.ended > cutoff]
 
     async def run_splicectl(self, *words, status=0):
         """The caller holds control_lock, if it needs to."""
@@ -86,8 +86,8 @@ class World:
             env=Control(self.daemon).environment(), stdin=subprocess.DEVNULL, capture_output=True,
             text=True, timeout=3 * PATIENCE)
         if done.returncode != status or re.search(SANITIZER_REPORT, done.stderr):
-            raise Fault(f"splicectl {words} exited with {done.returncode} for {status}: "
-                        f"{done.stdout[:1000]}{done.stderr}")
+            raise Failure(f"splicectl {words} exited with {done.returncode} for {status}: "
+                          f"{done.stdout[:1000]}{done.stderr}")
         return json.loads(done.stdout) if status == 0 else None
 
     async def splicectl(self, *words):
@@ -99,11 +99,11 @@ class World:
             return await asyncio.to_thread(Control(self.daemon).ask, {"command": "status"})
 
 
-async def settle(complaint):
-    """Waits until the coroutine function has nothing to complain of."""
+async def wait_until_ok(problem):
+    """Polls the coroutine function until it returns no problem. Fails after a timeout."""
     deadline, pause = time.monotonic() + PATIENCE, 0.02
-    while text := await complaint():
+    while text := await problem():
         if time.monotonic() > deadline:
-            raise Fault(f"{text}, even after {PATIENCE:.0f} s")
+            raise Failure(f"{text}, even after {PATIENCE:.0f} s")
         await asyncio.sleep(pause)
         pause = min(pause * 1.3, 0.3)
