@@ -1,6 +1,7 @@
 """The contenders (proxies with their confs) and the workloads. To add one, add an entry here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -8,6 +9,8 @@ GIB = 1 << 30
 # The largest factor by which a cost may grow when workers or connections are added.
 MAX_GROWTH = 1.2
 SUBJECT = "spliced"
+BASELINE = "baseline"  # the contender that --baseline adds
+MAX_REGRESSION = 0.02  # the share of CPU time that the subject may use beyond the baseline's
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,7 @@ class Contender:
     check: str = ""  # the flag that makes `command` only check its conf
     workers: int = 1
     in_kernel: bool = False  # it is left out if it falls back to user space
+    build: Path | None = None  # the folder of its $spliced, if not the one of --build
 
 
 def haproxy(name: str, tuning: str = "", options: str = "") -> Contender:
@@ -115,6 +119,11 @@ listen bench {{
     {options}
 }}
 """)
+
+
+def baseline_contender(build: Path) -> Contender:
+    """The subject's conf, run by another build of spliced."""
+    return replace(spliced(SUBJECT), name=BASELINE, build=build)
 
 
 CONTENDERS = [

@@ -24,7 +24,8 @@ import short
 import summary
 import syscalls
 import upgrade
-from catalog import CONTENDERS, WORKLOADS, Contender, Workload
+from catalog import (BASELINE, CONTENDERS, MAX_REGRESSION, SUBJECT, WORKLOADS, Contender, Workload,
+                     baseline_contender)
 from measurement import BenchError, Figures, LeftOut, Setup, add_options
 
 Entry = TypeVar("Entry", Contender, Workload)
@@ -43,11 +44,29 @@ def add_choice(parser: argparse.ArgumentParser, flag: str, entries: list[Entry])
                         help=f"any of {', '.join(names)} (all)")
 
 
+def add_baseline(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    program = options.baseline.resolve() / "spliced"
+    names = [each.name for each in options.only]
+    if options.saved:
+        parser.error("--baseline cannot go with --from")
+    if not shutil.which(program):
+        parser.error(f"--baseline needs a build folder, but there is no program {program}")
+    if SUBJECT not in names:
+        parser.error(f"--baseline needs {SUBJECT} among the contenders of --only")
+    # Right after the subject, so that the machine drifts least between the two.
+    at = names.index(SUBJECT) + 1
+    options.only = [*options.only[:at], baseline_contender(program.parent), *options.only[at:]]
+
+
 def read_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
     add_choice(parser, "--only", CONTENDERS)
     add_choice(parser, "--workload", WORKLOADS)
     add_options(parser, rounds=7, seconds=0.2)
+    parser.add_argument("--baseline", type=Path, metavar="FOLDER",
+                        help="also measure the spliced in this build folder, and report where the "
+                             f"current build uses over {MAX_REGRESSION:.0%}% more CPU; the verdict "
+                             "needs at least 6 rounds")
     parser.add_argument("--short", action="store_true", help="3 rounds of 0.1 s")
     parser.add_argument("--no-calls", action="store_true",
                         help="skip the extra round that counts system calls with perf")
@@ -67,6 +86,8 @@ def read_options() -> argparse.Namespace:
         parser.error("--host-network cannot go with --network veth")
     if options.rounds < 1 or not options.seconds > 0:
         parser.error("--rounds and --seconds must be above 0")
+    if options.baseline:
+        add_baseline(parser, options)
     return options
 
 
@@ -90,7 +111,7 @@ def compare(setup: Setup, workloads: list[Workload], options: argparse.Namespace
     results = {each.name: summary.Result(each) for each in workloads}
     samples: dict[tuple[Workload, Contender], list[Figures]] = {
         (workload, contender): [] for workload in workloads for contender in options.only
-        if contender.name in workload.contenders}
+        if contender.name in (*workload.contenders, BASELINE)}
 
     def attempt(setup: Setup, workload: Workload, contender: Contender) -> Figures:
         try:
@@ -146,6 +167,8 @@ def measure(options: argparse.Namespace, path: Path, cleanup: ExitStack) -> summ
         "memory": "the proxy's proportional resident set, without the kernel's pipes and sockets",
         "system_calls": f"not counted: {no_calls}" if no_calls else "counted in an extra round",
     }
+    if options.baseline:
+        setting[BASELINE] = str(options.baseline.resolve())
     for name, value in setting.items():
         print(f"{name.replace('_', ' '):20}{value}", flush=True)
 
@@ -170,6 +193,8 @@ def main() -> None:
     else:
         with ExitStack() as cleanup:
             run = measure(options, path, cleanup)
+    if BASELINE in run.setting:
+        print("\n" + report.baseline_table(run))
     chart_path = options.chart or path.with_suffix(".svg")
     chart_path.write_text(chart.draw(run), encoding="utf-8")
     if options.markdown:

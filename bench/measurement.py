@@ -160,7 +160,7 @@ class Measurement:
             "listen": f"{network.near}:{port}", "server": f"{network.far}:{server_port}",
             "conf": conf, "folder": self.folder, "fifo": fifo, "build": setup.build,
             "descriptors": 512 + 2 * self.workload.connections,
-            "spliced": self.setup.build / "spliced",
+            "spliced": (contender.build or setup.build) / "spliced",
             "nginx_modules": nginx_modules() if "$nginx_modules" in contender.conf else "",
         }
         if self.workload.tls:

@@ -1,6 +1,7 @@
 """Writes results as tables, for a terminal and in Markdown."""
 
-from summary import Result, Run, Spread, Verdict
+from catalog import BASELINE, MAX_REGRESSION, SUBJECT
+from summary import Result, Run, Spread, Verdict, ratio_to_baseline
 
 
 def cell(spread: Spread | None, unit: float, decimals: int) -> str:
@@ -72,12 +73,37 @@ def notes(result: Result) -> list[str]:
     return found
 
 
-def table(result: Result) -> str:
-    grid = cells(result)
+def align(grid: list[list[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*grid)]
-    lines = ["  ".join([name.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])
-             for name, *rest in grid]
+    return ["  ".join([name.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])
+            for name, *rest in grid]
+
+
+def table(result: Result) -> str:
+    lines = align(cells(result))
     return "\n".join([f"{result.workload.name}: {result.workload.about}", *lines, *notes(result)])
+
+
+def baseline_row(result: Result) -> list[str]:
+    name, ratio = result.workload.name, ratio_to_baseline(result)
+    if not ratio:
+        return [name, "-", "-", "not measured"]
+    if not (bounds := ratio.bounds()):
+        return [name, f"{ratio.median:.3f}x", "-", "too few rounds"]
+    low, high = bounds
+    limit = 1 + MAX_REGRESSION
+    verdict = "YES" if low > limit else "no" if high <= limit else "within noise"
+    return [name, f"{ratio.median:.3f}x", f"{low:.3f}-{high:.3f}", verdict]
+
+
+def baseline_cells(run: Run) -> list[list[str]]:
+    return [["workload", "CPU ratio", "95% bounds", f"over {MAX_REGRESSION:.0%} worse"],
+            *map(baseline_row, run.results)]
+
+
+def baseline_table(run: Run) -> str:
+    return "\n".join([f"{SUBJECT} against the baseline in {run.setting[BASELINE]}",
+                      *align(baseline_cells(run))])
 
 
 def markdown_table(headings: list[str], rows: list[list[str]]) -> str:
@@ -87,7 +113,7 @@ def markdown_table(headings: list[str], rows: list[list[str]]) -> str:
 
 
 def markdown(run: Run) -> str:
-    """Every verdict in one table, then the setting, then each workload in full."""
+    """Every verdict in one table, then the setting, each workload, and the baseline if any."""
     parts = [markdown_table(
         ["workload", "contender", "figure", "against", "ratio", "must reach", "aim", "verdict"],
         [[result.workload.name, each.contender, each.about, each.against, ratio_cell(each.ratio),
@@ -100,4 +126,7 @@ def markdown(run: Run) -> str:
         parts += [f"### {result.workload.name}: {result.workload.about}",
                   markdown_table([f"{name} {unit}" for name, unit in zip(names, units)], rows),
                   "\n".join(f"- {note}" for note in notes(result))]
+    if BASELINE in run.setting:
+        headings, *rows = baseline_cells(run)
+        parts += [f"### {SUBJECT} against the baseline", markdown_table(headings, rows)]
     return "\n\n".join(filter(None, parts)) + "\n"

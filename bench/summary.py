@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import quantiles
 from typing import Any
 
-from catalog import CONTENDERS, MAX_GROWTH, Workload
+from catalog import BASELINE, CONTENDERS, MAX_GROWTH, SUBJECT, Workload
 from measurement import BenchError, Figures
 
 FIGURE_LABELS = {"proxy_cpu_ns": "CPU", "p50_ns": "round trip"}
@@ -84,6 +84,14 @@ def ratio(row: Row, other: Row, figure: str) -> Spread | None:
         return None
     return spread([ours / theirs for ours, theirs
                    in zip(row.figures[figure].rounds, other.figures[figure].rounds)])
+
+
+def ratio_to_baseline(result: Result) -> Spread | None:
+    """The current build's CPU time over the baseline's. None unless both were measured."""
+    rows = {row.contender: row for row in result.rows}
+    if SUBJECT not in rows or BASELINE not in rows:
+        return None
+    return ratio(rows[SUBJECT], rows[BASELINE], "proxy_cpu_ns")
 
 
 def judge(result: Result, smaller: Result | None = None) -> None:

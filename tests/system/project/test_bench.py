@@ -191,6 +191,35 @@ def test_bench_goes_on_without_a_contender(bench, load, folder, script, outcome,
     assert not results["ping-pong"]["verdicts"]
 
 
+def test_bench_compares_cpu_with_a_baseline_build(bench, folder):
+    refused = attempt(sys.executable, SOURCE / "bench/main.py", "--baseline", folder)
+    assert refused.returncode == 2 and f"no program {folder}/spliced" in refused.stderr
+
+    (folder / "spliced").write_text(
+        f'#!/bin/sh\necho >>"{folder}/starts"\nexec "{BUILD}/spliced" "$@"\n')
+    (folder / "spliced").chmod(0o755)
+    done, results = bench("--workload=ping-pong", "--only=spliced", "--no-calls", "--rounds=6",
+                          "--baseline", folder)
+    assert done.returncode == 0, done.stderr
+    assert [row["contender"] for row in results["ping-pong"]["rows"]] == ["spliced", "baseline"]
+    assert (folder / "starts").read_text() == "\n" * 6
+    assert re.search(r"^ping-pong +[\d.]+x +[\d.]+-[\d.]+ +\w", done.stdout, re.MULTILINE)
+
+    # Real timings are noise, so the verdicts are checked on a saved run with known costs.
+    saved = json.loads((folder / "json").read_text())
+    current, baseline = (row["figures"]["proxy_cpu_ns"] for row in saved["results"][0]["rows"])
+    baseline["rounds"] = [100] * 6
+    for current["rounds"], expected in [
+            ([103, 104, 105, 105, 106, 107], "1.050x | 1.030-1.070 | YES"),
+            ([101, 104, 105, 105, 106, 107], "1.050x | 1.010-1.070 | within noise"),
+            ([90, 99, 100, 100, 101, 101], "1.000x | 0.900-1.010 | no"),
+            ([150] * 5, "1.500x | - | too few rounds")]:
+        (folder / "json").write_text(json.dumps(saved))
+        run(sys.executable, SOURCE / "bench/main.py", "--from", folder / "json",
+            "--markdown", folder / "tables")
+        assert f"| ping-pong | {expected} |" in (folder / "tables").read_text()
+
+
 def test_bench_takes_ratios_round_by_round_and_redraws_a_saved_run(folder):
     run(sys.executable, "-B", "-c", f"""
 import pathlib, sys
