@@ -82,8 +82,9 @@ static json_t *describe_listener(const struct listener *listener, const struct l
     out = json_with(out, "to", json_text(conf ? conf->to.name : NULL));
     out = json_with(out, "relay", json_text(conf ? relay_in_use(listener->proxy, conf) : NULL));
     out = json_with(out, "connections", json_count(totals.open));
-    out = json_with(out, "accepted", json_count(totals.accepted));
-    out = json_with(out, "fallbacks", json_count(totals.fallbacks));
+#define ADD_ROW(member, key, ...) out = json_with(out, key, json_count(totals.member));
+    LISTENER_COUNTERS(ADD_ROW, SKIP_COUNTER)
+#undef ADD_ROW
     out = json_with(out, "client_bytes", json_count(by_sender[SIDE_CLIENT]));
     out = json_with(out, "server_bytes", json_count(by_sender[SIDE_SERVER]));
     out = json_with(out, "bytes", describe_paths(by_path));

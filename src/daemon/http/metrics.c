@@ -15,22 +15,15 @@ static void expose_one(struct exposition *out, const char *name, const char *typ
     expose_count(out, NULL, count);
 }
 
-static void write_open(struct exposition *out, const char *name, const struct listener_totals *sums)
-{
-    expose_count(out, LABELS("listener", name), sums->open);
-}
+#define DEFINE_WRITER(member, ...)                                                                 \
+    static void write_##member(struct exposition *out, const char *name,                           \
+                               const struct listener_totals *sums)                                 \
+    {                                                                                              \
+        expose_count(out, LABELS("listener", name), sums->member);                                 \
+    }
 
-static void write_accepted(struct exposition *out, const char *name,
-                           const struct listener_totals *sums)
-{
-    expose_count(out, LABELS("listener", name), sums->accepted);
-}
-
-static void write_fallbacks(struct exposition *out, const char *name,
-                            const struct listener_totals *sums)
-{
-    expose_count(out, LABELS("listener", name), sums->fallbacks);
-}
+DEFINE_WRITER(open, )
+LISTENER_COUNTERS(DEFINE_WRITER, SKIP_COUNTER)
 
 static void write_tls_sessions(struct exposition *out, const char *name,
                                const struct listener_totals *sums)
@@ -73,7 +66,7 @@ static void write_bytes(struct exposition *out, const char *name,
 static void write_connect_times(struct exposition *out, const char *name,
                                 const struct listener_totals *sums)
 {
-    // Kept, since formatting them for each listener is slow.
+    // Cached, because formatting the bounds for each listener is slow.
     static char bounds[CONNECT_BUCKET_COUNT][24];
     uint64_t count = 0;
     for (size_t i = 0; i < CONNECT_BUCKET_COUNT; i++) {
@@ -89,18 +82,14 @@ static void write_connect_times(struct exposition *out, const char *name,
     expose_sample(out, "_count", LABELS("listener", name), "%" PRIu64, count);
 }
 
+#define FAMILY(member, unused, metric, help) {metric, "counter", help, write_##member},
+
 static const struct {
     const char *name, *type, *help;
     void (*write)(struct exposition *out, const char *name, const struct listener_totals *sums);
 } listener_families[] = {
     {"spliced_connections", "gauge", "Connections that are open.", write_open},
-    {"spliced_connections_accepted_total", "counter", "Connections accepted.", write_accepted},
-    {"spliced_connections_closed_total", "counter", "Connections that have ended.", write_closed},
-    {"spliced_connections_fallback_total", "counter", "Connections sent to the fallback.",
-     write_fallbacks},
-    {"spliced_tls_sessions_total", "counter", "TLS handshakes completed.", write_tls_sessions},
-    {"spliced_tls_resumed_total", "counter", "TLS handshakes that resumed a session.",
-     write_tls_resumed},
+    LISTENER_COUNTERS(FAMILY, FAMILY) // each row ends with a comma
     {"spliced_bytes_total", "counter", "Bytes passed on, by their sender and the path they took.",
      write_bytes},
     {"spliced_connect_duration_seconds", "histogram",
@@ -248,13 +237,13 @@ static void write_mirrors(struct exposition *out, const struct proxy *proxy)
 
 static void write_shadows(struct exposition *out, const struct proxy *proxy)
 {
-    const struct list *tallies = &proxy->shadow_stats.entries;
+    const struct list *all_stats = &proxy->shadow_stats.entries;
     expose_family(out, "spliced_shadow_connections", "gauge", "Shadow connections that are open.");
-    list_for_each (const struct shadow_stats, stats, tallies, entry.node)
+    list_for_each (const struct shadow_stats, stats, all_stats, entry.node)
         expose_count(out, LABELS(SHADOW_LABELS(stats)), shadow_stats_totals(stats).open);
     expose_family(out, "spliced_shadow_connections_closed_total", "counter",
                   "Shadow connections that have ended.");
-    list_for_each (const struct shadow_stats, stats, tallies, entry.node) {
+    list_for_each (const struct shadow_stats, stats, all_stats, entry.node) {
         struct shadow_totals totals = shadow_stats_totals(stats);
         for (enum shadow_end end = 0; end < SHADOW_END_COUNT; end++)
             expose_count(out, LABELS(SHADOW_LABELS(stats), "reason", shadow_end_word(end)),
@@ -262,11 +251,11 @@ static void write_shadows(struct exposition *out, const struct proxy *proxy)
     }
     expose_family(out, "spliced_shadow_bytes_total", "counter",
                   "Bytes that the shadow has acknowledged.");
-    list_for_each (const struct shadow_stats, stats, tallies, entry.node)
+    list_for_each (const struct shadow_stats, stats, all_stats, entry.node)
         expose_count(out, LABELS(SHADOW_LABELS(stats)), shadow_stats_totals(stats).bytes);
     expose_family(out, "spliced_shadow_dropped_bytes_total", "counter",
                   "Bytes that were meant for the shadow and lost.");
-    list_for_each (const struct shadow_stats, stats, tallies, entry.node)
+    list_for_each (const struct shadow_stats, stats, all_stats, entry.node)
         expose_count(out, LABELS(SHADOW_LABELS(stats)), shadow_stats_totals(stats).dropped_bytes);
 }
 
@@ -301,7 +290,7 @@ static void write_process(struct exposition *out, const struct daemon *daemon)
     expose_sample(out, "", NULL, "%.3f", to_seconds(daemon->started_at_wall));
     expose_family(out, "process_cpu_seconds_total", "counter", "CPU time of all threads.");
     expose_sample(out, "", NULL, "%.6f", to_seconds(clock_read(CLOCK_PROCESS_CPUTIME_ID)));
-    char sizes[128]; // in pages: all, then resident
+    char sizes[128]; // in pages: the total size, then the resident size
     if (file_read_start("/proc/self/statm", sizes, sizeof(sizes)) <= 0)
         return;
     char *resident;

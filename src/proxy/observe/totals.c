@@ -9,22 +9,23 @@ static void add_counters(uint64_t *sums, const struct counter *counters, size_t 
         sums[i] += counter_read(&counters[i]);
 }
 
+// For one counter, or an array of any shape.
+#define SUM(sums, counters)                                                                        \
+    add_counters((uint64_t *)&(sums), (const struct counter *)&(counters),                         \
+                 sizeof(sums) / (sizeof(uint64_t)))
+#define SUM_ROW(member, ...) SUM(totals.member, counts->member);
+
 struct listener_totals listener_totals(const struct listener *listener)
 {
     struct listener_totals totals = {0};
     for (unsigned i = 0; i < listener->proxy->worker_count; i++) {
         const struct listener_counts *counts = &listener->counts[i];
-        // Ends are read before starts, so that no end is seen without its start.
-        add_counters(totals.closed, counts->closed, CLOSE_REASON_COUNT);
-        totals.fallbacks += counter_read(&counts->fallbacks);
-        totals.accepted += counter_read(&counts->accepted);
-        add_counters(totals.bytes[SIDE_CLIENT], counts->relay.bytes[SIDE_CLIENT], PATH_COUNT);
-        add_counters(totals.bytes[SIDE_SERVER], counts->relay.bytes[SIDE_SERVER], PATH_COUNT);
-        add_counters(totals.tls_sessions[SIDE_CLIENT], counts->tls_sessions[SIDE_CLIENT], 2);
-        add_counters(totals.tls_sessions[SIDE_SERVER], counts->tls_sessions[SIDE_SERVER], 2);
-        add_counters(totals.tls_resumed, counts->tls_resumed, 2);
-        add_counters(totals.connects, counts->connects, CONNECT_BUCKET_COUNT);
-        totals.connect_nanoseconds += counter_read(&counts->connect_nanoseconds);
+        // Read `closed` before `accepted`, so that no close is seen without its accept.
+        LISTENER_COUNTERS(SKIP_COUNTER, SUM_ROW)
+        LISTENER_COUNTERS(SUM_ROW, SKIP_COUNTER)
+        SUM(totals.bytes, counts->relay.bytes);
+        SUM(totals.connects, counts->connects);
+        SUM(totals.connect_nanoseconds, counts->connect_nanoseconds);
     }
     totals.open = totals.accepted;
     for (size_t i = 0; i < CLOSE_REASON_COUNT; i++)
@@ -48,9 +49,9 @@ struct proxy_totals proxy_totals(const struct proxy *proxy)
         const struct pool *pool = &worker->relay.pool;
         uint64_t returned = counter_read(&pool->returned);
         totals.pipes_in_use += MAX(counter_read(&pool->lent), returned) - returned;
-        add_counters(totals.calls, worker->relay.calls, CALL_COUNT);
-        add_counters(totals.fallbacks, pool->shortages, SHORTAGE_COUNT);
-        add_counters(totals.fallback_bytes, pool->shortage_bytes, SHORTAGE_COUNT);
+        SUM(totals.calls, worker->relay.calls);
+        SUM(totals.fallbacks, pool->shortages);
+        SUM(totals.fallback_bytes, pool->shortage_bytes);
         totals.sockmap_refusals += counter_read(&worker->relay.sockmap_refusals);
         totals.accept_pauses += counter_read(&worker->accept_pauses);
     }

@@ -1,4 +1,5 @@
-// Counters travel as sums over the workers, and the first worker takes them on.
+// Saves each counter as its sum over the workers. Loading adds the sum to the first worker's
+// counter.
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -13,6 +14,13 @@ static void add_all(struct counter *counters, const uint64_t *amounts, size_t co
     for (size_t i = 0; i < count; i++)
         counter_add(&counters[i], amounts[i]);
 }
+
+// For one counter, or an array of any shape.
+#define ADD(counters, amounts)                                                                     \
+    add_all((struct counter *)&(counters), (const uint64_t *)&(amounts),                           \
+            sizeof(amounts) / (sizeof(uint64_t)))
+#define ADD_ROW(member, ...) ADD(counts->member, totals.member);
+#define CODEC_ROW(member, key, ...) codec_count(codec, key, &totals->member);
 
 static void codec_totals(struct state_codec *codec, struct proxy *proxy,
                          struct proxy_totals *totals)
@@ -45,9 +53,9 @@ int load_totals(struct restore *restore, struct state_codec *codec)
     struct worker *worker = restore->proxy->workers[0];
     counter_add(&worker->accept_pauses, totals.accept_pauses);
     counter_add(&worker->relay.sockmap_refusals, totals.sockmap_refusals);
-    add_all(worker->relay.calls, totals.calls, CALL_COUNT);
-    add_all(worker->relay.pool.shortages, totals.fallbacks, SHORTAGE_COUNT);
-    add_all(worker->relay.pool.shortage_bytes, totals.fallback_bytes, SHORTAGE_COUNT);
+    ADD(worker->relay.calls, totals.calls);
+    ADD(worker->relay.pool.shortages, totals.fallbacks);
+    ADD(worker->relay.pool.shortage_bytes, totals.fallback_bytes);
     return 0;
 }
 
@@ -55,8 +63,7 @@ static void codec_listener(struct state_codec *codec, const char **name,
                            struct listener_totals *totals)
 {
     codec_name(codec, "name", name);
-    codec_count(codec, "accepted", &totals->accepted);
-    codec_count(codec, "fallbacks", &totals->fallbacks);
+    LISTENER_COUNTERS(CODEC_ROW, SKIP_COUNTER)
     codec_count(codec, "connect_time", &totals->connect_nanoseconds);
     codec->group = "connects";
     for (size_t i = 0; i < CONNECT_BUCKET_COUNT; i++) {
@@ -64,7 +71,7 @@ static void codec_listener(struct state_codec *codec, const char **name,
         if (connect_bucket_bounds[i] != DURATION_OFF)
             snprintf(bound, sizeof(bound), "%" PRId64, connect_bucket_bounds[i]);
         codec_count(codec, bound, &totals->connects[i]);
-        // That key is about to go.
+        // `bound` is about to go out of scope.
         if (codec->bad_key == bound)
             codec->bad_key = "connects";
     }
@@ -91,16 +98,10 @@ int load_listener(struct restore *restore, struct state_codec *codec)
     if (!listener)
         return -ENOMEM;
     struct listener_counts *counts = &listener->counts[0];
-    counter_add(&counts->accepted, totals.accepted);
-    counter_add(&counts->fallbacks, totals.fallbacks);
-    counter_add(&counts->connect_nanoseconds, totals.connect_nanoseconds);
-    add_all(counts->connects, totals.connects, CONNECT_BUCKET_COUNT);
-    add_all(counts->closed, totals.closed, CLOSE_REASON_COUNT);
-    add_all(counts->tls_resumed, totals.tls_resumed, 2);
-    for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
-        add_all(counts->relay.bytes[side], totals.bytes[side], PATH_COUNT);
-        add_all(counts->tls_sessions[side], totals.tls_sessions[side], 2);
-    }
+    LISTENER_COUNTERS(ADD_ROW, ADD_ROW)
+    ADD(counts->relay.bytes, totals.bytes);
+    ADD(counts->connects, totals.connects);
+    ADD(counts->connect_nanoseconds, totals.connect_nanoseconds);
     return 0;
 }
 
@@ -136,7 +137,7 @@ int load_shadows(struct restore *restore, struct state_codec *codec)
     counter_add(&counts->bytes, saved.totals.bytes);
     counter_add(&counts->teed_bytes, saved.totals.teed_bytes);
     counter_add(&counts->dropped_bytes, saved.totals.dropped_bytes);
-    add_all(counts->ended, saved.totals.ended, SHADOW_END_COUNT);
+    ADD(counts->ended, saved.totals.ended);
     return 0;
 }
 

@@ -4,9 +4,14 @@
 #include "spliced/proxy/listen/listener.h"
 
 struct listener_totals {
-    uint64_t open, accepted, fallbacks;
-    uint64_t tls_sessions[2][2], tls_resumed[2];
-    uint64_t closed[CLOSE_REASON_COUNT];
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments form a declaration.
+#define PLAIN(member, ...) uint64_t member;
+#define ARRAY(member, size, ...) uint64_t member size;
+    LISTENER_COUNTERS(PLAIN, ARRAY)
+#undef PLAIN
+#undef ARRAY
+    // NOLINTEND(bugprone-macro-parentheses)
+    uint64_t open;
     uint64_t bytes[2][PATH_COUNT];
     uint64_t connects[CONNECT_BUCKET_COUNT];
     uint64_t connect_nanoseconds;
@@ -14,7 +19,7 @@ struct listener_totals {
 
 struct proxy_totals {
     uint64_t open;
-    uint64_t bytes[PATH_COUNT]; // of listeners that have left the conf too
+    uint64_t bytes[PATH_COUNT]; // includes listeners that were removed from the conf
     uint64_t calls[CALL_COUNT];
     uint64_t pipes_in_use, pipes_idle;
     uint64_t fallbacks[SHORTAGE_COUNT], fallback_bytes[SHORTAGE_COUNT];
