@@ -36,8 +36,7 @@ struct launch {
     int error_fd; // closed by the exec, or else told the errno
 };
 
-// Returns -1 with errno, as do the next two.
-static int place_descriptors(const struct launch *launch)
+static int assign_descriptors(const struct launch *launch)
 {
     // One whose number another is about to take must get out of the way.
     int sources[CHILD_MAX_DESCRIPTORS];
@@ -46,11 +45,11 @@ static int place_descriptors(const struct launch *launch)
         if (sources[i] >= 0 && sources[i] < launch->count)
             sources[i] = fcntl(sources[i], F_DUPFD_CLOEXEC, launch->count);
         if (sources[i] < 0)
-            return -1;
+            return -errno;
     }
     for (int i = 0; i < launch->count; i++)
         if (dup2(sources[i], i) < 0)
-            return -1;
+            return -errno;
     return 0;
 }
 
@@ -58,29 +57,31 @@ static int lower_descriptor_limit(void)
 {
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
-        return -1;
+        return -errno;
     limit.rlim_cur = MIN(limit.rlim_cur, first_descriptor_limit);
-    return setrlimit(RLIMIT_NOFILE, &limit);
+    return setrlimit(RLIMIT_NOFILE, &limit) < 0 ? -errno : 0;
 }
 
 static int execute(const struct launch *launch)
 {
     for (int number = 1; number < NSIG; number++)
         sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
-    if (setpgid(0, 0) < 0 || place_descriptors(launch) < 0 ||
-        (launch->lowers_limit && lower_descriptor_limit() < 0))
-        return -1;
+    int result = setpgid(0, 0) < 0 ? -errno : assign_descriptors(launch);
+    if (result == 0 && launch->lowers_limit)
+        result = lower_descriptor_limit();
+    if (result < 0)
+        return result;
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
-    return execve(launch->program, launch->arguments, launch->environment);
+    execve(launch->program, launch->arguments, launch->environment);
+    return -errno;
 }
 
 // The child runs in our memory until the exec, so it makes nothing but system calls.
 __attribute__((noinline, noreturn)) static void run_child(const struct launch *launch)
 {
-    execute(launch);
-    int error = -errno;
+    int error = execute(launch);
     _exit(write(launch->error_fd, &error, sizeof(error)) < 0 ? EXIT_FAILURE : EXIT_CANNOT_RUN);
 }
 

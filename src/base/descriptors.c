@@ -11,7 +11,7 @@
 
 #define FIRST_OWN (STDERR_FILENO + 1)
 
-int descriptors_pass_on(const struct text *list)
+int descriptors_keep_on_exec(const struct text *list)
 {
     const int *fds = (const void *)list->data;
     for (size_t i = 0; i < list->length / sizeof(int); i++)
@@ -35,10 +35,10 @@ static void each_in_range(int first, int last, bool only_seals)
     }
 }
 
-void descriptors_seal_all(void)
+void descriptors_close_all_on_exec(void)
 {
     each_in_range(FIRST_OWN, INT_MAX, true);
-    streams_pass_on();
+    streams_keep_on_exec();
 }
 
 static int compare(const void *left, const void *right)

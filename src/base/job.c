@@ -1,6 +1,7 @@
 #include "spliced/base/job.h"
 
 #include <assert.h>
+#include <errno.h>
 
 #include "spliced/base/thread.h"
 
@@ -31,13 +32,13 @@ int job_start(struct job *job, struct mailbox *mailbox, void (*work)(struct job 
     return result;
 }
 
-bool job_abandon(struct job *job, nanoseconds timeout)
+int job_abandon(struct job *job, nanoseconds timeout)
 {
     if (!job->is_running)
-        return true;
+        return 0;
     if (thread_join_by(job->thread, clock_now() + timeout) < 0)
-        return false;
+        return -ETIMEDOUT;
     mailbox_cancel(job->mailbox, &job->finished);
     job->is_running = false;
-    return true;
+    return 0;
 }

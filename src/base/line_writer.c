@@ -81,7 +81,7 @@ static size_t write_until_error(struct line_writer *writer, const char *bytes, s
         ssize_t written = write(writer->fd, bytes + done, MIN(length - done, max));
         if (written < 0 && (errno == EAGAIN || errno == EINTR))
             continue;
-        writer->error = written < 0 ? errno : 0;
+        writer->error = written < 0 ? -errno : 0;
         if (written <= 0)
             break;
         done += (size_t)written;
@@ -276,7 +276,7 @@ int line_writer_open(int fd, const char *thread_name, struct line_writer **write
     return result;
 }
 
-bool line_writer_add(struct line_writer *writer, const char *line, size_t length)
+int line_writer_append(struct line_writer *writer, const char *line, size_t length)
 {
     pthread_mutex_lock(&writer->lock);
     bool fits = length <= BUFFER_SIZE - writer->filled;
@@ -289,7 +289,7 @@ bool line_writer_add(struct line_writer *writer, const char *line, size_t length
         writer->dropped++;
     }
     pthread_mutex_unlock(&writer->lock);
-    return fits;
+    return fits ? 0 : -ENOBUFS;
 }
 
 void line_writer_switch(struct line_writer *writer, int fd)

@@ -104,7 +104,7 @@ __attribute__((format(printf, 3, 0))) static void emit(enum log_level level, uns
     *end++ = '\n';
 
     if (writer)
-        line_writer_add(writer, line, (size_t)(end - line));
+        line_writer_append(writer, line, (size_t)(end - line));
     else
         fwrite(line, 1, (size_t)(end - line), stderr);
     errno = saved_errno;

@@ -1,5 +1,6 @@
 #include "spliced/base/pipe_budget.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/capability.h>
 #include <stdatomic.h>
@@ -82,14 +83,15 @@ size_t pipe_budget_grow(int fd, _Atomic size_t *counted, size_t wanted, enum pip
     return capacity;
 }
 
-bool pipe_budget_shrink(int fd, _Atomic size_t *counted, size_t size)
+int pipe_budget_shrink_to(int fd, _Atomic size_t *counted, size_t size)
 {
     if (*counted <= size)
-        return true;
+        return 0;
     int capacity = fcntl(fd, F_SETPIPE_SZ, (int)size);
-    if (capacity > 0)
-        note_capacity(counted, (size_t)capacity);
-    return capacity > 0;
+    if (capacity < 0)
+        return -errno;
+    note_capacity(counted, (size_t)capacity);
+    return 0;
 }
 
 void pipe_budget_release(_Atomic size_t *counted)

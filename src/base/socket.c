@@ -52,7 +52,7 @@ int socket_connect_result(int fd)
     return -error;
 }
 
-int socket_dissolve(int fd)
+int socket_disconnect(int fd)
 {
     struct sockaddr nobody = {.sa_family = AF_UNSPEC};
     return connect(fd, &nobody, sizeof(nobody)) < 0 ? -errno : 0;

@@ -102,7 +102,7 @@ void streams_load(void)
     snprintf(recorded, sizeof(recorded), "%s", list ? list : "");
 }
 
-void streams_pass_on(void)
+void streams_keep_on_exec(void)
 {
     for (const char *at = recorded; (at = strchr(at, ',')); at++) {
         int fd = (int)strtol(at + 1, NULL, 10);

@@ -170,7 +170,7 @@ int task_submit(struct task *task)
     return result;
 }
 
-static bool take_back(struct task *task, bool abandons)
+static int withdraw(struct task *task, bool abandons)
 {
     pthread_mutex_lock(&pool.lock);
     bool is_running = task->state == TASK_RUNNING;
@@ -182,21 +182,21 @@ static bool take_back(struct task *task, bool abandons)
     pthread_mutex_unlock(&pool.lock);
     if (!is_running)
         mailbox_cancel(task->mailbox, &task->done);
-    return !is_running;
+    return is_running ? -EBUSY : 0;
 }
 
-bool task_cancel(struct task *task)
+int task_withdraw(struct task *task)
 {
-    return take_back(task, false);
+    return withdraw(task, false);
 }
 
 void task_abandon(struct task *task)
 {
-    if (take_back(task, true))
+    if (withdraw(task, true) == 0)
         task->discard(task);
 }
 
-bool thread_pool_finish(nanoseconds deadline)
+int thread_pool_join(nanoseconds deadline)
 {
     struct timespec until = to_timespec(clock_wall() + MAX(deadline - clock_now(), 0));
     pthread_mutex_lock(&pool.lock);
@@ -205,8 +205,8 @@ bool thread_pool_finish(nanoseconds deadline)
     while (pool.threads > 0 && pthread_cond_timedwait(&pool.has_ended, &pool.lock, &until) == 0)
         continue;
     pool.is_finishing = false;
-    bool is_finished = pool.threads == 0;
+    int result = pool.threads == 0 ? 0 : -ETIMEDOUT;
     join_ended();
     pthread_mutex_unlock(&pool.lock);
-    return is_finished;
+    return result;
 }

@@ -183,7 +183,7 @@ static void shut_down(struct daemon *daemon)
 {
     if (daemon_conf(daemon))
         pid_file_remove(daemon_conf(daemon)->pid_file);
-    if (!reload_free(&daemon->reload) || !reopen_free(&daemon->reopen)) {
+    if (reload_free(&daemon->reload) < 0 || reopen_free(&daemon->reopen) < 0) {
         log_error("a file has not answered for seconds; exiting without waiting for it");
         log_stop();
         _exit(EXIT_FAILURE);

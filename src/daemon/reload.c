@@ -148,13 +148,13 @@ void reload_init(struct reload *reload, struct daemon *daemon)
     list_init(&reload->held_replies);
 }
 
-bool reload_free(struct reload *reload)
+int reload_free(struct reload *reload)
 {
     check_warnings_flush(reload->daemon);
-    if (!job_abandon(&reload->job, 3 * SECOND))
-        return false;
+    if (job_abandon(&reload->job, 3 * SECOND) < 0)
+        return -ETIMEDOUT;
     change_free(&reload->change);
     text_free(&reload->report);
     text_free(&reload->last_error);
-    return true;
+    return 0;
 }

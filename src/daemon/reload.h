@@ -29,5 +29,6 @@ void reload_init(struct reload *reload, struct daemon *daemon);
 // `caller`, unless NULL, gets its reply when the reload has ended.
 void reload_ask(struct reload *reload, struct request *caller);
 
-// Returns false if its thread is stuck, and the daemon's state must be left alone.
-bool reload_free(struct reload *reload);
+// Returns -ETIMEDOUT if the reload's thread is stuck. The caller must then free nothing of the
+// daemon.
+int reload_free(struct reload *reload);

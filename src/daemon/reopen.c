@@ -1,5 +1,7 @@
 #include "daemon/reopen.h"
 
+#include <errno.h>
+
 #include "daemon/daemon.h"
 
 static void open_log(struct job *job)
@@ -53,10 +55,10 @@ void reopen_ask(struct reopen *reopen, struct daemon *daemon)
     }
 }
 
-bool reopen_free(struct reopen *reopen)
+int reopen_free(struct reopen *reopen)
 {
-    if (!job_abandon(&reopen->job, SECOND))
-        return false;
+    if (job_abandon(&reopen->job, SECOND) < 0)
+        return -ETIMEDOUT;
     release(reopen);
-    return true;
+    return 0;
 }

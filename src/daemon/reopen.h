@@ -17,5 +17,5 @@ struct reopen {
 
 void reopen_ask(struct reopen *reopen, struct daemon *daemon);
 
-// Returns false if its thread is stuck.
-bool reopen_free(struct reopen *reopen);
+// Returns -ETIMEDOUT if the thread that opens the log is stuck.
+int reopen_free(struct reopen *reopen);

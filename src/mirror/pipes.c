@@ -28,7 +28,7 @@ size_t pipe_ends_grow(struct pipe_ends *ends, size_t wanted, enum pipe_use use)
 
 void pipe_ends_shrink(struct pipe_ends *ends)
 {
-    pipe_budget_shrink(ends->write_fd, &ends->capacity, (size_t)getpagesize());
+    pipe_budget_shrink_to(ends->write_fd, &ends->capacity, (size_t)getpagesize());
 }
 
 size_t pipe_grow(int fd, size_t wanted)

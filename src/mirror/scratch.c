@@ -9,7 +9,7 @@ static void on_shrink(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
     struct scratch_pipe *scratch = CONTAINER_OF(timer, struct scratch_pipe, shrink);
     if (scratch->has_worked ||
-        !pipe_budget_shrink(scratch->ends.write_fd, &scratch->ends.capacity, SIZE_AT_REST))
+        pipe_budget_shrink_to(scratch->ends.write_fd, &scratch->ends.capacity, SIZE_AT_REST) < 0)
         timer_restart(loop, timer, SHRINK_PERIOD);
     scratch->has_worked = false;
 }

@@ -28,7 +28,7 @@ static int deliver_all(struct proxy *proxy, struct failure *failure)
 {
     nanoseconds deadline = clock_now() + DISK_TIMEOUT;
     for (bool had_any = true; had_any;) {
-        if (!thread_pool_finish(deadline))
+        if (thread_pool_join(deadline) < 0)
             return failure_set(failure, -ETIMEDOUT, "a file that is being sent does not answer");
         had_any = false;
         for (unsigned i = 0; i < proxy->worker_count; i++)

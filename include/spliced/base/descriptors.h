@@ -4,10 +4,10 @@
 #include "spliced/base/text.h"
 
 // `list` holds ints. Lets them outlive an exec. Returns 0 or a negative errno.
-int descriptors_pass_on(const struct text *list);
+int descriptors_keep_on_exec(const struct text *list);
 
 // Makes all close on exec, but for the streams that the process started with.
-void descriptors_seal_all(void);
+void descriptors_close_all_on_exec(void);
 
 // Closes all but the standard streams and those in `list`, which it sorts.
 void descriptors_close_others(struct text *list);

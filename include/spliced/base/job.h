@@ -18,5 +18,5 @@ struct job {
 int job_start(struct job *job, struct mailbox *mailbox, void (*work)(struct job *),
               void (*on_done)(struct job *));
 
-// Waits for the work to end, and skips `on_done`. Returns false if it is still stuck.
-bool job_abandon(struct job *job, nanoseconds timeout);
+// Waits for the work to end, and skips `on_done`. Returns 0, or -ETIMEDOUT if the work still runs.
+int job_abandon(struct job *job, nanoseconds timeout);

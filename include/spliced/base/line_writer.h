@@ -12,8 +12,8 @@ struct line_writer;
 // Owns `fd`, on failure too. Returns 0 or a negative errno.
 int line_writer_open(int fd, const char *thread_name, struct line_writer **writer);
 
-// `line` ends with its newline. Returns false if it was dropped.
-bool line_writer_add(struct line_writer *writer, const char *line, size_t length);
+// `line` must end with a newline. Returns 0, or -ENOBUFS if the line was dropped.
+int line_writer_append(struct line_writer *writer, const char *line, size_t length);
 
 // Lines added from now on go to `fd`, which the writer owns. If that is another file and the
 // present reader has stalled, the lines that wait for it are dropped.
@@ -36,7 +36,7 @@ int line_writer_fd(const struct line_writer *writer);
 // Lines lost to a full buffer or a failed write.
 uint64_t line_writer_dropped(struct line_writer *writer);
 
-// The errno of the last write, or 0 if that succeeded.
+// The negative errno of the last write, or 0 if that write succeeded.
 int line_writer_error(struct line_writer *writer);
 
 // Waits up to `patience` for the lines to be written. A writer that is still stalled then frees

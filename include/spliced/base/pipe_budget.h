@@ -24,5 +24,5 @@ uint64_t pipe_budget_largest(uint64_t wanted);
 // The first gets as near to `wanted` as it may, never shrinks, and returns the capacity, which is 0
 // if `fd` is no pipe. The second fails if the pipe holds too much.
 size_t pipe_budget_grow(int fd, _Atomic size_t *counted, size_t wanted, enum pipe_use use);
-bool pipe_budget_shrink(int fd, _Atomic size_t *counted, size_t size);
+int pipe_budget_shrink_to(int fd, _Atomic size_t *counted, size_t size);
 void pipe_budget_release(_Atomic size_t *counted);

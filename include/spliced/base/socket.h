@@ -39,7 +39,7 @@ int socket_connect_result(int fd);
 
 // Ends the connection as a close would that resets, but leaves a socket that can connect again.
 // Returns 0 or a negative errno.
-int socket_dissolve(int fd);
+int socket_disconnect(int fd);
 
 // recv and send, less the C library's check for a cancelled thread, which costs 1% of an exchange.
 static inline ssize_t socket_receive(int fd, void *buffer, size_t max)

@@ -18,4 +18,4 @@ void streams_record(void);
 void streams_load(void);
 
 // Lets the recorded descriptors outlive an exec again.
-void streams_pass_on(void);
+void streams_keep_on_exec(void);

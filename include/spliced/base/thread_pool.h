@@ -28,14 +28,13 @@ struct task {
 // Returns 0, or a negative errno if there is no thread to do it.
 int task_submit(struct task *task);
 
-// From the mailbox's thread. `done` will not be delivered, unless the work is running: then this
-// does nothing and returns false.
-bool task_cancel(struct task *task);
+// Call from the mailbox's thread. Returns 0, and then `done` is not delivered. If the work is
+// running, does nothing and returns -EBUSY.
+int task_withdraw(struct task *task);
 
 // From the mailbox's thread. `done` will not be delivered, and `discard` runs now or after the
 // work.
 void task_abandon(struct task *task);
 
-// Waits until all work is done and every thread has ended. Returns false if the deadline came
-// first.
-bool thread_pool_finish(nanoseconds deadline);
+// Waits until all work is done and every thread has ended. Returns 0 or -ETIMEDOUT.
+int thread_pool_join(nanoseconds deadline);

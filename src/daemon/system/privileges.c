@@ -119,7 +119,7 @@ int privileges_drop(const struct plan *plan, struct failure *failure)
     return 0;
 }
 
-int privileges_pass_on(const struct conf *conf, bool passes)
+int privileges_keep_on_exec(const struct conf *conf, bool passes)
 {
     // Without `user`, they come back in the way in which they first came.
     if (!conf->user)

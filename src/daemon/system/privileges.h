@@ -16,4 +16,4 @@ int privileges_drop(const struct plan *plan, struct failure *failure);
 
 // Makes the capabilities that `user` has kept outlive an exec, or no longer. Returns 0 or a
 // negative errno.
-int privileges_pass_on(const struct conf *conf, bool passes);
+int privileges_keep_on_exec(const struct conf *conf, bool passes);

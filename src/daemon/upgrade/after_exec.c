@@ -70,7 +70,7 @@ static int restore(struct after_exec *after_exec, struct failure *failure)
         return failure_set(failure, result, "cannot set up %u workers: %s", workers,
                            error_text(result));
     // Before any thread inherits that.
-    privileges_pass_on(&after_exec->saved.conf, false);
+    privileges_keep_on_exec(&after_exec->saved.conf, false);
     if ((result = restore_settings(after_exec)) < 0)
         return failure_set(failure, result, "cannot start the logs: %s", error_text(result));
     after_exec->restore = (struct restore){.proxy = &daemon->proxy,
@@ -125,7 +125,7 @@ int after_exec_start_workers(struct after_exec *after_exec, nanoseconds paused_a
 
 static int start_relaying(struct after_exec *after_exec)
 {
-    descriptors_seal_all();
+    descriptors_close_all_on_exec();
     restore_daemon(after_exec);
     after_exec->connections = handover_take_relaying(&after_exec->restore);
     int result = after_exec_start_workers(after_exec, after_exec->saved.paused_at);

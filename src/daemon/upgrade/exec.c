@@ -67,7 +67,7 @@ void after_exec_run_old_program(struct after_exec *after_exec, const char *reaso
     snprintf(words, sizeof(words), "the new program could not start: %s", reason);
     line_writer_pause(log_writer(), clock_now() + SECOND);
     if (after_exec->saved.conf.user)
-        privileges_pass_on(&after_exec->saved.conf, true);
+        privileges_keep_on_exec(&after_exec->saved.conf, true);
     if (setenv(FAILURE_VARIABLE, words, 1) == 0 &&
         name_descriptors(after_exec->state_fd, &after_exec->rollback) == 0)
         fexecve(after_exec->rollback.program_fd, after_exec->options->argv, environ);
@@ -146,7 +146,7 @@ static int save_again(struct after_exec *after_exec, struct handover *handover,
             ? -ENOMEM
             : memory_file_write(after_exec->state_fd, (struct bytes){state.data, state.length});
     if (result == 0)
-        result = descriptors_pass_on(&descriptors);
+        result = descriptors_keep_on_exec(&descriptors);
     return result < 0
                ? failure_set(failure, result, "cannot write the state: %s", error_text(result))
                : 0;
@@ -164,7 +164,7 @@ int after_exec_roll_back(struct after_exec *after_exec, const char *reason)
         after_exec_run_old_program(after_exec, reason);
     else
         log_error("cannot go back to the old program: %s", failure.message);
-    privileges_pass_on(&after_exec->saved.conf, false);
-    descriptors_seal_all();
+    privileges_keep_on_exec(&after_exec->saved.conf, false);
+    descriptors_close_all_on_exec();
     return handover_resume(&handover);
 }

@@ -163,15 +163,15 @@ static void save_and_exec(struct saved_state *saved_state)
     if (handover_let_go(handover, failure) < 0 ||
         (handover->is_partly_saved && write_state(saved_state, false) < 0))
         return;
-    int result = descriptors_pass_on(&saved_state->descriptors);
+    int result = descriptors_keep_on_exec(&saved_state->descriptors);
     if (result == 0)
-        result = privileges_pass_on(daemon_conf(daemon), true);
+        result = privileges_keep_on_exec(daemon_conf(daemon), true);
     if (result == 0)
         result = exec_program(upgrade->program, daemon->options->argv, upgrade->dry_run.state_fd,
                               &upgrade->rollback);
     failure_set(failure, result, "cannot run %s: %s", upgrade->program, error_text(result));
-    privileges_pass_on(daemon_conf(daemon), false);
-    descriptors_seal_all();
+    privileges_keep_on_exec(daemon_conf(daemon), false);
+    descriptors_close_all_on_exec();
 }
 
 static void hand_over(struct upgrade *upgrade)

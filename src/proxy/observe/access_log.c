@@ -172,7 +172,7 @@ void access_log_write(struct access_log *log, struct connection *connection,
     int error = line_writer_error(log->writer);
     if (line.failed)
         line_writer_count_drops(log->writer, 1);
-    else if (!line_writer_add(log->writer, line.data, line.length))
+    else if (line_writer_append(log->writer, line.data, line.length) < 0)
         log_limited(&log->drop_log, LOG_LEVEL_WARN,
                     "access log: dropping lines, since its reader or disk does not keep up");
     else if (error)

@@ -222,8 +222,8 @@ void file_source_free(struct file_source *source)
 {
     // The close may have to wait for a disk, but the reset need not.
     if (source->is_busy)
-        socket_dissolve(source->client_fd);
-    if (task_cancel(&source->task)) {
+        socket_disconnect(source->client_fd);
+    if (task_withdraw(&source->task) == 0) {
         discard(&source->task);
         return;
     }

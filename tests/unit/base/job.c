@@ -2,6 +2,8 @@
 
 #include "spliced/base/job.h"
 
+#include <errno.h>
+
 static pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
 static unsigned done_count;
 
@@ -29,9 +31,9 @@ UNIT_TEST(a_job_reports_on_the_loop_unless_abandoned)
 
     pthread_mutex_lock(&gate);
     assert_int_equal(job_start(&job, &mailbox, pass_gate, count_done), 0);
-    assert_false(job_abandon(&job, MILLISECOND));
+    assert_int_equal(job_abandon(&job, MILLISECOND), -ETIMEDOUT);
     pthread_mutex_unlock(&gate);
-    assert_true(job_abandon(&job, 60 * SECOND));
+    assert_int_equal(job_abandon(&job, 60 * SECOND), 0);
     ev_run(loop, EVRUN_NOWAIT);
     assert_int_equal(done_count, 1);
     ev_loop_destroy(loop);

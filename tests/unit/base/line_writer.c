@@ -1,5 +1,6 @@
 #include "spliced/base/line_writer.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -32,10 +33,10 @@ UNIT_TEST(a_switch_divides_the_lines_where_it_was_made)
     AUTO_CLOSE int before = memfd_create("before", MFD_CLOEXEC);
     AUTO_CLOSE int after = memfd_create("after", MFD_CLOEXEC);
     struct line_writer *writer = open_writer(copy_of(before));
-    assert_true(line_writer_add(writer, "one\n", 4));
-    assert_true(line_writer_add(writer, "two\n", 4));
+    assert_int_equal(line_writer_append(writer, "one\n", 4), 0);
+    assert_int_equal(line_writer_append(writer, "two\n", 4), 0);
     line_writer_switch(writer, copy_of(after));
-    assert_true(line_writer_add(writer, "three\n", 6));
+    assert_int_equal(line_writer_append(writer, "three\n", 6), 0);
     line_writer_close(writer, TIMEOUT);
     assert_holds(before, "one\ntwo\n");
     assert_holds(after, "three\n");
@@ -51,7 +52,7 @@ UNIT_TEST(a_stalled_reader_costs_lines_and_never_blocks)
     line[sizeof(line) - 1] = '\n';
     uint64_t refused = 0;
     for (int i = 0; i < 8192; i++)
-        refused += !line_writer_add(writer, line, sizeof(line));
+        refused += line_writer_append(writer, line, sizeof(line)) == -ENOBUFS;
     assert_in_range(refused, 4096, 8191);
     assert_int_equal(line_writer_dropped(writer), refused);
     line_writer_close(writer, MILLISECOND);
@@ -67,8 +68,8 @@ UNIT_TEST(a_stalled_reader_costs_lines_and_never_blocks)
 UNIT_TEST(lines_lost_to_a_full_disk_are_counted)
 {
     struct line_writer *writer = open_writer(open("/dev/full", O_WRONLY | O_CLOEXEC));
-    assert_true(line_writer_add(writer, "one\n", 4));
-    assert_true(line_writer_add(writer, "two\n", 4));
+    assert_int_equal(line_writer_append(writer, "one\n", 4), 0);
+    assert_int_equal(line_writer_append(writer, "two\n", 4), 0);
     nanoseconds deadline = clock_now() + TIMEOUT;
     while (line_writer_dropped(writer) < 2 && clock_now() < deadline)
         usleep(1000);
