@@ -6,6 +6,7 @@ sources += files(
   'descriptors.c',
   'failure.c',
   'file.c',
+  'hash_table.c',
   'job.c',
   'json.c',
   'line_writer.c',

@@ -34,7 +34,7 @@ enum datagram_state {
 };
 
 struct datagram {
-    struct datagram *next; // in its bucket
+    struct hash_node node;
     struct list by_age;
     struct datagram_key key;
     enum datagram_state state;
@@ -52,22 +52,22 @@ struct datagram {
 void fragments_init(struct fragments *fragments, size_t max_held_bytes,
                     fragments_loss_handler *on_loss, void *context)
 {
-    *fragments = (struct fragments){.on_loss = on_loss,
-                                    .context = context,
-                                    .seed = (uint64_t)clock_now(),
-                                    .max_held_bytes = max_held_bytes};
+    *fragments = (struct fragments){
+        .on_loss = on_loss, .context = context, .max_held_bytes = max_held_bytes};
     list_init(&fragments->waiting);
     list_init(&fragments->complete);
 }
 
-// The link that points to the datagram, or the empty one where it belongs.
-static struct datagram **find(const struct fragments *fragments, const struct datagram_key *key)
+static bool has_key(struct hash_node *node, const void *key)
 {
-    struct datagram **link =
-        &fragments->buckets[hash_bytes(key, sizeof(*key), fragments->seed) % BUCKETS];
-    while (*link && memcmp(&(*link)->key, key, sizeof(*key)) != 0)
-        link = &(*link)->next;
-    return link;
+    const struct datagram *datagram = CONTAINER_OF(node, struct datagram, node);
+    return memcmp(&datagram->key, key, sizeof(datagram->key)) == 0;
+}
+
+static struct hash_node **find(const struct fragments *fragments, const struct datagram_key *key)
+{
+    const struct hash_table *table = &fragments->table;
+    return hash_table_find(table, hash_bytes(key, sizeof(*key), table->seed), has_key, key);
 }
 
 static struct datagram *oldest(const struct list *list)
@@ -92,7 +92,7 @@ static void drop(struct fragments *fragments, struct datagram *datagram)
         fragments->on_loss(fragments->context, datagram->route, datagram->position);
     while (datagram->early.first)
         free(pop_fragment(fragments, datagram));
-    *find(fragments, &datagram->key) = datagram->next;
+    hash_link_remove(find(fragments, &datagram->key));
     list_remove(&datagram->by_age);
     fragments->held_bytes -= sizeof(*datagram) + datagram->start.capacity;
     text_free(&datagram->start);
@@ -143,7 +143,8 @@ static struct datagram *datagram_for(struct fragments *fragments,
                                .protocol = dissection->layer.number};
     memcpy(key.from, dissection->segment.from.ip, sizeof(key.from));
     memcpy(key.to, dissection->segment.to.ip, sizeof(key.to));
-    struct datagram *datagram = *find(fragments, &key);
+    struct hash_node *node = *find(fragments, &key);
+    struct datagram *datagram = node ? CONTAINER_OF(node, struct datagram, node) : NULL;
     // Nothing in a packet that lacks its start tells it from a later one with the same id.
     bool is_stale = datagram && dissection->segment.from.family == AF_INET &&
                     position - datagram->position > ID_LIFETIME;
@@ -154,7 +155,7 @@ static struct datagram *datagram_for(struct fragments *fragments,
     if (!(datagram = malloc(sizeof(*datagram))))
         return NULL;
     *datagram = (struct datagram){.key = key, .first_time = time};
-    *find(fragments, &key) = datagram;
+    hash_link_set(find(fragments, &key), &datagram->node);
     list_append(&fragments->waiting, &datagram->by_age);
     fragments->held_bytes += sizeof(*datagram);
     return datagram;
@@ -195,8 +196,7 @@ int fragments_add(struct fragments *fragments, const struct dissection *dissecti
     struct ip_fragment place = dissection->fragment;
     if (rest->whole > IP_MAXPACKET - place.offset)
         return -EINVAL;
-    if (!fragments->buckets &&
-        !(fragments->buckets = (struct datagram **)calloc(BUCKETS, sizeof(struct datagram *))))
+    if (!fragments->table.buckets && hash_table_resize(&fragments->table, BUCKETS, NULL) < 0)
         return -ENOMEM;
     // The copy comes first, since making room may free the bytes of an outer packet.
     struct fragment *fragment = malloc(sizeof(*fragment) + rest->captured);
@@ -246,10 +246,9 @@ void fragments_expire(struct fragments *fragments, nanoseconds now)
 
 void fragments_finish(struct fragments *fragments)
 {
-    if (!fragments->buckets)
+    if (!fragments->table.buckets)
         return;
     fragments->max_held_bytes = 0;
     make_room(fragments);
-    free((void *)fragments->buckets);
-    fragments->buckets = NULL;
+    hash_table_free(&fragments->table);
 }

@@ -2,6 +2,7 @@
 // on from the packet's start stay; of the others, the fragment with the lower offset wins.
 #pragma once
 
+#include "spliced/base/hash_table.h"
 #include "spliced/base/list.h"
 #include "spliced/wire/capture/segment.h"
 
@@ -13,8 +14,7 @@ typedef void fragments_loss_handler(void *context, uint32_t route, uint64_t posi
 struct fragments {
     fragments_loss_handler *on_loss;
     void *context;
-    struct datagram **buckets;
-    uint64_t seed;
+    struct hash_table table;       // has no buckets until the first fragment
     struct list waiting, complete; // oldest first; complete ones stay a while, to know duplicates
     size_t complete_count;
     size_t held_bytes, max_held_bytes;

@@ -46,7 +46,7 @@ int tracker_init(struct tracker *tracker, struct tracker_limits limits, flow_han
     list_init(&tracker->open);
     list_init(&tracker->reset);
     list_init(&tracker->ended);
-    return flow_table_init(&tracker->table, limits.open);
+    return hash_table_resize(&tracker->table, limits.open, NULL);
 }
 
 static struct tracked *find(const struct tracker *tracker, const struct tcp_segment *segment,
@@ -402,5 +402,5 @@ void tracker_finish(struct tracker *tracker)
     for (size_t i = 0; i < ARRAY_LENGTH(lists); i++)
         while (oldest(lists[i]))
             remove_flow(tracker, oldest(lists[i]));
-    flow_table_free(&tracker->table);
+    hash_table_free(&tracker->table);
 }

@@ -19,7 +19,7 @@ struct tracker_limits {
 struct tracker {
     struct reorder_shared shared;
     struct tracker_limits limits;
-    struct flow_table table;
+    struct hash_table table;
     struct list open, reset, ended; // each with the longest silent first
     size_t open_count, ended_count; // reset ones count as open
     uint64_t segment_count, flow_count, forgotten_count;

@@ -1,8 +1,7 @@
-// The rate is kept as one time: when the client will have paid off the connections that it has
-// made. It may run up to a second ahead of the clock.
+// The rate limit needs one time for each client (the generic cell rate algorithm). Each connection
+// moves `rate_used_until` forward by 1/rate seconds. A connection is refused if that would put the
+// time more than a second ahead of the clock.
 #include "spliced/proxy/limits/client_table.h"
-
-#include <sys/random.h>
 
 #include "spliced/base/map.h"
 
@@ -11,11 +10,11 @@ struct client_key {
 };
 
 struct client_entry {
-    struct client_entry *next;
-    struct list idle; // linked while it has nothing open
+    struct hash_node node;
+    struct list idle; // linked while the client has no open connection
     struct client_key key;
     unsigned open;
-    nanoseconds paid_off_at;
+    nanoseconds rate_used_until;
 };
 
 void client_table_init(struct client_table *table)
@@ -31,37 +30,25 @@ static struct client_key key_of(const struct endpoint *client)
     return key;
 }
 
-// The link that points to the entry, or to where it would go.
-static struct client_entry **link_for(const struct client_table *table, struct client_key key)
+static struct client_entry *entry_of(struct hash_node *node)
 {
-    struct client_entry **link =
-        &table->buckets[hash_bytes(&key, sizeof(key), table->seed) % table->bucket_count];
-    while (*link && memcmp(&(*link)->key, &key, sizeof(key)) != 0)
-        link = &(*link)->next;
-    return link;
+    return CONTAINER_OF(node, struct client_entry, node);
 }
 
-static void grow(struct client_table *table)
+static uint64_t hash_of(struct hash_node *node, uint64_t seed)
 {
-    struct client_entry **old = table->buckets;
-    size_t old_count = table->bucket_count;
-    size_t count = MAX(old_count * 2, 64);
-    struct client_entry **buckets = (struct client_entry **)calloc(count, sizeof(void *));
-    if (!buckets)
-        return;
-    table->buckets = buckets;
-    table->bucket_count = count;
-    // Clients choose their addresses, and must not be able to choose their buckets.
-    if (getrandom(&table->seed, sizeof(table->seed), GRND_NONBLOCK) < 0)
-        table->seed = (uint64_t)clock_now();
-    for (size_t i = 0; i < old_count; i++) {
-        for (struct client_entry *entry = old[i], *next; entry; entry = next) {
-            next = entry->next;
-            entry->next = NULL;
-            *link_for(table, entry->key) = entry;
-        }
-    }
-    free((void *)old);
+    return hash_bytes(&entry_of(node)->key, sizeof(struct client_key), seed);
+}
+
+static bool has_key(struct hash_node *node, const void *key)
+{
+    return memcmp(&entry_of(node)->key, key, sizeof(struct client_key)) == 0;
+}
+
+static struct hash_node **find(const struct client_table *table, struct client_key key)
+{
+    uint64_t hash = hash_bytes(&key, sizeof(key), table->entries.seed);
+    return hash_table_find(&table->entries, hash, has_key, &key);
 }
 
 static void forget_idle(struct client_table *table, nanoseconds now)
@@ -69,10 +56,10 @@ static void forget_idle(struct client_table *table, nanoseconds now)
     // A few at a time keeps pace with arrivals, and never holds the lock for long.
     for (int i = 0; i < 4 && table->idle_count; i++) {
         struct client_entry *entry = CONTAINER_OF(table->idle.next, struct client_entry, idle);
-        if (entry->paid_off_at > now && table->idle_count <= CLIENT_TABLE_MAX_IDLE)
+        if (entry->rate_used_until > now && table->idle_count <= CLIENT_TABLE_MAX_IDLE)
             return;
-        table->forgotten_until = MAX(table->forgotten_until, MIN(entry->paid_off_at, now));
-        *link_for(table, entry->key) = entry->next;
+        table->forgotten_until = MAX(table->forgotten_until, MIN(entry->rate_used_until, now));
+        hash_link_remove(find(table, entry->key));
         list_remove(&entry->idle);
         table->idle_count--;
         table->count--;
@@ -83,26 +70,28 @@ static void forget_idle(struct client_table *table, nanoseconds now)
 static enum close_reason enter(struct client_table *table, struct client_key key,
                                struct client_limits limits, nanoseconds now)
 {
-    if (table->count >= table->bucket_count)
-        grow(table);
-    if (!table->buckets)
+    // If the table cannot grow, its chains just get longer.
+    if (table->count >= table->entries.bucket_count)
+        hash_table_resize(&table->entries, MAX(table->count * 2, 64), hash_of);
+    if (!table->entries.buckets)
         return CLOSE_NO_RESOURCES;
-    struct client_entry **link = link_for(table, key);
+    struct hash_node **link = find(table, key);
+    struct client_entry *entry = *link ? entry_of(*link) : calloc(1, sizeof(*entry));
+    if (!entry)
+        return CLOSE_NO_RESOURCES;
     if (!*link) {
-        if (!(*link = calloc(1, sizeof(**link))))
-            return CLOSE_NO_RESOURCES;
-        (*link)->key = key;
-        (*link)->paid_off_at = MIN(table->forgotten_until, now);
+        entry->key = key;
+        entry->rate_used_until = MIN(table->forgotten_until, now);
+        hash_link_set(link, &entry->node);
         table->count++;
     }
-    struct client_entry *entry = *link;
-    nanoseconds paid_off_at =
-        MAX(entry->paid_off_at, now - limits.waited) + (limits.rate ? SECOND / limits.rate : 0);
+    nanoseconds rate_used_until =
+        MAX(entry->rate_used_until, now - limits.waited) + (limits.rate ? SECOND / limits.rate : 0);
     if (limits.connections && entry->open >= limits.connections)
         return CLOSE_CLIENT_LIMIT;
-    if (paid_off_at > now + SECOND)
+    if (rate_used_until > now + SECOND)
         return CLOSE_RATE_LIMIT;
-    entry->paid_off_at = paid_off_at;
+    entry->rate_used_until = rate_used_until;
     entry->open++;
     table->idle_count -= list_is_linked(&entry->idle);
     list_remove(&entry->idle);
@@ -121,9 +110,9 @@ enum close_reason client_table_enter(struct client_table *table, const struct en
 void client_table_leave(struct client_table *table, const struct endpoint *client, nanoseconds now)
 {
     pthread_mutex_lock(&table->lock);
-    struct client_entry *entry = *link_for(table, key_of(client));
-    if (entry && --entry->open == 0) {
-        list_append(&table->idle, &entry->idle);
+    struct hash_node *node = *find(table, key_of(client));
+    if (node && --entry_of(node)->open == 0) {
+        list_append(&table->idle, &entry_of(node)->idle);
         table->idle_count++;
     }
     forget_idle(table, now);
@@ -134,6 +123,6 @@ void client_table_free(struct client_table *table)
 {
     while (table->idle_count)
         forget_idle(table, DURATION_OFF);
-    free((void *)table->buckets);
+    hash_table_free(&table->entries);
     pthread_mutex_destroy(&table->lock);
 }

@@ -49,7 +49,7 @@ UNIT_TEST(the_table_is_bounded_and_never_forgets_an_open_connection)
         assert_int_equal(visit(&table, client(number), limits, SECOND), CLOSE_NONE);
         assert_in_range(table.count, 1, CLIENT_TABLE_MAX_IDLE + 1);
     }
-    assert_in_range(table.bucket_count, 1, 2 * CLIENT_TABLE_MAX_IDLE);
+    assert_in_range(table.entries.bucket_count, 1, 2 * CLIENT_TABLE_MAX_IDLE);
     assert_int_equal(visit(&table, client(last + 1 - CLIENT_TABLE_MAX_IDLE), limits, SECOND),
                      CLOSE_RATE_LIMIT);
     struct endpoint neighbour = holder;

@@ -6,6 +6,7 @@
 
 #include "spliced/base/address.h"
 #include "spliced/base/clock.h"
+#include "spliced/base/hash_table.h"
 #include "spliced/base/list.h"
 #include "spliced/relay/close_reason.h"
 
@@ -13,18 +14,17 @@
 
 struct client_table {
     pthread_mutex_t lock;
-    struct client_entry **buckets;
-    size_t bucket_count, count;
+    struct hash_table entries;
+    size_t count;
     struct list idle; // oldest first
     size_t idle_count;
-    nanoseconds forgotten_until; // the latest time that a forgotten client had paid up to
-    uint64_t seed;
+    nanoseconds forgotten_until; // the latest `rate_used_until` of a forgotten client
 };
 
 struct client_limits {
     unsigned connections; // 0: no limit
-    unsigned rate;        // a second, and as many at once; 0: no limit
-    nanoseconds waited;   // how long ago the client connected; the rate goes by that time
+    unsigned rate;        // connections per second, and the burst size; 0: no limit
+    nanoseconds waited;   // how long ago the client connected; the rate is measured at that time
 };
 
 void client_table_init(struct client_table *table);
