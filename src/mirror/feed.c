@@ -9,7 +9,6 @@
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "mirror/sink.h"
@@ -216,7 +215,7 @@ void mirror_flow_missed(struct mirror_flow *flow, enum side sender, uint64_t off
         return;
     struct piece piece = select_piece(flow, sender, known, (size_t)MIN(offset - known, SIZE_MAX));
     if (piece.length > 0)
-        flow->sink->has_missed = true;
+        flow->sink->drop_cause = DROP_UNSEEN;
     drop(&piece);
 }
 
@@ -235,8 +234,8 @@ void mirror_flow_copied(struct mirror_flow *flow, enum side sender, uint64_t off
     drop(&piece);
 }
 
-// Empties the scratch pipe, which holds the piece's next `held` bytes. Returns whether all fitted.
-static bool pass_on(struct piece *piece, size_t held)
+// Empties the scratch pipe, which holds the piece's next `held` bytes. Returns 0 or -ENOBUFS.
+static int pass_on(struct piece *piece, size_t held)
 {
     const struct mirror_feeder *feeder = piece->flow->feeder;
     size_t fits = 0;
@@ -251,40 +250,18 @@ static bool pass_on(struct piece *piece, size_t held)
         record = reserve(piece->flow, &fits);
         if (!record) {
             pipe_discard(feeder->scratch.ends.read_fd, piece->flow->sink->output.drain_fd, held);
-            return false;
+            return -ENOBUFS;
         }
         pipe_take(feeder->scratch.ends.read_fd, record->bytes, fits);
         push(piece, record, RECORD_COPIED, fits);
     }
-    return true;
+    return 0;
 }
 
 static size_t tee_into(const struct pipe_ends *ends, int pipe_fd, size_t length)
 {
     ssize_t teed = tee(pipe_fd, ends->write_fd, length, SPLICE_F_NONBLOCK);
     return teed > 0 ? (size_t)teed : 0;
-}
-
-// For when the budget keeps the scratch pipe smaller than the relay's. tee only ever sees a pipe's
-// head, so the head is moved to the tail, again and again, until the pipe is back as it was. These
-// moves cannot fail: they pass whole buffers into slots that were just freed, and allocate nothing.
-static void tee_by_turning(struct piece *piece, int pipe_fd, size_t length, size_t seen)
-{
-    const struct mirror_feeder *feeder = piece->flow->feeder;
-    char path[32];
-    snprintf(path, sizeof(path), "/proc/self/fd/%d", pipe_fd);
-    AUTO_CLOSE int tail_fd = open(path, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
-    bool has_room = true;
-    while (tail_fd >= 0 && length > 0) {
-        size_t turned = pipe_move(pipe_fd, feeder->scratch.ends.write_fd, length);
-        size_t returned UNUSED = pipe_move(feeder->scratch.ends.read_fd, tail_fd, turned);
-        assert(turned > 0 && returned == turned && (!has_room || turned >= seen));
-        length -= turned;
-        // If more has turned than tee saw, the head is no longer the piece's next byte.
-        bool goes_on = has_room && turned == seen && piece->length > 0;
-        seen = goes_on ? tee_into(&feeder->scratch.ends, pipe_fd, piece->length) : 0;
-        has_room = seen > 0 && pass_on(piece, seen);
-    }
 }
 
 // The writer shrinks it again when it has no work.
@@ -297,16 +274,22 @@ static void grow_staging(const struct mirror_sink *sink, struct lane *lane)
         lane->next_growth = clock_now() + GROWTH_RETRY_PERIOD;
 }
 
-static void stage_or_copy(struct piece *piece, int pipe_fd, size_t pipe_capacity, size_t length)
+// Returns 0, or -ENOBUFS if the ring is full.
+static int stage_or_copy(struct piece *piece, int pipe_fd, size_t pipe_capacity)
 {
-    struct mirror_feeder *feeder = piece->flow->feeder;
+    struct mirror_flow *flow = piece->flow;
     size_t fits = piece->length;
-    if (!reserve(piece->flow, &fits))
-        return;
-    scratch_pipe_prepare(&feeder->scratch, pipe_capacity);
-    size_t teed = tee_into(&feeder->scratch.ends, pipe_fd, piece->length);
-    if (teed > 0 && pass_on(piece, teed) && piece->length > 0)
-        tee_by_turning(piece, pipe_fd, length, teed);
+    if (!reserve(flow, &fits))
+        return -ENOBUFS;
+    // The scratch pipe grows first: a small one loses bytes, a small staging pipe only costs a
+    // copy.
+    scratch_pipe_prepare(&flow->feeder->scratch, pipe_capacity);
+    grow_staging(flow->sink, lane_of(flow));
+    size_t teed = tee_into(&flow->feeder->scratch.ends, pipe_fd, piece->length);
+    // tee always starts at the pipe's first byte, so a second call could not get the rest.
+    if (teed < piece->length)
+        flow->sink->drop_cause = DROP_SMALL_PIPE;
+    return teed > 0 ? pass_on(piece, teed) : 0;
 }
 
 // One system call at most, and none while the staging pipe is known to be full.
@@ -319,6 +302,7 @@ static void stage(struct piece *piece, int pipe_fd)
         unstaged >= lane->staging_opens_at ? reserve(piece->flow, &nothing) : NULL;
     if (!record)
         return;
+    grow_staging(piece->flow->sink, lane);
     size_t teed = tee_into(&lane->staging, pipe_fd, piece->length);
     if (teed < piece->length)
         lane->staging_opens_at = unstaged + 1;
@@ -338,14 +322,10 @@ void mirror_flow_spliced(struct mirror_flow *flow, enum side sender, uint64_t of
     struct piece piece = select_piece(flow, sender, offset, length);
     if (piece.length > 0 && flow->sink->output.reader_state == READER_PRESENT) {
         struct lane *lane = lane_of(flow);
-        grow_staging(flow->sink, lane);
-        if (piece.length >= STREAM_PIECE && is_overloaded(lane, piece.time)) {
+        if (piece.length >= STREAM_PIECE && is_overloaded(lane, piece.time))
             stage(&piece, pipe_fd);
-        } else {
-            stage_or_copy(&piece, pipe_fd, pipe_capacity, length);
-            if (piece.length > 0)
-                lane->overflowed_at = piece.time;
-        }
+        else if (stage_or_copy(&piece, pipe_fd, pipe_capacity) < 0)
+            lane->overflowed_at = piece.time;
     }
     drop(&piece);
 }

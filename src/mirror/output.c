@@ -101,8 +101,6 @@ const char *output_trouble(int error)
     case -ENXIO:
     case -EPIPE:
         return "nobody is reading it";
-    case -EREMOTE:
-        return "they passed unseen, in an upgrade's finisher or in a sendfile call that had begun";
     case -EBUSY:
         return "another mirror is writing it";
     default:

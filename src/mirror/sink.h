@@ -39,6 +39,13 @@ enum writer_pause {
     PAUSE_TAKEN,
 };
 
+// Why a worker dropped bytes.
+enum drop_cause {
+    DROP_BACKLOG,    // the ring was full, or nobody was reading
+    DROP_UNSEEN,     // the bytes were relayed where no mirror could see them
+    DROP_SMALL_PIPE, // the scratch pipe could not grow to the size of the relay's pipe
+};
+
 struct mirror_sink {
     struct output output;
     struct ring_budget budget;
@@ -55,11 +62,12 @@ struct mirror_sink {
     pthread_mutex_t lock;
     struct sink_conf conf; // under the lock; without its path
     _Atomic bool is_conf_new;
-    _Atomic bool has_missed; // bytes that went by out of our sight, since the writer last looked
+    _Atomic enum drop_cause drop_cause; // workers set the rare causes; the writer resets it
 
     // The writer's.
     uint64_t seen_loss, reported_loss;
-    int loss_cause;
+    enum drop_cause loss_cause;
+    int loss_error; // the output's error when the loss was seen
     nanoseconds next_shrink;
     struct log_limit loss_limit;
     uint8_t payload[CAPTURE_DATA_LONGEST];

@@ -171,21 +171,32 @@ static unsigned run_round(struct mirror_sink *sink)
     return count;
 }
 
+static const char *loss_text(const struct mirror_sink *sink)
+{
+    if (sink->loss_error || sink->loss_cause == DROP_BACKLOG)
+        return output_trouble(sink->loss_error);
+    return sink->loss_cause == DROP_UNSEEN
+               ? "they passed unseen, in an upgrade's finisher or in a sendfile call that had begun"
+               : "its pipe could not grow to pipe-size; raise fs.pipe-user-pages-soft, or lower "
+                 "pipe-size";
+}
+
 // A line may be held back for seconds, so the cause is noted when the loss is first seen.
 static void report_loss(struct output *output)
 {
     struct mirror_sink *sink = CONTAINER_OF(output, struct mirror_sink, output);
     uint64_t lost = mirror_sink_totals(sink).dropped_bytes;
-    if (lost != sink->seen_loss)
-        sink->loss_cause =
-            atomic_exchange(&sink->has_missed, false) && !output->error ? -EREMOTE : output->error;
+    if (lost != sink->seen_loss) {
+        sink->loss_cause = atomic_exchange(&sink->drop_cause, DROP_BACKLOG);
+        sink->loss_error = output->error;
+    }
     sink->seen_loss = lost;
     if (lost == sink->reported_loss || clock_now() < sink->loss_limit.quiet_until)
         return;
     sink->reported_loss = lost;
     log_limited(&sink->loss_limit, LOG_LEVEL_WARN,
                 "mirror %s: dropped %" PRIu64 " bytes so far: %s", output->destination.path, lost,
-                output_trouble(sink->loss_cause));
+                loss_text(sink));
 }
 
 static void report_total(const struct mirror_sink *sink)

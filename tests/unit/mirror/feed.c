@@ -21,10 +21,10 @@ UNIT_TEST(the_ring_takes_what_the_staging_pipe_will_not)
     expect_stream(sizeof(rig.stream));
 }
 
-UNIT_TEST(a_small_scratch_pipe_loses_nothing)
+UNIT_TEST(a_large_relay_pipe_is_mirrored_whole)
 {
     size_t length = 256 * KIB - 5;
-    if (pipe_grow(rig.relay.write_fd, length) < length)
+    if (pipe_ends_grow(&rig.relay, length, PIPE_BUFFER) < length)
         skip();
     rig.selection.first = length + 100 * KIB;
     rig_start(MIRROR_FILE, MIRROR_RAW);
@@ -35,6 +35,39 @@ UNIT_TEST(a_small_scratch_pipe_loses_nothing)
     assert_int_equal(rig_finish().dropped_bytes, 0);
     rig_load("");
     expect_stream(length + 100 * KIB);
+}
+
+UNIT_TEST(a_small_scratch_pipe_leaves_a_gap_and_the_relay_pipe_untouched)
+{
+    // The relay's pipe also holds a trailer, which the mirror is not told of. If the mirror took
+    // bytes out and put them back, they would end up behind the trailer.
+    static uint8_t relayed[4 * MIB];
+    const size_t scratch_size = rig.relay.capacity; // both pipes start at the default size
+    const size_t length = 3 * scratch_size;
+    const size_t with_trailer = length + 100;
+    if (pipe_ends_grow(&rig.relay, with_trailer, PIPE_BUFFER) < with_trailer)
+        skip();
+    struct failure failure;
+    rig.conf.format = MIRROR_HEX;
+    assert_int_equal(mirror_sink_open(&rig.conf, 1, &rig.sink, &failure), 0);
+    struct mirror_flow *flow = rig_flow(1);
+    assert_int_equal(write(rig.relay.write_fd, rig.stream, with_trailer), with_trailer);
+    // Understating the capacity keeps the scratch pipe small, as a used-up quota would.
+    mirror_flow_spliced(flow, SIDE_CLIENT, 0, rig.relay.read_fd, scratch_size, length);
+    assert_int_equal(read(rig.relay.read_fd, relayed, sizeof(relayed)), with_trailer);
+    assert_int_equal(memcmp(relayed, rig.stream, with_trailer), 0);
+    assert_int_equal(rig.sink->drop_cause, DROP_SMALL_PIPE);
+    assert_int_equal(rig.sink->lanes[0].overflowed_at, 0);
+
+    rig_splice(flow, length, 10);
+    rig_end(flow);
+    mirror_sink_commit(rig.sink, &rig.conf);
+    struct mirror_totals totals = rig_finish();
+    assert_int_equal(totals.bytes, scratch_size + 10);
+    assert_int_equal(totals.dropped_bytes, length - scratch_size);
+    rig_load("");
+    assert_int_equal(stats("Z gap ", "offset="), scratch_size);
+    assert_int_equal(stats("Z gap ", "length="), length - scratch_size);
 }
 
 UNIT_TEST(every_lost_byte_is_counted_and_shown_even_at_a_flows_ends)
@@ -156,7 +189,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(copied_and_spliced_bytes_keep_their_order),
         RIG_TEST(the_ring_takes_what_the_staging_pipe_will_not),
-        RIG_TEST(a_small_scratch_pipe_loses_nothing),
+        RIG_TEST(a_large_relay_pipe_is_mirrored_whole),
+        RIG_TEST(a_small_scratch_pipe_leaves_a_gap_and_the_relay_pipe_untouched),
         RIG_TEST(every_lost_byte_is_counted_and_shown_even_at_a_flows_ends),
         RIG_TEST(after_an_overflow_streams_are_staged_but_not_copied),
         RIG_TEST(after_an_overflow_what_the_staging_pipe_takes_is_whole),
