@@ -9,12 +9,13 @@ output=${1-$PWD/build/deb}
 scripts/packages.sh build deb
 mkdir -p build "$output"
 
-# debhelper wants debian/ at the top, and writes in and beside the tree, so it gets a copy.
+# Build in a copy: debhelper needs debian/ at the top, and writes inside and next to the tree.
 work=$(mktemp -d "$PWD/build/deb-XXXXXX")
 trap 'rm -rf "$work"' EXIT
 umask 022
 mkdir "$work/spliced"
-cp -R README.md meson.build meson_options.txt bench conf docs include src tests "$work/spliced"
+cp -R LICENSE README.md meson.build meson_options.txt bench conf docs include scripts src tests \
+    "$work/spliced"
 cp -R conf/debian "$work/spliced/debian"
 
 version=$(sed -n "s/^  version: '\(.*\)',$/\1/p" meson.build)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# ./run lint [FILE|FOLDER...]: runs every check that applies, and names those that failed.
+# ./run lint [FILE|FOLDER...]: runs the checks for each type of file, and lists those that failed.
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 scripts/packages.sh build lint
@@ -17,7 +17,7 @@ while IFS= read -r -d '' file; do
     *.c | *.h) c_files+=("$file") ;;
     tests/*.py) python_files+=("$file") ;;
     *.py) python_files+=("$file") typed_files+=("$file") ;;
-    *.scd) man_pages+=("$file") ;;
+    *.[1-8].md) man_pages+=("$file") ;;
     *.sh | *.bash) scripts+=("$file") ;;
     *) if head -n 1 "$file" | grep -qaE '^#!.*\b(ba|da)?sh\b'; then scripts+=("$file"); fi ;;
     esac
@@ -52,9 +52,8 @@ tidy() {
 render_man_pages() {
     local page warnings status=0
     for page in "$@"; do
-        # shellcheck disable=SC2094 # the page is only read
-        if ! warnings=$({ scdoc <"$page" | groff -k -t -man -Tutf8 -ww -z; } 2>&1) ||
-            [[ $warnings ]]; then
+        if ! warnings=$({ scripts/man_page.sh lowdown "$page" |
+            groff -k -t -man -Tutf8 -ww -z; } 2>&1) || [[ $warnings ]]; then
             printf '%s: %s\n' "$page" "$warnings"
             status=1
         fi

@@ -18,7 +18,7 @@ def test_the_shipped_conf_stays_on_loopback_and_shows_the_true_defaults(conf):
 
 def test_the_manual_has_every_directive_and_option():
     table = "".join(path.read_text() for path in SOURCE.glob("src/conf/directives/*directives.c"))
-    manual = (SOURCE / "docs/spliced.conf.5.scd").read_text()
+    manual = (SOURCE / "docs/spliced.conf.5.md").read_text()
     names = re.findall(r'^    \{"([a-z-]+)", (?!FIELD_WORD)', table, re.M)
     assert {"workers", "keep", "rise"} < set(names)
-    assert [name for name in names if not re.search(rf"\*{name}[*=]", manual)] == []
+    assert [name for name in names if not re.search(rf"`{name}[`= ]|```\n{name} ", manual)] == []

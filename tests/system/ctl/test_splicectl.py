@@ -57,14 +57,14 @@ def test_wrong_arguments(nowhere, args, reason):
 
 
 def test_every_command_has_help_and_every_option_is_in_the_manual(nowhere):
-    manual = (build.SOURCE / "docs/splicectl.8.scd").read_text()
+    manual = (build.SOURCE / "docs/splicectl.8.md").read_text()
     commands = re.findall(r"^  ([a-z]+)  ", nowhere.run("--help").stdout, re.M)
     assert "status" in commands
     for command in commands:
         text = nowhere.run(command, "--help").stdout
         assert text.startswith(f"Usage: splicectl {command} ")
         assert not [word for word in [command, *re.findall(r"--[a-z-]+", text)]
-                    if f"*{word}*" not in manual]
+                    if not re.search(rf"`{word}[` ]", manual)]
 
 
 def test_piped_tables_are_exact(default_relay, nowhere):

@@ -17,7 +17,7 @@ def test_install_gives_a_working_program_and_its_manual(folder, spliced, address
     links = [str(path) for path in (folder / "root").rglob("*")
              if path.match("wireshark/extcap/spliced-extcap")]
     assert sorted("/libexec/" in path for path in links) == [False, True], "old and new Wireshark"
-    pages = [source.stem for source in (SOURCE / "docs").rglob("*.scd")]
+    pages = [source.stem for source in (SOURCE / "docs").rglob("*.[58].md")]
     assert "spliced.8" in pages
     for page in pages:
         assert installed[page].parent.name == "man" + page[-1]

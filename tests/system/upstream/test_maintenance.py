@@ -21,7 +21,7 @@ def procedure(page):
 
 
 def test_both_pages_give_one_procedure():
-    assert procedure("upstreams.md") == procedure("splicectl.8.scd")
+    assert procedure("upstreams.md") == procedure("splicectl.8.md")
 
 
 def test_a_rolling_restart_fails_no_request(farm, services):
