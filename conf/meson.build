@@ -1,13 +1,13 @@
 prefix = get_option('prefix')
 
-# spliced and logrotate look in /etc, so the default prefix's files go there too.
+# spliced and logrotate read from /etc, so install there even under the default prefix /usr/local.
 sysconfdir = prefix / get_option('sysconfdir')
 if sysconfdir == '/usr/local/etc'
   sysconfdir = '/etc'
 endif
 conf_path = sysconfdir / 'spliced/spliced.conf'
 
-# These are the operator's to edit. install_data() would overwrite them.
+# Operators edit these files, and install_data() would overwrite their changes.
 install_if_absent = '''
   if [ -e "$DESTDIR$2" ] || [ -L "$DESTDIR$2" ]; then
     echo "Keeping $DESTDIR$2"
@@ -52,10 +52,10 @@ configure_file(
   install_dir: get_option('unitdir'),
 )
 
-# Under this name, splicectl is a capture interface of Wireshark's.
+# When run as spliced-extcap, splicectl acts as a capture interface for Wireshark.
 extcapdirs = [get_option('extcapdir')]
 if extcapdirs == ['']
-  # Wireshark looks in libexec from version 4.6 on, and earlier ones look in lib.
+  # Wireshark looks in libexec from version 4.6 on. Earlier versions look in lib.
   extcapdirs = [get_option('libdir') / 'wireshark/extcap']
   if get_option('libexecdir') != get_option('libdir')
     extcapdirs += get_option('libexecdir') / 'wireshark/extcap'

@@ -1,15 +1,16 @@
 # shellcheck shell=bash
-# bash completion for splicectl(8). Commands and options come from --help, names from the daemon.
+# bash completion for splicectl(8).
+# Commands and options come from --help. Listener and server names come from the running daemon.
 
-# Prints columns of a table of `status`. Arguments: the table's first title, the column's number,
-# and optionally that of a second, which follows after a slash.
+# Prints one column of a table in `splicectl status`. Arguments: the title of the table's first
+# column, a column number, and optionally a second column number to append after a slash.
 _splicectl_names() {
     "$program" ${socket:+-s "$socket"} --timeout 1s status 2>/dev/null |
         awk -v title="$1" -v column="$2" -v second="${3-}" \
             '!NF { on = 0 } on { print $column (second ? "/" $second : "") } $1 == title { on = 1 }'
 }
 
-# Prints what may follow the words that `server` has so far.
+# Prints the candidates for the next argument of `splicectl server`.
 _splicectl_server_words() {
     case $argument_count in
     0) printf '%s\n' drain disable enable weight ;;
@@ -55,7 +56,7 @@ _splicectl_candidates() {
 _splicectl() {
     local program=${1/#\~/$HOME} line=${COMP_LINE:0:COMP_POINT}
     local words word current='' previous='' command='' socket='' argument_count=0
-    # COMP_WORDS is also split at colons, which names may have.
+    # Split the line here, because COMP_WORDS is also split at colons, which names may contain.
     IFS=$' \t=' read -ra words <<<"$line"
     if [[ $line != *[[:blank:]=] ]]; then
         current=${words[-1]}
@@ -76,7 +77,8 @@ _splicectl() {
         compopt -o default
         return
     fi
-    # Not compgen -W, which would expand the daemon's text. bash replaces only the part in $2.
+    # Avoid compgen -W, which would run shell expansions on text from the daemon.
+    # bash replaces only the part of the word that is in $2.
     while IFS= read -r word; do
         [[ $word == "$current"* ]] && COMPREPLY+=("$(printf %q "${word:${#current}-${#2}}")")
     done < <(_splicectl_candidates)
