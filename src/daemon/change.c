@@ -12,6 +12,7 @@
 #include "daemon/system/privileges.h"
 #include "spliced/base/control_path.h"
 #include "spliced/base/file.h"
+#include "spliced/base/secrets.h"
 
 void change_init(struct change *change, struct daemon *daemon, struct loaded_conf *loaded_conf)
 {
@@ -23,10 +24,15 @@ void change_init(struct change *change, struct daemon *daemon, struct loaded_con
                               .former_access_log_fd = -1};
 }
 
+unsigned change_worker_count(const struct conf *conf)
+{
+    return conf->workers ? conf->workers : machine_usable_cpus();
+}
+
 int change_check_needs_no_restart(const struct conf *live, unsigned worker_count,
                                   const struct conf *conf, struct failure *failure)
 {
-    unsigned workers = conf->workers ? conf->workers : machine_usable_cpus();
+    unsigned workers = change_worker_count(conf);
     if (conf->workers != live->workers && workers != worker_count)
         return failure_set(failure, -EINVAL, "a change of workers (from %u to %u) needs a restart",
                            worker_count, workers);
@@ -49,16 +55,29 @@ int change_resolve(struct change *change)
     return result < 0 ? failure_prefix(failure, result, "metrics") : 0;
 }
 
+int change_read_conf(struct change *change, const struct text *printed)
+{
+    const struct daemon *daemon = change->daemon;
+    change->loaded_conf = options_load(daemon->options, printed, &change->report);
+    if (!change->loaded_conf)
+        return failure_set(&change->failure, -EINVAL, "cannot read the conf");
+    change->conf = change->loaded_conf->conf;
+    int result = change_check_needs_no_restart(change->former, daemon->proxy.worker_count,
+                                               change->conf, &change->failure);
+    return result < 0 ? result : change_resolve(change);
+}
+
 static int bind_control(struct change *change, const struct address *address)
 {
     int result = request_sockets_add(&change->daemon->control, &change->control_sockets, address,
                                      &change->failure);
     if (result == 0)
-        privileges_give_file(change->conf->user, address->local.sun_path);
+        privileges_chown_file(change->conf->user, address->local.sun_path);
     return result;
 }
 
-// Only a shortage is an error: it would else make a reload close the socket that is in use.
+// The daemon can run without the default socket, so most failures are warnings. A lack of memory or
+// descriptors is an error, or else a reload would close the socket that is in use.
 static int bind_default_control(struct change *change)
 {
     struct address addresses[MAX_CONTROL_DEFAULTS];
@@ -69,14 +88,14 @@ static int bind_default_control(struct change *change)
         struct address copy = addresses[i];
         const char *folder = dirname(copy.local.sun_path);
         if (mkdir(folder, 0755) == 0)
-            privileges_give_file(change->conf->user, folder);
+            privileges_chown_file(change->conf->user, folder);
         result = bind_control(change, &addresses[i]);
         if (error_is_our_shortage(result))
             return failure_prefix(&change->failure, result, "control");
     }
     if (result < 0 && (!change->former || change->former->control))
         log_warn("running without a control socket, so splicectl cannot reach this daemon: %s; "
-                 "choose a place with `control PATH`",
+                 "choose a path with `control PATH`",
                  change->failure.message);
     return 0;
 }
@@ -107,7 +126,7 @@ int change_bind(struct change *change)
         if (result < 0 && !binding_may_lack(binding, result))
             return failure_prefix(&change->failure, result, "metrics");
     }
-    privileges_give_sockets(change->plan, &change->metrics_sockets);
+    privileges_chown_sockets(change->plan, &change->metrics_sockets);
     return bind_conf_control(change);
 }
 
@@ -136,7 +155,7 @@ int change_open_files(struct change *change)
     const struct access_log_conf *log = conf_access_log(change->conf);
     if (log) {
         int fd = access_log_open(log, &change->failure);
-        // Failing would not bring back the old program, which would meet the same.
+        // A rollback would not help, because the old program could not open the log either.
         if (fd < 0 && change->former_access_log_fd >= 0) {
             log_error("%s; lines still go to the old file", change->failure.message);
             fd = fcntl(change->former_access_log_fd, F_DUPFD_CLOEXEC, 0);
@@ -147,6 +166,13 @@ int change_open_files(struct change *change)
     }
     kernel_relay_test(&change->plan->kernel);
     return plan_open_sinks(change->plan, &change->failure);
+}
+
+int change_open_files_and_pid_file(struct change *change)
+{
+    int result = change_open_files(change);
+    // The pid file comes last, because its old content cannot be restored.
+    return result < 0 ? result : change_write_pid_file(change);
 }
 
 int change_commit(struct change *change)
@@ -176,6 +202,15 @@ int change_commit(struct change *change)
     return 0;
 }
 
+void change_explain_failure(const struct change *change, struct text *out)
+{
+    AUTO_TEXT struct text scratch = {0};
+    if (!change->conf && change->report.length)
+        text_add_bytes(out, change->report.data, change->report.length - 1);
+    else
+        text_add(out, secrets_mask(change->failure.message, &scratch));
+}
+
 void change_free(struct change *change)
 {
     struct daemon *daemon = change->daemon;
@@ -186,6 +221,7 @@ void change_free(struct change *change)
     request_sockets_drop(&daemon->metrics, &change->metrics_sockets);
     free(change->metrics_bindings.items);
     plan_free(change->plan);
+    text_free(&change->report);
     loaded_conf_drop(change->loaded_conf);
     change_init(change, daemon, NULL);
 }

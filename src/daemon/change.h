@@ -1,6 +1,6 @@
-// A conf on its way into the daemon, at start-up or in a reload: the proxy's plan, and the daemon's
-// own sockets and files. The steps come in this order. Until the commit, a change can be freed and
-// leaves all as it was.
+// Puts a conf in force, at a start or in a reload. A change holds the proxy's plan, and the
+// daemon's own sockets and files. Its steps are: resolve names, bind sockets, open files, commit.
+// Freeing a change before its commit leaves everything as it was.
 #pragma once
 
 #include "daemon/request/server.h"
@@ -9,29 +9,43 @@
 struct change {
     struct daemon *daemon;
     struct loaded_conf *loaded_conf;
-    const struct conf *conf;   // the keyring's
-    const struct conf *former; // in force until the commit; NULL at a fresh start
+    const struct conf *conf;   // that of `loaded_conf`
+    const struct conf *former; // in force until the commit; NULL at a first start
     struct plan *plan;
     struct bindings metrics_bindings;
     struct request_sockets control_sockets, metrics_sockets;
     bool has_written_pid_file;
     int access_log_fd;
-    int former_access_log_fd; // borrowed from the program before this one, or -1
+    int former_access_log_fd; // borrowed from the old program of an upgrade, or -1
+    struct text report;       // the conf's errors and warnings
     struct failure failure;
 };
 
-// Takes over the reference to the keyring, which may be NULL.
+// Takes over the reference to `loaded_conf`. If that is NULL, change_read_conf loads one.
 void change_init(struct change *change, struct daemon *daemon, struct loaded_conf *loaded_conf);
 
+// The conf's `workers`, or else the number of usable CPUs.
+unsigned change_worker_count(const struct conf *conf);
+
+// Fails if `conf` differs from `live` in something that only a restart can change.
 int change_check_needs_no_restart(const struct conf *live, unsigned worker_count,
                                   const struct conf *conf, struct failure *failure);
 
-int change_resolve(struct change *change); // may block
+// The steps return 0, or a negative errno with `failure` set. All but change_bind may block.
+int change_resolve(struct change *change);
 int change_bind(struct change *change);
-int change_write_pid_file(struct change *change); // may block
-int change_open_files(struct change *change);     // may block
+int change_write_pid_file(struct change *change);
+int change_open_files(struct change *change);
+
+// For a daemon that is running. Loads the conf as options_load does, checks that it needs no
+// restart, and calls change_resolve.
+int change_read_conf(struct change *change, const struct text *printed);
+int change_open_files_and_pid_file(struct change *change);
 
 // Changes nothing if it fails.
 int change_commit(struct change *change);
+
+// Adds why a step failed, with secrets hidden.
+void change_explain_failure(const struct change *change, struct text *out);
 
 void change_free(struct change *change);

@@ -1,12 +1,12 @@
 #include "daemon/check_warnings.h"
 
-#include "daemon/control/control.h"
+#include "daemon/control/reply.h"
 #include "daemon/daemon.h"
 #include "spliced/base/secrets.h"
 #include "spliced/base/timer.h"
 
 // Longer than a check's default timeout, so that the warning can give the cause.
-#define LONGEST_WAIT (2500 * MILLISECOND)
+#define MAX_WAIT (2500 * MILLISECOND)
 #define POLL_PERIOD (5 * MILLISECOND)
 
 struct held_reply {
@@ -18,7 +18,8 @@ struct held_reply {
     ev_timer poll;
 };
 
-// Returns whether more results are to come.
+// Adds a warning for each changed check that no server has passed. Returns whether some results are
+// still pending.
 static bool describe(const struct daemon *daemon, struct text *lines)
 {
     bool is_pending = false;
@@ -74,9 +75,9 @@ void check_warnings_reply(struct daemon *daemon, struct list *callers, json_t *r
         reply_now(daemon, callers, reply);
         return;
     }
-    *held = (struct held_reply){
-        .daemon = daemon, .reply = reply, .deadline = clock_now() + LONGEST_WAIT};
-    list_append(&daemon->reload.held_replies, &held->node);
+    *held =
+        (struct held_reply){.daemon = daemon, .reply = reply, .deadline = clock_now() + MAX_WAIT};
+    list_append(&daemon->held_replies, &held->node);
     list_init(&held->callers);
     list_for_each (struct request, caller, callers, waiting) {
         list_remove(&caller->waiting);
@@ -88,6 +89,6 @@ void check_warnings_reply(struct daemon *daemon, struct list *callers, json_t *r
 
 void check_warnings_flush(struct daemon *daemon)
 {
-    list_for_each (struct held_reply, held, &daemon->reload.held_replies, node)
+    list_for_each (struct held_reply, held, &daemon->held_replies, node)
         release(held);
 }

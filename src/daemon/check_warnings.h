@@ -1,5 +1,6 @@
-// After a reload or an upgrade, waits a moment for the checks that it changed, and warns the log
-// and the callers of those that pass on no server.
+// A reload or an upgrade may change a health check so that every server fails it. This module
+// delays the reply until the changed checks have run. It then warns the log and the callers about
+// each check that no server has passed.
 #pragma once
 
 #include "spliced/base/json.h"
@@ -7,9 +8,9 @@
 
 struct daemon;
 
-// Takes the requests out of `callers`. Each gets `reply`, which this releases, with the lines
-// added to its "warnings".
+// Takes the requests out of `callers`, and takes over `reply`. Each request gets `reply`, with the
+// new lines added to its "warnings".
 void check_warnings_reply(struct daemon *daemon, struct list *callers, json_t *reply);
 
-// Replies at once to all who still wait, with what is known so far.
+// Sends every delayed reply now, with the results that are known so far.
 void check_warnings_flush(struct daemon *daemon);

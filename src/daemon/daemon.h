@@ -1,50 +1,40 @@
-// The main thread: start-up, signals and shutdown.
+// What the parts of the daemon share. It belongs to the main thread. run.c says how they fit.
 #pragma once
 
 #include "daemon/options.h"
-#include "daemon/reload.h"
-#include "daemon/reopen.h"
+#include "daemon/request/server.h"
 #include "daemon/system/notify.h"
-#include "daemon/upgrade/upgrade.h"
+#include "spliced/proxy/plan.h"
 
-#define DAEMON_SIGNAL_COUNT 5
+// How the reloads, or the upgrades, have ended.
+struct outcomes {
+    uint64_t successes, failures;
+    struct text last_error; // empty if the last one succeeded
+};
 
 struct daemon {
     const struct options *options;
     struct ev_loop *loop;
+    char *program; // the path by which the first program was started; an upgrade runs it
     nanoseconds started_at, started_at_wall;
     struct proxy proxy;
     struct request_server control, metrics;
-    struct reload reload;
-    struct reopen reopen;
-    struct upgrade upgrade;
     struct notify notify;
-    ev_signal signals[DAEMON_SIGNAL_COUNT];
-    enum {
-        DAEMON_SERVING,
-        DAEMON_DELAYING_DRAIN, // it reports that it drains, but still accepts
-        DAEMON_DRAINING,
-    } phase;
-    ev_timer drain_delay;
-    struct timeout drain_timeout;
-    bool has_given_up;
+
+    struct reload *reload;
+    struct reopen *reopen;
+    struct upgrade *upgrade;
+    struct outcomes reloads, upgrades;
+    struct list upgrade_callers; // requests that wait for the upgrade to end
+    struct list held_replies;    // see check_warnings.h
+    struct list finishers;
+    int exit_status;
 };
 
-// Holds back signals that must neither kill us nor be lost before daemon_run can handle them.
-void daemon_hold_signals(void);
+// The proxy and the notifier must be freed even if this fails.
+int daemon_init_proxy(struct daemon *daemon, unsigned workers, struct failure *failure);
 
-void daemon_block_signals(bool blocks);
-
-// Serves until told to stop. Drops the keyring, and returns the exit status. A fresh start has
-// no succession, and a successor has no keyring yet.
-struct after_exec;
-int daemon_run(const struct options *options, struct loaded_conf *loaded_conf,
-               struct after_exec *after_exec);
-
-// Makes it shut down, and exit as a failure.
-void daemon_give_up(struct daemon *daemon);
-
-// NULL until start-up has committed.
+// The conf in force. NULL until start-up has committed one.
 static inline const struct conf *daemon_conf(const struct daemon *daemon)
 {
     return daemon->proxy.plan ? daemon->proxy.plan->conf : NULL;

@@ -1,8 +1,11 @@
+// The entry point of `spliced`. It checks or prints a conf, or it runs the daemon (run.c).
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 
-#include "daemon/upgrade/after_exec.h"
+#include "daemon/run.h"
+#include "daemon/system/signals.h"
+#include "daemon/upgrade/dry_run.h"
 #include "spliced/base/loop.h"
 
 // With a standard stream closed, a client's socket could take its number and receive the log.
@@ -10,7 +13,7 @@ static void fill_standard_streams(void)
 {
     int fd;
     do
-        fd = open("/dev/null", O_RDWR); // NOLINT(android-cloexec-open): it stands in for a stream
+        fd = open("/dev/null", O_RDWR); // NOLINT(android-cloexec-open): it becomes a stream
     while (fd >= 0 && fd <= STDERR_FILENO);
     close_fd(&fd);
 }
@@ -33,15 +36,15 @@ static int run_after_exec(struct after_exec *after_exec)
     return status;
 }
 
-static int act(const struct options *options)
+static int run_action(const struct options *options)
 {
     if (options->action == ACTION_RUN)
-        daemon_hold_signals();
+        signals_block_for_start();
     struct after_exec after_exec;
-    if (options->action == ACTION_RUN && after_exec_begin(&after_exec, options))
+    if (options->action == ACTION_RUN && after_exec_detect(&after_exec, options))
         return run_after_exec(&after_exec);
     struct text report = {0};
-    struct loaded_conf *loaded_conf = options_load(options, &report);
+    struct loaded_conf *loaded_conf = options_load(options, NULL, &report);
     fputs(text_string(&report), stderr);
     text_free(&report);
     if (!loaded_conf && options->is_default_conf && access(options->conf_path, F_OK) < 0)
@@ -51,7 +54,7 @@ static int act(const struct options *options)
     if (options->action == ACTION_RUN)
         return daemon_run(options, loaded_conf, NULL);
     if (options->action == ACTION_DRY_RUN)
-        return dry_run_run(loaded_conf);
+        return dry_run_main(loaded_conf);
 
     int status = EXIT_SUCCESS;
     if (options->action == ACTION_PRINT)
@@ -68,8 +71,8 @@ int main(int argc, char **argv)
     loops_wait_for_memory();
     struct options options;
     int status = options_parse(argc, argv, &options);
-    if (status < 0)
-        status = act(&options);
+    if (status == OPTIONS_CONTINUE)
+        status = run_action(&options);
     options_free(&options);
     return status;
 }

@@ -1,5 +1,6 @@
 #include "daemon/options.h"
 
+#include <errno.h>
 #include <getopt.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -61,7 +62,7 @@ static int suggest_help(void)
     return EXIT_USAGE;
 }
 
-PRINTF_LIKE(1) static int refuse(const char *format, ...)
+PRINTF_LIKE(1) static int usage_error(const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -72,7 +73,7 @@ PRINTF_LIKE(1) static int refuse(const char *format, ...)
     return suggest_help();
 }
 
-// Or a socket, or a terminal.
+// A socket or a terminal counts as a pipe too.
 static bool is_pipe(const char *path)
 {
     struct stat status;
@@ -88,16 +89,17 @@ static int check_combination(struct options *options)
         if (strcmp(options->conf_path, "-") == 0 && access("-", F_OK) < 0)
             options->conf_path = "/dev/stdin";
         options->began_with_pipe = is_pipe(options->conf_path);
-        return -1;
+        return OPTIONS_CONTINUE;
     }
     if (options->conf_path)
-        return refuse("give either -c FILE, or --listen and --to");
+        return usage_error("give either -c FILE, or --listen and --to");
     if (!flags->listen_count || !flags->to_count)
-        return refuse("%s ADDR is missing", flags->listen_count ? "--to" : "--listen");
-    return -1;
+        return usage_error("%s ADDR is missing", flags->listen_count ? "--to" : "--listen");
+    return OPTIONS_CONTINUE;
 }
 
-// In an upgrade, this comes before the way back is known, and to exit would cut every connection.
+// Waits for memory. After an exec, a rollback is not possible yet, and an exit would cut every
+// connection.
 static const char **new_list(int length)
 {
     nanoseconds waited = 0;
@@ -124,7 +126,7 @@ int options_parse(int argc, char **argv, struct options *options)
         switch (option) {
         case 'c':
             if (options->conf_path)
-                return refuse("-c may be given once; a conf can `include` other files");
+                return usage_error("-c may be given once; a conf can `include` other files");
             options->conf_path = optarg;
             break;
         case 't':
@@ -147,7 +149,7 @@ int options_parse(int argc, char **argv, struct options *options)
             break;
         case MIRROR:
             if (options->flags.mirror)
-                return refuse("--mirror may be given once; a conf file can have several");
+                return usage_error("--mirror may be given once; a conf file can have several");
             options->flags.mirror = optarg;
             break;
         case 'h':
@@ -161,7 +163,7 @@ int options_parse(int argc, char **argv, struct options *options)
         }
     }
     if (optind < argc)
-        return refuse("unexpected argument '%s'; name a conf file with -c", argv[optind]);
+        return usage_error("unexpected argument '%s'; name a conf file with -c", argv[optind]);
     return check_combination(options);
 }
 
@@ -181,7 +183,8 @@ static bool can_read(const struct options *options)
     static _Atomic bool has_read;
     if (options->action != ACTION_DRY_RUN)
         return !atomic_exchange(&has_read, true) || !options_conf_is_piped(options);
-    // A trial's descriptors are not the daemon's. One may hold a copy of the conf in force.
+    // A dry run does not have the daemon's descriptors. Its descriptor 4 may hold a copy of the
+    // conf in force.
     const char *path = options->conf_path;
     int fd = stream_number(path);
     return fd < 0 || (fd > STDERR_FILENO + 1 && access(path, F_OK) == 0 && !is_pipe(path));
@@ -204,7 +207,8 @@ static const struct conf *load_conf(const struct options *options, const struct 
 
 static int hide_secret(const char *secret)
 {
-    // Of an address, a message may name only the host or the path.
+    // If the secret is an address, a message may contain only its host or its path, so hide that
+    // too.
     struct address_spec spec;
     struct failure ignored;
     const char *part = "";
@@ -216,30 +220,25 @@ static int hide_secret(const char *secret)
     return result < 0 ? result : secrets_add(secret);
 }
 
-static bool hide_secrets(const struct conf *conf, struct text *report)
+static int hide_secrets(const struct conf *conf, struct text *report)
 {
     for (size_t i = 0; i < conf->secret_count; i++) {
         if (hide_secret(conf->secrets[i]) < 0) {
             text_add(report, "out of memory\n");
-            return false;
+            return -ENOMEM;
         }
     }
-    return true;
+    return 0;
 }
 
-struct loaded_conf *options_load(const struct options *options, struct text *report)
-{
-    return options_load_instead(options, NULL, report);
-}
-
-struct loaded_conf *options_load_instead(const struct options *options, const struct text *printed,
-                                         struct text *report)
+struct loaded_conf *options_load(const struct options *options, const struct text *printed,
+                                 struct text *report)
 {
     const struct conf *conf = load_conf(options, printed, report);
     AUTO_TEXT struct text errors = {0};
     AUTO_TEXT struct text scratch = {0};
     struct loaded_conf *loaded_conf =
-        conf && hide_secrets(conf, report) ? loaded_conf_load(conf, &errors) : NULL;
+        conf && hide_secrets(conf, report) == 0 ? loaded_conf_load(conf, &errors) : NULL;
     text_add(report, secrets_mask(text_string(&errors), &scratch));
     conf_release(conf);
     return loaded_conf;

@@ -1,60 +1,56 @@
-// read the conf (other thread) -> bind -> open files (other thread) -> commit
+// A reload takes a change (change.h) through four steps:
+//
+//   read the conf (job) -> bind (main loop) -> open files (job) -> commit (main loop)
+//
+// Steps that may block run on a job's thread, so that the main loop keeps serving. If a step fails,
+// the change is freed and the old conf stays in force. One reload runs at a time.
 #include "daemon/reload.h"
 
 #include <errno.h>
-#include <string.h>
 
 #include "daemon/check_warnings.h"
-#include "daemon/control/control.h"
+#include "daemon/control/reply.h"
 #include "daemon/daemon.h"
-#include "spliced/base/secrets.h"
+#include "daemon/reopen.h"
 
 static void begin(struct reload *reload);
-
-static void note_failure(struct reload *reload)
-{
-    struct text *error = &reload->last_error;
-    const struct text *report = &reload->report;
-    AUTO_TEXT struct text scratch = {0};
-    reload->failures++;
-    if (!reload->change.conf && report->length)
-        text_add_bytes(error, report->data, report->length - 1);
-    else
-        text_add(error, secrets_mask(reload->change.failure.message, &scratch));
-    log_lines(LOG_LEVEL_ERROR, "reload failed, nothing changed: ", text_string(error));
-}
 
 static void finish(struct reload *reload, int result)
 {
     struct daemon *daemon = reload->daemon;
-    text_clear(&reload->last_error);
+    struct text *error = &daemon->reloads.last_error;
+    json_t *reply = NULL;
+    text_clear(error);
     if (result < 0) {
-        note_failure(reload);
+        daemon->reloads.failures++;
+        change_explain_failure(&reload->change, error);
+        log_lines(LOG_LEVEL_ERROR, "reload failed, nothing changed: ", text_string(error));
     } else {
-        reload->successes++;
-        log_lines(LOG_LEVEL_WARN, "", text_string(&reload->report));
+        const char *warnings = text_string(&reload->change.report);
+        daemon->reloads.successes++;
+        log_lines(LOG_LEVEL_WARN, "", warnings);
         log_info("reloaded: listeners=%zu", reload->change.conf->listener_count);
+        reply = json_with(json_pack("{sb}", "reloaded", true), "warnings", json_text(warnings));
     }
     change_free(&reload->change);
-    reload->is_running = false;
+    bool is_asked_again = reload->phase == RELOAD_ASKED_AGAIN;
+    reload->phase = RELOAD_IDLE;
     proxy_pause_sweeping(&daemon->proxy, false);
-    // The conf was built on another thread's heap, which would keep its high-water mark.
+    // The conf was built on another thread's heap, which would otherwise stay at its largest size.
     trim_heap();
     if (!daemon->proxy.is_draining)
         notify_ready(&daemon->notify, result < 0 ? "Serving; the last reload failed" : "Serving");
 
     if (result < 0) {
         list_for_each (struct request, caller, &reload->callers, waiting)
-            control_refuse(caller, "%s", text_string(&reload->last_error));
+            control_refuse(caller, "%s", text_string(error));
     } else {
-        check_warnings_reply(daemon, &reload->callers,
-                             json_with(json_pack("{sb}", "reloaded", true), "warnings",
-                                       json_text(text_string(&reload->report))));
+        check_warnings_reply(daemon, &reload->callers, reply);
     }
-    text_free(&reload->report);
-    if (daemon->reopen.was_asked_in_reload)
-        reopen_ask(&daemon->reopen, daemon);
-    if (reload->is_asked_again)
+    // The reload may have opened the logs just before they were moved.
+    if (daemon->reopen->was_asked)
+        reopen_ask(daemon->reopen);
+    if (is_asked_again)
         begin(reload);
 }
 
@@ -65,8 +61,9 @@ static int check_not_draining(struct reload *reload)
     return 0;
 }
 
-static void go_on(struct reload *reload, int result, void (*work)(struct job *),
-                  void (*on_done)(struct job *))
+// `result` is that of the step before. If it is a failure, the reload ends instead.
+static void start_job(struct reload *reload, int result, void (*work)(struct job *),
+                      void (*on_done)(struct job *))
 {
     if (result == 0) {
         result = job_start(&reload->job, &reload->daemon->proxy.mailbox, work, on_done);
@@ -81,10 +78,7 @@ static void go_on(struct reload *reload, int result, void (*work)(struct job *),
 static void open_files(struct job *job)
 {
     struct reload *reload = CONTAINER_OF(job, struct reload, job);
-    reload->result = change_open_files(&reload->change);
-    // Last, since what it overwrites cannot be put back.
-    if (reload->result == 0)
-        reload->result = change_write_pid_file(&reload->change);
+    reload->result = change_open_files_and_pid_file(&reload->change);
 }
 
 static void on_files_open(struct job *job)
@@ -97,28 +91,22 @@ static void on_files_open(struct job *job)
 static void read_conf(struct job *job)
 {
     struct reload *reload = CONTAINER_OF(job, struct reload, job);
-    struct change *change = &reload->change;
-    change_init(change, reload->daemon, options_load(reload->daemon->options, &reload->report));
-    if (!change->conf)
-        reload->result = failure_set(&change->failure, -EINVAL, "cannot read the conf");
-    else
-        reload->result = change_check_needs_no_restart(
-            change->former, reload->daemon->proxy.worker_count, change->conf, &change->failure);
-    if (reload->result == 0)
-        reload->result = change_resolve(change);
+    reload->result = change_read_conf(&reload->change, NULL);
 }
 
 static void on_conf_read(struct job *job)
 {
     struct reload *reload = CONTAINER_OF(job, struct reload, job);
     int result = reload->result < 0 ? reload->result : check_not_draining(reload);
-    go_on(reload, result < 0 ? result : change_bind(&reload->change), open_files, on_files_open);
+    start_job(reload, result < 0 ? result : change_bind(&reload->change), open_files,
+              on_files_open);
 }
 
 static void begin(struct reload *reload)
 {
-    reload->is_running = true;
-    reload->is_asked_again = false;
+    reload->phase = RELOAD_RUNNING;
+    reload->daemon->reopen->was_asked = false;
+    change_init(&reload->change, reload->daemon, NULL);
     list_for_each (struct request, caller, &reload->next_callers, waiting) {
         list_remove(&caller->waiting);
         list_append(&reload->callers, &caller->waiting);
@@ -127,16 +115,17 @@ static void begin(struct reload *reload)
     if (result == 0)
         notify_reloading(&reload->daemon->notify);
     proxy_pause_sweeping(&reload->daemon->proxy, true);
-    go_on(reload, result, read_conf, on_conf_read);
+    start_job(reload, result, read_conf, on_conf_read);
 }
 
 void reload_ask(struct reload *reload, struct request *caller)
 {
     if (caller)
         list_append(&reload->next_callers, &caller->waiting);
-    reload->is_asked_again = true;
-    if (!reload->is_running)
+    if (reload->phase == RELOAD_IDLE)
         begin(reload);
+    else
+        reload->phase = RELOAD_ASKED_AGAIN;
 }
 
 void reload_init(struct reload *reload, struct daemon *daemon)
@@ -145,16 +134,12 @@ void reload_init(struct reload *reload, struct daemon *daemon)
     change_init(&reload->change, daemon, NULL);
     list_init(&reload->callers);
     list_init(&reload->next_callers);
-    list_init(&reload->held_replies);
 }
 
 int reload_free(struct reload *reload)
 {
-    check_warnings_flush(reload->daemon);
     if (job_abandon(&reload->job, 3 * SECOND) < 0)
         return -ETIMEDOUT;
     change_free(&reload->change);
-    text_free(&reload->report);
-    text_free(&reload->last_error);
     return 0;
 }

@@ -1,5 +1,4 @@
-// Reloads the conf inside the process. Reading files happens on another thread, so the main loop
-// keeps serving meanwhile.
+// Reloads the conf without restarting the process.
 #pragma once
 
 #include "daemon/change.h"
@@ -7,26 +6,20 @@
 
 struct reload {
     struct daemon *daemon;
-    bool is_running;
+    enum {
+        RELOAD_IDLE,
+        RELOAD_RUNNING,
+        RELOAD_ASKED_AGAIN, // one runs, but it may have read the conf too early, so another follows
+    } phase;
     struct change change;
     struct job job;
-    int result;         // of the last step
-    struct text report; // the conf's errors and warnings
-    struct list callers;
-
-    // Asked for while one runs, which may have read the file too early.
-    bool is_asked_again;
-    struct list next_callers;
-
-    struct list held_replies; // see check_warnings.h
-
-    uint64_t successes, failures;
-    struct text last_error; // empty if the last one succeeded
+    int result;                        // of the job
+    struct list callers, next_callers; // wait for this reload, and for the one that follows
 };
 
 void reload_init(struct reload *reload, struct daemon *daemon);
 
-// `caller`, unless NULL, gets its reply when the reload has ended.
+// `caller` may be NULL. Otherwise it gets its reply when the reload has ended.
 void reload_ask(struct reload *reload, struct request *caller);
 
 // Returns -ETIMEDOUT if the reload's thread is stuck. The caller must then free nothing of the

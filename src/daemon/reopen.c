@@ -33,13 +33,13 @@ static void on_log_open(struct job *job)
     }
     release(reopen);
     if (reopen->is_asked_again)
-        reopen_ask(reopen, daemon);
+        reopen_ask(reopen);
 }
 
-void reopen_ask(struct reopen *reopen, struct daemon *daemon)
+void reopen_ask(struct reopen *reopen)
 {
-    reopen->daemon = daemon;
-    reopen->was_asked_in_reload = daemon->reload.is_running;
+    struct daemon *daemon = reopen->daemon;
+    reopen->was_asked = true;
     reopen->is_asked_again = reopen->job.is_running;
     if (reopen->is_asked_again)
         return;

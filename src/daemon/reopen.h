@@ -1,21 +1,21 @@
-// Opens the access log and the captures anew, after a tool such as logrotate has moved them.
+// Opens the access log and the captures again, after a tool such as logrotate has moved them.
 #pragma once
 
 #include "spliced/base/job.h"
 #include "spliced/conf/conf.h"
 
-// Starts zeroed.
+// Starts zeroed, except for `daemon`.
 struct reopen {
     struct daemon *daemon;
     struct job job;
-    const struct conf *conf;
+    const struct conf *conf; // held while the job runs
     int fd;
     struct failure failure;
-    bool is_asked_again;
-    bool was_asked_in_reload; // which may have opened the moved files, so it asks again at its end
+    bool is_asked_again; // while the job runs
+    bool was_asked;      // since the last reload began
 };
 
-void reopen_ask(struct reopen *reopen, struct daemon *daemon);
+void reopen_ask(struct reopen *reopen);
 
 // Returns -ETIMEDOUT if the thread that opens the log is stuck.
 int reopen_free(struct reopen *reopen);

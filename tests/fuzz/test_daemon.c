@@ -7,6 +7,9 @@
 
 #include "daemon/control/control.h"
 #include "daemon/http/endpoints.h"
+#include "daemon/reload.h"
+#include "daemon/reopen.h"
+#include "daemon/upgrade/upgrade.h"
 #include "spliced/proxy/observe/tap.h"
 
 // Nothing in it opens an IP socket. The clients' addresses come from their PROXY headers.
@@ -103,11 +106,23 @@ void test_daemon_start(void)
     static const struct options options = {.conf_path = "spliced.conf"};
     signal(SIGPIPE, SIG_IGN);
     log_init(LOG_LEVEL_ERROR);
-    test_daemon = (struct daemon){.options = &options, .loop = ev_default_loop(EVBACKEND_EPOLL)};
-    request_server_init(&test_daemon.control, test_daemon.loop, &control_protocol, &test_daemon);
-    request_server_init(&test_daemon.metrics, test_daemon.loop, &metrics_protocol, &test_daemon);
-    reload_init(&test_daemon.reload, &test_daemon);
-    upgrade_init(&test_daemon.upgrade, &test_daemon);
+    static struct reload reload;
+    static struct reopen reopen = {.daemon = &test_daemon};
+    static struct upgrade upgrade;
+    test_daemon = (struct daemon){.options = &options,
+                                  .loop = ev_default_loop(EVBACKEND_EPOLL),
+                                  .reload = &reload,
+                                  .reopen = &reopen,
+                                  .upgrade = &upgrade};
+    list_init(&test_daemon.upgrade_callers);
+    list_init(&test_daemon.held_replies);
+    list_init(&test_daemon.finishers);
+    request_server_init(&test_daemon.control, test_daemon.loop, &control_protocol, &test_daemon,
+                        &test_daemon.proxy.max_requests);
+    request_server_init(&test_daemon.metrics, test_daemon.loop, &metrics_protocol, &test_daemon,
+                        &test_daemon.proxy.max_requests);
+    reload_init(&reload, &test_daemon);
+    upgrade_init(&upgrade, &test_daemon);
     struct change change;
     change_init(&change, &test_daemon, load());
     require(proxy_init(&test_daemon.proxy, test_daemon.loop, 1) == 0);

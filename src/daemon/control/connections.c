@@ -7,24 +7,24 @@
 #include "spliced/base/units.h"
 #include "spliced/proxy/observe/connection_scan.h"
 
-static bool read_client(const char *word, struct filter *filter)
+static int read_client(const char *word, struct filter *filter)
 {
     filter->has_client = true;
-    if (!word || cidr_parse(word, &filter->client) == 0)
-        return word != NULL;
+    if (cidr_parse(word, &filter->client) == 0)
+        return 0;
     struct address_spec spec;
     struct failure ignored;
     if (address_spec_parse(word, NULL, &spec, &ignored) < 0 || spec.kind != ADDRESS_IP)
-        return false;
+        return -EINVAL;
     memcpy(filter->client.ip, endpoint_of(&spec.address).ip, sizeof(filter->client.ip));
     filter->client.bits = 128;
     filter->client_port = spec.port;
-    return true;
+    return 0;
 }
 
-static bool read_duration(const char *word, nanoseconds *duration)
+static int read_duration(const char *word, nanoseconds *duration)
 {
-    return word && duration_parse(word, duration) == 0 && *duration != DURATION_OFF;
+    return word && duration_parse(word, duration) == 0 && *duration != DURATION_OFF ? 0 : -EINVAL;
 }
 
 static bool has_server(const struct proxy *proxy, const char *name)
@@ -36,9 +36,9 @@ static bool has_server(const struct proxy *proxy, const char *name)
     return false;
 }
 
-// Returns NULL, or what the value should have been.
-static const char *read_part(const struct proxy *proxy, const char *key, json_t *value,
-                             struct filter *filter)
+// Returns NULL on success. Otherwise returns what the value should have been, for the message.
+static const char *read_filter_key(const struct proxy *proxy, const char *key, json_t *value,
+                                   struct filter *filter)
 {
     const char *word = json_string_value(value);
     json_int_t number = json_integer_value(value);
@@ -64,16 +64,16 @@ static const char *read_part(const struct proxy *proxy, const char *key, json_t 
         return word && has_server(proxy, word) ? NULL : "a server's name or address";
     }
     if (strcmp(key, "client") == 0)
-        return read_client(word, filter) ? NULL : "an IP, a network or IP:PORT";
+        return word && read_client(word, filter) == 0 ? NULL : "an IP, a network or IP:PORT";
     if (strcmp(key, "sni") == 0)
         return word && server_name_pattern_parse(word, &filter->sni) == 0
                    ? NULL
                    : "a host name, or *.NAME";
     if (strcmp(key, "idle") == 0)
-        return read_duration(word, &filter->idle) ? NULL : "a duration, such as 30s";
+        return read_duration(word, &filter->idle) == 0 ? NULL : "a duration, such as 30s";
     if (strcmp(key, "moved_within") == 0)
-        return read_duration(word, &filter->moved_within) ? NULL : "a duration, such as 2s";
-    // Passing over it would widen a `kill`.
+        return read_duration(word, &filter->moved_within) == 0 ? NULL : "a duration, such as 2s";
+    // Ignoring an unknown key would make a `kill` match more connections.
     return "usable: this daemon has no such filter";
 }
 
@@ -86,7 +86,7 @@ int control_read_filter(const struct proxy *proxy, json_t *arguments, struct fil
         return failure_set(failure, -EINVAL, "\"filter\" must be an object");
     for (void *at = json_object_iter(parts); at; at = json_object_iter_next(parts, at)) {
         const char *key = json_object_iter_key(at);
-        const char *wanted = read_part(proxy, key, json_object_iter_value(at), filter);
+        const char *wanted = read_filter_key(proxy, key, json_object_iter_value(at), filter);
         if (!wanted)
             continue;
         AUTO_TEXT struct text shown = {0};
@@ -144,7 +144,8 @@ void control_list_connections(struct proxy *proxy, json_t *arguments, struct tex
         text_add_json(out, json_with(json_object(), "error", json_text(failure.message)));
         return;
     }
-    // Row by row: as one JSON tree, a long list would take many times the memory.
+    // Written one connection at a time. As one JSON tree, a long list would take many times the
+    // memory.
     text_add(out, "{\"connections\":[");
     connection_scan_view(proxy, &filter, add_connection, out);
     text_add(out, "]}");

@@ -1,10 +1,10 @@
 // The control commands that list and reset live connections.
 #pragma once
 
-#include "daemon/control/control.h"
+#include "daemon/control/reply.h"
 #include "spliced/proxy/observe/filter.h"
 
-// Reads the request's "filter". Its strings stay in `arguments`.
+// Reads the request's "filter". The strings in `filter` point into `arguments`.
 int control_read_filter(const struct proxy *proxy, json_t *arguments, struct filter *filter,
                         struct failure *failure);
 

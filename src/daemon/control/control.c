@@ -1,3 +1,9 @@
+// The control socket, which splicectl talks to. A client sends one line of JSON with a "command",
+// and gets one line of JSON back. request/server.c handles the sockets and the timeouts.
+//
+// `kill` and `server` reply at once. `reload` and `upgrade` reply when they have ended. `status`
+// and `connections` can be large, so they are queued as reports (request/report.h). `tap` takes the
+// socket over. docs/control.md describes each command.
 #include "daemon/control/control.h"
 
 #include <string.h>
@@ -6,24 +12,9 @@
 #include "daemon/control/server.h"
 #include "daemon/control/status.h"
 #include "daemon/control/tap.h"
+#include "daemon/reload.h"
+#include "daemon/upgrade/upgrade.h"
 #include "spliced/base/control_path.h"
-
-void control_reply(struct request *request, json_t *reply)
-{
-    text_add_json(&request->reply, reply);
-    text_add(&request->reply, "\n");
-    request_reply(request);
-}
-
-void control_refuse(struct request *request, const char *format, ...)
-{
-    AUTO_TEXT struct text message = {0};
-    va_list arguments;
-    va_start(arguments, format);
-    text_vprintf(&message, format, arguments);
-    va_end(arguments);
-    control_reply(request, json_with(json_object(), "error", json_text(text_string(&message))));
-}
 
 static void control_report(struct request *request, UNUSED json_t *arguments)
 {
@@ -32,12 +23,12 @@ static void control_report(struct request *request, UNUSED json_t *arguments)
 
 static void control_reload(struct request *request, UNUSED json_t *arguments)
 {
-    reload_ask(&request->server->daemon->reload, request);
+    reload_ask(request->server->daemon->reload, request);
 }
 
 static void control_upgrade(struct request *request, UNUSED json_t *arguments)
 {
-    upgrade_ask(&request->server->daemon->upgrade, request);
+    upgrade_ask(request->server->daemon->upgrade, request);
 }
 
 static const struct {

@@ -4,31 +4,31 @@
 #include "spliced/upstream/health/health.h"
 #include "spliced/upstream/server_source.h"
 
-enum steering {
-    STEER_DRAIN,
-    STEER_DISABLE,
-    STEER_ENABLE,
-    STEER_WEIGHT,
-    STEER_SHOW,
-    STEER_COUNT,
+enum server_action {
+    SERVER_ACTION_DRAIN,
+    SERVER_ACTION_DISABLE,
+    SERVER_ACTION_ENABLE,
+    SERVER_ACTION_WEIGHT,
+    SERVER_ACTION_SHOW,
+    SERVER_ACTION_COUNT,
 };
 
-static enum steering read_action(json_t *arguments)
+static enum server_action read_action(json_t *arguments)
 {
     static const char *const words[] = {"drain", "disable", "enable", "weight", "show"};
     const char *word = json_string_value(json_object_get(arguments, "action"));
-    enum steering action = 0;
-    while (action < STEER_COUNT && (!word || strcmp(word, words[action]) != 0))
+    enum server_action action = 0;
+    while (action < SERVER_ACTION_COUNT && (!word || strcmp(word, words[action]) != 0))
         action++;
     return action;
 }
 
-static void act(struct server *server, enum steering action, unsigned weight)
+static void apply_action(struct server *server, enum server_action action, unsigned weight)
 {
-    static const enum server_state orders[] = {SERVER_DRAINING, SERVER_DISABLED, SERVER_UP};
-    if (action < STEER_WEIGHT) {
-        health_set_admin_state(server, orders[action]);
-    } else if (action == STEER_WEIGHT) {
+    static const enum server_state admin_states[] = {SERVER_DRAINING, SERVER_DISABLED, SERVER_UP};
+    if (action < SERVER_ACTION_WEIGHT) {
+        health_set_admin_state(server, admin_states[action]);
+    } else if (action == SERVER_ACTION_WEIGHT) {
         server->has_admin_weight = true;
         server->admin_weight = weight;
         log_info("upstream %s: server %s has weight %u: asked on the control socket",
@@ -36,7 +36,7 @@ static void act(struct server *server, enum steering action, unsigned weight)
     }
 }
 
-// Those that have left the upstream count too, so that a wait for their connections can go on.
+// Includes removed servers that still have connections, so that `--wait` can keep waiting for them.
 static json_t *describe_servers(const struct upstream *upstream, const char *name)
 {
     json_t *servers = json_array();
@@ -60,25 +60,25 @@ void control_server(struct request *request, json_t *arguments)
     struct upstream_set *set = &request->server->daemon->proxy.upstreams;
     const char *upstream_name = json_string_value(json_object_get(arguments, "upstream"));
     const char *name = json_string_value(json_object_get(arguments, "server"));
-    enum steering action = read_action(arguments);
-    if (!upstream_name || !name || action == STEER_COUNT) {
+    enum server_action action = read_action(arguments);
+    if (!upstream_name || !name || action == SERVER_ACTION_COUNT) {
         control_refuse(request, "server needs \"upstream\", \"server\" and an \"action\" of drain, "
                                 "disable, enable, weight or show");
         return;
     }
     json_t *number = json_object_get(arguments, "weight");
     json_int_t weight = json_is_integer(number) ? json_integer_value(number) : -1;
-    if (action == STEER_WEIGHT && (weight < 0 || weight > MAX_WEIGHT)) {
+    if (action == SERVER_ACTION_WEIGHT && (weight < 0 || weight > MAX_WEIGHT)) {
         control_refuse(request, "a weight is a whole number from 0 to %d", MAX_WEIGHT);
         return;
     }
     struct upstream *upstream = upstream_set_find(set, upstream_name);
-    if (!upstream && action == STEER_SHOW) {
-        // A reload may take it away while somebody waits for its last connection.
+    if (!upstream && action == SERVER_ACTION_SHOW) {
+        // A reload may remove the upstream while a client waits for its last connection to end.
         control_reply(request, json_with(json_object(), "servers", json_array()));
         return;
     }
-    if (!upstream || (!upstream->source && action != STEER_SHOW)) {
+    if (!upstream || (!upstream->source && action != SERVER_ACTION_SHOW)) {
         control_refuse(request, "no upstream is named %s", upstream_name);
         return;
     }
@@ -86,15 +86,15 @@ void control_server(struct request *request, json_t *arguments)
     const struct server_set *server_set = upstream_server_set(upstream);
     for (size_t i = 0; i < server_set->member_count; i++) {
         if (server_is_called(server_set->members[i], name)) {
-            act(server_set->members[i], action, (unsigned)weight);
+            apply_action(server_set->members[i], action, (unsigned)weight);
             matches++;
         }
     }
     health_review_now(set);
-    if (matches == 0 && action != STEER_SHOW)
+    if (matches == 0 && action != SERVER_ACTION_SHOW)
         control_refuse(request, "upstream %s has no server with the name or address %s",
                        upstream_name, name);
-    else if (action == STEER_WEIGHT && server_source_renew(upstream->source) < 0)
+    else if (action == SERVER_ACTION_WEIGHT && server_source_renew(upstream->source) < 0)
         control_refuse(request, "out of memory");
     else
         control_reply(request, describe_servers(upstream, name));

@@ -2,6 +2,7 @@
 
 #include "daemon/control/tap.h"
 #include "spliced/proxy/observe/totals.h"
+#include "spliced/proxy/plan.h"
 #include "spliced/upgrade/finisher/parent.h"
 
 static json_t *describe_paths(const uint64_t bytes[PATH_COUNT])
@@ -30,7 +31,7 @@ static json_t *describe_pipes(const struct proxy *proxy, const struct proxy_tota
     return json_with(out, "fallback_bytes", describe_shortages(totals->fallback_bytes));
 }
 
-// Null unless a conf has asked for it.
+// JSON null unless a conf has asked for the kernel relay.
 static json_t *describe_kernel_relay(const struct kernel_relay *kernel, uint64_t refusals)
 {
     const struct sockmap *map = kernel->map;
@@ -60,7 +61,7 @@ static json_t *describe_binds(const struct listen_conf *conf)
     return out;
 }
 
-// `conf` is NULL for a listener that has left the conf but still has connections.
+// `conf` is NULL for a listener that was removed from the conf but still has connections.
 static json_t *describe_listener(const struct listener *listener, const struct listen_conf *conf)
 {
     struct listener_totals totals = listener_totals(listener);
@@ -189,10 +190,11 @@ static json_t *describe_shadows(const struct proxy *proxy)
     return out;
 }
 
-static json_t *describe_outcomes(uint64_t successes, uint64_t failures, const struct text *error)
+static json_t *describe_outcomes(const struct outcomes *outcomes)
 {
-    json_t *out = json_with(json_object(), "succeeded", json_count(successes));
-    out = json_with(out, "failed", json_count(failures));
+    const struct text *error = &outcomes->last_error;
+    json_t *out = json_with(json_object(), "succeeded", json_count(outcomes->successes));
+    out = json_with(out, "failed", json_count(outcomes->failures));
     return json_with(out, "last_error", json_text(error->length ? error->data : NULL));
 }
 
@@ -235,13 +237,9 @@ json_t *status_describe(struct daemon *daemon)
     out = json_with(out, "kernel_relay",
                     describe_kernel_relay(&proxy->kernel, totals.sockmap_refusals));
     out = json_with(out, "pipes", describe_pipes(proxy, &totals));
-    const struct reload *reload = &daemon->reload;
-    const struct upgrade *upgrade = &daemon->upgrade;
-    out = json_with(out, "reloads",
-                    describe_outcomes(reload->successes, reload->failures, &reload->last_error));
-    out = json_with(out, "upgrades",
-                    describe_outcomes(upgrade->successes, upgrade->failures, &upgrade->last_error));
-    out = json_with(out, "finishers", describe_finishers(&upgrade->finishers));
+    out = json_with(out, "reloads", describe_outcomes(&daemon->reloads));
+    out = json_with(out, "upgrades", describe_outcomes(&daemon->upgrades));
+    out = json_with(out, "finishers", describe_finishers(&daemon->finishers));
     out = json_with(out, "dropped_log_lines", describe_dropped_lines(proxy));
     out = json_with(out, "listeners", describe_listeners(proxy));
     out = json_with(out, "upstreams", describe_upstreams(proxy->plan));

@@ -4,6 +4,6 @@
 #include "daemon/daemon.h"
 #include "spliced/base/json.h"
 
-// NULL when out of memory.
+// Both return NULL when out of memory.
 json_t *status_describe(struct daemon *daemon);
 json_t *status_describe_server(const struct server *server);

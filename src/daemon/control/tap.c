@@ -11,8 +11,6 @@
 #include "spliced/proxy/observe/tap.h"
 #include "spliced/wire/capture/tap_options.h"
 
-// Well below what the writer may grow it to, to finish its last record for a stalled reader.
-
 struct session {
     struct tap tap;
     json_t *arguments; // holds the filter's strings
@@ -24,7 +22,8 @@ struct session {
     ev_timer duration;
 };
 
-// Two short lines always fit into the socket. A client that has gone shows as readable.
+// A tap sends two short lines, which always fit into the socket. If a send fails, the shutdown
+// makes the socket readable, and on_client ends the tap.
 static void send_line(const struct session *session, json_t *reply, int passed_fd)
 {
     AUTO_TEXT struct text line = {0};
@@ -53,7 +52,7 @@ static json_t *with_totals(json_t *out, const struct tap *tap, struct mirror_tot
     return json_with(out, "dropped_connections", json_count(totals.dropped_flows));
 }
 
-static void stop_listening(struct session *session)
+static void stop_watchers(struct session *session)
 {
     ev_io_stop(session->tap.proxy->loop, &session->client);
     ev_timer_stop(session->tap.proxy->loop, &session->duration);
@@ -62,7 +61,7 @@ static void stop_listening(struct session *session)
 static void on_end(struct tap *tap, struct mirror_totals totals)
 {
     struct session *session = CONTAINER_OF(tap, struct session, tap);
-    stop_listening(session);
+    stop_watchers(session);
     log_info("tap %" PRIu64 " has ended: %s", tap->id, session->reason);
     json_t *reply = json_with(json_object(), "ended", json_text(session->reason));
     send_line(session, with_totals(reply, tap, totals), -1);
@@ -74,16 +73,16 @@ static void on_end(struct tap *tap, struct mirror_totals totals)
 static void stop(struct session *session, const char *reason)
 {
     session->reason = reason;
-    stop_listening(session);
+    stop_watchers(session);
     tap_stop(&session->tap);
 }
 
 static void on_client(UNUSED struct ev_loop *loop, ev_io *client, int events)
 {
-    // Left unread, its bytes would turn our close into a reset.
-    char waste[KIB];
-    if (recv(client->fd, waste, sizeof(waste), 0) >= 0 || (errno != EAGAIN && errno != EINTR) ||
-        events & EV_ERROR)
+    // Closing a socket that has unread bytes would send a reset.
+    char discarded[KIB];
+    if (recv(client->fd, discarded, sizeof(discarded), 0) >= 0 ||
+        (errno != EAGAIN && errno != EINTR) || events & EV_ERROR)
         stop(CONTAINER_OF(client, struct session, client), "stopped");
 }
 

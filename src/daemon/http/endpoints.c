@@ -7,8 +7,8 @@
 
 #define REQUEST_LIMIT (8 * KIB)
 
-// A load balancer may send a PROXY header first. Nothing here depends on the client's address, so
-// it is skipped, whoever sends it. Empty while the header is not whole.
+// The request without the PROXY header that a load balancer may send first. Nothing here depends on
+// the client's address, so anyone may send that header. Empty while the header is incomplete.
 static struct bytes http_part(const struct text *input)
 {
     struct proxy_header header;
@@ -19,7 +19,7 @@ static struct bytes http_part(const struct text *input)
     return (struct bytes){input->data + skipped, input->length - skipped};
 }
 
-static bool has_end(struct bytes http)
+static bool has_end_of_head(struct bytes http)
 {
     size_t length = MIN(http.length, REQUEST_LIMIT);
     return memmem(http.data, length, "\n\r\n", 3) || memmem(http.data, length, "\n\n", 2);
@@ -28,7 +28,7 @@ static bool has_end(struct bytes http)
 static bool is_complete(const struct text *input)
 {
     struct bytes http = http_part(input);
-    return has_end(http) || http.length >= REQUEST_LIMIT;
+    return has_end_of_head(http) || http.length >= REQUEST_LIMIT;
 }
 
 static bool has_method(const char *line, const char *method)
@@ -41,8 +41,8 @@ static bool is_path(const char *target, const char *path)
     return strcspn(target, " ?") == strlen(path) && strncmp(target, path, strlen(path)) == 0;
 }
 
-// Puts the head before the body, in place, since the body may be large.
-static void frame(struct text *body, const char *status, bool is_head_only)
+// Works in place, because the body may be large.
+static void prepend_head(struct text *body, const char *status, bool is_head_only)
 {
     AUTO_TEXT struct text head = {0};
     text_printf(&head,
@@ -62,18 +62,18 @@ static void frame(struct text *body, const char *status, bool is_head_only)
     memcpy(body->data, head.data, head.length);
 }
 
-// Without a body, the status is repeated.
+// If `body` is NULL, the status serves as the body.
 static void answer(struct request *request, const char *status, const char *body)
 {
     text_printf(&request->reply, "%s\n", body ? body : status);
-    frame(&request->reply, status, has_method(http_part(&request->input).data, "HEAD"));
+    prepend_head(&request->reply, status, has_method(http_part(&request->input).data, "HEAD"));
     request_reply(request);
 }
 
 static void write_report(struct daemon *daemon, const struct text *input, struct text *out)
 {
     metrics_write(daemon, out);
-    frame(out, "200 OK", has_method(input->data, "HEAD"));
+    prepend_head(out, "200 OK", has_method(input->data, "HEAD"));
 }
 
 static void refuse_report(struct request *request)
@@ -83,7 +83,7 @@ static void refuse_report(struct request *request)
 
 static void ask_for_metrics(struct request *request, bool is_head_only)
 {
-    // Scrapes that differ in their headers share a report too.
+    // Reduce the input to its method, so that scrapes with different headers share a report.
     text_clear(&request->input);
     text_add(&request->input, is_head_only ? "HEAD " : "GET ");
     report_ask(request);
@@ -104,7 +104,7 @@ static void handle(struct request *request)
     const char *line = http.data;
     size_t length = strcspn(line, "\n");
     const char *target = memchr(line, ' ', length);
-    if (http.length >= REQUEST_LIMIT && !has_end(http))
+    if (http.length >= REQUEST_LIMIT && !has_end_of_head(http))
         answer(request, "431 Request Header Fields Too Large", NULL);
     else if (!target || !memmem(line, length, " HTTP/1.", strlen(" HTTP/1.")))
         answer(request, "400 Bad Request", NULL);

@@ -1,4 +1,4 @@
-// The HTTP that /metrics and /healthz need.
+// A minimal HTTP server for /metrics and /healthz.
 #pragma once
 
 #include "daemon/request/server.h"

@@ -267,17 +267,17 @@ static void write_daemon(struct exposition *out, const struct daemon *daemon)
     expose_one(out, "spliced_workers", "gauge", "Worker threads.", proxy->worker_count);
     expose_one(out, "spliced_draining", "gauge", "1 while shutting down.", proxy->is_draining);
     expose_family(out, "spliced_reloads_total", "counter", "Reloads of the conf.");
-    expose_count(out, LABELS("result", "success"), daemon->reload.successes);
-    expose_count(out, LABELS("result", "failure"), daemon->reload.failures);
+    expose_count(out, LABELS("result", "success"), daemon->reloads.successes);
+    expose_count(out, LABELS("result", "failure"), daemon->reloads.failures);
     expose_one(out, "spliced_last_reload_successful", "gauge",
                "0 while the conf on disk is one that a reload refused.",
-               daemon->reload.last_error.length == 0);
+               daemon->reloads.last_error.length == 0);
     expose_family(out, "spliced_upgrades_total", "counter", "Upgrades of the program.");
-    expose_count(out, LABELS("result", "success"), daemon->upgrade.successes);
-    expose_count(out, LABELS("result", "failure"), daemon->upgrade.failures);
+    expose_count(out, LABELS("result", "success"), daemon->upgrades.successes);
+    expose_count(out, LABELS("result", "failure"), daemon->upgrades.failures);
     expose_one(out, "spliced_finishers", "gauge",
                "Children that run an earlier program, for connections that could not move.",
-               list_length(&daemon->upgrade.finishers));
+               list_length(&daemon->finishers));
     expose_family(out, "spliced_log_dropped_lines_total", "counter",
                   "Lines lost because the log's reader or disk did not take them.");
     expose_count(out, LABELS("log", "error"), log_dropped_lines());

@@ -1,20 +1,23 @@
 #include "daemon/request/report.h"
 
+#include <errno.h>
 #include <string.h>
 
 #include "daemon/request/server.h"
 #include "spliced/base/timer.h"
 
-// No further report is written while those being sent take this much.
+// No new report is written while the reports that are being sent take this much memory.
 #define MAX_BYTES (64 * MIB)
-#define SHORT_REST (5 * MILLISECOND)
-#define LONGEST_REST (500 * MILLISECOND)
+#define SHORT_PAUSE (5 * MILLISECOND)
+#define MAX_PAUSE (500 * MILLISECOND)
 #define MEMORY_RETRY (100 * MILLISECOND)
-// Whoever takes bytes later than this after the first ones has done more than fill its buffers.
+// The first sends only fill the socket buffers. A send that succeeds this much later shows that the
+// client reads.
 #define FILL_TIME (100 * MILLISECOND)
 #define STALL_TIME (2 * SECOND)
-// While memory is short, slow readers may keep a report, and so keep others from a newer one.
-#define LONGEST_HOLD MINUTE
+// While memory is short, slow readers keep others from getting a newer report. They are closed once
+// their report is this old.
+#define MAX_HOLD MINUTE
 
 static bool is_reader(const struct request *request)
 {
@@ -47,8 +50,9 @@ bool report_queue_has_room(const struct request_server *server)
     return true;
 }
 
-// Drops a client that has not read, or else one that has stopped. Returns false if all are reading.
-static bool drop_reader(struct request_server *server)
+// Drops a client that has never read, or else one that has stalled. Returns -EBUSY if all are
+// reading.
+static int drop_reader(struct request_server *server)
 {
     struct request *unread = NULL;
     struct request *stalled = NULL;
@@ -60,12 +64,12 @@ static bool drop_reader(struct request_server *server)
     }
     struct request *dropped = unread ? unread : stalled;
     if (!dropped)
-        return false;
+        return -EBUSY;
     if (dropped->phase == REQUEST_QUEUED)
         server->protocol->refuse_report(dropped);
     else
         request_close(dropped);
-    return true;
+    return 0;
 }
 
 static void release(struct report_queue *queue, struct report *report)
@@ -87,7 +91,7 @@ void report_release(struct request *request)
     request->report = NULL;
 }
 
-// Sends it to all who wait for it, and lets go of the caller's hold on it.
+// Sends the report to every request that waits for it, and releases the caller's reference.
 static void deliver(struct request_server *server, struct report *report)
 {
     const struct text *input = &report->input;
@@ -121,15 +125,13 @@ static void write_report(struct request_server *server, struct request *request)
     deliver(server, report);
 }
 
-// Returns false if slow readers still hold too much.
-static bool free_memory(struct request_server *server)
+static void close_slow_readers(struct request_server *server)
 {
     list_for_each (struct request, request, &server->requests, node)
         if (server->reports.bytes >= MAX_BYTES && request->report &&
             ((is_stalled(request) && !has_read(request)) ||
-             clock_now() - request->report->written_at > LONGEST_HOLD))
+             clock_now() - request->report->written_at > MAX_HOLD))
             request_close(request);
-    return server->reports.bytes < MAX_BYTES;
 }
 
 static struct request *first_queued(const struct request_server *server)
@@ -146,18 +148,19 @@ static void serve_next(struct request_server *server)
     if (!request)
         return;
     struct report_queue *queue = &server->reports;
-    queue->rest = MEMORY_RETRY;
-    if (free_memory(server)) {
+    queue->pause = MEMORY_RETRY;
+    close_slow_readers(server);
+    if (queue->bytes < MAX_BYTES) {
         nanoseconds before = clock_read(CLOCK_THREAD_CPUTIME_ID);
         write_report(server, request);
-        queue->rest = MIN(clock_read(CLOCK_THREAD_CPUTIME_ID) - before, LONGEST_REST);
+        queue->pause = MIN(clock_read(CLOCK_THREAD_CPUTIME_ID) - before, MAX_PAUSE);
     } else if (queue->latest) {
-        // Only the latest, so that no counter seems to go back.
+        // Reuse only the latest report, so that no counter seems to go backwards.
         queue->latest->readers++;
         deliver(server, queue->latest);
     }
     ev_now_update(server->loop);
-    timer_restart(server->loop, &queue->next, queue->rest);
+    timer_restart(server->loop, &queue->next, queue->pause);
 }
 
 static void on_next(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
@@ -168,10 +171,10 @@ static void on_next(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int eve
 void report_ask(struct request *request)
 {
     struct request_server *server = request->server;
-    // A small report costs less than turning a client away.
-    if (is_full(server) && server->reports.rest < SHORT_REST)
+    // Writing a small report now costs less than refusing a client.
+    if (is_full(server) && server->reports.pause < SHORT_PAUSE)
         serve_next(server);
-    if (is_full(server) && !drop_reader(server)) {
+    if (is_full(server) && drop_reader(server) < 0) {
         server->protocol->refuse_report(request);
         return;
     }

@@ -1,5 +1,6 @@
 // A report is a reply that grows with the conf or the traffic, such as the metrics. Clients that
-// ask for the same one share it, and writing reports takes at most half of the main loop's time.
+// wait for the same report share one copy. After writing a report, the queue pauses for as long as
+// the writing took, so reports take at most half of the main loop's time.
 #pragma once
 
 #include <ev.h>
@@ -19,18 +20,18 @@ struct report {
 
 struct report_queue {
     ev_timer next;
-    nanoseconds rest;      // between the last report and the next
+    nanoseconds pause;     // between the last report and the next
     size_t bytes;          // of the reports that are being sent
     struct report *latest; // NULL once it has no readers
 };
 
 void report_queue_init(struct report_queue *queue);
 
-// False while the queue is full of clients that have only just come.
+// False while the queue is full and one of its clients is still within REQUEST_GRACE.
 bool report_queue_has_room(const struct request_server *server);
 
-// Queues the request. Those with the same `input` get the same report.
+// Queues the request. Requests with the same `input` get the same report.
 void report_ask(struct request *request);
 
-// Lets go of the request's report, if it has one.
+// Releases the request's report, if it has one.
 void report_release(struct request *request);

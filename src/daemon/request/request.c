@@ -25,7 +25,7 @@ int request_take_socket(struct request *request)
 
 void request_close(struct request *request)
 {
-    // Half a reply must neither pass for a whole one nor stay in the kernel.
+    // Reset the connection, so that a partial reply neither looks complete nor stays in the kernel.
     if (request->phase == REQUEST_REPLYING)
         socket_reset_on_close(request->io.fd, true);
     close(request_take_socket(request));
@@ -63,7 +63,8 @@ static void send_reply(struct request *request)
         wait_for(request, REQUEST_REPLYING, EV_WRITE);
         return;
     }
-    // Closing with input unread would reset the reply away, so the client closes first.
+    // A close with unread input would send a reset, and the reply could be lost. So wait for the
+    // client to close first.
     shutdown(request->io.fd, SHUT_WR);
     text_free(&request->reply);
     report_release(request);
@@ -80,7 +81,8 @@ void request_reply(struct request *request)
         send_reply(request);
 }
 
-// Returns true if the request is still there, in the same phase.
+// Returns whether the request still waits for input. Otherwise it was handled or closed, and may
+// have been freed.
 static bool read_request(struct request *request)
 {
     const struct request_protocol *protocol = request->server->protocol;

@@ -1,14 +1,21 @@
+// The server under the control socket and the metrics port. It runs on the main loop. Each
+// connection carries one request and one reply (request.c). A `request_protocol` says when a
+// request is complete, and answers it.
+//
+// A slow or silent client must not keep others out, so `max_requests` is split. A third is for idle
+// clients, which have yet to send their request or to close. When that part is full, a new client
+// evicts the oldest idle one, once that one has had REQUEST_GRACE. The rest is for clients that
+// wait for a large reply or read one (report.c).
 #include "daemon/request/server.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 
-#include "daemon/daemon.h"
 #include "spliced/base/socket.h"
 #include "spliced/base/timer.h"
 
-#define ACCEPTS_PER_TURN 64
+#define MAX_ACCEPTS_PER_EVENT 64
 #define PAUSE_WHEN_FULL (10 * MILLISECOND)
 #define PAUSE_AFTER_ERROR (100 * MILLISECOND)
 // Bounds the kernel's memory for a client that does not read.
@@ -22,19 +29,18 @@ struct request_socket {
     ev_io readable;
 };
 
-// Those that have yet to send their request, or to close.
 static unsigned max_idle_clients(const struct request_server *server)
 {
-    return server->daemon->proxy.max_requests / 3;
+    return *server->max_requests / 3;
 }
 
 unsigned request_server_max_readers(const struct request_server *server)
 {
-    return server->daemon->proxy.max_requests - max_idle_clients(server);
+    return *server->max_requests - max_idle_clients(server);
 }
 
-// Returns false if the next client has to wait in the kernel.
-static bool make_room(struct request_server *server)
+// Evicts idle clients until there is room. Returns -EBUSY if the next client has to wait.
+static int make_room(struct request_server *server)
 {
     while (report_queue_has_room(server)) {
         unsigned count = 0;
@@ -47,12 +53,12 @@ static bool make_room(struct request_server *server)
                 oldest = request;
         }
         if (!oldest || count < max_idle_clients(server))
-            return true;
+            return 0;
         if (clock_now() - oldest->connected_at < REQUEST_GRACE)
-            return false;
+            return -EBUSY;
         request_evict(oldest);
     }
-    return false;
+    return -EBUSY;
 }
 
 // A pause of 0 accepts at once.
@@ -72,15 +78,15 @@ static void on_resume(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int e
     accept_after(CONTAINER_OF(timer, struct request_server, resume), 0);
 }
 
-void request_server_hold(struct request_server *server, bool holds)
+void request_server_pause(struct request_server *server, bool pauses)
 {
-    accept_after(server, holds ? DURATION_OFF : 0);
+    accept_after(server, pauses ? DURATION_OFF : 0);
 }
 
 bool request_server_is_busy(const struct request_server *server)
 {
     list_for_each (const struct request, request, &server->requests, node) {
-        // New clients are held while an upgrade waits, so it does not wait for a silent one.
+        // An upgrade keeps new clients waiting, so it must not wait long for a silent client.
         bool is_silent = request->phase == REQUEST_READING && request->input.length == 0 &&
                          clock_now() - request->connected_at >= REQUEST_GRACE;
         if (request->phase != REQUEST_HANDLING && request->phase != REQUEST_CLOSING && !is_silent)
@@ -89,8 +95,9 @@ bool request_server_is_busy(const struct request_server *server)
     return false;
 }
 
-// Time in the kernel's queue counts towards a client's grace, so a queue of any length delays a
-// newcomer by one grace. TCP knows that time, as we have sent nothing yet. A unix socket does not.
+// Time in the kernel's queue counts towards a client's grace. So a queue of any length delays a new
+// client by only one grace. For TCP, the time since the last send is the time since the connect,
+// because we have sent nothing yet. For a unix socket, we use the age of the backlog.
 static nanoseconds connect_time(const struct request_server *server, int fd)
 {
     struct tcp_info info;
@@ -124,8 +131,8 @@ static void on_listening(UNUSED struct ev_loop *loop, ev_io *readable, int event
     struct request_server *server = CONTAINER_OF(readable, struct request_socket, readable)->server;
     if (!server->backlog_since)
         server->backlog_since = clock_now();
-    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
-        if (!make_room(server)) {
+    for (int i = 0; i < MAX_ACCEPTS_PER_EVENT; i++) {
+        if (make_room(server) < 0) {
             accept_after(server, PAUSE_WHEN_FULL);
             return;
         }
@@ -165,7 +172,8 @@ int request_socket_adopt(struct request_server *server, const struct request_soc
     ev_io_init(&socket->readable, on_listening, -1, EV_READ);
     if (registry_add(&server->sockets, &socket->entry, address_text(&view->address).text) < 0)
         return -ENOMEM;
-    // Only now, since after a failure the earlier program wants them back.
+    // Set last, so that a failure above neither closes the socket nor removes its file. After a
+    // rollback, the old program needs both.
     socket->file_inode = view->file_inode;
     ev_io_set(&socket->readable, view->fd, EV_READ);
     return 0;
@@ -226,9 +234,11 @@ void request_sockets_commit(struct request_server *server, struct request_socket
 }
 
 void request_server_init(struct request_server *server, struct ev_loop *loop,
-                         const struct request_protocol *protocol, struct daemon *daemon)
+                         const struct request_protocol *protocol, struct daemon *daemon,
+                         const unsigned *max_requests)
 {
-    *server = (struct request_server){.loop = loop, .protocol = protocol, .daemon = daemon};
+    *server = (struct request_server){
+        .loop = loop, .protocol = protocol, .daemon = daemon, .max_requests = max_requests};
     registry_init(&server->sockets, destroy_socket);
     list_init(&server->requests);
     ev_init(&server->resume, on_resume);

@@ -1,5 +1,4 @@
-// Serves one request and one reply on each connection, from the main loop. The control socket and
-// the metrics endpoint are both built on it. A slow, silent or rude client costs only itself.
+// A server for connections that carry one request and one reply. server.c says how it works.
 #pragma once
 
 #include <ev.h>
@@ -10,15 +9,16 @@
 #include "spliced/base/timeout.h"
 #include "spliced/proxy/listen/binding.h"
 
-// How long a client gets to speak, or to start reading, before a newcomer may take its place.
+// How long a client may take to send its request, or to start reading, before a new client may
+// evict it.
 #define REQUEST_GRACE (300 * MILLISECOND)
 
 struct daemon;
 
 enum request_phase {
     REQUEST_READING,
-    REQUEST_HANDLING, // the handler has put off the reply
-    REQUEST_QUEUED,   // for a report
+    REQUEST_HANDLING, // the handler will reply later
+    REQUEST_QUEUED,   // waits for a report
     REQUEST_REPLYING,
     REQUEST_CLOSING, // the kernel has the whole reply
 };
@@ -26,19 +26,19 @@ enum request_phase {
 struct request {
     struct request_server *server;
     struct list node;
-    struct list waiting; // for the handler's use, while it puts off the reply
+    struct list waiting; // the handler may keep the request in a list until it replies
     enum request_phase phase;
     ev_io io;
     struct timeout timeout;
     struct text input, reply;
-    struct report *report; // sent in place of `reply`
+    struct report *report; // if set, it is sent instead of `reply`
     size_t sent;
     nanoseconds connected_at, first_sent_at, last_sent_at;
     bool is_too_long;
 };
 
 struct request_protocol {
-    size_t limit;
+    size_t limit;       // of a request's length
     mode_t socket_mode; // of a unix socket's file
     bool (*is_complete)(const struct text *input);
     // Gets a request that is complete, too long, or ended by EOF. It fills `reply` and calls
@@ -46,7 +46,7 @@ struct request_protocol {
     void (*handle)(struct request *request);
     // Writes the whole reply to a request that was given to report_ask.
     void (*write_report)(struct daemon *daemon, const struct text *input, struct text *out);
-    // Answers a request for a report that there is no room for.
+    // Answers a request for a report when the queue is full.
     void (*refuse_report)(struct request *request);
 };
 
@@ -59,7 +59,8 @@ struct request_sockets {
 struct request_server {
     struct ev_loop *loop;
     const struct request_protocol *protocol;
-    struct daemon *daemon;
+    struct daemon *daemon;        // for the protocol's handlers
+    const unsigned *max_requests; // a reload may change it
     struct registry sockets;
     struct request_sockets live;
     struct list requests; // the one that has been quiet longest comes first
@@ -69,14 +70,15 @@ struct request_server {
 };
 
 void request_server_init(struct request_server *server, struct ev_loop *loop,
-                         const struct request_protocol *protocol, struct daemon *daemon);
+                         const struct request_protocol *protocol, struct daemon *daemon,
+                         const unsigned *max_requests);
 void request_server_free(struct request_server *server);
 
 // Binds the address, unless the server has it open, and adds it to `sockets`.
 int request_sockets_add(struct request_server *server, struct request_sockets *sockets,
                         const struct address *address, struct failure *failure);
 
-// Serves on these from now on, and empties `sockets`. Clients that are connected stay.
+// Listens on these sockets from now on, and empties `sockets`. Connected clients stay.
 void request_sockets_commit(struct request_server *server, struct request_sockets *sockets);
 void request_sockets_drop(struct request_server *server, struct request_sockets *sockets);
 
@@ -88,15 +90,15 @@ void request_reply(struct request *request);
 // Stops watching the client until request_reply.
 void request_suspend(struct request *request, enum request_phase phase);
 
-// Closes the connection. A request that has arrived meanwhile is handled instead.
+// Closes the connection. If the request has arrived meanwhile, handles the request instead.
 void request_evict(struct request *request);
 void request_close(struct request *request);
 
-// In place of a reply: frees the request and returns its socket, which is then the caller's.
+// Instead of a reply: frees the request and returns its socket, which the caller then owns.
 int request_take_socket(struct request *request);
 
-// Leaves new clients waiting in the kernel, or takes them again.
-void request_server_hold(struct request_server *server, bool holds);
+// Stops accepting, so that new clients wait in the kernel's queue, or starts again.
+void request_server_pause(struct request_server *server, bool pauses);
 
 // How many clients may wait for a report or be sent one.
 unsigned request_server_max_readers(const struct request_server *server);
@@ -113,8 +115,10 @@ struct request_socket_view {
 
 struct request_socket_view request_socket_view(const struct request_socket *socket);
 
-// It is not wanted yet. Returns 0 or -ENOMEM.
+// Takes over a listening socket. The next sweep closes it unless request_sockets_add has asked for
+// it. Returns 0 or -ENOMEM.
 int request_socket_adopt(struct request_server *server, const struct request_socket_view *view);
 
-// For a client that awaits its reply. Closes the socket and returns NULL when out of memory.
+// Takes over a client's socket, as a request that waits for its reply. When out of memory, closes
+// the socket and returns NULL.
 struct request *request_adopt(struct request_server *server, int fd);

@@ -32,7 +32,7 @@ static unsigned cpus_of_cgroup(const char *group)
 
 static unsigned cpus_of_cgroups(void)
 {
-    // Version 1, as a container sees it.
+    // cgroup v1, as a container sees it.
     unsigned cpus = cpus_of_quota(file_read_number(CGROUP_ROOT "/cpu/cpu.cfs_quota_us", 0),
                                   file_read_number(CGROUP_ROOT "/cpu/cpu.cfs_period_us", 0));
     char groups[2048];
@@ -41,7 +41,7 @@ static unsigned cpus_of_cgroups(void)
     if (!group)
         return cpus;
     group += strlen("0::");
-    // Every ancestor's quota binds us too.
+    // The quota of every ancestor applies too.
     for (char *end = strchrnul(group, '\n'); end; end = strrchr(group, '/')) {
         *end = '\0';
         cpus = MIN(cpus, cpus_of_cgroup(group));

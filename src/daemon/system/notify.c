@@ -6,7 +6,7 @@
 
 #include "spliced/base/units.h"
 
-PRINTF_LIKE(2) static void tell(struct notify *notify, const char *format, ...)
+PRINTF_LIKE(2) static void send_message(struct notify *notify, const char *format, ...)
 {
     if (notify->fd < 0)
         return;
@@ -23,7 +23,7 @@ static void on_watchdog(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int
 {
     struct notify *notify = CONTAINER_OF(timer, struct notify, watchdog);
     proxy_hear_from_workers(notify->proxy);
-    tell(notify, "WATCHDOG=1");
+    send_message(notify, "WATCHDOG=1");
 }
 
 static void start_watchdog(struct notify *notify)
@@ -48,7 +48,7 @@ void notify_init(struct notify *notify, struct proxy *proxy)
     struct address_spec spec;
     struct failure failure;
     if (address_spec_parse(word, NULL, &spec, &failure) < 0) {
-        log_warn("NOTIFY_SOCKET is of no use: %s", failure.message);
+        log_warn("NOTIFY_SOCKET is not usable: %s", failure.message);
         return;
     }
     notify->address = spec.address;
@@ -64,15 +64,15 @@ void notify_free(struct notify *notify)
 
 void notify_ready(struct notify *notify, const char *status)
 {
-    tell(notify, "READY=1\nSTATUS=%s", status);
+    send_message(notify, "READY=1\nSTATUS=%s", status);
 }
 
 void notify_reloading(struct notify *notify)
 {
-    tell(notify, "RELOADING=1\nMONOTONIC_USEC=%" PRId64, clock_now() / MICROSECOND);
+    send_message(notify, "RELOADING=1\nMONOTONIC_USEC=%" PRId64, clock_now() / MICROSECOND);
 }
 
 void notify_stopping(struct notify *notify)
 {
-    tell(notify, "STOPPING=1\nSTATUS=Draining");
+    send_message(notify, "STOPPING=1\nSTATUS=Draining");
 }

@@ -1,4 +1,5 @@
-// Tells systemd how we are, by the protocol of sd_notify(3). Without systemd it does nothing.
+// Reports the daemon's state to systemd, by the protocol of sd_notify(3). Does nothing without
+// systemd.
 #pragma once
 
 #include "spliced/proxy/proxy.h"

@@ -8,7 +8,7 @@
 
 #include "spliced/base/file.h"
 
-void privileges_give_file(const char *user, const char *path)
+void privileges_chown_file(const char *user, const char *path)
 {
     const struct passwd *entry = user && geteuid() == 0 ? getpwnam(user) : NULL;
     if (entry && lchown(path, entry->pw_uid, entry->pw_gid) < 0)
@@ -56,10 +56,11 @@ static int keep_needed_capabilities(const struct plan *plan)
     return result;
 }
 
-static int become(const struct plan *plan, const struct passwd *user)
+static int become_user(const struct plan *plan, const struct passwd *user)
 {
-    // This fails without CAP_SETPCAP, and the sandbox's no_new_privs keeps the same door shut.
-    // With the sandbox off it stays open, or sudo would become a root that can do nothing.
+    // Dropping from the bounding set fails without CAP_SETPCAP. That is harmless, because the
+    // sandbox's no_new_privs has the same effect. With the sandbox off, the bounding set stays
+    // whole. Otherwise sudo in a check would become a root without capabilities.
     for (cap_value_t capability = 0; capability < cap_max_bits(); capability++)
         if (plan->conf->is_sandboxed && !is_needed(plan, capability))
             cap_drop_bound(capability);
@@ -75,13 +76,13 @@ static int become(const struct plan *plan, const struct passwd *user)
 
 // The kernel lets two sockets overlap only if one user owns both, and a reload that moves a port
 // between an address and the wildcard needs that.
-static void give_socket(int fd, const struct passwd *user)
+static void chown_socket(int fd, const struct passwd *user)
 {
     if (fchown(fd, user->pw_uid, user->pw_gid) < 0)
         log_debug("cannot give a listening socket to %s: %s", user->pw_name, error_text(errno));
 }
 
-void privileges_give_sockets(const struct plan *plan, const struct request_sockets *metrics)
+void privileges_chown_sockets(const struct plan *plan, const struct request_sockets *metrics)
 {
     const char *name = plan->conf->user;
     const struct passwd *user = name && geteuid() == 0 ? getpwnam(name) : NULL;
@@ -90,11 +91,11 @@ void privileges_give_sockets(const struct plan *plan, const struct request_socke
     list_for_each (const struct listen_socket, listen_socket, &plan->proxy->listen_sockets.entries,
                    entry.node)
         for (unsigned i = 0; i < listen_socket->socket_count; i++)
-            give_socket(listen_socket->acceptors[i].readable.fd, user);
+            chown_socket(listen_socket->acceptors[i].readable.fd, user);
     for (size_t i = 0; i < metrics->count; i++) {
         struct request_socket_view socket = request_socket_view(metrics->items[i]);
-        give_socket(socket.fd, user);
-        // Its group stays, since that may be how a scraper gets in.
+        chown_socket(socket.fd, user);
+        // Keep the file's group, because a scraper may get its access through the group.
         if (socket.file_inode && lchown(socket.address.local.sun_path, user->pw_uid, (gid_t)-1) < 0)
             log_warn("cannot give %s to %s: %s", socket.address.local.sun_path, name,
                      error_text(errno));
@@ -109,9 +110,9 @@ int privileges_drop(const struct plan *plan, struct failure *failure)
     const struct passwd *user = getpwnam(name);
     if (!user)
         return failure_set(failure, -ENOENT, "there is no user named %s", name);
-    int result = become(plan, user);
+    int result = become_user(plan, user);
     if (result < 0)
-        return failure_set(failure, result, "cannot become the user %s: %s%s", name,
+        return failure_set(failure, result, "cannot become_user the user %s: %s%s", name,
                            error_text(result),
                            result == -EPERM ? "; start as root or as that user" : "");
     if (access(plan->conf->location.file, R_OK) < 0)
@@ -119,9 +120,9 @@ int privileges_drop(const struct plan *plan, struct failure *failure)
     return 0;
 }
 
-int privileges_keep_on_exec(const struct conf *conf, bool passes)
+int privileges_keep_on_exec(const struct conf *conf, bool keeps)
 {
-    // Without `user`, they come back in the way in which they first came.
+    // Without `user`, the new program gets its capabilities in the same way as the first one did.
     if (!conf->user)
         return 0;
     cap_t held = cap_get_proc();
@@ -129,9 +130,9 @@ int privileges_keep_on_exec(const struct conf *conf, bool passes)
         return -errno;
     int result = 0;
     cap_clear_flag(held, CAP_INHERITABLE);
-    if (!passes)
+    if (!keeps)
         cap_set_proc(held);
-    for (cap_value_t capability = 0; passes && result == 0 && capability < cap_max_bits();
+    for (cap_value_t capability = 0; keeps && result == 0 && capability < cap_max_bits();
          capability++) {
         cap_flag_value_t is_held = CAP_CLEAR;
         cap_get_flag(held, capability, CAP_PERMITTED, &is_held);

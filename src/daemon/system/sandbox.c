@@ -1,5 +1,6 @@
-// A filter outlives exec, so it also binds check programs and any later version that this process
-// becomes. That is why it names what no proxy will ever need, and not what this one uses.
+// A seccomp filter survives exec, so it also applies to check programs and to every later version
+// that this process upgrades to. So it denies the calls that no proxy will ever need. It does not
+// list the calls that this version uses.
 #include "daemon/system/sandbox.h"
 
 #include <errno.h>
@@ -16,7 +17,7 @@
 // clang-format off
 
 static const int denied_calls[] = {
-    // Other processes. LeakSanitizer stops the threads by ptrace, so its builds alone keep that.
+    // Other processes. LeakSanitizer stops threads with ptrace, so its builds allow that.
 #if !defined(__SANITIZE_ADDRESS__) && !__has_feature(address_sanitizer)
     SCMP_SYS(ptrace),
 #endif
@@ -41,7 +42,7 @@ static const int denied_calls[] = {
     SCMP_SYS(userfaultfd), SCMP_SYS(perf_event_open), SCMP_SYS(io_uring_setup),
 };
 
-// One kernel runs the programs of a whole row, and each kind numbers its calls in its own way.
+// One kernel can run programs of every architecture in a row, and each has its own call numbers.
 static const uint32_t architecture_families[][3] = {
     {SCMP_ARCH_X86_64, SCMP_ARCH_X86, SCMP_ARCH_X32},
     {SCMP_ARCH_AARCH64, SCMP_ARCH_ARM},
@@ -52,7 +53,7 @@ static const uint32_t architecture_families[][3] = {
 
 // clang-format on
 
-// A program of a kind that the filter does not know is killed at its first call.
+// A program of an architecture that the filter does not know is killed at its first system call.
 static int add_related_architectures(scmp_filter_ctx filter)
 {
     uint32_t native = seccomp_arch_native();
@@ -90,15 +91,16 @@ static int add_rules(scmp_filter_ctx filter)
     return result < 0 ? result : deny_new_namespaces(filter);
 }
 
-// Gives no reason for a refusal, since libseccomp 2.5 overwrites the kernel's errno. Either
-// attribute fails where only prctl may load a filter, which then still does its job.
-static bool load(scmp_filter_ctx filter)
+// Every refusal is -EPERM, because libseccomp 2.5 overwrites the kernel's errno. Setting the
+// attributes fails where only prctl may load a filter. The filter works without them.
+static int load(scmp_filter_ctx filter)
 {
     // A library may have started a thread of its own.
     seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1);
     // Before Linux 5.16, a filter would otherwise turn on costly mitigations of speculation.
     seccomp_attr_set(filter, SCMP_FLTATR_CTL_SSB, 1);
-    return prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) == 0 && seccomp_load(filter) == 0;
+    return prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) == 0 && seccomp_load(filter) == 0 ? 0
+                                                                                        : -EPERM;
 }
 
 int sandbox_enter(const struct conf *conf, struct failure *failure)
@@ -109,7 +111,7 @@ int sandbox_enter(const struct conf *conf, struct failure *failure)
     if (!filter)
         return failure_out_of_memory(failure);
     int result = add_rules(filter);
-    if (result == 0 && !load(filter))
+    if (result == 0 && load(filter) < 0)
         log_warn("running without a system call filter: this kernel or container refuses seccomp");
     seccomp_release(filter);
     if (result < 0)

@@ -1,4 +1,11 @@
-// Takes over the state, gets traffic flowing, and reports once the conf is in force.
+// How the new program starts after an upgrade's exec (upgrade.c). after_exec_start lists the steps.
+//
+// Open connections come first: the program restores them from the state and starts the workers,
+// before it reads its conf. New clients wait in the kernel's queue until the conf is in force
+// (after_exec_conf.c).
+//
+// If the new program cannot start, it execs the old program again (after_exec_rollback.c). The old
+// program then takes these same steps, with the conf that it had in force.
 #include "daemon/upgrade/after_exec.h"
 
 #include <errno.h>
@@ -7,8 +14,8 @@
 #include <sys/prctl.h>
 
 #include "daemon/check_warnings.h"
-#include "daemon/control/control.h"
 #include "daemon/system/privileges.h"
+#include "daemon/upgrade/upgrade.h"
 #include "spliced/base/descriptors.h"
 #include "spliced/base/file.h"
 #include "spliced/upgrade/handover.h"
@@ -16,7 +23,7 @@
 static int read_state(struct after_exec *after_exec, unsigned *workers, struct failure *failure)
 {
     struct text *text = &after_exec->text;
-    int result = memory_file_read(after_exec->state_fd, text);
+    int result = memory_file_read(after_exec->inherited.state_fd, text);
     if (result < 0)
         return failure_set(failure, result, "cannot read the state: %s", error_text(result));
     if ((result = state_parse(text->data, text->length, &after_exec->state, failure)) < 0 ||
@@ -32,7 +39,8 @@ static int restore_access_log(struct after_exec *after_exec, enum access_format 
         saved_daemon_take(&after_exec->state, "access_log", &(size_t){0});
     if (former < 0 && after_exec->saved.dropped_access_lines == 0)
         return 0;
-    // A log that had stalled comes without its file, but a writer must keep its count of drops.
+    // A stalled log is passed on without its descriptor, but its count of dropped lines needs a
+    // writer.
     AUTO_CLOSE int fd =
         former < 0 ? open("/dev/null", O_WRONLY | O_CLOEXEC) : fcntl(former, F_DUPFD_CLOEXEC, 0);
     int result = fd < 0 ? -errno : access_log_prepare(log, fd);
@@ -41,12 +49,12 @@ static int restore_access_log(struct after_exec *after_exec, enum access_format 
     return result;
 }
 
-// The logs and pipes go on as they were, until the conf is loaded.
+// The logs and pipes keep their old settings until the conf is loaded.
 static int restore_settings(struct after_exec *after_exec)
 {
     struct proxy *proxy = &after_exec->daemon->proxy;
     struct former_settings settings;
-    int result = rollback_read_settings(&after_exec->rollback, &settings);
+    int result = rollback_read_settings(&after_exec->inherited.rollback, &settings);
     if (result < 0)
         return result;
     log_set_level(settings.log_level);
@@ -56,25 +64,25 @@ static int restore_settings(struct after_exec *after_exec)
     return result < 0 ? result : restore_access_log(after_exec, settings.access_format);
 }
 
-// Moves no byte and closes nothing, so after a failure the state is still good.
+// Relays nothing and closes nothing, so the state is still valid for a rollback if this fails.
 static int restore(struct after_exec *after_exec, struct failure *failure)
 {
     struct daemon *daemon = after_exec->daemon;
     unsigned workers = 1;
-    int read_result = read_state(after_exec, &workers, failure);
-    int result = proxy_init(&daemon->proxy, daemon->loop, read_result < 0 ? 1 : workers);
-    notify_init(&daemon->notify, &daemon->proxy);
-    if (read_result < 0)
-        return read_result;
-    if (result < 0)
-        return failure_set(failure, result, "cannot set up %u workers: %s", workers,
-                           error_text(result));
-    // Before any thread inherits that.
+    int result = read_state(after_exec, &workers, failure);
+    if (result < 0) {
+        // The shutdown expects an initialized proxy.
+        daemon_init_proxy(daemon, 1, &(struct failure){0});
+        return result;
+    }
+    if ((result = daemon_init_proxy(daemon, workers, failure)) < 0)
+        return result;
+    // This must come before any thread starts and inherits the capabilities.
     privileges_keep_on_exec(&after_exec->saved.conf, false);
     if ((result = restore_settings(after_exec)) < 0)
         return failure_set(failure, result, "cannot start the logs: %s", error_text(result));
     after_exec->restore = (struct restore){.proxy = &daemon->proxy,
-                                           .finishers = &daemon->upgrade.finishers,
+                                           .finishers = &daemon->finishers,
                                            .state = &after_exec->state,
                                            .workers = workers,
                                            .failure = failure,
@@ -83,33 +91,33 @@ static int restore(struct after_exec *after_exec, struct failure *failure)
     return result < 0 ? result : handover_load(&after_exec->restore);
 }
 
-static void restore_daemon(struct after_exec *after_exec)
+static void restore_counts_and_callers(struct after_exec *after_exec)
 {
     struct daemon *daemon = after_exec->daemon;
     const struct saved_daemon *saved = &after_exec->saved;
     daemon->started_at = MIN(saved->started_at, clock_now());
     daemon->started_at_wall = saved->started_at_wall;
-    daemon->reload.successes = saved->reloads;
-    daemon->reload.failures = saved->failed_reloads;
-    daemon->upgrade.successes = saved->upgrades;
-    daemon->upgrade.failures = saved->failed_upgrades;
+    daemon->reloads.successes = saved->reloads;
+    daemon->reloads.failures = saved->failed_reloads;
+    daemon->upgrades.successes = saved->upgrades;
+    daemon->upgrades.failures = saved->failed_upgrades;
     if (saved->reload_error)
-        text_add(&daemon->reload.last_error, saved->reload_error);
+        text_add(&daemon->reloads.last_error, saved->reload_error);
     line_writer_count_drops(log_writer(), saved->dropped_log_lines);
     if (daemon->proxy.access_log.writer)
         line_writer_count_drops(daemon->proxy.access_log.writer, saved->dropped_access_lines);
-    // After the way back, the kernel knows the program only by a descriptor.
+    // A rollback execs a descriptor, so the kernel does not know the program's path or name.
     char *copy = saved->program ? strdup(saved->program) : NULL;
     if (copy) {
-        free(daemon->upgrade.program);
-        daemon->upgrade.program = copy;
+        free(daemon->program);
+        daemon->program = copy;
         prctl(PR_SET_NAME, file_base_name(saved->program), 0L, 0L, 0L);
     }
     size_t at = 0;
     for (int fd; (fd = saved_daemon_take(&after_exec->state, "caller", &at)) >= 0;) {
         struct request *caller = request_adopt(&daemon->control, fd);
         if (caller)
-            list_append(&daemon->upgrade.callers, &caller->waiting);
+            list_append(&daemon->upgrade_callers, &caller->waiting);
     }
 }
 
@@ -117,87 +125,101 @@ int after_exec_start_workers(struct after_exec *after_exec, nanoseconds paused_a
 {
     struct proxy *proxy = &after_exec->daemon->proxy;
     int result = proxy_start_workers(proxy);
-    // Each first tells epoll of its sockets, which is a good part of the pause.
+    // Each worker first adds its sockets to epoll, which is a large part of the pause.
     proxy_hear_from_workers(proxy);
     after_exec->pause += MAX(clock_now() - paused_at, 0);
     return result;
 }
 
-static int start_relaying(struct after_exec *after_exec)
+static void report_outcome(struct after_exec *after_exec)
 {
-    descriptors_close_all_on_exec();
-    restore_daemon(after_exec);
-    after_exec->connections = handover_take_relaying(&after_exec->restore);
-    int result = after_exec_start_workers(after_exec, after_exec->saved.paused_at);
-    handover_close_rest(&after_exec->state);
-    return result;
-}
-
-static void announce(struct after_exec *after_exec)
-{
-    struct upgrade *upgrade = &after_exec->daemon->upgrade;
-    if (after_exec->failure) {
-        upgrade_note_failure(upgrade, after_exec->failure);
+    struct daemon *daemon = after_exec->daemon;
+    if (after_exec->inherited.failure) {
+        upgrade_report_failure(daemon, after_exec->inherited.failure);
         return;
     }
-    // This program has just read the conf on disk, and taken it.
-    text_clear(&after_exec->daemon->reload.last_error);
-    upgrade->successes++;
+    // This program has just accepted the conf on disk, so an earlier reload error no longer
+    // applies.
+    text_clear(&daemon->reloads.last_error);
+    daemon->upgrades.successes++;
     log_always(
         LOG_LEVEL_INFO, "upgraded: spliced %s to " SPLICED_VERSION ", connections=%zu pause=%.1fms",
         after_exec->saved.version, after_exec->connections, to_seconds(after_exec->pause) * 1000);
     json_t *reply = json_pack("{sbss}", "upgraded", true, "version", SPLICED_VERSION);
     reply = json_with(reply, "connections", json_count(after_exec->connections));
-    check_warnings_reply(after_exec->daemon, &upgrade->callers,
+    check_warnings_reply(daemon, &daemon->upgrade_callers,
                          json_with(reply, "pause_seconds", json_seconds(after_exec->pause)));
 }
 
-static int take_over(struct after_exec *after_exec)
+// The next two steps return only if they succeed, or if the rollback fails too.
+static int restore_or_roll_back(struct after_exec *after_exec)
 {
     struct failure failure;
     int result = restore(after_exec, &failure);
     if (result < 0) {
         after_exec_run_old_program(after_exec, failure.message);
-    } else if ((result = start_relaying(after_exec)) < 0) {
-        failure_set(&failure, result, "cannot start threads: %s", error_text(result));
-        after_exec_roll_back(after_exec, failure.message);
-    } else {
-        return after_exec_load_conf(after_exec);
+        log_error("%s", failure.message);
     }
-    log_error("%s", failure.message);
     return result;
 }
 
-int after_exec_run(struct after_exec *after_exec, struct daemon *daemon)
+static int relay_or_roll_back(struct after_exec *after_exec)
+{
+    descriptors_close_all_on_exec();
+    restore_counts_and_callers(after_exec);
+    after_exec->connections = handover_take_relaying(&after_exec->restore);
+    int result = after_exec_start_workers(after_exec, after_exec->saved.paused_at);
+    handover_close_rest(&after_exec->state);
+    if (result < 0) {
+        struct failure failure;
+        failure_set(&failure, result, "cannot start threads: %s", error_text(result));
+        after_exec_roll_back(after_exec, failure.message);
+        log_error("%s", failure.message);
+    }
+    return result;
+}
+
+int after_exec_start(struct after_exec *after_exec, struct daemon *daemon)
 {
     after_exec->daemon = daemon;
-    int result = take_over(after_exec);
+    int result = restore_or_roll_back(after_exec);
+    if (result == 0)
+        result = relay_or_roll_back(after_exec);
+    if (result == 0)
+        result = after_exec_load_conf(after_exec);
     if (result < 0) {
-        if (after_exec->failure)
-            log_error("%s; nor can the old one", after_exec->failure);
+        if (after_exec->inherited.failure)
+            log_error("%s; nor can the old one", after_exec->inherited.failure);
         if (after_exec->restore.proxy)
             handover_release(&after_exec->restore);
         return result;
     }
+    // From here on, there is no rollback.
     handover_complete(&after_exec->restore);
-    rollback_close(&after_exec->rollback);
-    close_fd(&after_exec->state_fd);
+    rollback_close(&after_exec->inherited.rollback);
+    close_fd(&after_exec->inherited.state_fd);
     close_fd(&after_exec->access_log_fd);
-    // The trial, and the programs of checks, may have ended before anyone listened.
+    // The dry run and check programs may have exited before this program watched SIGCHLD.
     ev_feed_signal(SIGCHLD);
-    announce(after_exec);
+    report_outcome(after_exec);
     after_exec_free(after_exec);
     trim_heap();
     return 0;
 }
 
+bool after_exec_detect(struct after_exec *after_exec, const struct options *options)
+{
+    *after_exec = (struct after_exec){.options = options, .access_log_fd = -1};
+    return exec_take_inherited(&after_exec->inherited);
+}
+
 void after_exec_free(struct after_exec *after_exec)
 {
     state_free(&after_exec->state);
-    // It may hold keys.
+    // The state may hold keys.
     if (after_exec->text.data)
         explicit_bzero(after_exec->text.data, after_exec->text.length);
     text_free(&after_exec->text);
-    free(after_exec->failure);
-    after_exec->failure = NULL;
+    free(after_exec->inherited.failure);
+    after_exec->inherited.failure = NULL;
 }

@@ -1,12 +1,16 @@
-// Loads a successor's conf while its workers relay. The main loop does not run meanwhile: without a
-// conf, its timers would ask the wrong name server and judge servers by no rules.
+// Loads the conf after an exec, while the workers relay. The main loop must not run yet. Without a
+// conf, its timers would ask the wrong name server, and would judge servers without their checks'
+// rules.
+//
+// If the conf fails and a rollback is not possible, this tries again each second, for as long as
+// connections are open.
 #include <errno.h>
 #include <signal.h>
 
-#include "daemon/control/control.h"
+#include "daemon/change.h"
+#include "daemon/control/reply.h"
 #include "daemon/upgrade/after_exec.h"
 #include "spliced/base/descriptors.h"
-#include "spliced/base/secrets.h"
 #include "spliced/base/thread.h"
 #include "spliced/upgrade/handover.h"
 #include "spliced/upgrade/restore.h"
@@ -43,13 +47,13 @@ static bool wait_for_thread(struct daemon *daemon, pthread_t thread, nanoseconds
     bool has_ended;
     do {
         has_ended = thread_join_by(thread, clock_now() + POLL_PERIOD) == 0;
-        finishers_poll(&daemon->upgrade.finishers);
+        finishers_poll(&daemon->finishers);
         feed_watchdog(daemon);
     } while (!has_ended && clock_now() < deadline);
     return has_ended;
 }
 
-// Past the patience it goes back to the old program, or else waits on.
+// After `timeout`, rolls back. If that is not possible, keeps waiting.
 static int run_job(struct after_exec *after_exec, struct background_job job, nanoseconds timeout)
 {
     pthread_t thread;
@@ -68,9 +72,8 @@ int after_exec_run_job(struct after_exec *after_exec, void (*work)(void *), void
 
 struct attempt {
     struct after_exec *after_exec;
-    bool takes_printed_conf;
+    bool uses_printed_conf;
     struct change change;
-    struct text report;
     int result;
 };
 
@@ -78,31 +81,16 @@ static void read_conf(void *argument)
 {
     struct attempt *attempt = argument;
     struct after_exec *after_exec = attempt->after_exec;
-    struct change *change = &attempt->change;
     AUTO_TEXT struct text printed = {0};
-    bool has_printed = attempt->takes_printed_conf &&
-                       memory_file_read(after_exec->rollback.conf_fd, &printed) == 0;
-    change_init(
-        change, after_exec->daemon,
-        options_load_instead(after_exec->options, has_printed ? &printed : NULL, &attempt->report));
-    change->former = &after_exec->saved.conf;
-    change->former_access_log_fd = after_exec->access_log_fd;
-    if (!change->conf)
-        attempt->result = failure_set(&change->failure, -EINVAL, "cannot read the conf");
-    else
-        attempt->result = change_check_needs_no_restart(change->former, after_exec->restore.workers,
-                                                        change->conf, &change->failure);
-    if (attempt->result == 0)
-        attempt->result = change_resolve(change);
+    bool has_printed = attempt->uses_printed_conf &&
+                       memory_file_read(after_exec->inherited.rollback.conf_fd, &printed) == 0;
+    attempt->result = change_read_conf(&attempt->change, has_printed ? &printed : NULL);
 }
 
 static void open_files(void *argument)
 {
     struct attempt *attempt = argument;
-    attempt->result = change_open_files(&attempt->change);
-    // Last, since what it overwrites cannot be put back.
-    if (attempt->result == 0)
-        attempt->result = change_write_pid_file(&attempt->change);
+    attempt->result = change_open_files_and_pid_file(&attempt->change);
 }
 
 static int run_step(struct attempt *attempt, void (*step)(void *), nanoseconds timeout)
@@ -113,31 +101,27 @@ static int run_step(struct attempt *attempt, void (*step)(void *), nanoseconds t
                       : attempt->result;
 }
 
-// A successor has the user, capabilities and sandbox of the first program, so these are the steps
-// of a reload. After a failure, all is as before, and `reason` says why.
+// The user, the capabilities and the sandbox survive the exec, so these are the steps of a reload.
+// After a failure, nothing has changed, and `reason` says why.
 static int load(struct attempt *attempt, struct text *reason)
 {
     struct change *change = &attempt->change;
     struct sink_set *sinks = &attempt->after_exec->daemon->proxy.sinks;
     change_init(change, attempt->after_exec->daemon, NULL);
+    change->former = &attempt->after_exec->saved.conf;
+    change->former_access_log_fd = attempt->after_exec->access_log_fd;
     int result = run_step(attempt, read_conf, READ_TIMEOUT);
     if (result == 0 && (result = change_bind(change)) == 0)
         result = run_step(attempt, open_files, DURATION_OFF);
     if (result == 0) {
-        // Or else a new client could take the place of one that came before it.
+        // Otherwise a new client could take the slot of a deferred connection, which came first.
         change->plan->defers_accepting = true;
         result = change_commit(change);
     }
     if (result == 0)
         return 0;
-    const struct text *report = &attempt->report;
-    AUTO_TEXT struct text scratch = {0};
-    if (!change->conf && report->length)
-        text_add_bytes(reason, report->data, report->length - 1);
-    else
-        text_add(reason, secrets_mask(change->failure.message, &scratch));
+    change_explain_failure(change, reason);
     change_free(change);
-    text_free(&attempt->report);
     sink_set_sweep(sinks);
     sink_set_close_finishing(sinks);
     return result;
@@ -155,9 +139,8 @@ static int start_accepting(struct attempt *attempt)
         result = after_exec_start_workers(after_exec, paused_at);
     }
     plan_start_accepting(proxy->plan);
-    log_lines(LOG_LEVEL_WARN, "", text_string(&attempt->report));
+    log_lines(LOG_LEVEL_WARN, "", text_string(&attempt->change.report));
     change_free(&attempt->change);
-    text_free(&attempt->report);
     if (result < 0)
         log_error("cannot start the workers again: %s", error_text(result));
     return result;
@@ -167,10 +150,10 @@ static void report_no_rollback(struct after_exec *after_exec, const char *reason
 {
     log_lines(LOG_LEVEL_ERROR,
               "no conf loads, so new clients wait; open connections go on; trying again: ", reason);
-    list_for_each (struct request, caller, &after_exec->daemon->upgrade.callers, waiting)
+    list_for_each (struct request, caller, &after_exec->daemon->upgrade_callers, waiting)
         control_refuse(caller,
                        "no conf loads, not even the one that was in force, so new clients wait "
-                       "until this is mended: %s",
+                       "until this is fixed: %s",
                        reason);
 }
 
@@ -180,7 +163,8 @@ static void sleep_until_retry(UNUSED void *argument)
     nanosleep(&period, NULL);
 }
 
-// An exit lets the service manager see the failure, but it would reset the connections.
+// Returns whether to try again. An exit would show the failure to the service manager, but it would
+// reset the open connections.
 static bool wait_for_retry(struct after_exec *after_exec)
 {
     struct daemon *daemon = after_exec->daemon;
@@ -193,11 +177,13 @@ static bool wait_for_retry(struct after_exec *after_exec)
 
 int after_exec_load_conf(struct after_exec *after_exec)
 {
-    bool has_come_back = after_exec->failure && after_exec->rollback.conf_fd >= 0;
+    bool has_rolled_back =
+        after_exec->inherited.failure && after_exec->inherited.rollback.conf_fd >= 0;
     for (unsigned count = 0;; count++) {
-        // The operator may mend either the conf on disk or what the old one names.
+        // After a rollback, alternate between the old conf and the conf on disk. The operator may
+        // fix either one, or a file that it names.
         struct attempt attempt = {.after_exec = after_exec,
-                                  .takes_printed_conf = has_come_back && count % 2 == 0};
+                                  .uses_printed_conf = has_rolled_back && count % 2 == 0};
         AUTO_TEXT struct text reason = {0};
         int result = load(&attempt, &reason);
         if (result == 0)

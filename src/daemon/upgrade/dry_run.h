@@ -1,7 +1,13 @@
-// Before an upgrade, a child runs the new program with the daemon's own arguments and
-// --upgrade-trial. It loads the conf, compares it with the start of the state on descriptor 3, and
-// says `ready`. When its input ends it reads the whole state there, says `leave ID` for each
-// connection that it could not take, and then `accepted`.
+// A dry run tests a program before the daemon execs it. A child runs the program with the daemon's
+// arguments and --upgrade-trial:
+//
+//   1. The child loads the conf, and compares it with the start of the state on descriptor 3.
+//      It prints `ready`.
+//   2. The daemon writes the whole state, and closes the child's input.
+//   3. The child reads the state. It prints `leave ID` for each connection that it could not
+//      take over, and then `accepted`.
+//
+// On a failure, the child exits with the reason on standard error.
 #pragma once
 
 #include <ev.h>
@@ -16,27 +22,29 @@ struct dry_run {
     int state_fd, errors_fd;
     ev_io output;
     ev_child exit;
-    struct text said;
-    // `reason` is NULL once it is ready. With one, the trial is over, and that may come later too.
-    void (*on_news)(struct dry_run *dry_run, const char *reason);
+    struct text printed; // the child's output so far
+    // Called with NULL when the child is ready. Called with a reason when the dry run has failed,
+    // which can also happen after it was ready.
+    void (*on_result)(struct dry_run *dry_run, const char *reason);
 };
 
 void dry_run_init(struct dry_run *dry_run, struct ev_loop *loop,
-                  void (*on_news)(struct dry_run *, const char *));
+                  void (*on_result)(struct dry_run *, const char *));
 
-// `extra_fd`, unless it is -1, becomes its descriptor 4.
+// `extra_fd` becomes the child's descriptor 4, unless it is -1.
 int dry_run_start(struct dry_run *dry_run, const char *program, char **argv, struct bytes state,
                   int extra_fd, struct failure *failure);
 
-// In place of the news, while the loop does not run. Blocks, and may run on any thread.
-bool dry_run_wait_until_ready(struct dry_run *dry_run, struct text *reason);
+// Replaces `on_result` while the loop does not run. Blocks, and may run on any thread. Returns 0,
+// or a negative errno and adds to `reason`.
+int dry_run_wait_until_ready(struct dry_run *dry_run, struct text *reason);
 
-// Once the state is in `state_fd`. Blocks. Adds the ids that it declines, as uint64_t, or else the
-// reason.
-bool dry_run_judge(struct dry_run *dry_run, struct text *declined, struct text *reason);
+// Call when the whole state is in `state_fd`. Blocks. Adds the ids of the connections that the
+// child cannot take to `declined`, as uint64_t. Fails as the function above does.
+int dry_run_check_state(struct dry_run *dry_run, struct text *declined, struct text *reason);
 
-// Kills it if need be. Another may then be started.
+// Kills the child if it still runs. Another dry run may then be started.
 void dry_run_end(struct dry_run *dry_run);
 
-// The child's side. Drops the keyring, and returns the exit status.
-int dry_run_run(struct loaded_conf *loaded_conf);
+// The child's side. Releases `loaded_conf`, and returns the exit status.
+int dry_run_main(struct loaded_conf *loaded_conf);

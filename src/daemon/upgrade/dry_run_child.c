@@ -1,9 +1,10 @@
-// The new program's side of a trial.
+// The child's side of a dry run.
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/resource.h>
 
+#include "daemon/change.h"
 #include "daemon/upgrade/dry_run.h"
 #include "daemon/upgrade/saved_daemon.h"
 #include "spliced/base/descriptors.h"
@@ -20,7 +21,7 @@ static int resolve(const struct address_spec *spec, struct failure *failure)
     return result;
 }
 
-// A name that fails would stop the old program too, when it came back after the new one.
+// A name that does not resolve would also stop the old program after a rollback.
 static int resolve_binds(const struct conf *conf, struct failure *failure)
 {
     int result = resolve(conf->metrics, failure);
@@ -35,8 +36,8 @@ static void decline(uint64_t id)
     printf("leave %" PRIu64 "\n", id);
 }
 
-// Returns an exit status. Before the pause the state holds only the daemon's own records.
-static int judge(const struct conf *conf, bool is_whole, struct failure *failure)
+// Returns an exit status. Unless `is_whole`, the state holds only the daemon's own records.
+static int check_state(const struct conf *conf, bool is_whole, struct failure *failure)
 {
     AUTO_TEXT struct text text = {0};
     struct state state = {0};
@@ -58,23 +59,24 @@ static int judge(const struct conf *conf, bool is_whole, struct failure *failure
         puts(is_whole ? "accepted" : "ready");
         fflush(stdout);
     }
-    // Freeing a large conf takes time, which the daemon needs more: its traffic is paused.
+    // Freeing a large conf takes CPU time. The daemon needs it more, because its traffic is paused.
     if (is_whole && status == EXIT_SUCCESS)
         setpriority(PRIO_PROCESS, 0, PRIO_MAX);
     state_free(&state);
     return status;
 }
 
-int dry_run_run(struct loaded_conf *loaded_conf)
+int dry_run_main(struct loaded_conf *loaded_conf)
 {
     const struct conf *conf = loaded_conf->conf;
     struct failure failure;
     log_init(LOG_LEVEL_ERROR);
-    int status = resolve_binds(conf, &failure) < 0 ? EXIT_BAD_CONF : judge(conf, false, &failure);
+    int status =
+        resolve_binds(conf, &failure) < 0 ? EXIT_BAD_CONF : check_state(conf, false, &failure);
     while (status == EXIT_SUCCESS && getchar() != EOF)
         continue;
     if (status == EXIT_SUCCESS)
-        status = judge(conf, true, &failure);
+        status = check_state(conf, true, &failure);
     if (status != EXIT_SUCCESS)
         fprintf(stderr, "%s\n", failure.message);
     loaded_conf_drop(loaded_conf);

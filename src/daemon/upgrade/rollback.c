@@ -9,7 +9,7 @@
 int rollback_open(struct rollback *rollback, const struct conf *conf, struct failure *failure)
 {
     *rollback = (struct rollback){open(OWN_PROGRAM, O_PATH | O_CLOEXEC), -1};
-    // Without /proc there is no way back, but a shortage is no reason to do without one.
+    // Without /proc, upgrade without a rollback. A lack of descriptors or memory is an error.
     int result = rollback->program_fd < 0 && error_is_our_shortage(-errno) ? -errno : 0;
     if (result == 0 && conf) {
         AUTO_TEXT struct text printed = {0};
@@ -20,12 +20,12 @@ int rollback_open(struct rollback *rollback, const struct conf *conf, struct fai
         rollback->conf_fd = MAX(result, -1);
     }
     return result < 0
-               ? failure_set(failure, result, "cannot keep a way back: %s", error_text(result))
+               ? failure_set(failure, result, "cannot prepare a rollback: %s", error_text(result))
                : 0;
 }
 
-// What follows `start` in the line that begins with it, or NULL.
-static const char *after(const char *line, const char *start)
+// The rest of `line` if it begins with `start`, or else NULL.
+static const char *skip_prefix(const char *line, const char *start)
 {
     return strncmp(line, start, strlen(start)) == 0 ? line + strlen(start) : NULL;
 }
@@ -36,14 +36,14 @@ static void read_setting(const char *line, struct former_settings *settings)
                                          [LOG_LEVEL_WARN] = "warn",
                                          [LOG_LEVEL_INFO] = "info",
                                          [LOG_LEVEL_DEBUG] = "debug"};
-    const char *value = after(line, "log-level ");
+    const char *value = skip_prefix(line, "log-level ");
     for (size_t i = 0; value && i < ARRAY_LENGTH(levels); i++)
         if (strcmp(value, levels[i]) == 0)
             settings->log_level = (enum log_level)i;
     uint64_t size;
-    if ((value = after(line, "pipe-size ")) && size_parse(value, &size) == 0 && size > 0)
+    if ((value = skip_prefix(line, "pipe-size ")) && size_parse(value, &size) == 0 && size > 0)
         settings->pipe_size = size;
-    if (after(line, "access-log ") && strcmp(strrchr(line, ' '), " format=json") == 0)
+    if (skip_prefix(line, "access-log ") && strcmp(strrchr(line, ' '), " format=json") == 0)
         settings->access_format = ACCESS_JSON;
 }
 

@@ -61,16 +61,16 @@ void saved_daemon_save(struct daemon *daemon, const struct conf *conf, nanosecon
     const struct access_log *log = &daemon->proxy.access_log;
     struct saved_daemon saved = {
         .version = SPLICED_VERSION,
-        .program = daemon->upgrade.program,
+        .program = daemon->program,
         .conf = *conf,
         .started_at = daemon->started_at,
         .started_at_wall = daemon->started_at_wall,
         .paused_at = paused_at,
-        .reloads = daemon->reload.successes,
-        .failed_reloads = daemon->reload.failures,
-        .reload_error = daemon->reload.last_error.data,
-        .upgrades = daemon->upgrade.successes,
-        .failed_upgrades = daemon->upgrade.failures,
+        .reloads = daemon->reloads.successes,
+        .failed_reloads = daemon->reloads.failures,
+        .reload_error = daemon->reloads.last_error.data,
+        .upgrades = daemon->upgrades.successes,
+        .failed_upgrades = daemon->upgrades.failures,
         .dropped_log_lines = line_writer_unwritten(log_writer()),
         .dropped_access_lines = line_writer_unwritten(log->writer),
     };
@@ -80,7 +80,7 @@ void saved_daemon_save(struct daemon *daemon, const struct conf *conf, nanosecon
     save_sockets(&daemon->control, "control_socket", codec);
     save_sockets(&daemon->metrics, "metrics_socket", codec);
     save_descriptor(codec, "access_log", log->is_on ? line_writer_fd(log->writer) : -1);
-    list_for_each (const struct request, caller, &daemon->upgrade.callers, waiting)
+    list_for_each (const struct request, caller, &daemon->upgrade_callers, waiting)
         save_descriptor(codec, "caller", caller->io.fd);
 }
 
@@ -115,7 +115,7 @@ static int adopt_sockets(struct request_server *server, const char *kind, struct
         codec.record->is_adopted = true;
         result = handover_judge(state, &codec, result, failure);
     }
-    // Not by a commit, whose sweep could close one that the earlier program wants back.
+    // A commit would sweep, and could close a socket that the old program needs after a rollback.
     server->live = sockets;
     return result;
 }

@@ -6,7 +6,7 @@
 
 struct saved_daemon {
     const char *version, *program;
-    struct conf conf; // only what a change of conf compares: workers, user, sandbox and two paths
+    struct conf conf; // only the fields that a change compares; see codec_daemon
     nanoseconds started_at, started_at_wall, paused_at;
     uint64_t reloads, failed_reloads, upgrades, failed_upgrades;
     const char *reload_error;
@@ -17,11 +17,12 @@ struct saved_daemon {
 void saved_daemon_save(struct daemon *daemon, const struct conf *conf, nanoseconds paused_at,
                        struct state_codec *codec);
 
-// It points into the state.
+// The strings in `saved` point into the state.
 int saved_daemon_load(struct state *state, struct saved_daemon *saved, struct failure *failure);
 
-// Takes over the control and metrics sockets, which the conf then finds open.
+// Takes over the control and metrics sockets, so that the conf finds them already open.
 int saved_daemon_adopt_sockets(struct daemon *daemon, struct state *state, struct failure *failure);
 
-// The descriptor of the next record of this kind, from `*at` on, which is then the caller's; or -1.
+// Finds the next record of this kind, from index `*at` on. Returns its descriptor, which the caller
+// then owns, or -1 if there is none.
 int saved_daemon_take(struct state *state, const char *kind, size_t *at);

@@ -1,5 +1,4 @@
-// Replaces the program by exec, in the same process: a trial of the new one -> wait for a quiet
-// moment -> hand over. succession.h has the other side.
+// The old program's side of an upgrade. upgrade.c says how it works.
 #pragma once
 
 #include <sys/stat.h>
@@ -10,36 +9,31 @@
 
 struct upgrade {
     struct daemon *daemon;
-    char *program; // the path by which the first program was started
-    enum {
+    enum upgrade_phase {
         UPGRADE_IDLE,
-        UPGRADE_TRYING,
-        UPGRADE_WAITING,
+        UPGRADE_DRY_RUN,  // waits for the dry runs to get ready
+        UPGRADE_WAITING,  // for a reload, a reopening of logs or a tap to end
+        UPGRADE_QUIESCED, // signals and new requests wait, while open requests finish
     } phase;
+    nanoseconds quiesced_at;
     struct rollback rollback;
-    struct dry_run dry_run;
-    struct dry_run trial_of_rollback; // this program, on the conf in force
-    unsigned dry_runs_to_come;
-    struct stat tried_program;
+    struct dry_run dry_run;          // the new program, with the conf on disk
+    struct dry_run rollback_dry_run; // this program, with the conf in force
+    unsigned dry_runs_pending;
+    // If either has changed when the handover is due, the dry runs are repeated.
+    struct stat program_at_dry_run;
     uint64_t reloads_at_dry_run;
-    nanoseconds quiesced_at; // since when signals and new requests wait; or 0
-    ev_timer look, give_up;
-    struct list callers;
-    struct list finishers;
-
-    uint64_t successes, failures;
-    struct text last_error; // empty if the last one succeeded
+    ev_timer poll, timeout;
 };
 
 void upgrade_init(struct upgrade *upgrade, struct daemon *daemon);
 
-// `caller`, unless NULL, gets its reply when the upgrade has ended, perhaps from the new program.
+// `caller` may be NULL. Otherwise it gets its reply when the upgrade has ended, from whichever
+// program runs then.
 void upgrade_ask(struct upgrade *upgrade, struct request *caller);
 
-// Ends the one that is under way, if any, as a failure.
-void upgrade_call_off(struct upgrade *upgrade, const char *reason);
+// Makes the running upgrade fail, if there is one.
+void upgrade_cancel(struct upgrade *upgrade, const char *reason);
 
 // Counts and logs a failure, and tells the callers.
-void upgrade_note_failure(struct upgrade *upgrade, const char *reason);
-
-void upgrade_free(struct upgrade *upgrade);
+void upgrade_report_failure(struct daemon *daemon, const char *reason);
