@@ -83,14 +83,16 @@ run_platforms() {
     local name kind
     scripts/debian13.sh true || true
     say "tests on Debian 13, for 32 bits and with musl"
-    in_debian13 debian13 ./run test system plain tests/system/*/test_{dns,tls}*.py
+    in_debian13 debian13 ./run test system plain -m 'not ktls' \
+        tests/system/*/test_{dns,tls}*.py
+    in_debian13 debian13-relay ./run test system plain -m tls_mode tests/system/relay
     # A guest keeps one core busy, so the other builds go on meanwhile.
-    SPLICED_VM_SERIES=6.12 in_debian13 debian13-vm ./run test vm tests/system/*/test_ktls*.py &
+    SPLICED_VM_SERIES=6.12 in_debian13 debian13-vm ./run test vm -m ktls &
     in_debian13 musl ./run build musl spliced splicectl
-    in_debian13 32bit ./run test system 32bit \
+    in_debian13 32bit ./run test system 32bit -m 'not tls_mode' \
         tests/system/*/test_{relay_flow,tap,tls_clients,upgrade}.py
     wait
-    for name in debian13 debian13-vm musl 32bit; do
+    for name in debian13 debian13-relay debian13-vm musl 32bit; do
         sed "s/^/$name: /" "$reports/$name"
         [[ $name == musl ]] && kind=build || kind=run
         steps+=(--step "$kind" "$name" "$(<"$reports/$name.status")" "$reports/$name")

@@ -16,14 +16,17 @@ from harness.conf import Conf  # noqa: E402
 from harness.daemon import Launcher  # noqa: E402
 from harness.dns import NameServer  # noqa: E402
 from harness.farm import Farm  # noqa: E402
+from harness.kernel import require_tls  # noqa: E402
 from harness.namespace import Namespace  # noqa: E402
 from harness.peers import Peers  # noqa: E402
 from harness.relay import MODES, SIDES, Relays  # noqa: E402
+from harness.router import Router  # noqa: E402
 from harness.services import Services, openssl as run_openssl  # noqa: E402
 from harness.site import Site  # noqa: E402
 from harness.tap import Tap  # noqa: E402
-from harness.tls import Authority  # noqa: E402
+from harness.tls import Authority, TlsMode, TlsRelays  # noqa: E402
 from harness.wait import wait_until  # noqa: E402
+from harness.zone import Zone  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -110,9 +113,13 @@ def side(request):
 
 
 @pytest.fixture
-def relay(spliced, addresses, peers, mode):
+def relay(request, spliced, addresses, peers, mode):
     """Starts a daemon in front of a scripted server. The test runs once in each mode."""
-    return Relays(spliced, addresses, peers, mode)
+    if not isinstance(mode, TlsMode):
+        return Relays(spliced, addresses, peers, mode)
+    if request.node.get_closest_marker("ktls"):
+        require_tls()
+    return TlsRelays(Relays(spliced, addresses, peers), request.getfixturevalue("authority"), mode)
 
 
 @pytest.fixture
@@ -158,3 +165,29 @@ def pipe_quota():
     """
     with wait_until(lambda: claim(f"pipes-{os.geteuid()}"), "the pipe quota", timeout=90):
         yield
+
+
+@pytest.fixture
+def zone(namespace, services, spliced):
+    return Zone(namespace, services, spliced)
+
+
+@pytest.fixture
+def router(spliced, addresses, peers):
+    return Router(spliced, addresses, peers)
+
+
+@pytest.fixture(params=["{folder}/notify", "@{folder}"], ids=["path", "abstract"])
+def manager(request, folder):
+    """The service manager's socket, and the environment that names it."""
+    name = request.param.format(folder=folder)
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as peer:
+        peer.bind(name.replace("@", "\0", 1))
+        peer.settimeout(20)
+        yield peer, {"NOTIFY_SOCKET": name}
+
+
+@pytest.fixture
+def offload():
+    """Skips the test if the kernel has no TLS."""
+    require_tls()

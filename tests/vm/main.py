@@ -6,6 +6,7 @@ Leaves a folder for each series that was tried, with pytest's `report` and exit 
 import argparse
 import os
 import platform
+import re
 import shlex
 import subprocess
 import sys
@@ -19,6 +20,8 @@ SERIES = os.environ.get("SPLICED_VM_SERIES", "6.1 6.12").split()
 SECONDS_TO_HANG = float(os.environ.get("SPLICED_VM_TIMEOUT", 900))
 DEALS_TESTS_OUT = os.environ.get("SPLICED_VM_DEAL") == "1"
 TIME_SCALE = 3
+# The ways in which a file gives tests the mark `vm`. See tests/system/harness/modes.py.
+MARKS_VM = re.compile(r"mark\.vm|KTLS_MARKS|@modes\(.*\b(vm|ktls)=True")
 
 # Every import is dear under emulation, so pytest loads only what it needs.
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-m", "vm", "-ppytest_timeout",
@@ -31,7 +34,7 @@ def choose(arguments: list[str]) -> list[str]:
     """pytest's arguments. Collecting here first leaves compiled modules for the guests."""
     if not any(argument.startswith("tests/") for argument in arguments):
         files = sorted(SOURCE.glob("tests/system/*/test_*.py"))
-        arguments = arguments + [str(path) for path in files if "mark.vm" in path.read_text()]
+        arguments = arguments + [str(path) for path in files if MARKS_VM.search(path.read_text())]
     done = subprocess.run([*PYTEST, "--collect-only", *arguments], env=ENVIRONMENT, cwd=SOURCE,
                           stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if done.returncode != 0:

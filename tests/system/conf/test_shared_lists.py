@@ -4,8 +4,6 @@ import pytest
 
 from harness.process import anonymous_memory
 
-from test_routing import router  # noqa: F401
-
 LINES = 30_000
 
 
@@ -41,7 +39,7 @@ def test_each_listener_gives_a_shared_list_its_own_meaning(site, addresses, peer
             assert not is_allowed
 
 
-def test_routes_share_a_map_and_keep_their_order(router, folder):  # noqa: F811
+def test_routes_share_a_map_and_keep_their_order(router, folder):
     (folder / "one").write_text("*.test b\nx.test a\n")
     (folder / "two").write_text("y.test c\nother d\nlast a\n")
     router.start(f"route alpn=h2 sni-map={folder}/two", "route sni=last to=e",

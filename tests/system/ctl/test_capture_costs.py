@@ -7,10 +7,10 @@ import gzip
 import pytest
 
 from harness import build
+from harness.capture_tools import extract, flows, grep, splicectl
 from harness.packets import ACK, SYN, TCP, UDP, fragments, ip, pcap, tcp, vxlan
 from harness.streams import MIB, assert_same, background, payload
 from harness.wait import PATIENCE
-from test_capture_tools import extract, flows, grep, splicectl
 
 START = [ip(TCP, tcp(0, SYN))]
 

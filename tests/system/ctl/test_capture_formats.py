@@ -12,12 +12,13 @@ import zlib
 import pytest
 
 from harness import build
-from harness.packets import (ACK, FIN, GRE, LINK_ETHERNET, LINK_NFLOG, RST, SYN, TCP, UDP,
-                             ethernet, ethertype, fragments, ip, pcap, tcp, udp, vxlan)
+from harness.capture_tools import extract, flows, grep, splicectl
+from harness.packets import (
+    ACK, FIN, GRE, LINK_ETHERNET, LINK_NFLOG, RST, SYN, TCP, UDP, ethernet, ethertype, fragments,
+    ip, pcap, tcp, udp, vxlan)
 from harness.services import run
 from harness.streams import EOF, MIB, assert_same, background, expect_end, payload
 from harness.wait import PATIENCE
-from test_capture_tools import extract, flows, grep, splicectl
 
 OUTER = (8, 9)
 

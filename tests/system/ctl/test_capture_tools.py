@@ -3,7 +3,6 @@
 import contextlib
 import gzip
 import itertools
-import json
 import os
 import pty
 import random
@@ -20,6 +19,7 @@ import pytest
 
 from harness import build
 from harness.capture import tshark
+from harness.capture_tools import extract, flows, grep, splicectl
 from harness.relay import SIDES
 from harness.services import run
 from harness.streams import EOF, KIB, MIB, assert_same, expect_end, payload, transfer
@@ -28,28 +28,6 @@ from harness.wait import PATIENCE, wait_until
 SAMPLES = Path(os.environ.get("SPLICED_CAPTURES") or build.SOURCE / "../shared/captures")
 FIN, SYN, RST, ACK = 1, 2, 4, 16
 LINKS = {"ethernet": 1, "vlan": 1, "cooked": 113, "cooked2": 276, "raw": 101, "null": 0}
-
-
-def splicectl(*args, status=0, prefix=(), **options):
-    done = subprocess.run([*prefix, build.program("splicectl"), *map(str, args)],
-                          timeout=3 * PATIENCE,
-                          **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options})
-    assert done.returncode == status, done.stderr
-    assert not re.search(b"Sanitizer|runtime error", done.stderr), done.stderr
-    return done
-
-
-def flows(path, **options):
-    return json.loads(splicectl("--json", "flows", path, **options).stdout)["flows"]
-
-
-def extract(path, number, side, **options):
-    return splicectl("extract", path, "--flow", number, "--direction", side, **options).stdout
-
-
-def grep(path, needle, **options):
-    lines = splicectl("--json", "grep", "--hex", needle.hex(), path, **options).stdout.splitlines()
-    return [(each["flow"], each["direction"], each["offset"]) for each in map(json.loads, lines)]
 
 
 @dataclass

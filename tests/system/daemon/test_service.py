@@ -4,25 +4,15 @@ import os
 import pwd
 import re
 import signal
-import socket
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from harness import build
+from harness.privileges import NET_BIND_SERVICE, unshare
 from harness.process import children
 from harness.streams import RESET, expect_end, reset, transfer
 from harness.wait import wait_until
-
-NET_BIND_SERVICE = 1 << 10
-
-
-def unshare(*options):
-    command = [build.tool("unshare"), *options]
-    if subprocess.run([*command, "true"], capture_output=True).returncode != 0:
-        pytest.skip(f"needs the right to run unshare {options[0]}")
-    return command
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can change user")
@@ -55,16 +45,6 @@ def test_a_user_that_cannot_be_had_stops_the_start(site, spliced):
     daemon = spliced.run(site.conf("user root"), status=1,
                          user="nobody" if os.geteuid() == 0 else None)
     assert daemon.log.find("cannot become the user root")
-
-
-@pytest.fixture(params=["{folder}/notify", "@{folder}"], ids=["path", "abstract"])
-def manager(request, folder):
-    """The service manager's socket, and the environment that names it."""
-    name = request.param.format(folder=folder)
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as peer:
-        peer.bind(name.replace("@", "\0", 1))
-        peer.settimeout(20)
-        yield peer, {"NOTIFY_SOCKET": name}
 
 
 def test_the_manager_hears_of_each_state(site, manager):

@@ -5,9 +5,9 @@ import re
 import pytest
 
 from harness.capture import Capture
+from harness.capture_tools import flows, splicectl
 from harness.control import Control
 from harness.streams import RESET, expect_end
-from test_capture_tools import flows, splicectl
 
 
 @pytest.mark.parametrize("reason", ["idle-timeout", "killed"])

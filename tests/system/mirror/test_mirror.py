@@ -4,32 +4,24 @@ import codecs
 import fcntl
 import os
 import re
-import socket
 import stat
 
 import pytest
 
 from harness.addresses import port_of
 from harness.capture import Capture, lossless, pairs, tshark
+from harness.mirror import finish
 from harness.postgres import postgres, query
 from harness.relay import SIDES, listener_conf
 from harness.services import run
 from harness.strace import Trace
-from harness.streams import (EOF, KIB, MIB, RESET, assert_same, expect_end, payload, reset,
-                             transfer)
+from harness.streams import KIB, MIB, RESET, assert_same, expect_end, payload, reset, transfer
 from harness.wait import wait_until
 
 
 @pytest.fixture
 def path(folder):
     return folder / "capture"
-
-
-def finish(link):
-    for side in SIDES:
-        sender, receiver = link.starting_with(side)
-        sender.shutdown(socket.SHUT_WR)
-        expect_end(receiver, EOF)
 
 
 def converse(relay, size):

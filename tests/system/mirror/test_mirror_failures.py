@@ -1,7 +1,6 @@
 """Readers, disks, rotation and restarts: traffic is unharmed and captures stay whole."""
 
 import os
-import select
 import signal
 import stat
 import subprocess
@@ -11,13 +10,13 @@ import pytest
 
 from harness.build import tool
 from harness.capture import Capture, lossless
+from harness.mirror import TOTAL, captures, open_fifo, read_until_exit, upload
 from harness.process import assert_rests, descriptors
 from harness.relay import listener_conf
-from harness.streams import KIB, MIB, background, payload, transfer
+from harness.streams import KIB, MIB, payload
 from harness.wait import PATIENCE, wait_until
 
 JOINED = "a reader has joined"
-TOTAL = r"warn: mirror .* dropped (\d+) bytes in all, and wrote (\d+)"
 
 
 @pytest.fixture
@@ -29,28 +28,6 @@ def path(folder):
 def mirrored(request, default_relay):
     return lambda mirror, **options: default_relay(f"relay {request.param}\nmirror {mirror}",
                                                    **options)
-
-
-def open_fifo(path):
-    """Returns once the header has come."""
-    reader = open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb")
-    assert select.select([reader], [], [], PATIENCE)[0], "no header came"
-    os.set_blocking(reader.fileno(), True)
-    return reader
-
-
-def read_until_exit(reader, relay, link, path):
-    with reader:
-        reading = background(reader.read)
-        link.close()
-        relay.daemon.stop()
-        copy = path.with_suffix(".read")
-        copy.write_bytes(reading.result(PATIENCE))
-    return copy
-
-
-def upload(link, data):
-    transfer(link.client, link.server, data)
 
 
 def check_loss(capture, daemon, sent):
@@ -144,11 +121,6 @@ def test_a_full_disk(mirrored, folder):
         relay.daemon.stop()
         copy.write_bytes(capture.read())
     check_loss(copy, relay.daemon, sent)
-
-
-def captures(path):
-    """Oldest first."""
-    return [*sorted(path.parent.glob(f"{path.name}.0*")), path]
 
 
 def run_once(default_relay, mirror, sent):

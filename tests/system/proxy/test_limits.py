@@ -3,6 +3,7 @@
 import os
 import time
 
+from harness.modes import modes
 from harness.process import assert_rests
 from harness.streams import (
     EOF, KIB, MIB, background, events, expect_end, payload, reset, send_and_finish, transfer,
@@ -12,6 +13,7 @@ from harness.wait import wait_steady, wait_until
 LIMIT_WARNING = r"warn: .*connection limit"
 
 
+@modes(vm=True)
 def test_more_clients_than_descriptors(relay, peers):
     proxy = relay(descriptor_limit=128)
     early, start = proxy.link(), time.monotonic()

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from harness.modes import modes
 from harness.process import assert_rests
 from harness.streams import (
     EOF, FLOOD, KIB, MIB, RESET, assert_same, background, expect_end, payload, read_exactly,
@@ -12,6 +13,7 @@ from harness.streams import (
     wait_for_reset, wait_until_acknowledged)
 
 
+@modes(vm=True, tls=True)
 def test_an_answer_seconds_after_a_half_close_arrives_whole(relay):
     proxy = relay()
     pairs = proxy.both_ways()
@@ -27,6 +29,7 @@ def test_an_answer_seconds_after_a_half_close_arrives_whole(relay):
 
 
 @pytest.mark.parametrize("request_size", [0, 1000])
+@modes(vm=True)
 def test_a_client_that_finishes_before_it_is_accepted_gets_its_answer(relay, peers, request_size):
     proxy = relay()
     with proxy.daemon.paused():
@@ -38,6 +41,7 @@ def test_a_client_that_finishes_before_it_is_accepted_gets_its_answer(relay, pee
     expect_end(client, EOF, b"answer")
 
 
+@modes(vm=True, tls=True)
 def test_a_reset_of_a_quiet_connection_is_passed_on(relay, side):
     proxy = relay()
     link = proxy.link()
@@ -48,6 +52,7 @@ def test_a_reset_of_a_quiet_connection_is_passed_on(relay, side):
     assert proxy.daemon.close_reason() == f"{side}-reset"
 
 
+@modes(vm=True, tls=True)
 def test_a_reset_in_mid_stream_is_passed_on(relay):
     for quitter, survivor in relay().both_ways():
         reading = background(read_to_end, survivor)
@@ -58,6 +63,7 @@ def test_a_reset_in_mid_stream_is_passed_on(relay):
         assert_same(received, payload(8 * MIB)[:len(received)])
 
 
+@modes(vm=True, tls=True, ktls=True)
 def test_a_reset_that_the_proxy_meets_in_a_write_is_passed_on(relay):
     """The write takes the error, and a read of the same socket then reports a clean end."""
     proxy = relay()
@@ -72,6 +78,7 @@ def test_a_reset_that_the_proxy_meets_in_a_write_is_passed_on(relay):
         expect_end(survivor, RESET, b"last words")
 
 
+@modes(vm=True, tls=True)
 def test_a_reset_reaches_a_sender_that_it_had_stalled(relay, side):
     quitter, survivor = relay().link().starting_with(side)
     send_until_stalled(survivor, payload(FLOOD))
@@ -79,6 +86,7 @@ def test_a_reset_reaches_a_sender_that_it_had_stalled(relay, side):
     expect_end(survivor, RESET)
 
 
+@modes(vm=True, tls=True)
 def test_writing_to_a_peer_that_has_closed_ends_in_a_reset(relay):
     proxy = relay()
     for closer, writer in proxy.both_ways():
@@ -89,6 +97,7 @@ def test_writing_to_a_peer_that_has_closed_ends_in_a_reset(relay):
     proxy.daemon.wait_for_baseline()
 
 
+@modes(vm=True, tls=True, ktls=True)
 def test_a_reset_after_a_half_close_is_passed_on(relay):
     for quitter, survivor in relay().both_ways():
         send_and_finish(quitter, b"question")
@@ -98,6 +107,7 @@ def test_a_reset_after_a_half_close_is_passed_on(relay):
         wait_for_reset(survivor)
 
 
+@modes(vm=True, tls=True, ktls=True)
 def test_an_answer_before_a_reset_reaches_a_slow_reader(relay):
     proxy = relay(window=4 * KIB)
     pairs = proxy.both_ways()
@@ -110,6 +120,7 @@ def test_an_answer_before_a_reset_reaches_a_slow_reader(relay):
         expect_end(reader, RESET, payload(100_000))
 
 
+@modes(vm=True)
 def test_full_buffers_are_delivered_before_a_reset(relay, side):
     proxy = relay()
     quitter, reader = proxy.link().starting_with(side)
@@ -122,6 +133,7 @@ def test_full_buffers_are_delivered_before_a_reset(relay, side):
     assert_same(received, payload(FLOOD)[:len(received)])
 
 
+@modes(vm=True, tls=True)
 def test_killing_the_proxy_resets_both_peers(relay):
     proxy = relay()
     quiet, busy = proxy.link(), proxy.link()
@@ -133,6 +145,7 @@ def test_killing_the_proxy_resets_both_peers(relay):
         assert read_to_end(peer)[1] == RESET
 
 
+@modes(vm=True, tls=True)
 def test_a_close_towards_a_tiny_window_loses_nothing(relay, side):
     sender, reader = relay(window=4 * KIB).link().starting_with(side)
     # With both directions finished the proxy closes, while its socket still holds bytes.

@@ -9,42 +9,23 @@ import time
 import pytest
 
 from harness import build
+from harness.latency import assert_no_stall, timed
+from harness.modes import modes
 from harness.process import anonymous_memory, assert_rests
 from harness.streams import (
     EOF, FLOOD, KIB, MIB, background, expect_end, payload, read_exactly, send_and_finish,
     send_until_stalled, transfer, unread)
-from harness.wait import wait_until
-from harness.wait import TIME_SCALE
-
-# Just under the shortest delayed acknowledgement. A corked tail waits 200 ms, and only that shows
-# on an emulated machine.
-STALL = 0.035 if TIME_SCALE == 1 else 0.18
+from harness.wait import TIME_SCALE, wait_until
 
 
-def timed(function, *args):
-    start = time.monotonic()
-    function(*args)
-    return time.monotonic() - start
-
-
-def assert_no_stall(link, size):
-    """A busy machine delays some rounds, but a stall recurs: look for a run of quick ones."""
-    delays = []
-    for _ in range(60):
-        # Two messages in a row, as the second is the one that Nagle's algorithm would hold.
-        delays.append(max(timed(transfer, sender, receiver, payload(size))
-                          for sender, receiver in [link, link, link[::-1], link[::-1]]))
-        if len(delays) >= 3 and max(delays[-3:]) < STALL:
-            return
-    pytest.fail(f"messages of {size} bytes stall: {sorted(round(d, 3) for d in delays)}")
-
-
+@modes(vm=True, tls=True)
 def test_the_server_may_speak_first(relay):
     client, server = relay().link()
     transfer(server, client, b"220 mail.test ESMTP\r\n")
 
 
 @pytest.mark.parametrize("pipe_size", [64 * KIB, MIB])
+@modes(vm=True)
 def test_ping_pong_never_stalls(relay, pipe_size):
     if pipe_size == MIB and TIME_SCALE > 1:
         pytest.skip("this machine takes as long for a MiB as a stall would")
@@ -57,6 +38,7 @@ def test_ping_pong_never_stalls(relay, pipe_size):
         assert_no_stall(link, size)
 
 
+@modes(vm=True, tls=True)
 def test_both_directions_carry_bulk_at_once(relay):
     client, server = relay().link()
     upload = background(transfer, client, server, payload(16 * MIB, seed=1))
@@ -64,6 +46,7 @@ def test_both_directions_carry_bulk_at_once(relay):
     upload.result()
 
 
+@modes(vm=True, tls=True)
 def test_a_stalled_direction_leaves_the_other_free(relay, side):
     stalled, other = relay().link().starting_with(side)
     send_until_stalled(stalled, payload(FLOOD))
@@ -73,6 +56,7 @@ def test_a_stalled_direction_leaves_the_other_free(relay, side):
 # A unix socket's buffer is full after a few hundred bytes that come singly, so with one the
 # trickle itself backs up into the proxy.
 @pytest.mark.parametrize("kind", ["ipv4", "unix"])
+@modes(vm=True, tls=True)
 def test_a_stalled_reader_costs_no_cpu_and_little_memory(relay, addresses, kind):
     proxy = relay(to=addresses.new(kind))
     sender, reader = proxy.link()
@@ -92,6 +76,7 @@ def test_a_stalled_reader_costs_no_cpu_and_little_memory(relay, addresses, kind)
 
 
 @pytest.mark.parametrize("lead", [3, MIB], ids=["quiet", "streaming"])
+@modes(vm=True)
 def test_an_urgent_byte_is_relayed_in_line(relay, lead):
     proxy = relay()
     (open_sender, open_reader), (done_sender, done_reader) = pairs = proxy.both_ways()
@@ -110,6 +95,7 @@ def test_an_urgent_byte_is_relayed_in_line(relay, lead):
     expect_end(open_reader, EOF, b"ccc")
 
 
+@modes(vm=True)
 def test_a_bulk_stream_never_starves_a_ping_pong(relay):
     proxy = relay(workers=1)
     bulk, chat = proxy.link(), proxy.link()
@@ -143,6 +129,7 @@ def test_a_bulk_stream_never_starves_a_ping_pong(relay):
     assert max(delays) < 2
 
 
+@pytest.mark.vm
 def test_sockets_are_served_in_order_of_arrival_and_streams_last(default_relay):
     proxy = default_relay(workers=1)
     stream, *chats = links = [proxy.link() for _ in range(12)]

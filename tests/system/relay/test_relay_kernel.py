@@ -17,24 +17,14 @@ import pytest
 
 from harness import build, kernel, metrics
 from harness.control import Control
+from harness.kernel import assert_kernel_takes_over, by_path, chat
 from harness.process import assert_rests
 from harness.relay import Link, Mode, listener_conf
 from harness.services import run
 from harness.streams import (
-    EOF, FLOOD, KIB, MIB, RESET, assert_same, background, expect_end, payload, read_exactly,
-    reset, send_and_finish, transfer, unacknowledged, wait_until_acknowledged)
+    EOF, FLOOD, KIB, MIB, RESET, assert_same, background, expect_end, payload, read_exactly, reset,
+    send_and_finish, transfer, unacknowledged, wait_until_acknowledged)
 from harness.wait import TIME_SCALE, wait_steady, wait_until
-
-# Outside a guest, the stream tests run in this mode from their own files.
-if kernel.IN_GUEST:
-    from test_limits import test_more_clients_than_descriptors  # noqa: F401
-    from test_relay_endings import *  # noqa: F401, F403
-    from test_relay_flow import *  # noqa: F401, F403
-    from test_relay_property import *  # noqa: F401, F403
-    from test_timeouts import (  # noqa: F401
-        test_a_peer_that_never_closes_is_reaped, test_keepalive_finds_a_peer_that_vanished,
-        test_the_half_close_timeout_spares_an_answer_and_ends_silence,
-        test_the_idle_timeout_spares_one_way_traffic_and_ends_silence)
 
 pytestmark = pytest.mark.vm
 same_on_any_kernel = pytest.mark.skipif(kernel.IN_GUEST, reason="the kernel plays no part in this")
@@ -47,25 +37,6 @@ SO_ATTACH_FILTER, SO_DETACH_FILTER, TCP_REPAIR, TCP_REPAIR_QUEUE = 26, 27, 19, 2
 @pytest.fixture
 def mode():
     return Mode("kernel")
-
-
-def by_path(proxy):
-    return kernel.status(proxy.daemon)["bytes"]
-
-
-def chat(link, rounds):
-    for _ in range(rounds):
-        link.exchange(64)
-
-
-def assert_kernel_takes_over(proxy, link):
-    def took_a_round():
-        before = by_path(proxy)
-        chat(link, 5)
-        after = by_path(proxy)
-        return after["copy"] == before["copy"] and after["kernel"] > before["kernel"]
-
-    wait_until(took_a_round, "small messages to go by the kernel")
 
 
 def test_ping_pong_costs_the_workers_no_system_call(relay, addresses):

@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from harness.modes import modes
 from harness.streams import EOF, KIB, MIB, RESET, assert_same, background, events, payload, reset
 from harness.wait import PATIENCE
 
@@ -97,6 +98,7 @@ def check(sender, receiver):
 
 
 @pytest.mark.parametrize("seed, pipe_size, window", [(1, "1m", None), (2, "64k", 16 * KIB)])
+@modes(vm=True, tls=True)
 def test_streams_arrive_as_they_were_sent(relay, seed, pipe_size, window):
     proxy = relay(top=f"pipe-size {pipe_size}", window=window)
     chance = random.Random(seed)

@@ -3,6 +3,7 @@
 import socket
 import time
 
+from harness.modes import modes
 from harness.relay import listener_conf
 from harness.streams import EOF, RESET, expect_end, transfer, wait_for_reset
 
@@ -19,6 +20,7 @@ def trickle(pairs, seconds):
         time.sleep(0.05)
 
 
+@modes(vm=True, tls=True)
 def test_the_idle_timeout_spares_one_way_traffic_and_ends_silence(relay):
     proxy = relay("idle-timeout 1s")
     pairs = proxy.both_ways()
@@ -30,6 +32,7 @@ def test_the_idle_timeout_spares_one_way_traffic_and_ends_silence(relay):
     assert [proxy.daemon.close_reason(n) for n in (1, 2)] == ["idle-timeout"] * 2
 
 
+@modes(vm=True, tls=True)
 def test_the_half_close_timeout_spares_an_answer_and_ends_silence(relay):
     proxy = relay("half-close-timeout 1s")
     idle, pairs = proxy.link(), proxy.both_ways()
@@ -45,6 +48,7 @@ def test_the_half_close_timeout_spares_an_answer_and_ends_silence(relay):
     idle.exchange()
 
 
+@modes(vm=True, tls=True)
 def test_a_peer_that_never_closes_is_reaped(relay):
     proxy = relay("half-close-timeout 200ms")
     for closer, lingerer in proxy.both_ways():
@@ -60,6 +64,7 @@ def test_a_shorter_idle_timeout_also_bounds_a_half_closed_connection(default_rel
     wait_for_reset(server)
 
 
+@modes(vm=True, tls=True)
 def test_keepalive_finds_a_peer_that_vanished(relay, namespace):
     proxy = relay("keepalive 1s", peers=namespace.peers, prefix=namespace.prefix)
     healthy, pairs = proxy.link(), proxy.both_ways()

@@ -1,11 +1,11 @@
 """Where the kernel has TLS it does the encrypting, and every stream still arrives as it was sent.
 
 `./run test vm` runs these on kernels that have it. Emulation is slow, so the streams are short.
+More tests with the mark `ktls` are in test_tls_streams.py and relay/test_relay_endings.py.
 """
 
 import hashlib
 import itertools
-import os
 import socket
 import subprocess
 import time
@@ -16,6 +16,7 @@ import pytest
 
 from harness.build import tool
 from harness.control import Control
+from harness.kernel import kernel_has_tls
 from harness.process import assert_rests
 from harness.relay import Mode, listener_conf
 from harness.strace import Trace
@@ -24,49 +25,16 @@ from harness.streams import (
     send_and_finish, transfer)
 from harness.tls import RECORD, VERSIONS, TlsMode, TlsPeer, TlsRelays, client_context
 
-# These run again here, on this file's fixtures.
-from test_relay_endings import (  # noqa: F401
-    test_a_reset_after_a_half_close_is_passed_on,
-    test_a_reset_that_the_proxy_meets_in_a_write_is_passed_on,
-    test_an_answer_before_a_reset_reaches_a_slow_reader)
-from test_tls_streams import (  # noqa: F401
-    test_a_damaged_record_is_a_reset_after_the_good_ones,
-    test_a_fin_without_close_notify_is_a_reset,
-    test_close_notify_in_one_segment_with_the_last_bytes_is_a_half_close,
-    test_records_may_come_a_byte_at_a_time)
-
-pytestmark = pytest.mark.vm
+pytestmark = [pytest.mark.vm, pytest.mark.ktls]
 
 BULK = MIB + 1
 # TCP holds a corked tail for 200 ms, and the kernel an unfinished record for ever.
 STALL = 0.15
 
 
-def kernel_has_tls():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        with socket.create_connection(server.getsockname()) as client:
-            try:
-                client.setsockopt(socket.IPPROTO_TCP, 31, b"tls")  # TCP_ULP
-            except OSError:
-                return False
-    return True
-
-
-@pytest.fixture
-def offload():
-    if not kernel_has_tls():
-        assert "SPLICED_VM" not in os.environ, "the guest's kernel has no TLS"
-        pytest.skip("this kernel has no TLS; `./run test vm` boots some that do")
-
-
 @pytest.fixture(params=VERSIONS)
 def version(request):
     return request.param
-
-
-@pytest.fixture
-def relay(offload, default_relay, authority, version):
-    return TlsRelays(default_relay, authority, TlsMode("both", version))
 
 
 @pytest.fixture

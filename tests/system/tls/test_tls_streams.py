@@ -1,54 +1,37 @@
-"""What holds for plain streams holds with TLS towards the client, the server or both."""
+"""Streams with TLS towards the client, the server or both.
+
+The tests in relay/ that have `@modes(tls=True)` run with TLS too.
+"""
 
 import socket
 import threading
 
 import pytest
 
+from harness import kernel
+from harness.latency import assert_no_stall, timed
+from harness.modes import KTLS_MARKS, TLS_MODES
 from harness.process import assert_rests
 from harness.relay import Mode
 from harness.streams import (
     EOF, KIB, MIB, RESET, background, expect_end, payload, send_and_finish, transfer)
-from harness.tls import RECORD, TlsMode, TlsRelays
-
-# These run again here, on this file's relay fixture.
-from test_relay_endings import (  # noqa: F401
-    test_a_close_towards_a_tiny_window_loses_nothing,
-    test_a_reset_after_a_half_close_is_passed_on,
-    test_a_reset_in_mid_stream_is_passed_on,
-    test_a_reset_of_a_quiet_connection_is_passed_on,
-    test_a_reset_reaches_a_sender_that_it_had_stalled,
-    test_a_reset_that_the_proxy_meets_in_a_write_is_passed_on,
-    test_an_answer_before_a_reset_reaches_a_slow_reader,
-    test_an_answer_seconds_after_a_half_close_arrives_whole,
-    test_killing_the_proxy_resets_both_peers,
-    test_writing_to_a_peer_that_has_closed_ends_in_a_reset)
-from test_relay_flow import (  # noqa: F401
-    assert_no_stall, timed,
-    test_a_stalled_direction_leaves_the_other_free,
-    test_a_stalled_reader_costs_no_cpu_and_little_memory,
-    test_both_directions_carry_bulk_at_once,
-    test_the_server_may_speak_first)
-from test_relay_property import test_streams_arrive_as_they_were_sent  # noqa: F401
-from test_timeouts import (  # noqa: F401
-    test_a_peer_that_never_closes_is_reaped,
-    test_keepalive_finds_a_peer_that_vanished,
-    test_the_half_close_timeout_spares_an_answer_and_ends_silence,
-    test_the_idle_timeout_spares_one_way_traffic_and_ends_silence)
-
-MODES = [TlsMode("client"), TlsMode("server", mode=Mode("splice")),
-         TlsMode("both", "1.2", Mode(mirror=True))]
+from harness.tls import RECORD, VERSIONS, TlsMode, TlsRelays
 
 
-@pytest.fixture(params=MODES, ids=str)
+@pytest.fixture(params=TLS_MODES, ids=str)
 def relay(request, default_relay, authority):
     return TlsRelays(default_relay, authority, request.param)
 
 
-@pytest.fixture(params=["1.2", "1.3"])
+@pytest.fixture(params=[*VERSIONS, *(pytest.param(version, marks=KTLS_MARKS, id=f"ktls-{version}")
+                                     for version in VERSIONS)])
 def one_sided(request, default_relay, authority, side):
     """Only the side's peer speaks TLS, so the other shows what TCP was told."""
-    return TlsRelays(default_relay, authority, TlsMode(side, request.param))
+    mode = Mode()
+    if request.node.get_closest_marker("ktls"):
+        kernel.require_tls()
+        mode = Mode("splice")
+    return TlsRelays(default_relay, authority, TlsMode(side, request.param, mode))
 
 
 def test_ping_pong_never_stalls(relay):

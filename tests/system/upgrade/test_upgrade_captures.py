@@ -12,15 +12,15 @@ import pytest
 
 from harness import build
 from harness.capture import Capture, lossless, pairs
+from harness.capture_tools import extract
 from harness.control import Control
+from harness.mirror import (
+    TOTAL, captures, finish, open_fifo, read_until_exit, upload, wait_for_mirrors)
 from harness.process import stopped
 from harness.relay import SIDES, Link, listener_conf
-from harness.streams import (EOF, KIB, MIB, RESET, assert_same, background, expect_end, payload,
-                             read_exactly, transfer)
+from harness.streams import (
+    EOF, KIB, MIB, RESET, assert_same, background, expect_end, payload, read_exactly, transfer)
 from harness.wait import PATIENCE, wait_until
-from test_capture_tools import extract
-from test_mirror import finish
-from test_mirror_failures import TOTAL, captures, open_fifo, read_until_exit, upload
 
 SIZES = [1, 70001, 33, 300 * KIB]
 SENT = {side: b"".join(payload(size, seed) for size in SIZES) for seed, side in enumerate(SIDES, 1)}
@@ -29,17 +29,6 @@ SENT = {side: b"".join(payload(size, seed) for size in SIZES) for seed, side in 
 @pytest.fixture
 def path(folder):
     return folder / "capture"
-
-
-def wait_for_mirrors(daemon):
-    control = Control(daemon)
-
-    def have_caught_up():
-        status = control.ask({"command": "status"})
-        return all(mirror["bytes"] + mirror["dropped_bytes"] == sum(status["bytes"].values())
-                   for mirror in status["mirrors"])
-
-    wait_until(have_caught_up, "the mirrors")
 
 
 def upgrade(daemon):

@@ -12,12 +12,11 @@ import pytest
 from harness import build, kernel
 from harness.control import Control
 from harness.farm import CHECK, assert_alive, name_of
+from harness.privileges import NET_BIND_SERVICE
 from harness.process import assert_rests, children, status_field
 from harness.streams import EOF, MIB, background, expect_end, payload, send_and_finish, transfer
 from harness.tls import TlsPeer, client_context
 from harness.wait import wait_until
-
-from test_service import NET_BIND_SERVICE
 
 FAILED = "upgrade failed"
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can change user")

@@ -19,8 +19,6 @@ from harness.streams import (
 from harness.tls import VERSIONS, TlsMode, TlsPeer, TlsRelays, client_context
 from harness.wait import PATIENCE, wait_until
 
-from test_ktls import offload  # noqa: F401
-
 
 @pytest.fixture(params=["client", "server", "both"])
 def any_relay(request, default_relay, authority):
@@ -111,7 +109,7 @@ def test_stalled_streams_finish(any_relay):
 
 @pytest.mark.vm
 @pytest.mark.parametrize("version", VERSIONS)
-def test_kernel_tls_finishes(offload, default_relay, authority, version):  # noqa: F811
+def test_kernel_tls_finishes(offload, default_relay, authority, version):
     proxy = TlsRelays(default_relay, authority, TlsMode("both", version))()
     link = proxy.link()
     link.exchange(100)

@@ -13,13 +13,14 @@ from harness.capture import lossless
 from harness.control import Control
 from harness.dns import TYPE_A, TYPE_AAAA
 from harness.farm import CHECK, assert_alive, name_of
+from harness.mirror import wait_for_mirrors
 from harness.preread import hello, send_apart
-from harness.streams import (EOF, MIB, RESET, assert_same, background, events, expect_end,
-                             payload, read_exactly, reset, send_and_finish)
+from harness.relay import SIDES
+from harness.streams import (
+    EOF, MIB, RESET, assert_same, background, events, expect_end, payload, read_exactly, reset,
+    send_and_finish)
 from harness.tls import TlsPeer, client_context
 from harness.wait import PATIENCE, wait_until
-
-from test_upgrade_captures import SIDES, wait_for_mirrors
 
 BROKEN = "no-such-directive\n"
 FAILED = "upgrade failed"

@@ -8,11 +8,10 @@ import pytest
 from harness import build
 from harness.control import Control
 from harness.farm import assert_alive
+from harness.privileges import unshare
 from harness.process import children, status_field
 from harness.tls import TlsPeer, client_context
 from harness.wait import wait_until
-
-from test_service import manager, unshare  # noqa: F401
 
 
 def test_pid_1_stays_and_goes_on_reaping(site, peers, authority):
@@ -33,7 +32,7 @@ def test_pid_1_stays_and_goes_on_reaping(site, peers, authority):
     wait_until(lambda: not children(daemon.pid), "the finisher and the orphan to be reaped")
 
 
-def test_the_manager_hears_from_the_new_program(site, manager):  # noqa: F811
+def test_the_manager_hears_from_the_new_program(site, manager):
     def wait_for(word):
         for _ in range(1000):
             if peer.recv(1000).startswith(word):

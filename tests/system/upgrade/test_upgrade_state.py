@@ -14,12 +14,11 @@ import pytest
 from harness import build, kernel, metrics
 from harness.control import Control
 from harness.farm import CHECK, assert_alive, name_of
-from harness.streams import (EOF, MIB, RESET, background, expect_end, payload, reset,
-                             transfer)
+from harness.kernel import assert_kernel_takes_over
+from harness.streams import EOF, MIB, RESET, background, expect_end, payload, reset, transfer
 from harness.tls import TlsPeer, client_context
 from harness.wait import PATIENCE, wait_steady, wait_until
-from test_dns import A_IS_ONE, A_IS_TWO, ONE, SERVICE, TWO, Zone, host, srv
-from test_relay_kernel import assert_kernel_takes_over
+from harness.zone import A_IS_ONE, A_IS_TWO, ONE, SERVICE, TWO, Zone, host, srv
 
 
 def hold_checks(farm, names):

@@ -1,86 +1,14 @@
 """Servers from DNS, with dnsmasq as the resolver, in a network namespace of the test's own."""
 
-import collections
 import signal
 
 import pytest
+
 from harness.addresses import has_ipv6
-from harness.build import tool
 from harness.control import Control
 from harness.streams import EOF, RESET, transfer
 from harness.wait import wait_until
-
-FRONT = "127.0.0.1:80"
-SERVICE = "_app._tcp.test"
-
-
-def host(name, *ips):
-    return [f"host-record={name},{ip}" for ip in ips]
-
-
-def srv(port, priority=0, weight=1, target="a.test"):
-    return f"srv-host={SERVICE},{target},{port},{priority},{weight}"
-
-
-class Zone:
-    """The domain `test`, and a daemon that looks its servers up there."""
-
-    def __init__(self, namespace, services, launcher):
-        self.namespace, self.services, self.launcher = namespace, services, launcher
-        self.peers = namespace.peers
-        self.name_servers = {}
-        namespace.replace_file("/etc/resolv.conf", "nameserver 127.0.0.1\nsearch test\n")
-        namespace.replace_file("/etc/hosts", "127.0.0.1 localhost\n")
-
-    def publish(self, *records, port=53, ttl=1):
-        """dnsmasq reads records only when it starts."""
-        if port in self.name_servers:
-            self.name_servers[port].kill()
-        lines = ["no-resolv", "no-hosts", "local=/#/", f"local-ttl={ttl}", f"port={port}",
-                 "log-queries", "log-facility=-", *records]
-        self.name_servers[port] = dnsmasq = self.services.start(
-            [*self.namespace.prefix, tool("dnsmasq"), "-k", "--user=", "--group=", "--pid-file=",
-             "--conf-file=/dev/null", *(f"--{line}" for line in lines)])
-        dnsmasq.log.wait_for("started")
-        return dnsmasq
-
-    @staticmethod
-    def conf(upstream, top=""):
-        return f"workers 1\n{top}\nlisten l {{ bind {FRONT}; to u }}\nupstream u {{ {upstream} }}\n"
-
-    def start(self, *parts):
-        self.daemon = self.launcher.start(self.conf(*parts), prefix=self.namespace.prefix)
-
-    def reload(self, *parts):
-        self.daemon.conf_path.write_text(self.conf(*parts))
-        Control(self.daemon).reload()
-
-    def servers(self, key="state"):
-        upstream = Control(self.daemon).ask({"command": "status"})["upstreams"][0]
-        return {server["address"]: server[key] for server in upstream["servers"]}
-
-    def wait_for(self, expected, key="state"):
-        wait_until(lambda: self.servers(key) == expected,
-                   lambda: f"{expected}, not {self.servers(key)}")
-
-    def wait_up(self, *addresses):
-        self.wait_for(dict.fromkeys(addresses, "up"))
-
-    def serve(self, *addresses):
-        return [self.peers.named_server(address, address) for address in addresses]
-
-    def visits(self, count):
-        return collections.Counter(self.peers.outcome(FRONT)[0].decode() for _ in range(count))
-
-
-@pytest.fixture
-def zone(namespace, services, spliced):
-    return Zone(namespace, services, spliced)
-
-
-ONE, TWO, THREE = (f"127.0.0.{n}:81" for n in (11, 12, 13))
-A_IS_ONE = host("a.test", "127.0.0.11")
-A_IS_TWO = host("a.test", "127.0.0.12")
+from harness.zone import A_IS_ONE, A_IS_TWO, FRONT, ONE, SERVICE, THREE, TWO, host, srv
 
 
 def test_addresses_of_both_families_come_and_go(zone):

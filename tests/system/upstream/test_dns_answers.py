@@ -1,21 +1,17 @@
 """Address families, CNAME records, search domains and slow names, with a scripted name server."""
 
 import pytest
+
 from harness.conf import run, with_upstream
 from harness.control import Control
 from harness.dns import TYPE_A, TYPE_AAAA
 from harness.streams import EOF
 from harness.wait import wait_until
-from test_dns import FRONT, ONE, SERVICE, THREE, TWO, Zone, host, srv
+from harness.zone import FRONT, ONE, SERVICE, THREE, TWO, host, srv
 
 SIX, OTHER_SIX = "[fd00::1]:81", "[fd00::2]:81"
 BOTH = ["127.0.0.11", "fd00::1"]
 BY_NAME, BY_SERVICE = "server a.test:81", f"server srv:{SERVICE}"
-
-
-@pytest.fixture
-def zone(namespace, services, spliced):
-    return Zone(namespace, services, spliced)
 
 
 @pytest.fixture

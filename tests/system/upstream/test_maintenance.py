@@ -9,9 +9,9 @@ import pytest
 from harness.addresses import port_of
 from harness.build import SOURCE
 from harness.farm import assert_alive
+from harness.redis_load import Load
 from harness.streams import background
 from harness.wait import wait_until
-from test_failover import Load
 
 
 def procedure(page):

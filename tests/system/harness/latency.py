@@ -1,0 +1,30 @@
+"""Finds messages that the relay delays."""
+
+import time
+
+import pytest
+
+from .streams import payload, transfer
+from .wait import TIME_SCALE
+
+# Just under the shortest delayed acknowledgement. A corked tail waits 200 ms, and only that shows
+# on an emulated machine.
+STALL = 0.035 if TIME_SCALE == 1 else 0.18
+
+
+def timed(function, *args):
+    start = time.monotonic()
+    function(*args)
+    return time.monotonic() - start
+
+
+def assert_no_stall(link, size):
+    """A busy machine delays some rounds, but a stall recurs: look for a run of quick ones."""
+    delays = []
+    for _ in range(60):
+        # Two messages in a row, as the second is the one that Nagle's algorithm would hold.
+        delays.append(max(timed(transfer, sender, receiver, payload(size))
+                          for sender, receiver in [link, link, link[::-1], link[::-1]]))
+        if len(delays) >= 3 and max(delays[-3:]) < STALL:
+            return
+    pytest.fail(f"messages of {size} bytes stall: {sorted(round(d, 3) for d in delays)}")
