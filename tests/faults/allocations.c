@@ -1,4 +1,4 @@
-// Our own allocations, and those of libraries that have a hook.
+// Makes allocations fail: our own, and those of the libraries that have an allocator hook.
 #include <ares.h>
 #include <errno.h>
 #include <jansson.h>
@@ -14,7 +14,7 @@
 #include "spliced/base/basics.h"
 #include "trigger.h"
 
-// libev is given an allocator of the product's, which is under test too.
+// spliced gives libev its own allocator, which is under test too.
 static void *(*allocator_of_libev)(void *, long);
 static _Thread_local bool is_in_libev;
 

@@ -1,4 +1,5 @@
-// A call that fails has done nothing. One that falls short has moved half of what it could have.
+// Makes system calls fail or return a short count. A failed call has no effect. A short call moves
+// half of the bytes that it could have moved.
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -14,7 +15,7 @@
 
 #define NARROW_SEGMENT 1400 // as in harness/victim.py
 
-// These are macros so that the caller on record is the product.
+// These are macros so that the recorded caller is in spliced, not in this file.
 #define ALLOWED(kind, length) ((length) > 1 && FALLS_SHORT(kind) ? (length) / 2 : (length))
 #define ALLOWED_FROM(fd, kind, length)                                                             \
     (trigger_is_set_for(kind) && readable(fd, length) > 1 && FALLS_SHORT(kind)                     \
@@ -137,7 +138,7 @@ WRAP(ssize_t, recv, int fd, void *bytes, size_t max, int flags)
     return FAILS("recv") ? -1 : __real_recv(fd, bytes, ALLOWED_FROM(fd, "recv", max), flags);
 }
 
-// What _FORTIFY_SOURCE makes of recv.
+// _FORTIFY_SOURCE turns recv into this.
 WRAP(ssize_t, __recv_chk, int fd, void *bytes, size_t max, size_t room, int flags)
 {
     if (FAILS("recv"))
@@ -177,7 +178,7 @@ static int control_epoll(int epoll_fd, int operation, int fd, struct epoll_event
 }
 
 // The linker cannot wrap a shared library's calls, so libev finds this before the C library's.
-// Only an entry that is new needs memory.
+// Only adding an entry needs memory, so only that fails.
 int epoll_ctl(int epoll_fd, int operation, int fd, struct epoll_event *event)
 {
     int result = control_epoll(epoll_fd, operation, fd, event);

@@ -1,4 +1,4 @@
-// Decides which call fails, by orders in a file that the test has mapped too (harness/faults.py).
+// Decides which call fails, by a plan in a file that the test has mapped too (harness/faults.py).
 #pragma once
 
 #include <stdbool.h>

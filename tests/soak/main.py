@@ -33,7 +33,7 @@ from harness.addresses import Addresses  # noqa: E402
 from harness.control import Control  # noqa: E402
 from harness.daemon import Launcher  # noqa: E402
 from harness.streams import KIB, MIB  # noqa: E402
-from harness.wait import PATIENCE  # noqa: E402
+from harness.wait import MAX_WAIT  # noqa: E402
 from layout import ROUTES, UPSTREAMS, USER, Layout  # noqa: E402
 from network import Network  # noqa: E402
 from servers import Server, Shadow, answer_check, answer_check_slowly  # noqa: E402
@@ -41,7 +41,7 @@ from session import Pattern  # noqa: E402
 from state import Failure, RunState  # noqa: E402
 
 CPU_SHARE = 0.5
-STALL = 2 * PATIENCE
+STALL = 2 * MAX_WAIT
 EXPECTED_ERRORS = ["reload failed", "upgrade failed"]
 # By default glibc keeps a MiB or two of freed memory for each thread, which looks like a leak.
 MALLOC_TUNING = {

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from harness import build
 from harness.control import Control
 from harness.daemon import SANITIZER_REPORT
-from harness.wait import PATIENCE
+from harness.wait import MAX_WAIT
 
 
 class Failure(Exception):
@@ -74,7 +74,7 @@ class RunState:
 
     def prune_history(self):
         """Keeps sessions that ended recently, because a server or shadow may still get them."""
-        cutoff = time.monotonic() - PATIENCE
+        cutoff = time.monotonic() - MAX_WAIT
         self.sessions = {name: each for name, each in self.sessions.items()
                          if not each.ended or each.ended > cutoff}
         self.fault_windows = [each for each in self.fault_windows if each.ended > cutoff]
@@ -84,7 +84,7 @@ class RunState:
         done = await asyncio.to_thread(
             subprocess.run, [build.program("splicectl"), "--json", *map(str, words)],
             env=Control(self.daemon).environment(), stdin=subprocess.DEVNULL, capture_output=True,
-            text=True, timeout=3 * PATIENCE)
+            text=True, timeout=3 * MAX_WAIT)
         if done.returncode != status or re.search(SANITIZER_REPORT, done.stderr):
             raise Failure(f"splicectl {words} exited with {done.returncode} for {status}: "
                           f"{done.stdout[:1000]}{done.stderr}")
@@ -101,9 +101,9 @@ class RunState:
 
 async def wait_until_ok(problem):
     """Polls the coroutine function until it returns no problem. Fails after a timeout."""
-    deadline, pause = time.monotonic() + PATIENCE, 0.02
+    deadline, pause = time.monotonic() + MAX_WAIT, 0.02
     while text := await problem():
         if time.monotonic() > deadline:
-            raise Failure(f"{text}, even after {PATIENCE:.0f} s")
+            raise Failure(f"{text}, even after {MAX_WAIT:.0f} s")
         await asyncio.sleep(pause)
         pause = min(pause * 1.3, 0.3)

@@ -11,7 +11,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness.addresses import Addresses, claim  # noqa: E402
+from harness.addresses import Addresses, try_lock  # noqa: E402
 from harness.conf import Conf  # noqa: E402
 from harness.daemon import Launcher  # noqa: E402
 from harness.dns import NameServer  # noqa: E402
@@ -47,7 +47,10 @@ def pytest_configure():
 
 @pytest.fixture
 def folder():
-    """Unlike tmp_path, short enough for unix sockets and open to a daemon of another user."""
+    """A temporary folder.
+
+    Unlike tmp_path, it fits a unix socket's path and other users can enter.
+    """
     with tempfile.TemporaryDirectory(prefix="spliced-") as path:
         os.chmod(path, 0o755)
         yield Path(path)
@@ -108,7 +111,7 @@ def mode(request):
 
 @pytest.fixture(params=SIDES)
 def side(request):
-    """The peer that acts, in a test that holds both ways round."""
+    """The peer that acts. The test runs once for the client and once for the server."""
     return request.param
 
 
@@ -163,7 +166,7 @@ def pipe_quota():
 
     Name it before the other fixtures, so that it is held until the daemon has exited.
     """
-    with wait_until(lambda: claim(f"pipes-{os.geteuid()}"), "the pipe quota", timeout=90):
+    with wait_until(lambda: try_lock(f"pipes-{os.geteuid()}"), "the pipe quota", timeout=90):
         yield
 
 
@@ -179,7 +182,7 @@ def router(spliced, addresses, peers):
 
 @pytest.fixture(params=["{folder}/notify", "@{folder}"], ids=["path", "abstract"])
 def manager(request, folder):
-    """The service manager's socket, and the environment that names it."""
+    """The service manager's notify socket, and the environment that names it."""
     name = request.param.format(folder=folder)
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as peer:
         peer.bind(name.replace("@", "\0", 1))
@@ -188,6 +191,6 @@ def manager(request, folder):
 
 
 @pytest.fixture
-def offload():
+def kernel_tls():
     """Skips the test if the kernel has no TLS."""
     require_tls()

@@ -11,7 +11,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 CACHE = HERE.parents[1] / "build/vm"
 
-# All that a guest loads, with what they depend on. Nothing is loaded on demand.
+# The modules that a guest loads, along with their dependencies. Nothing is loaded on demand.
 MODULES = ("virtio_pci", "9pnet_virtio", "9p",
            "tls", "aesni_intel", "ghash_generic", "ctr", "gcm", "chacha_generic",
            "poly1305_generic", "chacha20poly1305",

@@ -17,13 +17,13 @@ import kernel
 
 SOURCE = kernel.HERE.parents[1]
 SERIES = os.environ.get("SPLICED_VM_SERIES", "6.1 6.12").split()
-SECONDS_TO_HANG = float(os.environ.get("SPLICED_VM_TIMEOUT", 900))
-DEALS_TESTS_OUT = os.environ.get("SPLICED_VM_DEAL") == "1"
+GUEST_TIMEOUT = float(os.environ.get("SPLICED_VM_TIMEOUT", 900))
+SPLITS_TESTS = os.environ.get("SPLICED_VM_DEAL") == "1"
 TIME_SCALE = 3
 # The ways in which a file gives tests the mark `vm`. See tests/system/harness/modes.py.
 MARKS_VM = re.compile(r"mark\.vm|KTLS_MARKS|@modes\(.*\b(vm|ktls)=True")
 
-# Every import is dear under emulation, so pytest loads only what it needs.
+# Imports are slow under emulation, so pytest loads only the plugins that it needs.
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-m", "vm", "-ppytest_timeout",
           "-pno:cacheprovider"]
 ENVIRONMENT = {"PATH": os.environ["PATH"], "HOME": "/tmp", "LANG": "C.UTF-8",
@@ -31,7 +31,7 @@ ENVIRONMENT = {"PATH": os.environ["PATH"], "HOME": "/tmp", "LANG": "C.UTF-8",
 
 
 def choose(arguments: list[str]) -> list[str]:
-    """pytest's arguments. Collecting here first leaves compiled modules for the guests."""
+    """Returns pytest's arguments. Collecting on the host leaves compiled modules for the guests."""
     if not any(argument.startswith("tests/") for argument in arguments):
         files = sorted(SOURCE.glob("tests/system/*/test_*.py"))
         arguments = arguments + [str(path) for path in files if MARKS_VM.search(path.read_text())]
@@ -59,7 +59,7 @@ def share(tag: str, path: Path, options: str = "") -> list[str]:
 
 
 def boot(tree: Path, folder: Path) -> str | None:
-    """Run a guest to its end. Returns what went wrong with the guest itself."""
+    """Runs a guest until it powers off. Returns an error if the guest itself failed."""
     kernel.write_initramfs(tree, folder / "initramfs")
     # Westmere has AES instructions, and none of the wide vectors that are slow to emulate.
     command = ["qemu-system-x86_64", "-accel", "tcg", "-nic", "none", "-cpu", "Westmere",
@@ -72,33 +72,33 @@ def boot(tree: Path, folder: Path) -> str | None:
     with (folder / "console").open("wb") as console:
         try:
             status = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=console,
-                                    stderr=subprocess.STDOUT, timeout=SECONDS_TO_HANG).returncode
+                                    stderr=subprocess.STDOUT, timeout=GUEST_TIMEOUT).returncode
         except subprocess.TimeoutExpired:
-            return f"the guest hung: it was stopped after {SECONDS_TO_HANG:g} s"
+            return f"the guest hung: it was stopped after {GUEST_TIMEOUT:g} s"
     if status != 0:
         return f"qemu failed with exit status {status}"
     return None if (folder / "status").exists() else "the guest died before its tests had ended"
 
 
 def try_series(series: str, build: Path, results: Path, arguments: list[str]) -> str:
-    """Returns what to tell the user."""
+    """Runs the tests on one kernel series. Returns the text to print."""
     folder = results / series
     folder.mkdir(parents=True)
-    if DEALS_TESTS_OUT:
+    if SPLITS_TESTS:
         arguments = [*arguments, "--share", str(SERIES.index(series)), str(len(SERIES))]
     write_job(folder, build, arguments)
     try:
         if platform.machine() != "x86_64":
             raise kernel.Unavailable("a guest runs this machine's programs, which are not x86-64")
         tree = kernel.fetch(series)
-        trouble = boot(tree, folder)
+        error = boot(tree, folder)
     except kernel.Unavailable as reason:
         (folder / "unavailable").touch()
         return f"== Linux {series} is NOT TESTED: {reason}"
     console = (folder / "console").read_text(errors="replace")
-    if trouble:
+    if error:
         (folder / "status").write_text("1")
-        return f"== {tree.name}: {trouble}. Its console:\n{console}"
+        return f"== {tree.name}: {error}. Its console:\n{console}"
     return f"== {tree.name}\n{console}"
 
 
@@ -110,9 +110,9 @@ def main() -> None:
     options = parser.parse_args()
     arguments = choose(options.arguments)
     with ThreadPoolExecutor(len(SERIES)) as pool:
-        for told in pool.map(lambda series: try_series(series, options.build.resolve(),
+        for text in pool.map(lambda series: try_series(series, options.build.resolve(),
                                                        options.results, arguments), SERIES):
-            print(told, flush=True)
+            print(text, flush=True)
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ def test_bad_includes(conf):
     ("deny file:list", "10.0.0.0/8 ::1 # two", "10.0.0.256", "list:3:1"),
     ("route sni-map=list", "*.Example.com. b:1 # one", "a.example nowhere", "list:3:11"),
 ])
-def test_a_list_may_come_from_windows_and_has_its_own_places(conf, directive, good, bad, place):
+def test_a_list_may_come_from_windows_and_has_its_own_locations(conf, directive, good, bad, place):
     text = LISTENER.replace("}", f"; {directive} }}")
     conf.write("list", f"\ufeff{good}\r\n\r\n")
     assert directive.replace("list", f"{conf.folder}/list") in conf.printed(text)

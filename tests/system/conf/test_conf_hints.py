@@ -1,4 +1,4 @@
-"""Lines brought from other proxies, and words that are valid but mean something else here."""
+"""Hints for lines copied from other proxies, and for words that mean something else here."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""What each directive takes, and what a user is told who writes something else."""
+"""The values that each directive accepts, and the error for any other value."""
 
 import re
 

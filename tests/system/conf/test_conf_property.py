@@ -50,7 +50,7 @@ def choice(rng, choices):
 
 
 def duration(rng, least, most):
-    """The pair, and then the milliseconds."""
+    """Returns the typed form, the printed form and the milliseconds."""
     if rng.random() < 0.2:
         return keyword(rng, "off"), "off", float("inf")
     total = left = rng.randint(least, most)
@@ -79,7 +79,7 @@ def address(rng, port):
 
 
 class Writer:
-    """Makes a random conf, and beside it the lines that -T must print."""
+    """Makes a random conf, and the lines that -T must print for it."""
 
     def __init__(self, rng, folder):
         self.rng = rng
@@ -198,7 +198,7 @@ class Writer:
                             words=self.rng.sample(clients, self.rng.randint(1, 3)))
 
     def edge(self, upstream):
-        """Groups of lines that face the client, in the order in which they are printed."""
+        """Groups of client-side directives, in the order in which -T prints them."""
         rng = self.rng
         number = same(str(rng.randint(1, 10**6)))
         tls = {"cert": self.file("cert.pem"), "key": self.file("key.pem"),
@@ -231,7 +231,7 @@ class Writer:
         return typed, [f"listen {word(name)} {{", *lines, "}"]
 
     def numbers(self, presets):
-        """Some of these options, and how all that then have a value are printed."""
+        """Picks some of these options. Also returns how -T prints every option that has a value."""
         own = {name: same(str(self.rng.randint(1, 200))) for name in self.some(presets)}
         values = {**presets, **{name: value[1] for name, value in own.items()}}
         return own, "".join(f" {name}={value}" for name, value in values.items() if value)

@@ -1,4 +1,4 @@
-"""Each input is taken up to its limit, and quickly and clearly refused past it.
+"""Each input is accepted up to its limit. Past the limit, it is refused quickly and clearly.
 
 spliced runs with caps on memory and CPU time, and a test fails if it meets either.
 """
@@ -21,7 +21,7 @@ CLIENT = "203.0.113.7"
 
 
 def caps(memory, seconds):
-    """A command to run spliced under. ASan maps terabytes, so it caps what is resident instead."""
+    """A command prefix that sets the limits. ASan maps terabytes, so under ASan it limits RSS."""
     if sanitized():
         return [tool("prlimit"), f"--cpu={int(5 * seconds * TIME_SCALE)}", tool("env"),
                 f"ASAN_OPTIONS=quarantine_size_mb=16:hard_rss_limit_mb={2 * memory // MIB + 64}"]
@@ -35,7 +35,7 @@ def conf(folder):
 
 @pytest.fixture
 def capped(default_relay):
-    """Only the size can end a handshake here: its timeout is longer than a test waits."""
+    """Only a size limit can end a handshake here, since the timeout is longer than a test waits."""
     return lambda listen="", **options: default_relay(
         f"handshake-timeout 1h\n{listen}", prefix=caps(64 * MIB, seconds=1), **options)
 
@@ -138,7 +138,7 @@ def test_running_out_of_memory_is_an_error(folder):
 
 @pytest.mark.parametrize("kind", ["listeners", "servers", "routes"])
 def test_ten_thousand_load_in_a_second(spliced, namespace, kind):
-    """The second is of CPU time, and covers start-up, a client and the exit."""
+    """The limit is one second of CPU time. It covers start-up, one client and the exit."""
     ports = range(10_001, 20_001)
     server, last = namespace.peers.listen("127.0.0.1:80"), f"127.0.0.1:{ports[-1]}"
     text = {
@@ -163,7 +163,7 @@ def test_ten_thousand_load_in_a_second(spliced, namespace, kind):
 
 
 def assert_refused(proxy, sent, reason):
-    """The client stays open and sends no more, so the refusal cannot have waited for that."""
+    """The client stays open and sends no more, so the refusal cannot depend on further input."""
     client = proxy.peers.connect(proxy.address)
     client.sendall(sent)
     expect_end(client, RESET)
@@ -188,7 +188,7 @@ def test_the_limit_of_a_version_1_header(capped):
 @pytest.mark.parametrize("tlvs", [tlv(0xe1, bytes(65520)), tlv(0xe1, b"") * 21841],
                          ids=["one field", "most fields"])
 def test_the_limit_of_a_version_2_header(capped, addresses, tlvs):
-    """Its length has 16 bits. The nearest to a longer header is a field that runs past the end."""
+    """The length field has 16 bits, so no header can be too long. A TLV can overrun the header."""
     to = addresses.new()
     proxy = capped("accept-proxy from=127.0.0.1", to=to, target="out",
                    top=f"upstream out {{ server {to}; send-proxy v2 }}")

@@ -1,6 +1,7 @@
-"""The capture tools' time and memory stay in step with the file, whatever is in it.
+"""The capture tools' time and memory grow linearly with the file, whatever it contains.
 
-Each limit is many times what the tools need, and far below what the wrong algorithm would."""
+Each limit is many times what the tools need, and far below what the wrong algorithm would.
+"""
 
 import gzip
 
@@ -10,7 +11,7 @@ from harness import build
 from harness.capture_tools import extract, flows, grep, splicectl
 from harness.packets import ACK, SYN, TCP, UDP, fragments, ip, pcap, tcp, vxlan
 from harness.streams import MIB, assert_same, background, payload
-from harness.wait import PATIENCE
+from harness.wait import MAX_WAIT
 
 START = [ip(TCP, tcp(0, SYN))]
 
@@ -90,4 +91,4 @@ def test_gzip_that_expands_greatly(path, within, peers, addresses):
 
     drained = background(drain)
     splicectl("replay", path, "--to", server.address, prefix=within(96))
-    drained.result(PATIENCE)
+    drained.result(MAX_WAIT)

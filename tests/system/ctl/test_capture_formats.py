@@ -1,4 +1,4 @@
-"""The capture tools on tunnels, IP fragments and gzip. tshark is the judge."""
+"""The capture tools on tunnels, IP fragments and gzip, compared with tshark."""
 
 import gzip
 import os
@@ -18,7 +18,7 @@ from harness.packets import (
     ip, pcap, tcp, udp, vxlan)
 from harness.services import run
 from harness.streams import EOF, MIB, assert_same, background, expect_end, payload
-from harness.wait import PATIENCE
+from harness.wait import MAX_WAIT
 
 OUTER = (8, 9)
 
@@ -85,7 +85,8 @@ WRAPPERS = [
 
 
 def assert_read(path, requests):
-    """We and tshark find these clients' bytes, in this order of flows, and nothing is amiss."""
+    """splicectl and tshark both find these clients' bytes, in this order of flows, with no
+    error."""
     said = run("tshark", "-nqr", path, "-dtcp.port==999,data", "-dudp.port==8472,vxlan",
                *(f"-zfollow,tcp,raw,{number}" for number in range(len(requests))))
     theirs = [bytes.fromhex("".join(line for line in part.splitlines() if line.isalnum()))
@@ -130,7 +131,10 @@ def test_the_same_addresses_in_two_tunnels_are_two_flows(path):
                                             ([None], [1])])
 @pytest.mark.parametrize("start", [0, 2])
 def test_a_connection_that_takes_several_ways_is_one_flow(path, client, server, start):
-    """A VNI for each direction; `tcpdump -i any`; direct server return. None is no tunnel."""
+    """The cases are a VNI for each direction, `tcpdump -i any`, and direct server return.
+
+    None means no tunnel.
+    """
     path.write_bytes(pcap(
         packet if vni is None else ip(UDP, vxlan(packet, vni), hosts=OUTER)
         for hosts, segment in talk(b"hello")[start:] for packet in [ip(TCP, segment, hosts=hosts)]
@@ -213,7 +217,7 @@ def test_packets_that_share_an_id_are_not_mixed(path):
 
 
 def test_an_id_that_comes_round_does_not_complete_an_old_packet(path):
-    """On a busy link that takes well under the 30 seconds for which fragments wait."""
+    """On a busy link, the IP id wraps in well under the 30 seconds for which fragments are kept."""
     old = fragments(TCP, tcp(1, 0, b"a" * 100, ports=(2001, 999)), 64)
     new = fragments(TCP, tcp(1, 0, b"b" * 100), 64)
     between = [ip(TCP, tcp(1, ACK, ports=(2002, 999)))] * 40000
@@ -271,11 +275,11 @@ def test_a_live_gzipped_pipe_is_searched_at_once():
                           stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         for byte in start:
             process.stdin.write(bytes([byte]))
-        assert select.select([process.stdout], [], [], PATIENCE)[0]
+        assert select.select([process.stdout], [], [], MAX_WAIT)[0]
         assert b"hello" in os.read(process.stdout.fileno(), 100)
         process.stdin.write(packer.flush())
         process.stdin.close()
-        assert process.wait(PATIENCE) == 0
+        assert process.wait(MAX_WAIT) == 0
 
 
 @pytest.mark.parametrize("magic, tool", [(b"\x28\xb5\x2f\xfd", "zstd"), (b"\xfd7zXZ\0", "xz"),
@@ -302,4 +306,4 @@ def test_replay_sends_and_compares_joined_and_unpacked_bytes(path, peers, addres
         served = background(serve)
         assert said in splicectl("replay", path, "--to", server.address, "--compare",
                                  status=status).stdout
-        served.result(PATIENCE)
+        served.result(MAX_WAIT)

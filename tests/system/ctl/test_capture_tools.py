@@ -1,4 +1,4 @@
-"""flows, extract and grep, on our captures, tcpdump's and made-up ones. tshark is the judge."""
+"""flows, extract and grep on our captures, tcpdump's and made-up ones, compared with tshark."""
 
 import contextlib
 import gzip
@@ -23,7 +23,7 @@ from harness.capture_tools import extract, flows, grep, splicectl
 from harness.relay import SIDES
 from harness.services import run
 from harness.streams import EOF, KIB, MIB, assert_same, expect_end, payload, transfer
-from harness.wait import PATIENCE, wait_until
+from harness.wait import MAX_WAIT, wait_until
 
 SAMPLES = Path(os.environ.get("SPLICED_CAPTURES") or build.SOURCE / "../shared/captures")
 FIN, SYN, RST, ACK = 1, 2, 4, 16
@@ -171,7 +171,7 @@ def test_disordered_flows_that_use_ports_again(path, form, order, link, ipv6):
 
 
 def test_a_handshake_that_is_tried_again_stays_one_flow(path):
-    """As in tshark 4.0. Its versions differ here, so it is not asked."""
+    """This matches tshark 4.0. Other versions differ, so the test does not run tshark."""
     write(path, [Segment(2000, *each) for each in [
         ("client", 5, SYN), ("server", 0, RST | ACK, b"", 6), ("client", 5, SYN),
         ("server", 7, SYN | ACK, b"", 6), ("server", 70, SYN | ACK, b"", 6),
@@ -280,7 +280,7 @@ def test_extract_escapes_for_a_terminal(path):
         with open(theirs, "wb") as terminal:
             extract(path, 0, "client", stdout=terminal)
         shown = b""
-        with contextlib.suppress(OSError):  # a terminal's end is EIO
+        with contextlib.suppress(OSError):  # a closed terminal reads as EIO
             while part := screen.read(KIB):
                 shown += part
     assert shown.split(b"\r\n") == [rb"\x1b[2J\x9b\r\n", rb"end\x07", b""]
@@ -338,7 +338,7 @@ def test_grep_finds_what_a_search_of_the_streams_does(path, longest):
     segments.insert(len(segments) // 2, bytes(MIB + 300 * KIB))
     write(path, segments)
     by_port = [sent[int(flow["client_address"][-1])] for flow in flows(path)]
-    # From thousands of matches, which touch, to one.
+    # The cases range from thousands of adjacent matches to a single match.
     for needle in (bytes(10), *(sent[1]["server"][-size:] for size in (13, 19, 21, 4096))):
         expected = [(number, side, found.start()) for number, each in enumerate(by_port)
                     for side in SIDES for found in re.finditer(needle, each[side])]
@@ -370,12 +370,12 @@ def test_a_file_that_shrinks_is_a_failure(path):
                           stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         assert process.stdout.read(1)
         os.truncate(path, MIB)
-        assert b"shrank" in process.communicate(timeout=PATIENCE)[1]
+        assert b"shrank" in process.communicate(timeout=MAX_WAIT)[1]
     assert process.returncode == 2
 
 
 def test_memory_is_bounded(path):
-    """Without bounds, the flows alone and the waiting segments alone would each pass the limit."""
+    """Without bounds, either the flows or the waiting segments alone would exceed the limit."""
     if build.sanitized():
         pytest.skip("the sanitizer needs address space of its own")
     prlimit = build.tool("prlimit")

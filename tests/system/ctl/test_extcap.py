@@ -11,7 +11,7 @@ from harness import build
 from harness.capture import lossless
 from harness.control import Control
 from harness.streams import transfer
-from harness.wait import PATIENCE, wait_until
+from harness.wait import MAX_WAIT, wait_until
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def wait_for_taps(site, filters):
 
 
 def test_tshark_lists_the_interface(tshark):
-    listed, _ = tshark("-D").communicate(timeout=PATIENCE)
+    listed, _ = tshark("-D").communicate(timeout=MAX_WAIT)
     assert ". spliced (Connections through spliced)\n" in listed
 
 
@@ -58,7 +58,7 @@ def test_tshark_captures_with_the_interfaces_settings(tshark, site, folder):
     transfer(chosen, chosen, b"*1\r\n$4\r\nPING\r\n")
     assert "RESP" in [running.stdout.readline() for _ in range(5)][3]
     running.send_signal(signal.SIGINT)
-    _, errors = running.communicate(timeout=PATIENCE)
+    _, errors = running.communicate(timeout=MAX_WAIT)
     assert running.returncode == 0 and "splicectl" not in errors, errors
     wait_for_taps(site, [])
     [flow] = lossless(folder / "capture")
@@ -70,5 +70,5 @@ def test_tshark_captures_with_the_interfaces_settings(tshark, site, folder):
     (["-f", "port 80"], {}, "takes no capture filter"),
 ])
 def test_tshark_shows_a_refusal(tshark, args, settings, reason):
-    _, errors = tshark("-ispliced", *args, **settings).communicate(timeout=PATIENCE)
+    _, errors = tshark("-ispliced", *args, **settings).communicate(timeout=MAX_WAIT)
     assert reason in errors

@@ -16,9 +16,9 @@ from harness.addresses import port_of
 from harness.control import Control
 from harness.relay import listener_conf
 from harness.services import run
-from harness.streams import (EOF, KIB, MIB, RESET, background, events, expect_end, payload,
-                             read_exactly, reset, transfer)
-from harness.wait import PATIENCE
+from harness.streams import (
+    EOF, KIB, MIB, RESET, background, events, expect_end, payload, read_exactly, reset, transfer)
+from harness.wait import MAX_WAIT
 
 FIN, SYN, RST, ACK = 1, 2, 4, 16
 CLIENT, SERVER = 0, 1
@@ -95,7 +95,7 @@ def test_a_planted_difference_in_redis_is_found(services, spliced, addresses, fo
               else "all is well")
     address, path = addresses.new(), folder / "redis.pcapng"
     daemon = spliced.start(listener_conf(address, real.address, listen=f"mirror file {path}"))
-    # Each on a connection of its own, so the answers hold only if their order does.
+    # Each command has its own connection, so the answers are right only if replay keeps the order.
     for _ in range(20):
         redis(address, "incr", "visits")
     redis(address, "get", "motto")
@@ -163,7 +163,7 @@ def test_order_overlap_half_closes_and_resets(recording, replay, peers):
     zero.sendall(b"two")
     zero.close()
     expect_end(one, RESET, payload(MIB))
-    running.result(PATIENCE)
+    running.result(MAX_WAIT)
 
 
 @pytest.mark.parametrize("pause, speed, least", [(0.5, "1", 0.5), (50, "100", 0.5),
@@ -174,7 +174,7 @@ def test_pauses_follow_the_speed(recording, replay, peers, pause, speed, least):
     recording.ask(0, b"late", b"late")
     began = time.monotonic()
     replay(recording.save(), peers.echo_server().address, "--speed", speed, "--compare")
-    assert least <= time.monotonic() - began < PATIENCE
+    assert least <= time.monotonic() - began < MAX_WAIT
 
 
 def test_a_large_upload_goes_by_sendfile_while_its_echo_comes_early(recording, replay, peers,
@@ -197,7 +197,7 @@ def test_more_steps_than_it_holds_at_once(recording, replay, peers):
     server = peers.listen()
     running = background(replay, recording.save(), server.address, "--speed=max")
     expect_end(server.accept(), EOF, data)
-    running.result(PATIENCE)
+    running.result(MAX_WAIT)
 
 
 @pytest.mark.parametrize("fault, rest", [("has a gap", b"ac"), ("has no start", b"abc")])
@@ -254,8 +254,8 @@ def test_a_unix_server_and_progress_on_a_terminal(recording, peers, folder):
     with open(screen, "rb", buffering=0) as shown, open(terminal, "wb"):
         subprocess.run([build.program("splicectl"), "replay", recording.save(), "--compare", "--to",
                         server.address], stdout=subprocess.DEVNULL, stderr=terminal, check=True,
-                       timeout=PATIENCE, env={**os.environ, "TERM": "xterm"})
-        assert events(shown, timeout=PATIENCE) and b"%" in shown.read(KIB)
+                       timeout=MAX_WAIT, env={**os.environ, "TERM": "xterm"})
+        assert events(shown, timeout=MAX_WAIT) and b"%" in shown.read(KIB)
 
 
 @pytest.mark.parametrize("options, status, complaint", [

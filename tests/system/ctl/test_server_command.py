@@ -17,14 +17,14 @@ def test_drain_keeps_connections_and_checks(farm):
     farm.start("a", "b", "balance first", "on-down close", CHECK)
     farm.wait_for(a="up", b="up")
     client = farm.hold("a")
-    assert farm.order("drain", "a") == (
+    assert farm.admin("drain", "a") == (
         f"pool/a ({farm['a'].address}) is draining, with weight 1 and 1 connection\n")
     assert farm.visit(3) == "bbb"
     farm["a"].wait_for_checks(2)
     assert_alive(client)
     assert farm.total("server_state", server="a", state="draining") == 1
-    farm.order("drain", "a")
-    farm.order("enable", farm["a"].address)
+    farm.admin("drain", "a")
+    farm.admin("enable", farm["a"].address)
     assert farm.visit() == "a"
     farm.log.wait_for("server a .* is enabled")
     assert len(farm.log.find("server a .* is draining")) == 1
@@ -34,7 +34,7 @@ def test_drain_keeps_connections_and_checks(farm):
 def test_wait_returns_with_the_last_connection(farm, meanwhile):
     farm.start("a", "b", "balance first")
     clients = [farm.hold("a"), farm.hold("a")]
-    wait = background(farm.order, "drain", "a", "--wait")
+    wait = background(farm.admin, "drain", "a", "--wait")
     farm.wait_for(a="draining")
     if meanwhile == "upstream removal":
         farm.daemon.conf_path.write_text(farm.conf("b").replace("pool", "other"))
@@ -47,14 +47,14 @@ def test_wait_returns_with_the_last_connection(farm, meanwhile):
     assert " 0 connections" in wait.result()
 
 
-def test_wait_ends_at_its_timeout_or_a_contrary_order(farm):
+def test_wait_ends_at_its_timeout_or_another_change_of_state(farm):
     farm.start("a")
     client = farm.hold("a")
-    wait = background(lambda: farm.order("drain", "a", "--wait", status=1))
+    wait = background(lambda: farm.admin("drain", "a", "--wait", status=1))
     farm.wait_for(a="draining")
-    farm.order("enable", "a")
+    farm.admin("enable", "a")
     assert "another order" in wait.result()
-    assert "still has connections after 1s" in farm.order("drain", "a", "--wait", "--timeout", "1s",
+    assert "still has connections after 1s" in farm.admin("drain", "a", "--wait", "--timeout", "1s",
                                                           status=1)
     assert farm.each("state") == {"a": "draining"}
     assert_alive(client)
@@ -63,13 +63,13 @@ def test_wait_ends_at_its_timeout_or_a_contrary_order(farm):
 def test_disable_stops_checks_and_enable_starts_afresh(farm):
     farm.start("a", "b backup", CHECK)
     client = farm.hold("a")
-    farm.order("disable", "a")
+    farm.admin("disable", "a")
     farm.reload("a", "b backup", CHECK + " method=HEAD")
     wait_steady(lambda: farm["a"].checks, "the checks to stop")
     assert_alive(client)
     farm["a"].answering.clear()
     farm.wait_for(b="up")
-    wait = background(farm.order, "enable", "a", "--wait")
+    wait = background(farm.admin, "enable", "a", "--wait")
     farm.wait_for(a="unchecked")
     assert farm.visit() == "b" and not wait.done()
     farm["a"].answering.set()
@@ -83,11 +83,11 @@ def test_a_server_returns_only_after_a_check_that_began_since(farm, peers, out, 
     checks = peers.listen()
     line = f"server {farm['a'].address} name=a check-port={port_of(checks.address)}"
 
-    def steer(how):
+    def change_server(how):
         if isinstance(how, str):
             farm.reload(line + how[1:], "b backup", CHECK)
         else:
-            farm.order(how[0], "a", *how[1:])
+            farm.admin(how[0], "a", *how[1:])
 
     def pass_check(peer):
         with peer, contextlib.suppress(ConnectionError):
@@ -97,9 +97,9 @@ def test_a_server_returns_only_after_a_check_that_began_since(farm, peers, out, 
     farm.start(line, "b backup", CHECK)
     pass_check(checks.accept())
     farm.wait_for(a="up", b="up")
-    steer(out)
+    change_server(out)
     earlier = checks.accept()
-    steer(back)
+    change_server(back)
     pass_check(earlier)
     later = checks.accept()
     assert farm.each("state")["a"] == "unchecked" and farm.visit() == "b"
@@ -112,57 +112,57 @@ def test_enable_waits_for_a_fresh_check(farm, was_drained):
     farm.start("a", "check http / interval=1d wrong-answer=count")
     farm.wait_for(a="up")
     if was_drained:
-        farm.order("drain", "a", "--wait")
+        farm.admin("drain", "a", "--wait")
     farm["a"].status = 503
-    assert "after 300ms" in farm.order("enable", "a", "--wait", "--timeout", "300ms", status=1)
+    assert "after 300ms" in farm.admin("enable", "a", "--wait", "--timeout", "300ms", status=1)
     assert farm.each("state") == {"a": "down" if was_drained else "up"}
     farm["a"].status = 200
     if was_drained:
-        farm.order("drain", "a")
-    assert " is up," in farm.order("enable", "a", "--wait", "--timeout", "1m")
+        farm.admin("drain", "a")
+    assert " is up," in farm.admin("enable", "a", "--wait", "--timeout", "1m")
 
 
 def test_without_a_check_enable_says_that_it_cannot_wait(farm):
     farm.start("a")
-    farm.order("drain", "a")
-    assert "has no check" in farm.order("enable", "a", "--wait")
+    farm.admin("drain", "a")
+    assert "has no check" in farm.admin("enable", "a", "--wait")
     assert farm.visit() == "a"
 
 
 def test_disable_resets_connections_under_on_down_close(farm):
     farm.start("a", "on-down close")
     client = farm.hold("a")
-    farm.order("disable", "a", "--wait")
+    farm.admin("disable", "a", "--wait")
     expect_end(client, RESET)
     assert farm.daemon.close_reason() == "server-down"
 
 
 def test_draining_hands_single_over_for_good(farm):
     farm.start("a", "b", "balance single")
-    farm.order("drain", "a")
-    farm.order("enable", "a")
+    farm.admin("drain", "a")
+    farm.admin("enable", "a")
     assert farm.visit(2) == "bb"
 
 
-def test_orders_last_through_reloads_until_the_conf_overrules_them(farm):
+def test_admin_state_lasts_through_reloads_until_the_conf_overrules_it(farm):
     farm.start(*"abcd")
-    farm.order("drain", "a")
-    farm.order("disable", "b")
+    farm.admin("drain", "a")
+    farm.admin("disable", "b")
     assert farm.control.json("server", "weight", "pool/c", 3)["servers"][0]["weight"] == 3
     farm.reload(*"dcba")
     assert farm.each("state") == {"a": "draining", "b": "disabled", "c": "up", "d": "up"}
     assert sorted(farm.visit(8)) == list("ccccccdd")
     farm.reload("c weight=2", "d")
     assert farm.each("weight") == {"c": 2, "d": 1}
-    farm.order("weight", "c", 0)
+    farm.admin("weight", "c", 0)
     assert farm.visit(3) == "ddd"
 
 
-def test_orders_end_when_a_server_leaves_the_conf(farm):
+def test_admin_state_ends_when_a_server_leaves_the_conf(farm):
     farm.start("a")
     farm.hold("a")
-    farm.order("weight", "a", 7)
-    farm.order("drain", "a")
+    farm.admin("weight", "a", 7)
+    farm.admin("drain", "a")
     farm.reload("b")
     farm.reload("a")
     assert (farm.each("state"), farm.each("weight")) == ({"a": "up"}, {"a": 1})

@@ -13,19 +13,19 @@ from harness.wait import wait_until
 
 
 @pytest.fixture
-def nowhere(folder):
+def missing_socket(folder):
     return Control(folder / "mock.sock")
 
 
 @pytest.fixture
-def mock(peers, nowhere):
+def mock(peers, missing_socket):
     """Starts a daemon that gives these replies, one to each request."""
     def start(*replies):
         lines = [reply if isinstance(reply, bytes) else json.dumps(reply).encode() + b"\n"
                  for reply in replies]
         peers.serve(lambda peer: (peer.recv(4096), peer.sendall(lines.pop(0))),
-                    f"unix:{nowhere.path}")
-        return nowhere
+                    f"unix:{missing_socket.path}")
+        return missing_socket
     return start
 
 
@@ -51,23 +51,23 @@ def table(text, title):
     ("kill --sni a.*", "a host name"),
     ("top --interval 0s", "10ms or more"),
 ])
-def test_wrong_arguments(nowhere, args, reason):
-    done = nowhere.run(*args.split(), status=2)
+def test_wrong_arguments(missing_socket, args, reason):
+    done = missing_socket.run(*args.split(), status=2)
     assert reason in done.stderr and not done.stdout
 
 
-def test_every_command_has_help_and_every_option_is_in_the_manual(nowhere):
+def test_every_command_has_help_and_every_option_is_in_the_manual(missing_socket):
     manual = (build.SOURCE / "docs/splicectl.8.md").read_text()
-    commands = re.findall(r"^  ([a-z]+)  ", nowhere.run("--help").stdout, re.M)
+    commands = re.findall(r"^  ([a-z]+)  ", missing_socket.run("--help").stdout, re.M)
     assert "status" in commands
     for command in commands:
-        text = nowhere.run(command, "--help").stdout
+        text = missing_socket.run(command, "--help").stdout
         assert text.startswith(f"Usage: splicectl {command} ")
         assert not [word for word in [command, *re.findall(r"--[a-z-]+", text)]
                     if not re.search(rf"`{word}[` ]", manual)]
 
 
-def test_piped_tables_are_exact(default_relay, nowhere):
+def test_piped_tables_are_exact(default_relay, missing_socket):
     relay = default_relay("relay splice")
     link = relay.link()
     link.exchange(MIB + 1)
@@ -81,7 +81,7 @@ def test_piped_tables_are_exact(default_relay, nowhere):
     assert [row[key] for key in ("CLIENT", "LOCAL", "SOURCE", "SERVER", "OUT")] == [
         "%s:%d" % link.client.getsockname(), relay.address,
         "%s:%d" % link.server.getpeername(), relay.server.address, str(MIB + 1)]
-    after = nowhere.run("status", "--json", "-s", control.path).stdout
+    after = missing_socket.run("status", "--json", "-s", control.path).stdout
     assert json.loads(after)["pid"] == relay.daemon.pid
 
 
@@ -193,7 +193,7 @@ def test_names_are_escaped_and_aligned_by_their_width(mock):
         "日本語" + " " * 16, "e\u0301" + " " * 21, r"a\x20b\x1b\xe2\x80\xae"]]
 
 
-def moment(uptime, count, *connections, pid=1):
+def sample(uptime, count, *connections, pid=1):
     """The two replies that make one sample. A connection is (id, age, bytes)."""
     row = {"name": "a", "client_bytes": count}
     return [{"pid": pid, "uptime_seconds": uptime, "bytes": {"splice": count}, "listeners": [row],
@@ -203,9 +203,9 @@ def moment(uptime, count, *connections, pid=1):
 
 
 def test_top_works_out_rates(mock):
-    control = mock(*moment(10, 1000, (1, 5, 100), (2, 5, 100)),
-                   *moment(12, 1600, (1, 7, 300), (2, 7, 100), (3, 1, 400), (4, 9, 9999)),
-                   *moment(20, 50, pid=2), *moment(21, 70, pid=2))
+    control = mock(*sample(10, 1000, (1, 5, 100), (2, 5, 100)),
+                   *sample(12, 1600, (1, 7, 300), (2, 7, 100), (3, 1, 400), (4, 9, 9999)),
+                   *sample(20, 50, pid=2), *sample(21, 70, pid=2))
     lines = control.run("top", "--json", "-i", "10ms", "-n", 2).stdout.splitlines()
     first, restarted = map(json.loads, lines)
     assert first["bytes_per_second"] == {"splice": 300}
@@ -217,7 +217,7 @@ def test_top_works_out_rates(mock):
 
 
 def test_top_prints_samples_into_a_pipe_and_outlives_a_failure(mock):
-    control = mock(*moment(1, 0), b"", *moment(3, 0), *moment(4, 12345))
+    control = mock(*sample(1, 0), b"", *sample(3, 0), *sample(4, 12345))
     done = control.run("top", "--interval", "10ms", "--count", 2, status=1)
     assert "hung up" in done.stderr and "\x1b" not in done.stdout
     assert table(done.stdout, "LISTENER")[0]["IN/S"] == "12345.0"

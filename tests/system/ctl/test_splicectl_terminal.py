@@ -11,7 +11,7 @@ import pytest
 from harness import build, process
 from harness.control import Control
 from harness.streams import MIB
-from harness.wait import PATIENCE, wait_until
+from harness.wait import MAX_WAIT, wait_until
 
 COMPLETION = build.SOURCE / "conf/completion"
 SHELLS = {
@@ -35,7 +35,7 @@ class Terminal:
 
     def tmux(self, *args):
         return subprocess.run([*self._tmux, *map(str, args)], env=self._environment, check=True,
-                              capture_output=True, encoding="utf-8", timeout=PATIENCE).stdout
+                              capture_output=True, encoding="utf-8", timeout=MAX_WAIT).stdout
 
     def enter(self, line):
         self.tmux("send-keys", line, "Enter")

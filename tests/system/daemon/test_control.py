@@ -99,7 +99,7 @@ def test_a_stale_socket_is_replaced_and_a_live_one_never(default_relay, spliced,
 
 
 @pytest.mark.parametrize("access", ["rw", "ro"])
-def test_both_programs_agree_on_the_default_place(namespace, spliced, addresses, folder, access):
+def test_both_programs_agree_on_the_default_path(namespace, spliced, addresses, folder, access):
     namespace.run("mount", "--no-mtab", "-t", "tmpfs", "-o", access, "tmpfs", "/run")
     options = {"prefix": namespace.prefix,
                "env": {"SPLICED_CONTROL": "", "XDG_RUNTIME_DIR": str(folder)}}

@@ -25,7 +25,7 @@ def test_clients_are_accepted_while_healthz_fails(site, peers, second):
     site.daemon.signal(signal.SIGTERM)
     site.daemon.log.wait_for(STILL_ACCEPTING)
     assert health(site, peers) == 503
-    # With no connection left, a drain would be over.
+    # A drain would already have ended, since no connection is left.
     site.visit()
     site.wait_for("connections_closed_total", 1)
     client, control = site.connect(), Control(site.daemon)

@@ -107,7 +107,7 @@ def test_bytes_in_flight_outlive_a_drained_daemon(relay):
     send_and_finish(client, b"")
     send_and_finish(server, payload(20_000))
     expect_end(server, EOF)
-    # Time enough to exit, if all it has left to send is in the kernel's hands.
+    # The daemon has time to exit here, if the kernel already holds all its unsent bytes.
     time.sleep(0.2)
     expect_end(client, EOF, payload(20_000))
     proxy.daemon.wait()

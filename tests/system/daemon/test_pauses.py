@@ -1,4 +1,4 @@
-"""No timeout counts the time in which the daemon stood still.
+"""Time during which the daemon is stopped counts towards no timeout.
 
 A pause must outlast the timeout under test, so these tests have to sleep.
 """
@@ -11,7 +11,7 @@ from harness.addresses import port_of
 from harness.control import Control
 from harness.farm import assert_alive, name_of
 from harness.streams import EOF, RESET, events, expect_end, read_exactly, send_and_finish
-from harness.wait import PATIENCE, TIME_SCALE, wait_until
+from harness.wait import MAX_WAIT, TIME_SCALE, wait_until
 
 TIMEOUT = TIME_SCALE
 WRITTEN = f"{int(TIMEOUT * 1000)}ms"
@@ -101,7 +101,7 @@ def test_a_check_that_a_pause_has_spoilt_marks_no_server_down(farm, peers):
     def answer(peer):
         if is_held.is_set() and not has_held.is_set():
             has_held.set()
-            may_go.wait(PATIENCE)
+            may_go.wait(MAX_WAIT)
             peer.sendall(b"timed out")
         else:
             peer.sendall(b"ready")
@@ -112,7 +112,7 @@ def test_a_check_that_a_pause_has_spoilt_marks_no_server_down(farm, peers):
                'expect "ready" fail="timed out" }')
     client = farm.hold("a")
     is_held.set()
-    assert has_held.wait(PATIENCE)
+    assert has_held.wait(MAX_WAIT)
     with farm.daemon.paused():
         outlast_timeout()
         may_go.set()

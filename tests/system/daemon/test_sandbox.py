@@ -15,7 +15,7 @@ import pytest
 
 from harness import build
 
-# Makes calls with arguments so wrong that they do nothing even for root, and saves each errno.
+# Makes system calls with invalid arguments, which do nothing even for root. Saves each errno.
 PROBE = """
 import ctypes, json, sys
 libc = ctypes.CDLL(None, use_errno=True)
@@ -31,7 +31,7 @@ for name in sys.argv[2:]:
 with open(sys.argv[1], "w") as file:
     json.dump(errors, file)
 """
-# The kernel looks at the arguments of these before it looks at who calls.
+# For these calls, the kernel checks the arguments before the caller's privileges.
 DENIED_TO_ALL = ["process_vm_readv", "process_vm_writev", "pidfd_getfd", "mount", "umount2",
                  "chroot", "unshare", "setns", "clone", "add_key", "keyctl", "clock_settime",
                  "adjtimex"]
@@ -78,7 +78,7 @@ needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can change 
 
 @pytest.fixture(params=["as-we-are", "as-nobody", pytest.param("user-nobody", marks=needs_root)])
 def start(request, site, folder):
-    """Starts the site's daemon in each way of coming by a user, with a check if one is given."""
+    """Starts the site's daemon once for each way to set its user, with a check if one is given."""
     def start(top="", program=""):
         if request.param == "user-nobody":
             shutil.chown(folder, "nobody")
@@ -93,7 +93,7 @@ def start(request, site, folder):
 
 
 def outcome(daemon):
-    """What the check's program did. The daemon is stopped, so that another can take its place."""
+    """Returns what the check's program did. Stops the daemon, so that another can be started."""
     said = daemon.log.wait_for(r"check exec: (.*)")[1]
     daemon.stop()
     return said
@@ -153,7 +153,7 @@ def test_a_32_bit_check_runs_and_is_filtered_too(start, folder):
 def test_a_setuid_check_needs_the_sandbox_off(site, folder, setting):
     if OURS["NoNewPrivs"] == "1" or os.statvfs(folder).f_flag & os.ST_NOSUID:
         pytest.skip("setuid bits count for nothing here")
-    # Only the daemon's group may run it, and it tells nothing but who it is.
+    # Only the daemon's group may run this program. It prints only its own identity.
     program = Path(shutil.copy(build.tool("id"), folder))
     nobody = pwd.getpwnam("nobody")
     os.chown(program, 0, nobody.pw_gid)

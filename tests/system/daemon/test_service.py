@@ -49,7 +49,7 @@ def test_a_user_that_cannot_be_had_stops_the_start(site, spliced):
 
 def test_the_manager_hears_of_each_state(site, manager):
     peer, env = manager
-    # The watchdog is another process's.
+    # The watchdog is meant for another process.
     site.start(env=env | {"WATCHDOG_USEC": "1000", "WATCHDOG_PID": "1"}, errors=["reload failed"])
     site.reload(site.conf())
     site.try_reload("nonsense")

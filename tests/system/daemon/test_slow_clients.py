@@ -18,7 +18,7 @@ STATUS = b'{"command":"status"}\n'
 V2 = b"\r\n\r\n\0\r\nQUIT\n"
 ADDRESSES = bytes([192, 0, 2, 1, 192, 0, 2, 2, 0, 1, 0, 2])
 # 16 clients that are silent or answered, and 32 that are being sent a report.
-MOST_CLIENTS = 48
+MAX_CLIENTS = 48
 
 
 def v2(command, body):
@@ -45,7 +45,7 @@ def start_large(site, servers=1000):
     site.start(site.conf(large_upstream(servers), to="large"))
 
 
-def crowd(peers, address, sent, count):
+def connect_many(peers, address, sent, count):
     clients = [peers.connect(address) for _ in range(count)]
     for client in clients:
         try:
@@ -87,11 +87,11 @@ def test_a_proxy_header_may_come_a_byte_at_a_time(site, peers, name):
 @pytest.mark.parametrize("sent", [b"", b"GET /met", SCRAPE], ids=["silent", "stuck", "unread"])
 def test_thousands_of_bad_scrapers_keep_nobody_out(site, peers, sent):
     start_large(site, 200)
-    # If each got its grace in turn, the answers below would time out.
-    crowd(peers, site.metrics, sent, 2000)
+    # If each client got its grace period one after another, the answers below would time out.
+    connect_many(peers, site.metrics, sent, 2000)
     assert metrics.get(site.metrics, "/healthz") == (200, "ok\n")
     assert site.total("workers") == 2
-    assert site.daemon.extra_descriptors() <= MOST_CLIENTS
+    assert site.daemon.extra_descriptors() <= MAX_CLIENTS
 
 
 @pytest.mark.parametrize("sent", [b"", STATUS], ids=["silent", "unread"])
@@ -103,7 +103,7 @@ def test_thousands_of_bad_callers_cut_no_one_who_waits(site, peers, folder, sent
             client = peers.connect(f"unix:{site.control}")
             client.sendall(sent)
         assert Control(site.daemon).status()["pid"] == site.daemon.pid
-        assert site.daemon.extra_descriptors() <= MOST_CLIENTS + 2
+        assert site.daemon.extra_descriptors() <= MAX_CLIENTS + 2
     assert site.answer(caller)["reloaded"]
     site.daemon.set_baseline()
 
@@ -112,9 +112,9 @@ def test_bad_clients_take_no_descriptor_that_connections_need(site, peers):
     site.start(site.conf(large_upstream(400)), descriptor_limit=128)
     room = Control(site.daemon).status()["max_connections"]
     for address, asked in (site.metrics, SCRAPE), (f"unix:{site.control}", STATUS):
-        crowd(peers, address, asked, 60)
-        crowd(peers, address, b"", 60)
-    # These are answered once the crowds have been accepted.
+        connect_many(peers, address, asked, 60)
+        connect_many(peers, address, b"", 60)
+    # These are answered only after all the clients above have been accepted.
     assert metrics.get(site.metrics, "/healthz")[0] == 200
     assert Control(site.daemon).status()["max_connections"] == room
     for client in [site.connect() for _ in range(room)]:
@@ -124,20 +124,20 @@ def test_bad_clients_take_no_descriptor_that_connections_need(site, peers):
 def test_a_burst_of_callers_is_answered_in_full(site, peers):
     site.start()
     with site.daemon.paused():
-        callers = crowd(peers, f"unix:{site.control}", STATUS, 100)
+        callers = connect_many(peers, f"unix:{site.control}", STATUS, 100)
     assert all(json.loads(read_to_end(caller)[0])["pid"] for caller in callers)
 
 
 def test_a_slow_scraper_outlasts_those_that_do_not_read(site, peers):
     start_large(site)
-    slow = crowd(peers, site.metrics, SCRAPE, 1)[0]
+    slow = connect_many(peers, site.metrics, SCRAPE, 1)[0]
     slow.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 128 * KIB)
     answer = b""
     while len(answer) < 2 * MIB:
         answer += slow.recv(64 * KIB)
         time.sleep(0.01)
     for sent in b"", SCRAPE:
-        crowd(peers, site.metrics, sent, 200)
+        connect_many(peers, site.metrics, sent, 200)
     assert metrics.get(site.metrics, "/healthz")[0] == 200
     assert_whole(answer + read_to_end(slow)[0])
 
@@ -146,7 +146,7 @@ def test_scrapers_that_do_not_read_take_bounded_memory(site, peers):
     start_large(site, 2000)
     before = site.total("workers") and process.anonymous_memory(site.daemon.pid)
     for _ in range(16):
-        assert crowd(peers, site.metrics, SCRAPE, 1)[0].recv(12) == b"HTTP/1.1 200"
+        assert connect_many(peers, site.metrics, SCRAPE, 1)[0].recv(12) == b"HTTP/1.1 200"
     if not build.sanitized():
         assert process.anonymous_memory(site.daemon.pid) - before < 128 * MIB
     site.reload(site.conf())
@@ -156,8 +156,9 @@ def test_scrapers_that_do_not_read_take_bounded_memory(site, peers):
 def test_scrapes_that_wait_together_share_one_report(site, peers):
     site.start()
     with site.daemon.paused():
-        scrapers = [crowd(peers, site.metrics, b"GET /metrics?%d HTTP/1.0\n\n" % number, 1)[0]
-                    for number in range(16)]
+        scrapers = [
+            connect_many(peers, site.metrics, b"GET /metrics?%d HTTP/1.0\n\n" % number, 1)[0]
+            for number in range(16)]
     # Each report has another process_cpu_seconds_total.
     (answer,) = {read_to_end(scraper)[0] for scraper in scrapers}
     assert_whole(answer)

@@ -16,7 +16,7 @@ from harness.wait import wait_until
 
 
 class Output:
-    """Something to write to, which only root may open by name."""
+    """A destination for output. Only root may open it by name."""
 
     def __init__(self, kind, folder):
         if kind == "pipe":
@@ -55,7 +55,7 @@ def start_as_nobody(site, folder, top, inside="", **options):
 
 
 def assert_lasts(site, output, text):
-    """Each visit writes the text, across every event at which files are opened again."""
+    """Each connection must write the text, also after every event that reopens files."""
     control = Control(site.daemon)
 
     def reopen():

@@ -8,12 +8,13 @@ import re
 import subprocess
 
 import pytest
+
 from harness import metrics
 from harness.build import sanitized, tool
 from harness.control import Control
 from harness.daemon import ERROR, READY
 from harness.faults import FOREVER, Fault, Faults, each_way
-from harness.process import assert_rests
+from harness.process import assert_idle
 from harness.streams import KIB, payload, read_to_end, transfer
 from harness.tls import over_tls, server_context
 from harness.wait import wait_steady, wait_until
@@ -53,7 +54,7 @@ def rich_conf(site, bind="unix:extra.sock"):
         }}""")
 
 
-class Watched:
+class Scene:
     """A running daemon, with a connection that must stay whole."""
 
     def __init__(self, site, peers, faults):
@@ -92,10 +93,10 @@ class Watched:
 
 
 @pytest.fixture
-def watched(site, peers, faults):
-    made = Watched(site, peers, faults)
+def scene(site, peers, faults):
+    made = Scene(site, peers, faults)
     yield made
-    assert_rests(made.daemon.pid, period=0.1)
+    assert_idle(made.daemon.pid, period=0.1)
 
 
 @pytest.mark.parametrize("fault", [MEMORY, Fault("libev"), *DESCRIPTORS], ids=str)
@@ -115,65 +116,65 @@ def test_a_start_fails_with_a_reason_or_serves(spliced, site, faults, fault):
     assert faults.sweep(fault, attempt, from_start=True, sample=30 if sanitized() else None)
 
 
-def sweep_reloads(watched, fault, changed, **options):
-    site = watched.site
+def sweep_reloads(scene, fault, changed, **options):
+    site = scene.site
     plain = site.conf("access-log plain.log", workers=1)
-    watched.start(plain, errors=["reload failed"])
+    scene.start(plain, errors=["reload failed"])
 
     def state():
-        status = watched.ask(command="status")
+        status = scene.ask(command="status")
         return status["reloads"]["succeeded"], [each["name"] for each in status["listeners"]]
 
     def attempt():
-        watched.daemon.conf_path.write_text(changed)
-        answer = watched.ask(command="reload")
-        watched.faults.disarm()
+        scene.daemon.conf_path.write_text(changed)
+        answer = scene.ask(command="reload")
+        scene.faults.disarm()
         successes, listeners = state()
         if successes > attempt.successes:
             assert sorted(listeners) == ["extra", "main"]
             assert answer.get("reloaded") or answer["error"] == "no answer"
-            watched.peers.connect(watched.extra).close()
+            scene.peers.connect(scene.extra).close()
             site.reload(plain)
             attempt.successes = successes + 1
         else:
-            assert watched.may_fail(fault) and "error" in answer and listeners == ["main"]
+            assert scene.may_fail(fault) and "error" in answer and listeners == ["main"]
         wait_until(lambda: state()[1] == ["main"], "the listener to go")
-        assert watched.peers.refused(watched.extra)
+        assert scene.peers.refused(scene.extra)
         site.visit()
 
     attempt.successes = 0
-    watched.sweep(fault, attempt, **options)
+    scene.sweep(fault, attempt, **options)
 
 
 @pytest.mark.parametrize("fault", [MEMORY, MEMORY._replace(times=FOREVER), *DESCRIPTORS], ids=str)
-def test_a_reload_succeeds_or_changes_nothing(watched, site, addresses, fault):
-    watched.extra = addresses.new()
-    sweep_reloads(watched, fault, rich_conf(site, bind=watched.extra))
+def test_a_reload_succeeds_or_changes_nothing(scene, site, addresses, fault):
+    scene.extra = addresses.new()
+    sweep_reloads(scene, fault, rich_conf(site, bind=scene.extra))
 
 
 @pytest.mark.parametrize("fault", [MEMORY, Fault("openssl")], ids=str)
-def test_a_reload_that_loads_keys(watched, site, addresses, authority, fault):
-    """The sample's first reload sets OpenSSL up, which never retries that after a failure."""
-    watched.extra = addresses.new()
-    top = (f"listen extra {{\nbind {watched.extra}\nto secure\ntls {authority.issue()}\n}}\n"
+def test_a_reload_that_loads_keys(scene, site, addresses, authority, fault):
+    """The first reload initializes OpenSSL, which never retries a failed initialization."""
+    scene.extra = addresses.new()
+    top = (f"listen extra {{\nbind {scene.extra}\nto secure\ntls {authority.issue()}\n}}\n"
            f"upstream secure {{\nserver {site.server}\ntls ca={authority.path} name=a.test\n}}")
-    sweep_reloads(watched, fault, site.conf(top, workers=1), sample=100)
+    sweep_reloads(scene, fault, site.conf(top, workers=1), sample=100)
 
 
-def test_sockets_that_epoll_refuses_are_tried_again(watched, site, addresses, faults):
-    watched.start(site.conf(workers=1))
+def test_sockets_that_epoll_refuses_are_tried_again(scene, site, addresses, faults):
+    scene.start(site.conf(workers=1))
 
     def attempt():
         site.address, site.metrics = addresses.new(), addresses.new()
-        watched.daemon.conf_path.write_text(site.conf(workers=1))
-        answer = watched.ask(command="reload")
+        scene.daemon.conf_path.write_text(site.conf(workers=1))
+        answer = scene.ask(command="reload")
         if "error" not in answer:
-            watched.exchange(site.metrics, b"GET /healthz HTTP/1.0\r\n\r\n")
+            scene.exchange(site.metrics, b"GET /healthz HTTP/1.0\r\n\r\n")
             faults.disarm()
             site.visit()
             assert metrics.get(site.metrics, "/healthz")[0] == 200
 
-    watched.sweep(EPOLL, attempt)
+    scene.sweep(EPOLL, attempt)
 
 
 SERVING = [MEMORY, EPOLL, Fault("accept", errno.EMFILE), Fault("accept", errno.EINTR),
@@ -195,50 +196,50 @@ def shape(value):
     {"command": "kill", "filter": {"listener": "extra"}},
     {"command": "server", "action": "drain", "upstream": "extra", "server": "one"},
 ], ids=lambda words: words["command"])
-def test_a_control_reply_is_whole_or_an_error(watched, site, words):
-    watched.start(rich_conf(site))
-    expected = shape(watched.ask(**words))
+def test_a_control_reply_is_whole_or_an_error(scene, site, words):
+    scene.start(rich_conf(site))
+    expected = shape(scene.ask(**words))
     assert "error" not in expected
 
     def attempt():
-        answer = watched.ask(**words)
-        assert shape(answer) == expected or ("error" in answer and watched.may_fail(fault))
+        answer = scene.ask(**words)
+        assert shape(answer) == expected or ("error" in answer and scene.may_fail(fault))
 
     for fault in [JANSSON, *SERVING]:
-        watched.sweep(fault, attempt)
+        scene.sweep(fault, attempt)
 
 
-def test_metrics_are_whole_or_absent(watched, site):
+def test_metrics_are_whole_or_absent(scene, site):
     def scrape():
-        head, _, body = watched.exchange(site.metrics, b"GET /metrics HTTP/1.0\r\n\r\n").partition(
+        head, _, body = scene.exchange(site.metrics, b"GET /metrics HTTP/1.0\r\n\r\n").partition(
             b"\r\n\r\n")
         return re.sub(rb" [-+.e\d]+\n", b"\n", body) if b" 200 " in head else None
 
-    watched.start(rich_conf(site))
+    scene.start(rich_conf(site))
     expected = scrape()
     assert expected
 
     def attempt():
         body = scrape()
-        assert body == expected or (body is None and watched.may_fail(fault))
+        assert body == expected or (body is None and scene.may_fail(fault))
 
     for fault in SERVING:
-        watched.sweep(fault, attempt)
+        scene.sweep(fault, attempt)
 
 
-def test_a_tap_starts_or_is_refused(watched, site, peers, faults):
-    watched.start(site.conf(workers=1))
+def test_a_tap_starts_or_is_refused(scene, site, peers, faults):
+    scene.start(site.conf(workers=1))
 
     def attempt():
         with contextlib.suppress(ConnectionError), peers.connect(f"unix:{site.control}") as caller:
             caller.sendall(b'{"command":"tap","filter":{"listener":"main"}}\n')
             caller.recv(KIB)
-            transfer(watched.bystander, watched.bystander, b"ping")
-        wait_until(lambda: watched.ask(command="status").get("taps") == [], "the tap to end")
+            transfer(scene.bystander, scene.bystander, b"ping")
+        wait_until(lambda: scene.ask(command="status").get("taps") == [], "the tap to end")
 
     for fault in (MEMORY, EPOLL, Fault("pipe", errno.EMFILE)):
-        watched.sweep(fault, attempt)
-    watched.sweep(JANSSON, attempt, sample=100)
+        scene.sweep(fault, attempt)
+    scene.sweep(JANSSON, attempt, sample=100)
 
 
 CHECKS = {
@@ -249,7 +250,7 @@ CHECKS = {
 
 
 @pytest.mark.parametrize("kind", CHECKS)
-def test_our_own_trouble_takes_no_server_down(watched, site, peers, authority, kind):
+def test_our_own_trouble_takes_no_server_down(scene, site, peers, authority, kind):
     def answer(peer):
         request = b""
         while not request.endswith(b"\r\n\r\n") and (more := peer.recv(KIB)):
@@ -260,32 +261,33 @@ def test_our_own_trouble_takes_no_server_down(watched, site, peers, authority, k
     server = peers.serve(over_tls(server_context(identity), answer) if kind == "tls" else answer)
     tls = f"tls ca={authority.path} name=localhost" if kind == "tls" else ""
     check = CHECKS[kind].format("interval=5ms timeout=1m fall=1")
-    watched.start(site.conf(f"upstream checked {{\nserver {server.address}\n{tls}\n{check}\n}}",
-                            workers=1))
+    scene.start(site.conf(f"upstream checked {{\nserver {server.address}\n{tls}\n{check}\n}}",
+                          workers=1))
 
     for fault in [MEMORY, EPOLL, DESCRIPTORS[0], Fault("connect"), Fault("connect", errno.EINTR),
                   *each_way("recv", "send")]:
-        # Checks never end, so no call is the last. A check has fewer than this of each kind.
+        # Checks repeat for ever, so there is no last call. One check makes fewer calls of each
+        # kind.
         for call in range(1, 9 if fault == MEMORY else 4):
-            with watched.faults.armed(fault, call):
-                wait_until(lambda: watched.faults.has_fired, "the fault")
+            with scene.faults.armed(fault, call):
+                wait_until(lambda: scene.faults.has_fired, "the fault")
                 so_far = server.accepted
                 wait_until(lambda: server.accepted > so_far + 1, "more checks")
-                assert not watched.daemon.log.find("is down")
+                assert not scene.daemon.log.find("is down")
     site.reload(site.conf(workers=1))
-    transfer(watched.bystander, watched.bystander, b"ping")
+    transfer(scene.bystander, scene.bystander, b"ping")
 
 
-def test_a_program_that_cannot_be_started_takes_no_server_down(watched, site):
-    watched.start(site.conf(f"upstream checked {{\nserver {site.server}\n"
-                            f"check exec {tool('true')} interval=5ms timeout=1m fall=1\n}}",
-                            workers=1))
+def test_a_program_that_cannot_be_started_takes_no_server_down(scene, site):
+    scene.start(site.conf(f"upstream checked {{\nserver {site.server}\n"
+                          f"check exec {tool('true')} interval=5ms timeout=1m fall=1\n}}",
+                          workers=1))
     for fault, call in itertools.product([MEMORY, EPOLL, DESCRIPTORS[2]], range(1, 5)):
-        with watched.faults.armed(fault, call):
-            wait_until(lambda: watched.faults.orders.calls > call + 4, "more checks")
+        with scene.faults.armed(fault, call):
+            wait_until(lambda: scene.faults.plan.calls > call + 4, "more checks")
     site.reload(site.conf(workers=1))
-    watched.daemon.log.wait_for("reloaded")
-    assert not watched.daemon.log.find("is down")
+    scene.daemon.log.wait_for("reloaded")
+    assert not scene.daemon.log.find("is down")
 
 
 @pytest.mark.parametrize("fault", [MEMORY, Fault("c-ares")], ids=str)
@@ -318,9 +320,9 @@ def test_a_name_is_looked_up_again(spliced, namespace, name_server, faults, faul
             name = add_name()
         name_server.answering.set()
         wait_until(lambda: name in name_server.questions or faults.has_fired, "a question")
-        wait_steady(lambda: faults.orders.calls, "the answer's calls", period=0.02)
+        wait_steady(lambda: faults.plan.calls, "the answer's calls", period=0.02)
         faults.disarm()
-        # Unless the look-up itself failed. The next name's answer would hide a missing retry.
+        # Wait unless the look-up itself failed. The next name's answer would hide a missing retry.
         if fault == MEMORY and not daemon.log.find(f"cannot resolve {name}"):
             wait_until(lambda: name not in unresolved(), "another try")
 

@@ -4,19 +4,19 @@ import collections
 import errno
 
 import pytest
+
 from harness import kernel, preread
 from harness.capture import Capture
 from harness.control import Control
 from harness.faults import FOREVER, Fault, Faults, each_way
-from harness.process import assert_rests
-from harness.streams import (EOF, KIB, RESET, assert_same, events, payload,
-                             read_to_end, transfer)
+from harness.process import assert_idle
+from harness.streams import EOF, KIB, RESET, assert_same, events, payload, read_to_end, transfer
 from harness.tls import client_context, server_context
-from harness.victim import (BULK, HALF, Route, Victim, abort, download, half_close, narrow,
-                            small_exchange, stalled_bulk)
+from harness.victim import (
+    BULK, HALF, Route, Victim, abort, download, half_close, narrow, small_exchange, stalled_bulk)
 from harness.wait import wait_until
 
-# Sweep these last: after one has struck the pool of pipes, streams are copied for a while.
+# Sweep these last. After a fault in the pool of pipes, streams are copied for a while.
 MEMORY = [Fault("memory"), Fault("memory", times=FOREVER)]
 OPENING = [Fault("socket", errno.EMFILE), Fault("accept", errno.EMFILE),
            Fault("accept", errno.EINTR), Fault("connect"), Fault("connect", errno.EINTR)]
@@ -53,7 +53,8 @@ class Scene:
         self.check_bystander()
 
     def check_bystander(self):
-        """It shares the pool of pipes, so it would get any bytes that a victim has left there."""
+        """The bystander shares the pool of pipes, so it would get any bytes that a victim left
+        there."""
         transfer(self.bystander, self.bystander, payload(KIB, seed=3))
 
     def play(self, fault, script, spare_opening):
@@ -64,7 +65,7 @@ class Scene:
         self.refuse_latecomers()
 
     def refuse_latecomers(self):
-        """A dial may have reached the server after all."""
+        """A connect that seemed to fail may still have reached the server."""
         while events(self.server.listener):
             with self.server.accept() as latecomer:
                 assert read_to_end(latecomer)[1] == RESET
@@ -77,7 +78,7 @@ class Scene:
                 hits[fault] += self.faults.sweep(
                     fault, lambda: self.play(fault, script, spare_opening), sample=sample)
         assert all(hits.values()), [str(fault) for fault in hits if not hits[fault]]
-        assert_rests(self.daemon.pid, period=0.1)
+        assert_idle(self.daemon.pid, period=0.1)
 
 
 @pytest.fixture
@@ -102,7 +103,10 @@ def test_opening(scene):
                                    Fault("pipe-size", errno.EPERM, times=FOREVER), Fault("memory")],
                          ids=str)
 def test_the_first_connection(scene, fault):
-    """It makes pipes and tables that are then kept. A stream that gets no pipe is copied."""
+    """The first connection makes the pipes and tables that later ones reuse.
+
+    A stream that gets no pipe is copied.
+    """
     def attempt():
         with scene.faults.suspended():
             scene.launch("relay splice\nmirror file capture.pcapng")
@@ -262,8 +266,8 @@ def test_a_loop_that_cannot_grow_waits_for_memory(scene):
     scene.start()
     with scene.faults.armed(Fault("libev", times=FOREVER)):
         clients = [scene.peers.connect(scene.quiet_address) for _ in range(100)]
-        wait_until(lambda: scene.faults.orders.calls > 3, "libev to try again")
-        assert_rests(scene.daemon.pid, period=0.1)
+        wait_until(lambda: scene.faults.plan.calls > 3, "libev to try again")
+        assert_idle(scene.daemon.pid, period=0.1)
     for client in clients:
         transfer(client, client, b"ping")
 
@@ -273,5 +277,5 @@ def test_clients_wait_out_a_lack_of_descriptors(scene):
     with scene.faults.armed(Fault("accept", errno.EMFILE, times=FOREVER)):
         client = scene.peers.connect(scene.quiet_address)
         wait_until(lambda: scene.faults.has_fired, "an accept")
-        assert_rests(scene.daemon.pid, period=0.1)
+        assert_idle(scene.daemon.pid, period=0.1)
     transfer(client, client, b"ping")

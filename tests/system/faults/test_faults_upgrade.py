@@ -6,13 +6,15 @@ import json
 import socket
 
 import pytest
+
 from harness.build import sanitized
 from harness.control import Control
 from harness.faults import Fault, Faults
-from harness.process import assert_rests
+from harness.process import assert_idle
 from harness.relay import Link
-from harness.streams import (EOF, FLOOD, assert_same, events, expect_end, payload, read_exactly,
-                             read_to_end, send_until_stalled, transfer, wait_for_reset)
+from harness.streams import (
+    EOF, FLOOD, assert_same, events, expect_end, payload, read_exactly, read_to_end,
+    send_until_stalled, transfer, wait_for_reset)
 from harness.tls import TlsPeer, client_context
 from harness.victim import narrow
 
@@ -28,7 +30,7 @@ def echoes(peer):
     return True
 
 
-class Company:
+class Scene:
     """A daemon with an idle connection, one stalled in a pipe, and one stalled in a buffer."""
 
     def __init__(self, site, addresses, peers, authority, faults):
@@ -55,7 +57,7 @@ class Company:
 
     def upgrade(self):
         with self.faults.suspended():
-            # This one cannot move, and stays behind in a child.
+            # This connection cannot move, and stays in a finisher.
             session = TlsPeer(self.peers.connect(self.secure), self.tls)
             assert echoes(session)
             before = self.successes()
@@ -91,29 +93,29 @@ class Company:
         for link, size in self.stalled.values():
             assert_same(read_exactly(link.server, size), payload(FLOOD)[:size])
             link.exchange()
-        assert_rests(self.site.daemon.pid, period=0.1)
+        assert_idle(self.site.daemon.pid, period=0.1)
 
 
 @pytest.fixture
-def company(site, addresses, peers, authority, folder, record_property):
-    return Company(site, addresses, peers, authority, Faults(folder, record_property))
+def scene(site, addresses, peers, authority, folder, record_property):
+    return Scene(site, addresses, peers, authority, Faults(folder, record_property))
 
 
 @pytest.mark.parametrize("fault", [MEMORY, MEMORY._replace(times=5)], ids=str)
-def test_a_fault_in_the_old_program_harms_no_connection(company, fault):
+def test_a_fault_in_the_old_program_harms_no_connection(scene, fault):
     sample = 8 if sanitized() or fault.times > 1 else None
-    assert company.faults.sweep(fault, company.upgrade, sample=sample)
-    assert company.lost == 0
-    company.finish()
+    assert scene.faults.sweep(fault, scene.upgrade, sample=sample)
+    assert scene.lost == 0
+    scene.finish()
 
 
 @pytest.mark.parametrize("fault", [MEMORY, Fault("open", errno.EMFILE)], ids=str)
-def test_a_fault_in_any_program_resets_one_connection_at_most(company, fault):
-    """Once the new program has let go of the way back, it can only give a connection up."""
-    daemon = company.site.daemon
+def test_a_fault_in_any_program_resets_one_connection_at_most(scene, fault):
+    """After rollback is no longer possible, a fault can only cost the new program a connection."""
+    daemon = scene.site.daemon
     daemon.allow_errors(ONE_LOST, "Too many open files")
-    assert company.faults.sweep(fault, company.upgrade, from_start=True,
-                                sample=6 if sanitized() else 20)
-    if company.lost:
-        daemon.log.wait_for(ONE_LOST, company.lost)
-    company.finish()
+    assert scene.faults.sweep(fault, scene.upgrade, from_start=True,
+                              sample=6 if sanitized() else 20)
+    if scene.lost:
+        daemon.log.wait_for(ONE_LOST, scene.lost)
+    scene.finish()

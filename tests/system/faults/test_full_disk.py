@@ -1,4 +1,4 @@
-"""Under captures and logs, a full disk costs counted bytes and lines, and only while it lasts."""
+"""While a disk is full, captures lose bytes and logs lose lines. Every loss is counted."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from harness.build import tool
 from harness.capture import Capture
 from harness.control import Control
 from harness.daemon import READY
-from harness.process import assert_rests
+from harness.process import assert_idle
 from harness.streams import KIB, MIB, payload, transfer
 from harness.wait import wait_until
 
@@ -68,7 +68,7 @@ def overflow(proxy, link, data):
         transfer(*link, data[at:at + 4 * KIB])
     proxy.daemon.log.wait_for("warn: mirror .* No space left")
     wait_until(lambda: counts(proxy)[1], "the loss to be counted")
-    assert_rests(proxy.daemon.pid, period=0.1)
+    assert_idle(proxy.daemon.pid, period=0.1)
 
 
 def recover(proxy, disk, link, sent, more):
@@ -191,7 +191,7 @@ class Logged:
             self.daemon.set_baseline()
 
     def entries(self, path=None):
-        """The connections' lines. Every line that has its end must be one whole entry."""
+        """The connections' log lines. Each line that ends in a newline must be one whole entry."""
         lines = (path or self.path).read_text().split("\n")[:-1]
         if self._name == "access":
             return [json.loads(line)["id"] for line in lines]
@@ -233,7 +233,7 @@ def test_a_log_has_only_whole_lines_once_there_is_room(overflowed, site, disk, k
     log = overflowed(kind)
     with site.connect() as client:
         transfer(client, client, payload(4 * MIB))
-        assert_rests(log.daemon.pid, period=0.1)
+        assert_idle(log.daemon.pid, period=0.1)
         dropped = log.dropped()
         disk.free()
         log.visit(10)

@@ -12,7 +12,7 @@ import pytest
 from harness import kernel
 from harness.control import Control
 from harness.network import HOST_IP, PROXY_IP, Network
-from harness.process import assert_rests
+from harness.process import assert_idle
 from harness.relay import MODES, SIDES, Link, listener_conf
 from harness.streams import (
     EOF, KIB, MIB, RESET, assert_same, background, events, expect_end, payload, read_to_end,
@@ -56,7 +56,7 @@ class Proxy:
         return made
 
     def assert_closed(self, reason, each):
-        """So many connections of each mode have ended, all for this reason, and left nothing."""
+        """This many connections of each mode have ended for this reason, and leaked nothing."""
         wait_until(lambda: self._log.read_text().count("\n") >= each * len(MODES), "the access log")
         lines = map(json.loads, self._log.read_text().splitlines())
         assert sorted((line["listener"], line["reason"]) for line in lines) == sorted(
@@ -129,7 +129,7 @@ def test_streams_go_on_whole_after_a_partition(network, start, side):
             for peer in link:
                 send_and_finish(peer, b"last words")
         wait_until(lambda: min(network.dropped(side)) > 100, "packets to be lost both ways")
-        assert_rests(proxy.daemon.pid)
+        assert_idle(proxy.daemon.pid)
         assert not any(events(peer) for link in busy + quiet + ending for peer in link)
     for reading in [background(expect_end, receiver, EOF, data[256 * KIB:])
                     for _, receiver in directions]:
@@ -158,17 +158,20 @@ def fill(senders, data):
 
 
 def shorten_timers(network):
-    """TCP gives up on unanswered bytes after 3 s and not 15 minutes. Small buffers fill soon."""
+    """Makes TCP time out after 3 s in place of 15 minutes. Small buffers fill sooner."""
     network.proxy.run("sysctl", "-qw", "net.ipv4.tcp_retries2=3",
                       "net.ipv4.tcp_rmem=4096 65536 65536", "net.ipv4.tcp_wmem=4096 65536 65536")
     for host in network.hosts.values():
-        # Or a host that is well would ignore some probes of its closed window.
+        # Otherwise a healthy host would ignore some probes of its closed window.
         host.run("sysctl", "-qw", "net.ipv4.tcp_invalid_ratelimit=0")
 
 
 @pytest.mark.parametrize("fault", ["partition", "unplugged"])
 def test_connections_to_a_lost_host_are_reaped_in_any_state(network, start, side, fault):
-    """A partition swallows packets. Without a wire, the proxy's kernel cannot even send them."""
+    """A partition drops packets silently.
+
+    With the link removed, the kernel cannot even send them.
+    """
     shorten_timers(network)
     proxy, data = start("keepalive 1s"), payload(8 * MIB)
     states = [facing(side, proxy.links()) for _ in range(6)]
@@ -199,7 +202,7 @@ def test_connections_to_a_lost_host_are_reaped_in_any_state(network, start, side
             expect_end(survivor, RESET)
 
     if fault == "partition":
-        # The host that returns must not take what it has for a whole stream either.
+        # The host that comes back must not mistake its truncated stream for a complete one either.
         for lost, _ in quiet + receiving + stalled + unfinished:
             lost.sendall(b"still there?")
             wait_for_reset(lost)
@@ -215,7 +218,7 @@ def test_a_host_that_has_restarted_is_found_out(network, start, side, by):
     proxy = start("keepalive 1s" if by == "keepalive" else "keepalive off")
     links = facing(side, proxy.links())
     for forgotten, survivor in links:
-        # In repair mode a socket closes without a word, as in a power cut.
+        # In repair mode a socket closes without sending a packet, as in a power cut.
         forgotten.setsockopt(socket.IPPROTO_TCP, TCP_REPAIR, 1)
         forgotten.close()
         if by == "bytes":

@@ -1,4 +1,4 @@
-"""Addresses in the conf's spelling, and free ones that no other test can be given."""
+"""Parses addresses as the conf writes them, and reserves free ones for a test."""
 
 import itertools
 import random
@@ -32,8 +32,8 @@ def has_ipv6() -> bool:
     return True
 
 
-def claim(name: str) -> socket.socket | None:
-    """Take a lock that spans processes and users, and ends with the returned socket."""
+def try_lock(name: str) -> socket.socket | None:
+    """Takes a lock shared by all processes and users. Closing the returned socket releases it."""
     lock = socket.socket(socket.AF_UNIX)
     try:
         lock.bind(f"\0spliced-tests-lock-{name}")
@@ -68,7 +68,7 @@ class Addresses:
         assert choices, "net.ipv4.ip_local_port_range leaves no port above 10000 to the tests"
         for _ in range(1000):
             port = random.SystemRandom().choice(choices)
-            if lock := claim(f"port-{port}"):
+            if lock := try_lock(f"port-{port}"):
                 self._locks.append(lock)
                 if _unused(port):
                     return port

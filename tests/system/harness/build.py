@@ -21,7 +21,7 @@ def program(name: str = "spliced") -> Path:
 
 
 def built(target: str) -> Path:
-    """One that is not built by default. Two ninjas must not share a folder, so others wait."""
+    """Builds a target that is not built by default. A lock keeps two ninjas out of one folder."""
     with (BUILD / "ninja.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         subprocess.run([tool("ninja"), "-C", BUILD, target], stdin=subprocess.DEVNULL, check=True)

@@ -1,4 +1,4 @@
-"""Captures as tshark and tcpdump see them."""
+"""Reads captures with tshark and tcpdump."""
 
 import re
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from .relay import SIDES
 from .services import run
 from .streams import assert_same
 
-# What Wireshark remarks on in any healthy connection.
+# The notes that Wireshark makes on any healthy connection.
 ORDINARY = re.compile(r"Connection (establish|finish)|This frame (initiates|undergoes)|spliced ")
 
 
@@ -42,7 +42,7 @@ class Stream:
         return sum(length for _, length in self.gaps)
 
     def check(self, sent: bytes) -> int:
-        """Pieces and gaps must follow on, and the pieces be those sent. Returns where they end."""
+        """Checks that pieces and gaps are contiguous and match `sent`. Returns the end offset."""
         for offset, data in self.pieces:
             assert_same(data, sent[offset:offset + len(data)])
         end = self.start
@@ -79,10 +79,10 @@ class Capture:
 
     def _add(self, number: str, ipv4: str, ipv6: str, source_port: str, port: str, flags: str,
              sequence: str, payload: str, comment: str) -> None:
-        source, said = f"{ipv4 or f'[{ipv6}]'}:{source_port}", pairs(comment)
+        source, note = f"{ipv4 or f'[{ipv6}]'}:{source_port}", pairs(comment)
         if comment.startswith("spliced open "):
-            streams = {side: Stream(int(said[f"{side}_offset"])) for side in SIDES}
-            self.flows.append(Flow(said, source, int(port), streams))
+            streams = {side: Stream(int(note[f"{side}_offset"])) for side in SIDES}
+            self.flows.append(Flow(note, source, int(port), streams))
         flow = self.flows[int(number)]
         sender = "client" if source == flow.source else "server"
         stream = flow.streams[sender]
@@ -90,10 +90,10 @@ class Capture:
         if payload:
             stream.pieces.append((offset, bytes.fromhex(payload)))
         if comment.startswith("spliced gap "):
-            assert (said["sender"], int(said["offset"]) + int(said["length"])) == (sender, offset)
-            stream.gaps.append((int(said["offset"]), int(said["length"])))
+            assert (note["sender"], int(note["offset"]) + int(note["length"])) == (sender, offset)
+            stream.gaps.append((int(note["offset"]), int(note["length"])))
         if comment.startswith("spliced close "):
-            flow.closed = said
+            flow.closed = note
         stream.finished |= bool(int(flags, 16) & 1)
         if int(flags, 16) & 4:
             flow.reset_by = sender

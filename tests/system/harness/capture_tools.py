@@ -5,12 +5,12 @@ import re
 import subprocess
 
 from . import build
-from .wait import PATIENCE
+from .wait import MAX_WAIT
 
 
 def splicectl(*args, status=0, prefix=(), **options):
     done = subprocess.run([*prefix, build.program("splicectl"), *map(str, args)],
-                          timeout=3 * PATIENCE,
+                          timeout=3 * MAX_WAIT,
                           **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options})
     assert done.returncode == status, done.stderr
     assert not re.search(b"Sanitizer|runtime error", done.stderr), done.stderr

@@ -1,4 +1,4 @@
-"""A conf as `spliced -t` and `-T` see it. They bind and resolve nothing."""
+"""Checks a conf with `spliced -t` and `-T`, which bind and resolve nothing."""
 
 import os
 import subprocess
@@ -23,7 +23,7 @@ def with_upstream(lines: str) -> str:
 
 
 class Conf:
-    """Writes main.conf in a folder and has it read. The prefix is a command to do that under."""
+    """Writes main.conf in a folder, and runs spliced on it under the command in `prefix`."""
 
     def __init__(self, folder: Path, prefix: Sequence[str] = ()) -> None:
         self.folder = folder

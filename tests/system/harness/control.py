@@ -9,11 +9,11 @@ from typing import Any, Mapping, Sequence
 
 from . import build
 from .daemon import Daemon
-from .wait import PATIENCE
+from .wait import MAX_WAIT
 
 
 class Control:
-    """splicectl, aimed at a daemon of the harness or at a socket's path."""
+    """Runs splicectl against a daemon of the harness, or against a socket's path."""
 
     def __init__(self, target: Daemon | Path) -> None:
         self.path = target if isinstance(target, Path) else target.runtime_folder / "control.sock"
@@ -27,7 +27,7 @@ class Control:
         """Run it to its end, which must have this exit status."""
         command = [*prefix, str(program or build.program("splicectl")), *map(str, args)]
         done = subprocess.run(command, env=self.environment() | dict(env or {}), encoding="utf-8",
-                              stdin=subprocess.DEVNULL, capture_output=True, timeout=3 * PATIENCE)
+                              stdin=subprocess.DEVNULL, capture_output=True, timeout=3 * MAX_WAIT)
         assert done.returncode == status, f"exit status {done.returncode}:\n{done.stderr}"
         assert "Sanitizer" not in done.stderr and "runtime error" not in done.stderr, done.stderr
         return done
@@ -51,10 +51,10 @@ class Control:
         return answer
 
     def ask(self, request: bytes | Mapping[str, object]) -> Any:
-        """One request straight to the socket. Bytes go as they are."""
+        """Sends one request directly to the socket. Bytes are sent unchanged."""
         line = request if isinstance(request, bytes) else json.dumps(request).encode() + b"\n"
         with socket.socket(socket.AF_UNIX) as peer:
-            peer.settimeout(PATIENCE)
+            peer.settimeout(MAX_WAIT)
             peer.connect(str(self.path))
             peer.sendall(line)
             with peer.makefile("rb") as stream:

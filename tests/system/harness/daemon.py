@@ -14,7 +14,7 @@ import pytest
 
 from . import build, process
 from .log import Log
-from .wait import PATIENCE, wait_until
+from .wait import MAX_WAIT, wait_until
 
 READY = r"\binfo: ready\b"
 ERROR = r"^\S+ error: "
@@ -22,7 +22,7 @@ SANITIZER_REPORT = r"(ERROR|WARNING|SUMMARY): \w+Sanitizer|: runtime error: "
 
 
 class Daemon:
-    """A running spliced. The attribute pid is its own, even behind a prefix that forks."""
+    """A running spliced. `pid` is the daemon's PID, even behind a prefix that forks."""
 
     def __init__(self, command: Sequence[str], environment: Mapping[str, str], folder: Path,
                  stdout: IO[bytes] | int | None = None, pass_fds: Sequence[int] = ()) -> None:
@@ -53,7 +53,7 @@ class Daemon:
         self._allowed_errors += patterns
 
     def descriptors(self) -> dict[int, str]:
-        """All but pipes, which the pool keeps for a while."""
+        """The open descriptors except pipes, which the pool keeps for a while."""
         return {number: name for number, name in process.descriptors(self.pid).items()
                 if not name.startswith("pipe:")}
 
@@ -61,14 +61,15 @@ class Daemon:
         return {name for name in process.descriptors(self.pid).values() if name.startswith("pipe:")}
 
     def set_baseline(self) -> None:
-        """Take the descriptors open now as those of rest, say after a reload adds a listener."""
+        """Takes the descriptors open now as the idle set, for example after a reload adds a
+        listener."""
         self.baseline = self.descriptors()
 
     def extra_descriptors(self) -> int:
         assert self.baseline is not None
         return len(self.descriptors()) - len(self.baseline)
 
-    def wait_for_baseline(self, timeout: float = PATIENCE) -> None:
+    def wait_for_baseline(self, timeout: float = MAX_WAIT) -> None:
         def leak() -> str:
             extra = self.descriptors().items() - (self.baseline or {}).items()
             return f"leaked descriptors to close: {sorted(extra)[:20]}"
@@ -76,7 +77,7 @@ class Daemon:
         wait_until(lambda: self.extra_descriptors() <= 0, leak, timeout)
 
     def close_reason(self, count: int = 1) -> str:
-        """Why the count-th connection to end did so. Needs log-level debug."""
+        """The close reason of the count-th connection to end. Needs log-level debug."""
         return self.log.wait_for(r"debug: connection \d+ closed: ([a-z-]+)", count)[1]
 
     def running(self) -> bool:
@@ -88,7 +89,7 @@ class Daemon:
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """Freeze it, so that it finds all that the peers do meanwhile in one go."""
+        """Stops the daemon. When it resumes, it sees everything that the peers did at once."""
         self.signal(signal.SIGSTOP)
         try:
             wait_until(lambda: process.stopped(self.pid), "the daemon to stop")
@@ -99,7 +100,7 @@ class Daemon:
     def wait(self, status: int = 0) -> None:
         """Wait for an exit with this status; a negative one names the signal that killed it."""
         self._expected_status = status
-        actual = self.process.wait(PATIENCE)
+        actual = self.process.wait(MAX_WAIT)
         self.log.wait_for_end()
         assert actual == status, f"exit status {actual}, not {status}:\n{self.log.tail()}"
 
@@ -111,7 +112,7 @@ class Daemon:
         self.signal(signal.SIGKILL)
         self.wait(-signal.SIGKILL)
 
-    def check(self, timeout: float = PATIENCE) -> None:
+    def check(self, timeout: float = MAX_WAIT) -> None:
         """Stop it, and fail on a leak, a bad exit, a sanitizer report or an undeclared error."""
         if self._checked:
             return

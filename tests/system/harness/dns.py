@@ -23,12 +23,15 @@ def encode_record(owner: bytes, kind: int, ttl: int, data: bytes) -> bytes:
 
 
 class NameServer:
-    """Answers while answering is set. Records maps a name to its IP addresses, and services maps
-    one to its SRV targets, each a host and a port. Aliases maps a name to the target and TTL of
-    its CNAME record, and the target's records come with it if is_recursive is set.
+    """Answers while `answering` is set.
 
-    Faults maps a name and a type to a key of RESPONSE_CODES, "silent" or "malformed", and delays
-    maps them to seconds."""
+    records   maps a name to its IP addresses
+    services  maps a name to its SRV targets, each a host and a port
+    aliases   maps a name to the target and TTL of its CNAME record; if `is_recursive` is set,
+              the answer includes the target's records
+    faults    maps a name and a type to a key of RESPONSE_CODES, "silent" or "malformed"
+    delays    maps a name and a type to seconds
+    """
 
     def __init__(self, bound: socket.socket) -> None:
         self.records: dict[str, list[str]] = {}

@@ -1,4 +1,4 @@
-"""A daemon before an upstream called pool, whose servers tell their names and fail on demand."""
+"""A daemon with an upstream called pool, whose servers send their names and fail on demand."""
 
 import socket
 import threading
@@ -10,7 +10,7 @@ from .control import Control
 from .daemon import Launcher
 from .peers import Peers, echo
 from .streams import read_exactly, transfer
-from .wait import PATIENCE, wait_until
+from .wait import MAX_WAIT, wait_until
 
 CHECK = "check http / interval=30ms timeout=20s rise=1"
 
@@ -28,7 +28,7 @@ class Member:
         self.check_port = port_of(peers.serve(self._answer_check).address)
         self.revive()
 
-    def _greet(self, peer: socket.socket) -> None:
+    def _serve(self, peer: socket.socket) -> None:
         self.sources.append(peer.getpeername())
         peer.sendall(self.name.encode())
         echo(peer)
@@ -36,11 +36,11 @@ class Member:
     def _answer_check(self, peer: socket.socket) -> None:
         peer.recv(4096)
         self.checks += 1
-        self.answering.wait(PATIENCE)
+        self.answering.wait(MAX_WAIT)
         peer.sendall(f"HTTP/1.1 {self.status} X\r\n\r\n".encode())
 
     def revive(self) -> None:
-        self._server = self._peers.serve(self._greet, self.address)
+        self._server = self._peers.serve(self._serve, self.address)
 
     def refuse(self) -> None:
         self._server.close()
@@ -51,7 +51,7 @@ class Member:
 
 
 class Farm:
-    """A conf is given as lines for the upstream. One like "a weight=2" stands for a member."""
+    """Takes a conf as lines of the upstream. A line like "a weight=2" declares the member a."""
 
     def __init__(self, launcher: Launcher, addresses: Addresses, peers: Peers) -> None:
         self._launcher, self._addresses, self._peers = launcher, addresses, peers
@@ -91,7 +91,7 @@ class Farm:
         answer = self.control.ask({"command": "reload"})
         assert answer.get("reloaded"), answer
 
-    def order(self, action: str, name: str, *more: object, status: int = 0) -> str:
+    def admin(self, action: str, name: str, *more: object, status: int = 0) -> str:
         done = self.control.run("server", action, f"pool/{name}", *more, status=status)
         return done.stdout + done.stderr
 
@@ -106,7 +106,7 @@ class Farm:
         wait_until(lambda: expected.items() <= self.each(field).items(),
                    lambda: f"{field} {expected}, not {self.each(field)}")
 
-    def turn(self, name: str, state: str) -> None:
+    def set_health(self, name: str, state: str) -> None:
         """Make a member pass or fail its checks, and wait until the daemon knows."""
         self[name].status = 200 if state == "up" else 503
         self.wait_for("health", **{name: state})
@@ -128,7 +128,7 @@ class Farm:
         return client
 
     def visit(self, count: int = 1, source: str | None = None) -> str:
-        """The names that so many clients reach, one after another."""
+        """Connects `count` clients one after another. Returns the names of the members reached."""
         names = ""
         for _ in range(count):
             with self._peers.connect(self.address, source=source) as client:

@@ -1,4 +1,4 @@
-"""Making chosen calls fail in the build of spliced that tests/faults links."""
+"""Makes chosen calls fail in the build of spliced that tests/faults links."""
 
 import contextlib
 import ctypes
@@ -15,7 +15,7 @@ from . import build
 SHORT = 0
 FOREVER = 2**62
 
-# Where calls are too many for each run, a sweep takes a sample. This makes it take them all.
+# A sweep normally samples when there are many calls. This variable makes it try them all.
 EVERY_CALL = bool(os.environ.get("SPLICED_EVERY_FAULT"))
 
 
@@ -37,7 +37,7 @@ def each_way(*kinds: str) -> list[Fault]:
     return [Fault(kind, error) for kind in kinds for error in (errno.ENOMEM, errno.EINTR, SHORT)]
 
 
-class Orders(ctypes.Structure):
+class FaultPlan(ctypes.Structure):
     """As in tests/faults/trigger.c."""
 
     _fields_ = [
@@ -49,13 +49,13 @@ class Orders(ctypes.Structure):
 
 
 class Faults:
-    """Start a daemon with the attribute options. Each failed call is passed to record()."""
+    """Start the daemon with `options`. Each failed call is passed to record()."""
 
     def __init__(self, folder: Path, record: Callable[[str, object], object]) -> None:
         path = folder / "faults"
-        path.write_bytes(bytes(ctypes.sizeof(Orders)))
+        path.write_bytes(bytes(ctypes.sizeof(FaultPlan)))
         with path.open("r+b") as file:
-            self.orders = Orders.from_buffer(mmap.mmap(file.fileno(), 0))
+            self.plan = FaultPlan.from_buffer(mmap.mmap(file.fileno(), 0))
         self._program = build.program("tests/faults/spliced")
         self._record = record
         self.options: dict[str, Any] = {"program": self._program,
@@ -63,40 +63,40 @@ class Faults:
 
     @property
     def has_fired(self) -> bool:
-        return bool(self.orders.calls >= self.orders.first)
+        return bool(self.plan.calls >= self.plan.first)
 
     def disarm(self) -> None:
-        self.orders.is_armed = False
+        self.plan.is_armed = False
 
     @contextlib.contextmanager
     def suspended(self) -> Iterator[None]:
-        """Calls meanwhile are not counted."""
+        """Calls made during the block are not counted."""
         self.disarm()
         yield
-        self.orders.is_armed = True
+        self.plan.is_armed = True
 
     @contextlib.contextmanager
     def armed(self, fault: Fault, call: int = 1, from_start: bool = False) -> Iterator[None]:
-        """It applies to the daemons that run now, or else to those that start from now on too."""
-        orders = self.orders
-        orders.kind, orders.error = fault.kind.encode(), fault.error
-        orders.first, orders.last = call, min(call + fault.times - 1, FOREVER)
-        orders.last_program = FOREVER if from_start else orders.programs
-        orders.calls = orders.caller = 0
-        orders.is_armed = True
+        """The fault applies to running daemons. With from_start, it applies to later ones too."""
+        plan = self.plan
+        plan.kind, plan.error = fault.kind.encode(), fault.error
+        plan.first, plan.last = call, min(call + fault.times - 1, FOREVER)
+        plan.last_program = FOREVER if from_start else plan.programs
+        plan.calls = plan.caller = 0
+        plan.is_armed = True
         try:
             yield
         except Exception as error:
-            raise AssertionError(f"with {fault} at call {call}, {self._place()}") from error
+            raise AssertionError(f"with {fault} at call {call}, {self._location()}") from error
         finally:
             self.disarm()
         if self.has_fired:
-            self._record(str(fault), hex(orders.caller))
+            self._record(str(fault), hex(plan.caller))
 
-    def _place(self) -> str:
+    def _location(self) -> str:
         if not self.has_fired:
             return "which was not reached"
-        return subprocess.getoutput(f"addr2line -fips -e '{self._program}' {self.orders.caller:x}")
+        return subprocess.getoutput(f"addr2line -fips -e '{self._program}' {self.plan.caller:x}")
 
     def sweep(self, fault: Fault, attempt: Callable[[], object], *, sample: int | None = None,
               from_start: bool = False) -> int:
@@ -109,7 +109,7 @@ class Faults:
         if sample:
             with self.armed(fault, FOREVER, from_start):
                 attempt()
-            stride += 0 if EVERY_CALL else self.orders.calls // sample
+            stride += 0 if EVERY_CALL else self.plan.calls // sample
         for done in itertools.count():
             with self.armed(fault, 1 + done * stride, from_start):
                 attempt()

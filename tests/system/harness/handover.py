@@ -1,4 +1,4 @@
-"""Plays the program that wrote fixtures/upgrade-state-1, in a namespace that has its addresses."""
+"""Plays the old program that wrote fixtures/upgrade-state-1, in a namespace with its addresses."""
 
 import os
 import shutil
@@ -52,8 +52,8 @@ class Handover:
         return next(fields for own, fields in self.records if own == kind
                     and all(fields.get(key) == str(value) for key, value in having.items()))
 
-    def give(self, held: socket.socket | int) -> str:
-        """Takes a descriptor over for the daemon, and returns its number."""
+    def pass_on(self, held: socket.socket | int) -> str:
+        """Takes a descriptor that the daemon will inherit, and returns its number."""
         self._passed.append(held if isinstance(held, int) else held.detach())
         os.set_blocking(self._passed[-1], False)
         return str(self._passed[-1])
@@ -71,7 +71,7 @@ class Handover:
         listener.listen()
         if isinstance(target, str):
             owner["inode"] = str(os.stat(target).st_ino)
-        return self.give(listener)
+        return self.pass_on(listener)
 
     def _pair(self, name: Any, is_tcp: bool, kind: int = socket.SOCK_STREAM) -> str:
         if is_tcp:
@@ -81,7 +81,7 @@ class Handover:
         else:
             near, far = socket.socketpair(type=kind)
         self.far[name] = self.peers.adopt(far)
-        return self.give(near)
+        return self.pass_on(near)
 
     def _rebuild(self) -> None:
         port: dict[str, str] = {}
@@ -100,7 +100,7 @@ class Handover:
                 path.write_text("\n" * int(fields.get("size", 0)))
                 descriptor = os.open(path, os.O_RDWR)
                 os.lseek(descriptor, 0, os.SEEK_END)
-                fields["fd"] = self.give(descriptor)
+                fields["fd"] = self.pass_on(descriptor)
             elif kind == "connection":
                 self._rebuild_connection(fields)
 
@@ -114,31 +114,31 @@ class Handover:
             if f"{side}.piped" in fields:
                 reader, writer = os.pipe()
                 os.write(writer, payload(int(fields[f"{side}.piped"])))
-                fields[f"{side}.pipe_read_fd"] = self.give(reader)
-                fields[f"{side}.pipe_write_fd"] = self.give(writer)
+                fields[f"{side}.pipe_read_fd"] = self.pass_on(reader)
+                fields[f"{side}.pipe_write_fd"] = self.pass_on(writer)
         if "file.fd" in fields:
             path, modified = Path(fields["file.path"]), int(fields["file.modified"])
             path.write_bytes(payload(int(fields["file.size"])))
             os.utime(path, ns=(modified, modified))
-            fields["file.fd"] = self.give(os.open(path, os.O_RDONLY))
+            fields["file.fd"] = self.pass_on(os.open(path, os.O_RDONLY))
 
     def start(self) -> None:
         descriptor = os.memfd_create("state")
         os.write(descriptor, state.write(self.records))
         self.daemon = self._launcher.spawn(
-            self.conf, env={"SPLICED_UPGRADE": f"{self.give(descriptor)},-1,-1"},
+            self.conf, env={"SPLICED_UPGRADE": f"{self.pass_on(descriptor)},-1,-1"},
             prefix=self._namespace.prefix, pass_fds=self._passed)
         self.close()
         self.daemon.log.wait_for("info: upgraded: ")
 
-    def trial(self, text: bytes, status: int = 0) -> tuple[str, str]:
-        """What a trial of this state prints on standard output and standard error."""
+    def dry_run(self, text: bytes, status: int = 0) -> tuple[str, str]:
+        """Returns the standard output and standard error of a dry run on this state."""
         path = self._folder / "state"
         path.write_bytes(text)
         prefix = [*self._namespace.prefix, "sh", "-c", 'exec "$@" 3<"$0"', str(path)]
-        trial = self._launcher.run(self.conf, args=["--upgrade-trial"], prefix=prefix,
-                                   status=status)
-        return trial.stdout_path.read_text(), str(trial.log)
+        dry_run = self._launcher.run(self.conf, args=["--upgrade-trial"], prefix=prefix,
+                                     status=status)
+        return dry_run.stdout_path.read_text(), str(dry_run.log)
 
     def close(self) -> None:
         while self._passed:

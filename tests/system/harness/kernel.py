@@ -1,4 +1,4 @@
-"""Whether `relay kernel` is really in use, which the traffic alone cannot tell."""
+"""Checks whether `relay kernel` and kernel TLS are in use, which the traffic cannot show."""
 
 import os
 import socket
@@ -19,7 +19,7 @@ def status(daemon: Daemon) -> Any:
 
 
 def require(daemon: Daemon) -> None:
-    """Skip if the daemon has fallen back. A guest exists to run this mode, so there it fails."""
+    """Skips the test if the daemon has fallen back to `relay auto`. In a guest, it fails."""
     for line in daemon.log.find(FALLBACK):
         (pytest.fail if IN_GUEST or "self-test" in line[1] else pytest.skip)(line[0])
 
@@ -32,7 +32,7 @@ def wait_until_mapped(daemon: Daemon) -> None:
     wait_until(is_mapped, "a connection to enter the map")
 
 
-def by_path(proxy):
+def bytes_by_path(proxy):
     return status(proxy.daemon)["bytes"]
 
 
@@ -43,9 +43,9 @@ def chat(link, rounds):
 
 def assert_kernel_takes_over(proxy, link):
     def took_a_round():
-        before = by_path(proxy)
+        before = bytes_by_path(proxy)
         chat(link, 5)
-        after = by_path(proxy)
+        after = bytes_by_path(proxy)
         return after["copy"] == before["copy"] and after["kernel"] > before["kernel"]
 
     wait_until(took_a_round, "small messages to go by the kernel")

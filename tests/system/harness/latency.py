@@ -7,8 +7,8 @@ import pytest
 from .streams import payload, transfer
 from .wait import TIME_SCALE
 
-# Just under the shortest delayed acknowledgement. A corked tail waits 200 ms, and only that shows
-# on an emulated machine.
+# Just under the shortest delayed acknowledgement. An emulated machine is too slow to show that, but
+# it does show the 200 ms for which TCP holds corked bytes.
 STALL = 0.035 if TIME_SCALE == 1 else 0.18
 
 
@@ -19,7 +19,10 @@ def timed(function, *args):
 
 
 def assert_no_stall(link, size):
-    """A busy machine delays some rounds, but a stall recurs: look for a run of quick ones."""
+    """A busy machine delays only some rounds, but a stall recurs.
+
+    So look for several quick rounds in a row.
+    """
     delays = []
     for _ in range(60):
         # Two messages in a row, as the second is the one that Nagle's algorithm would hold.

@@ -4,7 +4,7 @@ import re
 import threading
 from typing import IO
 
-from .wait import PATIENCE
+from .wait import MAX_WAIT
 
 
 class Log:
@@ -35,7 +35,7 @@ class Log:
     def find(self, pattern: str) -> list[re.Match[str]]:
         return [match for line in self.lines[:] if (match := re.search(pattern, line))]
 
-    def wait_for(self, pattern: str, count: int = 1, timeout: float = PATIENCE) -> re.Match[str]:
+    def wait_for(self, pattern: str, count: int = 1, timeout: float = MAX_WAIT) -> re.Match[str]:
         """Return the count-th match since the start. Fails at once if the log ends without it."""
         with self._changed:
             self._changed.wait_for(lambda: self._ended or len(self.find(pattern)) >= count, timeout)
@@ -46,4 +46,4 @@ class Log:
 
     def wait_for_end(self) -> None:
         with self._changed:
-            assert self._changed.wait_for(lambda: self._ended, PATIENCE), "the log is still open"
+            assert self._changed.wait_for(lambda: self._ended, MAX_WAIT), "the log is still open"

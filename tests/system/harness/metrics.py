@@ -7,14 +7,14 @@ import subprocess
 from . import build
 from .addresses import parse
 from .streams import read_to_end
-from .wait import PATIENCE, wait_until
+from .wait import MAX_WAIT, wait_until
 
 
 def ask(address: str, request: bytes) -> tuple[int, str]:
     """The status and body of the answer."""
     family, target = parse(address)
     with socket.socket(family) as peer:
-        peer.settimeout(PATIENCE)
+        peer.settimeout(MAX_WAIT)
         peer.connect(target)
         peer.sendall(request)
         head, _, body = read_to_end(peer)[0].partition(b"\r\n\r\n")

@@ -7,7 +7,7 @@ import socket
 from .control import Control
 from .relay import SIDES
 from .streams import EOF, background, expect_end, transfer
-from .wait import PATIENCE, wait_until
+from .wait import MAX_WAIT, wait_until
 
 TOTAL = r"warn: mirror .* dropped (\d+) bytes in all, and wrote (\d+)"
 
@@ -20,9 +20,9 @@ def finish(link):
 
 
 def open_fifo(path):
-    """Returns once the header has come."""
+    """Opens the FIFO for reading, and waits for the capture's header."""
     reader = open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb")
-    assert select.select([reader], [], [], PATIENCE)[0], "no header came"
+    assert select.select([reader], [], [], MAX_WAIT)[0], "no header came"
     os.set_blocking(reader.fileno(), True)
     return reader
 
@@ -33,7 +33,7 @@ def read_until_exit(reader, relay, link, path):
         link.close()
         relay.daemon.stop()
         copy = path.with_suffix(".read")
-        copy.write_bytes(reading.result(PATIENCE))
+        copy.write_bytes(reading.result(MAX_WAIT))
     return copy
 
 
@@ -42,7 +42,7 @@ def upload(link, data):
 
 
 def captures(path):
-    """Oldest first."""
+    """The rotated files and the current one, oldest first."""
     return [*sorted(path.parent.glob(f"{path.name}.0*")), path]
 
 

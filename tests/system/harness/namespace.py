@@ -16,7 +16,7 @@ from .addresses import Addresses
 from .build import tool
 from .peers import Peers
 from .services import run
-from .wait import PATIENCE
+from .wait import MAX_WAIT
 
 HOLDER = """
 import socket
@@ -29,7 +29,7 @@ while request := channel.recv(2):
 
 
 class Namespace:
-    """Start programs in it with the attribute prefix; make sockets in it with peers."""
+    """Start programs in the namespace with `prefix`, and make sockets in it with `peers`."""
 
     def __init__(self, folder: Path, addresses: Addresses) -> None:
         self._folder = folder
@@ -38,13 +38,13 @@ class Namespace:
         unshare = [tool("unshare"), "--net", "--mount", *([] if root else ["--map-root-user"])]
         nsenter = [tool("nsenter"), "--net", "--mount",
                    *([] if root else ["--user", "--preserve-credentials"])]
-        trial = subprocess.run([*unshare, tool("ip"), "link", "set", "lo", "up"],
+        probe = subprocess.run([*unshare, tool("ip"), "link", "set", "lo", "up"],
                                capture_output=True, text=True)
-        if trial.returncode != 0:
-            pytest.skip(f"cannot make a network namespace: {trial.stderr.strip()}")
+        if probe.returncode != 0:
+            pytest.skip(f"cannot make a network namespace: {probe.stderr.strip()}")
 
         self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self._channel.settimeout(PATIENCE)
+        self._channel.settimeout(MAX_WAIT)
         with theirs:
             self._holder = subprocess.Popen([*unshare, sys.executable, "-ISc", HOLDER],
                                             stdin=theirs.fileno())
@@ -83,4 +83,4 @@ class Namespace:
     def close(self) -> None:
         self.peers.close()
         self._channel.close()
-        self._holder.wait(PATIENCE)
+        self._holder.wait(MAX_WAIT)

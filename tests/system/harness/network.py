@@ -65,7 +65,7 @@ class Network:
             host.run("nft", f"delete table inet {side}")
 
     def impair(self, side: str, faults: str) -> None:
-        """Put netem on both ends of a wire. A guest exists to have it, so there none is a fault."""
+        """Puts netem on both ends of a wire. Without netem the test skips, or fails in a guest."""
         for host in self._ends(side):
             try:
                 host.run("tc", *f"qdisc add dev {side} root netem {faults}".split())

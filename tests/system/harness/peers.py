@@ -7,7 +7,7 @@ from typing import Callable
 
 from .addresses import Addresses, parse
 from .streams import KIB, RESET, events, read_to_end
-from .wait import PATIENCE
+from .wait import MAX_WAIT
 
 Handler = Callable[[socket.socket], object]
 
@@ -48,7 +48,7 @@ class Peers:
         self._closed = False
 
     def adopt(self, peer: socket.socket) -> socket.socket:
-        peer.settimeout(PATIENCE)
+        peer.settimeout(MAX_WAIT)
         if peer.family != socket.AF_UNIX:
             peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._sockets.append(peer)
@@ -64,7 +64,7 @@ class Peers:
 
     def connect(self, address: str, *, window: int | None = None,
                 source: str | None = None) -> socket.socket:
-        """A client. The window is its receive buffer's size, the source an IP address of ours."""
+        """Connects a client. `window` is its receive buffer's size, `source` a local IP address."""
         family, target = parse(address)
         peer = self._open(family, window)
         if source is not None:
@@ -132,7 +132,7 @@ class Peers:
         """An address at which connecting hangs: a listener with a full queue drops SYNs."""
         server = self.listen(backlog=0)
         self.connect(server.address)
-        assert events(server.listener, timeout=PATIENCE)
+        assert events(server.listener, timeout=MAX_WAIT)
         return server.address
 
     def close(self) -> None:
@@ -142,7 +142,8 @@ class Peers:
 
 
 def _close(peer: socket.socket) -> None:
-    # close() alone neither wakes a thread that is blocked on the socket nor takes effect before.
+    # close() alone does not wake a thread blocked on the socket, and has no effect until that
+    # thread wakes.
     with contextlib.suppress(OSError):
         peer.shutdown(socket.SHUT_RDWR)
     peer.close()

@@ -14,7 +14,7 @@ import pytest
 from .addresses import port_of
 from .build import tool
 from .services import Service, Services, run
-from .wait import PATIENCE, wait_until
+from .wait import MAX_WAIT, wait_until
 
 
 def _program(name: str) -> str:
@@ -57,4 +57,4 @@ def postgres(services: Services, address: str) -> Iterator[Service]:
         finally:
             # Unlike SIGKILL, this ends its children and frees its shared memory.
             server.process.send_signal(signal.SIGQUIT)
-            server.process.wait(PATIENCE)
+            server.process.wait(MAX_WAIT)

@@ -65,7 +65,7 @@ def read_header(peer: socket.socket) -> bytes:
 
 def hello(name: str | bytes = "", alpn: Sequence[bytes] = (), size: int = 0,
           record: int = 16384) -> bytes:
-    """Its message is padded to the size, in front of the name, and cut into such records."""
+    """A ClientHello, padded to `size` before the name, and split into records of `record` bytes."""
     name = name.encode() if isinstance(name, str) else name
     extensions = b"\0\0" + vector(2, vector(2, b"\0" + vector(2, name))) if name else b""
     if alpn:

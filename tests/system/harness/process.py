@@ -1,4 +1,4 @@
-"""What /proc tells of a process."""
+"""Reads facts about a process from /proc."""
 
 import contextlib
 import fcntl
@@ -77,8 +77,8 @@ def _demand(pid: int) -> float:
     return nanoseconds / 1e9 or cpu_seconds(pid)
 
 
-def assert_rests(pid: int, period: float = 0.2) -> None:
-    """Fail if the process spins. It has a few periods to finish real work, more if sanitized."""
+def assert_idle(pid: int, period: float = 0.2) -> None:
+    """Fails if the process spins. It gets a few periods to finish real work, more if sanitized."""
     for _ in range(50 if sanitized() else 10):
         before = _demand(pid)
         time.sleep(period)

@@ -6,13 +6,13 @@ import time
 
 from .addresses import parse
 from .streams import background
-from .wait import PATIENCE, wait_until
+from .wait import MAX_WAIT, wait_until
 
 
 def increment(address):
     """Redis's answer to one write on a new connection, or why there was none."""
     try:
-        with socket.create_connection(parse(address)[1], PATIENCE) as client:
+        with socket.create_connection(parse(address)[1], MAX_WAIT) as client:
             client.sendall(b"INCR n\r\n")
             return client.recv(4096).decode() or "closed"
     except OSError as error:

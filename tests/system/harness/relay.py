@@ -59,16 +59,17 @@ class Relay:
     server: Server
     peers: Peers
     window: int | None = None
-    uses_map: bool = field(default=False, kw_only=True)
+    uses_sockmap: bool = field(default=False, kw_only=True)
 
     def link(self) -> Link:
         link = Link(self.peers.connect(self.address, window=self.window), self.server.accept())
-        if self.uses_map and socket.AF_UNIX not in (link.client.family, link.server.family):
+        if self.uses_sockmap and socket.AF_UNIX not in (link.client.family, link.server.family):
             kernel.wait_until_mapped(self.daemon)
         return link
 
     def both_ways(self) -> list[tuple[socket.socket, socket.socket]]:
-        """Two links, as (client, server) and (server, client), for a slow test to run at once."""
+        """Two links, as (client, server) and (server, client), so a slow test can try both at
+        once."""
         return [self.link().starting_with(side) for side in SIDES]
 
 
@@ -101,7 +102,7 @@ class Relays:
                              listen=f"{self.mode.directives()}\n{listen}",
                              top=top, workers=workers, log_level=log_level)
         daemon = self.launcher.start(conf, **options)
-        uses_map = self.mode.relay == "kernel"
-        if uses_map:
+        uses_sockmap = self.mode.relay == "kernel"
+        if uses_sockmap:
             kernel.require(daemon)
-        return Relay(daemon, bind, server, peers, window, uses_map=uses_map)
+        return Relay(daemon, bind, server, peers, window, uses_sockmap=uses_sockmap)

@@ -26,7 +26,10 @@ class Router:
         self.daemon = self.spliced.start(self.conf(*lines, **options))
 
     def reached(self, *pieces, source=None):
-        """The name must come while the client is still open, and every byte must have arrived."""
+        """Returns the upstream reached.
+
+        Its name must come before the client closes, and every byte must arrive.
+        """
         with self.peers.connect(self.address, source=source) as client:
             send_apart(client, pieces)
             name = read_exactly(client, 1).decode()

@@ -10,10 +10,10 @@ from typing import Any, Callable, Iterator, Sequence
 from .addresses import Addresses, parse, port_of
 from .build import tool
 from .log import Log
-from .wait import PATIENCE, wait_until
+from .wait import MAX_WAIT, wait_until
 
 
-def run(*command: str | Path, timeout: float = 3 * PATIENCE) -> str:
+def run(*command: str | Path, timeout: float = 3 * MAX_WAIT) -> str:
     """Run an installed program, which must succeed, and return its output."""
     result = subprocess.run([tool(str(command[0])), *command[1:]], stdin=subprocess.DEVNULL,
                             capture_output=True, text=True, timeout=timeout)
@@ -30,7 +30,7 @@ def attempt(*command: str | Path, **options: Any) -> subprocess.CompletedProcess
 
 @contextlib.contextmanager
 def openssl(*arguments: str | Path) -> Iterator[tuple[Callable[[str], object], Log]]:
-    """Runs the openssl program. Gives a function that types a line, and the output."""
+    """Runs the openssl program. Yields a function that types a line, and the output."""
     with subprocess.Popen([tool("stdbuf"), "-oL", tool("openssl"), *arguments],
                           stdin=subprocess.PIPE, stdout=subprocess.PIPE,
                           stderr=subprocess.STDOUT) as program:

@@ -1,4 +1,4 @@
-"""A daemon with metrics before an echo server, whose conf a test changes as it runs."""
+"""A daemon with metrics in front of an echo server. A test can change its conf as it runs."""
 
 import contextlib
 import fcntl

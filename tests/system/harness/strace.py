@@ -28,26 +28,26 @@ class Call(NamedTuple):
 
 
 class Trace:
-    """Start the daemon under the attribute prefix, and stop it before asking for its calls."""
+    """Start the daemon under `prefix`, and stop it before asking for its calls."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        trial = subprocess.run([tool("strace"), "-o/dev/null", "true"], capture_output=True)
-        if trial.returncode != 0:
-            pytest.skip(f"strace cannot trace here: {trial.stderr!r}")
+        probe = subprocess.run([tool("strace"), "-o/dev/null", "true"], capture_output=True)
+        if probe.returncode != 0:
+            pytest.skip(f"strace cannot trace here: {probe.stderr!r}")
         traced = ",".join([*READS, *WRITES, "splice", "tee", "fcntl", "setsockopt",
                            "/^epoll_p?wait"])
         self.prefix = [tool("strace"), "-ff", "-qq", "-yy", "-s0", f"-etrace={traced}",
                        f"-o{folder}/trace"]
 
     def calls(self) -> list[Call]:
-        """Those that succeeded, thread by thread."""
+        """The calls that succeeded, thread by thread."""
         return [Call(name, arguments, int(result)) for file in self._folder.glob("trace.*")
                 for name, arguments, result
                 in re.findall(r"^(\w+)\((.*)\) += (\d+)", file.read_text(), re.M)]
 
-    def turns(self) -> list[list[Call]]:
-        """The calls, split at each wait for events."""
+    def iterations(self) -> list[list[Call]]:
+        """The calls of each iteration of the event loop."""
         groups = itertools.groupby(self.calls(), lambda call: call.name.startswith("epoll_"))
         return [list(calls) for waiting, calls in groups if not waiting]
 

@@ -1,4 +1,4 @@
-"""What a peer does with a connected socket."""
+"""Sends, receives and checks bytes on a connected socket."""
 
 import fcntl
 import functools

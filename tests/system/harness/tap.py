@@ -10,11 +10,11 @@ from . import build
 from .control import Control
 from .daemon import SANITIZER_REPORT, Daemon
 from .log import Log
-from .wait import PATIENCE
+from .wait import MAX_WAIT
 
 
 class Tap:
-    """Unless the test gives another, standard output is a pipe that only the test reads."""
+    """By default, the tap's standard output is a pipe that only the test reads."""
 
     def __init__(self, daemon: Daemon, *args: object, stdout: Any = subprocess.PIPE,
                  env: Mapping[str, str] | None = None) -> None:
@@ -28,8 +28,8 @@ class Tap:
         self.bytes = self.lost = -1
 
     def wait(self, reason: str, status: int = 0) -> None:
-        """It must end so. Takes the totals from its last words."""
-        assert self.process.wait(PATIENCE) == status, self.log.tail()
+        """Waits for an exit with this reason and status. Reads the totals from the log."""
+        assert self.process.wait(MAX_WAIT) == status, self.log.tail()
         self.log.wait_for_end()
         assert reason in str(self.log) and not self.log.find(SANITIZER_REPORT), self.log.tail()
         if totals := re.search(r"(\d+) bytes? of .* (\d+) bytes? lost", str(self.log)):

@@ -1,4 +1,4 @@
-"""Certificates made at test time, and TLS peers that stand in for sockets."""
+"""Certificates made at test time, and TLS peers that can be used like sockets."""
 
 import contextlib
 import datetime
@@ -50,7 +50,7 @@ def _alternative(name: str) -> x509.GeneralName:
 
 
 class Authority:
-    """A CA, whose certificate is at path. With a parent it is an intermediate one."""
+    """A CA whose certificate is at `path`. With a parent, it is an intermediate CA."""
 
     def __init__(self, folder: Path, name: str = "ca", parent: "Authority | None" = None,
                  life: float = YEAR) -> None:
@@ -72,7 +72,10 @@ class Authority:
 
     def issue(self, *names: str, life: float = YEAR, use_rsa: bool = False,
               passphrase: bytes = b"", age: float = 2 * DAY) -> Identity:
-        """For host names and IPs; by default for this machine. Its life is in seconds from now."""
+        """Issues a certificate for these names and IPs, or localhost.
+
+        It expires in `life` seconds.
+        """
         names = names or ("localhost", "127.0.0.1")
         key: Any = (rsa.generate_private_key(65537, 2048) if use_rsa
                     else ec.generate_private_key(ec.SECP256R1()))
@@ -119,7 +122,7 @@ def server_context(identity: Identity, *, trusts: Authority | None = None,
 
 
 class TlsPeer:
-    """Shakes hands on a connected socket, and then works with the functions of streams.py.
+    """Does a TLS handshake on a connected socket, and then works with streams.py.
 
     shutdown() sends close_notify and no FIN. recv() gives b"" only for a close_notify, and raises
     ConnectionResetError for any other end. One thread may send while another receives.
@@ -134,7 +137,7 @@ class TlsPeer:
         self._state, self._sending = threading.Lock(), threading.Lock()
         self._plain = bytearray()
         self._has_read_end = self._has_finished = False
-        self._farewell: Future[None] | None = None
+        self._close_notify: Future[None] | None = None
         while not self._shake_hands():
             self._incoming.write(self._receive())
         self._decrypt(b"")
@@ -155,7 +158,7 @@ class TlsPeer:
         raise ConnectionResetError("the stream was cut: it ended without close_notify")
 
     def _decrypt(self, records: bytes) -> None:
-        """All at once, since unwrap() takes unread records for an error."""
+        """Decrypts all records at once, since unwrap() treats unread records as an error."""
         with self._state, contextlib.suppress(ssl.SSLWantReadError):
             self._incoming.write(records)
             with contextlib.suppress(ssl.SSLZeroReturnError):
@@ -170,7 +173,7 @@ class TlsPeer:
         return self.tls.session
 
     def certificate(self) -> bytes | None:
-        """The other end's, to compare with Identity.der."""
+        """The other end's certificate, to compare with Identity.der."""
         return self.tls.getpeercert(binary_form=True)
 
     def recv(self, size: int) -> bytes:
@@ -192,7 +195,7 @@ class TlsPeer:
             return self._outgoing.read()
 
     def send(self, data: bytes) -> int:
-        """One record, which a writable socket has room for."""
+        """Sends one record, which a writable socket has room for."""
         self.sendall(data[:RECORD])
         return min(len(data), RECORD)
 
@@ -202,25 +205,25 @@ class TlsPeer:
                 self.raw.sendall(self.encrypt(data[start:start + 16 * RECORD]))
 
     def shutdown(self, how: int) -> None:
-        """Like a socket's, it does not wait for room."""
+        """Sends close_notify. Like a socket's shutdown(), it does not block."""
         assert how == socket.SHUT_WR
         with self._sending:
             record = self.encrypt(b"", finish=True)
             with contextlib.suppress(BlockingIOError):
                 record = record[os.write(self.fileno(), record):]
             if record:
-                self._farewell = background(self.raw.sendall, record)
+                self._close_notify = background(self.raw.sendall, record)
 
     def close(self) -> None:
-        """With close_notify, unless the socket is set to reset."""
+        """Closes with close_notify, unless the socket is set to reset."""
         with self.raw, contextlib.suppress(OSError):
             linger = self.raw.getsockopt(socket.SOL_SOCKET, socket.SO_LINGER, 8)
             if struct.unpack("ii", linger)[0]:
                 return
             if not self._has_finished:
                 self.shutdown(socket.SHUT_WR)
-            if self._farewell:
-                self._farewell.result()
+            if self._close_notify:
+                self._close_notify.result()
 
     def fileno(self) -> int:
         return self.raw.fileno()

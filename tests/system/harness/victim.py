@@ -1,4 +1,4 @@
-"""Connections that a fault may strike: each arrives whole, or is reset at both ends."""
+"""Connections under injected faults. Each stream arrives whole, or both ends are reset."""
 
 import contextlib
 import errno
@@ -13,7 +13,7 @@ from .faults import Faults
 from .peers import Server
 from .streams import EOF, KIB, MIB, RESET, assert_same, events, payload, reset, unacknowledged
 from .tls import TlsPeer
-from .wait import PATIENCE, wait_until
+from .wait import MAX_WAIT, wait_until
 
 # More than the daemon can write to a narrow socket, and less than a peer can write to the daemon.
 BULK = 256 * KIB
@@ -21,12 +21,12 @@ BULK = 256 * KIB
 HALF = 8 * KIB
 
 
-class Cut(Exception):
+class WasReset(Exception):
     """A peer has seen a reset."""
 
 
 def narrow(peer: socket.socket) -> socket.socket:
-    """For small segments tests/faults gives the daemon a small buffer, which few bytes stall."""
+    """Uses small segments. tests/faults then shrinks the daemon's buffer, so writes stall soon."""
     peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1400)
     peer.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 16 * KIB)
     peer.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, MIB)
@@ -54,7 +54,7 @@ class End:
                 self.ending = self.ending or RESET
             elif error.errno not in (errno.EPIPE, errno.ENOTCONN):
                 raise
-            raise Cut from error
+            raise WasReset from error
 
     def send(self, size: int) -> None:
         self.sent += size
@@ -75,7 +75,7 @@ class End:
         return bool(self.peer and events(self.peer, 0))
 
     def read(self, total: float = float("inf")) -> None:
-        """Until so many bytes have come in all, or the stream ends."""
+        """Reads until `total` bytes have arrived in all, or the stream ends."""
         with self.noting_reset():
             while len(self.received) < total and not self.ending:
                 chunk = self.peer.recv(BULK)
@@ -91,7 +91,7 @@ class End:
 
 @dataclass
 class Route:
-    """The way through a daemon to a server, or to a file with these contents."""
+    """The path through a daemon to a server, or to a file with these contents."""
 
     address: str
     target: Server | bytes
@@ -102,11 +102,11 @@ class Route:
     server_tls: ssl.SSLContext | None = None
 
 
-def _greet(raw: socket.socket, context: ssl.SSLContext | None) -> Any:
+def _handshake(raw: socket.socket, context: ssl.SSLContext | None) -> Any:
     try:
         return TlsPeer(raw, context) if context else raw
     except ssl.SSLError as error:
-        raise Cut from error
+        raise WasReset from error
 
 
 class Victim:
@@ -114,11 +114,11 @@ class Victim:
         self.client = End(route.hello + payload(2 * BULK, seed=1))
         self.server = End(payload(2 * BULK, seed=2))
         self._route, self._faults = route, faults
-        self._stalls = faults.orders.stalls
+        self._stalls = faults.plan.stalls
         self._sockets = contextlib.ExitStack()
 
     def play(self, script: Callable[["Victim"], None], spare_opening: bool = False) -> bool:
-        """Returns whether it went as written."""
+        """Runs the script. Returns False if a reset interrupted it."""
         with self._sockets:
             try:
                 with self._faults.suspended() if spare_opening else contextlib.nullcontext():
@@ -126,9 +126,9 @@ class Victim:
                     self._accept()
                 script(self)
                 return True
-            except Cut:
+            except WasReset:
                 for end in (self.client, self.server):
-                    with contextlib.suppress(Cut):
+                    with contextlib.suppress(WasReset):
                         if end.peer:
                             end.read()
                 return False
@@ -142,7 +142,7 @@ class Victim:
         with self.client.noting_reset():
             raw.connect(parse(route.address)[1])
             raw.sendall(route.header + route.hello)
-            self.client.peer = _greet(raw, route.client_tls)
+            self.client.peer = _handshake(raw, route.client_tls)
         self.client.sent = len(route.hello)
 
     def _accept(self) -> None:
@@ -153,17 +153,17 @@ class Victim:
         poller = select.poll()
         poller.register(route.target.listener, select.POLLIN)
         poller.register(self.client.peer, select.POLLRDHUP)
-        assert poller.poll(PATIENCE * 1000), "the client was neither served nor reset"
+        assert poller.poll(MAX_WAIT * 1000), "the client was neither served nor reset"
         if not events(route.target.listener):
-            raise Cut
+            raise WasReset
         raw = self._adopt(route.target.listener.accept()[0])
         with self.server.noting_reset():
             if route.server_header:
                 route.server_header(raw)
-            self.server.peer = _greet(raw, route.server_tls)
+            self.server.peer = _handshake(raw, route.server_tls)
 
     def _adopt(self, peer: socket.socket) -> socket.socket:
-        peer.settimeout(PATIENCE)
+        peer.settimeout(MAX_WAIT)
         peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return self._sockets.enter_context(peer)
 
@@ -171,17 +171,17 @@ class Victim:
         return self.server if end is self.client else self.client
 
     def catch_up(self, receiver: End) -> None:
-        """Read all that has been sent, and the end if that has been."""
+        """Reads all that the other end has sent, including its half-close."""
         sender = self.other(receiver)
         receiver.read(sender.sent + sender.has_finished)
         if len(receiver.received) < sender.sent or receiver.ending == RESET:
-            raise Cut
+            raise WasReset
 
     def wait_for_stall(self) -> None:
-        wait_until(lambda: self._faults.orders.stalls > self._stalls or self._faults.has_fired,
+        wait_until(lambda: self._faults.plan.stalls > self._stalls or self._faults.has_fired,
                    "a write of the daemon's to stall")
 
-    def part(self) -> None:
+    def close_both(self) -> None:
         for end in (self.client, self.server):
             end.finish()
             self.catch_up(self.other(end))
@@ -191,7 +191,7 @@ def small_exchange(victim: Victim) -> None:
     for end in (victim.client, victim.server):
         end.send(100)
         victim.catch_up(victim.other(end))
-    victim.part()
+    victim.close_both()
 
 
 def stalled_bulk(victim: Victim) -> None:
@@ -200,7 +200,7 @@ def stalled_bulk(victim: Victim) -> None:
     victim.wait_for_stall()
     victim.catch_up(victim.server)
     victim.catch_up(victim.client)
-    victim.part()
+    victim.close_both()
 
 
 def half_close(victim: Victim) -> None:
@@ -215,10 +215,10 @@ def abort(victim: Victim) -> None:
     victim.catch_up(victim.server)
     victim.server.send(60 * KIB)
     victim.server.abort()
-    with contextlib.suppress(Cut):
+    with contextlib.suppress(WasReset):
         victim.client.read()
     if len(victim.client.received) < victim.server.sent:
-        raise Cut
+        raise WasReset
 
 
 def download(victim: Victim) -> None:

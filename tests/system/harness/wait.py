@@ -9,12 +9,12 @@ T = TypeVar("T")
 # How many times longer to wait on a slow machine, such as an emulated one.
 TIME_SCALE = float(os.environ.get("SPLICED_TIME_SCALE", 1))
 
-# Seconds. Only a failing test waits this long, so it can allow for a loaded machine.
-PATIENCE = 20.0 * TIME_SCALE
+# The longest wait, in seconds. Only a failing test waits this long, so it can be generous.
+MAX_WAIT = 20.0 * TIME_SCALE
 
 
 def wait_until(condition: Callable[[], T], what: str | Callable[[], str],
-               timeout: float = PATIENCE) -> T:
+               timeout: float = MAX_WAIT) -> T:
     """Return the first true value of condition(), or fail naming what never happened."""
     deadline = time.monotonic() + timeout
     pause = 0.001

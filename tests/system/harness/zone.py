@@ -34,7 +34,7 @@ class Zone:
         namespace.replace_file("/etc/hosts", "127.0.0.1 localhost\n")
 
     def publish(self, *records, port=53, ttl=1):
-        """dnsmasq reads records only when it starts."""
+        """Restarts dnsmasq, which reads records only when it starts."""
         if port in self.name_servers:
             self.name_servers[port].kill()
         lines = ["no-resolv", "no-hosts", "local=/#/", f"local-ttl={ttl}", f"port={port}",

@@ -33,7 +33,7 @@ def test_our_own_reset_is_the_proxys(default_relay, tap, peers, addresses, folde
         assert [each["end"] for each in flows(path)] == [reason]
 
     if reason == "idle-timeout":
-        # Replay plays the proxy's part: it resets, and does not wait for the server to.
+        # Replay acts as the proxy did: it resets, and does not wait for the server to reset.
         server = peers.listen(addresses.new())
         splicectl("replay", pcapng, "--to", server.address, "--speed=max", "--wait=1h")
         with server.accept() as accepted:

@@ -11,10 +11,10 @@ import pytest
 from harness.build import tool
 from harness.capture import Capture, lossless
 from harness.mirror import TOTAL, captures, open_fifo, read_until_exit, upload
-from harness.process import assert_rests, descriptors
+from harness.process import assert_idle, descriptors
 from harness.relay import listener_conf
 from harness.streams import KIB, MIB, payload
-from harness.wait import PATIENCE, wait_until
+from harness.wait import MAX_WAIT, wait_until
 
 JOINED = "a reader has joined"
 
@@ -46,7 +46,7 @@ def test_a_stalled_reader(mirrored, path):
     reader, link = open_fifo(path), relay.link()
     upload(link, sent)
     relay.daemon.log.wait_for(r"warn: mirror .* dropped \d+ bytes so far: .* too slow")
-    assert_rests(relay.daemon.pid)
+    assert_idle(relay.daemon.pid)
     check_loss(read_until_exit(reader, relay, link, path), relay.daemon, sent)
 
 
@@ -55,7 +55,7 @@ def test_an_absent_reader_that_comes(mirrored, path):
     link = relay.link()
     upload(link, sent[:MIB])
     relay.daemon.log.wait_for("warn: mirror .* nobody is reading")
-    assert_rests(relay.daemon.pid)
+    assert_idle(relay.daemon.pid)
     reader = open_fifo(path)
     upload(link, sent[MIB:])
     stream = check_loss(read_until_exit(reader, relay, link, path), relay.daemon, sent)
@@ -87,7 +87,7 @@ def test_tcpdump_reads_the_fifo_live(default_relay, services, path):
     tcpdump.log.wait_for("seen while it happens")
     link.close()
     relay.daemon.stop()
-    assert tcpdump.process.wait(PATIENCE) == 0
+    assert tcpdump.process.wait(MAX_WAIT) == 0
 
 
 def test_a_full_disk(mirrored, folder):
@@ -105,10 +105,10 @@ def test_a_full_disk(mirrored, folder):
     with (inside / "capture").open("rb") as capture:
         upload(link, sent)
         relay.daemon.log.wait_for("warn: mirror .* No space left")
-        assert_rests(relay.daemon.pid)
+        assert_idle(relay.daemon.pid)
 
         def ends_on_a_block():
-            """Each new try tears the file for an instant."""
+            """Each retry leaves a partial block in the file for an instant."""
             copy.write_bytes(os.pread(capture.fileno(), 2 * MIB, 0))
             return copy.stat().st_size < MIB
 

@@ -1,4 +1,4 @@
-"""What a tap shows, and where it puts it."""
+"""What a tap captures, and where it writes the capture."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from harness.control import Control
 from harness.postgres import postgres, query
 from harness.relay import SIDES, listener_conf
 from harness.streams import EOF, MIB, expect_end, payload, read_exactly, transfer
-from harness.wait import PATIENCE, wait_until
+from harness.wait import MAX_WAIT, wait_until
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def test_from_a_row_of_pg_stat_activity_to_its_query(spliced, services, addresse
                           "the session's row")
         running = tap(daemon, "--source-port", port, "--port=5432", "-w", path)
         go.write_text("select 'late';")
-        assert client.process.wait(PATIENCE) == 0
+        assert client.process.wait(MAX_WAIT) == 0
         running.stop()
     assert tshark(path, "pgsql.query", options=("-Ypgsql.query",)) == [["select 'late';"]]
 

@@ -24,8 +24,11 @@ def load():
 
 
 def pump(source, target, offset=None, fault=None):
-    """Relays. The fault is given the 4096 bytes at the offset, and returns what to send for them,
-    or None to end the stream."""
+    """Relays a stream.
+
+    `fault` gets the 4096 bytes at the offset. It returns the bytes to send instead, or None to end
+    the stream.
+    """
     with suppress(OSError):
         passed = 0
         while passed != offset and (data := source.recv(offset - passed if fault else 65536)):
@@ -90,13 +93,13 @@ def test_load_detects_a_damaged_stream(through_fault, fault, complaint):
     assert "exchanges" not in client.stdout
 
 
-def test_load_gives_up_on_a_missing_last_byte(through_fault):
+def test_load_fails_on_a_missing_last_byte(through_fault):
     client = through_fault(600000 - 4096, lambda data: data[:-1], timeout=0.3)
     assert client.returncode == 1
     assert "stalled" in client.stderr
 
 
-@pytest.mark.usefixtures("namespace")  # skips where the benchmark could not make its own
+@pytest.mark.usefixtures("namespace")  # skips if the benchmark could not make its own namespace
 def test_bench_of_checks_sees_them_run_only_when_asked(load):
     bench = attempt(sys.executable, SOURCE / "bench/main.py", "checks", "--build", BUILD,
                     "--rounds=1", "--seconds=0.5", "--servers=20", "--interval=0.2")

@@ -1,4 +1,4 @@
-"""The harness's checks can fail. A shell script stands in for a faulty daemon."""
+"""The harness's checks can fail. A shell script plays the part of a faulty daemon."""
 
 import os
 import signal
@@ -7,13 +7,13 @@ import socket
 import pytest
 
 from harness import process
-from harness.addresses import claim
+from harness.addresses import try_lock
 from harness.streams import EOF, RESET, assert_same, expect_end, reset, transfer
 from harness.wait import wait_until
 
 
 @pytest.fixture
-def stand_in(spliced, folder):
+def fake_daemon(spliced, folder):
     """Starts a script that runs one command on USR1 and another on TERM."""
     def start(fault=":", on_term="exit 0", **options):
         script = folder / "spliced"
@@ -41,40 +41,40 @@ def stand_in(spliced, folder):
     ({"fault": "exec 7</dev/zero"}, "leaked descriptors.*/dev/zero"),
     ({"on_term": "exit 3"}, "exit status 3"),
 ])
-def test_a_faulty_daemon_fails_the_check(stand_in, behaviour, complaint):
-    daemon = stand_in(**behaviour)
+def test_a_faulty_daemon_fails_the_check(fake_daemon, behaviour, complaint):
+    daemon = fake_daemon(**behaviour)
     with pytest.raises(AssertionError, match=complaint):
         daemon.check(timeout=0.1)
     assert not daemon.running()
 
 
-def test_a_daemon_that_died_unnoticed_fails_the_check(stand_in):
-    daemon = stand_in()
+def test_a_daemon_that_died_unnoticed_fails_the_check(fake_daemon):
+    daemon = fake_daemon()
     daemon.signal(signal.SIGKILL)
     wait_until(lambda: not daemon.running(), "its death")
     with pytest.raises(AssertionError, match="has exited"):
         daemon.check()
 
 
-def test_a_declared_error_passes(stand_in):
-    daemon = stand_in('echo "time error: broken" >&2', errors=["broken"])
+def test_a_declared_error_passes(fake_daemon):
+    daemon = fake_daemon('echo "time error: broken" >&2', errors=["broken"])
     daemon.check()
     assert daemon.process.returncode == 0
 
 
-def test_a_line_that_never_comes_fails_the_wait(stand_in):
+def test_a_line_that_never_comes_fails_the_wait(fake_daemon):
     with pytest.raises(AssertionError, match="0 of 1 lines"):
-        stand_in().log.wait_for("absent", timeout=0.01)
+        fake_daemon().log.wait_for("absent", timeout=0.01)
 
 
-def test_a_spin_is_told_from_rest(services):
-    process.assert_rests(services.start(["sleep", "60"]).process.pid, period=0.03)
+def test_a_spinning_process_is_told_from_an_idle_one(services):
+    process.assert_idle(services.start(["sleep", "60"]).process.pid, period=0.03)
     with pytest.raises(AssertionError, match="spins"):
-        process.assert_rests(services.start(["sh", "-c", "while :; do :; done"]).process.pid, 0.1)
+        process.assert_idle(services.start(["sh", "-c", "while :; do :; done"]).process.pid, 0.1)
 
 
 def test_a_port_is_reserved_until_the_end_of_its_test(addresses):
-    assert claim(f"port-{addresses.port()}") is None
+    assert try_lock(f"port-{addresses.port()}") is None
 
 
 def test_differing_streams_and_endings_are_noticed(peers):

@@ -17,17 +17,17 @@ from harness.process import children
 from harness.services import run
 from harness.streams import MIB, payload, transfer
 from harness.tls import TlsPeer, client_context
-from harness.wait import PATIENCE, wait_until
+from harness.wait import MAX_WAIT, wait_until
 
 pytestmark = pytest.mark.timeout(400)
 
 CONF = "/etc/spliced/spliced.conf"
-# What the default conf binds and dials.
+# The addresses that the default conf listens on and connects to.
 FRONT, BACK = "127.0.0.1:8080", "127.0.0.1:8000"
 SYSTEMD = "/lib/systemd/systemd"
 
-# Runs as PID 1 of new namespaces, and ends in its arguments. All writes land in memory, the
-# kernel's settings are read-only, and none of the machine's units or generators can be seen.
+# Runs as PID 1 of new namespaces, and then executes its arguments. All writes go to memory. The
+# kernel's settings are read-only, and the machine's units and generators are hidden.
 BOOT = """
 mount -t tmpfs memory "$PWD"
 cd "$PWD"
@@ -105,7 +105,7 @@ class Machine:
     def close(self):
         print(self.path("/dev/console").read_text(errors="replace"))
         os.kill(self._init, signal.SIGKILL)
-        self._process.communicate(timeout=PATIENCE)
+        self._process.communicate(timeout=MAX_WAIT)
 
 
 @pytest.fixture(scope="session")
@@ -133,7 +133,7 @@ def root():
 
 @pytest.fixture
 def machine(root, package, folder, namespace):
-    """Has no service manager."""
+    """A machine without a service manager."""
     with contextlib.closing(Machine(folder, namespace, ["sleep", "400"])) as made:
         yield made
 
@@ -158,7 +158,7 @@ def cgroup(root, folder):
 
 @pytest.fixture
 def booted(cgroup, package, folder, namespace):
-    """Has systemd as PID 1, and the package installed."""
+    """A machine with systemd as PID 1 and the package installed."""
     join = ["sh", "-ec", 'echo $$ >"$0/cgroup.procs"; exec "$@"', cgroup]
     init = ["sh", "-ec", 'mount -t cgroup2 cgroup2 /sys/fs/cgroup; exec "$@"', "init",
             tool(SYSTEMD), "--unit=multi-user.target", "--log-target=console"]
@@ -314,7 +314,7 @@ def test_example_socket_starts_the_service(booted, namespace):
 
 
 def test_sandbox_shows_what_spliced_tunes_itself_by_and_keeps_the_rest(booted):
-    """spliced does without these in silence, so other programs try them in its place."""
+    """spliced logs nothing if it cannot read these, so other programs test the access."""
     booted.path("/run/systemd/system/spliced.service.d/probe.conf").write_text("""[Service]
         ExecStartPre=cat /proc/sys/fs/pipe-max-size /proc/sys/fs/pipe-user-pages-soft
         ExecStartPre=cat /proc/self/cgroup /sys/fs/cgroup/cgroup.controllers

@@ -1,4 +1,4 @@
-"""The soak, in miniature."""
+"""A short run of the soak test."""
 
 import re
 import subprocess

@@ -47,7 +47,7 @@ def test_no_client_waits_for_a_worker_that_is_held_up(site, peers, addresses, fo
     address = addresses.new("unix")
     site.start(site.conf(bind=address))
     held = worker_threads(site.daemon.pid)[0]
-    # It stops on its way to its next wait, where it holds no client and no lock.
+    # The worker stops just before its next wait, where it holds no client and no lock.
     command = [Trace(folder).prefix[0], f"-p{held}", f"-o{folder}/calls", "-etrace=/^epoll_p?wait",
                "-einject=/^epoll_p?wait:delay_enter=600s"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as tracer:
@@ -109,6 +109,6 @@ def test_at_the_limit_workers_take_turns(site, peers):
         reset(occupant)
         occupant = server.accept()
         served.add(occupant.recv(1)[0])
-    # The kernel deals the clients to two queues. If one stood still, half of these would wait.
+    # The kernel spreads the clients over two queues. If one stalled, half of them would wait.
     assert served >= set(range(20))
     site.daemon.kill()

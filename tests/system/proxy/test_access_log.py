@@ -1,4 +1,4 @@
-"""One line for each connection, and never at the cost of traffic."""
+"""The access log has one line for each connection, and never delays traffic."""
 
 import json
 import os
@@ -96,7 +96,7 @@ def test_a_rotation_in_the_midst_of_a_reload_is_followed(site, folder):
     with site.reload_held_at(log) as caller:
         log.rename(rotated)
         site.daemon.signal(signal.SIGUSR1)
-        # The thread that takes signals answers this too, and needs several turns for it.
+        # The thread that handles signals answers this too, which takes it several loop iterations.
         assert site.total("reloads_total") == 0
     assert site.answer(caller)["reloaded"]
     site.daemon.log.wait_for("reopened the access log")

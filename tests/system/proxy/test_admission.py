@@ -1,4 +1,4 @@
-"""Who is let in, how many, how often and how fast."""
+"""Access rules, connection limits, rate limits and bandwidth limits."""
 
 import contextlib
 import ipaddress
@@ -9,21 +9,22 @@ import pytest
 from harness.addresses import port_of
 from harness.farm import assert_alive
 from harness.preread import hello, v1, v2
-from harness.streams import (EOF, KIB, MIB, RESET, background, events, expect_end, payload,
-                             read_exactly, reset, send_and_finish, transfer)
-from harness.wait import PATIENCE, wait_until
+from harness.streams import (
+    EOF, KIB, MIB, RESET, background, events, expect_end, payload, read_exactly, reset,
+    send_and_finish, transfer)
+from harness.wait import MAX_WAIT, wait_until
 
 ACCEPT = "accept-proxy from=127.0.0.1"
 
 
 @pytest.fixture
-def knock(site, peers):
-    """Gives a client that has been served, or None if it was reset."""
-    def connect(source=None, *, claims=None, address=None, says=b"ping"):
+def try_connect(site, peers):
+    """Connects a client. Returns it once it has been served, or None if it was reset."""
+    def connect(source=None, *, proxied=None, address=None, sends=b"ping"):
         try:
             client = peers.connect(address or site.address, source=source)
-            client.sendall((v2(claims) if claims else b"") + says)
-            assert read_exactly(client, len(says)) == says
+            client.sendall((v2(proxied) if proxied else b"") + sends)
+            assert read_exactly(client, len(sends)) == sends
         except (ConnectionResetError, BrokenPipeError):
             return None
         return client
@@ -34,7 +35,7 @@ def refusals(site, reason, count):
     site.wait_for("connections_closed_total", count, reason=reason)
 
 
-def test_the_first_rule_that_matches_decides(site, knock, addresses):
+def test_the_first_rule_that_matches_decides(site, try_connect, addresses):
     port, unix = port_of(addresses.new("ipv6")), addresses.new("unix")
     site.address = f"127.0.0.1:{port}"
 
@@ -42,8 +43,8 @@ def test_the_first_rule_that_matches_decides(site, knock, addresses):
         return site.conf(inside=f"bind {unix}; {rules}", bind=f"*:{port}")
 
     def admitted():
-        clients = [knock(host) for host in ("127.0.1.5", "127.0.1.6", "127.0.2.1")]
-        clients += [knock(address=f"[::1]:{port}"), knock(address=unix)]
+        clients = [try_connect(host) for host in ("127.0.1.5", "127.0.1.6", "127.0.2.1")]
+        clients += [try_connect(address=f"[::1]:{port}"), try_connect(address=unix)]
         return "".join("+" if client else "-" for client in clients)
 
     site.start(conf("deny 127.0.1.5; allow 127.0.1.0/24 ::1"))
@@ -57,7 +58,7 @@ def test_the_first_rule_that_matches_decides(site, knock, addresses):
         assert admitted() == expected, rules
 
 
-def test_a_hundred_thousand_prefixes_from_a_file(site, knock, folder):
+def test_a_hundred_thousand_prefixes_from_a_file(site, try_connect, folder):
     def host(number, offset):
         if number % 2:
             return str(ipaddress.IPv6Address((0x20010db8 << 96) + (number << 65) + (offset << 56)))
@@ -67,21 +68,21 @@ def test_a_hundred_thousand_prefixes_from_a_file(site, knock, folder):
                                                      for n in range(100_000)))
     site.start(site.conf(inside=f"{ACCEPT}; deny file:{folder}/list"))
     for number in 0, 1, 54_321, 77_776, 99_998, 99_999:
-        assert not knock(claims=host(number, 255)) and knock(claims=host(number, 256))
-    assert not knock(claims="::ffff:10.0.0.1")
+        assert not try_connect(proxied=host(number, 255)) and try_connect(proxied=host(number, 256))
+    assert not try_connect(proxied="::ffff:10.0.0.1")
     refusals(site, "denied", 7)
 
     (folder / "list").write_text("10.0.1.0/24\nnonsense\n")
     site.daemon.allow_errors("nonsense", "reload")
     assert f"{folder}/list:2:1" in str(site.try_reload(site.daemon.conf_path.read_text()))
-    assert not knock(claims="10.0.0.1") and knock(claims="10.0.1.1")
+    assert not try_connect(proxied="10.0.0.1") and try_connect(proxied="10.0.1.1")
 
 
-def test_the_listeners_limit_holds_across_workers_and_reloads(site, knock):
+def test_the_listeners_limit_holds_across_workers_and_reloads(site, try_connect):
     site.start(site.conf(workers=4))
-    held = [knock() for _ in range(3)]
+    held = [try_connect() for _ in range(3)]
     site.reload(site.conf(inside="max-connections 8", workers=4))
-    tried = [future.result() for future in [background(knock) for _ in range(20)]]
+    tried = [future.result() for future in [background(try_connect) for _ in range(20)]]
     held += filter(None, tried)
     assert len(held) == 8
     refusals(site, "listener-limit", 15)
@@ -90,37 +91,38 @@ def test_the_listeners_limit_holds_across_workers_and_reloads(site, knock):
     for left, has_room in (7, False), (6, True):
         held.pop().close()
         wait_until(lambda: site.daemon.extra_descriptors() == 2 * left, "the connection to end")
-        assert bool(knock()) == has_room
+        assert bool(try_connect()) == has_room
 
 
-def test_a_clients_limit_holds_across_workers_and_reloads(site, knock):
+def test_a_clients_limit_holds_across_workers_and_reloads(site, try_connect):
     conf = site.conf(inside=f"{ACCEPT}; max-connections 100 per-client=3", workers=4)
     site.start(conf)
-    held = [knock("127.0.1.1"), knock(claims="127.0.1.1"), knock(claims="::ffff:127.0.1.1")]
-    held += [knock(claims=f"2001:db8:0:1:{n:x}::1") for n in (0, 0x8000, 0xffff)]
+    held = [try_connect("127.0.1.1"), try_connect(proxied="127.0.1.1"),
+            try_connect(proxied="::ffff:127.0.1.1")]
+    held += [try_connect(proxied=f"2001:db8:0:1:{n:x}::1") for n in (0, 0x8000, 0xffff)]
     assert all(held)
     site.reload(conf)
     for _ in range(5):
-        assert not knock("127.0.1.1") and not knock(claims="2001:db8:0:1::9")
+        assert not try_connect("127.0.1.1") and not try_connect(proxied="2001:db8:0:1::9")
     refusals(site, "client-limit", 10)
-    assert knock("127.0.1.2") and knock(claims="2001:db8:0:0:ffff::")
+    assert try_connect("127.0.1.2") and try_connect(proxied="2001:db8:0:0:ffff::")
     reset(held[0])
-    wait_until(lambda: knock("127.0.1.1"), "the place to come free")
-    assert not knock("127.0.1.1")
+    wait_until(lambda: try_connect("127.0.1.1"), "the place to come free")
+    assert not try_connect("127.0.1.1")
 
 
-def test_connection_rate(site, knock):
+def test_connection_rate(site, try_connect):
     site.start(site.conf(inside=f"{ACCEPT}; connection-rate 5/s"))
     start = time.monotonic()
-    served = [bool(knock(claims=f"2001:db8::{number}")) for number in range(40)]
+    served = [bool(try_connect(proxied=f"2001:db8::{number}")) for number in range(40)]
     assert all(served[:5]) and sum(served) <= 5 + 5 * (time.monotonic() - start)
     refusals(site, "rate-limit", served.count(False))
-    assert knock(claims="2001:db8:1::")
-    wait_until(lambda: knock(claims="2001:db8::"), "the rate to allow another")
+    assert try_connect(proxied="2001:db8:1::")
+    wait_until(lambda: try_connect(proxied="2001:db8::"), "the rate to allow another")
 
 
 def assert_paced(work):
-    """The work is half a second's worth. A busy machine can only make it slower."""
+    """At the limit, the work takes half a second. A busy machine can only make it slower."""
     start = time.monotonic()
     work()
     assert time.monotonic() - start > 0.4
@@ -131,7 +133,7 @@ def test_bandwidth(relay, mode):
         pytest.skip("relay kernel cannot be paced, and the conf says so")
     proxy = relay("bandwidth 4m/s")
     one, other = proxy.link(), proxy.link()
-    # A pause earns no credit, and an ending does not overtake the bytes that wait.
+    # Idle time does not allow a later burst, and a close does not overtake delayed bytes.
     for future in [background(assert_paced, lambda pair=pair: (
             background(send_and_finish, pair[0], payload(2 * MIB)),
             expect_end(pair[1], EOF, payload(2 * MIB)))) for pair in (one, one[::-1], other)]:
@@ -177,19 +179,19 @@ def test_a_dribbler_is_dropped_at_the_timeout(site, peers, sent):
 
 @pytest.mark.parametrize("workers", [1, 4])
 @pytest.mark.parametrize("limit", ["listener", "process"])
-def test_dribblers_cannot_starve_others(site, knock, peers, limit, workers):
+def test_dribblers_cannot_starve_others(site, try_connect, peers, limit, workers):
     most = "max-connections 4"
     site.start(site.conf(most * (limit == "process"), workers=workers, inside=(
         f"route sni=one.test to={site.server}; handshake-timeout 1h; "
         + most * (limit == "listener"))))
-    served = [knock()]
+    served = [try_connect()]
     dribblers = [peers.connect(site.address) for _ in range(3)]
     for dribbler in dribblers:
         dribbler.sendall(hello("one.test")[:9])
     site.wait_for("connections", 4)
-    # Once all have had their time, each newcomer gets in at its first try, on whichever worker.
+    # Once all entries have expired, each new client is admitted at once, on any worker.
     assert not events(dribblers[0], timeout=0.55)
-    served += [knock() for _ in dribblers]
+    served += [try_connect() for _ in dribblers]
     assert all(served)
     refusals(site, "crowded-out", 3)
     for dribbler in dribblers:
@@ -197,10 +199,10 @@ def test_dribblers_cannot_starve_others(site, knock, peers, limit, workers):
     assert_alive(*served)
 
 
-def test_those_who_owe_a_header_cannot_fill_the_process(site, knock, peers):
+def test_those_who_owe_a_header_cannot_fill_the_process(site, try_connect, peers):
     site.start(site.conf("max-connections 2", f"{ACCEPT}; handshake-timeout 1h", workers=1))
     oldest = peers.connect(site.address)
     peers.connect(site.address).sendall(v1("::1")[:9])
-    assert knock(claims="::1")
-    assert events(oldest, timeout=PATIENCE)
+    assert try_connect(proxied="::1")
+    assert events(oldest, timeout=MAX_WAIT)
     refusals(site, "crowded-out", 1)

@@ -1,4 +1,4 @@
-"""The short cuts in a connection's set-up save work, and cost no peer anything."""
+"""The shortcuts in a connection's set-up save work, and delay neither peer."""
 
 import socket
 import struct
@@ -35,7 +35,7 @@ def test_connections_in_quick_succession_all_get_keepalive(default_relay, peers)
 
 
 def test_connections_that_a_timer_starts_cost_no_other_its_keepalive(default_relay, peers):
-    """A silent client is routed when its time is up, which may be just as a sweep is due."""
+    """A silent client is routed at its timeout, which may coincide with the periodic sweep."""
     proxy = default_relay(f"route sni=a.test to={peers.listen().address}\nhandshake-timeout 10ms",
                           workers=1, log_level="info")
     for _ in range(200):
@@ -46,7 +46,8 @@ def test_connections_that_a_timer_starts_cost_no_other_its_keepalive(default_rel
 
 
 def test_the_handshake_with_a_server_ends_with_an_ack_of_its_own(default_relay, peers):
-    """If it rode on the first bytes, losing that packet under SYN cookies would mean a reset."""
+    """If the ACK went with the first bytes, losing that packet under SYN cookies would cause a
+    reset."""
     proxy = default_relay()
     with proxy.daemon.paused():
         peers.connect(proxy.address).sendall(b"first")

@@ -4,7 +4,7 @@ import os
 import time
 
 from harness.modes import modes
-from harness.process import assert_rests
+from harness.process import assert_idle
 from harness.streams import (
     EOF, KIB, MIB, background, events, expect_end, payload, reset, send_and_finish, transfer,
     unread)
@@ -19,7 +19,7 @@ def test_more_clients_than_descriptors(relay, peers):
     early, start = proxy.link(), time.monotonic()
     clients = [peers.connect(proxy.address) for _ in range(150)]
     proxy.daemon.log.wait_for(LIMIT_WARNING)
-    assert_rests(proxy.daemon.pid)
+    assert_idle(proxy.daemon.pid)
     early.exchange(4 * MIB)
 
     for number, client in enumerate(clients):
@@ -41,9 +41,9 @@ def test_max_connections_holds_across_workers(default_relay, peers):
     for _ in range(8):
         peers.connect(proxy.address).sendall(b"waiting")
     proxy.daemon.log.wait_for(LIMIT_WARNING)
-    assert_rests(proxy.daemon.pid)
+    assert_idle(proxy.daemon.pid)
 
-    # Whichever worker frees a place, exactly one client takes it, from whichever worker's queue.
+    # Whichever worker frees a slot, exactly one client takes it, from any worker's queue.
     occupant = links.pop().server
     for _ in range(8):
         assert not events(proxy.server.listener, timeout=0.03)
@@ -64,7 +64,7 @@ def test_stalled_streams_past_the_pipe_quota_arrive_whole(pipe_quota, relay, add
                for link, stream in zip(links, streams)]
     wait_until(lambda: all(unread(link.server) for link in links), "every stream to start")
     assert max(wait_steady(lambda: [unread(link.server) for link in links], "the streams")) < size
-    assert_rests(proxy.daemon.pid)
+    assert_idle(proxy.daemon.pid)
 
     client, server = proxy.link()
     transfer(client, server, payload(4 * MIB))

@@ -25,7 +25,7 @@ CUSTOM = tlv(0xea, b"\1vpce-1") + tlv(0x05, b"id") + tlv(0xe0, b"")
 
 @pytest.fixture
 def chain(spliced, addresses, peers):
-    """Starts a daemon that sends headers. Gives it, its address and its server."""
+    """Starts a daemon that sends headers. Returns the daemon, its address and its server."""
     def start(version, inside=ACCEPT, bind=None, to=None, upstream=""):
         bind, server = bind or addresses.new(), None if to else peers.listen()
         top = f"upstream out {{ server {to or server.address}; send-proxy {version}; {upstream} }}"

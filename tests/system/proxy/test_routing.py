@@ -71,7 +71,7 @@ def test_a_hello_in_any_segments_and_records(router):
 def test_a_large_hello_in_every_mode(relay, peers):
     chosen = peers.listen(window=4 * KIB)
     proxy = relay(f"route sni=one.test to={chosen.address}")
-    # The name is last, so the second of these has a record end inside it.
+    # The name comes last, so in the second case a record boundary falls inside the name.
     for sent in (hello("one.test", size=2 * KIB), hello("one.test", size=2 * KIB, record=2 * KIB),
                  hello("one.test", size=64 * KIB, record=1)):
         client = peers.connect(proxy.address)

@@ -7,13 +7,13 @@ import pytest
 from harness import metrics
 from harness.addresses import port_of
 from harness.control import Control
-from harness.process import assert_rests
+from harness.process import assert_idle
 from harness.relay import listener_conf
 from harness.services import run
-from harness.streams import (EOF, FLOOD, KIB, MIB, RESET, assert_same, background, expect_end,
-                             payload, read_exactly, read_to_end, reset, send_and_finish, transfer,
-                             wait_for_reset)
-from harness.wait import PATIENCE, wait_until
+from harness.streams import (
+    EOF, FLOOD, KIB, MIB, RESET, assert_same, background, expect_end, payload, read_exactly,
+    read_to_end, reset, send_and_finish, transfer, wait_for_reset)
+from harness.wait import MAX_WAIT, wait_until
 
 
 @pytest.fixture
@@ -77,7 +77,7 @@ def test_it_gets_the_clients_bytes_and_its_answers_go_nowhere(shadowed, second, 
     transfer(link.client, link.server, data)
     transfer(link.server, link.client, b"the real answer")
     link.client.shutdown(socket.SHUT_WR)
-    received, ending = reading.result(PATIENCE)
+    received, ending = reading.result(MAX_WAIT)
     assert_same(received, data)
     assert ending == EOF
     shadow.close()
@@ -130,7 +130,7 @@ def test_one_that_stalls_does_not_hold_its_memory_for_ever(default_relay, second
     relay = default_relay(f"mirror shadow {second.address}")
     link, shadow = relay.link(), second.accept()
     transfer(link.client, link.server, payload(8 * MIB))
-    assert_rests(relay.daemon.pid)
+    assert_idle(relay.daemon.pid)
     assert ended(relay.daemon, {"stalled": 1})["buffered_bytes"] == 0
     assert read_to_end(shadow)[1] == RESET
     link.exchange()

@@ -1,7 +1,7 @@
 """`coalesce` batches paced streams, and delays nothing else.
 
 How long a batch waits is for the benchmark to say. Here the limit is a long one wherever a delay
-must not happen, so that one would outlast the test's patience.
+must not happen, so that any delay would make the test time out.
 """
 
 import select
@@ -21,7 +21,7 @@ STEP = 0.02
 
 
 def start_batching(sender, receiver):
-    """Stream until a byte is held back, and then until a tick: a whole period is ahead."""
+    """Streams until a byte is held back, and then until the next tick, so a full period follows."""
     deadline = time.monotonic() + 20 * LIMIT
     while time.monotonic() < deadline:
         sender.sendall(b"x")

@@ -87,17 +87,18 @@ def test_a_full_pipe_is_sent_with_more_but_never_left_corked(trace, default_rela
         link.exchange(64 * KIB)
     finish(proxy, link)
     assert any("SPLICE_F_MORE" in call.arguments for call in trace.calls())
-    for turn in trace.turns():
-        sends = [call for call in turn if call.splices_out() or "TCP_NODELAY" in call.arguments]
+    for calls in trace.iterations():
+        sends = [call for call in calls if call.splices_out() or "TCP_NODELAY" in call.arguments]
         # After a short write the rest is still to come.
         if sends and sends[-1].result == 64 * KIB:
             assert "SPLICE_F_MORE" not in sends[-1].arguments
 
 
 def test_a_stream_that_never_runs_dry_yields_its_worker(trace, default_relay):
-    """Under strace the daemon is slower than its peers, so it always finds more to move."""
+    """Under strace the daemon is slower than its peers, so it always has more bytes to move."""
     stream_both_ways(default_relay(top="pipe-size 64k", prefix=trace.prefix), 24 * MIB)
-    shares = [sum(call.result for call in turn if call.splices_out()) for turn in trace.turns()]
+    shares = [sum(call.result for call in calls if call.splices_out())
+              for calls in trace.iterations()]
     assert 0 < max(shares) <= 4 * MIB
 
 
@@ -152,7 +153,7 @@ def test_an_idle_connection_is_cheap(default_relay, record_property, count):
             links.append(proxy.link())
             links[-1].exchange()
 
-    # These stay open, or the measured ones would move into their memory for free.
+    # These stay open. Otherwise the measured connections would reuse their memory.
     add_links(50)
     memory, pipes = anonymous_memory(daemon.pid), daemon.pipes()
     add_links(count)

@@ -88,7 +88,7 @@ def test_a_unix_client(site, peers, addresses, folder, inside):
 def test_a_replaced_file_arrives_whole_and_the_next_client_gets_the_new_one(download, inside):
     download.start(inside=inside)
     client = download.stalled_client()
-    process.assert_rests(download.daemon.pid)
+    process.assert_idle(download.daemon.pid)
     download.path.with_name("new").write_bytes(b"new")
     download.path.with_name("new").rename(download.path)
     expect_end(download.connect(), EOF, b"new")

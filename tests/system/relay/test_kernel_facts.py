@@ -1,4 +1,4 @@
-"""What the relay and the mirror take for granted about Linux. No daemon runs here."""
+"""The behaviour of Linux that the relay and the mirror rely on. No daemon runs here."""
 
 import ctypes
 import errno
@@ -16,7 +16,7 @@ import pytest
 from harness.streams import (
     KIB, MIB, RESET, events, payload, read_exactly, read_to_end, reset, unacknowledged, unread,
     wait_for_reset)
-from harness.wait import PATIENCE, wait_until
+from harness.wait import MAX_WAIT, wait_until
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
 SIOCOUTQNSD = 0x894B
@@ -79,7 +79,7 @@ def deliver(sender, receiver, data):
 
 
 def fill_slots(target, ours, theirs, count):
-    """Each splice takes a slot, however little it moves."""
+    """Each splice uses one slot of the pipe, however few bytes it moves."""
     for _ in range(count):
         deliver(theirs, ours, b"x")
         assert target.fill(ours) == 1
@@ -100,7 +100,7 @@ def test_more_holds_a_tail_back_until_nodelay_is_set_again(pipe, pair):
         ours.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         outcome, quick = (held, unsent(ours)), time.monotonic() - start < 0.1
         assert read_exactly(theirs, 4) == b"tail"
-        # After 200 ms the kernel sends it unasked, so a slow try proves nothing.
+        # After 200 ms the kernel sends the bytes anyway, so a slow attempt proves nothing.
         return quick and outcome
 
     assert wait_until(held_and_pushed, "an undisturbed try") == (4, 0)
@@ -134,7 +134,7 @@ def test_splice_stops_at_an_urgent_byte_and_recv_gets_past(pipe, pair, finished)
     assert through.fill(ours) == 3
     if finished:
         theirs.shutdown(socket.SHUT_WR)
-        assert events(ours, select.POLLRDHUP, PATIENCE)
+        assert events(ours, select.POLLRDHUP, MAX_WAIT)
         assert through.fill(ours) == 0
     else:
         with pytest.raises(BlockingIOError):

@@ -1,4 +1,4 @@
-"""All pipes share the user's quota, and relaying comes first."""
+"""All pipes share the user's quota, and the relay's pipes have priority."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""Every way in which a stream can end reaches the other peer as what it was."""
+"""However one peer ends a stream, the other peer sees the same kind of ending."""
 
 import socket
 import time
@@ -6,7 +6,7 @@ import time
 import pytest
 
 from harness.modes import modes
-from harness.process import assert_rests
+from harness.process import assert_idle
 from harness.streams import (
     EOF, FLOOD, KIB, MIB, RESET, assert_same, background, expect_end, payload, read_exactly,
     read_to_end, reset, send_and_finish, send_until_stalled, transfer, unacknowledged,
@@ -20,7 +20,7 @@ def test_an_answer_seconds_after_a_half_close_arrives_whole(relay):
     for asker, answerer in pairs:
         send_and_finish(asker, b"question")
         expect_end(answerer, EOF, b"question")
-    assert_rests(proxy.daemon.pid)
+    assert_idle(proxy.daemon.pid)
     time.sleep(1.8)
     for asker, answerer in pairs:
         background(send_and_finish, answerer, payload(2 * MIB))
@@ -65,7 +65,7 @@ def test_a_reset_in_mid_stream_is_passed_on(relay):
 
 @modes(vm=True, tls=True, ktls=True)
 def test_a_reset_that_the_proxy_meets_in_a_write_is_passed_on(relay):
-    """The write takes the error, and a read of the same socket then reports a clean end."""
+    """The write consumes the error, so a read of the same socket then reports a clean end."""
     proxy = relay()
     for quitter, survivor in proxy.both_ways():
         transfer(survivor, quitter, payload(MIB))
@@ -115,7 +115,7 @@ def test_an_answer_before_a_reset_reaches_a_slow_reader(relay):
         quitter.sendall(payload(100_000))
         wait_until_acknowledged(quitter)
         reset(quitter)
-    assert_rests(proxy.daemon.pid)
+    assert_idle(proxy.daemon.pid)
     for _, reader in pairs:
         expect_end(reader, RESET, payload(100_000))
 
@@ -126,7 +126,7 @@ def test_full_buffers_are_delivered_before_a_reset(relay, side):
     quitter, reader = proxy.link().starting_with(side)
     taken = send_until_stalled(quitter, payload(FLOOD)) - unacknowledged(quitter)
     reset(quitter)
-    assert_rests(proxy.daemon.pid)
+    assert_idle(proxy.daemon.pid)
     received, ending = read_to_end(reader)
     assert ending == RESET
     assert len(received) >= taken

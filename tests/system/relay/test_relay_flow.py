@@ -11,7 +11,7 @@ import pytest
 from harness import build
 from harness.latency import assert_no_stall, timed
 from harness.modes import modes
-from harness.process import anonymous_memory, assert_rests
+from harness.process import anonymous_memory, assert_idle
 from harness.streams import (
     EOF, FLOOD, KIB, MIB, background, expect_end, payload, read_exactly, send_and_finish,
     send_until_stalled, transfer, unread)
@@ -65,10 +65,10 @@ def test_a_stalled_reader_costs_no_cpu_and_little_memory(relay, addresses, kind)
     for offset in range(trickled):
         sender.sendall(data[offset:offset + 1])
         time.sleep(0.00002)
-    assert_rests(proxy.daemon.pid)
+    assert_idle(proxy.daemon.pid)
 
     sent = trickled + send_until_stalled(sender, data[trickled:])
-    assert_rests(proxy.daemon.pid)
+    assert_idle(proxy.daemon.pid)
     if not build.sanitized():
         assert anonymous_memory(proxy.daemon.pid) - before < 8 * MIB
     sender.shutdown(socket.SHUT_WR)
@@ -90,7 +90,7 @@ def test_an_urgent_byte_is_relayed_in_line(relay, lead):
         done_sender.shutdown(socket.SHUT_WR)
     expect_end(done_reader, EOF, b"aaa!bbb")
     assert read_exactly(open_reader, 7) == b"aaa!bbb"
-    assert_rests(proxy.daemon.pid)
+    assert_idle(proxy.daemon.pid)
     send_and_finish(open_sender, b"ccc")
     expect_end(open_reader, EOF, b"ccc")
 

@@ -17,8 +17,8 @@ import pytest
 
 from harness import build, kernel, metrics
 from harness.control import Control
-from harness.kernel import assert_kernel_takes_over, by_path, chat
-from harness.process import assert_rests
+from harness.kernel import assert_kernel_takes_over, bytes_by_path, chat
+from harness.process import assert_idle
 from harness.relay import Link, Mode, listener_conf
 from harness.services import run
 from harness.streams import (
@@ -114,7 +114,7 @@ def test_bulk_goes_by_user_space_in_order_and_small_messages_return(relay, side)
     while at < len(data):
         at += sender.send(data[at:at + chance.choice([1, 50, 900, 900, 9000, 100_000])])
     assert_same(reading.result(), data)
-    assert by_path(proxy)["copy"] > MIB
+    assert bytes_by_path(proxy)["copy"] > MIB
     assert_kernel_takes_over(proxy, link)
 
 
@@ -139,8 +139,8 @@ def test_a_stalled_receiver_costs_the_budget_and_socket_buffers(relay, side):
                   for kind in "rw")
     print(f"the path took {sent} bytes")
     assert sent - unacknowledged(sender) < min(buffers + MIB, FLOOD - MIB)
-    assert 0 < by_path(proxy)["kernel"] <= BUDGET + 32 * KIB
-    assert_rests(proxy.daemon.pid)
+    assert 0 < bytes_by_path(proxy)["kernel"] <= BUDGET + 32 * KIB
+    assert_idle(proxy.daemon.pid)
     sender.shutdown(socket.SHUT_WR)
     expect_end(receiver, EOF, payload(FLOOD)[:sent])
 
@@ -164,7 +164,7 @@ def test_counts_are_exact_through_a_reload_and_a_kill(relay, folder):
     control.reload()
     chat(link, 10)
     expected = {"client_bytes": 201_280, "server_bytes": 1280}
-    wait_until(lambda: sum(by_path(proxy).values()) == 202_560, "every byte to be counted")
+    wait_until(lambda: sum(bytes_by_path(proxy).values()) == 202_560, "every byte to be counted")
     [row] = control.connections()
     assert (row["from_client"]["bytes"], row["from_server"]["bytes"]) == (201_280, 1280)
     assert expected.items() <= control.status()["listeners"][0].items()
@@ -196,7 +196,7 @@ def test_traffic_in_the_kernel_is_not_idleness(relay):
         time.sleep(timeout / 10)
     expect_end(link.client, RESET)
     assert proxy.daemon.close_reason() == "idle-timeout"
-    assert by_path(proxy)["kernel"] == 40 * 64
+    assert bytes_by_path(proxy)["kernel"] == 40 * 64
 
 
 def test_a_tap_joins_in_mid_traffic_without_a_gap_and_then_leaves(relay, tap, folder):
@@ -220,11 +220,11 @@ def test_a_tap_joins_in_mid_traffic_without_a_gap_and_then_leaves(relay, tap, fo
     finally:
         enough.set()
     talking.result()
-    wait_steady(lambda: by_path(proxy), "the counts")
+    wait_steady(lambda: bytes_by_path(proxy), "the counts")
     running.stop()
     seen = list(map(int, re.findall(r"^  (\d{7})\\n", (folder / "text").read_text(), re.M)))
     assert 20 < seen[0] <= joined + 1 and seen == list(range(seen[0], count))
-    assert (running.lost, by_path(proxy)["kernel"]) == (0, 8 * seen[0])
+    assert (running.lost, bytes_by_path(proxy)["kernel"]) == (0, 8 * seen[0])
     assert_kernel_takes_over(proxy, link)
 
 
@@ -240,7 +240,7 @@ def map_entries(daemon):
 
 
 def end_at_random(chance, first, second):
-    """Acts at once, and returns the check of what arrives."""
+    """Ends the connection at once. Returns a function that checks what arrives."""
     data = payload(MIB)[(at := chance.randrange(KIB)):at + chance.choice([0, 1, 700, 20_000])]
     ending = chance.choice(["close", "half-close", "both", "reset"])
     first.sendall(data)

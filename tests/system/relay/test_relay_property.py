@@ -10,7 +10,7 @@ import pytest
 
 from harness.modes import modes
 from harness.streams import EOF, KIB, MIB, RESET, assert_same, background, events, payload, reset
-from harness.wait import PATIENCE
+from harness.wait import MAX_WAIT
 
 LINKS = 12
 ROUNDS = 3
@@ -19,7 +19,7 @@ ENDINGS = [["finish"]] * 4 + [["reset"], ["pause", "reset"], ["finish", "pause",
 
 
 class Actor:
-    """One peer. It reads while it writes, on one thread, since only one call gets the error."""
+    """One peer. It reads and writes on one thread, since a socket reports an error only once."""
 
     def __init__(self, peer, chance):
         self.peer = peer
@@ -47,7 +47,7 @@ class Actor:
         end = self.sent + size
         while self.sent < end:
             reading = 0 if self.ending else select.POLLIN
-            ready = events(self.peer, select.POLLOUT | reading, PATIENCE)
+            ready = events(self.peer, select.POLLOUT | reading, MAX_WAIT)
             assert ready, f"stuck after sending {self.sent} and receiving {len(self.received)}"
             if ready & reading:
                 self.read()

@@ -1,4 +1,4 @@
-"""Dead connections are reaped, and live ones never."""
+"""Timeouts close dead connections, and never live ones."""
 
 import socket
 import time
@@ -9,7 +9,7 @@ from harness.streams import EOF, RESET, expect_end, transfer, wait_for_reset
 
 
 def trickle(pairs, seconds):
-    """Send bytes one way for a time. Return a moment before the last were sent."""
+    """Sends bytes one way for a while. Returns the time just before the last were sent."""
     start = time.monotonic()
     while True:
         last = time.monotonic()

@@ -17,7 +17,7 @@ import pytest
 from harness.build import tool
 from harness.control import Control
 from harness.kernel import kernel_has_tls
-from harness.process import assert_rests
+from harness.process import assert_idle
 from harness.relay import Mode, listener_conf
 from harness.strace import Trace
 from harness.streams import (
@@ -38,7 +38,7 @@ def version(request):
 
 
 @pytest.fixture
-def one_sided(offload, default_relay, authority, side, version):
+def one_sided(kernel_tls, default_relay, authority, side, version):
     """Only the side's peer speaks TLS, so what goes towards it is spliced."""
     return TlsRelays(default_relay, authority, TlsMode(side, version, Mode("splice")))
 
@@ -84,7 +84,7 @@ def test_bytes_towards_a_tls_peer_are_spliced(one_sided, side, version, folder):
     assert trace.bytes_spliced() == BULK
 
 
-def test_a_file_goes_by_sendfile(offload, spliced, addresses, peers, authority, folder, version):
+def test_a_file_goes_by_sendfile(kernel_tls, spliced, addresses, peers, authority, folder, version):
     path, address, before = folder / "answer", addresses.new(), tls_stat()
     path.write_bytes(payload(BULK))
     daemon = spliced.start(
@@ -103,7 +103,7 @@ def test_a_file_goes_by_sendfile(offload, spliced, addresses, peers, authority, 
 
 @pytest.mark.parametrize("version, cipher, how", [
     ("1.3", "AES128", "splice"), ("1.2", "AES256", "copy"), ("1.2", "CHACHA20", "splice")])
-def test_a_tiny_window_gets_the_whole_tail_before_close_notify(offload, default_relay, namespace,
+def test_a_tiny_window_gets_the_whole_tail_before_close_notify(kernel_tls, default_relay, namespace,
                                                                authority, version, cipher, how):
     """Records wait in the kernel for a small send buffer, and the daemon outruns their sender."""
     hurry = [tool("chrt"), "--fifo", "1"]
@@ -119,7 +119,7 @@ def test_a_tiny_window_gets_the_whole_tail_before_close_notify(offload, default_
             client.shutdown(socket.SHUT_WR)
             expect_end(server, EOF)
         background(send_and_finish, server, payload(size))
-        assert_rests(proxy.daemon.pid, 0.05)
+        assert_idle(proxy.daemon.pid, 0.05)
         expect_end(client, EOF, payload(size))
         expect_end(client.raw, EOF)
 
@@ -164,7 +164,8 @@ def test_a_mirror_sees_the_plain_text_of_a_spliced_stream(one_sided, side, folde
 
 
 def converse_with_key_updates(type_line, output, confirmation, plain):
-    """Python cannot update a key. To openssl, k is an update and K one that asks for ours too."""
+    """Python cannot update a key, but openssl can: `k` updates its own, and `K` also asks for
+    ours."""
     plain.sendall(b"hello\n")
     output.wait_for("hello")
     for count, letter in enumerate("kKKkK", 1):
@@ -178,13 +179,13 @@ def converse_with_key_updates(type_line, output, confirmation, plain):
     expect_end(plain, EOF)
 
 
-def test_a_client_may_update_its_key(offload, default_relay, authority, openssl):
+def test_a_client_may_update_its_key(kernel_tls, default_relay, authority, openssl):
     proxy = default_relay(f"relay splice\ntls {authority.issue()}")
     client = openssl("s_client", "-tls1_3", "-brief", "-connect", proxy.address)
     converse_with_key_updates(*client, "KEYUPDATE", proxy.server.accept())
 
 
-def test_a_server_may_update_its_key(offload, spliced, addresses, peers, authority, openssl):
+def test_a_server_may_update_its_key(kernel_tls, spliced, addresses, peers, authority, openssl):
     identity, bind, to = authority.issue(), addresses.new(), addresses.new()
     top = f"upstream secure {{\nserver {to}\ntls ca={authority.path} name=localhost\n}}"
     spliced.start(listener_conf(bind, "secure", listen="relay splice", top=top))

@@ -1,4 +1,4 @@
-"""Ending the clients' TLS: versions, certificates, ALPN and resumption."""
+"""TLS termination: versions, certificates, ALPN and resumption."""
 
 import ssl
 import time
@@ -33,7 +33,10 @@ def visit(site, peers):
 
 
 def refusal(visit, *args):
-    """The alert, which under TLS 1.3 may follow the client's handshake and lose to the reset."""
+    """Returns the alert.
+
+    Under TLS 1.3 it may follow the client's handshake, and the reset may arrive first.
+    """
     with pytest.raises((ssl.SSLError, ConnectionError)) as caught:
         visit(*args)
     return str(caught.value)
@@ -197,7 +200,7 @@ def test_a_session_ends_with_its_client_certificate(start, visit, authority):
 
 @pytest.mark.parametrize("line", ["tls {}", "}}\nupstream u {{ server 127.0.0.1:1; tls {}"],
                          ids=["listen", "upstream"])
-def test_unusable_files_fail_the_check_with_their_place(spliced, site, folder, authority, line):
+def test_unusable_files_fail_the_check_with_their_location(spliced, site, folder, authority, line):
     good, locked = authority.issue(), authority.issue(passphrase=b"secret")
     (folder / "junk").write_text("junk")
     ca = "client-ca" if line.startswith("tls") else "ca"

@@ -1,4 +1,4 @@
-"""Counts, mirrors, taps, files and pacing deal in plain text, and real programs get through."""
+"""Counters, mirrors, taps, files and bandwidth limits see plain text. Real TLS programs work."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""Certificate files as people have them: each works, or the message names the cause."""
+"""Certificate files in their common forms. Each works, or the error names the cause."""
 
 import base64
 import hashlib
@@ -16,8 +16,8 @@ from harness.peers import echo
 from harness.streams import RESET, transfer
 from harness.tls import DAY, Authority, TlsPeer, client_context, over_tls, server_context
 
-PLACES = {"listener": "tls cert={1}",
-          "upstream": "}}\nupstream u{0} {{ server 127.0.0.1:1; tls cert={1}"}
+LOCATIONS = {"listener": "tls cert={1}",
+             "upstream": "}}\nupstream u{0} {{ server 127.0.0.1:1; tls cert={1}"}
 
 
 def convert(*arguments, data=b""):
@@ -133,8 +133,8 @@ def test_an_authority_that_is_commented_out_is_not_trusted(site, peers, chain, p
     assert bool(site.daemon.log.find("warning: the block on line 1 .* is not used")) == warns
 
 
-@pytest.mark.parametrize("place", PLACES)
-def test_a_file_that_cannot_work_is_explained(spliced, site, chain, place):
+@pytest.mark.parametrize("location", LOCATIONS)
+def test_a_file_that_cannot_work_is_explained(spliced, site, chain, location):
     leaf, link, key = chain.leaf, chain.link, chain.key
     line_of_link = leaf.count("\n") + 1
     cases = [
@@ -153,7 +153,7 @@ def test_a_file_that_cannot_work_is_explained(spliced, site, chain, place):
         (textwrap.indent(leaf, "# ") + key, "no usable certificate: .* commented out"),
         (b"\xfe\xed\xfe\xed\0\0\0\2" + bytes(24), "Java keystore .*keytool"),
         ("", "found no PEM")]
-    conf = site.conf(inside="\n".join(PLACES[place].format(number, chain.write(text))
+    conf = site.conf(inside="\n".join(LOCATIONS[location].format(number, chain.write(text))
                                       for number, (text, _) in enumerate(cases)))
     lines = spliced.run(conf, args=["-t"], status=78).log.find(r"spliced\.conf:\d+:\d+: (?!warn).*")
     assert len(lines) == len(cases)

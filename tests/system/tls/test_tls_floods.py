@@ -1,6 +1,6 @@
-"""No TLS peer, and no crowd of them, keeps a worker from its other connections.
+"""TLS peers, however many, cannot keep a worker from serving its other connections.
 
-The daemon is stopped while the work piles up, and a trace shows how much it does in one turn.
+The daemon is stopped while work piles up. A trace then shows the work of each iteration.
 """
 
 import contextlib
@@ -41,7 +41,7 @@ def offer(peer, data):
 
 
 class TinyHello:
-    """A socket whose first record goes out a byte to a record."""
+    """A socket that splits its first record into records of one byte each."""
 
     def __init__(self, raw):
         self._raw, self._is_first = raw, True
@@ -81,7 +81,7 @@ def test_a_server_has_a_limit_on_records(farm, peers, checks):
 
 @contextlib.contextmanager
 def paused(daemon):
-    """Under strace, where a stopped thread is in state t."""
+    """Like Daemon.paused(), but under strace, where a stopped thread is in state t."""
     daemon.signal(signal.SIGSTOP)
     try:
         wait_until(lambda: all("State:\tt" in status.read_text() for status in
@@ -91,11 +91,11 @@ def paused(daemon):
         daemon.signal(signal.SIGCONT)
 
 
-def calls_in_turns(trace, names):
-    """Of the turns that have any, on TCP sockets."""
-    turns = [[call for call in turn if call.name in names and call.on_tcp()]
-             for turn in trace.turns()]
-    return [turn for turn in turns if turn]
+def calls_per_iteration(trace, names):
+    """These calls on TCP sockets, for each loop iteration that makes any."""
+    iterations = [[call for call in calls if call.name in names and call.on_tcp()]
+                  for calls in trace.iterations()]
+    return [calls for calls in iterations if calls]
 
 
 def test_a_hello_in_tiny_records_takes_many_turns(default_relay, authority, folder):
@@ -106,7 +106,7 @@ def test_a_hello_in_tiny_records_takes_many_turns(default_relay, authority, fold
     assert read_exactly(client, 1)[0] == HANDSHAKE
     client.close()
     proxy.daemon.stop()
-    assert max(map(len, calls_in_turns(trace, READS))) < 100
+    assert max(map(len, calls_per_iteration(trace, READS))) < 100
 
 
 def test_many_handshakes_take_many_turns_and_all_end(default_relay, authority, folder):
@@ -122,7 +122,7 @@ def test_many_handshakes_take_many_turns_and_all_end(default_relay, authority, f
         assert read_exactly(client, 1)[0] == HANDSHAKE
         client.close()
     proxy.daemon.stop()
-    assert len(calls_in_turns(trace, WRITES)[0]) < 30
+    assert len(calls_per_iteration(trace, WRITES)[0]) < 30
 
 
 @pytest.mark.parametrize("large", [0, 20 * KIB], ids=["alone", "after-a-large-one"])

@@ -9,10 +9,11 @@ from harness.addresses import port_of
 from harness.build import tool
 from harness.peers import echo
 from harness.relay import listener_conf
-from harness.streams import (EOF, MIB, RESET, background, events, expect_end, payload,
-                             read_exactly, reset, send_and_finish, transfer)
+from harness.streams import (
+    EOF, MIB, RESET, background, events, expect_end, payload, read_exactly, reset, send_and_finish,
+    transfer)
 from harness.tls import VERSIONS, TlsPeer, client_context, over_tls, server_context
-from harness.wait import PATIENCE
+from harness.wait import MAX_WAIT
 
 CLOSE_HINT = "closed without a TLS close_notify.*close-notify=optional"
 TICKET_HINT = "listen main: a TLS 1.3 client that only wrote.*tickets=off"
@@ -25,7 +26,10 @@ def version(request):
 
 @pytest.fixture
 def one_sided(default_relay, addresses, authority, side, version):
-    """Starts a daemon with these options on the side's tls line. Gives it, and a way to link."""
+    """Starts a daemon with these options on the side's tls line.
+
+    Returns it, and a function that opens a link.
+    """
     def start(options):
         identity, to = authority.issue(), addresses.new()
         if side == "client":
@@ -96,7 +100,7 @@ def test_a_reset_over_unread_tickets_gets_a_hint(default_relay, authority, is_an
     with client_context().wrap_socket(proxy.peers.connect(proxy.address)) as client:
         server = proxy.server.accept()
         client.sendall(b"line")
-        assert read_exactly(server, 4) == b"line" and events(client, timeout=PATIENCE)
+        assert read_exactly(server, 4) == b"line" and events(client, timeout=MAX_WAIT)
         if is_answered:
             transfer(server, client, b"answer")
             reset(client)

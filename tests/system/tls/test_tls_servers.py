@@ -186,7 +186,8 @@ def answer_with(status):
 
 
 def test_an_https_check_under_passthrough(farm, peers, authority, version):
-    """As before kube-apiserver: clients bring their own TLS, and /readyz is on the same port."""
+    """As in front of kube-apiserver: clients bring their own TLS, and /readyz is on the same
+    port."""
     identity, status = authority.issue("kubernetes"), [200]
     context = server_context(identity, version=version)
     context.verify_mode = ssl.CERT_OPTIONAL

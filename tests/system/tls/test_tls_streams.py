@@ -11,7 +11,7 @@ import pytest
 from harness import kernel
 from harness.latency import assert_no_stall, timed
 from harness.modes import KTLS_MARKS, TLS_MODES
-from harness.process import assert_rests
+from harness.process import assert_idle
 from harness.relay import Mode
 from harness.streams import (
     EOF, KIB, MIB, RESET, background, expect_end, payload, send_and_finish, transfer)
@@ -26,7 +26,7 @@ def relay(request, default_relay, authority):
 @pytest.fixture(params=[*VERSIONS, *(pytest.param(version, marks=KTLS_MARKS, id=f"ktls-{version}")
                                      for version in VERSIONS)])
 def one_sided(request, default_relay, authority, side):
-    """Only the side's peer speaks TLS, so the other shows what TCP was told."""
+    """Only the side's peer speaks TLS. The other peer shows how the plain TCP stream ends."""
     mode = Mode()
     if request.node.get_closest_marker("ktls"):
         kernel.require_tls()
@@ -95,7 +95,7 @@ def test_records_may_come_a_byte_at_a_time(one_sided, side):
     for offset in range(len(records)):
         secure.raw.sendall(records[offset:offset + 1])
         if offset == 10:
-            assert_rests(proxy.daemon.pid, 0.05)
+            assert_idle(proxy.daemon.pid, 0.05)
     expect_end(plain, EOF, b"slowly")
     plain.shutdown(socket.SHUT_WR)
     expect_end(secure, EOF)

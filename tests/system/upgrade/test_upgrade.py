@@ -8,7 +8,7 @@ import pytest
 from harness.control import Control
 from harness.farm import assert_alive, name_of
 from harness.preread import hello, read_header, send_apart, tlv, v2
-from harness.process import assert_rests, children
+from harness.process import assert_idle, children
 from harness.relay import listener_conf
 from harness.streams import (
     EOF, FLOOD, KIB, MIB, RESET, assert_same, background, expect_end, payload, read_exactly, reset,
@@ -17,7 +17,7 @@ from harness.wait import wait_until
 
 
 def upgrade(daemon, connections):
-    """All must have moved, so that no test passes because a finisher did the work."""
+    """Every connection must move, so that no test passes because a finisher did the work."""
     control = Control(daemon)
     assert control.upgrade()["connections"] == connections
     assert control.status()["finishers"] == []
@@ -45,11 +45,11 @@ def test_an_idle_connection_keeps_its_id_and_counts(relay):
     proxy.link()
     assert sorted(each[0] for each in facts()) == [1, 2]
     assert sum(control.status()["bytes"].values()) == 400 + 2 * MIB
-    assert_rests(proxy.daemon.pid)
-    wait_until(lambda: not children(proxy.daemon.pid), "the trial to be reaped")
+    assert_idle(proxy.daemon.pid)
+    wait_until(lambda: not children(proxy.daemon.pid), "the dry run to be reaped")
 
 
-def test_more_connections_move_than_the_trial_sees(default_relay):
+def test_more_connections_move_than_the_dry_run_sees(default_relay):
     proxy = default_relay(log_level="info")
     links = [proxy.link() for _ in range(600)]
     links[-1].exchange()
@@ -85,7 +85,7 @@ def test_stalled_streams_move_with_their_pipes_and_buffers(relay):
     sent = [send_until_stalled(peer, data) for peer in link]
     for _ in range(2):
         upgrade(proxy.daemon, 1)
-    assert_rests(proxy.daemon.pid)
+    assert_idle(proxy.daemon.pid)
     assert_same(read_exactly(link.server, sent[0]), data[:sent[0]])
     assert_same(read_exactly(link.client, sent[1]), data[:sent[1]])
     link.exchange(MIB)
@@ -97,7 +97,7 @@ def test_a_half_closed_connection_moves(relay, side):
     send_and_finish(asker, b"question")
     expect_end(answerer, EOF, b"question")
     upgrade(proxy.daemon, 1)
-    assert_rests(proxy.daemon.pid)
+    assert_idle(proxy.daemon.pid)
     send_and_finish(answerer, b"answer")
     expect_end(asker, EOF, b"answer")
     assert proxy.daemon.close_reason() == "done"

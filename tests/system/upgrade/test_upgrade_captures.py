@@ -1,4 +1,4 @@
-"""Captures go on through upgrades. Taps and shadows end, and say why."""
+"""Captures continue across upgrades. Taps and shadows end, and report why."""
 
 import codecs
 import os
@@ -20,7 +20,7 @@ from harness.process import stopped
 from harness.relay import SIDES, Link, listener_conf
 from harness.streams import (
     EOF, KIB, MIB, RESET, assert_same, background, expect_end, payload, read_exactly, transfer)
-from harness.wait import PATIENCE, wait_until
+from harness.wait import MAX_WAIT, wait_until
 
 SIZES = [1, 70001, 33, 300 * KIB]
 SENT = {side: b"".join(payload(size, seed) for size in SIZES) for seed, side in enumerate(SIDES, 1)}
@@ -32,7 +32,10 @@ def path(folder):
 
 
 def upgrade(daemon):
-    """Once the mirrors have caught up: on a busy machine, the pause could be too short for that."""
+    """Lets the mirrors catch up first.
+
+    On a busy machine, the upgrade's pause could be too short for that.
+    """
     wait_for_mirrors(daemon)
     Control(daemon).upgrade()
 
@@ -85,7 +88,7 @@ def test_a_connection_stays_one_whole_flow(default_relay, path, kind, how, form)
         relay.daemon.log.wait_for("a reader has joined")
     converse(relay.daemon, relay.link())
     if kind == "pipe":
-        data = reading.result(PATIENCE)
+        data = reading.result(MAX_WAIT)
         path.unlink()
         path.write_bytes(data)
     assert list(path.parent.glob("capture*")) == [path]
@@ -107,7 +110,7 @@ def test_standard_output_goes_on(spliced, addresses, peers, kind):
                                    stdout=writer if kind == "pipe" else None)
         reading = background(output.read)
         converse(daemon, Link(peers.connect(bind), server.accept()))
-        assert_one_whole_dump(reading.result(PATIENCE) + daemon.stdout_path.read_text())
+        assert_one_whole_dump(reading.result(MAX_WAIT) + daemon.stdout_path.read_text())
 
 
 def test_upgrades_amid_traffic_leave_every_byte_shown_or_counted(default_relay, path):
@@ -118,7 +121,7 @@ def test_upgrades_amid_traffic_leave_every_byte_shown_or_counted(default_relay, 
         while not upgrading.done() and at < limit:
             upload(link, sent[at:at + KIB])
             at += KIB
-        upgrading.result(PATIENCE)
+        upgrading.result(MAX_WAIT)
     finish(link)
     relay.daemon.stop()
     check_accounts(path, relay.daemon, sent[:at])
@@ -228,7 +231,7 @@ def test_a_reader_that_opens_in_the_pause_and_waits_gets_a_header(default_relay,
         wait_until(lambda: stopped(relay.daemon.pid), "the pause")
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
         relay.daemon.signal(signal.SIGCONT)
-        upgrading.result(PATIENCE)
+        upgrading.result(MAX_WAIT)
         relay.daemon.log.wait_for("a reader has joined", 2)
         os.set_blocking(reader.fileno(), True)
         upload(link, sent[KIB:])

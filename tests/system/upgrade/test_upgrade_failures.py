@@ -1,4 +1,4 @@
-"""Which program an upgrade runs, and that the old one serves on whenever the new one is no good."""
+"""Which program an upgrade runs. If the new program fails, the old one keeps serving."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ from harness import build, kernel
 from harness.control import Control
 from harness.farm import CHECK, assert_alive, name_of
 from harness.privileges import NET_BIND_SERVICE
-from harness.process import assert_rests, children, status_field
+from harness.process import assert_idle, children, status_field
 from harness.streams import EOF, MIB, background, expect_end, payload, send_and_finish, transfer
 from harness.tls import TlsPeer, client_context
 from harness.wait import wait_until
@@ -43,7 +43,7 @@ class Program:
 
 
 class Service:
-    """A daemon with much to lose: connections, a finisher, checks, a mirror and logs."""
+    """A daemon with many kinds of state: connections, a finisher, checks, a mirror and logs."""
 
     def __init__(self, farm, spliced, addresses, peers, folder, authority, program, user=None):
         self.farm, self._peers, self._folder, self.program = farm, peers, folder, program
@@ -94,7 +94,7 @@ class Service:
         log = self._folder / "access.log"
         wait_until(lambda: log.read_text().count("\n") == 4 * self._visits, "the log to grow")
         for state in "down", "up":
-            self.farm.turn("b", state)
+            self.farm.set_health("b", state)
         self.daemon.log.wait_for("server b .* is down", self._visits)
         assert (self._folder / "pid").read_text() == f"{self.daemon.pid}\n"
 
@@ -108,7 +108,7 @@ class Service:
         self.daemon.log.wait_for(FAILED)
         self.assert_works()
         finishers = [each["pid"] for each in self.control.status()["finishers"]]
-        wait_until(lambda: children(self.daemon.pid) == finishers, "the trial to be gone")
+        wait_until(lambda: children(self.daemon.pid) == finishers, "the dry run to be gone")
 
         self.program.install()
         self.daemon.conf_path.write_text(self.conf)
@@ -162,7 +162,7 @@ def test_a_program_that_misbehaves(start, program, script, reason):
     ("workers 2; user nobody", "a change of user"),
     ("workers 2; sandbox off", "a change of sandbox"),
 ], ids=["mistake", "workers", "user", "sandbox"])
-def test_a_conf_that_the_trial_rejects(start, instead, reason):
+def test_a_conf_that_the_dry_run_rejects(start, instead, reason):
     service = start()
     service.daemon.conf_path.write_text(service.conf.replace("workers 2", instead))
     service.assert_survives(reason)
@@ -170,7 +170,7 @@ def test_a_conf_that_the_trial_rejects(start, instead, reason):
 
 @pytest.mark.parametrize("user", [None, pytest.param("nobody", marks=needs_root)])
 @pytest.mark.parametrize("is_replaced", [False, True], ids=["same-file", "old-file-gone"])
-def test_the_way_back_when_a_port_is_taken(start, program, peers, addresses, user, is_replaced):
+def test_rollback_when_a_port_is_taken(start, program, peers, addresses, user, is_replaced):
     service, free = start(user), addresses.new()
     if is_replaced:
         program.install()
@@ -231,8 +231,8 @@ def test_a_program_without_bpf_leaves_kernel_relays_to_a_finisher(default_relay,
 
 
 @contextlib.contextmanager
-def held_at_conf(site, *, past_trial=False):
-    """Starts an upgrade, whose trial or new program waits for its conf. Yields the caller."""
+def held_at_conf(site, *, past_dry_run=False):
+    """Starts an upgrade whose dry run or new program waits for its conf. Yields the caller."""
     path, fresh = site.daemon.conf_path, site.daemon.conf_path.with_suffix(".fresh")
 
     @contextlib.contextmanager
@@ -247,7 +247,7 @@ def held_at_conf(site, *, past_trial=False):
     path.unlink()
     os.mkfifo(path)
     caller = background(Control(site.daemon).ask, {"command": "upgrade"})
-    if past_trial:
+    if past_dry_run:
         with feed(os.mkfifo):
             pass
     with feed(lambda file: file.write_text(site.conf())):
@@ -291,29 +291,29 @@ def test_two_callers_share_one_upgrade(site, peers):
     assert first.result()["upgraded"] and site.answer(second)["upgraded"]
     assert control.status()["upgrades"]["succeeded"] == 1
     assert_alive(client)
-    assert_rests(site.daemon.pid)
+    assert_idle(site.daemon.pid)
 
 
-@pytest.mark.parametrize("past_trial", [False, True], ids=["trial", "pause"])
-def test_a_hup_during_an_upgrade_reloads(site, past_trial):
+@pytest.mark.parametrize("past_dry_run", [False, True], ids=["dry-run", "pause"])
+def test_a_hup_during_an_upgrade_reloads(site, past_dry_run):
     site.start()
     client = site.connect()
-    with held_at_conf(site, past_trial=past_trial) as caller:
+    with held_at_conf(site, past_dry_run=past_dry_run) as caller:
         site.daemon.signal(signal.SIGHUP)
     assert caller.result()["upgraded"]
     site.wait_for("reloads_total", 1, result="success")
     assert_alive(client)
 
 
-@pytest.mark.parametrize("past_trial", [False, True], ids=["trial", "pause"])
-def test_a_term_during_an_upgrade_drains(site, past_trial):
-    site.start(errors=[] if past_trial else [FAILED])
+@pytest.mark.parametrize("past_dry_run", [False, True], ids=["dry-run", "pause"])
+def test_a_term_during_an_upgrade_drains(site, past_dry_run):
+    site.start(errors=[] if past_dry_run else [FAILED])
     client = site.connect()
-    with held_at_conf(site, past_trial=past_trial) as caller:
+    with held_at_conf(site, past_dry_run=past_dry_run) as caller:
         site.daemon.signal(signal.SIGTERM)
-        if not past_trial:
+        if not past_dry_run:
             assert "shutting down" in caller.result()["error"]
-    assert ("upgraded" in caller.result()) == past_trial
+    assert ("upgraded" in caller.result()) == past_dry_run
     site.daemon.log.wait_for("draining 1 conn")
     assert_alive(client)
     client.close()

@@ -11,13 +11,13 @@ from harness import metrics
 from harness.control import Control
 from harness.farm import CHECK, assert_alive, name_of
 from harness.preread import hello, send_apart
-from harness.process import assert_rests, children, descriptors, status_field
+from harness.process import assert_idle, children, descriptors, status_field
 from harness.relay import Link, listener_conf
 from harness.streams import (
     EOF, FLOOD, KIB, MIB, RESET, assert_same, background, events, expect_end, payload, read_exactly,
     reset, send_and_finish, send_until_stalled, transfer)
 from harness.tls import VERSIONS, TlsMode, TlsPeer, TlsRelays, client_context
-from harness.wait import PATIENCE, wait_until
+from harness.wait import MAX_WAIT, wait_until
 
 
 @pytest.fixture(params=["client", "server", "both"])
@@ -32,7 +32,7 @@ def relay(default_relay, authority):
 
 @pytest.fixture
 def hold(farm, peers, authority):
-    """Starts the farm with TLS to its clients, and returns a way to reach a member."""
+    """Starts the farm with TLS to its clients. Returns a function that connects a client."""
     def start(*lines):
         conf = farm.conf(*lines).replace("to pool", f"to pool; tls {authority.issue()}")
         farm.conf = lambda: conf
@@ -48,7 +48,10 @@ def hold(farm, peers, authority):
 
 
 def upgrade(daemon, *held):
-    """The finishers must then hold so many connections each. Returns the newest one's PID."""
+    """Upgrades, and checks how many connections each finisher holds.
+
+    Returns the newest one's PID.
+    """
     control = Control(daemon)
     control.upgrade()
     finishers = control.ask({"command": "status"})["finishers"]
@@ -101,7 +104,7 @@ def test_stalled_streams_finish(any_relay):
     proxy = any_relay()
     link, data = proxy.link(), payload(FLOOD)
     sent = [send_until_stalled(peer, data) for peer in link]
-    assert_rests(upgrade(proxy.daemon, 1))
+    assert_idle(upgrade(proxy.daemon, 1))
     assert_same(read_exactly(link.server, sent[0]), data[:sent[0]])
     assert_same(read_exactly(link.client, sent[1]), data[:sent[1]])
     finish(link)
@@ -109,7 +112,7 @@ def test_stalled_streams_finish(any_relay):
 
 @pytest.mark.vm
 @pytest.mark.parametrize("version", VERSIONS)
-def test_kernel_tls_finishes(offload, default_relay, authority, version):
+def test_kernel_tls_finishes(kernel_tls, default_relay, authority, version):
     proxy = TlsRelays(default_relay, authority, TlsMode("both", version))()
     link = proxy.link()
     link.exchange(100)
@@ -159,7 +162,7 @@ def test_a_client_that_has_yet_to_say_hello_is_served(relay, peers):
 def test_a_handshake_with_a_server_goes_on(default_relay, authority, peers):
     proxy = TlsRelays(default_relay, authority, TlsMode("server"))(top="connect-timeout 1m")
     client, raw = peers.connect(proxy.address), proxy.server.accept()
-    assert events(raw, timeout=PATIENCE)
+    assert events(raw, timeout=MAX_WAIT)
     upgrade(proxy.daemon, 1)
     finish(Link(client, TlsPeer(raw, proxy.server_tls)))
     assert proxy.daemon.close_reason() == "done"
@@ -179,7 +182,7 @@ def test_a_dial_for_a_tls_client_goes_on(relay, peers):
     finish(Link(client, server.accept()))
 
 
-def test_a_finisher_is_shown_rests_and_holds_only_its_own(relay, addresses, peers, folder):
+def test_a_finisher_is_shown_stays_idle_and_holds_only_its_own(relay, addresses, peers, folder):
     plain, server, scraped = addresses.new(), peers.listen(), addresses.new()
     proxy = relay("mirror file capture.pcapng", top=f"""metrics {scraped}; access-log {folder}/log
         listen plain {{ bind {plain}; to {server.address} }}""")
@@ -191,14 +194,14 @@ def test_a_finisher_is_shown_rests_and_holds_only_its_own(relay, addresses, peer
     assert str(pid) in control.run("status").stdout.partition("FINISHER")[2].split()
     assert metrics.total(scraped, "spliced_finishers") == 1
     assert sorted(each["listener"] for each in control.connections()) == ["main", "plain"]
-    assert_rests(pid)
-    assert_rests(proxy.daemon.pid)
+    assert_idle(pid)
+    assert_idle(proxy.daemon.pid)
 
     names = descriptors(pid)
     held = {name for name in names.values() if not name.startswith("anon_inode:")}
     held -= {names[number] for number in range(3)}
     assert not held & {*proxy.daemon.descriptors().values(), *proxy.daemon.pipes()}
-    # The connection's two, and the one to the daemon.
+    # The connection's two sockets, and the socket to the daemon.
     assert [name[:7] for name in held if not name.startswith("pipe:")] == ["socket:"] * 3
     reset(moved.client)
     expect_end(moved.server, RESET)
@@ -291,11 +294,11 @@ def test_a_queued_client_that_ends_there_leaves_the_queue(farm, hold, ending):
 
 
 @pytest.mark.parametrize("disabled, outcome", [("a", b"b"), ("ab", b"")])
-def test_a_client_in_its_handshake_goes_by_later_orders(farm, hold, peers, disabled, outcome):
+def test_a_client_in_its_handshake_follows_later_admin_state(farm, hold, peers, disabled, outcome):
     def meanwhile():
         upgrade(farm.daemon, 1)
         for name in disabled:
-            farm.order("disable", name)
+            farm.admin("disable", name)
 
     hold("a", "b", "balance first")
     client = TlsPeer(Interrupted(peers.connect(farm.address), meanwhile), client_context())
@@ -320,7 +323,7 @@ def test_on_down_close_reaches_it(farm, hold):
     farm.wait_for(a="up", b="up")
     clients = {name_of(client): client for client in (connect(), connect())}
     upgrade(farm.daemon, 2)
-    farm.turn("a", "down")
+    farm.set_health("a", "down")
     expect_end(clients["a"], RESET)
     assert_alive(clients["b"])
 
@@ -328,7 +331,7 @@ def test_on_down_close_reaches_it(farm, hold):
 def test_a_server_drain_waits_for_it(farm, hold):
     client = hold("a")("a")
     upgrade(farm.daemon, 1)
-    wait = background(farm.order, "drain", "a", "--wait")
+    wait = background(farm.admin, "drain", "a", "--wait")
     farm.wait_for(a="draining")
     assert_alive(client)
     assert not wait.done()

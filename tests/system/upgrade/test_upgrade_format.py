@@ -1,4 +1,4 @@
-"""Every build takes over from the state that the first release wrote. Never write that anew."""
+"""Every build can load the state that the first release wrote. Never regenerate that fixture."""
 
 import contextlib
 import json
@@ -147,14 +147,14 @@ def test_an_old_finisher_is_understood(old):
 def test_what_a_later_release_adds_is_ignored_and_its_descriptors_are_closed(old):
     watched = []
 
-    def novelties():
+    def new_fields():
         near, far = socket.socketpair()
         watched.append(old.peers.adopt(far))
-        return {"novel": "1", "client.novel": "two\nlines \0", "novel.fd": old.give(near)}
+        return {"novel": "1", "client.novel": "two\nlines \0", "novel.fd": old.pass_on(near)}
 
     old.records[:-1] = [record for kind, fields in old.records[:-1]
-                        for record in [(kind, fields | novelties()), ("novelty", novelties())]]
-    assert old.trial(state.write(old.records)) == ("ready\naccepted\n", "")
+                        for record in [(kind, fields | new_fields()), ("novelty", new_fields())]]
+    assert old.dry_run(state.write(old.records)) == ("ready\naccepted\n", "")
     old.start()
     for far in watched:
         expect_end(far, EOF)
@@ -162,12 +162,12 @@ def test_what_a_later_release_adds_is_ignored_and_its_descriptors_are_closed(old
     assert servers(old, "state")["pool/1:82"] == "down"
 
 
-def test_a_trial_leaves_a_phase_that_it_does_not_know(old):
+def test_a_dry_run_leaves_a_phase_that_it_does_not_know(old):
     old.fields("connection", id=5)["phase"] = "novel"
-    assert old.trial(state.write(old.records)) == ("ready\nleave 5\naccepted\n", "")
+    assert old.dry_run(state.write(old.records)) == ("ready\nleave 5\naccepted\n", "")
 
 
-def test_a_trial_refuses_with_the_reason(old):
+def test_a_dry_run_refuses_with_the_reason(old):
     text = state.write(old.records)
 
     def changed(before, after):
@@ -186,7 +186,7 @@ def test_a_trial_refuses_with_the_reason(old):
             (changed(b"offset=6480", b"offset=1"), r"\(connection\) has a bad offset"),
             (changed(b"\nport_socket", b"\nlost"), r"\(port\) does not fit the others"),
             (changed(b"members=3", b"members=2"), r"\(server\) does not fit the others")]:
-        said, complaint = old.trial(damaged, status=1)
+        said, complaint = old.dry_run(damaged, status=1)
         assert "accepted" not in said and re.search(reason, complaint), (reason, complaint)
 
 
@@ -207,8 +207,10 @@ def test_the_document_has_every_kind_and_field():
 
 
 def test_no_name_of_the_first_release_is_dropped():
-    """The stored state lacks some, as of a FIFO or the kernel relay. A reader ignores a name that
-    it has lost, so no other test would notice."""
+    """The stored state lacks some names, such as those for a FIFO or the kernel relay.
+
+    A reader ignores a name that it does not know, so no other test would notice a dropped one.
+    """
     kinds, keys = written_by_the_code()
     assert set(FIXTURE.with_suffix(".names").read_text().split()) - kinds - keys == set()
 

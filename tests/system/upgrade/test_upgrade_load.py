@@ -1,4 +1,4 @@
-"""A hundred upgrades in a row, which no peer of any kind notices and no counter gets wrong."""
+"""A hundred upgrades in a row. No peer notices them, and every counter stays exact."""
 
 import hashlib
 import random
@@ -16,13 +16,13 @@ from harness.streams import (
     EOF, KIB, MIB, assert_same, background, expect_end, payload, read_exactly, read_to_end,
     send_and_finish, transfer)
 from harness.tls import TlsPeer, client_context
-from harness.wait import PATIENCE, wait_until
+from harness.wait import MAX_WAIT, wait_until
 
 FILE = payload(MIB + 1)
 
 
 class Load:
-    """Each kind of peer repeats its round until told to stop. All but the file's are echoed."""
+    """Each kind of peer repeats its round until told to stop. All but the file listener echo."""
 
     def __init__(self, peers, binds, control, metrics_address):
         self._peers, self._binds = peers, binds
@@ -56,7 +56,7 @@ class Load:
     def stop(self):
         self.stopping.set()
         for run in self._runs.values():
-            run.result(PATIENCE)
+            run.result(MAX_WAIT)
 
     def _connect(self, listener, **options):
         client = self._peers.connect(self._binds[listener], **options)
@@ -83,7 +83,7 @@ class Load:
                 received.update(chunk)
                 size += len(chunk)
                 yield
-            sender.result(PATIENCE)
+            sender.result(MAX_WAIT)
         assert received.digest() == sent.digest()
         self._count(listener, size, size)
 
@@ -114,7 +114,7 @@ class Load:
                 assert_same(read_exactly(client, 2 * MIB), data[start:start + 2 * MIB])
                 yield
             expect_end(client, EOF)
-            sender.result(PATIENCE)
+            sender.result(MAX_WAIT)
         self._count(listener, len(data), len(data))
 
     def answer_after_the_end(self, peer):
@@ -136,7 +136,7 @@ class Load:
         yield
 
     def watch(self):
-        """Counters never go back."""
+        """Counters never decrease."""
         last = 0
         while not self.stopping.wait(0.01):
             for count in (sum(self._control.ask({"command": "status"})["bytes"].values()),

@@ -1,4 +1,4 @@
-"""The new program relays while it loads its conf, and can still go back after that."""
+"""The new program relays while it loads its conf, and can still roll back after that."""
 
 import contextlib
 import json
@@ -20,7 +20,7 @@ from harness.streams import (
     EOF, MIB, RESET, assert_same, background, events, expect_end, payload, read_exactly, reset,
     send_and_finish)
 from harness.tls import TlsPeer, client_context
-from harness.wait import PATIENCE, wait_until
+from harness.wait import MAX_WAIT, wait_until
 
 BROKEN = "no-such-directive\n"
 FAILED = "upgrade failed"
@@ -37,8 +37,10 @@ def open_for_reader(fifo):
 
 @contextlib.contextmanager
 def loading(daemon, final_conf=None):
-    """An upgrade that has passed its trial, and whose new program waits for the text of its conf
-    until the block ends. Yields the caller."""
+    """Starts an upgrade that passes its dry run.
+
+    The new program then waits for the text of its conf until the block ends. Yields the caller.
+    """
     path, fresh = daemon.conf_path, daemon.conf_path.with_suffix(".fresh")
     conf = path.read_text()
     final_conf = conf if final_conf is None else final_conf
@@ -59,7 +61,7 @@ def loading(daemon, final_conf=None):
 
 
 def assert_outcome(caller, final_conf):
-    answer = caller.result(PATIENCE)
+    answer = caller.result(MAX_WAIT)
     assert "no-such-directive" in answer["error"] if final_conf else answer["upgraded"], answer
 
 
@@ -101,7 +103,7 @@ def test_no_byte_of_a_stream_or_its_mirror_is_lost_or_doubled(default_relay, fol
         wait_until(lambda: capture.stat().st_size > 2 * part, "the capture to grow")
     assert_outcome(caller, final_conf)
     assert_same(received + read_exactly(link.server, part), data)
-    sending.result(PATIENCE)
+    sending.result(MAX_WAIT)
     expect_end(link.server, EOF)
     send_and_finish(link.server, b"bye")
     expect_end(link.client, EOF, b"bye")
@@ -139,8 +141,8 @@ def test_no_client_is_timed_out_for_the_time_of_loading(farm, spliced, addresses
             bind {routed}; handshake-timeout {timeout}s; route sni=a.test to={farm['b'].address}
         }}""", errors=[FAILED])
     farm.control = Control(farm.daemon)
-    holder, greeter, first = farm.hold("a"), peers.connect(routed), hello("a.test")
-    send_apart(greeter, [first[:20]])
+    holder, mid_hello, first = farm.hold("a"), peers.connect(routed), hello("a.test")
+    send_apart(mid_hello, [first[:20]])
     queue = [TlsPeer(peers.connect(secure), client_context())]
     wait_until(lambda: farm.upstream()["queued"] == 1, "the client to be queued")
     queue.append(farm.enqueue())
@@ -148,12 +150,12 @@ def test_no_client_is_timed_out_for_the_time_of_loading(farm, spliced, addresses
         queue.append(peers.connect(farm.address))
         time.sleep(timeout + 0.2)
     assert_outcome(caller, final_conf)
-    time.sleep(0.3)  # past the grace that an overdue timeout gets
-    greeter.sendall(first[20:])
+    time.sleep(0.3)  # past the grace period that an overdue timeout gets
+    mid_hello.sendall(first[20:])
     for client in queue:
         holder.close()
         assert name_of(holder := client) == "a"
-    assert name_of(greeter) == "b"
+    assert name_of(mid_hello) == "b"
 
 
 @both_outcomes
@@ -191,7 +193,7 @@ def test_traffic_goes_on_while_dns_is_slow(namespace, name_server, spliced, bind
     asked = len(name_server.questions)
     caller = background(Control(daemon).upgrade)
     longest, last = 0, time.monotonic()
-    end = last + PATIENCE
+    end = last + MAX_WAIT
     # A server's name is looked up again only after the upgrade.
     while not caller.done() or len(name_server.questions) == asked:
         assert_alive(client)
@@ -218,12 +220,12 @@ def test_clients_that_wait_on_a_port_that_moves_are_served(namespace, spliced, o
     assert Control(daemon).status()["connections"] == len(clients)
 
 
-def test_going_back_keeps_health_and_orders(farm):
+def test_a_rollback_keeps_health_and_admin_state(farm):
     farm.start("a", "b", "c", CHECK)
     farm.daemon.allow_errors(FAILED)
     farm.wait_for(a="up", b="up", c="up")
-    farm.turn("b", "down")
-    farm.order("drain", "c")
+    farm.set_health("b", "down")
+    farm.admin("drain", "c")
     for name in "abc":
         farm[name].answering.clear()
     with loading(farm.daemon, BROKEN) as caller:
@@ -235,14 +237,14 @@ def test_going_back_keeps_health_and_orders(farm):
 
 
 @pytest.mark.parametrize("ending", ["mended", "term", "last connection"])
-def test_a_file_that_both_confs_need_goes_after_the_trial(site, peers, folder, ending):
+def test_a_file_that_both_confs_need_goes_after_the_dry_run(site, peers, folder, ending):
     networks = folder / "networks"
     networks.write_text("127.0.0.0/8\n")
     site.start(site.conf(inside=f"allow file:{networks}"), errors=[NO_CONF])
     client = site.connect()
     with loading(site.daemon) as caller:
         networks.unlink()
-    assert str(networks) in caller.result(PATIENCE)["error"]
+    assert str(networks) in caller.result(MAX_WAIT)["error"]
     site.daemon.log.wait_for(NO_CONF)
     assert_alive(client)
     if ending == "mended":

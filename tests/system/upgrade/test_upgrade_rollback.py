@@ -1,4 +1,4 @@
-"""An upgrade starts only if the old program could come back, and takes nothing that it needs."""
+"""An upgrade starts only if a rollback is possible, and destroys nothing that a rollback needs."""
 
 import fcntl
 import os
@@ -30,7 +30,7 @@ def test_a_conf_in_force_that_no_longer_loads_must_be_reloaded_first(site, addre
     assert_alive(client)
 
 
-def test_a_program_that_gives_up_hands_back_every_capability(site, folder):
+def test_a_rollback_restores_every_capability(site, folder):
     if os.geteuid() != 0:
         pytest.skip("only root can change its user")
     transparent = f"user nobody\nupstream unused {{ server {site.server}; source client }}"
@@ -79,7 +79,7 @@ def conf_with_files(site, stem):
         """
 
 
-def give_up_late(site, folder, conf):
+def fail_late(site, folder, conf):
     """Upgrades to `conf` and a locked capture, which fails once all else is bound and open."""
     site.daemon.conf_path.write_text(conf + (
         f"listen last {{ bind {site.address}; to {site.server}; mirror file {folder}/locked }}"))
@@ -90,15 +90,15 @@ def give_up_late(site, folder, conf):
 
 
 @pytest.mark.parametrize("stem", ["new", "old"])
-def test_a_program_that_gives_up_takes_its_files_along_and_no_others(site, folder, peers, stem):
+def test_a_rollback_removes_the_new_files_and_no_others(site, folder, peers, stem):
     site.start(conf_with_files(site, folder / "old"), errors=["upgrade failed"])
-    give_up_late(site, folder, conf_with_files(site, folder / stem))
+    fail_late(site, folder, conf_with_files(site, folder / stem))
     assert list(folder.glob("new.*")) == [] and len(list(folder.glob("old.*"))) == 6
     assert_alive(peers.connect(f"unix:{folder}/old.port"))
 
 
-def test_a_program_that_gives_up_has_not_overwritten_its_pid_file(site, folder):
+def test_a_rollback_leaves_the_pid_file_as_it_was(site, folder):
     site.start(errors=["upgrade failed"])
     (folder / "new.pid").write_text("4242\n")
-    give_up_late(site, folder, conf_with_files(site, folder / "new"))
+    fail_late(site, folder, conf_with_files(site, folder / "new"))
     assert (folder / "new.pid").read_text() == "4242\n"

@@ -1,4 +1,4 @@
-"""What the daemon knows, counts and holds beside its connections outlasts an upgrade."""
+"""The daemon's state other than its connections survives an upgrade."""
 
 import json
 import os
@@ -17,12 +17,12 @@ from harness.farm import CHECK, assert_alive, name_of
 from harness.kernel import assert_kernel_takes_over
 from harness.streams import EOF, MIB, RESET, background, expect_end, payload, reset, transfer
 from harness.tls import TlsPeer, client_context
-from harness.wait import PATIENCE, wait_steady, wait_until
+from harness.wait import MAX_WAIT, wait_steady, wait_until
 from harness.zone import A_IS_ONE, A_IS_TWO, ONE, SERVICE, TWO, Zone, host, srv
 
 
 def hold_checks(farm, names):
-    """Whatever the new program then says of these servers, it has from the old one."""
+    """Blocks these servers' checks, so the new program knows only what the old one saved."""
     for name in names:
         farm[name].answering.clear()
         wait_steady(lambda: farm[name].checks, "the checks", 0.1)
@@ -102,16 +102,16 @@ def test_failed_connects_add_up_and_a_sidelined_server_stays_out(farm):
     farm["a"].revive()
     farm.control.upgrade()
     assert farm.visit(3) == "bbb"
-    farm.order("drain", "b")
+    farm.admin("drain", "b")
     assert farm.visit() == "a"
 
 
-def test_orders_and_weights_carry_on(farm):
+def test_admin_state_and_weights_carry_on(farm):
     farm.start("a", "b", "c", "d", CHECK)
     farm.wait_for(a="up", b="up", c="up", d="up")
-    farm.order("drain", "a")
-    farm.order("disable", "b")
-    farm.order("weight", "c", 3)
+    farm.admin("drain", "a")
+    farm.admin("disable", "b")
+    farm.admin("weight", "c", 3)
     checks = wait_steady(lambda: farm["b"].checks, "the checks", 0.1)
     for _ in range(2):
         farm.control.upgrade()
@@ -121,15 +121,15 @@ def test_orders_and_weights_carry_on(farm):
     farm["a"].wait_for_checks(3)
     assert farm["b"].checks == checks
     for name in "ab":
-        farm.order("enable", name)
+        farm.admin("enable", name)
     farm.wait_for(a="up", b="up")
     assert set(farm.visit(12)) == set("abcd")
 
 
-def test_a_weight_that_the_new_conf_changes_ends_the_order(farm):
+def test_a_weight_that_the_new_conf_changes_replaces_the_admin_weight(farm):
     farm.start("a", "b")
     for name in "ab":
-        farm.order("weight", name, 5)
+        farm.admin("weight", name, 5)
     farm.daemon.conf_path.write_text(farm.conf("a weight=2", "b"))
     farm.control.upgrade()
     assert farm.each("weight") == {"a": 2, "b": 5}
@@ -139,14 +139,14 @@ def test_single_keeps_its_choice_and_its_clients(farm):
     farm.start("a", "b", "c", "balance single", "on-down close", CHECK)
     farm.wait_for(a="up", b="up", c="up")
     for state in ("down", "up"):
-        farm.turn("a", state)
+        farm.set_health("a", state)
     with farm.hold(chosen := farm.visit()) as client:
         assert chosen != "a"
         for _ in range(2):
             farm.control.upgrade()
             assert farm.visit(3) == chosen * 3
         assert_alive(client)
-        farm.turn(chosen, "down")
+        farm.set_health(chosen, "down")
         expect_end(client, RESET)
 
 
@@ -161,10 +161,10 @@ def test_round_robin_goes_on_where_it_was(farm):
 
 def test_least_connections_knows_of_those_that_moved(farm):
     farm.start("a", "b", "balance least-connections")
-    farm.order("drain", "b")
+    farm.admin("drain", "b")
     for _ in range(3):
         farm.hold("a")
-    farm.order("enable", "b")
+    farm.admin("enable", "b")
     farm.control.upgrade()
     for _ in range(3):
         farm.hold("b")
@@ -198,7 +198,7 @@ def leaves(value, path=""):
             for name, leaf in leaves(inner, f"{path}/{key}").items()}
 
 
-# All else, whenever it was added, must be the same after an upgrade.
+# Every other field, including any added later, must be the same after an upgrade.
 MAY_DIFFER = re.compile("|".join([
     r"/uptime_seconds", r"/upgrades/(succeeded|last_error)", r"spliced_checks_total.*",
     r'spliced_upgrades_total\{result="success"\}',
@@ -261,7 +261,7 @@ def test_every_counter_carries_on(site, peers, addresses, folder, authority, tap
 def test_limits_count_the_connections_that_moved(site, peers):
     site.start(site.conf(inside="max-connections 3 per-client=2"))
 
-    def knock(source):
+    def try_connect(source):
         try:
             client = peers.connect(site.address, source=source)
             assert_alive(client)
@@ -269,14 +269,14 @@ def test_limits_count_the_connections_that_moved(site, peers):
             return None
         return client
 
-    first = [knock("127.0.1.1") for _ in range(2)]
+    first = [try_connect("127.0.1.1") for _ in range(2)]
     Control(site.daemon).upgrade()
-    assert not knock("127.0.1.1") and knock("127.0.1.2")
+    assert not try_connect("127.0.1.1") and try_connect("127.0.1.2")
     Control(site.daemon).upgrade()
-    assert not knock("127.0.1.3")
+    assert not try_connect("127.0.1.3")
     first[0].close()
     site.wait_for("connections", 2)
-    assert knock("127.0.1.1") and not knock("127.0.1.3")
+    assert try_connect("127.0.1.1") and not try_connect("127.0.1.3")
 
 
 def test_the_daemons_own_limit_holds_a_client_back_throughout(farm, spliced, peers):
@@ -337,7 +337,7 @@ def test_the_access_log_has_every_connection_once(site, folder, kind):
         return count
 
     visiting = background(visit_on)
-    # A log has 100 ms of the pause, which a busy machine can keep from it, but not time after time.
+    # A log gets 100 ms of the pause to flush. A busy machine can prevent that, but not every time.
     control, drops = Control(site.daemon), [0]
     try:
         while len(drops) < 4 or drops[-4] != drops[-1]:
@@ -347,11 +347,11 @@ def test_the_access_log_has_every_connection_once(site, folder, kind):
             assert drops[-1] == drops[-2] or pause >= 0.1
     finally:
         done.set()
-    count = visiting.result(PATIENCE) + 1
+    count = visiting.result(MAX_WAIT) + 1
     lasting.shutdown(socket.SHUT_WR)
     expect_end(lasting, EOF)
     site.daemon.stop()
-    text = (reading.result(PATIENCE) if kind == "fifo"
+    text = (reading.result(MAX_WAIT) if kind == "fifo"
             else (path if kind == "file" else site.daemon.stdout_path).read_text())
     lines = [json.loads(line) for line in text.splitlines()]
     ids = {line["id"] for line in lines}

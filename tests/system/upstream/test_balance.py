@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from harness.addresses import claim
+from harness.addresses import try_lock
 from harness.farm import CHECK, Farm, assert_alive, name_of
 from harness.streams import RESET, background, expect_end, reset, transfer
 from harness.wait import wait_until
@@ -57,7 +57,7 @@ def test_random_uses_all_and_shuns_the_busy(farm):
         farm.hold("a")
     farm.reload("a", "b", "c", "d", "balance random")
     counts = collections.Counter(farm.visit(300))
-    # Both draws fall on a once in 16 times, where one draw would once in 4.
+    # Two draws both pick server a once in 16 times. A single draw would pick it once in 4.
     assert counts["a"] < 48 and min(counts[name] for name in "bcd") > 45
 
 
@@ -73,9 +73,9 @@ def test_single_never_fails_back(farm):
     farm.start("a", "b", "c", "balance single", CHECK)
     assert farm.visit(3) == "aaa"
     farm.wait_for(b="up")
-    farm.turn("a", "down")
+    farm.set_health("a", "down")
     assert farm.visit(3) == "bbb"
-    farm.turn("a", "up")
+    farm.set_health("a", "up")
     assert farm.visit(3) == "bbb"
     for lines in (["a", "b", "c", CHECK], ["d", "c", "a", "b", CHECK],
                   ["a", "b", CHECK + " method=HEAD"]):
@@ -93,7 +93,7 @@ def test_a_slow_connect_does_not_reach_a_server_that_went_down_meanwhile(farm, p
     farm.wait_for(a="up", b="up")
     client = peers.connect(farm.address)
     farm.wait_for("connections", a=1)
-    farm.turn("a", "down")
+    farm.set_health("a", "down")
     old.accept()
     assert name_of(client) == "b"
 
@@ -158,11 +158,11 @@ def test_hash_moves_only_the_clients_of_a_lost_server(farm):
     own = {client for client, name in before.items() if name == "b"}
     farm["b"].refuse()
     retried = hashed(farm)
-    farm.turn("b", "down")
+    farm.set_health("b", "down")
     assert retried == hashed(farm)
     assert moved(before, retried) == own
     farm["b"].revive()
-    farm.turn("b", "up")
+    farm.set_health("b", "up")
     assert hashed(farm) == before
     farm.reload("c", "a", "balance hash", CHECK)
     assert len(moved(before, hashed(farm)) - own) <= 2
@@ -171,7 +171,7 @@ def test_hash_moves_only_the_clients_of_a_lost_server(farm):
 @pytest.fixture
 def golden_names():
     """The servers need the same addresses in each run, so runs take turns."""
-    with wait_until(lambda: claim("golden-hash"), "another run to end"):
+    with wait_until(lambda: try_lock("golden-hash"), "another run to end"):
         yield
 
 
@@ -187,7 +187,7 @@ def test_only_the_first_healthy_backup_gets_traffic(farm):
     farm.wait_for(a="up", b="up", x="up", y="up")
     for name, state, expected in [("a", "down", "b"), ("b", "down", "x"), ("x", "down", "y"),
                                   ("x", "up", "x"), ("a", "up", "a")]:
-        farm.turn(name, state)
+        farm.set_health(name, state)
         assert farm.visit(4) == expected * 4
 
 
@@ -195,9 +195,9 @@ def test_only_the_first_healthy_backup_gets_traffic(farm):
 def test_the_queue_is_fair_across_workers(farm, balance):
     farm.start("a max-connections=1", "b max-connections=1", "c backup", f"balance {balance}",
                "queue-timeout 1m", workers=4)
-    farm.order("drain", "b")
+    farm.admin("drain", "b")
     holder = farm.hold("a")
-    farm.order("enable", "b")
+    farm.admin("enable", "b")
     farm.hold("b")
     waiting = [farm.enqueue() for _ in range(8)]
     assert farm.total("upstream_queued", upstream="pool") == 8
@@ -278,7 +278,7 @@ def test_fallback_takes_over(farm, cause):
     farm.start("a max-connections=1", "queue-timeout 100ms", CHECK, fallback="z")
     farm.wait_for(a="up")
     if cause == "down":
-        farm.turn("a", "down")
+        farm.set_health("a", "down")
     elif cause == "refusing":
         farm["a"].refuse()
     else:

@@ -1,4 +1,7 @@
-"""A dial holds only a server's own faults against it, and ends when its client has left."""
+"""A failed connect counts against a server only if the server caused it.
+
+A connect ends when its client leaves.
+"""
 
 import collections
 
@@ -60,7 +63,7 @@ def test_clients_that_reset_leave_the_queue_and_never_reach_the_server(farm):
         wait_until(lambda: farm.upstream()["queued"] == 0, "the queue to be empty")
     assert farm.daemon.close_reason(5) == "client-reset"
 
-    # This one's turn comes in the same moment as its reset.
+    # This client reaches the head of the queue at the same moment as it resets.
     late, patient = farm.enqueue(), farm.enqueue()
     with farm.daemon.paused():
         reset(late)

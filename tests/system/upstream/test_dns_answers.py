@@ -201,7 +201,7 @@ def test_a_slow_name_resolves_beside_quick_ones(zone, dns):
 
 
 def test_silent_names_hold_back_no_other_name_start_or_reload(zone, dns):
-    """Were they to fill the limit on queries, only their failure would make room."""
+    """If silent names filled the limit on queries, other names would wait for them to time out."""
     dns.records["b.test"] = BOTH[1:]
     for begin, name, expected in (zone.start, "a", [ONE, SIX]), (zone.reload, "b", [SIX]):
         silent = [f"{name}{number}.test" for number in range(100)]

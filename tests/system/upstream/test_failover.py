@@ -10,7 +10,7 @@ from harness import postgres
 from harness.addresses import port_of
 from harness.redis_load import Load
 from harness.services import run
-from harness.wait import PATIENCE, wait_until
+from harness.wait import MAX_WAIT, wait_until
 
 INTERVAL = 0.5
 ROLE_CHECK = f"""check script interval={INTERVAL}s timeout=20s rise=1 {{
@@ -63,7 +63,7 @@ def test_writes_resume_after_a_redis_failover(farm, pair, is_forced):
         assert redis(primary, "FAILOVER", *force) == "OK\n"
         farm.wait_for(primary="down", replica="up")
         load.wait_for_writes(20)
-    # The daemon answers for the time from the change of roles, which Redis logs.
+    # The daemon is responsible only for the time since the change of roles, which Redis logs.
     stamp = replica.log.wait_for(r" (\d+ \w+ \d+ [\d:.]+) . MASTER MODE enabled")[1]
     promoted = datetime.strptime(stamp, "%d %b %Y %H:%M:%S.%f").timestamp()
     promoted += time.monotonic() - time.time()
@@ -126,7 +126,7 @@ def test_pgbench_loses_nothing_to_reloads_and_a_drain(farm, services, addresses)
         for address in first, second:
             postgres.query(address, "create table history (n int)")
         farm.start(*lines, "check tcp timeout=20s")
-        farm.order("drain", "b")
+        farm.admin("drain", "b")
 
         def bench(*options):
             command = postgres.pgbench(farm.address, "-nc2", "-R100", "-T5", "-fwork", *options)
@@ -135,18 +135,18 @@ def test_pgbench_loses_nothing_to_reloads_and_a_drain(farm, services, addresses)
         steady = bench()
         farm.wait_for("connections", a=2)
         wait_until(lambda: history(first), "the steady clients")
-        farm.order("enable", "b")
+        farm.admin("enable", "b")
         churning = bench("--connect")
         for number in range(6):
             farm.reload(*lines, *["check tcp timeout=20s"] * (1 + number % 2))
         wait_for_traffic("b")
-        farm.order("drain", "b", "--wait")
+        farm.admin("drain", "b", "--wait")
         written = history(second)
         spare.process.terminate()
         wait_for_traffic("a")
         reported = 0
         for client in steady, churning:
-            assert client.process.wait(PATIENCE) == 0, client.log
+            assert client.process.wait(MAX_WAIT) == 0, client.log
             client.log.wait_for("number of failed transactions: 0 ")
             reported += int(client.log.wait_for(r"actually processed: (\d+)")[1])
         assert written > 0 and history(first) + written == reported

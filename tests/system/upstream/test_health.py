@@ -51,7 +51,7 @@ def sideline_a(farm):
 
 def test_a_sidelined_server_returns_when_no_other_is_left(farm):
     sideline_a(farm)
-    farm.order("drain", "b")
+    farm.admin("drain", "b")
     assert farm.visit() == "a"
 
 
@@ -106,7 +106,7 @@ def test_a_new_server_gets_nothing_and_holds_nobody_up(farm):
 def test_each_change_is_told_once_with_its_reason(farm):
     farm.start("a", "b", CHECK)
     farm.wait_for(a="up", b="up")
-    farm.turn("a", "down")
+    farm.set_health("a", "down")
     farm["a"].wait_for_checks(3)
     farm.reload()
     assert farm.each("reason")["a"] == "check http: status 503"
@@ -115,7 +115,7 @@ def test_each_change_is_told_once_with_its_reason(farm):
     assert farm.total("upstream_active_servers", upstream="pool") == 1
     assert farm.total("checks_total", result="failure") >= 3
     metrics.assert_promtool_accepts(farm.metrics)
-    farm.turn("a", "up")
+    farm.set_health("a", "up")
     farm["a"].wait_for_checks(3)
     pattern = rf"(\w+): upstream pool: server a \({re.escape(farm['a'].address)}\) is (.*)"
     farm.log.wait_for(pattern, 3)
@@ -138,9 +138,9 @@ def test_connections_stay_by_default(farm):
     farm.start("a", "b backup", CHECK)
     first = farm.hold("a")
     farm.wait_for(b="up")
-    farm.turn("a", "down")
+    farm.set_health("a", "down")
     second = farm.hold("b")
-    farm.turn("a", "up")
+    farm.set_health("a", "up")
     assert_alive(first, second, farm.hold("a"))
 
 
@@ -148,11 +148,11 @@ def test_on_down_close_resets_that_servers_connections(farm):
     farm.start("a max-connections=6", "b", "balance first", "on-down close", CHECK, workers=4)
     farm.wait_for(a="up", b="up")
     *victims, bystander = [farm.hold(name) for name in "aaaaaab"]
-    farm.turn("a", "down")
+    farm.set_health("a", "down")
     for count, client in enumerate(victims, 1):
         expect_end(client, RESET)
         assert farm.daemon.close_reason(count) == "server-down"
-    farm.turn("a", "up")
+    farm.set_health("a", "up")
     assert_alive(bystander, farm.hold("a"))
 
 
@@ -161,16 +161,16 @@ def test_on_up_close_backups_brings_clients_back(farm):
     farm.start("a", "b", "x backup", "on-up close-backups", CHECK, fallback="z")
     client = farm.hold("z")
     for count, name in enumerate("xa", 1):
-        farm.turn(name, "up")
+        farm.set_health(name, "up")
         expect_end(client, RESET)
         assert farm.daemon.close_reason(count) == "failback"
         client = farm.hold(name)
-    farm.turn("b", "up")
+    farm.set_health("b", "up")
     assert_alive(client)
 
 
 def test_a_retry_is_not_left_on_a_backup_that_nothing_would_close(farm, peers):
-    # It passes its checks, which go to another port, and so never comes up anew.
+    # The server passes its checks, which go to another port, so it never changes from down to up.
     farm.start(f"server {peers.silent_address()} name=a check-port={farm['a'].check_port}",
                "x backup", "on-up close-backups", "retries 1", "connect-timeout 50ms", CHECK)
     farm.wait_for(a="up", x="up")
@@ -189,7 +189,7 @@ def test_those_who_gave_up_on_the_first_check_are_brought_back(farm):
 def test_a_server_that_gets_a_weight_again_brings_clients_back(farm):
     farm.start("a weight=0", "x backup", "on-up close-backups")
     client = farm.hold("x")
-    farm.order("weight", "a", 1)
+    farm.admin("weight", "a", 1)
     expect_end(client, RESET)
 
 
@@ -222,6 +222,6 @@ def test_a_reload_shortens_an_interval_and_removes_checks(farm):
     farm.start("a", "check http / interval=1d")
     farm.wait_for(a="up")
     farm.reload("a", CHECK)
-    farm.turn("a", "down")
+    farm.set_health("a", "down")
     farm.reload("a")
     assert farm.visit() == "a"

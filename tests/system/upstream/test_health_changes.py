@@ -15,7 +15,7 @@ IGNORED = "is ignored until it has passed"
 
 
 def change(farm, how, *lines):
-    """Returns what splicectl warns of."""
+    """Returns splicectl's warnings."""
     farm.daemon.conf_path.write_text(farm.conf(*lines))
     return farm.control.run(how).stderr
 
@@ -45,7 +45,7 @@ def test_a_mistyped_check_harms_nobody_and_is_warned_of(farm, how, lines, cause)
     assert change(farm, how, "a", "x backup", CHECK, *CLOSING) == ""
     farm.wait_for("reason", a="check http: status 200")
     assert farm.total("server_health_changes_total") == 2
-    farm.turn("a", "down")
+    farm.set_health("a", "down")
     expect_end(client, RESET)
 
 
@@ -137,9 +137,9 @@ def test_checks_that_did_not_change_still_count(farm):
     farm.start("a", CHECK, *CLOSING)
     client = farm.hold("a")
     farm.reload("a", f"{CHECK} status=201", CHECK, *CLOSING)
-    farm.turn("a", "down")
+    farm.set_health("a", "down")
     expect_end(client, RESET)
-    farm.turn("a", "up")
+    farm.set_health("a", "up")
 
 
 def test_it_brings_up_no_server_that_was_down_or_is_new(farm):

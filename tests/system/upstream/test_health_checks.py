@@ -202,7 +202,10 @@ def test_checks_are_spread_over_the_interval(farm, peers):
                "check tcp interval=2s")
 
     def spreads():
-        """Of each round but the first. If this process falls behind, it sees a round bunched up."""
+        """How far apart the checks of each round are, except the first.
+
+        If this process falls behind, a round seems bunched up.
+        """
         seen = sorted(times)
         return [seen[start + 75] - seen[start + 25] for start in range(100, len(seen) - 99, 100)]
 

@@ -1,4 +1,5 @@
-"""Our own trouble in running a check gives no verdict, and delays no other upstream."""
+"""A local error in running a check leaves the server's health alone, and delays no other
+upstream."""
 
 import re
 import shutil

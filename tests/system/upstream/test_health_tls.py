@@ -1,4 +1,4 @@
-"""Health where TLS is involved."""
+"""Health checks of servers that speak TLS."""
 
 import contextlib
 import re
@@ -15,7 +15,7 @@ OFTEN = "interval=20ms timeout=20s"
 
 
 @pytest.fixture
-def greeter(peers, authority):
+def secured(peers, authority):
     """Makes the conf's line for a server that demands a certificate, and then gives its name."""
     def make(name, trusts, version="1.3", tickets=2):
         context = server_context(authority.issue(), trusts=trusts, version=version)
@@ -31,11 +31,11 @@ def greeter(peers, authority):
 @pytest.mark.parametrize("version, tickets, check", [
     ("1.2", 2, "tcp"), ("1.3", 2, "tcp"), ("1.3", 0, "tcp"), ("1.3", 2, "tcp close=fin"),
     ("1.3", 2, 'script { send "?" }'), ("1.3", 2, 'script { expect "a" }')])
-def test_a_check_finds_that_our_certificate_is_refused(farm, greeter, authority, folder, version,
+def test_a_check_finds_that_our_certificate_is_refused(farm, secured, authority, folder, version,
                                                        tickets, check):
     kind, _, rest = check.partition(" ")
-    farm.start(greeter("b", Authority(folder, "other"), version),
-               greeter("a", authority, version, tickets),
+    farm.start(secured("b", Authority(folder, "other"), version),
+               secured("a", authority, version, tickets),
                f"tls ca={authority.path} {authority.issue()}", f"check {kind} {OFTEN} {rest}")
     farm.wait_for(a="up", b="down")
     assert re.search("unknown ca", farm.each("reason")["b"], re.I)
@@ -44,9 +44,9 @@ def test_a_check_finds_that_our_certificate_is_refused(farm, greeter, authority,
 
 @pytest.mark.parametrize("has_certificate", [True, False])
 @pytest.mark.parametrize("request_", [b"", b"x" * 100_000], ids=["silent", "sending"])
-def test_without_a_check_one_refusal_sidelines_a_server(farm, peers, greeter, authority, folder,
+def test_without_a_check_one_refusal_sidelines_a_server(farm, peers, secured, authority, folder,
                                                         has_certificate, request_):
-    farm.start(greeter("b", Authority(folder, "other")), greeter("a", None), "balance first",
+    farm.start(secured("b", Authority(folder, "other")), secured("a", None), "balance first",
                f"tls ca={authority.path} {authority.issue() if has_certificate else ''}")
     client = peers.connect(farm.address)
     with contextlib.suppress(ConnectionError):
@@ -57,8 +57,8 @@ def test_without_a_check_one_refusal_sidelines_a_server(farm, peers, greeter, au
     assert farm.visit(3) == "aaa"
 
 
-def test_a_wrong_file_in_place_of_the_right_one_closes_nothing(farm, greeter, authority, folder):
-    farm.start(greeter("a", None), f"tls ca={authority.path}", f"check tcp {OFTEN} fall=1",
+def test_a_wrong_file_in_place_of_the_right_one_closes_nothing(farm, secured, authority, folder):
+    farm.start(secured("a", None), f"tls ca={authority.path}", f"check tcp {OFTEN} fall=1",
                "on-down close")
     client = farm.hold("a")
     authority.path.write_bytes(Authority(folder, "other").path.read_bytes())
@@ -68,9 +68,9 @@ def test_a_wrong_file_in_place_of_the_right_one_closes_nothing(farm, greeter, au
 
 
 @pytest.mark.parametrize("has_check", [False, True])
-def test_a_refusal_of_a_renewed_certificate_closes_nothing(farm, peers, greeter, authority, folder,
+def test_a_refusal_of_a_renewed_certificate_closes_nothing(farm, peers, secured, authority, folder,
                                                            has_check):
-    lines = [greeter("a", authority), greeter("b", None), "balance first", "on-down close"]
+    lines = [secured("a", authority), secured("b", None), "balance first", "on-down close"]
     if has_check:
         lines.append(f"check http / port={farm['c'].check_port} {OFTEN}")
     farm.start(*lines, f"tls ca={authority.path} {authority.issue()}")
@@ -84,8 +84,8 @@ def test_a_refusal_of_a_renewed_certificate_closes_nothing(farm, peers, greeter,
     assert_alive(client)
 
 
-def test_a_renewal_does_not_suspend_a_check_that_uses_no_tls(farm, greeter, authority):
-    farm.start(greeter("a", None), f"tls ca={authority.path}", "on-down close",
+def test_a_renewal_does_not_suspend_a_check_that_uses_no_tls(farm, secured, authority):
+    farm.start(secured("a", None), f"tls ca={authority.path}", "on-down close",
                f"check http / port={farm['c'].check_port} {OFTEN}")
     client = farm.hold("a")
     farm["c"].answering.clear()

@@ -31,7 +31,7 @@ def test_a_rolling_restart_fails_no_request(farm, services):
                "check tcp interval=500ms timeout=20s", "retries 0", "on-down close")
 
     def restart(name):
-        """Like a service manager's, it returns before the server listens."""
+        """Like a service manager's restart, this returns before the server listens."""
         servers[name].kill()
 
         def start_late():
@@ -56,8 +56,8 @@ def test_a_rolling_restart_fails_no_request(farm, services):
 
 def test_draining_the_last_server_is_warned_of(farm):
     farm.start("a", "b")
-    assert "warning" not in farm.order("drain", "a", "--wait")
-    assert "warning: this upstream has no server left" in farm.order("drain", "b", "--wait")
+    assert "warning" not in farm.admin("drain", "a", "--wait")
+    assert "warning: this upstream has no server left" in farm.admin("drain", "b", "--wait")
 
 
 @pytest.mark.parametrize("example, index", [("galera", 0), ("patroni", 0), ("patroni", 1),

@@ -12,7 +12,7 @@ import pytest
 from harness.control import Control
 from harness.network import HOST_IP, PROXY_IP, Network
 from harness.peers import echo
-from harness.process import assert_rests
+from harness.process import assert_idle
 from harness.streams import EOF, background, expect_end, read_exactly, send_and_finish
 from harness.wait import wait_until
 
@@ -41,7 +41,7 @@ class Scene:
         echo(peer)
 
     def visit(self, count, clients=1):
-        """Each client closes first, and so we do."""
+        """Each client closes first, so the daemon closes first towards the server."""
         def one_after_another():
             for _ in range(count // clients):
                 with socket.socket(socket.AF_UNIX) as client:
@@ -115,7 +115,7 @@ def test_reuse_passes_nat_packet_loss_and_syn_cookies(scene):
                   "onlink", "rto_min", "20ms")
     scene.proxy.run("nft", """table ip nat { chain out {
         type nat hook postrouting priority 100; oifname server snat to 203.0.113.9; }; }""")
-    # With cookies, a server that has lost the ACK and the request takes the FIN for a stray.
+    # With SYN cookies, a server that has lost the ACK and the request does not recognize the FIN.
     scene.network.drop("server", "tcp flags & psh == 0 numgen inc mod 100 == 0")
     scene.start(200)
     scene.visit(640, clients=32)
@@ -147,7 +147,7 @@ def test_without_timestamps_clients_wait_for_a_port_and_the_server_is_not_blamed
     scene.visit(50)
     waiting = background(scene.visit, 20, 20)
     scene.daemon.log.wait_for(NO_PORT)
-    assert_rests(scene.daemon.pid)
+    assert_idle(scene.daemon.pid)
     scene.proxy.run("sysctl", "net.ipv4.ip_local_port_range=41000 41999")
     waiting.result()
     assert scene.server()["connect_failures"] == 0

@@ -51,7 +51,8 @@ def neighbours(family, namespace, folder, addresses):
             other = stack.enter_context(contextlib.closing(Namespace(folder, addresses)))
             ip(namespace, f"link add {name} type veth peer name wire netns {other.pid}")
             for side, device, host in (namespace, name, near), (other, "wire", far):
-                # Until its link-local address has passed this test, a host finds no neighbour.
+                # A host finds no neighbour until its link-local address has passed duplicate
+                # detection.
                 side.run("sysctl", "-qew", f"net.ipv6.conf.{device}.accept_dad=0")
                 ip(side, f"address add {host}{network} dev {device}")
                 ip(side, f"link set {device} up")
