@@ -129,6 +129,20 @@ nanoseconds timeout_left(struct ev_loop *loop, nanoseconds since, nanoseconds de
     return MAX(log->grace_end - now, 0);
 }
 
+void timeout_move(struct ev_loop *from, struct ev_loop *to, ev_timer *timer)
+{
+    if (!ev_is_active(timer))
+        return;
+    // Stopping it would reorder the old loop's heap, and so write to timers that the new loop
+    // may already use.
+    ev_tstamp left = ev_timer_remaining(from, timer);
+    int priority = ev_priority(timer);
+    ev_timer_init(timer, ev_cb(timer), left, timer->repeat);
+    ev_set_priority(timer, priority);
+    ev_timer_start(to, timer);
+    pause_log_watch(to, (nanoseconds)(left * (double)SECOND));
+}
+
 bool was_long_paused_since(struct ev_loop *loop, nanoseconds since)
 {
     struct pause_log *log = ev_userdata(loop);

@@ -1,9 +1,12 @@
 sources += files(
   'client_cert_bypass_check.c',
   'connection/connection.c',
-  'connection/connection_facts.c',
   'connection/keepalive.c',
   'connection/preread.c',
+  'connection/saved.c',
+  'connection/state.c',
+  'connection/stream.c',
+  'connection/stream_ops.c',
   'kernel_relay.c',
   'limits/admission.c',
   'limits/capacity.c',

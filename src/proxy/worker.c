@@ -5,7 +5,7 @@
 
 #include "spliced/base/loop.h"
 #include "spliced/base/thread.h"
-#include "spliced/proxy/connection/connection.h"
+#include "spliced/proxy/connection/stream.h"
 #include "spliced/proxy/listen/acceptor.h"
 #include "spliced/proxy/proxy.h"
 
@@ -30,7 +30,7 @@ int worker_init(struct worker *worker, struct proxy *proxy, unsigned index)
     acceptors_init_worker(worker);
     worker_shadows_init(&worker->shadows);
     return relay_context_init(&worker->relay, &worker->mailbox, &proxy->budget,
-                              connection_on_relay_end);
+                              &stream_relay_callbacks);
 }
 
 int worker_open(struct proxy *proxy, unsigned index, struct worker **worker)

@@ -4,15 +4,15 @@
 #include <inttypes.h>
 
 #include "spliced/mirror/saved.h"
-#include "spliced/proxy/connection/remote.h"
+#include "spliced/proxy/connection/stream.h"
 #include "spliced/proxy/observe/mirror_observer.h"
 #include "spliced/upgrade/finisher/parent.h"
-#include "upgrade/finisher/queueing.h"
+#include "upgrade/finisher/remote.h"
 #include "upgrade/settings_cache.h"
 
 struct restore_pass {
     struct restore *restore;
-    struct settings_cache listener_settings;
+    struct settings_cache cache;
     size_t count, lost;
 };
 
@@ -35,28 +35,8 @@ bool restore_is_possible(const struct restore *restore, const struct map *listen
     case PHASE_DIAL:
         return is_in(upstreams, &saved->target) && is_in(upstreams, &saved->fallback);
     default:
-        return saved->phase == PHASE_ELSEWHERE;
+        return saved->phase == PHASE_REMOTE;
     }
-}
-
-struct server *restore_server(const struct connection *connection, const char *key)
-{
-    const struct upstream *upstream = connection_target(connection)->upstream;
-    struct registry_entry *entry = upstream && key ? registry_find(&upstream->servers, key) : NULL;
-    return entry ? CONTAINER_OF(entry, struct server, entry) : NULL;
-}
-
-void restore_admit(struct connection *connection, const struct saved_connection *saved)
-{
-    struct listener *listener = connection->settings->listener;
-    if (saved->is_admitted && !connection->is_admitted) {
-        connection->is_admitted = true;
-        listener->admitted++;
-    }
-    if (saved->is_client_counted && !connection->is_client_counted)
-        connection->is_client_counted =
-            client_table_enter(&listener->clients, &connection->client, (struct client_limits){0},
-                               clock_now()) == CLOSE_NONE;
 }
 
 static void restore_flows(struct restore_pass *pass, struct connection *connection,
@@ -79,100 +59,44 @@ static void restore_flows(struct restore_pass *pass, struct connection *connecti
     }
 }
 
-static int take_server(struct connection *connection, const struct saved_connection *saved)
+static struct connection *new_connection(struct restore_pass *pass,
+                                         const struct saved_connection *saved)
 {
-    connection->is_relaying = true;
-    connection->server = restore_server(connection, saved->server);
-    if (connection->server) {
-        upstream_restore_request(connection->server, NULL);
-        connection->relay.server_bytes =
-            connection->server->counts[connection->worker->index].bytes;
-    }
-    connection->server_name = saved->server_name ? strdup(saved->server_name) : NULL;
-    return saved->server_name && !connection->server_name ? -ENOMEM : 0;
+    struct proxy *proxy = pass->restore->proxy;
+    unsigned target;
+    struct listener_settings *settings = settings_cache_find(&pass->cache, saved, &target);
+    if (!settings)
+        return NULL;
+    if (saved->phase != PHASE_REMOTE)
+        return stream_new_saved(proxy->workers[saved->worker % proxy->worker_count], settings,
+                                target, saved);
+    struct remote_connection *remote = remote_connection_new(proxy, settings, saved);
+    return remote ? &remote->connection : NULL;
 }
 
-static int resume_setup(struct connection *connection, struct saved_connection *saved)
-{
-    enum preread_phase phase = saved->phase == PHASE_HEADER  ? PREREAD_HEADER
-                               : saved->phase == PHASE_HELLO ? PREREAD_HELLO
-                                                             : PREREAD_OVER;
-    bool has_read = phase != PREREAD_OVER || saved->header.length || saved->input.length;
-    int result = has_read ? preread_resume(connection, phase, saved->header, saved->input) : 0;
-    if (result < 0 || phase != PREREAD_OVER)
-        return result;
-    saved->dial.server = saved->dial.fd >= 0 ? restore_server(connection, saved->server) : NULL;
-    if (!saved->dial.server)
-        close_fd(&saved->dial.fd);
-    connection_resume_connect(connection, MAX(MIN(saved->routed_at, clock_now()), 1), &saved->dial);
-    return 0;
-}
-
-static void resume(struct restore_pass *pass, struct connection *connection,
-                   struct saved_connection *saved, struct state_record *record)
-{
-    struct relay_context *context = &connection->worker->relay;
-    int result = relay_restore(context, &connection->relay, &saved->relay);
-    if (!connection->setup && take_server(connection, saved) < 0)
-        result = -ENOMEM;
-    bool is_relaying = connection->is_relaying;
-    if (result == 0 && !is_relaying)
-        result = resume_setup(connection, saved);
-    if (result < 0) {
-        if (!is_relaying)
-            close_fd(&saved->dial.fd);
-        connection_close(connection, CLOSE_NO_RESOURCES);
-        pass->lost++;
-        return;
-    }
-    pass->count++;
-    if (!is_relaying)
-        return;
-    restore_flows(pass, connection, record);
-    if (connection->is_remote) {
-        finisher_enlist(pass->restore->finishers, remote_connection_of(connection), saved);
-    } else {
-        if (saved->owes_keepalive)
-            keepalive_set(connection);
-        relay_resume(context, &connection->relay);
-    }
-}
-
+// After -ENOMEM, the record's descriptors are still the caller's.
 static int adopt(struct restore_pass *pass, struct saved_connection *saved,
                  struct state_record *record)
 {
-    struct proxy *proxy = pass->restore->proxy;
-    bool is_remote = saved->phase == PHASE_ELSEWHERE;
-    bool has_setup = saved->phase != PHASE_RELAY && !is_remote;
-    unsigned target;
-    struct listener_settings *settings =
-        settings_cache_find(&pass->listener_settings, saved, &target);
-    struct connection *connection =
-        calloc(1, is_remote ? sizeof(struct remote_connection) : sizeof(*connection));
-    struct setup *setup = has_setup ? calloc(1, sizeof(*setup)) : NULL;
-    if (!settings || !connection || (has_setup && !setup)) {
-        free(connection);
-        free(setup);
+    struct connection *connection = new_connection(pass, saved);
+    if (!connection)
         return -ENOMEM;
-    }
-    *connection = (struct connection){
-        .worker = proxy->workers[is_remote ? REMOTE_WORKER : saved->worker % proxy->worker_count],
-        .setup = setup,
-        .id = saved->id,
-        .accepted_at = MIN(saved->accepted_at, clock_now()),
-        .connect_microseconds = saved->connect_microseconds,
-        .target = target & CONNECTION_TARGET_MASK,
-        .has_fallen_back = saved->has_fallen_back,
-        .has_connected = saved->has_connected,
-        .is_remote = is_remote,
-        .client = saved->client,
-        .local = saved->local,
-    };
-    connection_register(connection, settings);
-    proxy->connections++;
-    restore_admit(connection, saved);
+    pass->restore->proxy->connections++;
+    connection_restore_limits(connection, saved);
     record->is_adopted = true;
-    resume(pass, connection, saved, record);
+    if (saved->phase == PHASE_REMOTE) {
+        restore_flows(pass, connection, record);
+        finisher_add_remote(pass->restore->finishers, remote_connection_of(connection),
+                            saved->finisher);
+    } else if (stream_restore(connection, saved) < 0) {
+        connection_close(connection, CLOSE_NO_RESOURCES);
+        pass->lost++;
+        return 0;
+    } else if (saved->phase == PHASE_RELAY) {
+        restore_flows(pass, connection, record);
+        stream_resume(connection);
+    }
+    pass->count++;
     return 0;
 }
 
@@ -195,7 +119,7 @@ static void count_loss(struct restore_pass *pass, const struct saved_connection 
 
 static size_t finish(struct restore_pass *pass)
 {
-    settings_cache_free(&pass->listener_settings);
+    settings_cache_free(&pass->cache);
     if (pass->lost)
         log_error("%zu connections could not be taken over, and are reset", pass->lost);
     return pass->count;
@@ -215,14 +139,14 @@ size_t restore_relaying(struct restore *restore)
 {
     const struct state *state = restore->state;
     struct restore_pass pass = {.restore = restore};
-    settings_cache_init(&pass.listener_settings, restore->proxy);
+    settings_cache_init(&pass.cache, restore->proxy);
     for (size_t i = 0; i < state->record_count; i++) {
         struct state_record *record = &state->records[i];
         if (!state_record_is(record, "connection"))
             continue;
         struct saved_connection saved;
         bool is_sound = load_record(record, &saved);
-        if (is_sound && saved.phase != PHASE_RELAY && saved.phase != PHASE_ELSEWHERE)
+        if (is_sound && saved.phase != PHASE_RELAY && saved.phase != PHASE_REMOTE)
             defer(restore, record, &saved);
         else if (!is_sound || adopt(&pass, &saved, record) < 0)
             count_loss(&pass, &saved);
@@ -263,7 +187,7 @@ static void close_descriptors(const struct state_record *record)
 static void take_deferred(struct restore_pass *pass, const struct deferred_connection *deferred)
 {
     if (deferred->remote) {
-        queueing_join(deferred->remote);
+        queueing_join(&deferred->remote->queue, &deferred->remote->connection);
         return;
     }
     struct saved_connection saved;
@@ -282,7 +206,7 @@ static void defer_queued_remotes(struct restore *restore)
         for (size_t i = 0; i < remotes->capacity; i++) {
             struct remote_connection *remote =
                 remotes->slots[i].key ? remotes->slots[i].value : NULL;
-            if (remote && remote->is_queued)
+            if (remote && remote->traffic.is_queued)
                 restore->deferred[restore->deferred_count++] = (struct deferred_connection){
                     .id = remote->connection.id, .remote = remote, .is_queued = true};
         }
@@ -300,7 +224,7 @@ bool restore_gather_deferred(struct restore *restore)
 size_t restore_deferred(struct restore *restore)
 {
     struct restore_pass pass = {.restore = restore};
-    settings_cache_init(&pass.listener_settings, restore->proxy);
+    settings_cache_init(&pass.cache, restore->proxy);
     for (size_t i = 0; i < restore->deferred_count; i++)
         if (!restore->deferred[i].is_queued)
             take_deferred(&pass, &restore->deferred[i]);

@@ -5,9 +5,9 @@
 #include "spliced/base/loop.h"
 #include "spliced/base/thread_pool.h"
 #include "spliced/mirror/saved.h"
+#include "spliced/proxy/connection/saved.h"
 #include "spliced/proxy/observe/mirror_observer.h"
 #include "spliced/upgrade/handover.h"
-#include "spliced/upgrade/records/connection.h"
 #include "spliced/upstream/health/health.h"
 #include "upgrade/finisher/child.h"
 
@@ -68,13 +68,18 @@ int handover_pause(struct handover *handover, struct failure *failure)
     for (unsigned i = 0; i < proxy->worker_count; i++)
         worker_shadows_stop(&proxy->workers[i]->shadows, SHADOW_UPGRADE);
     for_each_connection (connection, proxy) {
-        connection->stays = !connection_can_move(connection);
-        handover->staying += connection->stays;
+        connection->stays_in_finisher = connection_view(connection, 0).needs_finisher;
+        handover->staying += connection->stays_in_finisher;
     }
     line_writer_pause(proxy->access_log.writer, clock_now() + LOG_TIMEOUT);
     result = pause_sinks(proxy, failure);
     line_writer_pause(log_writer(), clock_now() + LOG_TIMEOUT);
     return result;
+}
+
+static bool is_in_kernel(struct connection *connection)
+{
+    return connection_view(connection, 0).is_in_kernel;
 }
 
 static void save_flow(const char *sink, struct mirror_flow *flow, void *codec)
@@ -89,12 +94,12 @@ static void save_connection(const struct handover *handover, struct connection *
                             struct state_codec *codec)
 {
     struct saved_connection saved;
-    if (connection->stays || connection->is_remote)
-        connection_save_elsewhere(connection, &saved);
-    else
-        connection_save(connection, &saved);
-    if (connection->stays)
+    if (connection->stays_in_finisher) {
+        connection_save_as_remote(connection, &saved);
         saved.finisher = (unsigned)handover->finisher_pid;
+    } else {
+        connection->ops->save(connection, &saved);
+    }
     saved_connection_add(codec, &saved);
     mirror_observer_visit(connection, save_flow, codec);
 }
@@ -130,10 +135,10 @@ void handover_save(struct handover *handover, bool is_for_dry_run, struct state_
     size_t sampled[2] = {0}; // outside the kernel's path, and in it
     handover->is_partly_saved = false;
     for_each_connection (connection, proxy) {
-        bool is_left_out = is_for_dry_run &&
-                           (connection->stays ||
-                            (connection->is_relaying &&
-                             ++sampled[relay_is_in_kernel(&connection->relay)] > DRY_RUN_SAMPLE));
+        bool is_left_out =
+            is_for_dry_run && (connection->stays_in_finisher ||
+                               (connection_is_relaying(connection) &&
+                                ++sampled[is_in_kernel(connection)] > DRY_RUN_SAMPLE));
         handover->is_partly_saved |= is_left_out;
         if (!is_left_out)
             save_connection(handover, connection, codec);
@@ -156,9 +161,9 @@ void handover_save_end(struct state_codec *codec)
 
 static void leave(struct handover *handover, struct connection *connection)
 {
-    handover->staying += !connection->stays;
+    handover->staying += !connection->stays_in_finisher;
     handover->is_partly_saved = true;
-    connection->stays = true;
+    connection->stays_in_finisher = true;
 }
 
 void handover_leave(struct handover *handover, uint64_t *ids, size_t count)
@@ -167,15 +172,15 @@ void handover_leave(struct handover *handover, uint64_t *ids, size_t count)
         return;
     qsort(ids, count, sizeof(*ids), compare_leading_ids);
     for_each_connection (connection, handover->proxy) {
-        if (connection->is_remote ||
+        if (!connection->ops->move_to_loop ||
             !bsearch(&connection->id, ids, count, sizeof(*ids), compare_leading_ids))
             continue;
         leave(handover, connection);
-        handover->finisher_keeps_sockmap |= relay_is_in_kernel(&connection->relay);
+        handover->finisher_keeps_sockmap |= is_in_kernel(connection);
     }
     // Two processes could not share the maps, so all that use them stay together.
     for_each_connection (connection, handover->proxy) {
-        if (handover->finisher_keeps_sockmap && relay_is_in_kernel(&connection->relay))
+        if (handover->finisher_keeps_sockmap && is_in_kernel(connection))
             leave(handover, connection);
     }
 }

@@ -4,21 +4,6 @@
 
 #include "spliced/proxy/plan.h"
 
-static struct target find_target(struct proxy *proxy, const struct saved_target *saved)
-{
-    return (struct target){saved->upstream ? upstream_set_find(&proxy->upstreams, saved->upstream)
-                                           : NULL,
-                           (char *)saved->file};
-}
-
-struct listener_settings *listener_settings_for_saved(struct proxy *proxy,
-                                                      const struct saved_connection *saved)
-{
-    struct target targets[] = {[TARGET_TO] = find_target(proxy, &saved->target),
-                               [TARGET_FALLBACK] = find_target(proxy, &saved->fallback)};
-    return listener_settings_new_bare(proxy, saved->listener, &saved->relay_conf, targets);
-}
-
 static bool is_same_target(const struct target *target, const struct saved_target *saved)
 {
     const char *name = target->upstream ? target->upstream->entry.key : target->file;

@@ -1,8 +1,8 @@
 // The services under which saved connections go on. For the upgrade's own use.
 #pragma once
 
+#include "spliced/proxy/connection/saved.h"
 #include "spliced/proxy/proxy.h"
-#include "spliced/upgrade/records/connection.h"
 
 struct settings_cache {
     struct proxy *proxy;
@@ -19,7 +19,3 @@ void settings_cache_free(struct settings_cache *cache);
 struct listener_settings *settings_cache_find(struct settings_cache *cache,
                                               const struct saved_connection *saved,
                                               unsigned *target);
-
-// One of its own, for the caller to drop. NULL when out of memory.
-struct listener_settings *listener_settings_for_saved(struct proxy *proxy,
-                                                      const struct saved_connection *saved);

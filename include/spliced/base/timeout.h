@@ -48,6 +48,9 @@ static inline void timeout_restart(struct ev_loop *loop, ev_timer *timer, nanose
     pause_log_watch(loop, delay);
 }
 
+// For the child of a fork: moves such a timer to a new loop. The old loop must never run again.
+void timeout_move(struct ev_loop *from, struct ev_loop *to, ev_timer *timer);
+
 // Whether the loop has stood still for so long since then that a peer may have given up on us.
 bool was_long_paused_since(struct ev_loop *loop, nanoseconds since);
 

@@ -11,7 +11,13 @@
 #include "spliced/relay/stream/relay.h"
 #include "spliced/upstream/upstream_set.h"
 
+enum process_role {
+    ROLE_DAEMON,
+    ROLE_FINISHER, // a child that finishes the connections which an upgrade could not move
+};
+
 struct proxy {
+    enum process_role role;
     struct ev_loop *loop;
     struct mailbox mailbox;
     struct pause_log pauses;
@@ -36,7 +42,7 @@ struct proxy {
 
     // Shared with the workers.
     struct access_log access_log;
-    // Set in a finisher alone, where it takes the place of the logs.
+    // A finisher calls this in place of logging a close.
     void (*report_close)(struct connection *connection, enum close_reason reason);
     struct pool_budget budget;
     _Atomic unsigned connections, max_connections;

@@ -1,7 +1,7 @@
 // Makes live connections of saved ones. For the upgrade's own use.
 #pragma once
 
-#include "spliced/upgrade/records/connection.h"
+#include "spliced/proxy/connection/saved.h"
 #include "spliced/upgrade/records/records.h"
 
 // Whether this program, under this conf, can go on with it. The maps are the conf's, by name.
@@ -28,9 +28,3 @@ bool restore_gather_deferred(struct restore *restore);
 
 // After that, while the workers are paused. Returns how many it took.
 size_t restore_deferred(struct restore *restore);
-
-// NULL if it has none, or that is gone.
-struct server *restore_server(const struct connection *connection, const char *key);
-
-// Counts it under the limits that had admitted it.
-void restore_admit(struct connection *connection, const struct saved_connection *saved);

@@ -1,6 +1,5 @@
 #include "proxy/limits/admission.h"
 
-#include "spliced/base/socket.h"
 #include "spliced/conf/match/access.h"
 #include "spliced/proxy/limits/pending_handshakes.h"
 
@@ -15,7 +14,8 @@ static bool take_slot(struct listener *listener, unsigned limit)
     return true;
 }
 
-enum close_reason admission_enter(struct connection *connection, const struct listen_conf *conf)
+enum close_reason admission_enter(struct connection *connection, const struct listen_conf *conf,
+                                  nanoseconds waited)
 {
     struct listener *listener = connection->settings->listener;
     if (!access_allows(conf, &connection->client))
@@ -23,10 +23,8 @@ enum close_reason admission_enter(struct connection *connection, const struct li
 
     // A client's own limits come first, so that one which is past them displaces nobody.
     struct client_limits limits = {.connections = conf->limit ? conf->limit->per_client : 0,
-                                   .rate = conf->connection_rate};
-    // Clients that came at a fair rate during a pause of ours are all accepted at once.
-    if (limits.rate && relay_is_tcp(&connection->relay, SIDE_CLIENT))
-        limits.waited = socket_time_since_send(relay_fd(&connection->relay, SIDE_CLIENT));
+                                   .rate = conf->connection_rate,
+                                   .waited = waited};
     if ((limits.connections || limits.rate) && connection->client.family != AF_UNIX) {
         enum close_reason refusal =
             client_table_enter(&listener->clients, &connection->client, limits, clock_now());
@@ -40,13 +38,4 @@ enum close_reason admission_enter(struct connection *connection, const struct li
         return CLOSE_LISTENER_LIMIT;
     connection->is_admitted = true;
     return CLOSE_NONE;
-}
-
-void admission_leave(struct connection *connection)
-{
-    struct listener *listener = connection->settings->listener;
-    if (connection->is_admitted)
-        listener->admitted--;
-    if (connection->is_client_counted)
-        client_table_leave(&listener->clients, &connection->client, clock_now());
 }

@@ -3,8 +3,7 @@
 
 #include "spliced/proxy/connection/connection.h"
 
-// Returns CLOSE_NONE, or why the client is refused.
-enum close_reason admission_enter(struct connection *connection, const struct listen_conf *conf);
-
-// Gives back whatever admission_enter counted.
-void admission_leave(struct connection *connection);
+// Returns CLOSE_NONE, or why the client is refused. `waited` is how long ago the client connected.
+// Either way, connection_leave_limits gives back whatever was counted.
+enum close_reason admission_enter(struct connection *connection, const struct listen_conf *conf,
+                                  nanoseconds waited);

@@ -4,6 +4,7 @@
 
 #include "spliced/base/socket.h"
 #include "spliced/base/timer.h"
+#include "spliced/proxy/connection/stream.h"
 #include "spliced/proxy/limits/pending_handshakes.h"
 #include "spliced/proxy/listen/listen_socket.h"
 #include "spliced/proxy/proxy.h"
@@ -118,8 +119,8 @@ static int accept_one(struct acceptor *acceptor, bool may_evict)
         limit_buffers(acceptor->listen_socket, fd, acceptor->settings->relay.socket_buffer);
     struct endpoint client = endpoint_of(&new_client.address);
     struct endpoint local = endpoint_of(&acceptor->listen_socket->address);
-    connection_open(acceptor->worker, acceptor->settings, fd, &client,
-                    endpoint_is_wildcard(&local) ? NULL : &local);
+    stream_open(acceptor->worker, acceptor->settings, fd, &client,
+                endpoint_is_wildcard(&local) ? NULL : &local);
     return 0;
 }
 

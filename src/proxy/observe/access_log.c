@@ -141,8 +141,8 @@ void access_log_write(struct access_log *log, struct connection *connection,
     struct unit_text time = time_text(clock_wall());
     struct address_text client = endpoint_text(&connection->client);
     struct address_text local = endpoint_text(connection_local(connection));
-    struct endpoint source_endpoint = connection_source(connection);
-    struct address_text source = endpoint_text(&source_endpoint);
+    struct traffic_view view = connection_view(connection, VIEW_SOURCE);
+    struct address_text source = endpoint_text(&view.source);
     struct text scratch[5] = {0};
     const struct field fields[] = {
         {"time", STRING, .string = time.text},
@@ -155,14 +155,14 @@ void access_log_write(struct access_log *log, struct connection *connection,
         {"server", STRING, .string = server ? masked(server->name, &scratch[2]) : NULL},
         {"server_address", STRING,
          .string = server ? masked(server->address_text, &scratch[3]) : NULL},
-        {"source_address", STRING, .string = source_endpoint.family ? source.text : NULL},
-        {"client_bytes", COUNT, .count = relay_delivered(&connection->relay, SIDE_CLIENT)},
-        {"server_bytes", COUNT, .count = relay_delivered(&connection->relay, SIDE_SERVER)},
+        {"source_address", STRING, .string = view.source.family ? source.text : NULL},
+        {"client_bytes", COUNT, .count = view.directions[SIDE_CLIENT].delivered},
+        {"server_bytes", COUNT, .count = view.directions[SIDE_SERVER].delivered},
         {"connect_seconds", SECONDS,
          .duration =
              connection->has_connected ? connection->connect_microseconds * MICROSECOND : -1},
         {"duration_seconds", SECONDS, .duration = clock_now() - connection->accepted_at},
-        {"sni", STRING, .string = connection_server_name(connection)},
+        {"sni", STRING, .string = view.server_name},
         {"reason", STRING, .string = close_reason_word(reason)},
     };
     AUTO_TEXT struct text line = {0};

@@ -1,8 +1,7 @@
 #include "spliced/proxy/observe/connection_scan.h"
 
-#include "spliced/proxy/connection/remote.h"
-#include "spliced/proxy/connection/setup.h"
 #include "spliced/proxy/proxy.h"
+#include "spliced/tls/session.h"
 
 #define BATCH 128
 
@@ -25,7 +24,6 @@ static void run_batch(struct worker *worker, void *argument)
     for (int i = 0; i < BATCH && worker->scan_next != &worker->connections; i++) {
         struct connection *connection = CONTAINER_OF(worker->scan_next, struct connection, node);
         worker->scan_next = connection->node.next;
-        relay_catch_up(&connection->relay);
         if (connection->id <= scan->last_id && filter_matches(scan->filter, connection, now)) {
             scan->matches++;
             scan->act(connection, scan->argument);
@@ -63,26 +61,22 @@ struct views {
     void *argument;
 };
 
-static struct direction_view view_direction(const struct connection *connection, enum side sender,
+static struct direction_view view_direction(const struct connection *connection,
+                                            const struct direction_traffic *traffic,
                                             nanoseconds now)
 {
-    const struct relay *relay = &connection->relay;
     return (struct direction_view){
-        .bytes = relay_delivered(relay, sender),
-        .queued = relay_queued(relay, sender),
-        .idle = connection_idle(connection, sender, now),
-        .path = relay->directions[sender].last_path,
-        .is_finished = relay_is_finished(relay, sender),
+        .bytes = traffic->delivered,
+        .queued = traffic->queued,
+        .idle = connection_idle(connection, traffic, now),
+        .path = traffic->path,
+        .is_finished = traffic->is_finished,
     };
 }
 
-static const char *tls_word(const struct connection *connection, enum side side)
+static const char *tls_word(struct tls_view tls)
 {
-    const struct remote_connection *remote = remote_connection_of(connection);
-    if (remote)
-        return remote->has_tls[side] ? tls_encrypter_word(remote->is_offloaded[side]) : NULL;
-    const struct tls_session *tls = relay_tls(&connection->relay, side);
-    return tls ? tls_encrypter_word(tls_is_offloaded(tls)) : NULL;
+    return tls.is_used ? tls_encrypter_word(tls.is_offloaded) : NULL;
 }
 
 // The names stay valid because only the main thread, which waits for us, destroys their owners.
@@ -90,21 +84,22 @@ static void take_view(struct connection *connection, void *argument)
 {
     struct views *views = argument;
     nanoseconds now = clock_now();
+    struct traffic_view traffic = connection_view(connection, VIEW_SOURCE | VIEW_QUEUED);
     views->items[views->count++] = (struct connection_view){
         .id = connection->id,
         .listener = listener_settings_name(connection->settings),
         .upstream = connection_upstream_name(connection),
-        .state = connection_state_word(connection_state(connection)),
+        .state = connection_state_word(connection->state),
         .server = connection->server ? server_hold(connection->server) : NULL,
         .client = connection->client,
         .local = *connection_local(connection),
-        .source = connection_source(connection),
+        .source = traffic.source,
         .age = now - connection->accepted_at,
-        .directions = {view_direction(connection, SIDE_CLIENT, now),
-                       view_direction(connection, SIDE_SERVER, now)},
-        .tls = {tls_word(connection, SIDE_CLIENT), tls_word(connection, SIDE_SERVER)},
+        .directions = {view_direction(connection, &traffic.directions[SIDE_CLIENT], now),
+                       view_direction(connection, &traffic.directions[SIDE_SERVER], now)},
+        .tls = {tls_word(traffic.tls[SIDE_CLIENT]), tls_word(traffic.tls[SIDE_SERVER])},
     };
-    const char *name = connection_server_name(connection);
+    const char *name = traffic.server_name;
     if (name)
         memcpy(views->items[views->count - 1].server_name.text, name, strlen(name) + 1);
 }

@@ -14,12 +14,12 @@ static bool server_matches(const char *wanted, const struct server *server)
     return !wanted || (server && server_is_called(server, wanted));
 }
 
-bool filter_matches(const struct filter *filter, const struct connection *connection,
-                    nanoseconds now)
+bool filter_matches(const struct filter *filter, struct connection *connection, nanoseconds now)
 {
-    nanoseconds idle = MIN(connection_idle(connection, SIDE_CLIENT, now),
-                           connection_idle(connection, SIDE_SERVER, now));
-    const char *name = connection_server_name(connection);
+    struct traffic_view view = connection_view(connection, VIEW_KERNEL_BYTES);
+    nanoseconds idle = MIN(connection_idle(connection, &view.directions[SIDE_CLIENT], now),
+                           connection_idle(connection, &view.directions[SIDE_SERVER], now));
+    const char *name = view.server_name;
     return (!filter->sni.text[0] || (name && server_name_matches(filter->sni.text, name))) &&
            (!filter->id || filter->id == connection->id) &&
            name_matches(filter->listener, listener_settings_name(connection->settings)) &&
@@ -29,5 +29,6 @@ bool filter_matches(const struct filter *filter, const struct connection *connec
            (!filter->client_port || filter->client_port == connection->client.port) &&
            idle >= filter->idle && (!filter->moved_within || idle <= filter->moved_within) &&
            // Last, since it costs a system call.
-           (!filter->source_port || filter->source_port == connection_source(connection).port);
+           (!filter->source_port ||
+            filter->source_port == connection_view(connection, VIEW_SOURCE).source.port);
 }

@@ -69,9 +69,9 @@ static void on_missed(struct relay_observer *observer, enum side sender, uint64_
 static const struct relay_observer_calls calls = {on_copied, on_spliced, on_finished, on_closed,
                                                   on_missed};
 
-static struct mirror_identity identify(struct connection *connection)
+static struct mirror_identity identify(struct connection *connection,
+                                       const struct traffic_view *view)
 {
-    const struct relay *relay = &connection->relay;
     struct mirror_identity identity = {
         .id = connection->id,
         .listener = listener_settings_name(connection->settings),
@@ -79,7 +79,7 @@ static struct mirror_identity identify(struct connection *connection)
         .client = connection->client,
         .local = *connection_local(connection),
         .server_port = connection->server ? address_port(&connection->server->address) : 0,
-        .offsets = {relay->directions[SIDE_CLIENT].offset, relay->directions[SIDE_SERVER].offset},
+        .offsets = {view->directions[SIDE_CLIENT].read, view->directions[SIDE_SERVER].read},
     };
     // A PROXY header can pair IPv4 with IPv6, which no packet can.
     if (identity.local.family != identity.client.family)
@@ -92,9 +92,9 @@ static struct mirror_observer *attach(struct connection *connection, struct mirr
                                       struct mirror_feeder *feeder,
                                       const struct mirror_selection *selection)
 {
-    struct relay *relay = &connection->relay;
-    relay_prepare_to_observe(relay);
-    struct mirror_identity identity = identify(connection);
+    struct relay_observer **observers = connection->ops->observers(connection, true);
+    struct traffic_view view = connection_view(connection, 0);
+    struct mirror_identity identity = identify(connection, &view);
     struct mirror_observer *mirror = malloc(sizeof(*mirror));
     if (!mirror)
         return NULL;
@@ -109,9 +109,9 @@ static struct mirror_observer *attach(struct connection *connection, struct mirr
         return NULL;
     }
     for (enum side sender = SIDE_CLIENT; selection && sender <= SIDE_SERVER; sender++)
-        if (relay->directions[sender].is_at_end && !relay_is_aborting(relay))
+        if (view.directions[sender].is_at_end && view.abort_reason == CLOSE_DONE)
             mirror_flow_finished(mirror->flow, sender);
-    relay_observe(relay, &mirror->observer);
+    observers_add(observers, &mirror->observer);
     return mirror;
 }
 
@@ -138,29 +138,33 @@ struct mirror_flow *mirror_observer_inherit(struct connection *connection, struc
     return attach_sink(connection, sink, NULL);
 }
 
-void mirror_observer_visit(const struct connection *connection,
+static struct relay_observer *first_observer(struct connection *connection)
+{
+    struct relay_observer **observers = connection->ops->observers(connection, false);
+    return observers ? *observers : NULL;
+}
+
+void mirror_observer_visit(struct connection *connection,
                            void (*visit)(const char *sink, struct mirror_flow *flow,
                                          void *argument),
                            void *argument)
 {
-    for (struct relay_observer *at = connection->relay.observers; at; at = at->next) {
+    for (struct relay_observer *at = first_observer(connection); at; at = at->next) {
         const struct mirror_observer *mirror = CONTAINER_OF(at, struct mirror_observer, observer);
         if (at->calls == &calls && mirror->owner)
             visit(mirror->owner->entry.key, mirror->flow, argument);
     }
 }
 
-static struct mirror_observer *find(const struct connection *connection,
-                                    const struct mirror_sink *sink)
+static struct mirror_observer *find(struct connection *connection, const struct mirror_sink *sink)
 {
-    for (struct relay_observer *at = connection->relay.observers; at; at = at->next)
+    for (struct relay_observer *at = first_observer(connection); at; at = at->next)
         if (at->calls == &calls && CONTAINER_OF(at, struct mirror_observer, observer)->sink == sink)
             return CONTAINER_OF(at, struct mirror_observer, observer);
     return NULL;
 }
 
-bool mirror_observer_is_attached(const struct connection *connection,
-                                 const struct mirror_sink *sink)
+bool mirror_observer_is_attached(struct connection *connection, const struct mirror_sink *sink)
 {
     return find(connection, sink) != NULL;
 }
@@ -170,7 +174,7 @@ void mirror_observer_detach(struct connection *connection, const struct mirror_s
     struct mirror_observer *mirror = find(connection, sink);
     if (!mirror)
         return;
-    relay_unobserve(&connection->relay, &mirror->observer);
+    observers_remove(connection->ops->observers(connection, false), &mirror->observer);
     mirror_flow_leave(mirror->flow);
     free(mirror);
 }

@@ -61,7 +61,8 @@ static void join(struct connection *connection, void *argument)
 {
     struct tap *tap = argument;
     // One that is still connecting is offered when it is done.
-    if (!connection->is_relaying || mirror_observer_is_attached(connection, tap->sink))
+    if (!connection->ops->observers(connection, false) ||
+        mirror_observer_is_attached(connection, tap->sink))
         return;
     if (mirror_observer_attach(connection, tap->sink, connection->worker->taps->feeder,
                                &tap->selection) == 0)

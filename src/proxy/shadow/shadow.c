@@ -104,7 +104,7 @@ static void start(struct connection *connection, const struct listener_shadow *c
         .is_observing = true,
     };
     list_append(&worker->shadows.shadows, &shadow->node);
-    relay_observe(&connection->relay, &shadow->observer);
+    observers_add(connection->ops->observers(connection, true), &shadow->observer);
     // After a reload, connections from before it may still use the shadows' descriptors.
     if (++proxy->shadows_open > proxy->max_shadows || proxy->connections > proxy->max_connections)
         shadow_link_end(shadow, SHADOW_LIMIT);

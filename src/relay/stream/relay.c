@@ -22,11 +22,10 @@ static struct relay_context *context_of(struct ev_loop *loop)
 }
 
 int relay_context_init(struct relay_context *context, struct mailbox *mailbox,
-                       struct pool_budget *budget,
-                       void (*on_end)(struct relay *, enum close_reason))
+                       struct pool_budget *budget, const struct relay_callbacks *callbacks)
 {
     struct ev_loop *loop = mailbox->loop;
-    *context = (struct relay_context){.loop = loop, .mailbox = mailbox, .on_end = on_end};
+    *context = (struct relay_context){.loop = loop, .mailbox = mailbox, .callbacks = callbacks};
     pool_init(&context->pool, loop, budget);
     ready_queue_init(&context->ready_queue);
     list_init(&context->orphaned_files);
@@ -145,9 +144,11 @@ void relay_settle(struct relay_context *context, struct relay *relay)
         kernel_path_settle(context, relay);
     }
     if (is_over(relay)) {
-        context->on_end(relay, (enum close_reason)relay->abort_reason);
+        context->callbacks->on_end(relay, (enum close_reason)relay->abort_reason);
         return;
     }
+    if (relay_is_aborting(relay) || relay_is_half_closed(relay))
+        context->callbacks->on_ending(relay);
     for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++)
         watch(context->loop, &relay->sockets[side], wanted_events(relay, side));
     // Activity only moves the deadline later, and then the timer is left to fire early.
@@ -224,7 +225,7 @@ static void on_timer(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
     if (reason == CLOSE_NONE)
         relay_settle(context, relay);
     else
-        context->on_end(relay, reason);
+        context->callbacks->on_end(relay, reason);
 }
 
 void relay_init(struct relay *relay, const struct relay_conf *conf, struct relay_counts *counts)
@@ -295,11 +296,14 @@ void relay_close(struct relay_context *context, struct relay *relay, enum close_
     kernel_path_free(relay_kernel(relay));
     free(relay_extra(relay));
     relay->timer.data = NULL;
-    while (relay->observers) {
-        struct relay_observer *observer = relay->observers;
-        relay->observers = observer->next;
-        observer->calls->closed(observer, reason);
-    }
+    observers_close(&relay->observers, reason);
+}
+
+void relay_move_to_loop(struct relay *relay, struct ev_loop *from, struct ev_loop *to)
+{
+    io_move(from, to, &relay->sockets[SIDE_CLIENT]);
+    io_move(from, to, &relay->sockets[SIDE_SERVER]);
+    timeout_move(from, to, &relay->timer);
 }
 
 uint64_t relay_delivered(const struct relay *relay, enum side sender)
@@ -319,20 +323,6 @@ void relay_prepare_to_observe(struct relay *relay)
 {
     if (relay_kernel(relay))
         kernel_path_hold(relay);
-}
-
-void relay_observe(struct relay *relay, struct relay_observer *observer)
-{
-    observer->next = relay->observers;
-    relay->observers = observer;
-}
-
-void relay_unobserve(struct relay *relay, struct relay_observer *observer)
-{
-    struct relay_observer **link = &relay->observers;
-    while (*link != observer)
-        link = &(*link)->next;
-    *link = observer->next;
 }
 
 uint64_t relay_queued(const struct relay *relay, enum side sender)

@@ -112,18 +112,6 @@ void relay_save(const struct relay *relay, struct saved_relay *saved)
         kernel_path_save(relay_kernel(relay), saved);
 }
 
-void saved_relay_strip(const struct relay *relay, struct saved_relay *saved)
-{
-    struct saved_relay whole = *saved;
-    *saved = (struct saved_relay){.abort_reason = whole.abort_reason};
-    for (enum side sender = SIDE_CLIENT; sender <= SIDE_SERVER; sender++)
-        saved->sides[sender] = (struct saved_side){.fd = -1,
-                                                   .is_at_end = relay_is_finished(relay, sender),
-                                                   .last_path = whole.sides[sender].last_path,
-                                                   .offset = relay_delivered(relay, sender),
-                                                   .moved_at = whole.sides[sender].moved_at};
-}
-
 static bool restore_direction(struct relay_context *context, struct direction *direction,
                               const struct saved_side *side)
 {
@@ -191,26 +179,6 @@ int relay_restore(struct relay_context *context, struct relay *relay,
 void relay_resume(struct relay_context *context, struct relay *relay)
 {
     relay_settle(context, relay);
-}
-
-void relay_follow(struct relay *relay, const struct saved_relay *saved)
-{
-    relay->abort_reason = (uint8_t)saved->abort_reason;
-    for (enum side sender = SIDE_CLIENT; sender <= SIDE_SERVER; sender++) {
-        const struct saved_side *side = &saved->sides[sender];
-        struct direction *direction = &relay->directions[sender];
-        if (side->offset > direction->offset)
-            relay_count_delivery(relay, sender, side->last_path, side->offset - direction->offset);
-        direction->offset = MAX(direction->offset, side->offset);
-        direction->moved_at = side->moved_at;
-        bool finishes = side->is_at_end && !direction->is_at_end && !relay_is_aborting(relay);
-        direction->is_at_end = side->is_at_end;
-        for (struct relay_observer *at = relay->observers; at; at = at->next) {
-            at->calls->missed(at, sender, direction->offset);
-            if (finishes)
-                at->calls->finished(at, sender);
-        }
-    }
 }
 
 bool relay_is_in_kernel(const struct relay *relay)

@@ -12,13 +12,12 @@
 
 #include "spliced/base/descriptors.h"
 #include "spliced/base/loop.h"
-#include "spliced/base/timeout.h"
+#include "spliced/proxy/connection/saved.h"
+#include "spliced/proxy/connection/stream.h"
 #include "spliced/proxy/observe/connection_scan.h"
 #include "spliced/proxy/plan.h"
 #include "spliced/upgrade/finisher/channel.h"
-#include "spliced/upgrade/records/connection.h"
 #include "spliced/upgrade/records/records.h"
-#include "upgrade/finisher/queueing.h"
 
 #define REPORT_PERIOD (250 * MILLISECOND)
 // While a connection has yet to get its server, for which it must ask the daemon.
@@ -65,7 +64,7 @@ static bool flush(void)
 static void report_close(struct connection *connection, enum close_reason reason)
 {
     struct saved_connection saved;
-    connection_save_elsewhere(connection, &saved);
+    connection_save_as_remote(connection, &saved);
     saved.is_closed = true;
     saved.close_reason = reason;
     add_report(&saved);
@@ -74,14 +73,15 @@ static void report_close(struct connection *connection, enum close_reason reason
 
 static void report_news(struct connection *connection, void *since)
 {
-    const struct direction *directions = connection->relay.directions;
-    nanoseconds moved_at = MAX(directions[SIDE_CLIENT].moved_at, directions[SIDE_SERVER].moved_at);
-    if (!connection->is_relaying)
+    struct traffic_view view = connection_view(connection, 0);
+    nanoseconds moved_at =
+        MAX(view.directions[SIDE_CLIENT].moved_at, view.directions[SIDE_SERVER].moved_at);
+    if (!connection_is_relaying(connection))
         self.report_period = SETUP_REPORT_PERIOD;
-    if (connection_state(connection) == CONNECTION_OPEN && moved_at < *(nanoseconds *)since)
+    if (connection->state == CONNECTION_OPEN && moved_at < *(nanoseconds *)since)
         return;
     struct saved_connection saved;
-    connection_save_elsewhere(connection, &saved);
+    connection_save_as_remote(connection, &saved);
     add_report(&saved);
 }
 
@@ -105,18 +105,13 @@ static void obey(struct connection *connection, UNUSED void *argument)
     const struct command *command = find_command(connection, false);
     if (command)
         connection_close(connection, command->reason);
-    else if (!connection->is_relaying && connection->setup->dial.state == DIAL_QUEUED &&
-             (command = find_command(connection, true)))
-        dial_grant(&connection->setup->dial, command->server);
+    else if ((command = find_command(connection, true)))
+        stream_grant_server(connection, command->server);
 }
 
 static void extend_queue_time(struct connection *connection, void *time)
 {
-    struct dial *dial = connection->is_relaying ? NULL : &connection->setup->dial;
-    if (!dial || dial->state != DIAL_QUEUED || dial->deadline >= DURATION_OFF)
-        return;
-    // Its timer is left alone: that also polls for the client's reset, and rereads the deadline.
-    dial->deadline += *(nanoseconds *)time;
+    stream_extend_queue_time(connection, *(nanoseconds *)time);
 }
 
 static void take_commands(struct state *message, UNUSED void *argument)
@@ -189,57 +184,6 @@ static void serve(int term_fd)
     }
 }
 
-static void move_io(struct ev_loop *from, struct ev_loop *to, ev_io *io)
-{
-    if (!ev_is_active(io))
-        return;
-    ev_io_stop(from, io);
-    ev_io_start(to, io);
-}
-
-static void move_timer(struct ev_loop *from, struct ev_loop *to, ev_timer *timer)
-{
-    if (!ev_is_active(timer))
-        return;
-    // Stopping it would reorder the old loop's heap, and so write to the worker's own timers, which
-    // worker_init has given to the new loop.
-    ev_tstamp left = ev_timer_remaining(from, timer);
-    int priority = ev_priority(timer);
-    ev_timer_init(timer, ev_cb(timer), left, timer->repeat);
-    ev_set_priority(timer, priority);
-    ev_timer_start(to, timer);
-    pause_log_watch(to, (nanoseconds)(left * (double)SECOND));
-}
-
-static void move_watchers(struct ev_loop *from, struct connection *connection)
-{
-    struct ev_loop *to = connection->worker->loop;
-    move_io(from, to, &connection->relay.sockets[SIDE_CLIENT]);
-    move_io(from, to, &connection->relay.sockets[SIDE_SERVER]);
-    move_timer(from, to, &connection->relay.timer);
-    struct setup *setup = connection->is_relaying ? NULL : connection->setup;
-    if (setup) {
-        move_io(from, to, &setup->dial.io);
-        move_timer(from, to, &setup->dial.timer);
-    }
-    if (setup && setup->preread) {
-        move_io(from, to, &setup->preread->io);
-        move_timer(from, to, &setup->preread->timeout.timer);
-    }
-}
-
-// Nothing may call on it again, since its descriptors' numbers will be used anew.
-static void abandon(struct connection *connection)
-{
-    struct setup *setup = connection->is_relaying ? NULL : connection->setup;
-    if (setup && setup->preread)
-        pending_handshake_remove(&setup->preread->pending);
-    if (setup && setup->dial.state == DIAL_QUEUED)
-        upstream_cancel_request(setup->dial.upstream, &setup->dial.request, false);
-    if (connection->is_remote)
-        queueing_leave(remote_connection_of(connection));
-}
-
 static bool renew_worker(struct worker *worker)
 {
     struct ev_loop *old_loop = worker->loop;
@@ -248,20 +192,17 @@ static bool renew_worker(struct worker *worker)
     list_init(&staying);
     list_for_each (struct connection, connection, &worker->connections, node) {
         list_remove(&connection->node);
-        if (connection->stays)
+        if (connection->stays_in_finisher)
             list_append(&staying, &connection->node);
         else
-            abandon(connection);
+            connection->ops->abandon(connection);
     }
     if (worker_init(worker, worker->proxy, worker->index) < 0)
         return false;
     list_for_each (struct connection, connection, &staying, node) {
         list_remove(&connection->node);
         list_append(&worker->connections, &connection->node);
-        connection->relay.observers = NULL;
-        if (connection->owes_keepalive)
-            keepalive_set(connection);
-        move_watchers(old_loop, connection);
+        connection->ops->move_to_loop(connection, old_loop);
         worker->proxy->connections++;
     }
     worker->relay.sockmap = self.proxy->kernel.map ? map : NULL;
@@ -277,10 +218,10 @@ static bool close_all_else(struct proxy *proxy)
     save_sockmap(proxy, &codec);
     for (unsigned i = 0; i < proxy->worker_count; i++) {
         list_for_each (struct connection, connection, &proxy->workers[i]->connections, node) {
-            if (!connection->stays)
+            if (!connection->stays_in_finisher)
                 continue;
             struct saved_connection saved;
-            connection_save(connection, &saved);
+            connection->ops->save(connection, &saved);
             text_clear(&records);
             saved_connection_add(&codec, &saved);
         }
@@ -303,6 +244,7 @@ static bool prepare(struct proxy *proxy, bool keeps_sockmap)
         return false;
     mailbox_init(&proxy->mailbox, unheard);
     proxy->connections = 0;
+    proxy->role = ROLE_FINISHER;
     proxy->report_close = report_close;
     list_for_each (struct upstream, upstream, &proxy->upstreams.upstreams.entries, entry.node)
         upstream->is_copy = true;

@@ -9,10 +9,7 @@
 #include <sys/wait.h>
 
 #include "spliced/base/loop.h"
-#include "spliced/proxy/connection/remote.h"
-#include "spliced/upgrade/restore.h"
-#include "upgrade/finisher/queueing.h"
-#include "upgrade/settings_cache.h"
+#include "upgrade/finisher/remote.h"
 
 #define END_TIMEOUT (2 * SECOND)
 #define POLL_BATCH 256
@@ -48,105 +45,39 @@ static void flush(struct finisher *finisher)
     io_watch(finisher->proxy->loop, &finisher->io, events);
 }
 
-static void pass_on_close(struct remote_connection *remote, enum close_reason reason)
+static void ask_to_close(struct remote_connection *remote, enum close_reason reason)
 {
     channel_add_command(&remote->finisher->channel, "close", remote->connection.id,
                         close_reason_word(reason));
     flush(remote->finisher);
 }
 
-static void close_remote(struct remote_connection *remote, enum close_reason reason)
+void finisher_add_remote(struct list *finishers, struct remote_connection *remote, unsigned pid)
 {
-    remote->pass_on_close = NULL;
-    queueing_release(remote);
-    connection_close(&remote->connection, reason);
-}
-
-static void show(struct remote_connection *remote, const struct saved_connection *saved)
-{
-    remote->state = saved->state;
-    remote->source = saved->source;
-    remote->is_queued = saved->is_queued;
-    for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
-        remote->has_tls[side] = saved->tls[side].is_there;
-        remote->is_offloaded[side] = saved->tls[side].is_offloaded;
-        remote->has_shaken_hands[side] |= saved->tls[side].has_shaken_hands;
-    }
-}
-
-void finisher_enlist(struct list *finishers, struct remote_connection *remote,
-                     const struct saved_connection *saved)
-{
-    show(remote, saved);
-    snprintf(remote->key, sizeof(remote->key), "%" PRIu64, saved->id);
+    snprintf(remote->key, sizeof(remote->key), "%" PRIu64, remote->connection.id);
     list_for_each (struct finisher, finisher, finishers, node) {
-        if ((unsigned)finisher->pid == saved->finisher &&
+        if ((unsigned)finisher->pid == pid &&
             map_put(&finisher->remotes, remote->key, remote) == 0) {
             remote->finisher = finisher;
-            remote->pass_on_close = pass_on_close;
+            remote->pid = pid;
+            remote->ask_to_close = ask_to_close;
             return;
         }
     }
-    close_remote(remote, CLOSE_FINISHER_LOST);
+    remote_connection_end(remote, CLOSE_FINISHER_LOST);
 }
 
-// A connection that was still in its handshake has since been routed, or has found a server.
-static void follow_route(struct connection *connection, const struct saved_connection *saved)
+static void follow(struct remote_connection *remote, const struct saved_connection *report)
 {
-    struct listener_counts *counts = &connection->settings->listener->counts[REMOTE_WORKER];
-    connection->client = saved->client;
-    connection->local = saved->local;
-    restore_admit(connection, saved);
-    if (!connection->server_name && saved->server_name)
-        connection->server_name = strdup(saved->server_name);
-    struct listener_settings *settings =
-        listener_settings_for_saved(connection->worker->proxy, saved);
-    if (settings) {
-        listener_settings_drop(connection->settings);
-        connection->settings = settings;
-        connection->relay.conf = &settings->relay;
-    }
-    counter_add(&counts->fallbacks, saved->has_fallen_back && !connection->has_fallen_back);
-    connection->has_fallen_back = saved->has_fallen_back;
-    connection->has_connected = saved->has_connected;
-    connection->connect_microseconds = saved->connect_microseconds;
-    if (saved->has_connected)
-        listener_count_connect(counts, saved->connect_microseconds * MICROSECOND);
-    if (connection->server || !(connection->server = restore_server(connection, saved->server)))
-        return;
-    upstream_restore_request(connection->server, NULL);
-    connection->server->connected += saved->has_connected;
-    connection->relay.server_bytes = connection->server->counts[REMOTE_WORKER].bytes;
-}
-
-static void follow(struct remote_connection *remote, const struct saved_connection *saved)
-{
-    struct connection *connection = &remote->connection;
-    struct listener_counts *counts = &connection->settings->listener->counts[REMOTE_WORKER];
-    if (saved->has_fallen_back != connection->has_fallen_back)
-        queueing_release(remote);
-    else if (!saved->is_queued)
-        queueing_leave(remote);
-    if (remote->state == CONNECTION_HANDSHAKING || remote->state == CONNECTION_CONNECTING)
-        follow_route(connection, saved);
-    for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
-        const struct saved_tls *tls = &saved->tls[side];
-        if (tls->has_shaken_hands && !remote->has_shaken_hands[side]) {
-            counter_add(&counts->tls_sessions[side][tls->is_offloaded], 1);
-            counter_add(&counts->tls_resumed[side], tls->was_resumed);
-        }
-    }
-    show(remote, saved);
-    relay_follow(&connection->relay, &saved->relay);
-    if (saved->is_closed) {
-        map_remove(&remote->finisher->remotes, remote->key);
-        close_remote(remote, saved->close_reason);
-    } else if (saved->is_queued && !connection->worker->proxy->plan) {
-        channel_add_command(&remote->finisher->channel, "loading", 0, NULL);
-    } else if (saved->is_queued) {
-        queueing_follow(remote, &remote->finisher->channel);
-    } else if (saved->state != CONNECTION_CONNECTING) {
-        queueing_release(remote);
+    struct finisher *finisher = remote->finisher;
+    remote_connection_update(remote, report);
+    if (report->is_closed) {
+        map_remove(&finisher->remotes, remote->key);
+        remote_connection_end(remote, report->close_reason);
+    } else if (report->is_queued && !finisher->proxy->plan) {
+        channel_add_command(&finisher->channel, "loading", 0, NULL);
+    } else if (report->is_queued) {
+        queueing_answer(&remote->queue, &remote->connection, &finisher->channel);
     }
 }
 
@@ -167,7 +98,7 @@ static void follow_reports(UNUSED struct worker *worker, void *argument)
         char key[sizeof((struct remote_connection){0}.key)];
         snprintf(key, sizeof(key), "%" PRIu64, saved.id);
         struct remote_connection *remote = map_get(&reports->finisher->remotes, key);
-        if (remote && !codec.bad_key && saved.phase == PHASE_ELSEWHERE)
+        if (remote && !codec.bad_key && saved.phase == PHASE_REMOTE)
             follow(remote, &saved);
     }
 }
@@ -184,7 +115,7 @@ static void close_the_rest(UNUSED struct worker *worker, void *argument)
     const struct map *remotes = argument;
     for (size_t i = 0; i < remotes->capacity; i++)
         if (remotes->slots[i].key)
-            close_remote(remotes->slots[i].value, CLOSE_FINISHER_LOST);
+            remote_connection_end(remotes->slots[i].value, CLOSE_FINISHER_LOST);
 }
 
 static void remove_finisher(struct finisher *finisher)

@@ -2,56 +2,56 @@
 
 static void on_answered(struct message *message)
 {
-    CONTAINER_OF(message, struct remote_connection, request.answered)->is_answered = true;
+    CONTAINER_OF(message, struct remote_queue, request.answered)->is_answered = true;
 }
 
-void queueing_join(struct remote_connection *remote)
+void queueing_join(struct remote_queue *queue, struct connection *connection)
 {
-    const struct connection *connection = &remote->connection;
     struct upstream *upstream = connection_target(connection)->upstream;
-    if (remote->queue || remote->request.server)
+    if (queue->upstream || queue->request.server)
         return;
-    const char *name = connection->server_name;
-    tls_client_drop(remote->request.tls);
-    remote->request = (struct server_request){
+    const char *name = connection_view(connection, 0).server_name;
+    tls_client_drop(queue->request.tls);
+    queue->request = (struct server_request){
         .mailbox = &connection->worker->mailbox,
         .answered.deliver = on_answered,
         .key = balance_key_of(&connection->client, (struct bytes){name, name ? strlen(name) : 0})};
-    remote->queue = upstream;
-    remote->is_answered = !upstream || upstream_request_server(upstream, &remote->request);
+    queue->upstream = upstream;
+    queue->is_answered = !upstream || upstream_request_server(upstream, &queue->request);
 }
 
-void queueing_leave(struct remote_connection *remote)
+void queueing_leave(struct remote_queue *queue)
 {
-    if (remote->queue)
-        upstream_cancel_request(remote->queue, &remote->request, false);
-    remote->queue = NULL;
+    if (queue->upstream)
+        upstream_cancel_request(queue->upstream, &queue->request, false);
+    queue->upstream = NULL;
 }
 
-void queueing_follow(struct remote_connection *remote, struct channel *channel)
+void queueing_answer(struct remote_queue *queue, struct connection *connection,
+                     struct channel *channel)
 {
-    queueing_join(remote);
-    if (!remote->is_answered)
+    queueing_join(queue, connection);
+    if (!queue->is_answered)
         return;
-    queueing_leave(remote);
+    queueing_leave(queue);
     struct state_codec codec = channel_add(channel);
     if (!codec.out)
         return;
-    const struct upstream *upstream = connection_target(&remote->connection)->upstream;
+    const struct upstream *upstream = connection_target(connection)->upstream;
     // No server has this key, so the finisher chooses: only it still has that upstream's conf.
     const char *server = upstream && upstream->conf ? NULL : "any";
-    if (remote->request.server)
-        server = remote->request.server->entry.key;
+    if (queue->request.server)
+        server = queue->request.server->entry.key;
     codec_begin(&codec, "dial");
-    codec_count(&codec, "id", &remote->connection.id);
+    codec_count(&codec, "id", &connection->id);
     codec_string(&codec, "server", &server);
     codec_end(&codec);
 }
 
-void queueing_release(struct remote_connection *remote)
+void queueing_release(struct remote_queue *queue)
 {
-    queueing_leave(remote);
-    upstream_release(remote->request.server);
-    tls_client_drop(remote->request.tls);
-    remote->request = (struct server_request){0};
+    queueing_leave(queue);
+    upstream_release(queue->request.server);
+    tls_client_drop(queue->request.tls);
+    queue->request = (struct server_request){0};
 }

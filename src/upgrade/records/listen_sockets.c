@@ -3,7 +3,7 @@
 #include <errno.h>
 
 #include "spliced/base/socket.h"
-#include "spliced/proxy/connection/connection.h"
+#include "spliced/proxy/connection/stream.h"
 #include "spliced/proxy/listen/listen_socket.h"
 #include "spliced/proxy/plan.h"
 #include "spliced/upgrade/records/records.h"
@@ -142,7 +142,7 @@ static bool accept_from_old_port(struct worker *worker, const struct listen_sock
     socket_set_keepalive(fd, settings->relay.keepalive);
     if (settings->relay.socket_buffer)
         socket_limit_buffers(fd, settings->relay.socket_buffer);
-    connection_open(worker, settings, fd, &client, &local);
+    stream_open(worker, settings, fd, &client, &local);
     return true;
 }
 

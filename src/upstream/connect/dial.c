@@ -537,6 +537,12 @@ void dial_start(struct dial *dial, const struct dial_params *params,
     go_on(dial, params->progress ? params->progress : &(struct dial_progress){.fd = -1});
 }
 
+void dial_move_to_loop(struct dial *dial, struct ev_loop *from, struct ev_loop *to)
+{
+    io_move(from, to, &dial->io);
+    timeout_move(from, to, &dial->timer);
+}
+
 void dial_free(struct dial *dial)
 {
     if (!dial->upstream)

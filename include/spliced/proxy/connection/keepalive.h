@@ -15,9 +15,8 @@ struct keepalive_sweep {
 
 void keepalive_sweep_init(struct keepalive_sweep *sweep);
 
-// Once the server is connected.
-struct connection;
-void keepalive_arrange(struct connection *connection, nanoseconds now);
+// Once the server is connected: sets keepalive now, or marks the connection as owing it.
+struct stream;
+void keepalive_arrange(struct stream *stream, nanoseconds now);
 
-// Now, and not later.
-void keepalive_set(struct connection *connection);
+void keepalive_set_if_owed(struct stream *stream);

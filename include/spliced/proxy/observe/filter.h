@@ -16,6 +16,5 @@ struct filter {
     nanoseconds moved_within; // some byte has
 };
 
-// On the connection's worker.
-bool filter_matches(const struct filter *filter, const struct connection *connection,
-                    nanoseconds now);
+// On the connection's worker. First counts what `relay kernel` has moved for it.
+bool filter_matches(const struct filter *filter, struct connection *connection, nanoseconds now);

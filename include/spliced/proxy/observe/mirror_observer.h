@@ -17,13 +17,12 @@ struct sink;
 struct mirror_flow *mirror_observer_inherit(struct connection *connection, struct sink *sink);
 
 // Each flow of the connection that goes to a sink of a conf.
-void mirror_observer_visit(const struct connection *connection,
+void mirror_observer_visit(struct connection *connection,
                            void (*visit)(const char *sink, struct mirror_flow *flow,
                                          void *argument),
                            void *argument);
 
-bool mirror_observer_is_attached(const struct connection *connection,
-                                 const struct mirror_sink *sink);
+bool mirror_observer_is_attached(struct connection *connection, const struct mirror_sink *sink);
 
 // Does nothing if the sink does not watch the connection.
 void mirror_observer_detach(struct connection *connection, const struct mirror_sink *sink);

@@ -9,6 +9,7 @@
 #include "spliced/base/timeout.h"
 #include "spliced/conf/conf.h"
 #include "spliced/relay/close_reason.h"
+#include "spliced/relay/observer.h"
 #include "spliced/relay/stream/pool.h"
 #include "spliced/relay/stream/ready_queue.h"
 
@@ -38,6 +39,13 @@ struct relay_counts {
 
 struct relay;
 
+struct relay_callbacks {
+    // After each event that leaves the relay half-closed or aborting.
+    void (*on_ending)(struct relay *relay);
+    // The owner must call relay_close, and may free the relay.
+    void (*on_end)(struct relay *relay, enum close_reason reason);
+};
+
 // What the relays of one worker share.
 struct relay_context {
     struct pause_log pauses; // the user data of the worker's loop
@@ -52,26 +60,7 @@ struct relay_context {
     nanoseconds now;                   // when the current callback began
     nanoseconds last_small_message_at; // when a connection with no stream last moved a message
     struct counter calls[CALL_COUNT];
-    // The owner must call relay_close, and may free the relay.
-    void (*on_end)(struct relay *relay, enum close_reason reason);
-};
-
-// Sees each byte once, when it is read. Of the calls, only `closed` may free the observer.
-struct relay_observer {
-    struct relay_observer *next;
-    const struct relay_observer_calls *calls;
-};
-
-struct relay_observer_calls {
-    void (*copied)(struct relay_observer *observer, enum side sender, uint64_t offset,
-                   const void *bytes, size_t length);
-    // The pipe holds exactly these bytes, and must be left so.
-    void (*spliced)(struct relay_observer *observer, enum side sender, uint64_t offset,
-                    const struct pending_buffer *pipe, size_t length);
-    void (*finished)(struct relay_observer *observer, enum side sender);
-    void (*closed)(struct relay_observer *observer, enum close_reason reason);
-    // The stream has come so far, unseen: in another process, or by sendfile.
-    void (*missed)(struct relay_observer *observer, enum side sender, uint64_t offset);
+    const struct relay_callbacks *callbacks;
 };
 
 // The stream that one side sends.
@@ -104,8 +93,7 @@ struct relay {
 };
 
 int relay_context_init(struct relay_context *context, struct mailbox *mailbox,
-                       struct pool_budget *budget,
-                       void (*on_end)(struct relay *, enum close_reason));
+                       struct pool_budget *budget, const struct relay_callbacks *callbacks);
 void relay_context_free(struct relay_context *context);
 
 // `conf` and `counts` must outlive the relay.
@@ -136,10 +124,8 @@ void relay_start(struct relay_context *context, struct relay *relay, struct byte
 // Closes the sockets, with a reset unless `reason` is CLOSE_DONE. Safe at any time after init.
 void relay_close(struct relay_context *context, struct relay *relay, enum close_reason reason);
 
-void relay_observe(struct relay *relay, struct relay_observer *observer);
-
-// Between the relay's events, never from an observer's call. The observer hears no more.
-void relay_unobserve(struct relay *relay, struct relay_observer *observer);
+// For a finisher; see timeout_move.
+void relay_move_to_loop(struct relay *relay, struct ev_loop *from, struct ev_loop *to);
 
 // What `sender` has sent and its receiver has yet to acknowledge, in the kernel or with us.
 uint64_t relay_queued(const struct relay *relay, enum side sender);

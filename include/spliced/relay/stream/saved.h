@@ -42,15 +42,9 @@ enum close_reason codec_close_reason(struct state_codec *codec, const char *key,
 // No turn of a file may be under way. TLS sessions are left out. It points into the relay.
 void relay_save(const struct relay *relay, struct saved_relay *saved);
 
-// Leaves only what can be said of a relay that runs elsewhere.
-void saved_relay_strip(const struct relay *relay, struct saved_relay *saved);
-
 // Into a relay that is only initialized, which owns the descriptors even after -ENOMEM.
 int relay_restore(struct relay_context *context, struct relay *relay,
                   const struct saved_relay *saved);
-
-// Brings a relay that only stands for one elsewhere up to date, and counts the bytes.
-void relay_follow(struct relay *relay, const struct saved_relay *saved);
 
 bool relay_is_in_kernel(const struct relay *relay);
 

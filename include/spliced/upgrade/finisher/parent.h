@@ -6,8 +6,6 @@
 #include "spliced/upgrade/finisher/channel.h"
 #include "spliced/upgrade/records/records.h"
 
-#define REMOTE_WORKER 0
-
 struct finisher {
     struct list node;
     struct proxy *proxy;
@@ -23,11 +21,9 @@ void finisher_save(struct state_codec *codec, pid_t pid, const char *version,
                    nanoseconds started_at, int fd);
 record_loader load_finisher;
 
-// Closes the stand-in if its finisher is not there.
+// Ends the remote connection if no finisher has that pid.
 struct remote_connection;
-struct saved_connection;
-void finisher_enlist(struct list *finishers, struct remote_connection *remote,
-                     const struct saved_connection *saved);
+void finisher_add_remote(struct list *finishers, struct remote_connection *remote, unsigned pid);
 
 // Once the stand-ins are there. A new finisher has waited for this.
 void finishers_start(struct list *finishers);

@@ -86,6 +86,9 @@ void dial_grant(struct dial *dial, const char *key);
 // Of a dial that has not begun a greeting.
 struct dial_progress dial_progress(const struct dial *dial);
 
+// For a finisher; see timeout_move. Safe on a zeroed dial.
+void dial_move_to_loop(struct dial *dial, struct ev_loop *from, struct ev_loop *to);
+
 // Stops the dial, and lets go of the socket and the server unless they were taken. Safe on a zeroed
 // dial, and on one that was freed before.
 void dial_free(struct dial *dial);

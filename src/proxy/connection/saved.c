@@ -1,7 +1,6 @@
-#include "spliced/upgrade/records/connection.h"
+#include "spliced/proxy/connection/saved.h"
 
-#include "spliced/proxy/connection/remote.h"
-#include "spliced/upgrade/finisher/parent.h"
+#include "spliced/proxy/proxy.h"
 
 static const char *phase_word(unsigned phase)
 {
@@ -11,11 +10,6 @@ static const char *phase_word(unsigned phase)
 static const char *mode_word(unsigned mode)
 {
     return relay_mode_words[mode];
-}
-
-static const char *state_word(unsigned state)
-{
-    return connection_state_word((enum connection_state)state);
 }
 
 static void codec_relay_mode(struct state_codec *codec, const char *key, enum relay_mode *mode)
@@ -28,7 +22,7 @@ static void codec_settings(struct state_codec *codec, struct relay_conf *relay_c
 #define X(type, member, key, function) function(codec, key, &relay_conf->member);
     RELAY_SETTINGS(X)
 #undef X
-    // Its ticks come a millisecond early.
+    // The timer of `coalesce` fires a millisecond early.
     if (relay_conf->coalesce <= MILLISECOND)
         codec_refuse(codec, "coalesce");
 }
@@ -61,21 +55,24 @@ static void codec_setup(struct state_codec *codec, struct saved_connection *save
     codec->group = NULL;
 }
 
-static void codec_elsewhere(struct state_codec *codec, struct saved_connection *saved)
+static void codec_remote(struct state_codec *codec, struct saved_connection *saved)
 {
     codec_unsigned(codec, "finisher", &saved->finisher);
-    saved->state = (enum connection_state)codec_word(codec, "state", saved->state, state_word,
-                                                     CONNECTION_STATE_COUNT, CONNECTION_OPEN);
+    bool has_word = !codec_is_loading(codec) && saved->state != CONNECTION_OPEN;
+    const char *state = has_word ? connection_state_word(saved->state) : NULL;
+    codec_string(codec, "state", &state);
+    if (codec_is_loading(codec))
+        saved->state = connection_state_of_word(state);
     codec_endpoint(codec, "source", &saved->source);
     saved->is_queued = codec_flag(codec, "queued", saved->is_queued);
     saved->is_closed = codec_flag(codec, "closed", saved->is_closed);
     saved->close_reason = codec_close_reason(codec, "close_reason", saved->close_reason);
     for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
-        struct saved_tls *tls = &saved->tls[side];
+        struct tls_view *tls = &saved->tls[side];
         codec->group = side_word(side);
-        tls->is_there = codec_flag(codec, "tls", tls->is_there);
+        tls->is_used = codec_flag(codec, "tls", tls->is_used);
         tls->is_offloaded = codec_flag(codec, "tls_offloaded", tls->is_offloaded);
-        tls->has_shaken_hands = codec_flag(codec, "tls_established", tls->has_shaken_hands);
+        tls->is_established = codec_flag(codec, "tls_established", tls->is_established);
         tls->was_resumed = codec_flag(codec, "tls_resumed", tls->was_resumed);
     }
     codec->group = NULL;
@@ -84,8 +81,8 @@ static void codec_elsewhere(struct state_codec *codec, struct saved_connection *
 void saved_connection_codec(struct state_codec *codec, struct saved_connection *saved)
 {
     saved->id = codec_number(codec, "id", saved->id, INT64_MAX);
-    saved->phase = (enum phase)codec_word(codec, "phase", saved->phase, phase_word, PHASE_UNKNOWN,
-                                          PHASE_UNKNOWN);
+    saved->phase = (enum saved_phase)codec_word(codec, "phase", saved->phase, phase_word,
+                                                PHASE_UNKNOWN, PHASE_UNKNOWN);
     codec_unsigned(codec, "worker", &saved->worker);
     codec_name(codec, "listener", &saved->listener);
     codec_settings(codec, &saved->relay_conf);
@@ -97,11 +94,11 @@ void saved_connection_codec(struct state_codec *codec, struct saved_connection *
     saved->owes_keepalive = codec_flag(codec, "owes_keepalive", saved->owes_keepalive);
     codec_route(codec, saved);
     saved_relay_codec(codec, &saved->relay);
-    if (saved->phase == PHASE_ELSEWHERE)
-        codec_elsewhere(codec, saved);
+    if (saved->phase == PHASE_REMOTE)
+        codec_remote(codec, saved);
     else if (saved->phase != PHASE_RELAY)
         codec_setup(codec, saved);
-    if (saved->phase < PHASE_ELSEWHERE && saved->relay.sides[SIDE_CLIENT].fd < 0)
+    if (saved->phase < PHASE_REMOTE && saved->relay.sides[SIDE_CLIENT].fd < 0)
         codec_refuse(codec, "client.fd");
 }
 
@@ -112,37 +109,13 @@ void saved_connection_add(struct state_codec *codec, struct saved_connection *sa
     codec_end(codec);
 }
 
-bool connection_can_move(const struct connection *connection)
-{
-    const struct relay *relay = &connection->relay;
-    return !relay_tls(relay, SIDE_CLIENT) && !relay_tls(relay, SIDE_SERVER) &&
-           (connection->is_relaying || connection->setup->dial.state != DIAL_HANDSHAKING);
-}
-
 static struct saved_target save_target(const struct target *target)
 {
     return (struct saved_target){target->upstream ? target->upstream->entry.key : NULL,
                                  target->file};
 }
 
-static void save_setup(const struct setup *setup, struct saved_connection *saved)
-{
-    const struct preread *preread = setup->preread;
-    saved->routed_at = setup->routed_at;
-    saved->dial.fd = -1;
-    if (preread) {
-        saved->phase = preread->phase == PREREAD_HEADER ? PHASE_HEADER : PHASE_HELLO;
-        saved->header = (struct bytes){preread->header.data, preread->header.length};
-        saved->input = (struct bytes){preread->input.data, preread->input.length};
-    }
-    if (setup->routed_at) {
-        saved->phase = PHASE_DIAL;
-        saved->dial = dial_progress(&setup->dial);
-        saved->server = saved->dial.server ? saved->dial.server->entry.key : NULL;
-    }
-}
-
-static void save_common(const struct connection *connection, struct saved_connection *saved)
+void connection_save_common(const struct connection *connection, struct saved_connection *saved)
 {
     const struct listener_settings *settings = connection->settings;
     *saved = (struct saved_connection){
@@ -159,50 +132,87 @@ static void save_common(const struct connection *connection, struct saved_connec
         .has_connected = connection->has_connected,
         .connect_microseconds = connection->connect_microseconds,
         .server = connection->server ? connection->server->entry.key : NULL,
-        .server_name = connection_server_name(connection),
     };
-    if (connection->is_relaying || connection->setup->routed_at)
+    if (connection_is_routed(connection))
         saved->target = save_target(&settings->targets[connection->target]);
-    if (connection->has_fallen_back || (!connection->is_relaying && connection->setup->routed_at))
+    if (connection->has_fallen_back || connection->state == CONNECTION_CONNECTING)
         saved->fallback = save_target(&settings->targets[TARGET_FALLBACK]);
-    relay_save(&connection->relay, &saved->relay);
 }
 
-void connection_save(struct connection *connection, struct saved_connection *saved)
+void connection_save_as_remote(struct connection *connection, struct saved_connection *saved)
 {
-    save_common(connection, saved);
-    saved->owes_keepalive = connection->owes_keepalive;
-    if (!connection->is_relaying)
-        save_setup(connection->setup, saved);
+    struct traffic_view view = connection_view(connection, VIEW_SOURCE);
+    connection_save_common(connection, saved);
+    saved->phase = PHASE_REMOTE;
+    saved->state = connection->state;
+    saved->local = *connection_local(connection);
+    saved->source = view.source;
+    saved->server_name = view.server_name;
+    saved->is_queued = view.is_queued;
+    saved->relay.abort_reason = view.abort_reason;
+    for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
+        const struct direction_traffic *direction = &view.directions[side];
+        saved->tls[side] = view.tls[side];
+        saved->relay.sides[side] = (struct saved_side){.fd = -1,
+                                                       .is_at_end = direction->is_finished,
+                                                       .last_path = direction->path,
+                                                       .offset = direction->delivered,
+                                                       .moved_at = direction->moved_at};
+    }
 }
 
-static struct saved_tls save_tls(const struct connection *connection, enum side side)
+struct connection connection_of_saved(struct worker *worker, const struct saved_connection *saved)
 {
-    const struct remote_connection *remote = remote_connection_of(connection);
-    if (remote)
-        return (struct saved_tls){remote->has_tls[side], remote->is_offloaded[side],
-                                  remote->has_shaken_hands[side], false};
-    const struct tls_session *tls = relay_tls(&connection->relay, side);
-    if (!tls)
-        return (struct saved_tls){0};
-    return (struct saved_tls){true, tls_is_offloaded(tls),
-                              connection->is_relaying || connection->setup->routed_at,
-                              tls_was_resumed(tls)};
+    return (struct connection){
+        .worker = worker,
+        .id = saved->id,
+        .accepted_at = MIN(saved->accepted_at, clock_now()),
+        .connect_microseconds = saved->connect_microseconds,
+        .has_fallen_back = saved->has_fallen_back,
+        .has_connected = saved->has_connected,
+        .client = saved->client,
+        .local = saved->local,
+    };
 }
 
-void connection_save_elsewhere(struct connection *connection, struct saved_connection *saved)
+void connection_restore_limits(struct connection *connection, const struct saved_connection *saved)
 {
-    const struct remote_connection *remote = remote_connection_of(connection);
-    connection_local(connection);
-    save_common(connection, saved);
-    saved_relay_strip(&connection->relay, &saved->relay);
-    saved->phase = PHASE_ELSEWHERE;
-    saved->finisher = remote ? (unsigned)remote->finisher->pid : 0;
-    saved->state = connection_state(connection);
-    saved->is_queued =
-        remote ? remote->is_queued
-               : !connection->is_relaying && connection->setup->dial.state == DIAL_QUEUED;
-    saved->source = connection_source(connection);
-    saved->tls[SIDE_CLIENT] = save_tls(connection, SIDE_CLIENT);
-    saved->tls[SIDE_SERVER] = save_tls(connection, SIDE_SERVER);
+    struct listener *listener = connection->settings->listener;
+    if (saved->is_admitted && !connection->is_admitted) {
+        connection->is_admitted = true;
+        listener->admitted++;
+    }
+    if (saved->is_client_counted && !connection->is_client_counted)
+        connection->is_client_counted =
+            client_table_enter(&listener->clients, &connection->client, (struct client_limits){0},
+                               clock_now()) == CLOSE_NONE;
+}
+
+struct server *connection_find_server(const struct connection *connection, const char *key)
+{
+    const struct upstream *upstream = connection_target(connection)->upstream;
+    struct registry_entry *entry = upstream && key ? registry_find(&upstream->servers, key) : NULL;
+    return entry ? CONTAINER_OF(entry, struct server, entry) : NULL;
+}
+
+void connection_restore_server(struct connection *connection, const char *key)
+{
+    connection->server = connection_find_server(connection, key);
+    if (connection->server)
+        upstream_restore_request(connection->server, NULL);
+}
+
+static struct target find_target(struct proxy *proxy, const struct saved_target *saved)
+{
+    return (struct target){saved->upstream ? upstream_set_find(&proxy->upstreams, saved->upstream)
+                                           : NULL,
+                           (char *)saved->file};
+}
+
+struct listener_settings *listener_settings_for_saved(struct proxy *proxy,
+                                                      const struct saved_connection *saved)
+{
+    struct target targets[] = {[TARGET_TO] = find_target(proxy, &saved->target),
+                               [TARGET_FALLBACK] = find_target(proxy, &saved->fallback)};
+    return listener_settings_new_bare(proxy, saved->listener, &saved->relay_conf, targets);
 }
