@@ -1,1 +1,1 @@
-unit_tests += ['proxy/client_table']
+unit_tests += ['proxy/client_table', 'proxy/connection_state']
