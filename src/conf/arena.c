@@ -1,11 +1,12 @@
-#include "spliced/conf/arena.h"
+#include "conf/arena.h"
 
 #include <stdalign.h>
 #include <string.h>
 
 #include "spliced/base/text.h"
 
-// ASan is told where each piece ends, since it sees only the chunks. Other builds get no code.
+// ASan sees only whole chunks, so tell it where each allocation ends. In other builds these macros
+// are empty.
 #if __has_include(<sanitizer/asan_interface.h>)
 #include <sanitizer/asan_interface.h>
 #else
@@ -23,13 +24,13 @@ struct arena_chunk {
 
 void *arena_take(struct arena *arena, size_t wanted)
 {
-    // At least one byte lies between two pieces, for an overrun to hit.
+    // Leave at least one byte between allocations, so that ASan catches an overrun.
     size_t size = roundup(wanted + 1, alignof(max_align_t));
     struct arena_chunk *chunk = arena->chunks;
     if (!chunk || chunk->size - chunk->used < size) {
         bool is_large = size > CHUNK_SIZE / 4;
         size_t room = is_large ? size : CHUNK_SIZE;
-        // A large piece goes behind the current chunk, whose free room stays in use.
+        // A large allocation gets its own chunk, linked second, so the current chunk stays in use.
         struct arena_chunk **link = is_large && chunk ? &chunk->next : &arena->chunks;
         chunk = calloc(1, sizeof(*chunk) + room);
         if (!chunk) {

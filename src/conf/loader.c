@@ -1,15 +1,16 @@
 #include "conf/loader.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "conf/syntax/spelling.h"
 
-#define LONGEST_QUOTE 240
+#define MAX_QUOTE_LENGTH 240
 
 struct loader_message {
-    unsigned order;
-    size_t found; // breaks ties, since qsort need not be stable
+    unsigned sequence;
+    size_t index; // breaks ties, since qsort need not be stable
     const char *line;
 };
 
@@ -18,10 +19,10 @@ __attribute__((format(printf, 4, 0))) static void add_message(struct loader *loa
                                                               const char *prefix,
                                                               const char *format, va_list arguments)
 {
-    if (!loader_runs(loader))
+    if (!loader_is_running(loader))
         return;
     if (loader->message_count == CONF_MAX_MESSAGES) {
-        loader->has_left_out_messages = true;
+        loader->has_dropped_messages = true;
         loader->has_stopped = loader->error_count > 0;
         return;
     }
@@ -30,12 +31,12 @@ __attribute__((format(printf, 4, 0))) static void add_message(struct loader *loa
     text_vprintf(&text, format, arguments);
     loader->scratch.failed |= text.failed;
     const char *line = arena_string(&loader->scratch, text_string(&text));
-    if (!loader_runs(loader))
+    if (!loader_is_running(loader))
         return;
     struct loader_message *message =
         arena_append(&loader->scratch, &loader->messages, &loader->message_count, sizeof(*message));
     if (message)
-        *message = (struct loader_message){location.order, loader->message_count, line};
+        *message = (struct loader_message){location.sequence, loader->message_count, line};
 }
 
 void loader_error(struct loader *loader, struct conf_location location, const char *format, ...)
@@ -65,22 +66,22 @@ static bool is_out_of_memory(const struct loader *loader)
     return loader->kept->failed || loader->scratch.failed || loader->statement.failed;
 }
 
-bool loader_runs(const struct loader *loader)
+bool loader_is_running(const struct loader *loader)
 {
     return !loader->has_stopped && !is_out_of_memory(loader);
 }
 
-bool loader_count_bytes(struct loader *loader, struct conf_location location, size_t bytes)
+int loader_count_bytes(struct loader *loader, struct conf_location location, size_t bytes)
 {
     if (bytes <= CONF_MAX_BYTES - loader->bytes_read) {
         loader->bytes_read += bytes;
-        return true;
+        return 0;
     }
     loader_error(loader, location,
-                 "the conf is larger than %zu MiB, includes and expansions counted",
+                 "the conf is larger than %zu MiB, counting included files and ${...} values",
                  CONF_MAX_BYTES / MIB);
     loader->has_stopped = true;
-    return false;
+    return -EFBIG;
 }
 
 void loader_map_put(struct loader *loader, struct map *map, const char *key, const void *value)
@@ -107,7 +108,7 @@ struct phrase loader_quote(const struct loader *loader, const char *value, const
     AUTO_TEXT struct text text = {0};
     bool is_hidden = secret && !loader->show_secrets;
     const char *shown = is_hidden ? secret : value;
-    size_t length = strnlen(shown, LONGEST_QUOTE);
+    size_t length = strnlen(shown, MAX_QUOTE_LENGTH);
     if (is_hidden)
         text_add_bytes(&text, shown, length);
     else
@@ -133,27 +134,30 @@ static int compare_messages(const void *left, const void *right)
 {
     const struct loader_message *a = left;
     const struct loader_message *b = right;
-    if (a->order != b->order)
-        return a->order < b->order ? -1 : 1;
-    return (a->found > b->found) - (a->found < b->found);
+    if (a->sequence != b->sequence)
+        return a->sequence < b->sequence ? -1 : 1;
+    return (a->index > b->index) - (a->index < b->index);
 }
 
-bool loader_finish(struct loader *loader, struct text *report)
+int loader_finish(struct loader *loader, struct text *report)
 {
     if (loader->message_count)
         qsort(loader->messages, loader->message_count, sizeof(struct loader_message),
               compare_messages);
     for (size_t i = 0; i < loader->message_count; i++)
         text_printf(report, "%s\n", loader->messages[i].line);
-    if (loader->has_left_out_messages)
-        text_printf(report, "%s: there is more, but %d messages are the limit\n",
+    if (loader->has_dropped_messages)
+        text_printf(report,
+                    "%s: there is more to report, but only the first %d messages are shown\n",
                     loader->conf->location.file, CONF_MAX_MESSAGES);
-    if (is_out_of_memory(loader))
+    int result = loader->has_stopped || loader->error_count ? -EINVAL : 0;
+    if (is_out_of_memory(loader)) {
         text_add(report, "out of memory while reading the conf\n");
-    bool is_good = loader_runs(loader) && loader->error_count == 0;
+        result = -ENOMEM;
+    }
     map_free(&loader->network_lists);
     map_free(&loader->sni_maps);
     arena_free(&loader->scratch);
     arena_free(&loader->statement);
-    return is_good;
+    return result;
 }

@@ -14,6 +14,7 @@ sources += files(
   'directives/upstream_directives.c',
   'directives/upstream_values.c',
   'directives/values.c',
+  'load.c',
   'loader.c',
   'match/access.c',
   'match/prefix_tree.c',

@@ -3,17 +3,17 @@
 #include <ctype.h>
 #include <errno.h>
 
-#define LONGEST_QUOTE 140
+#define MAX_QUOTE_LENGTH 140
 // An echo may begin before the quote.
 #define ECHO_LOOK_BACK 16
-// So many bytes in common are an echo anywhere, and so many at the start of a word that was sent.
-#define SHORTEST_ECHO 6
-#define SHORTEST_ECHO_OF_WORD 4
+// A run of this many sent bytes counts as an echo. A shorter run counts if it starts a sent word.
+#define MIN_ECHO 6
+#define MIN_ECHO_OF_WORD 4
 
-// A digit stands wherever the pattern has a 0.
+// A 0 in this pattern matches any digit.
 static const char status_line[] = "HTTP/0.0 000";
 
-// What follows the first empty line, or NULL.
+// Returns what follows the first empty line, or NULL.
 static const char *skip_head(const char *at, const char *end)
 {
     while ((at = memchr(at, '\n', (size_t)(end - at)))) {
@@ -75,11 +75,11 @@ static bool is_blank(struct bytes bytes, size_t at)
     return at >= bytes.length || (unsigned char)bytes.data[at] <= ' ';
 }
 
-// How many bytes of the reply, from `at` on, repeat what was sent. Case and length may have
-// changed.
+// How many bytes of the reply, from `at` on, repeat what was sent. The server may have changed
+// their case or truncated them.
 static size_t echo_length(struct bytes reply, size_t at, struct bytes sent)
 {
-    size_t max = MIN(reply.length - at, LONGEST_QUOTE);
+    size_t max = MIN(reply.length - at, MAX_QUOTE_LENGTH);
     size_t longest = 0;
     for (size_t from = 0; from < sent.length && longest < max; from++) {
         size_t length = 0;
@@ -91,7 +91,7 @@ static size_t echo_length(struct bytes reply, size_t at, struct bytes sent)
         bool is_whole_word = starts_word && is_in_word(sent, from) &&
                              !is_in_word(sent, from + length) && !is_in_word(reply, at + length) &&
                              (at == 0 || !is_in_word(reply, at - 1));
-        if (is_whole_word || length >= (starts_word ? SHORTEST_ECHO_OF_WORD : SHORTEST_ECHO))
+        if (is_whole_word || length >= (starts_word ? MIN_ECHO_OF_WORD : MIN_ECHO))
             longest = MAX(longest, length);
     }
     return longest;
@@ -100,8 +100,8 @@ static size_t echo_length(struct bytes reply, size_t at, struct bytes sent)
 static size_t find_quote_start(struct bytes reply, size_t offset, struct bytes focus)
 {
     size_t focus_end = focus.length ? end_of(reply, offset, focus) : SIZE_MAX;
-    if (focus_end != SIZE_MAX && focus_end - offset > LONGEST_QUOTE / 2) {
-        size_t earliest = focus_end - MAX(focus.length, LONGEST_QUOTE / 2);
+    if (focus_end != SIZE_MAX && focus_end - offset > MAX_QUOTE_LENGTH / 2) {
+        size_t earliest = focus_end - MAX(focus.length, MAX_QUOTE_LENGTH / 2);
         offset = focus_end - focus.length;
         while (offset > earliest && reply.data[offset - 1] != '\n')
             offset--;
@@ -115,11 +115,11 @@ void check_reply_quote(struct bytes reply, size_t offset, struct bytes focus, st
                        struct text *out)
 {
     size_t start = find_quote_start(reply, offset, focus);
-    size_t limit = out->length + LONGEST_QUOTE;
+    size_t limit = out->length + MAX_QUOTE_LENGTH;
     size_t hidden_until = 0;
     bool was_hidden = false;
     size_t at = start - MIN(start, ECHO_LOOK_BACK);
-    for (; at < reply.length && at < start + LONGEST_QUOTE && out->length < limit; at++) {
+    for (; at < reply.length && at < start + MAX_QUOTE_LENGTH && out->length < limit; at++) {
         size_t echo_end = at + echo_length(reply, at, sent);
         hidden_until = MAX(hidden_until, echo_end);
         if (at < start)

@@ -12,7 +12,7 @@ void expose_family(struct exposition *exposition, const char *name, const char *
 
 static void add_label_value(struct text *out, const char *value)
 {
-    // The format takes only UTF-8, and a path can hold any bytes.
+    // The format allows only UTF-8, but a path can contain any bytes.
     AUTO_TEXT struct text escaped = {0};
     if (!text_is_printable(value)) {
         text_add_escaped(&escaped, value, strlen(value));

@@ -1,5 +1,6 @@
-// A ClientHello is one handshake message, cut into any number of records (RFC 8446, 4.1.2 and 5.1).
-// Bytes that begin as one and turn out not to be count as another protocol, and the server judges.
+// A ClientHello is one handshake message, split into any number of records (RFC 8446, 4.1.2 and
+// 5.1). Input that starts like TLS but is not a ClientHello counts as PROTOCOL_OTHER, and is left
+// for the server to reject.
 #include "spliced/wire/hello.h"
 
 #define RECORD_HEAD 5
@@ -9,8 +10,8 @@
 #define VERSION_AND_RANDOM 34
 #define EXTENSION_SERVER_NAME 0
 #define EXTENSION_ALPN 16
-#define LONGEST_METHOD 32
-#define LONGEST_REQUEST_LINE (8 * KIB)
+#define MAX_METHOD_LENGTH 32
+#define MAX_REQUEST_LINE (8 * KIB)
 
 static const struct {
     const char *start;
@@ -63,7 +64,8 @@ static const char *const other_methods[] = {
     "VERSION-CONTROL ",
 };
 
-// These take from the front. Past the end they leave `from` empty and give nothing.
+// These consume bytes from the front of `from`. If it is too short, they empty it and return
+// nothing.
 static struct bytes take(struct bytes *from, size_t length)
 {
     if (length > from->length || length == 0) {
@@ -136,7 +138,7 @@ static enum hello_progress not_tls(struct hello *hello)
     return HELLO_KNOWN;
 }
 
-static enum hello_progress judge_message(struct hello *hello)
+static enum hello_progress parse_message(struct hello *hello)
 {
     struct bytes message = {hello->message.data, hello->message.length};
     if (hello->message.failed)
@@ -173,12 +175,12 @@ static enum hello_progress read_records(struct hello *hello, struct bytes input)
         text_add_bytes(&hello->message, rest.data, length);
         hello->scanned += length;
         hello->record_left -= length;
-        progress = judge_message(hello);
+        progress = parse_message(hello);
     }
     return progress;
 }
 
-// Whether they agree as far as both go.
+// Whether `input` and `start` are equal up to the length of the shorter one.
 static bool may_start_with(struct bytes input, const char *start)
 {
     return memcmp(input.data, start, MIN(strlen(start), input.length)) == 0;
@@ -197,12 +199,12 @@ static bool is_in_method(char byte)
     return (byte >= 'A' && byte <= 'Z') || byte == '-' || byte == '_';
 }
 
-// METHOD SP TARGET SP "HTTP/" (RFC 9112, section 3). Any word can be a method, but a client that
-// has sent an unknown one alone may be waiting for an answer, so it is not waited for.
+// METHOD SP TARGET SP "HTTP/" (RFC 9112, section 3). Any word can be a method. But a client that
+// has sent only an unknown word may be waiting for a reply, so do not wait for more bytes then.
 static enum hello_progress read_request_line(struct hello *hello, struct bytes input)
 {
     size_t method = 0;
-    while (method < MIN(input.length, LONGEST_METHOD) && is_in_method(input.data[method]))
+    while (method < MIN(input.length, MAX_METHOD_LENGTH) && is_in_method(input.data[method]))
         method++;
     if (method + 1 >= input.length)
         return may_have_known_method(input) ? HELLO_UNDECIDED : HELLO_KNOWN;
@@ -211,13 +213,13 @@ static enum hello_progress read_request_line(struct hello *hello, struct bytes i
         !(may_start_with(target, "/") || may_start_with(target, "* ") ||
           may_start_with(target, "http://") || may_start_with(target, "https://")))
         return HELLO_KNOWN;
-    size_t end = MIN(target.length, LONGEST_REQUEST_LINE);
+    size_t end = MIN(target.length, MAX_REQUEST_LINE);
     while (hello->scanned < end && (uint8_t)target.data[hello->scanned] > ' ')
         hello->scanned++;
     struct bytes version = {target.data + hello->scanned, target.length - hello->scanned};
-    if (hello->scanned < LONGEST_REQUEST_LINE && !may_start_with(version, " HTTP/"))
+    if (hello->scanned < MAX_REQUEST_LINE && !may_start_with(version, " HTTP/"))
         return HELLO_KNOWN;
-    if (hello->scanned < LONGEST_REQUEST_LINE && version.length < strlen(" HTTP/"))
+    if (hello->scanned < MAX_REQUEST_LINE && version.length < strlen(" HTTP/"))
         return HELLO_UNDECIDED;
     hello->protocol = PROTOCOL_HTTP;
     return HELLO_KNOWN;

@@ -40,7 +40,7 @@ uint32_t crc32c(uint32_t crc, const void *bytes, size_t length)
     return ~crc;
 }
 
-static ssize_t refuse(const char **problem, const char *why)
+static ssize_t reject(const char **problem, const char *why)
 {
     *problem = why;
     return -EPROTO;
@@ -61,25 +61,25 @@ static struct endpoint endpoint_from(int family, const void *ip, uint16_t port)
     return endpoint_of(&address);
 }
 
-static bool parse_v1_endpoint(int family, const char *ip, const char *port,
-                              struct endpoint *endpoint)
+static int parse_v1_endpoint(int family, const char *ip, const char *port,
+                             struct endpoint *endpoint)
 {
     uint8_t bytes[16];
     uint64_t number;
     if (inet_pton(family, ip, bytes) != 1 || number_parse(port, UINT16_MAX, &number) < 0 ||
         (port[0] == '0' && port[1]))
-        return false;
+        return -EINVAL;
     *endpoint = endpoint_from(family, bytes, (uint16_t)number);
-    return true;
+    return 0;
 }
 
 static ssize_t parse_v1(struct bytes input, struct proxy_header *header, const char **problem)
 {
     const char *newline = memchr(input.data, '\n', MIN(input.length, PROXY_V1_LONGEST));
     if (!newline)
-        return input.length < PROXY_V1_LONGEST ? 0 : refuse(problem, "it is over 107 bytes long");
+        return input.length < PROXY_V1_LONGEST ? 0 : reject(problem, "it is over 107 bytes long");
     if (newline[-1] != '\r')
-        return refuse(problem, "its line does not end in CR LF");
+        return reject(problem, "its line does not end in CR LF");
     ssize_t length = newline + 1 - input.data;
     char line[PROXY_V1_LONGEST] = {0};
     size_t line_length = (size_t)length - strlen(v1_start) - 2;
@@ -92,15 +92,15 @@ static ssize_t parse_v1(struct bytes input, struct proxy_header *header, const c
     for (size_t i = 0; i < ARRAY_LENGTH(words); i++)
         words[i] = strsep(&rest, " ");
     if (!words[4] || rest || (strcmp(words[0], "TCP4") != 0 && strcmp(words[0], "TCP6") != 0))
-        return refuse(problem, "it is not TCP4 or TCP6 with two addresses and two ports");
+        return reject(problem, "it is not TCP4 or TCP6 with two addresses and two ports");
     int family = words[0][3] == '4' ? AF_INET : AF_INET6;
-    if (!parse_v1_endpoint(family, words[1], words[3], &header->source) ||
-        !parse_v1_endpoint(family, words[2], words[4], &header->destination))
-        return refuse(problem, "an address or a port is malformed");
+    if (parse_v1_endpoint(family, words[1], words[3], &header->source) < 0 ||
+        parse_v1_endpoint(family, words[2], words[4], &header->destination) < 0)
+        return reject(problem, "an address or a port is malformed");
     return length;
 }
 
-// Takes the first TLV off, head and all. Empty if none is whole.
+// Removes and returns the first TLV, with its type and length. Empty if there is no complete TLV.
 static struct bytes next_tlv(struct bytes *tlvs)
 {
     size_t length = tlvs->length < TLV_HEAD ? 0 : TLV_HEAD + (size_t)read_u16(tlvs->data + 1);
@@ -111,8 +111,8 @@ static struct bytes next_tlv(struct bytes *tlvs)
     return tlv;
 }
 
-// The checksum covers the whole header, with zeros in its own place.
-static bool checksum_holds(struct bytes whole, const char *field)
+// The checksum covers the whole header, with the checksum field set to zero.
+static bool is_checksum_correct(struct bytes whole, const char *field)
 {
     size_t before = (size_t)(field - whole.data);
     uint32_t crc = crc32c(crc32c(0, whole.data, before), "\0\0\0\0", 4);
@@ -120,7 +120,7 @@ static bool checksum_holds(struct bytes whole, const char *field)
     return crc == ((uint32_t)read_u16(field) << 16 | read_u16(field + 2));
 }
 
-static bool are_whole(struct bytes tlvs)
+static bool are_complete(struct bytes tlvs)
 {
     while (next_tlv(&tlvs).length)
         continue;
@@ -134,7 +134,7 @@ static bool has_wrong_checksum(struct bytes whole, struct bytes tlvs)
         if (tlv.data[0] != TLV_CRC32C)
             continue;
         if (has_checksum || tlv.length != TLV_HEAD + 4 ||
-            !checksum_holds(whole, tlv.data + TLV_HEAD))
+            !is_checksum_correct(whole, tlv.data + TLV_HEAD))
             return true;
         has_checksum = true;
     }
@@ -150,25 +150,25 @@ static ssize_t parse_v2(struct bytes input, struct proxy_header *header, const c
     unsigned transport = input.data[13] & 15;
     size_t length = V2_FIXED + (size_t)read_u16(input.data + 14);
     if (command != V2_LOCAL && command != V2_PROXY)
-        return refuse(problem, "its version or command is unknown");
+        return reject(problem, "its version or command is unknown");
     header->is_local = command == V2_LOCAL;
     if (!header->is_local && (family > V2_UNIX || transport > 2))
-        return refuse(problem, "its address family or transport is unknown");
+        return reject(problem, "its address family or transport is unknown");
     if (!header->is_local && length < V2_FIXED + block_sizes[family])
-        return refuse(problem, "it is too short for its addresses");
+        return reject(problem, "it is too short for its addresses");
     if (input.length < length)
         return 0;
-    // What follows is of no known form, and must be skipped.
+    // The rest of a LOCAL header has no defined format, and must be skipped.
     if (header->is_local)
         return (ssize_t)length;
 
     const char *block = input.data + V2_FIXED;
     struct bytes tlvs = {block + block_sizes[family], length - V2_FIXED - block_sizes[family]};
-    // Without a family, these bytes may be addresses of no known form.
-    if (!are_whole(tlvs))
-        return family == V2_UNSPEC ? (ssize_t)length : refuse(problem, "a TLV runs past its end");
+    // With no address family, these bytes may be addresses in an unknown format.
+    if (!are_complete(tlvs))
+        return family == V2_UNSPEC ? (ssize_t)length : reject(problem, "a TLV runs past its end");
     if (has_wrong_checksum((struct bytes){input.data, length}, tlvs))
-        return refuse(problem, "its CRC32C is wrong");
+        return reject(problem, "its CRC32C is wrong");
     header->tlvs = tlvs;
     if (transport == V2_STREAM && family == V2_UNIX) {
         header->source.family = header->destination.family = AF_UNIX;
@@ -192,7 +192,7 @@ ssize_t proxy_header_parse(struct bytes input, struct proxy_header *header, cons
         return parse_v1(input, header, problem);
     if (memcmp(input.data, v2_start, MIN(input.length, sizeof(v2_start) - 1)) == 0)
         return parse_v2(input, header, problem);
-    return refuse(problem, "the connection does not begin with one");
+    return reject(problem, "the connection does not begin with one");
 }
 
 static bool is_ip(const struct endpoint *endpoint)
@@ -200,7 +200,7 @@ static bool is_ip(const struct endpoint *endpoint)
     return endpoint->family == AF_INET || endpoint->family == AF_INET6;
 }
 
-// A header has one family, so IPv4 beside IPv6 goes as IPv4-mapped.
+// A header has one address family. If only one address is IPv4, it is sent as IPv4-mapped IPv6.
 static unsigned family_to_send(const struct proxy_header *header)
 {
     if (!is_ip(&header->source) || !is_ip(&header->destination))
@@ -244,15 +244,15 @@ static void add_addresses(struct text *out, const struct proxy_header *header, u
     }
 }
 
-// Leaves out what would take the header past `end`.
-static bool add_tlv(struct text *out, size_t end, char type, struct bytes value)
+// Returns -EMSGSIZE, and adds nothing, if the TLV would extend the header past `end`.
+static int add_tlv(struct text *out, size_t end, char type, struct bytes value)
 {
     if (out->length + TLV_HEAD + value.length > end)
-        return false;
+        return -EMSGSIZE;
     text_add_bytes(out, &type, 1);
     add_u16(out, value.length);
     text_add_bytes(out, value.data, value.length);
-    return true;
+    return 0;
 }
 
 void proxy_header_add_v2(struct text *out, const struct proxy_header *header)
@@ -271,7 +271,7 @@ void proxy_header_add_v2(struct text *out, const struct proxy_header *header)
     struct bytes tlvs = header->tlvs;
     for (struct bytes tlv; (tlv = next_tlv(&tlvs)).length;) {
         char type = tlv.data[0];
-        if (type == TLV_CRC32C && add_tlv(out, end, type, (struct bytes){"\0\0\0\0", 4}))
+        if (type == TLV_CRC32C && add_tlv(out, end, type, (struct bytes){"\0\0\0\0", 4}) == 0)
             checksum_at = out->length - 4;
         else if (type != TLV_NOOP && !(type == TLV_ALPN && header->alpn.length) &&
                  !(type == TLV_AUTHORITY && header->authority.length))

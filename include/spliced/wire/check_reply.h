@@ -1,11 +1,12 @@
-// Judges what a server has answered to a health check so far.
+// Parses a server's reply to a health check. The reply may still be incomplete.
 #pragma once
 
 #include "spliced/base/text.h"
 
 #define CHECK_REPLY_LIMIT (64 * KIB)
 
-// The status of the final HTTP response; 0 if more is needed; -EPROTO if this is not HTTP.
+// Returns the status of the final HTTP response, 0 if more bytes are needed, or -EPROTO if the
+// reply is not HTTP.
 int check_reply_http_status(struct bytes reply);
 
 enum reply_match {
@@ -14,13 +15,13 @@ enum reply_match {
     MATCH_FAIL,
 };
 
-// Which of the two is complete first, from `*offset` on. `fail` may be empty. A match of `expected`
-// moves the offset past it.
+// Searches from `*offset` for `expected` and `fail`, and returns the one that ends first. `fail`
+// may be empty. A match of `expected` moves the offset past it.
 enum reply_match check_reply_match(struct bytes reply, size_t *offset, struct bytes expected,
                                    struct bytes fail);
 
-// Adds the start of what follows `offset`, escaped and cut short. If `focus` would be cut off, it
-// begins at that line instead. Whatever looks like an echo of `sent` is hidden, for it may be a
-// secret.
+// Appends an escaped, shortened excerpt of the reply from `offset` on, for a log. If `focus` would
+// be cut off, the excerpt starts at the line that contains it. Anything that looks like an echo of
+// `sent` is hidden, because it may be a secret.
 void check_reply_quote(struct bytes reply, size_t offset, struct bytes focus, struct bytes sent,
                        struct text *out);

@@ -8,13 +8,13 @@ struct exposition {
     const char *family;
 };
 
-// Names and values in turn. A NULL array means no labels.
+// Alternating label names and values. A NULL array means no labels.
 #define LABELS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 void expose_family(struct exposition *exposition, const char *name, const char *type,
                    const char *help);
 
-// `suffix` follows the family's name, as `_bucket` does.
+// `suffix`, such as `_bucket`, is appended to the family's name.
 void expose_sample(struct exposition *exposition, const char *suffix, const char *const *labels,
                    const char *format, ...) PRINTF_LIKE(4);
 

@@ -1,4 +1,4 @@
-// Tells from a client's first bytes which protocol it speaks and, for TLS, whom it asks for.
+// Detects the protocol from a client's first bytes. For TLS it also extracts SNI and ALPN.
 #pragma once
 
 #include "spliced/base/text.h"
@@ -15,7 +15,7 @@ enum protocol {
 enum hello_progress {
     HELLO_KNOWN,
     HELLO_UNDECIDED, // too few bytes to tell the protocol
-    HELLO_PARTIAL,   // a ClientHello has begun
+    HELLO_PARTIAL,   // the ClientHello is incomplete
     HELLO_TOO_LONG,
     HELLO_NO_MEMORY,
 };
@@ -24,19 +24,19 @@ enum hello_progress {
 struct hello {
     enum protocol protocol;
     struct bytes server_name; // as sent; empty if there is none
-    struct bytes alpn_list;   // as on the wire: each with a length byte before it
+    struct bytes alpn_list;   // in wire format: a length byte before each name
 
     size_t scanned, record_left;
-    struct text message; // the records' contents so far, into which the above point
+    struct text message; // the records' contents so far; `server_name` and `alpn_list` point here
 };
 
-// `input` is all that the client has sent. Each call goes on from where the last one stopped.
+// `input` is everything that the client has sent. Each call resumes where the last one stopped.
 enum hello_progress hello_read(struct hello *hello, struct bytes input);
 void hello_free(struct hello *hello);
 
 // The host name in the body of a server_name extension; empty if there is none.
 struct bytes hello_parse_server_name(struct bytes extension);
 
-// Takes the first protocol off a list. Empty at its end.
+// Removes and returns the first protocol of a list. Returns empty bytes at the end.
 struct bytes alpn_list_next(struct bytes *list);
 bool alpn_list_has(struct bytes list, struct bytes protocol);

@@ -7,13 +7,13 @@
 #define PROXY_V1_LONGEST 107
 #define PROXY_V2_LONGEST (16 + 65535)
 
-// Its bytes are borrowed.
+// The `struct bytes` members point into the caller's memory.
 struct proxy_header {
-    bool is_local;                       // the sender speaks for itself, as a health check does
+    bool is_local; // the connection is the sender's own, such as a health check
     struct endpoint source, destination; // AF_UNSPEC if the header names none
-    struct bytes unix_paths;             // version 2's address block, if it is of unix sockets
+    struct bytes unix_paths;             // version 2's address block, for unix sockets
     struct bytes tlvs;
-    struct bytes authority, alpn; // to send: each replaces the TLV of its type, unless it is empty
+    struct bytes authority, alpn; // for sending: each replaces the TLV of its type, unless empty
 };
 
 // Returns the header's length, 0 if more bytes are needed, or -EPROTO and the `problem`.
@@ -21,7 +21,7 @@ ssize_t proxy_header_parse(struct bytes input, struct proxy_header *header, cons
 
 void proxy_header_add_v1(struct text *out, const struct proxy_header *header);
 
-// Passes the TLVs on. A checksum among them is made anew.
+// Forwards the TLVs. A CRC32C among them is recomputed.
 void proxy_header_add_v2(struct text *out, const struct proxy_header *header);
 
 uint32_t crc32c(uint32_t crc, const void *bytes, size_t length);

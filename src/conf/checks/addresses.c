@@ -1,19 +1,20 @@
-// Binds go into a hash table by address, so that no check compares each with each.
+// Finds overlapping binds and forwarding loops. Binds go into hash tables by address, so the checks
+// take linear time.
 #include "conf/checks/checks.h"
 
 #include <ctype.h>
 #include <ifaddrs.h>
 #include <string.h>
 
-struct claim {
+struct binding {
     const struct listen_conf *listener;
     const struct bind_conf *bind;
 };
 
-struct bound {
+struct bind_table {
     struct loader *loader;
-    struct map exact;   // address -> claim
-    struct map by_port; // a family's wildcard with a port -> the first claim that it would cover
+    struct map exact;   // address -> binding
+    struct map by_port; // wildcard address and port -> the first binding that it covers
     struct ifaddrs *interfaces;
     bool has_asked_for_interfaces;
 };
@@ -33,7 +34,8 @@ static bool is_localhost(const char *host)
     return strcasecmp(host, "localhost") == 0 || strcasecmp(host, "localhost.") == 0;
 }
 
-// The addresses that a spec is known to stand for without resolving it: none for most names.
+// The addresses that a spec stands for, as far as they are known without DNS. Of host names, only
+// localhost has any.
 static size_t known_addresses(const struct address_spec *spec, struct address addresses[2])
 {
     if (spec->kind == ADDRESS_IP || spec->kind == ADDRESS_UNIX) {
@@ -63,28 +65,29 @@ static struct address wildcard_of(const struct address *address)
     return address_wildcard(address->any.sa_family, address_port(address));
 }
 
-// Returns the earlier claim to the key, if there is one.
-static const struct claim *put(struct bound *bound, struct map *map, const char *key,
-                               const struct claim *claim)
+// Returns the binding that already has the key, or NULL.
+static const struct binding *put_if_absent(struct bind_table *table, struct map *map,
+                                           const char *key, const struct binding *binding)
 {
-    const struct claim *earlier = map_get(map, key);
+    const struct binding *earlier = map_get(map, key);
     if (!earlier)
-        loader_map_put(bound->loader, map, arena_string(&bound->loader->scratch, key), claim);
+        loader_map_put(table->loader, map, arena_string(&table->loader->scratch, key), binding);
     return earlier;
 }
 
-static const struct claim *claim_address(struct bound *bound, const struct address *address,
-                                         const struct claim *claim)
+// Returns an earlier binding that overlaps the address, or NULL.
+static const struct binding *add_address(struct bind_table *table, const struct address *address,
+                                         const struct binding *binding)
 {
     struct address_text key = address_text(address);
-    const struct claim *rival = put(bound, &bound->exact, key.text, claim);
-    if (rival || address->any.sa_family == AF_UNIX)
-        return rival;
+    const struct binding *conflict = put_if_absent(table, &table->exact, key.text, binding);
+    if (conflict || address->any.sa_family == AF_UNIX)
+        return conflict;
     struct address wildcard = wildcard_of(address);
     struct address_text wildcard_key = address_text(&wildcard);
-    rival = put(bound, &bound->by_port, wildcard_key.text, claim);
-    return strcmp(key.text, wildcard_key.text) == 0 ? rival
-                                                    : map_get(&bound->exact, wildcard_key.text);
+    conflict = put_if_absent(table, &table->by_port, wildcard_key.text, binding);
+    return strcmp(key.text, wildcard_key.text) == 0 ? conflict
+                                                    : map_get(&table->exact, wildcard_key.text);
 }
 
 static struct phrase quote_address(const struct loader *loader, const void *item,
@@ -93,63 +96,65 @@ static struct phrase quote_address(const struct loader *loader, const void *item
     return item_quote(loader, item, "address", address_spec_text(spec).text);
 }
 
-static void claim_bind(struct bound *bound, const struct listen_conf *listener,
-                       const struct bind_conf *bind)
+static void add_bind(struct bind_table *table, const struct listen_conf *listener,
+                     const struct bind_conf *bind)
 {
-    struct loader *loader = bound->loader;
-    struct claim *claim = arena_take(&loader->scratch, sizeof(*claim));
-    if (!claim || !item_has(bind, "address"))
+    struct loader *loader = table->loader;
+    struct binding *binding = arena_take(&loader->scratch, sizeof(*binding));
+    if (!binding || !item_has(bind, "address"))
         return;
-    *claim = (struct claim){listener, bind};
+    *binding = (struct binding){listener, bind};
     struct address addresses[2];
     size_t count = known_addresses(&bind->address, addresses);
-    const struct claim *rival =
-        count ? NULL : put(bound, &bound->exact, name_key(&bind->address).text, claim);
-    for (size_t i = 0; i < count && !rival; i++)
-        rival = claim_address(bound, &addresses[i], claim);
-    if (rival)
+    const struct binding *conflict =
+        count ? NULL : put_if_absent(table, &table->exact, name_key(&bind->address).text, binding);
+    for (size_t i = 0; i < count && !conflict; i++)
+        conflict = add_address(table, &addresses[i], binding);
+    if (conflict)
         loader_error(loader, bind->location,
                      "%s overlaps %s at %s; an address can be bound only once",
                      quote_address(loader, bind, &bind->address).text,
-                     quote_address(loader, rival->bind, &rival->bind->address).text,
-                     loader_location(loader, rival->bind->location).text);
+                     quote_address(loader, conflict->bind, &conflict->bind->address).text,
+                     loader_location(loader, conflict->bind->location).text);
 }
 
-static const struct claim *claim_reached(struct bound *bound, struct address target)
+static const struct binding *binding_reached(struct bind_table *table, struct address target)
 {
     if (target.any.sa_family == AF_UNIX)
-        return map_get(&bound->exact, address_text(&target).text);
+        return map_get(&table->exact, address_text(&target).text);
     struct endpoint endpoint = endpoint_of(&target);
     if (endpoint_is_wildcard(&endpoint))
         target = loopback(endpoint.family, endpoint.port);
-    const struct claim *claim = map_get(&bound->exact, address_text(&target).text);
-    if (claim)
-        return claim;
+    const struct binding *binding = map_get(&table->exact, address_text(&target).text);
+    if (binding)
+        return binding;
     struct address wildcard = wildcard_of(&target);
-    claim = map_get(&bound->exact, address_text(&wildcard).text);
-    if (!claim)
+    binding = map_get(&table->exact, address_text(&wildcard).text);
+    if (!binding)
         return NULL;
-    if (!bound->has_asked_for_interfaces && getifaddrs(&bound->interfaces) < 0)
-        bound->interfaces = NULL;
-    bound->has_asked_for_interfaces = true;
-    return address_reaches_among(&target, &wildcard, bound->interfaces) ? claim : NULL;
+    if (!table->has_asked_for_interfaces && getifaddrs(&table->interfaces) < 0)
+        table->interfaces = NULL;
+    table->has_asked_for_interfaces = true;
+    return address_reaches_among(&target, &wildcard, table->interfaces) ? binding : NULL;
 }
 
-// The bind of ours at which a connection to the server would arrive, or NULL.
-static const struct claim *server_reaches(struct bound *bound, const struct server_conf *server)
+// The bind at which a connection to the server would arrive, or NULL if it is not one of ours.
+static const struct binding *server_reaches(struct bind_table *table,
+                                            const struct server_conf *server)
 {
     if (!item_has(server, "address"))
         return NULL;
     struct address addresses[2];
     size_t count = known_addresses(&server->address, addresses);
-    const struct claim *claim =
-        count ? NULL : map_get(&bound->exact, name_key(&server->address).text);
-    for (size_t i = 0; i < count && !claim; i++)
-        claim = claim_reached(bound, addresses[i]);
-    return claim;
+    const struct binding *binding =
+        count ? NULL : map_get(&table->exact, name_key(&server->address).text);
+    for (size_t i = 0; i < count && !binding; i++)
+        binding = binding_reached(table, addresses[i]);
+    return binding;
 }
 
-// An upstream in a depth-first walk, which keeps its stack here since a chain may be long.
+// An upstream's state in the depth-first search for loops. The search does not recurse, because a
+// chain of listeners may be long.
 struct visit {
     enum {
         UNSEEN,
@@ -162,21 +167,21 @@ struct visit {
 };
 
 static void report_loop(struct loader *loader, const struct server_conf *server,
-                        const struct claim *claim, bool is_direct)
+                        const struct binding *binding, bool is_direct)
 {
-    const struct listen_conf *listener = claim->listener;
+    const struct listen_conf *listener = binding->listener;
     loader_error(loader, server->location,
                  "listener %s points at itself%s: %s is its own address (bound at %s), so each "
                  "connection would loop",
                  item_quote(loader, listener, "name", listener->name ? listener->name : "").text,
                  is_direct ? "" : " through other listeners",
                  quote_address(loader, server, &server->address).text,
-                 loader_location(loader, claim->bind->location).text);
+                 loader_location(loader, binding->bind->location).text);
 }
 
-static void walk(struct bound *bound, struct visit *visits, struct visit *at)
+static void walk(struct bind_table *table, struct visit *visits, struct visit *at)
 {
-    const struct upstream_conf *upstreams = bound->loader->conf->upstreams;
+    const struct upstream_conf *upstreams = table->loader->conf->upstreams;
     while (at) {
         const struct upstream_conf *upstream = &upstreams[at - visits];
         at->state = ON_PATH;
@@ -186,9 +191,9 @@ static void walk(struct bound *bound, struct visit *visits, struct visit *at)
             continue;
         }
         const struct server_conf *server = &upstream->servers[at->next_server];
-        const struct claim *claim = server_reaches(bound, server);
+        const struct binding *binding = server_reaches(table, server);
         const struct target_conf *target =
-            claim ? listen_target(claim->listener, at->next_target++) : NULL;
+            binding ? listen_target(binding->listener, at->next_target++) : NULL;
         if (!target) {
             at->next_server++;
             at->next_target = 0;
@@ -197,7 +202,7 @@ static void walk(struct bound *bound, struct visit *visits, struct visit *at)
             continue;
         struct visit *next = &visits[target->upstream - upstreams];
         if (next->state == ON_PATH) {
-            report_loop(bound->loader, server, claim, next == at);
+            report_loop(table->loader, server, binding, next == at);
         } else if (next->state == UNSEEN) {
             next->from = at;
             at = next;
@@ -205,38 +210,38 @@ static void walk(struct bound *bound, struct visit *visits, struct visit *at)
     }
 }
 
-static void check_metrics(struct bound *bound)
+static void check_metrics(struct bind_table *table)
 {
-    struct loader *loader = bound->loader;
+    struct loader *loader = table->loader;
     const struct conf *conf = loader->conf;
     struct address addresses[2];
     size_t count =
         item_has(conf, "metrics") && conf->metrics ? known_addresses(conf->metrics, addresses) : 0;
-    const struct claim *rival = NULL;
-    for (size_t i = 0; i < count && !rival; i++)
-        rival = claim_address(bound, &addresses[i], NULL);
-    if (rival)
+    const struct binding *conflict = NULL;
+    for (size_t i = 0; i < count && !conflict; i++)
+        conflict = add_address(table, &addresses[i], NULL);
+    if (conflict)
         loader_error(loader, item_given(conf, "metrics")->location,
-                     "metrics overlaps the bind at %s; give it an address of its own",
-                     loader_location(loader, rival->bind->location).text);
+                     "the metrics address overlaps the bind at %s; use another address or port",
+                     loader_location(loader, conflict->bind->location).text);
 }
 
 void check_addresses(struct loader *loader)
 {
     const struct conf *conf = loader->conf;
-    struct bound bound = {.loader = loader};
+    struct bind_table table = {.loader = loader};
     for (size_t i = 0; i < conf->listener_count; i++)
         for (size_t j = 0; j < conf->listeners[i].bind_count; j++)
-            claim_bind(&bound, &conf->listeners[i], &conf->listeners[i].binds[j]);
+            add_bind(&table, &conf->listeners[i], &conf->listeners[i].binds[j]);
 
     struct visit *visits = arena_take(&loader->scratch, conf->upstream_count * sizeof(*visits));
     for (size_t i = 0; visits && i < conf->upstream_count; i++)
         if (visits[i].state == UNSEEN)
-            walk(&bound, visits, &visits[i]);
-    check_metrics(&bound);
+            walk(&table, visits, &visits[i]);
+    check_metrics(&table);
 
-    map_free(&bound.exact);
-    map_free(&bound.by_port);
-    if (bound.interfaces)
-        freeifaddrs(bound.interfaces);
+    map_free(&table.exact);
+    map_free(&table.by_port);
+    if (table.interfaces)
+        freeifaddrs(table.interfaces);
 }

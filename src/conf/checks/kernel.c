@@ -7,18 +7,19 @@ struct conflict {
 
 static struct conflict find_conflict(const struct listen_conf *listener)
 {
-    static const char must_encrypt[] = "which the kernel's redirect would bypass";
+    static const char must_encrypt[] = "since the kernel relay would bypass the encryption";
     if (listener->mirror_count)
-        return (struct conflict){item_given(listener, "mirror"), "a mirror",
-                                 "which must see every byte; use splicectl tap when you need one"};
+        return (struct conflict){
+            item_given(listener, "mirror"), "a mirror",
+            "since a mirror must see every byte; use splicectl tap for occasional captures"};
     if (listener->certificate_count)
         return (struct conflict){item_given(listener, "tls"), "tls", must_encrypt};
     if (item_has(listener, "bandwidth"))
         return (struct conflict){item_given(listener, "bandwidth"), "bandwidth",
-                                 "since the kernel's redirect cannot be paced"};
+                                 "since the kernel relay cannot limit its rate"};
     if (item_has(listener, "coalesce") && listener->relay.coalesce != DURATION_OFF)
         return (struct conflict){item_given(listener, "coalesce"), "coalesce",
-                                 "since the kernel passes each segment on at once"};
+                                 "since the kernel relay forwards each segment at once"};
     const struct target_conf *target;
     for (size_t at = 0; (target = listen_target(listener, at)); at++)
         if (target->upstream && target->upstream->tls)

@@ -4,7 +4,7 @@
 
 #include "conf/syntax/spelling.h"
 
-// A suggestion looks at every name, so only the first few errors get one.
+// Finding a suggestion scans every name, so only the first few errors get one.
 #define MAX_SUGGESTIONS 20
 
 const struct conf_given *target_given(const struct listen_conf *listener, size_t index)
@@ -17,8 +17,8 @@ const struct conf_given *target_given(const struct listen_conf *listener, size_t
     return item_given(listener, index == TARGET_TO ? "to" : "fallback");
 }
 
-static void claim_name(struct loader *loader, struct map *names, const char *what, const void *item,
-                       const char *name)
+static void add_unique_name(struct loader *loader, struct map *names, const char *what,
+                            const void *item, const char *name)
 {
     if (!name)
         return;
@@ -61,7 +61,7 @@ static void add_implicit_upstream(struct loader *loader, const struct target_con
 static void add_implicit_upstreams(struct loader *loader)
 {
     struct map made = {0};
-    for (size_t i = 0; i < loader->conf->listener_count && loader_runs(loader); i++) {
+    for (size_t i = 0; i < loader->conf->listener_count && loader_is_running(loader); i++) {
         const struct listen_conf *listener = &loader->conf->listeners[i];
         const struct target_conf *target;
         for (size_t at = 0; (target = listen_target(listener, at)); at++) {
@@ -102,21 +102,21 @@ void check_names(struct loader *loader)
 
     struct map upstreams = {0};
     bool knows_all_names = !item_note(conf, NULL);
-    for (size_t i = 0; i < conf->upstream_count && loader_runs(loader); i++) {
+    for (size_t i = 0; i < conf->upstream_count && loader_is_running(loader); i++) {
         const struct upstream_conf *upstream = &conf->upstreams[i];
         knows_all_names &= upstream->name != NULL;
-        claim_name(loader, &upstreams, "upstream", upstream, upstream->name);
+        add_unique_name(loader, &upstreams, "upstream", upstream, upstream->name);
         struct map servers = {0};
         for (size_t j = 0; j < upstream->server_count; j++)
-            claim_name(loader, &servers, "server", &upstream->servers[j],
-                       upstream->servers[j].name);
+            add_unique_name(loader, &servers, "server", &upstream->servers[j],
+                            upstream->servers[j].name);
         map_free(&servers);
     }
 
     struct map listeners = {0};
-    for (size_t i = 0; i < conf->listener_count && loader_runs(loader); i++) {
+    for (size_t i = 0; i < conf->listener_count && loader_is_running(loader); i++) {
         struct listen_conf *listener = &conf->listeners[i];
-        claim_name(loader, &listeners, "listener", listener, listener->name);
+        add_unique_name(loader, &listeners, "listener", listener, listener->name);
         struct target_conf *target;
         for (size_t at = 0; (target = (struct target_conf *)listen_target(listener, at)); at++) {
             if (!target->name || target->file)
@@ -126,9 +126,9 @@ void check_names(struct loader *loader)
                 report_undefined(loader, target->name, target_given(listener, at));
             else if (target->upstream && target->upstream->tls &&
                      at >= listen_real_target_count(listener))
-                loader_error(
-                    loader, target_given(listener, at)->location,
-                    "a shadow cannot speak TLS; send it to a local listener whose upstream does");
+                loader_error(loader, target_given(listener, at)->location,
+                             "a shadow cannot speak TLS; point it at a local listener whose "
+                             "upstream has \"tls\"");
         }
     }
     map_free(&listeners);

@@ -7,7 +7,8 @@
 #include "spliced/base/stream.h"
 
 // Checks a file that the daemon will write, named by the field `name` of `item`. Returns a key that
-// is the same however its folder is spelled, or NULL after an error. `mode` is 0 for a new file.
+// identifies the file however its folder is spelled, or NULL after an error. Sets `mode` to the
+// file's mode, or to 0 if the file does not exist.
 static const char *check_output(struct loader *loader, const void *item, const char *name,
                                 const char *path, mode_t *mode)
 {
@@ -30,7 +31,7 @@ static const char *check_output(struct loader *loader, const void *item, const c
         return NULL;
     }
     if (error) {
-        // Whoever checks a conf may have fewer rights than the daemon.
+        // Only a warning, since the user who checks a conf may have fewer rights than the daemon.
         loader_warn(loader, item_given(item, name)->location, "cannot check %s: %s",
                     item_quote(loader, item, name, path).text, error_text(error));
         return path;
@@ -61,7 +62,8 @@ static const char *sink_key(struct loader *loader, const struct mirror_conf *mir
         return NULL;
     mode_t mode;
     const char *key = check_output(loader, mirror, "path", sink->path, &mode);
-    // A stream such as /dev/stdout serves whatever it is, and is another when the conf is checked.
+    // A stream such as /dev/stdout may be of any file type. It is also a different file during `-t`
+    // than in the daemon.
     if (!key || stream_number(sink->path) >= 0)
         return key;
     const char *problem = NULL;
@@ -80,7 +82,7 @@ static const char *sink_key(struct loader *loader, const struct mirror_conf *mir
 static void check_mirror(struct loader *loader, struct map *sinks, struct mirror_conf *mirror)
 {
     const char *key = sink_key(loader, mirror);
-    if (!key || !item_is_sound(mirror))
+    if (!key || !item_is_valid(mirror))
         return;
     const struct mirror_conf *first = map_get(sinks, key);
     if (!first) {
@@ -113,7 +115,7 @@ static void check_file_targets(struct loader *loader, const struct listen_conf *
     }
 }
 
-// `path` may be a keyword instead.
+// Checks the pid file, control socket or access log. `path` may also be "off" or "stdout".
 static void check_own_file(struct loader *loader, const struct map *sinks, const void *item,
                            const char *name, const char *path, const char *what)
 {

@@ -5,9 +5,9 @@ enum {
     HAS_UNIX = 2,
 };
 
-// What is known of an upstream.
+// How an upstream is used.
 struct use {
-    const struct listen_conf *listener; // the last so far that sends real traffic to it
+    const struct listen_conf *listener; // the latest listener seen that sends it real traffic
     unsigned traits;
 };
 
@@ -28,18 +28,18 @@ static void check_shadow(struct loader *loader, const struct listen_conf *listen
     struct phrase name = item_quote(loader, mirror, "target", mirror->target.name);
     if (use->listener == listener)
         loader_error(loader, location,
-                     "%s gets this listener's real traffic, so as its shadow it would get every "
-                     "request twice; name another server",
+                     "%s already gets this listener's real traffic, so it would get every request "
+                     "twice; choose another shadow target",
                      name.text);
     else if (use->listener && use->traits & HAS_LIMIT)
         loader_error(loader, location,
                      "shadows would use up the max-connections of %s, which the listener at %s "
-                     "needs; give them an upstream of their own",
+                     "needs for real traffic; use a separate upstream for the shadow",
                      name.text, loader_location(loader, use->listener->location).text);
     else if (use->traits & HAS_UNIX)
         loader_warn(loader, location,
-                    "a unix socket cannot be reset, so %s will see a plain end when a shadow "
-                    "connection is given up; use TCP if it must tell the two apart",
+                    "a unix socket cannot be reset, so %s will see a normal close when a shadow "
+                    "connection is aborted; use TCP if it must detect aborts",
                     name.text);
 }
 

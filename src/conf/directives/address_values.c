@@ -100,7 +100,7 @@ static int parse_server_or_service(const struct value_input *input, void *value,
         !name[strspn(name, "0123456789")])
         return parse_server_address(input, value, failure);
     if (strchr(name, ':'))
-        return failure_set(failure, -EINVAL, "SRV records give the port, so write none");
+        return failure_set(failure, -EINVAL, "SRV records give the port, so leave it out");
     int result = host_name_check(name, failure);
     struct address_spec *spec = value;
     *spec = (struct address_spec){.kind = ADDRESS_SERVICE};

@@ -53,15 +53,16 @@ static const struct field bind_fields[] = {
     {0},
 };
 
-// NULL if the socket has a file of ours.
+// Explains why mode=, owner= and group= do not apply to the address. NULL if they do.
 static const char *why_no_file(const struct address_spec *spec)
 {
     if (spec->kind == ADDRESS_SYSTEMD)
         return "set SocketMode=, SocketUser= or SocketGroup= in the socket unit";
     if (spec->kind != ADDRESS_UNIX)
         return "a TCP port has no file, so limit its clients with \"allow\" and \"deny\"";
-    return spec->address.local.sun_path[0] ? NULL
-                                           : "an abstract socket has no file, and is open to all";
+    return spec->address.local.sun_path[0]
+               ? NULL
+               : "an abstract socket has no file, so any local user can connect";
 }
 
 static void finish_bind(struct loader *loader, void *item)

@@ -1,8 +1,8 @@
 // The directives of the top level and of `listen` blocks, with their defaults and ranges.
 #include "conf/directives/directives.h"
 
-#include "spliced/conf/match/access.h"
-#include "spliced/conf/match/routing.h"
+#include "conf/match/access_table.h"
+#include "conf/match/routing_table.h"
 
 #define GIB ((uint64_t)1 << 30)
 #define PIB ((uint64_t)1 << 50)
@@ -56,7 +56,8 @@ static void finish_mirror(struct loader *loader, void *item)
     }
     if (mirror->target.file)
         loader_error(loader, item_given(mirror, "target")->location,
-                     "a shadow is an upstream or an address; for a capture write \"mirror file\"");
+                     "a shadow's target must be an upstream or an address; to capture to a file, "
+                     "write \"mirror file\"");
     if (item_has(mirror, "keep") && !item_given(mirror, "max-size") && !item_note(mirror, NULL))
         loader_error(loader, item_given(mirror, "keep")->location,
                      "keep= needs max-size=, since only a file with a size limit is rotated");
@@ -95,9 +96,9 @@ static const struct field listen_fields[] = {
     {"deny", ARRAY_AT(struct listen_conf, rules, rule_count), .shape = &deny_shape,
         .repeats = true, .shares_list = true},
     {"max-connections", ARRAY_AT(struct listen_conf, limit, limit_count), .shape = &limit_shape},
-    {"connection-rate", IN_LISTEN(connection_rate), .type = &rate_type, .least = 1,
+    {"connection-rate", IN_LISTEN(connection_rate), .type = &rate_type, .min = 1,
         .max = 1000000},
-    {"bandwidth", IN_LISTEN(relay.bandwidth), .type = &bandwidth_type, .least = 1, .max = PIB},
+    {"bandwidth", IN_LISTEN(relay.bandwidth), .type = &bandwidth_type, .min = 1, .max = PIB},
     {"accept-proxy", ARRAY_AT(struct listen_conf, accept_proxy, accept_proxy_count),
         .shape = &accept_proxy_shape},
     {"tls", ARRAY_AT(struct listen_conf, certificates, certificate_count),
@@ -105,13 +106,13 @@ static const struct field listen_fields[] = {
     {"handshake-timeout", IN_LISTEN(handshake_timeout), TIMEOUT, .preset = "5s", .inherits = true},
     {"relay", IN_LISTEN(relay.mode), .type = &choice_type, .choices = relay_mode_words,
         .preset = "auto", .inherits = true},
-    {"coalesce", IN_LISTEN(relay.coalesce), .type = &duration_type, .least = 2 * MILLISECOND,
+    {"coalesce", IN_LISTEN(relay.coalesce), .type = &duration_type, .min = 2 * MILLISECOND,
         .max = MINUTE, .preset = "off", .inherits = true},
     {"idle-timeout", IN_LISTEN(relay.idle_timeout), TIMEOUT, .preset = "off", .inherits = true},
     {"half-close-timeout", IN_LISTEN(relay.half_close_timeout), TIMEOUT, .preset = "10m",
         .inherits = true},
     // The kernel takes at most 32767 seconds.
-    {"keepalive", IN_LISTEN(relay.keepalive), .type = &duration_type, .least = SECOND,
+    {"keepalive", IN_LISTEN(relay.keepalive), .type = &duration_type, .min = SECOND,
         .max = 9 * HOUR, .preset = "60s", .inherits = true},
     {"socket-buffer", IN_LISTEN(relay.socket_buffer), SIZE(16 * KIB, GIB), .inherits = true},
     {"mirror", ARRAY_AT(struct listen_conf, mirrors, mirror_count), .shape = &mirror_shape,

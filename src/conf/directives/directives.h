@@ -1,12 +1,13 @@
-// What the files of the table of directives share. table.h says how to read a row.
+// Shared by the tables of directives. syntax/table.h explains how to read a row.
 #pragma once
 
 #include "conf/directives/values.h"
 
 #define CHOICES(...) .type = &choice_type, .choices = ((const char *const[]){__VA_ARGS__, NULL})
-#define NUMBER(from, to) .type = &number_type, .least = (from), .max = (to)
-#define SIZE(from, to) .type = &size_type, .least = (from), .max = (to)
-#define TIMEOUT .type = &duration_type, .least = MILLISECOND
+#define NUMBER(from, to) .type = &number_type, .min = (from), .max = (to)
+#define SIZE(from, to) .type = &size_type, .min = (from), .max = (to)
+#define BYTES .type = &bytes_type, .is_binary = true
+#define TIMEOUT .type = &duration_type, .min = MILLISECOND
 
 extern const struct shape upstream_shape, route_shape, allow_shape, deny_shape, limit_shape,
     accept_proxy_shape, certificate_shape, bind_shape;

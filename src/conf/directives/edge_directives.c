@@ -53,11 +53,12 @@ static void finish_route(struct loader *loader, void *item)
     struct route_conf *route = item;
     route->has_protocol = item_has(route, "protocol");
     route->has_client = item_has(route, "client");
-    if (!item_is_sound(route))
+    if (!item_is_valid(route))
         return;
     if (route->sni_map && (route->sni || route->to.name))
-        loader_error(loader, route->location,
-                     "sni-map= gives the names and their targets, so leave out sni= and to=");
+        loader_error(
+            loader, route->location,
+            "the sni-map= file lists the names and their targets, so leave out sni= and to=");
     else if (!route->sni_map && !route->to.name)
         loader_error(loader, route->location, "this route needs \"to=\"");
 }

@@ -5,7 +5,7 @@
 
 #include "conf/syntax/spelling.h"
 
-#define LONGEST_PROTOCOL 255
+#define MAX_PROTOCOL_LENGTH 255
 
 static int parse_sni_pattern(const struct value_input *input, void *value, struct failure *failure)
 {
@@ -22,7 +22,7 @@ const struct value_type sni_pattern_type = {"a name or pattern", parse_sni_patte
 static int parse_protocol_name(const struct value_input *input, void *value,
                                struct failure *failure)
 {
-    if (input->word->length > LONGEST_PROTOCOL || strchr(input->word->text, ','))
+    if (input->word->length > MAX_PROTOCOL_LENGTH || strchr(input->word->text, ','))
         return failure_set(failure, -EINVAL,
                            "write one protocol, such as h2; use a route for each");
     return bytes_type.parse(input, value, failure);
@@ -37,7 +37,7 @@ static void print_protocol_name(const struct field *field UNUSED, const void *va
 const struct value_type alpn_type = {"a protocol, such as h2", parse_protocol_name,
                                      print_protocol_name, false};
 
-// On the wire each name follows its length, which takes the place of the comma before it.
+// In wire format a length byte precedes each name. It overwrites the comma before the name.
 static int parse_alpn_list(const struct value_input *input, void *value, struct failure *failure)
 {
     char *list = arena_printf(input->loader->kept, ",%s", input->word->text);
@@ -45,7 +45,7 @@ static int parse_alpn_list(const struct value_input *input, void *value, struct 
         return failure_out_of_memory(failure);
     for (char *at = list; *at;) {
         size_t length = strcspn(at + 1, ",");
-        if (length == 0 || length > LONGEST_PROTOCOL)
+        if (length == 0 || length > MAX_PROTOCOL_LENGTH)
             return failure_set(failure, -EINVAL,
                                "write protocols with commas and no spaces, as in h2,http/1.1");
         *at = (char)length;
@@ -78,8 +78,9 @@ static int parse_client_set(const struct value_input *input, void *value, struct
                           failure);
     if (clients->is_all || cidr_parse(word->text, &clients->network) == 0)
         return 0;
-    return failure_set(failure, -EINVAL,
-                       "write networks such as 10.0.0.0/8 with spaces between, all, or file:PATH");
+    return failure_set(
+        failure, -EINVAL,
+        "write networks such as 10.0.0.0/8 with spaces between them, or all, or file:PATH");
 }
 
 static void print_client_set(const struct field *field UNUSED, const void *value, struct text *out)
@@ -111,7 +112,7 @@ static int parse_source_list(const struct value_input *input, void *value, struc
             return failure_out_of_memory(failure);
         if (cidr_parse(word, network) < 0)
             return failure_set(failure, -EINVAL,
-                               "write networks, or unix, with commas and no spaces between");
+                               "write networks, or unix, with commas and no spaces between them");
     }
     return 0;
 }
@@ -128,7 +129,7 @@ static void print_source_list(const struct field *field UNUSED, const void *valu
 const struct value_type source_list_type = {"networks, such as 10.0.0.0/8,fd00::/8",
                                             parse_source_list, print_source_list, false};
 
-// Parses what stands before the "/s" as `inner`.
+// Parses the text before "/s" with the type `inner`.
 static int parse_per_second(const struct value_input *input, const struct value_type *inner,
                             void *value, struct failure *failure)
 {
@@ -154,7 +155,7 @@ static void print_rate(const struct field *field, const void *value, struct text
     text_add(out, "/s");
 }
 
-const struct value_type rate_type = {"a number a second, such as 20/s", parse_rate, print_rate,
+const struct value_type rate_type = {"a number per second, such as 20/s", parse_rate, print_rate,
                                      false};
 
 static int parse_bandwidth(const struct value_input *input, void *value, struct failure *failure)
@@ -163,7 +164,7 @@ static int parse_bandwidth(const struct value_input *input, void *value, struct 
     for (size_t i = 0; i < ARRAY_LENGTH(bits); i++)
         if (strstr(input->word->text, bits[i]))
             return failure_set(failure, -EINVAL,
-                               "write bytes a second, not bits: 80Mbit/s is about 10m/s");
+                               "write bytes per second, not bits: 80Mbit/s is about 10m/s");
     return parse_per_second(input, &size_type, value, failure);
 }
 
@@ -173,5 +174,5 @@ static void print_bandwidth(const struct field *field, const void *value, struct
     text_add(out, "/s");
 }
 
-const struct value_type bandwidth_type = {"bytes a second, such as 10m/s", parse_bandwidth,
+const struct value_type bandwidth_type = {"bytes per second, such as 10m/s", parse_bandwidth,
                                           print_bandwidth, true};

@@ -13,7 +13,7 @@ const char *const check_kind_words[] = {"tcp", "http", "script", "exec", NULL};
 
 static void check_family(struct loader *loader, const struct server_conf *server)
 {
-    if (!item_is_sound(server) || server->family == FAMILY_ANY)
+    if (!item_is_valid(server) || server->family == FAMILY_ANY)
         return;
     struct conf_location location = item_given(server, "family")->location;
     if (server->address.kind == ADDRESS_UNIX)
@@ -30,7 +30,7 @@ static void finish_server(struct loader *loader, void *item)
 {
     struct server_conf *server = item;
     server->has_name = item_given(server, "name") != NULL;
-    if (!server->has_name && item_is_sound(server))
+    if (!server->has_name && item_is_valid(server))
         server->name = arena_string(loader->kept, address_spec_text(&server->address).text);
     check_family(loader, server);
 }
@@ -40,7 +40,7 @@ static void finish_expect(struct loader *loader UNUSED, void *item)
     ((struct script_step *)item)->is_expect = true;
 }
 
-static void refuse_off(struct loader *loader, const void *item, const char *name, nanoseconds value)
+static void reject_off(struct loader *loader, const void *item, const char *name, nanoseconds value)
 {
     if (value == DURATION_OFF && item_has(item, name))
         loader_error(loader, item_given(item, name)->location, "a check's %s cannot be off", name);
@@ -61,18 +61,19 @@ static void finish_check(struct loader *loader, void *item)
         (check->authorities || check->name))
         loader_error(loader, item_given(check, "tls")->location,
                      "ca= and name= have no use with tls=off");
-    refuse_off(loader, check, "interval", check->interval);
-    refuse_off(loader, check, "timeout", check->timeout);
-    if (check->kind == CHECK_SCRIPT && check->step_count == 0 && item_is_sound(check))
-        loader_error(loader, check->location, "this script needs a \"send\" or an \"expect\"");
+    reject_off(loader, check, "interval", check->interval);
+    reject_off(loader, check, "timeout", check->timeout);
+    if (check->kind == CHECK_SCRIPT && check->step_count == 0 && item_is_valid(check))
+        loader_error(loader, check->location,
+                     "this check script needs a \"send\" or an \"expect\"");
     if (loader->error_count == 0)
-        check->probe_hash = print_hash(loader, &check_shape, check);
+        check->probe_hash = item_hash(loader, &check_shape, check);
 }
 
 static void finish_tls(struct loader *loader, void *item)
 {
     const struct upstream_tls_conf *tls = item;
-    if (tls->key && !item_given(tls, "cert") && item_is_sound(tls))
+    if (tls->key && !item_given(tls, "cert") && item_is_valid(tls))
         loader_error(loader, item_given(tls, "key")->location, "key= needs cert=");
 }
 
@@ -99,16 +100,16 @@ static void check_srv_verification(struct loader *loader, const struct upstream_
     bool has_srv = false;
     for (size_t i = 0; i < upstream->server_count; i++)
         has_srv |= upstream->servers[i].address.kind == ADDRESS_SERVICE;
-    if (!has_srv || (tls && (tls->name || !item_is_sound(tls))))
+    if (!has_srv || (tls && (tls->name || !item_is_valid(tls))))
         return;
-    // Checks take the name from there too.
+    // Checks inherit name= from the `tls` line, so one warning covers them too.
     if (tls && tls->verifies) {
         warn_of_srv_target(loader, tls->location);
         return;
     }
     for (size_t i = 0; i < upstream->check_count; i++) {
         const struct check_conf *check = &upstream->checks[i];
-        if (check->has_tls && check->tls == CHECK_TLS_ON && !check->name && item_is_sound(check))
+        if (check->has_tls && check->tls == CHECK_TLS_ON && !check->name && item_is_valid(check))
             warn_of_srv_target(loader, check->location);
     }
 }
@@ -119,7 +120,7 @@ static void finish_upstream(struct loader *loader, void *item)
     check_sources(loader, upstream);
     check_srv_verification(loader, upstream);
     for (size_t i = 0; i < upstream->server_count && upstream->check_count == 0; i++)
-        if (upstream->servers[i].check_port && item_is_sound(upstream) &&
+        if (upstream->servers[i].check_port && item_is_valid(upstream) &&
             !item_given(upstream, "check"))
             loader_error(loader, item_given(&upstream->servers[i], "check-port")->location,
                          "check-port= needs a check in this upstream, such as \"check tcp\"");
@@ -144,13 +145,13 @@ static const struct field server_fields[] = {
 };
 
 static const struct field send_fields[] = {
-    {"text", FIELD_WORD, IN_STEP(text), .type = &bytes_type, .is_secret = true},
+    {"text", FIELD_WORD, IN_STEP(text), BYTES, .is_secret = true},
     {0},
 };
 
 static const struct field expect_fields[] = {
-    {"text", FIELD_WORD, IN_STEP(text), .type = &bytes_type},
-    {"fail", FIELD_OPTION, IN_STEP(fail), .type = &bytes_type},
+    {"text", FIELD_WORD, IN_STEP(text), BYTES},
+    {"fail", FIELD_OPTION, IN_STEP(fail), BYTES},
     {0},
 };
 

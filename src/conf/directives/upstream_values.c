@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <sys/stat.h>
 
-#include "conf/syntax/parser.h"
+#include "conf/syntax/arguments.h"
 #include "conf/syntax/spelling.h"
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -113,8 +113,7 @@ static int parse_http_word(const struct value_input *input, void *value, struct 
 {
     for (const char *at = input->word->text; *at; at++)
         if (!isgraph((unsigned char)*at))
-            return failure_set(failure, -EINVAL,
-                               "HTTP takes only visible ASCII here, and no spaces");
+            return failure_set(failure, -EINVAL, "write only printable ASCII, with no spaces");
     return parse_argument(input, value, failure);
 }
 
@@ -123,8 +122,9 @@ const struct value_type http_word_type = {"a word", parse_http_word, value_print
 static int parse_http_path(const struct value_input *input, void *value, struct failure *failure)
 {
     if (input->word->text[0] != '/' && strcmp(input->word->text, "*") != 0)
-        return failure_set(failure, -EINVAL,
-                           "a path starts with /; the method and the host go in method= and host=");
+        return failure_set(
+            failure, -EINVAL,
+            "it must start with /; set the method with method= and the host with host=");
     return parse_http_word(input, value, failure);
 }
 
@@ -138,14 +138,14 @@ static int parse_http_header(const struct value_input *input, void *value, struc
     if (name_length == 0 || text[name_length] != ':' || !text_is_printable(text))
         return failure_set(failure, -EINVAL, "write one line, as in header=\"Name: value\"");
     if (strncasecmp(text, "host:", 5) == 0)
-        return failure_set(failure, -EINVAL, "set that one with host=");
+        return failure_set(failure, -EINVAL, "set the Host header with host=");
     return parse_argument(input, value, failure);
 }
 
 const struct value_type http_header_type = {"a header", parse_http_header, value_print_string,
                                             false};
 
-// Returns 0 unless three digits make a status.
+// Reads a three-digit HTTP status. Returns 0 if there is none.
 static unsigned read_status(const char **cursor)
 {
     if (strspn(*cursor, "0123456789") != 3)
@@ -177,15 +177,15 @@ static int parse_status_set(const struct value_input *input, void *value, struct
 
 static void print_status_set(const struct field *field UNUSED, const void *value, struct text *out)
 {
-    const char *joint = "";
+    const char *separator = "";
     for (unsigned status = 1; status < HTTP_STATUS_END; status++) {
         if (!status_set_has(value, status))
             continue;
         if (!status_set_has(value, status - 1))
-            text_printf(out, "%s%u", joint, status);
+            text_printf(out, "%s%u", separator, status);
         else if (!status_set_has(value, status + 1))
             text_printf(out, "-%u", status);
-        joint = ",";
+        separator = ",";
     }
 }
 

@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <pwd.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -15,23 +14,9 @@
 #define DIGITS "0123456789"
 #define ONE_PERCENT (SAMPLE_ALL / 100)
 
-struct phrase value_wanted(const struct field *field)
-{
-    struct phrase out = {""};
-    const char *const *choices = field->choices;
-    if (!choices)
-        snprintf(out.text, sizeof(out.text), "%s", field->type->noun);
-    for (size_t i = 0; choices && choices[i]; i++) {
-        const char *joint = choices[i + 1] ? ", " : " or ";
-        size_t used = strlen(out.text);
-        snprintf(out.text + used, sizeof(out.text) - used, "%s%s", i ? joint : "", choices[i]);
-    }
-    return out;
-}
-
 static bool is_in_range(const struct field *field, uint64_t value)
 {
-    return value >= field->least && (!field->max || value <= field->max);
+    return value >= field->min && (!field->max || value <= field->max);
 }
 
 static int parse_number(const struct value_input *input, void *value, struct failure *failure)
@@ -41,12 +26,11 @@ static int parse_number(const struct value_input *input, void *value, struct fai
     uint64_t number = 0;
     bool is_zero_word =
         field->zero_word && spell_is_keyword(word->text, word->length, field->zero_word);
-    if (!is_zero_word &&
-        (number_parse(word->text, field->max, &number) < 0 || number < field->least))
+    if (!is_zero_word && (number_parse(word->text, field->max, &number) < 0 || number < field->min))
         return failure_set(failure, -EINVAL,
                            "write %s%sa whole number from %" PRIu64 " to %" PRIu64,
                            field->zero_word ? field->zero_word : "", field->zero_word ? " or " : "",
-                           field->least, field->max);
+                           field->min, field->max);
     field_store(field, value, number);
     return 0;
 }
@@ -69,8 +53,8 @@ static int parse_size(const struct value_input *input, void *value, struct failu
     if (result == -EINVAL)
         return failure_set(failure, result, "write a size, such as 64k, 1.5m or 2g");
     if (result < 0 || !is_in_range(field, *(uint64_t *)value))
-        return failure_set(failure, -ERANGE, "it must be from %s to %s",
-                           size_text(field->least).text, size_text(field->max).text);
+        return failure_set(failure, -ERANGE, "it must be from %s to %s", size_text(field->min).text,
+                           size_text(field->max).text);
     return 0;
 }
 
@@ -89,12 +73,12 @@ static int parse_duration(const struct value_input *input, void *value, struct f
     int result = duration_parse(text, duration);
     if (result == -EINVAL && *text && !text[strspn(text, DIGITS ".")])
         return failure_set(failure, result,
-                           "a duration needs a unit (ms, s, m, h or d), as in 30s, or is off");
+                           "a duration needs a unit (ms, s, m, h or d), as in 30s; or write off");
     if (result == -EINVAL)
         return failure_set(failure, result, "write a duration, such as 250ms, 5s or 1h30m, or off");
     if (result < 0 || (*duration != DURATION_OFF && !is_in_range(field, (uint64_t)*duration)))
         return failure_set(failure, -ERANGE, "it must be from %s to %s, or off",
-                           duration_text((nanoseconds)field->least).text,
+                           duration_text((nanoseconds)field->min).text,
                            field->max ? duration_text((nanoseconds)field->max).text : "3650d");
     return 0;
 }
@@ -123,7 +107,7 @@ static int parse_percent(const struct value_input *input, void *value, struct fa
     if (!has_digit || strcmp(at, "%") != 0 || share > SAMPLE_ALL)
         return failure_set(
             failure, -EINVAL,
-            "write a share from 0%% to 100%%, with its %% and at most four decimals");
+            "write a percentage from 0%% to 100%%, with the %% sign and at most four decimals");
     *(unsigned *)value = (unsigned)share;
     return 0;
 }
@@ -137,7 +121,8 @@ static void print_percent(const struct field *field UNUSED, const void *value, s
     text_add(out, "%");
 }
 
-const struct value_type percent_type = {"a share, such as 1%", parse_percent, print_percent, true};
+const struct value_type percent_type = {"a percentage, such as 1%", parse_percent, print_percent,
+                                        true};
 
 static int parse_choice(const struct value_input *input, void *value, struct failure *failure)
 {
@@ -154,8 +139,8 @@ static int parse_choice(const struct value_input *input, void *value, struct fai
     // Two letters are too few to guess from: "no" is not a typo for "on".
     if (nearest.best && !word->secret && word->length > 2)
         return failure_set(failure, -EINVAL, "write %s; did you mean \"%s\"?",
-                           value_wanted(field).text, nearest.best);
-    return failure_set(failure, -EINVAL, "write %s", value_wanted(field).text);
+                           field_wanted(field).text, nearest.best);
+    return failure_set(failure, -EINVAL, "write %s", field_wanted(field).text);
 }
 
 static void print_choice(const struct field *field, const void *value, struct text *out)
@@ -175,7 +160,8 @@ static int parse_name(const struct value_input *input, void *value, struct failu
 {
     const struct word *word = input->word;
     if (!text_is_printable(word->text))
-        return failure_set(failure, -EINVAL, "a name is UTF-8 text with no control characters");
+        return failure_set(failure, -EINVAL,
+                           "a name must be UTF-8 text with no control characters");
     return value_keep(arena_string(input->loader->kept, word->text), value, failure);
 }
 
@@ -191,7 +177,7 @@ static int parse_upstream_name(const struct value_input *input, void *value,
 {
     if (strpbrk(input->word->text, ":/"))
         return failure_set(failure, -EINVAL,
-                           "an upstream's name has no ':' or '/', which mark an address");
+                           "it must not contain ':' or '/', or it would look like an address");
     return parse_name(input, value, failure);
 }
 
@@ -202,8 +188,8 @@ const char *value_path(const struct value_input *input, size_t start, struct are
 {
     struct loader *loader = input->loader;
     struct word *word = input->word;
-    // The printed conf must name the same file from any folder. If the secret holds the prefix
-    // too, there is no place to put the folder.
+    // The printed conf must name the same file from any folder, so put the folder before a relative
+    // secret. That is impossible if the prefix, such as `unix:`, also comes from the secret.
     if (word->secret && word->text[start] != '/' && strncmp(word->secret, word->text, start) == 0) {
         AUTO_TEXT struct text folder = {0};
         spell_escaped(&folder, input->folder, strlen(input->folder), "\\\"$");
@@ -217,7 +203,7 @@ const char *value_path(const struct value_input *input, size_t start, struct are
     return path_absolute(arena, input->folder, word->text + start);
 }
 
-// These words are valid names of files, but whoever writes one means something else.
+// These words are valid file names, but the operator most likely meant something else.
 static void warn_of_keyword(const struct value_input *input, const char *advice)
 {
     static const char *const keywords[] = {"none",     "no",      "false",  "null",    "disable",
@@ -230,7 +216,7 @@ static void warn_of_keyword(const struct value_input *input, const char *advice)
     for (size_t i = 0; i < ARRAY_LENGTH(keywords) && !word->secret; i++)
         if (spell_is_keyword(word->text, length, keywords[i]))
             loader_warn(input->loader, word->location,
-                        "%s is no keyword here, and makes a file of that name; %s",
+                        "%s is not a keyword here, so it is used as a file name; %s",
                         loader_quote(input->loader, word->text, NULL).text, advice);
 }
 
@@ -240,7 +226,8 @@ static int parse_path(const struct value_input *input, void *value, struct failu
         return failure_set(failure, -EINVAL, "~ is not expanded; write ${HOME}");
     const char *path = value_path(input, 0, input->loader->kept);
     if (path && strlen(path) >= PATH_MAX)
-        return failure_set(failure, -ENAMETOOLONG, "a path has at most %d bytes", PATH_MAX - 1);
+        return failure_set(failure, -ENAMETOOLONG, "a path can be at most %d bytes long",
+                           PATH_MAX - 1);
     return value_keep(path, value, failure);
 }
 
@@ -248,7 +235,7 @@ const struct value_type path_type = {"a path", parse_path, value_print_string, f
 
 static int parse_pid_path(const struct value_input *input, void *value, struct failure *failure)
 {
-    warn_of_keyword(input, "for no pid file, leave the line out");
+    warn_of_keyword(input, "to have no pid file, leave the line out");
     return parse_path(input, value, failure);
 }
 
@@ -262,7 +249,8 @@ static int parse_mirror_path(const struct value_input *input, void *value, struc
 
 const struct value_type mirror_path_type = {"a path", parse_mirror_path, value_print_string, false};
 
-// The errors of the TLS layer can be masked only where they quote a secret whole and unchanged.
+// The TLS layer's errors can hide a secret only if they quote it whole and unchanged. So check here
+// that the file exists, and register the absolute path as a secret.
 static int parse_pem_path(const struct value_input *input, void *value, struct failure *failure)
 {
     int result = parse_path(input, value, failure);
@@ -270,7 +258,7 @@ static int parse_pem_path(const struct value_input *input, void *value, struct f
     if (result < 0 || !path || !input->word->secret)
         return result;
     if (stat(path, &(struct stat){0}) < 0)
-        return failure_set(failure, -errno, "%s; it takes a file's path, and not its contents",
+        return failure_set(failure, -errno, "%s; write the file's path, not its contents",
                            error_text(errno));
     loader_keep_secret(input->loader, path, strlen(path));
     return 0;
@@ -309,7 +297,7 @@ static int parse_log_path(const struct value_input *input, void *value, struct f
     if (take_keyword(input, "on", value) || take_keyword(input, "stderr", value) ||
         take_keyword(input, "-", value))
         return failure_set(failure, -EINVAL,
-                           "write a path, stdout or off; standard error is /dev/stderr");
+                           "write a path, stdout or off; for standard error, write /dev/stderr");
     warn_of_keyword(input, "write \"access-log off\" for no log, or \"access-log stdout\" for the "
                            "console, the journal or a pipe to syslog");
     return parse_path(input, value, failure);

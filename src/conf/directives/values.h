@@ -3,38 +3,21 @@
 
 #include "conf/syntax/table.h"
 
-struct value_input {
-    struct loader *loader;
-    const struct field *field;
-    struct word *word;      // of an option, the part after =
-    const char *folder;     // where a relative path starts
-    struct arguments *rest; // for a value of several words; NULL for a preset
-};
-
-struct value_type {
-    const char *noun; // as in "workers needs a number"
-    // Returns 0 or a negative errno. The message must not repeat the word, which may be a secret.
-    int (*parse)(const struct value_input *input, void *value, struct failure *failure);
-    // Adds one word that parses to the same value.
-    void (*print)(const struct field *field, const void *value, struct text *out);
-    bool has_unit;
-};
-
-// What each is stored as.
-extern const struct value_type number_type;        // any unsigned integer
-extern const struct value_type size_type;          // uint64_t
-extern const struct value_type duration_type;      // nanoseconds; takes `off`
-extern const struct value_type percent_type;       // unsigned, in millionths
-extern const struct value_type choice_type;        // an enum
-extern const struct value_type name_type;          // const char *
-extern const struct value_type upstream_name_type; // the same, but never like an ADDR
-extern const struct value_type path_type;          // const char *, absolute
-extern const struct value_type pem_path_type;      // the same, of a certificate or key
-extern const struct value_type pid_path_type;      // a path; warns of one that reads like a keyword
-extern const struct value_type mirror_path_type;   // the same
-extern const struct value_type control_path_type;  // the same, or "off"
-extern const struct value_type log_path_type;      // the same, or "off" or "stdout"
-extern const struct value_type user_type;          // const char *
+// Each comment gives the C type in which the value is stored.
+extern const struct value_type number_type;          // any unsigned integer
+extern const struct value_type size_type;            // uint64_t
+extern const struct value_type duration_type;        // nanoseconds; takes `off`
+extern const struct value_type percent_type;         // unsigned, in millionths
+extern const struct value_type choice_type;          // an enum
+extern const struct value_type name_type;            // const char *
+extern const struct value_type upstream_name_type;   // the same, without ':' or '/'
+extern const struct value_type path_type;            // const char *, absolute
+extern const struct value_type pem_path_type;        // the same, of a certificate or key
+extern const struct value_type pid_path_type;        // a path; warns if it looks like a keyword
+extern const struct value_type mirror_path_type;     // the same
+extern const struct value_type control_path_type;    // the same, or "off"
+extern const struct value_type log_path_type;        // the same, or "off" or "stdout"
+extern const struct value_type user_type;            // const char *
 extern const struct value_type metrics_address_type; // const struct address_spec *; NULL for `off`
 extern const struct value_type cidr_type;            // struct cidr
 extern const struct value_type bind_address_type;    // struct address_spec
@@ -59,10 +42,9 @@ extern const struct value_type source_list_type;     // struct source_list
 extern const struct value_type rate_type;            // as number_type
 extern const struct value_type bandwidth_type;       // as size_type
 
-// What a field takes, as in "a duration, such as 5s" or "auto, splice or copy".
-struct phrase value_wanted(const struct field *field);
-
-// For the files that define types. value_keep stores a string, or fails if it is NULL.
+// Helpers for the files that define types.
+//
+// Stores a newly allocated string, or returns -ENOMEM if it is NULL.
 int value_keep(const char *string, const char **value, struct failure *failure);
 // The absolute form of the path that begins at `start` in the word, or NULL if memory ran out.
 const char *value_path(const struct value_input *input, size_t start, struct arena *arena);

@@ -1,16 +1,17 @@
 #include "spliced/conf/match/access.h"
 
+#include "conf/match/access_table.h"
+#include "conf/match/prefix_tree.h"
 #include "conf/syntax/list_file.h"
-#include "spliced/conf/match/prefix_tree.h"
 
-// A file of networks, which all lines that name it share.
+// A line's reference to a file of networks. Lines that name the same file share its tree.
 struct list_use {
     const struct prefix_tree *networks;
     uint32_t rule;
 };
 
 struct access {
-    struct prefix_tree tree; // of the networks that the lines themselves have
+    struct prefix_tree tree; // of the networks written in the lines themselves
     struct list_use *lists;  // in written order
     size_t list_count;
     uint32_t first_for_all; // the first line that says `all`
@@ -43,7 +44,7 @@ static void take_networks(struct loader *loader, const struct statement *line,
     }
 }
 
-// Of the file that is the rule's value with this index. NULL when out of memory.
+// The networks in the file that is the rule's value number `index`. NULL when out of memory.
 static const struct prefix_tree *networks_of(struct loader *loader, const struct access_rule *rule,
                                              size_t index)
 {

@@ -1,12 +1,12 @@
 // A binary tree with paths compressed, so it has fewer than two nodes for each network.
-#include "spliced/conf/match/prefix_tree.h"
+#include "conf/match/prefix_tree.h"
 
 #define ADDRESS_BITS 128U
 
 struct prefix_node {
     struct prefix_node *children[2];
     uint32_t rule;
-    struct cidr network; // bits past its length mean nothing
+    struct cidr network; // bits past the prefix length are ignored
 };
 
 static unsigned bit_at(const uint8_t ip[16], unsigned index)

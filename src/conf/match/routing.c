@@ -1,20 +1,22 @@
-// A name is looked up as itself and as each wider pattern, and the earliest line among the hits
-// wins. Lines of one map tie, and then the hit that came first, the most specific, stays.
+// A name is looked up as itself, and then as each wider pattern. The earliest `route` line that
+// matches wins. Within one sni-map the most specific pattern wins, because it is looked up first.
 #include "spliced/conf/match/routing.h"
 
-static bool takes_client(const struct route_conf *route, const struct endpoint *client)
+#include "conf/match/routing_table.h"
+
+static bool matches_client(const struct route_conf *route, const struct endpoint *client)
 {
     return !route->has_client || cidr_contains(&route->client, client);
 }
 
 static bool matches(const struct route_conf *route, const struct route_facts *facts)
 {
-    return takes_client(route, facts->client) &&
+    return matches_client(route, facts->client) &&
            (!route->has_protocol || route->protocol == facts->protocol) &&
            (!route->alpn.length || alpn_list_has(facts->alpn_list, route->alpn));
 }
 
-// With no route, the listener's own target.
+// If `route` is NULL, the target is the listener's `to`.
 struct choice {
     const struct route_conf *route;
     size_t target;
@@ -86,7 +88,8 @@ void routing_visit_targets(const struct listen_conf *listener, const char *name,
                            target_visitor *visit, void *argument)
 {
     const struct routing *routing = listener->routing;
-    // What takes a client with no address and no ALPN takes all that are left.
+    // A route that matches a client with no IP address and no ALPN matches every TLS client with
+    // this name, so later routes cannot be reached.
     struct route_facts facts = {&(struct endpoint){.family = AF_UNIX}, PROTOCOL_TLS, name, {0}};
     struct choice last = choose(routing, &facts);
     visit(last.target, argument);
@@ -112,7 +115,7 @@ const struct map *routing_patterns(const struct listen_conf *listener, size_t in
 static const struct route_conf *first_for(const struct route_rule *rule,
                                           const struct endpoint *client)
 {
-    while (rule && !takes_client(rule->route, client))
+    while (rule && !matches_client(rule->route, client))
         rule = rule->next;
     return rule ? rule->route : NULL;
 }

@@ -1,17 +1,16 @@
 // Builds a listener's routing, and finds the routes that can never match.
-#include "spliced/conf/match/routing.h"
+#include "conf/match/routing_table.h"
 
 #include "conf/directives/values.h"
 
-// The search for an earlier route that covers a later one looks at no more than these in a list.
+// Limits on the search for an earlier route that hides a later one, so that large confs load fast.
 #define MAX_COMPARISONS 256
-// And at no more than these earlier maps.
 #define MAX_MAPS_COMPARED 16
 
 struct builder {
     struct loader *loader;
     struct listen_conf *listener;
-    const struct route_conf *route; // the line in hand
+    const struct route_conf *route; // the line being added
     struct map target_numbers;      // by name; a number is stored as a pointer
     struct map last_of_pattern;
     struct route_rule **without_pattern_end;
@@ -49,7 +48,7 @@ static void append_rule(struct route_rule ***end, struct route_rule *rule)
         *end = &rule->next;
 }
 
-// Whether `early` takes every client that `late` takes, their names aside.
+// Whether `early` matches every client that `late` matches, ignoring SNI.
 static bool covers(const struct route_conf *early, const struct route_conf *late)
 {
     struct endpoint network = {.family = (uint8_t)cidr_family(&late->client)};
@@ -97,10 +96,10 @@ static void warn_if_covered(struct builder *builder, const char *pattern,
     for (bool has_more = pattern; has_more && !cover; has_more = server_name_widen(&wider))
         cover = find_pattern_cover(routing, wider.text, builder->route);
     if (cover)
-        loader_warn(
-            builder->loader, location,
-            "this route can never match: the one at %s comes first and takes all its clients",
-            loader_location(builder->loader, cover->location).text);
+        loader_warn(builder->loader, location,
+                    "this route can never match: the route at %s comes first and matches all the "
+                    "same clients",
+                    loader_location(builder->loader, cover->location).text);
 }
 
 static void add_pattern(struct builder *builder, const char *pattern, size_t target,
@@ -150,7 +149,7 @@ static void warn_if_impossible(struct builder *builder)
     const char *why = NULL;
     bool wants_plain = route->has_protocol && route->protocol != PROTOCOL_TLS;
     if (wants_plain && (route->sni || route->sni_map || route->alpn.length))
-        why = "only TLS has names and ALPN";
+        why = "sni=, sni-map= and alpn= match only TLS clients";
     else if (wants_plain && listener->certificate_count)
         why = "every client of a listener with \"tls\" speaks TLS";
     else if (listener->certificate_count && route->alpn.length &&
@@ -193,9 +192,9 @@ void routing_compile(struct loader *loader, struct listen_conf *listener)
         .listener = listener,
         .without_pattern_end = &listener->routing->without_pattern,
     };
-    for (size_t i = 0; i < listener->route_count && loader_runs(loader); i++) {
+    for (size_t i = 0; i < listener->route_count && loader_is_running(loader); i++) {
         builder.route = &listener->routes[i];
-        if (item_is_sound(builder.route))
+        if (item_is_valid(builder.route))
             add_route(&builder);
     }
     map_free(&builder.target_numbers);

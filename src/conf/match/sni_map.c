@@ -1,4 +1,6 @@
-#include "spliced/conf/match/sni_map.h"
+#include "conf/match/sni_map.h"
+
+#include <errno.h>
 
 #include "conf/syntax/list_file.h"
 
@@ -29,18 +31,18 @@ static size_t number_target(struct loader *loader, struct reader *reader,
     return map->target_count - 1;
 }
 
-static bool parse_word(struct loader *loader, struct word *word, const char *folder,
-                       const struct value_type *type, void *value)
+static int parse_word(struct loader *loader, struct word *word, const char *folder,
+                      const struct value_type *type, void *value)
 {
     struct value_input input = {.loader = loader, .word = word, .folder = folder};
     struct failure failure;
     if (word->is_bad)
-        return false;
+        return -EINVAL;
     if (type->parse(&input, value, &failure) == 0)
-        return true;
+        return 0;
     loader_error(loader, word->location, "%s is not %s: %s",
                  loader_quote(loader, word->text, word->secret).text, type->noun, failure.message);
-    return false;
+    return -EINVAL;
 }
 
 static void take_line(struct loader *loader, const struct statement *line, const char *folder,
@@ -48,18 +50,19 @@ static void take_line(struct loader *loader, const struct statement *line, const
 {
     struct reader *reader = argument;
     if (line->count != 2) {
-        loader_error(loader, line->location, "a line of an sni-map is PATTERN TARGET");
+        loader_error(loader, line->location,
+                     "each line of an sni-map needs two words: PATTERN TARGET");
         return;
     }
     const char *pattern = NULL;
     struct target_conf target = {0};
-    if (!parse_word(loader, &line->words[0], folder, &sni_pattern_type, (void *)&pattern) ||
-        !parse_word(loader, &line->words[1], folder, &target_type, &target) || !pattern)
+    if (parse_word(loader, &line->words[0], folder, &sni_pattern_type, (void *)&pattern) < 0 ||
+        parse_word(loader, &line->words[1], folder, &target_type, &target) < 0 || !pattern)
         return;
     size_t number = number_target(loader, reader, &target, &line->words[1]);
     if (map_get(&reader->by_pattern, pattern)) {
-        loader_warn(loader, line->location, "this line can never match: the map has %s earlier",
-                    pattern);
+        loader_warn(loader, line->location,
+                    "this line can never match: an earlier line already has %s", pattern);
         return;
     }
     struct sni_map_line *added = arena_take(loader->kept, sizeof(*added));
@@ -72,7 +75,7 @@ static void take_line(struct loader *loader, const struct statement *line, const
     loader_map_put(loader, &reader->by_pattern, pattern, added);
 }
 
-// The table moves into the arena, so that none of the routes which share it has to free it.
+// Copies the hash table into the arena, so that the routes that share it need not free it.
 static void keep_table(struct loader *loader, struct reader *reader)
 {
     size_t size = reader->by_pattern.capacity * sizeof(*reader->by_pattern.slots);

@@ -1,17 +1,17 @@
-#include "conf/syntax/parser.h"
+#include "conf/syntax/arguments.h"
 
 #include <ctype.h>
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 
-#include "conf/directives/values.h"
 #include "conf/syntax/foreign.h"
 #include "conf/syntax/spelling.h"
 
-// Reports an error after which the rest of the statement is not judged.
-#define give_up(arguments, ...)                                                                    \
-    ((arguments)->is_lost ? (void)0 : loader_error((arguments)->loader, __VA_ARGS__),              \
-     (void)((arguments)->is_lost = true))
+// Reports an error, and suppresses further errors in the statement.
+#define abandon(arguments, ...)                                                                    \
+    ((arguments)->is_abandoned ? (void)0 : loader_error((arguments)->loader, __VA_ARGS__),         \
+     (void)((arguments)->is_abandoned = true))
 
 static struct phrase quote(const struct arguments *arguments, const struct word *word)
 {
@@ -23,38 +23,38 @@ static bool has_more(const struct arguments *arguments)
     return arguments->next < arguments->end;
 }
 
-bool report_duplicate(struct loader *loader, const struct field *field, const void *item,
-                      struct conf_location location)
+int field_check_unique(struct loader *loader, const struct field *field, const void *item,
+                       struct conf_location location)
 {
     const struct conf_given *first = field->repeats ? NULL : item_note(item, field);
     if (!first || first->is_bad)
-        return false;
+        return 0;
     loader_error(loader, location, "duplicate \"%s\"; the first is at %s", field->name,
                  loader_location(loader, first->location).text);
-    return true;
+    return -EEXIST;
 }
 
-// Catches `5 s`.
-static bool has_loose_unit(struct arguments *arguments, const struct value_input *input,
-                           void *value)
+// Reports a space between a number and its unit, as in `5 s`, and then returns -EINVAL.
+static int reject_detached_unit(struct arguments *arguments, const struct value_input *input,
+                                void *value)
 {
     const struct word *number = input->word;
     const struct word *unit = arguments->next;
     if (!input->field->type->has_unit || !has_more(arguments) || number->secret || unit->secret ||
         number->text[strspn(number->text, "0123456789.")] || isdigit((unsigned char)unit->text[0]))
-        return false;
+        return 0;
     struct word joined = {
         .text = arena_printf(&arguments->loader->statement, "%s%s", number->text, unit->text)};
-    struct value_input trial = *input;
-    trial.word = &joined;
+    struct value_input retry = *input;
+    retry.word = &joined;
     struct failure failure;
-    if (!joined.text || input->field->type->parse(&trial, value, &failure) == -EINVAL)
-        return false;
-    if (!arguments->is_lost)
+    if (!joined.text || input->field->type->parse(&retry, value, &failure) == -EINVAL)
+        return 0;
+    if (!arguments->is_abandoned)
         loader_error(arguments->loader, number->location, "write %s, with no space before the unit",
                      quote(arguments, &joined).text);
     arguments->next++;
-    return true;
+    return -EINVAL;
 }
 
 // HAProxy's `server NAME ADDRESS`. `address` is the word after the name.
@@ -62,6 +62,17 @@ static bool is_named_server(const struct arguments *arguments, const struct word
 {
     return strcmp(arguments->directive, "server") == 0 && address < arguments->end &&
            !address->key_length && !address->secret && strpbrk(address->text, ":./");
+}
+
+// The operator never types the name of a positional word, so its directive comes first, as in
+// "bind address".
+static struct phrase field_label(const struct arguments *arguments, const struct field *field)
+{
+    struct phrase label;
+    bool is_positional = field->role == FIELD_WORD;
+    snprintf(label.text, sizeof(label.text), "%s%s%s", is_positional ? arguments->directive : "",
+             is_positional ? " " : "", field->name);
+    return label;
 }
 
 static void report_bad_value(struct arguments *arguments, const struct field *field,
@@ -81,74 +92,78 @@ static void report_bad_value(struct arguments *arguments, const struct field *fi
         text_add(&hint, " name=");
         spell_word(&hint, word->text);
     }
-    loader_error(arguments->loader, word->location, "%s cannot be %s: %s%.400s", field->name,
-                 quote(arguments, word).text, problem, text_string(&hint));
+    loader_error(arguments->loader, word->location,
+                 field->choices && field->role == FIELD_WORD ? "unknown %s %s; %s%.400s"
+                                                             : "%s cannot be %s: %s%.400s",
+                 field_label(arguments, field).text, quote(arguments, word).text, problem,
+                 text_string(&hint));
 }
 
-static bool parse_value(struct arguments *arguments, const struct field *field, struct word *word,
-                        void *value)
+static int parse_value(struct arguments *arguments, const struct field *field, struct word *word,
+                       void *value)
 {
     struct value_input input = {arguments->loader, field, word, arguments->folder, arguments};
     if (word->is_bad)
-        return false;
+        return -EINVAL;
     if (word->length == 0 && !field->may_be_empty) {
-        give_up(arguments, word->location, "%s is empty; it needs %s", field->name,
-                value_wanted(field).text);
-        return false;
+        abandon(arguments, word->location, "%s is empty; it needs %s",
+                field_label(arguments, field).text, field_wanted(field).text);
+        return -EINVAL;
     }
-    if (has_loose_unit(arguments, &input, value))
-        return false;
+    if (reject_detached_unit(arguments, &input, value) < 0)
+        return -EINVAL;
     struct failure failure;
-    int result = strlen(word->text) == word->length || field->type == &bytes_type
+    int result = strlen(word->text) == word->length || field->is_binary
                      ? field->type->parse(&input, value, &failure)
-                     : failure_set(&failure, -EINVAL, "it holds a NUL byte");
-    if (result < 0 && !arguments->is_lost && !arguments->loader->statement.failed)
+                     : failure_set(&failure, -EINVAL, "it contains a NUL byte");
+    if (result < 0 && !arguments->is_abandoned && !arguments->loader->statement.failed)
         report_bad_value(arguments, field, word, failure.message);
-    if (result == 0 && word->has_bare_escape && field->type == &bytes_type)
+    if (result == 0 && word->has_bare_escape && field->is_binary)
         loader_warn(arguments->loader, word->location,
                     "outside quotes a backslash is an ordinary character; for escapes such as "
                     "\\r\\n, put the text in double quotes");
-    return result == 0;
+    return result;
 }
 
-static bool store(struct arguments *arguments, const struct field *field, struct word *word,
-                  void *item, struct conf_location location, bool for_heirs)
+static int store(struct arguments *arguments, const struct field *field, struct word *word,
+                 void *item, struct conf_location location, bool is_default)
 {
     struct loader *loader = arguments->loader;
     void *value = field_value(field, item);
-    if (for_heirs)
+    if (is_default)
         value = arena_take(&loader->scratch, field->size);
     else if (field->count_at)
         value = arena_append(loader->kept, value, field_count(field, item), field->size);
     struct conf_given *note = item_add_note(loader, item, field, location);
     if (!value || !note)
-        return false;
-    note->is_bad = !word || !parse_value(arguments, field, word, value);
+        return -ENOMEM;
+    int result = word ? parse_value(arguments, field, word, value) : -EINVAL;
+    note->is_bad = result < 0;
     if (!note->is_bad) {
-        note->inherited = for_heirs ? value : NULL;
+        note->inherited = is_default ? value : NULL;
         note->secret = word->secret ? arena_string(loader->kept, word->secret) : NULL;
     }
     if (!field->count_at)
-        return !note->is_bad;
-    // Also for a bad value, which has its place in the array too.
+        return result;
+    // A bad value has an element in the array too, so it needs an entry here.
     const char **secret = (const char **)arena_append(loader->kept, (void *)&note->element_secrets,
                                                       &note->element_count, sizeof(char *));
     if (secret)
         *secret = note->secret;
-    return secret && !note->is_bad;
+    return secret ? result : -ENOMEM;
 }
 
-static void report_surplus(struct arguments *arguments, const struct word *word)
+static void report_extra_word(struct arguments *arguments, const struct word *word)
 {
     if (word->is_bad)
-        arguments->is_lost = true;
+        arguments->is_abandoned = true;
     const char *hint =
         "a directive ends at a new line or ';', and a value with spaces needs quotes";
     if (strncmp(word->text, "//", 2) == 0)
         hint = "a comment starts with #";
     else if (word->key_length && !arguments->is_secret)
         hint = "here it takes no options";
-    give_up(arguments, word->location, "unexpected %s after \"%s\"; %s",
+    abandon(arguments, word->location, "unexpected %s after \"%s\"; %s",
             arguments->is_secret ? "word" : quote(arguments, word).text, arguments->directive,
             hint);
 }
@@ -158,40 +173,41 @@ static void skip_equals_sign(struct arguments *arguments)
     if (!has_more(arguments) || strcmp(arguments->next->text, "=") != 0 ||
         arguments->next + 1 == arguments->end)
         return;
-    give_up(arguments, arguments->next->location, "write \"%s VALUE\", with no '='",
+    abandon(arguments, arguments->next->location, "write \"%s VALUE\", with no '='",
             arguments->directive);
     arguments->next++;
 }
 
-// Takes one word or, for an array, all up to the first option.
-static bool read_required(struct arguments *arguments, const struct shape *shape,
-                          const struct field *field, void *item, bool for_heirs)
+// Reads one word or, for an array, all words up to the first option.
+static int read_required(struct arguments *arguments, const struct shape *shape,
+                         const struct field *field, void *item, bool is_default)
 {
     size_t taken = 0;
-    bool is_good = true;
+    int result = 0;
     while (has_more(arguments) && (taken == 0 || field->count_at)) {
         struct word *word = arguments->next;
         if (shape && word->key_length && shape_find(shape, false, word->text, word->key_length))
             break;
         arguments->next++;
         taken++;
-        is_good &= store(arguments, field, word, item, shape ? word->location : arguments->location,
-                         for_heirs);
+        if (store(arguments, field, word, item, shape ? word->location : arguments->location,
+                  is_default) < 0)
+            result = -EINVAL;
     }
     if (taken == 0 && !field->may_be_empty) {
-        give_up(arguments, arguments->location, "\"%s\" needs %s", arguments->directive,
-                value_wanted(field).text);
-        return store(arguments, field, NULL, item, arguments->location, for_heirs);
+        abandon(arguments, arguments->location, "\"%s\" needs %s", arguments->directive,
+                field_wanted(field).text);
+        return store(arguments, field, NULL, item, arguments->location, is_default);
     }
-    return is_good;
+    return result;
 }
 
 void arguments_read_value(struct arguments *arguments, const struct field *field, void *item,
-                          bool for_heirs)
+                          bool is_default)
 {
     skip_equals_sign(arguments);
-    if (read_required(arguments, NULL, field, item, for_heirs) && has_more(arguments))
-        report_surplus(arguments, arguments->next);
+    if (read_required(arguments, NULL, field, item, is_default) == 0 && has_more(arguments))
+        report_extra_word(arguments, arguments->next);
 }
 
 static void report_unknown_option(struct arguments *arguments, const struct shape *shape,
@@ -203,7 +219,7 @@ static void report_unknown_option(struct arguments *arguments, const struct shap
     if (!advice && is_named_server(arguments, word))
         advice = "a server has one address, and its name is written name=NAME";
     if (advice) {
-        give_up(arguments, word->location, "this is no option of \"%s\"; %s", arguments->directive,
+        abandon(arguments, word->location, "\"%s\" has no such option; %s", arguments->directive,
                 advice);
         return;
     }
@@ -214,16 +230,16 @@ static void report_unknown_option(struct arguments *arguments, const struct shap
         nearest_offer(&nearest, field->name);
         text_printf(&known, " %s%s", field->name, field->role == FIELD_OPTION ? "=" : "");
     }
-    // What follows a `send` that has strayed out of its block is a secret.
+    // A `send` outside its block is followed by a secret, which must not be quoted.
     bool is_stray = !word->key_length && (!nearest.best || word->secret || word->is_bad ||
                                           shape_find(shape, true, word->text, word->length));
     if (is_stray && !word->is_bad && shape->fields[0].role == FIELD_OPTION) {
-        give_up(arguments, word->location, "unexpected %s; \"%s\" takes only these options:%s",
+        abandon(arguments, word->location, "unexpected %s; \"%s\" takes only these options:%s",
                 quote(arguments, word).text, arguments->directive, text_string(&known));
         return;
     }
     if (arguments->is_secret || is_stray) {
-        report_surplus(arguments, word);
+        report_extra_word(arguments, word);
         return;
     }
     struct loader *loader = arguments->loader;
@@ -252,7 +268,7 @@ static void read_option(struct arguments *arguments, const struct shape *shape, 
         loader_error(loader, word->location, "\"%s\" is not an option of \"%s %s\"", field->name,
                      arguments->directive,
                      kind->choices[field_load(kind, field_value(kind, item))]);
-    } else if (report_duplicate(loader, field, item, word->location)) {
+    } else if (field_check_unique(loader, field, item, word->location) < 0) {
         return;
     } else if (field->role == FIELD_FLAG) {
         if (key_length)
@@ -260,7 +276,7 @@ static void read_option(struct arguments *arguments, const struct shape *shape, 
         field_store(field, field_value(field, item), true);
         item_add_note(loader, item, field, word->location);
     } else if (!key_length) {
-        give_up(arguments, word->location, "write %s=VALUE, as one word with no spaces",
+        abandon(arguments, word->location, "write %s=VALUE, as one word with no spaces",
                 field->name);
     } else {
         struct word value = *word;
@@ -279,14 +295,15 @@ void arguments_read_item(struct arguments *arguments, const struct shape *shape,
         if (field->role != FIELD_WORD || !field_applies(shape, field, item))
             continue;
         arguments->is_secret |= field->is_secret;
-        if (read_required(arguments, shape, field, item, false))
+        if (read_required(arguments, shape, field, item, false) == 0)
             continue;
-        // The kind decides what follows, and after a bad word a bare one is likely its other half.
+        // Without a valid kind, the other words cannot be checked. And a bare word after a bad one
+        // is probably part of the same mistake.
         if (field->choices || (has_more(arguments) && !arguments->next->key_length))
-            arguments->is_lost = true;
+            arguments->is_abandoned = true;
     }
-    while (has_more(arguments) && !arguments->is_lost)
+    while (has_more(arguments) && !arguments->is_abandoned)
         read_option(arguments, shape, item);
-    if (arguments->is_lost)
+    if (arguments->is_abandoned)
         item_add_note(arguments->loader, item, NULL, arguments->location);
 }

@@ -8,10 +8,10 @@
 
 // clang-format off
 
-// The first match counts.
+// The first match wins.
 static const struct foreign_line lines[] = {
     {"global|defaults|events|stream|http", NULL,
-        "there are no sections, and listen and upstream blocks stand at the top level"},
+        "spliced has no sections; write listen and upstream blocks at the top level"},
     {"frontend", "listen", "NAME { bind ADDR; to TARGET }"},
     {"backend", "upstream", "NAME { server ADDR }"},
     {"default-backend|proxy-pass", "to", "TARGET"},
@@ -51,7 +51,7 @@ static const struct foreign_line lines[] = {
     {"tcp-request connection expect-proxy|set-real-ip-from", "accept-proxy", "from=CIDR"},
     {"tcp-request connection reject|tcp-request content reject", "deny", "CIDR"},
     {"tcp-request connection accept", "allow", "CIDR"},
-    {"tcp-request content accept", NULL, "delete the line, as a route waits for the TLS hello"},
+    {"tcp-request content accept", NULL, "delete the line, as a route waits for the ClientHello"},
     {"proxy-protocol|option forwardfor", "send-proxy", "v1"},
     {"send-proxy-v2", "send-proxy", "v2"},
     {"proxy-bind", "source", "IP"},
@@ -135,7 +135,8 @@ static const struct {
 
 // clang-format on
 
-// Whether one of the alternatives is the start of these words. An option counts as its key.
+// Whether the typed words begin with one of the alternatives. Of an option, only the key is
+// compared.
 static bool matches(const char *alternatives, const struct word *typed, size_t count)
 {
     size_t matched = 0;

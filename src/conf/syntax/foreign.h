@@ -1,16 +1,16 @@
-// How to write what people bring from the confs of HAProxy and nginx.
+// Hints for people who write HAProxy or nginx syntax.
 #pragma once
 
 #include "conf/syntax/lexer.h"
 
 struct foreign_line {
-    const char *theirs;    // the line's first words; `|` parts alternatives
-    const char *directive; // ours; NULL if there is none
-    const char *advice;    // what follows our directive or, without one, what to do
+    const char *theirs;    // the line's first words; `|` separates alternatives
+    const char *directive; // our equivalent; NULL if there is none
+    const char *advice;    // example arguments for `directive` or, without one, what to do
 };
 
-// For a statement whose directive is unknown. NULL if other proxies do not have it either.
+// The hint for a statement with an unknown directive, or NULL.
 const struct foreign_line *foreign_line(const struct statement *statement);
 
-// What to do about a word that this directive takes neither as a value nor as an option, or NULL.
+// The hint for a word that is neither a value nor an option of this directive, or NULL.
 const char *foreign_word(const char *directive, const struct word *word);

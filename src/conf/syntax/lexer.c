@@ -22,7 +22,7 @@ void lexer_free(struct lexer *lexer)
 struct conf_location lexer_location(struct lexer *lexer)
 {
     return (struct conf_location){lexer->source->name, lexer->line, lexer->column,
-                                  ++lexer->loader->last_order};
+                                  ++lexer->loader->last_sequence};
 }
 
 static bool is_line_break(char byte)
@@ -105,7 +105,7 @@ static char skip_space(struct lexer *lexer, const char *also)
 static void read_words(struct lexer *lexer, struct statement *statement)
 {
     struct loader *loader = lexer->loader;
-    while (loader_runs(loader) && skip_space(lexer, "") && !lexer_at_word_end(lexer)) {
+    while (loader_is_running(loader) && skip_space(lexer, "") && !lexer_at_word_end(lexer)) {
         if (statement->count == CONF_MAX_WORDS) {
             loader_error(loader, statement->location, "this directive has more than %d words",
                          CONF_MAX_WORDS);
@@ -139,7 +139,7 @@ const struct statement *lexer_next(struct lexer *lexer)
         }
     }
     lexer->repeats = false;
-    if (!loader_runs(lexer->loader))
+    if (!loader_is_running(lexer->loader))
         statement->kind = STATEMENT_END;
     return statement;
 }

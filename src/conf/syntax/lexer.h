@@ -1,4 +1,4 @@
-// Cuts a source into statements and words, undoing quotes and expanding ${...} on the way.
+// Splits a source into statements and words. It removes quotes and expands ${...}.
 #pragma once
 
 #include "conf/syntax/source.h"
@@ -7,10 +7,10 @@ struct word {
     const char *text; // NUL-terminated, but may hold NULs too
     size_t length;
     size_t key_length;  // of the bare `key` in key=value; 0 if there is none
-    const char *secret; // if it holds a ${file:}: the word as it would stand between quotes
+    const char *secret; // if the word uses ${file:}: its unexpanded form, which is safe to show
     struct conf_location location;
-    bool is_bad;          // the lexer has reported it
-    bool has_bare_escape; // such as \n outside quotes, where it is no escape
+    bool is_bad;          // the lexer has reported an error in it
+    bool has_bare_escape; // it has \n or the like outside quotes, where that is not an escape
 };
 
 enum statement_kind {
@@ -26,8 +26,8 @@ struct statement {
     struct word *words;
     size_t count; // 0 for a stray {
     bool opens_block;
-    bool is_garbled; // an error has left it unclear where the words end
-    bool is_cut;     // an open quote or ${ has swallowed the rest of the line
+    bool is_garbled; // after an error, it is unclear where the words end
+    bool is_cut;     // an unclosed quote or ${ has consumed the rest of the line
 };
 
 struct lexer {
@@ -36,7 +36,7 @@ struct lexer {
     const char *at, *end;
     unsigned line, column;
     struct statement statement;
-    bool repeats; // makes the next lexer_next give the same statement again
+    bool repeats; // makes lexer_next return the same statement once more
     struct text word;
 };
 
@@ -44,7 +44,7 @@ struct lexer lexer_start(struct loader *loader, const struct source *source);
 const struct statement *lexer_next(struct lexer *lexer);
 void lexer_free(struct lexer *lexer);
 
-// What lexer.c and word.c share.
+// Shared by lexer.c and word.c.
 struct conf_location lexer_location(struct lexer *lexer);
 void lexer_advance(struct lexer *lexer);
 bool lexer_at_line_end(const struct lexer *lexer);

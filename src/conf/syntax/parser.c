@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "conf/directives/values.h"
+#include "conf/syntax/arguments.h"
 #include "conf/syntax/foreign.h"
 #include "conf/syntax/spelling.h"
 
@@ -13,8 +14,8 @@ struct scope {
     const char *name; // of its directive
     const struct shape *shape;
     void *item;
-    bool may_be_unclosed; // an error has cast doubt on its braces, so they get no second one
-    bool is_intruder;     // a top-level block that was found inside another
+    bool may_be_unclosed; // after an error in its braces, a missing } is not reported
+    bool is_misplaced;    // a top-level block that was found inside another
 };
 
 static void parse_file(struct loader *loader, const struct source *source, struct scope *scope);
@@ -27,8 +28,8 @@ static struct scope *top_of(struct scope *scope)
     return scope;
 }
 
-// Keeps an error from being followed by others about what the scope lacks.
-static void excuse(struct loader *loader, struct scope *scope)
+// Suppresses errors about missing fields, which an earlier error may have caused.
+static void mark_incomplete(struct loader *loader, struct scope *scope)
 {
     item_add_note(loader, scope->item, NULL, loader->conf->location);
 }
@@ -53,13 +54,13 @@ static struct arguments arguments_of(const struct lexer *lexer, const char *dire
         .location = statement->location,
         .next = statement->words + 1,
         .end = statement->words + statement->count,
-        .is_lost = statement->is_garbled,
+        .is_abandoned = statement->is_garbled,
     };
 }
 
-static void refuse_block(struct lexer *lexer, const struct arguments *arguments)
+static void reject_block(struct lexer *lexer, const struct arguments *arguments)
 {
-    if (lexer->statement.opens_block && !arguments->is_lost)
+    if (lexer->statement.opens_block && !arguments->is_abandoned)
         loader_error(lexer->loader, arguments->location, "\"%s\" takes no { } block",
                      arguments->directive);
     skip_block(lexer);
@@ -76,9 +77,9 @@ static void parse_include(struct lexer *lexer, struct scope *scope)
     struct loader *loader = lexer->loader;
     struct arguments arguments = arguments_of(lexer, field.name);
     arguments_read_value(&arguments, &field, &include, false);
-    refuse_block(lexer, &arguments);
-    if (!include.pattern || arguments.is_lost || !loader_runs(loader)) {
-        excuse(loader, scope);
+    reject_block(lexer, &arguments);
+    if (!include.pattern || arguments.is_abandoned || !loader_is_running(loader)) {
+        mark_incomplete(loader, scope);
         return;
     }
     const char *secret = include.head.given->secret;
@@ -86,25 +87,25 @@ static void parse_include(struct lexer *lexer, struct scope *scope)
     size_t count;
     int result = source_match(loader, lexer->source->folder, include.pattern, &paths, &count);
     if (result < 0) {
-        loader_error(loader, arguments.location, "cannot list %s: %s",
+        loader_error(loader, arguments.location, "cannot list the files that match %s: %s",
                      loader_quote(loader, include.pattern, secret).text, error_text(result));
-        excuse(loader, scope);
+        mark_incomplete(loader, scope);
     }
-    for (size_t i = 0; i < count && loader_runs(loader); i++) {
+    for (size_t i = 0; i < count && loader_is_running(loader); i++) {
         struct source source = {0};
-        arguments.location.order = ++loader->last_order;
+        arguments.location.sequence = ++loader->last_sequence;
         if (source_open_include(loader, &source, lexer->source, arguments.location, paths[i],
-                                secret))
+                                secret) == 0)
             parse_file(loader, &source, scope);
         else
-            excuse(loader, scope);
+            mark_incomplete(loader, scope);
         source_close(&source);
     }
 }
 
-// The item joins its array only when it is whole, since the array may move before that.
+// The item is appended to its array last, because the array may move while the block is parsed.
 static void parse_item(struct lexer *lexer, struct scope *owner, const struct field *field,
-                       bool is_intruder)
+                       bool is_misplaced)
 {
     struct loader *loader = lexer->loader;
     AUTO_FREE struct item *item = calloc(1, field->size);
@@ -120,16 +121,16 @@ static void parse_item(struct lexer *lexer, struct scope *owner, const struct fi
     arguments_read_item(&arguments, field->shape, item);
     if (shape_has_block(field->shape, item)) {
         bool is_open = lexer->statement.opens_block;
-        if (!is_open && !arguments.is_lost)
+        if (!is_open && !arguments.is_abandoned)
             loader_error(loader, item->location,
                          "\"%s\" needs a block: write { and } around its lines%s", field->name,
                          strcmp(field->name, "listen") == 0
                              ? ", as in: listen NAME { bind *:80; to TARGET }"
                              : "");
-        struct scope inner = {owner, field->name, field->shape, item, !is_open, is_intruder};
+        struct scope inner = {owner, field->name, field->shape, item, !is_open, is_misplaced};
         parse_statements(lexer, &inner, true);
     } else {
-        refuse_block(lexer, &arguments);
+        reject_block(lexer, &arguments);
     }
     void *slot = arena_append(loader->kept, field_value(field, owner->item),
                               field_count(field, owner->item), field->size);
@@ -138,46 +139,47 @@ static void parse_item(struct lexer *lexer, struct scope *owner, const struct fi
 }
 
 static void parse_directive(struct lexer *lexer, struct scope *scope, const struct field *field,
-                            bool for_heirs)
+                            bool is_default)
 {
-    if (report_duplicate(lexer->loader, field, scope->item, lexer->statement.location)) {
+    if (field_check_unique(lexer->loader, field, scope->item, lexer->statement.location) < 0) {
         skip_block(lexer);
     } else if (field->shape) {
         parse_item(lexer, scope, field, false);
     } else {
         struct arguments arguments = arguments_of(lexer, field->name);
-        arguments_read_value(&arguments, field, scope->item, for_heirs);
-        refuse_block(lexer, &arguments);
+        arguments_read_value(&arguments, field, scope->item, is_default);
+        reject_block(lexer, &arguments);
     }
 }
 
-// Looks for a directive in a shape and below it. `home` gets the directive whose block has it.
+// Looks for a directive in a shape and the shapes inside it. If it is in an inner block,
+// `owner_field` is set to that block's directive.
 static const struct field *find_below(const struct shape *shape, const char *typed, size_t length,
-                                      const struct field **home)
+                                      const struct field **owner_field)
 {
     const struct field *found = shape_find(shape, true, typed, length);
     for (const struct field *field = shape->fields; field->name && !found; field++) {
         if (!field->shape)
             continue;
-        *home = field;
-        found = find_below(field->shape, typed, length, home);
+        *owner_field = field;
+        found = find_below(field->shape, typed, length, owner_field);
     }
     return found;
 }
 
 // Names the blocks that have this directive, as in "a listen block or an upstream block".
-static struct phrase homes_of(const struct shape *top, const struct field *directive)
+static struct phrase describe_owners(const struct shape *top, const struct field *directive)
 {
-    AUTO_TEXT struct text homes = {0};
+    AUTO_TEXT struct text owners = {0};
     for (const struct field *block = top->fields; block->name; block++) {
-        const struct field *home = block;
+        const struct field *owner_field = block;
         if (block->shape &&
-            find_below(block->shape, directive->name, strlen(directive->name), &home))
-            text_printf(&homes, "%s%s %s block", homes.length ? " or " : "",
-                        strchr("aeiou", home->name[0]) ? "an" : "a", home->name);
+            find_below(block->shape, directive->name, strlen(directive->name), &owner_field))
+            text_printf(&owners, "%s%s %s block", owners.length ? " or " : "",
+                        strchr("aeiou", owner_field->name[0]) ? "an" : "a", owner_field->name);
     }
     struct phrase phrase;
-    snprintf(phrase.text, sizeof(phrase.text), "%s", text_string(&homes));
+    snprintf(phrase.text, sizeof(phrase.text), "%s", text_string(&owners));
     return phrase;
 }
 
@@ -244,13 +246,13 @@ static void parse_unknown(struct lexer *lexer, struct scope *scope)
     }
     if (statement->words[0].is_bad || statement->opens_block ||
         (meant && strcmp(meant, "include") == 0))
-        excuse(lexer->loader, scope);
+        mark_incomplete(lexer->loader, scope);
     skip_block(lexer);
 }
 
-// Handles a top-level directive inside a block. Returns false if that ends the block.
-static bool parse_intruder(struct lexer *lexer, struct scope *scope, const struct field *field,
-                           bool is_in_braces)
+// Handles a top-level directive inside a block. Returns whether the block is still open.
+static bool parse_misplaced(struct lexer *lexer, struct scope *scope, const struct field *field,
+                            bool is_in_braces)
 {
     struct loader *loader = lexer->loader;
     const struct statement *statement = &lexer->statement;
@@ -262,12 +264,12 @@ static bool parse_intruder(struct lexer *lexer, struct scope *scope, const struc
     if (!is_block) {
         // In nginx, `listen` is what `bind` is here.
         bool means_bind = field->shape == scope->shape && shape_find(scope->shape, true, "bind", 4);
-        struct phrase homes = homes_of(top_of(scope)->shape, field);
+        struct phrase owners = describe_owners(top_of(scope)->shape, field);
         loader_error(loader, statement->location, "\"%s\" belongs at the top level, %s%s%s",
-                     field->name, homes.text[0] ? "or in " : "outside any block", homes.text,
+                     field->name, owners.text[0] ? "or in " : "outside any block", owners.text,
                      means_bind ? "; did you mean \"bind\"? Write it as in: bind *:80" : "");
         if (means_bind)
-            excuse(loader, scope);
+            mark_incomplete(loader, scope);
         skip_block(lexer);
         return true;
     }
@@ -276,8 +278,8 @@ static bool parse_intruder(struct lexer *lexer, struct scope *scope, const struc
                  field->name, scope->name,
                  loader_location(loader, ((struct item *)scope->item)->location).text);
     scope->may_be_unclosed = true;
-    // Intruders never nest, so that no conf can exhaust the stack.
-    if (scope->is_intruder && is_in_braces) {
+    // Misplaced blocks never nest, so no conf can overflow the stack.
+    if (scope->is_misplaced && is_in_braces) {
         lexer->repeats = true;
         return false;
     }
@@ -292,7 +294,7 @@ static bool starts_section(const struct statement *statement)
     return strcmp(ours, "listen") == 0 || strcmp(ours, "upstream") == 0;
 }
 
-// Returns false if the statement shows that the scope's block has ended.
+// Returns whether the scope's block is still open. A statement can reveal that its } is missing.
 static bool parse_statement(struct lexer *lexer, struct scope *scope, bool is_in_braces)
 {
     const struct word *word = &lexer->statement.words[0];
@@ -305,8 +307,8 @@ static bool parse_statement(struct lexer *lexer, struct scope *scope, bool is_in
         parse_include(lexer, scope);
         return true;
     }
-    const struct field *home = NULL;
-    field = find_below(top_of(scope)->shape, word->text, word->length, &home);
+    const struct field *owner_field = NULL;
+    field = find_below(top_of(scope)->shape, word->text, word->length, &owner_field);
     if (!field) {
         // HAProxy's sections have no braces, and each ends where the next begins.
         if (scope->may_be_unclosed && is_in_braces && starts_section(&lexer->statement)) {
@@ -314,18 +316,19 @@ static bool parse_statement(struct lexer *lexer, struct scope *scope, bool is_in
             return false;
         }
         parse_unknown(lexer, scope);
-    } else if (!home) {
-        return parse_intruder(lexer, scope, field, is_in_braces);
+    } else if (!owner_field) {
+        return parse_misplaced(lexer, scope, field, is_in_braces);
     } else if (field->inherits && !scope->outer) {
         parse_directive(lexer, scope, field, true);
     } else if (lexer->statement.opens_block && strcmp(field->name, "server") == 0) {
-        loader_error(lexer->loader, word->location,
-                     "nginx's server block is written: listen NAME { bind ADDR; to TARGET }");
-        excuse(lexer->loader, scope);
+        loader_error(
+            lexer->loader, word->location,
+            "in place of nginx's server block, write: listen NAME { bind ADDR; to TARGET }");
+        mark_incomplete(lexer->loader, scope);
         skip_block(lexer);
     } else {
         loader_error(lexer->loader, word->location, "\"%s\" belongs in %s%s", field->name,
-                     homes_of(top_of(scope)->shape, field).text,
+                     describe_owners(top_of(scope)->shape, field).text,
                      field->inherits ? ", or at the top level" : "");
         skip_block(lexer);
     }
@@ -345,15 +348,15 @@ static void parse_statements(struct lexer *lexer, struct scope *scope, bool is_i
         }
         if (statement->is_cut) {
             scope->may_be_unclosed = true;
-            excuse(loader, scope);
+            mark_incomplete(loader, scope);
         }
         if (statement->kind == STATEMENT_CLOSE) {
             if (is_in_braces)
                 return;
-            loader_error(loader, statement->location, "this } closes no block");
+            loader_error(loader, statement->location, "this } has no matching {");
         } else if (statement->count == 0) {
-            loader_error(loader, statement->location, "this { follows no directive");
-            excuse(loader, scope);
+            loader_error(loader, statement->location, "this { needs a directive before it");
+            mark_incomplete(loader, scope);
             skip_block(lexer);
         } else if (!parse_statement(lexer, scope, is_in_braces)) {
             return;

@@ -1,7 +1,5 @@
 #include "conf/syntax/printer.h"
 
-#include "conf/directives/values.h"
-
 struct printer {
     struct text *out;
     bool show_secrets, skips_timings;
@@ -68,17 +66,17 @@ static void print_line(struct printer *printer, const struct field *field, const
     text_add(printer->out, "\n");
 }
 
-// An implied item has no block to show what it inherits, so that is printed as a default.
+// An implied item is not printed, so the values that it inherits are printed as top-level defaults.
 static void print_inherited(struct printer *printer, const struct field *array, const void *item)
 {
     const struct shape *shape = array->shape;
     for (size_t i = 0; shape->is_implied && i < *field_count(array, item); i++) {
-        const void *heir = field_element(array, item, i);
-        if (!shape->is_implied(heir))
+        const void *element = field_element(array, item, i);
+        if (!shape->is_implied(element))
             continue;
         for (const struct field *field = shape->fields; field->name; field++)
-            if (field->inherits && has_value(shape, field, heir))
-                print_line(printer, field, heir);
+            if (field->inherits && has_value(shape, field, element))
+                print_line(printer, field, element);
         return;
     }
 }
@@ -112,7 +110,7 @@ void print_directives(const struct shape *shape, const void *item, bool show_sec
     print_block(&printer, shape, item);
 }
 
-uint64_t print_hash(struct loader *loader, const struct shape *shape, const void *item)
+uint64_t item_hash(struct loader *loader, const struct shape *shape, const void *item)
 {
     AUTO_TEXT struct text out = {0};
     struct printer printer = {.out = &out, .show_secrets = true, .skips_timings = true};

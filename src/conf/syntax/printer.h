@@ -1,11 +1,11 @@
-// Writes items back as conf text, as the table says.
+// Writes items back as conf text, following the tables.
 #pragma once
 
 #include "conf/syntax/table.h"
 
-// Adds the directives of `item`, whose shape is `shape`, as a whole conf.
+// Appends the directives of `item`, whose shape is `shape`, as a whole conf.
 void print_directives(const struct shape *shape, const void *item, bool show_secrets,
                       struct text *out);
 
-// A hash of all that the item says but its timings. Equal items have equal hashes.
-uint64_t print_hash(struct loader *loader, const struct shape *shape, const void *item);
+// A hash of the item's printed form, without the `is_timing` fields.
+uint64_t item_hash(struct loader *loader, const struct shape *shape, const void *item);

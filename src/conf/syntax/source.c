@@ -36,7 +36,7 @@ static int read_file(const char *path, int flags, size_t max, struct stat *statu
                      struct text *contents)
 {
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | flags);
-    // It may be a socket or another user's, which cannot be opened by name.
+    // Standard input cannot be opened by name if it is a socket, or belongs to another user.
     if (fd < 0 && !(flags & O_NONBLOCK) && strcmp(path, "/dev/stdin") == 0) {
         lseek(STDIN_FILENO, 0, SEEK_SET);
         fd = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
@@ -64,7 +64,7 @@ int source_read_named(const char *path, size_t max, struct text *contents)
     return read_file(path, O_NONBLOCK, max, &status, contents);
 }
 
-// With no mark, wide text shows by the zero half of each ASCII character.
+// Without a byte order mark, UTF-16 is recognized by the zero byte in each ASCII character.
 static const char *wide_encoding(const char *bytes, size_t length)
 {
     if (length >= 4 &&
@@ -80,16 +80,16 @@ static const char *wide_encoding(const char *bytes, size_t length)
     return many > pairs / 2 && MIN(zeros[0], zeros[1]) <= many / 8 ? "UTF-16" : NULL;
 }
 
-static bool take_bytes(struct loader *loader, struct source *source, struct conf_location named_at,
-                       const char *bytes, size_t length)
+static int set_contents(struct loader *loader, struct source *source, struct conf_location named_at,
+                        const char *bytes, size_t length)
 {
-    if (!loader_count_bytes(loader, named_at, length))
-        return false;
-    struct conf_location location = {source->name, 1, 1, ++loader->last_order};
+    if (loader_count_bytes(loader, named_at, length) < 0)
+        return -EFBIG;
+    struct conf_location location = {source->name, 1, 1, ++loader->last_sequence};
     const char *encoding = wide_encoding(bytes, length);
     if (encoding) {
         loader_error(loader, location, "this file is %s; save it as UTF-8", encoding);
-        return false;
+        return -EINVAL;
     }
     const char *zero = memchr(bytes, '\0', length);
     if (zero) {
@@ -97,51 +97,55 @@ static bool take_bytes(struct loader *loader, struct source *source, struct conf
             location.line += *at == '\n';
             location.column = *at == '\n' ? 1 : location.column + 1;
         }
-        loader_error(loader, location, "this file is not text: it holds a NUL byte");
-        return false;
+        loader_error(loader, location, "this file is not text: it contains a NUL byte");
+        return -EINVAL;
     }
     size_t skipped = length >= 3 && memcmp(bytes, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
     source->bytes = bytes + skipped;
     source->length = length - skipped;
-    return true;
+    return 0;
 }
 
-static bool set_name(struct loader *loader, struct source *source, const char *name)
+static int set_name(struct loader *loader, struct source *source, const char *name)
 {
     AUTO_TEXT struct text escaped = {0};
     spell_escaped(&escaped, name, strlen(name), "");
     if (escaped.failed)
         loader_out_of_memory(loader);
     source->name = arena_string(loader->kept, text_string(&escaped));
-    return loader_runs(loader);
+    return loader_is_running(loader) ? 0 : -ENOMEM;
 }
 
-static bool name_main(struct loader *loader, struct source *source, const char *path)
+static int set_main_name(struct loader *loader, struct source *source, const char *path)
 {
-    if (!set_name(loader, source, path))
-        return false;
+    if (set_name(loader, source, path) < 0)
+        return -ENOMEM;
     loader->conf->location = (struct conf_location){.file = source->name};
-    return true;
+    return 0;
 }
 
-static bool find_main_folder(struct loader *loader, struct source *source, const char *path)
+static int find_main_folder(struct loader *loader, struct source *source, const char *path)
 {
     AUTO_FREE char *current = path[0] == '/' ? NULL : getcwd(NULL, 0);
     if (!current && path[0] != '/') {
+        int error = -errno;
         loader_error(loader, loader->conf->location, "cannot find the current folder: %s",
-                     error_text(errno));
-        return false;
+                     error_text(error));
+        return error;
     }
     const char *absolute = path_absolute(&loader->scratch, current ? current : "", path);
     source->folder = absolute ? path_folder(&loader->scratch, absolute) : NULL;
-    return source->folder != NULL;
+    return source->folder ? 0 : -ENOMEM;
 }
 
-bool source_from_memory(struct loader *loader, struct source *source, const char *path,
-                        const void *bytes, size_t length)
+int source_from_memory(struct loader *loader, struct source *source, const char *path,
+                       const void *bytes, size_t length)
 {
-    return name_main(loader, source, path) && find_main_folder(loader, source, path) &&
-           take_bytes(loader, source, loader->conf->location, bytes, length);
+    if (set_main_name(loader, source, path) < 0)
+        return -ENOMEM;
+    int result = find_main_folder(loader, source, path);
+    return result < 0 ? result
+                      : set_contents(loader, source, loader->conf->location, bytes, length);
 }
 
 static int read_source(struct loader *loader, struct source *source, const char *path, int flags,
@@ -156,32 +160,32 @@ static int read_source(struct loader *loader, struct source *source, const char 
     return result;
 }
 
-bool source_open_main(struct loader *loader, struct source *source, const char *path)
+int source_open_main(struct loader *loader, struct source *source, const char *path)
 {
-    if (!name_main(loader, source, path))
-        return false;
+    if (set_main_name(loader, source, path) < 0)
+        return -ENOMEM;
     bool is_regular;
     int result = read_source(loader, source, path, 0, &is_regular);
     if (result < 0) {
         loader_error(loader, loader->conf->location, "cannot read the conf: %s",
                      error_text(result));
-        return false;
+        return result;
     }
     // A conf that is piped in has no folder of its own.
     bool has_folder = is_regular && strcmp(path, "/dev/stdin") != 0;
-    return find_main_folder(loader, source, has_folder ? path : "-") &&
-           take_bytes(loader, source, loader->conf->location, text_string(&source->storage),
-                      source->storage.length);
+    result = find_main_folder(loader, source, has_folder ? path : "-");
+    return result < 0 ? result
+                      : set_contents(loader, source, loader->conf->location,
+                                     text_string(&source->storage), source->storage.length);
 }
 
-bool source_open_include(struct loader *loader, struct source *source,
-                         const struct source *includer, struct conf_location location,
-                         const char *path, const char *secret)
+int source_open_include(struct loader *loader, struct source *source, const struct source *includer,
+                        struct conf_location location, const char *path, const char *secret)
 {
     if (++loader->files_read > CONF_MAX_FILES) {
         loader_error(loader, location, "the conf includes more than %d files", CONF_MAX_FILES);
         loader->has_stopped = true;
-        return false;
+        return -EINVAL;
     }
     source->includer = includer;
     source->depth = includer ? includer->depth + 1 : 0;
@@ -199,17 +203,18 @@ bool source_open_include(struct loader *loader, struct source *source,
     if (problem) {
         loader_error(loader, location, "cannot %s %s: %s", includer ? "include" : "read",
                      loader_quote(loader, path, secret).text, problem);
-        return false;
+        return -EINVAL;
     }
-    if (source->depth > CONF_DEEPEST_INCLUDE) {
+    if (source->depth > CONF_MAX_INCLUDE_DEPTH) {
         loader_error(loader, location, "includes are nested more than %d deep",
-                     CONF_DEEPEST_INCLUDE);
-        return false;
+                     CONF_MAX_INCLUDE_DEPTH);
+        return -EINVAL;
     }
     source->folder = path_folder(&loader->scratch, path);
-    return set_name(loader, source, secret && !loader->show_secrets ? secret : path) &&
-           take_bytes(loader, source, location, text_string(&source->storage),
-                      source->storage.length);
+    result = set_name(loader, source, secret && !loader->show_secrets ? secret : path);
+    return result < 0 ? result
+                      : set_contents(loader, source, location, text_string(&source->storage),
+                                     source->storage.length);
 }
 
 void source_close(struct source *source)
@@ -217,8 +222,8 @@ void source_close(struct source *source)
     text_free(&source->storage);
 }
 
-// A missing folder is an empty match, but one that cannot be read may hide files.
-static int is_real_trouble(const char *path UNUSED, int error)
+// A missing folder just matches nothing. An unreadable folder is an error, since it may hide files.
+static int is_glob_error(const char *path UNUSED, int error)
 {
     return error != ENOENT && error != ENOTDIR;
 }
@@ -257,7 +262,7 @@ int source_match(struct loader *loader, const char *folder, const char *pattern,
     if (whole.failed)
         return -ENOMEM;
     glob_t found = {0};
-    int outcome = glob(whole.data, GLOB_NOSORT | GLOB_MARK, is_real_trouble, &found);
+    int outcome = glob(whole.data, GLOB_NOSORT | GLOB_MARK, is_glob_error, &found);
     int result = outcome == GLOB_NOSPACE ? -ENOMEM : 0;
     if (outcome == GLOB_ABORTED)
         result = errno ? -errno : -EIO;

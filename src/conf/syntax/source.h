@@ -1,4 +1,4 @@
-// The files that a conf is made of, and the paths that it names.
+// Reads the files that make up a conf, and resolves the paths that it names.
 #pragma once
 
 #include <sys/types.h>
@@ -17,24 +17,26 @@ struct source {
     struct text storage;
 };
 
-// These report their own errors. The source must be zeroed before, and closed after, either way.
-bool source_open_main(struct loader *loader, struct source *source, const char *path);
-bool source_from_memory(struct loader *loader, struct source *source, const char *path,
-                        const void *bytes, size_t length);
-// `secret`, unless NULL, stands in for the path in messages. A list has no includer.
-bool source_open_include(struct loader *loader, struct source *source,
-                         const struct source *includer, struct conf_location location,
-                         const char *path, const char *secret);
+// These report their errors to the loader, and return 0 or a negative errno. Zero the source first,
+// and close it even after a failure.
+int source_open_main(struct loader *loader, struct source *source, const char *path);
+int source_from_memory(struct loader *loader, struct source *source, const char *path,
+                       const void *bytes, size_t length);
+// If `secret` is not NULL, messages show it in place of the path. `includer` is NULL for a list
+// file.
+int source_open_include(struct loader *loader, struct source *source, const struct source *includer,
+                        struct conf_location location, const char *path, const char *secret);
 void source_close(struct source *source);
 
-// The sorted paths that an `include` stands for. Returns 0 or a negative errno.
+// Expands the pattern of an `include` into sorted paths. Returns 0 or a negative errno.
 int source_match(struct loader *loader, const char *folder, const char *pattern,
                  const char ***paths, size_t *count);
 
-// Reads a file that the conf names, but stops soon after `most` bytes. Never waits for a FIFO's
+// Reads a file that the conf names, but stops soon after `max` bytes. Never waits for a FIFO's
 // writer. Returns 0 or a negative errno.
 int source_read_named(const char *path, size_t max, struct text *contents);
 
-// Absolute, and free of `//` and `/./`. It keeps `..`, whose meaning depends on symbolic links.
+// Returns an absolute path without `//` and `/./`. It keeps `..`, whose meaning depends on symbolic
+// links.
 char *path_absolute(struct arena *arena, const char *folder, const char *path);
 char *path_folder(struct arena *arena, const char *absolute_path);

@@ -3,7 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
-#define LONGEST_TYPO 40
+#define MAX_TYPO_LENGTH 40
 
 void spell_escaped(struct text *out, const char *bytes, size_t length, const char *special)
 {
@@ -51,7 +51,7 @@ bool spell_is_keyword(const char *typed, size_t length, const char *keyword)
 // Counts insertions, deletions, changes and swaps of neighbours.
 static size_t edit_distance(const char *a, size_t a_length, const char *b, size_t b_length)
 {
-    size_t cost[LONGEST_TYPO + 1][LONGEST_TYPO + 1];
+    size_t cost[MAX_TYPO_LENGTH + 1][MAX_TYPO_LENGTH + 1];
     for (size_t i = 0; i <= a_length; i++) {
         for (size_t j = 0; j <= b_length; j++) {
             if (i == 0 || j == 0) {
@@ -71,20 +71,20 @@ static size_t edit_distance(const char *a, size_t a_length, const char *b, size_
 
 bool nearest_offer(struct nearest *nearest, const char *candidate)
 {
-    size_t length = strnlen(candidate, LONGEST_TYPO + 1);
+    size_t length = strnlen(candidate, MAX_TYPO_LENGTH + 1);
     size_t longer = MAX(length, nearest->length);
     size_t shorter = MIN(length, nearest->length);
-    if (longer > LONGEST_TYPO)
+    if (longer > MAX_TYPO_LENGTH)
         return false;
     size_t allowed = MIN(MAX(longer / 3, 1), 3);
     size_t distance = SIZE_MAX;
     if (longer - shorter <= allowed)
         distance = edit_distance(nearest->typed, nearest->length, candidate, length);
     if (distance > allowed) {
-        // `idle` for `idle-timeout`, and `warning` for `warn`.
+        // Accept a prefix too: `idle` suggests `idle-timeout`, and `warning` suggests `warn`.
         if (shorter < 4 || strncasecmp(nearest->typed, candidate, shorter) != 0)
             return false;
-        distance = LONGEST_TYPO;
+        distance = MAX_TYPO_LENGTH;
     }
     if (nearest->best && distance >= nearest->distance)
         return false;

@@ -1,18 +1,19 @@
-// How words are written: quoting, comparing keywords, and finding what a typo meant.
+// Quoting, keyword comparison, and suggestions for typos.
 #pragma once
 
 #include "spliced/base/text.h"
 
-// Adds bytes as they stand between quotes. The characters in `special` are escaped too.
+// Appends bytes, escaped for use between quotes. The characters in `special` are escaped too.
 void spell_escaped(struct text *out, const char *bytes, size_t length, const char *special);
 
-// Adds a word that reads back as `value`, in quotes only if it needs them.
+// Appends a word that parses back to `value`, in quotes only if it needs them.
 void spell_word(struct text *out, const char *value);
 
-// Ignores letter case, and takes `_` for `-`.
+// Ignores letter case, and treats `_` as `-`.
 bool spell_is_keyword(const char *typed, size_t length, const char *keyword);
 
-// Set `typed` and `length`, offer each candidate, then read `best`: NULL if none came close.
+// Finds the candidate closest to a mistyped word. Set `typed` and `length`, offer each candidate,
+// then read `best`, which is NULL if none was close.
 struct nearest {
     const char *typed;
     size_t length;

@@ -1,9 +1,9 @@
 #include "conf/syntax/table.h"
 
 #include <assert.h>
+#include <stdio.h>
 #include <string.h>
 
-#include "conf/directives/values.h"
 #include "conf/syntax/spelling.h"
 
 uint64_t field_load(const struct field *field, const void *value)
@@ -35,6 +35,20 @@ void field_store(const struct field *field, void *value, uint64_t number)
     default:
         *(uint64_t *)value = number;
     }
+}
+
+struct phrase field_wanted(const struct field *field)
+{
+    struct phrase out = {""};
+    const char *const *choices = field->choices;
+    if (!choices)
+        snprintf(out.text, sizeof(out.text), "%s", field->type->noun);
+    for (size_t i = 0; choices && choices[i]; i++) {
+        const char *joint = choices[i + 1] ? ", " : " or ";
+        size_t used = strlen(out.text);
+        snprintf(out.text + used, sizeof(out.text) - used, "%s%s", i ? joint : "", choices[i]);
+    }
+    return out;
 }
 
 bool field_applies(const struct shape *shape, const struct field *field, const void *item)
@@ -114,7 +128,7 @@ bool item_has(const void *item, const char *name)
     return note && !note->is_bad;
 }
 
-bool item_is_sound(const void *item)
+bool item_is_valid(const void *item)
 {
     const struct conf_given *note = ((const struct item *)item)->given;
     while (note && note->field && !note->is_bad)
@@ -142,7 +156,7 @@ static void fill_default(struct loader *loader, const struct field *field, void 
         struct value_input input = {loader, field, &word, "/", NULL};
         struct failure failure;
         int result UNUSED = field->type->parse(&input, field_value(field, item), &failure);
-        assert(result == 0 || !loader_runs(loader));
+        assert(result == 0 || !loader_is_running(loader));
     }
 }
 
@@ -162,6 +176,6 @@ void item_complete(struct loader *loader, const char *name, const struct shape *
             if (element_directive(field, field_element(field, item, i)) == field)
                 item_complete(loader, field->name, field->shape, field_element(field, item, i));
     }
-    if (shape->finish && loader_runs(loader))
+    if (shape->finish && loader_is_running(loader))
         shape->finish(loader, item);
 }

@@ -1,4 +1,5 @@
-// Reads one word: quotes, escapes and expansions. What an expansion gives is added as it is.
+// Reads one word, with its quotes, escapes and ${...} expansions. An expanded value is taken
+// literally, and is not expanded again.
 #include "conf/syntax/lexer.h"
 
 #include <ctype.h>
@@ -7,14 +8,14 @@
 
 #include "conf/syntax/spelling.h"
 
-#define DEEPEST_EXPANSION 8
+#define MAX_EXPANSION_DEPTH 8
 
-// A word, or a path inside one, while it grows. Where it is NULL the text is read but not used, as
-// a default is when its variable is set.
+// A word being built, or the path of a ${file:} inside it. A NULL draft means that the text is
+// parsed and discarded, like the default of a variable that is set.
 struct draft {
     struct text *value;
-    struct text secret;
-    size_t spelled; // how much of `value` is in `secret`
+    struct text secret; // see struct word
+    size_t spelled;     // how much of `value` is in `secret`
 };
 
 struct reading {
@@ -25,12 +26,12 @@ struct reading {
 
 static void read_text(struct reading *reading, struct draft *draft, bool is_in_quotes);
 
-#define complain(reading, ...)                                                                     \
+#define word_error(reading, ...)                                                                   \
     ((reading)->word->is_bad = true, loader_error((reading)->lexer->loader, __VA_ARGS__))
 
 static void add(struct draft *draft, const char *bytes, size_t length)
 {
-    if (draft && draft->value->length <= CONF_LONGEST_WORD)
+    if (draft && draft->value->length <= CONF_MAX_WORD_LENGTH)
         text_add_bytes(draft->value, bytes, length);
 }
 
@@ -56,8 +57,10 @@ static bool skip(struct lexer *lexer, const char *string)
     return true;
 }
 
-// Only the first such error of a statement is worth reading.
-static void garble(struct reading *reading, struct conf_location location, const char *message)
+// Reports an error that makes the word boundaries unreliable. Only a statement's first one is
+// shown.
+static void report_garbled(struct reading *reading, struct conf_location location,
+                           const char *message)
 {
     reading->word->is_bad = true;
     if (!reading->lexer->statement.is_garbled)
@@ -65,9 +68,10 @@ static void garble(struct reading *reading, struct conf_location location, const
     reading->lexer->statement.is_garbled = true;
 }
 
-static void cut(struct reading *reading, struct conf_location location, const char *message)
+// Like report_garbled, and also skips the rest of the line.
+static void report_cut(struct reading *reading, struct conf_location location, const char *message)
 {
-    garble(reading, location, message);
+    report_garbled(reading, location, message);
     reading->lexer->statement.is_cut = true;
     while (!lexer_at_line_end(reading->lexer))
         lexer_advance(reading->lexer);
@@ -92,8 +96,8 @@ static void read_escape(struct reading *reading, struct draft *draft)
         while (lexer->at < at + 3)
             lexer_advance(lexer);
     } else if (!reading->word->is_bad) {
-        complain(reading, location,
-                 "unknown escape; there are \\r \\n \\t \\\\ \\\" \\$ and \\xHH");
+        word_error(reading, location,
+                   "unknown escape; the escapes are \\r \\n \\t \\\\ \\\" \\$ and \\xHH");
     }
 }
 
@@ -102,7 +106,7 @@ static void expand_file(struct reading *reading, struct draft *draft, struct con
 {
     struct loader *loader = reading->lexer->loader;
     if (named->length == 0 || strlen(named->data) != named->length) {
-        complain(reading, location, "${file:PATH} needs a path");
+        word_error(reading, location, "${file:PATH} needs a path");
         return;
     }
     const char *path =
@@ -110,10 +114,10 @@ static void expand_file(struct reading *reading, struct draft *draft, struct con
     if (!path)
         return;
     AUTO_TEXT struct text contents = {0};
-    int result = source_read_named(path, CONF_LONGEST_WORD + 2, &contents);
+    int result = source_read_named(path, CONF_MAX_WORD_LENGTH + 2, &contents);
     if (result < 0) {
-        complain(reading, location, "cannot read %s: %s", loader_quote(loader, path, NULL).text,
-                 result == -ESPIPE ? "it is a FIFO, not a file" : error_text(result));
+        word_error(reading, location, "cannot read %s: %s", loader_quote(loader, path, NULL).text,
+                   result == -ESPIPE ? "it is a FIFO, not a file" : error_text(result));
         return;
     }
     size_t length = contents.length;
@@ -139,7 +143,7 @@ static void read_file_reference(struct reading *reading, struct draft *draft,
     if (path.failed || inner.secret.failed)
         loader_out_of_memory(reading->lexer->loader);
     else if (inner.secret.length)
-        complain(reading, location, "the path of a ${file:} cannot come from another file");
+        word_error(reading, location, "the path of a ${file:} cannot come from another file");
     else if (draft && !reading->word->is_bad && looks_at(reading->lexer, "}"))
         expand_file(reading, draft, location, &path);
     text_free(&inner.secret);
@@ -159,7 +163,7 @@ static void read_variable(struct reading *reading, struct draft *draft,
     if (!*name || (!has_default && !looks_at(lexer, "}"))) {
         read_text(reading, NULL, is_in_quotes);
         if (looks_at(lexer, "}"))
-            complain(reading, location, "write ${NAME}, ${NAME:-default} or ${file:PATH}");
+            word_error(reading, location, "write ${NAME}, ${NAME:-default} or ${file:PATH}");
         return;
     }
     const char *value = getenv(name);
@@ -168,10 +172,11 @@ static void read_variable(struct reading *reading, struct draft *draft,
     if (!draft || takes_default)
         return;
     if (!value)
-        complain(reading, location,
-                 "the environment variable %.200s is not set; set it, or write ${%.200s:-default}",
-                 name, name);
-    else if (loader_count_bytes(lexer->loader, location, strlen(value)))
+        word_error(
+            reading, location,
+            "the environment variable %.200s is not set; set it, or write ${%.200s:-default}", name,
+            name);
+    else if (loader_count_bytes(lexer->loader, location, strlen(value)) == 0)
         add(draft, value, strlen(value));
 }
 
@@ -180,8 +185,8 @@ static void read_expansion(struct reading *reading, struct draft *draft, bool is
     struct lexer *lexer = reading->lexer;
     struct conf_location location = lexer_location(lexer);
     skip(lexer, "${");
-    if (reading->depth == DEEPEST_EXPANSION) {
-        cut(reading, location, "${...} is nested more than 8 deep");
+    if (reading->depth == MAX_EXPANSION_DEPTH) {
+        report_cut(reading, location, "${...} is nested more than 8 deep");
         return;
     }
     reading->depth++;
@@ -191,15 +196,16 @@ static void read_expansion(struct reading *reading, struct draft *draft, bool is
         read_variable(reading, draft, location, is_in_quotes);
     reading->depth--;
     if (!skip(lexer, "}"))
-        cut(reading, location, "this ${ has no closing } on its line");
+        report_cut(reading, location, "this ${ has no closing } on its line");
 }
 
-// What a word processor or a web page leaves in pasted text.
+// Returns a message if the next character is one that word processors and web pages leave in pasted
+// text.
 static const char *pasted_character(const struct lexer *lexer)
 {
     static const char curly[] = "this is a curly quote; write a plain \"";
     static const char no_break[] = "this is a no-break space; write a plain space";
-    static const char unseen[] = "an invisible character stands here; delete it";
+    static const char unseen[] = "there is an invisible character here; delete it";
     static const char dash[] = "this is a typographic dash; write a plain -";
     static const char *const hints[][2] = {
         {"\u201c", curly},  {"\u201d", curly},    {"\u201e", curly},    {"\u2018", curly},
@@ -219,11 +225,11 @@ static void read_plain(struct reading *reading, struct draft *draft, bool is_in_
     unsigned char byte = (unsigned char)*lexer->at;
     const char *problem = NULL;
     if (iscntrl(byte) && byte != '\t')
-        problem = "a control character stands here; delete it, or write \\xHH in quotes";
+        problem = "there is a control character here; delete it, or write \\xHH in quotes";
     else if (byte > '~' && !is_in_quotes)
         problem = pasted_character(lexer);
     if (problem)
-        garble(reading, lexer_location(lexer), problem);
+        report_garbled(reading, lexer_location(lexer), problem);
     if (byte == '\\' && draft && lexer->end - lexer->at > 1 && strchr("rntx0", lexer->at[1]))
         reading->word->has_bare_escape = true;
     add(draft, lexer->at, 1);
@@ -236,7 +242,7 @@ static void read_text(struct reading *reading, struct draft *draft, bool is_in_q
     struct lexer *lexer = reading->lexer;
     struct conf_location quote_location = {0};
     bool has_quote_open = false;
-    while (!lexer_at_line_end(lexer) && loader_runs(lexer->loader)) {
+    while (!lexer_at_line_end(lexer) && loader_is_running(lexer->loader)) {
         char byte = *lexer->at;
         bool is_quoted = is_in_quotes || has_quote_open;
         if (!has_quote_open && (reading->depth ? byte == '}' : lexer_at_word_end(lexer)))
@@ -254,7 +260,7 @@ static void read_text(struct reading *reading, struct draft *draft, bool is_in_q
         }
     }
     if (has_quote_open && reading->depth == 0)
-        cut(reading, quote_location, "this quote has no closing \" on its line");
+        report_cut(reading, quote_location, "this quote has no closing \" on its line");
 }
 
 static size_t measure_key(const struct lexer *lexer)
@@ -272,15 +278,16 @@ void lexer_read_word(struct lexer *lexer, struct word *word)
     struct reading reading = {.lexer = lexer, .word = word};
     const char *value = lexer->at + word->key_length + (word->key_length > 0);
     if (value < lexer->end && *value == '\'')
-        garble(&reading, word->location, "single quotes do not quote; write \"...\"");
+        report_garbled(&reading, word->location,
+                       "single quotes are not supported; use double quotes");
 
     text_clear(&lexer->word);
     struct draft draft = {.value = &lexer->word};
     read_text(&reading, &draft, false);
-    if (lexer->word.length > CONF_LONGEST_WORD) {
-        complain(&reading, word->location, "this word is longer than %zu KiB",
-                 CONF_LONGEST_WORD / KIB);
-        word->key_length = word->key_length < CONF_LONGEST_WORD ? word->key_length : 0;
+    if (lexer->word.length > CONF_MAX_WORD_LENGTH) {
+        word_error(&reading, word->location, "this word is longer than %zu KiB",
+                   CONF_MAX_WORD_LENGTH / KIB);
+        word->key_length = word->key_length < CONF_MAX_WORD_LENGTH ? word->key_length : 0;
     }
     word->length = lexer->word.length;
     word->text = arena_copy(&loader->statement, text_string(&lexer->word), word->length);

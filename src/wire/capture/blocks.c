@@ -32,8 +32,8 @@ static uint32_t get32(const struct block_parser *parser, const char *at)
     return parser->is_swapped ? bswap_32(value) : value;
 }
 
-// Whether `magic` stands there in either byte order. If so, the parser takes on that order.
-static bool adopt_magic(struct block_parser *parser, const char *at, uint32_t magic)
+// Whether `at` holds `magic` in either byte order. If so, the parser switches to that order.
+static bool match_magic(struct block_parser *parser, const char *at, uint32_t magic)
 {
     uint32_t value = get32(parser, at);
     if (value == bswap_32(magic))
@@ -45,12 +45,12 @@ static nanoseconds time_of(const struct block_interface *interface, uint64_t tic
 {
     bool is_binary = interface->resolution & BINARY_RESOLUTION;
     unsigned base = is_binary ? 2 : 10;
-    unsigned places = interface->resolution - (is_binary ? BINARY_RESOLUTION : 0U);
-    // Finer places are below a nanosecond, and would overflow the product below.
-    for (; places > (is_binary ? 34 : 9); places--)
+    unsigned digits = interface->resolution - (is_binary ? BINARY_RESOLUTION : 0U);
+    // Drop digits below a nanosecond, which would overflow the multiplication below.
+    for (; digits > (is_binary ? 34 : 9); digits--)
         ticks /= base;
     uint64_t per_second = 1;
-    while (places-- > 0)
+    while (digits-- > 0)
         per_second *= base;
     int64_t seconds;
     if (__builtin_add_overflow(ticks / per_second, interface->offset_seconds, &seconds) ||
@@ -65,21 +65,21 @@ static ssize_t damaged(struct failure *failure, const char *what)
     return failure_set(failure, -EINVAL, "the capture is damaged: %s", what);
 }
 
-static ssize_t refuse_foreign(struct bytes input, struct failure *failure)
+static ssize_t report_unknown_format(struct bytes input, struct failure *failure)
 {
     static const struct {
         const char *magic, *tool;
-    } packers[] = {{"\x1f\x8b", "gzip"},         {"\x28\xb5\x2f\xfd", "zstd"},
-                   {"\x50\x2a\x4d\x18", "zstd"}, // as pzstd starts
-                   {"\x02\x21\x4c\x18", "lz4"},  // its legacy format
-                   {"\xfd\x37zXZ", "xz"},        {"BZh", "bzip2"},
-                   {"\x04\x22\x4d\x18", "lz4"}};
-    for (size_t i = 0; i < ARRAY_LENGTH(packers); i++)
-        if (memcmp(input.data, packers[i].magic, strlen(packers[i].magic)) == 0)
+    } compressors[] = {{"\x1f\x8b", "gzip"},         {"\x28\xb5\x2f\xfd", "zstd"},
+                       {"\x50\x2a\x4d\x18", "zstd"}, // as pzstd starts
+                       {"\x02\x21\x4c\x18", "lz4"},  // its legacy format
+                       {"\xfd\x37zXZ", "xz"},        {"BZh", "bzip2"},
+                       {"\x04\x22\x4d\x18", "lz4"}};
+    for (size_t i = 0; i < ARRAY_LENGTH(compressors); i++)
+        if (memcmp(input.data, compressors[i].magic, strlen(compressors[i].magic)) == 0)
             return failure_set(failure, -EINVAL,
                                "it is compressed: unpack it, or pipe '%s -dc FILE' in and give - "
                                "as the file",
-                               packers[i].tool);
+                               compressors[i].tool);
     return failure_set(failure, -EINVAL, "it is not a pcap or pcapng capture");
 }
 
@@ -104,7 +104,8 @@ static ssize_t parse_pcap_record(struct block_parser *parser, struct bytes input
     return (ssize_t)(PCAP_RECORD + length);
 }
 
-// Takes the first option off `options`. One that overruns the block ends the list.
+// Removes the first option from `options`, and returns whether there was one. An option that
+// overruns the block ends the list.
 static bool next_option(const struct block_parser *parser, struct bytes *options, uint16_t *code,
                         struct bytes *value)
 {
@@ -174,7 +175,7 @@ static ssize_t parse_packet(struct block_parser *parser, uint32_t type, struct b
         return damaged(failure, "a packet is longer than its block");
     size_t index = type == OLD_PACKET ? get16(parser, body.data) : get32(parser, body.data);
     if (index >= parser->interface_count)
-        return damaged(failure, "a packet names an interface that its section lacks");
+        return damaged(failure, "a packet refers to an interface that is not defined");
     uint64_t ticks = (uint64_t)get32(parser, body.data + 4) << 32 | get32(parser, body.data + 8);
     parser->latest = time_of(&parser->interfaces[index], ticks);
     *packet = (struct packet){
@@ -198,8 +199,8 @@ static ssize_t parse_pcapng(struct block_parser *parser, struct bytes input, str
                             struct failure *failure)
 {
     uint32_t type = get32(parser, input.data);
-    if (type == PCAPNG_SECTION && !adopt_magic(parser, input.data + 8, PCAPNG_BYTE_ORDER_MAGIC))
-        return damaged(failure, "a section does not give its byte order");
+    if (type == PCAPNG_SECTION && !match_magic(parser, input.data + 8, PCAPNG_BYTE_ORDER_MAGIC))
+        return damaged(failure, "a section has no valid byte order mark");
     size_t length = get32(parser, input.data + 4);
     if (length < PCAPNG_BLOCK_SHORTEST || length > BLOCK_LONGEST || length % 4 != 0)
         return damaged(failure, "a block has an impossible length");
@@ -212,7 +213,7 @@ static ssize_t parse_pcapng(struct block_parser *parser, struct bytes input, str
     ssize_t error = 0;
     if (type == PCAPNG_SECTION) {
         if (body.length < 16 || get16(parser, body.data + 4) != 1)
-            return failure_set(failure, -EINVAL, "a section is not of pcapng version 1");
+            return failure_set(failure, -EINVAL, "a section is not pcapng version 1");
         parser->format = BLOCKS_PCAPNG;
         parser->interface_count = 0;
     } else if (type == PCAPNG_INTERFACE) {
@@ -231,22 +232,22 @@ ssize_t block_parse(struct block_parser *parser, struct bytes input, struct pack
     *packet = (struct packet){0};
     if (input.length < PCAPNG_BLOCK_SHORTEST)
         return 0;
-    // A file's header may stand anywhere, since files can be joined. The version that follows it
-    // tells it from a record of the second that has the same number.
+    // A pcap header may appear anywhere, because files can be concatenated. A record's timestamp
+    // could equal the magic number, so check the version too.
     bool has_version =
         memcmp(input.data + 4, "\2\0\4\0", 4) == 0 || memcmp(input.data + 4, "\0\2\0\4", 4) == 0;
-    bool is_fine = has_version && adopt_magic(parser, input.data, PCAP_NANOSECONDS);
-    if (is_fine || (has_version && adopt_magic(parser, input.data, PCAP_MICROSECONDS))) {
+    bool is_nanoseconds = has_version && match_magic(parser, input.data, PCAP_NANOSECONDS);
+    if (is_nanoseconds || (has_version && match_magic(parser, input.data, PCAP_MICROSECONDS))) {
         if (input.length < PCAP_HEADER)
             return 0;
         parser->format = BLOCKS_PCAP;
         parser->interfaces[0] = (struct block_interface){
-            .link = (uint16_t)get32(parser, input.data + 20), .resolution = is_fine ? 9 : 6};
+            .link = (uint16_t)get32(parser, input.data + 20), .resolution = is_nanoseconds ? 9 : 6};
         return PCAP_HEADER;
     }
     if (parser->format == BLOCKS_PCAPNG || get32(parser, input.data) == PCAPNG_SECTION)
         return parse_pcapng(parser, input, packet, failure);
     if (parser->format == BLOCKS_PCAP)
         return parse_pcap_record(parser, input, packet, failure);
-    return refuse_foreign(input, failure);
+    return report_unknown_format(input, failure);
 }

@@ -1,4 +1,4 @@
-#include "spliced/wire/capture/checksum.h"
+#include "wire/capture/checksum.h"
 
 #include <assert.h>
 #include <string.h>

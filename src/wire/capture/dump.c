@@ -17,7 +17,7 @@ static void add_heading(struct text *out, const struct capture_flow *flow,
     text_add(out, "\n");
 }
 
-// Quotes stay as they are: nothing encloses the line, and JSON is easier to read so.
+// Quotes are not escaped: the line is not in quotes, and JSON is easier to read this way.
 static void add_line(struct text *out, const uint8_t *at, const uint8_t *end)
 {
     text_add(out, INDENT);

@@ -57,19 +57,19 @@ enum {
 #define UNKNOWN ((struct layer){LAYER_UNKNOWN, 0})
 #define BROKEN ((struct layer){LAYER_BROKEN, 0})
 
-static struct layer pass_fixed(struct cursor *cursor, size_t length, struct layer next)
+static struct layer skip_fixed(struct cursor *cursor, size_t length, struct layer next)
 {
     return cursor_take(cursor, length) ? next : BROKEN;
 }
 
-static struct layer pass_typed(struct cursor *cursor, size_t length, size_t type_at)
+static struct layer skip_typed(struct cursor *cursor, size_t length, size_t type_at)
 {
     const uint8_t *header = cursor_take(cursor, length);
     return header ? ETHERTYPE(big16(header + type_at)) : BROKEN;
 }
 
-// Its attributes are in the file's byte order.
-static struct layer pass_nflog(struct cursor *cursor)
+// NFLOG attributes are in the file's byte order.
+static struct layer skip_nflog(struct cursor *cursor)
 {
     if (!cursor_take(cursor, 4))
         return BROKEN;
@@ -91,21 +91,21 @@ static struct layer pass_nflog(struct cursor *cursor)
     return BROKEN;
 }
 
-struct layer layer_pass_link(struct cursor *cursor, uint16_t link)
+struct layer layer_skip_link(struct cursor *cursor, uint16_t link)
 {
     switch (link) {
     case LINK_ETHERNET:
-        return pass_typed(cursor, 14, 12);
+        return skip_typed(cursor, 14, 12);
     case LINK_COOKED:
-        return pass_typed(cursor, 16, 14);
+        return skip_typed(cursor, 16, 14);
     case LINK_COOKED_2:
-        return pass_typed(cursor, 20, 0);
+        return skip_typed(cursor, 20, 0);
     case LINK_NULL:
     case LINK_LOOP:
         // The family's number differs between systems, so IP's own version decides.
-        return pass_fixed(cursor, 4, IP);
+        return skip_fixed(cursor, 4, IP);
     case LINK_NFLOG:
-        return pass_nflog(cursor);
+        return skip_nflog(cursor);
     case LINK_OLD_RAW:
     case LINK_RAW:
     case LINK_IPV4:
@@ -116,8 +116,8 @@ struct layer layer_pass_link(struct cursor *cursor, uint16_t link)
     }
 }
 
-// No label says what follows the last. As routers do, we go by its first four bits.
-static struct layer pass_mpls(struct cursor *cursor)
+// MPLS does not say what follows the last label. Guess from the next four bits, as routers do.
+static struct layer skip_mpls(struct cursor *cursor)
 {
     const uint8_t *label = cursor_take(cursor, 4);
     if (!label || cursor->captured == 0)
@@ -126,11 +126,11 @@ static struct layer pass_mpls(struct cursor *cursor)
         return ETHERTYPE(TYPE_MPLS);
     unsigned version = cursor->at[0] >> 4;
     if (version == 0) // a pseudowire's control word
-        return pass_fixed(cursor, 4, ETHERNET);
+        return skip_fixed(cursor, 4, ETHERNET);
     return version == 4 || version == 6 ? IP : UNKNOWN;
 }
 
-static struct layer pass_pppoe(struct cursor *cursor)
+static struct layer skip_pppoe(struct cursor *cursor)
 {
     const uint8_t *header = cursor_take(cursor, 7);
     // PPP may leave out a first byte of 0. Only the last byte of a protocol's number is odd.
@@ -140,16 +140,16 @@ static struct layer pass_pppoe(struct cursor *cursor)
     return protocol == PPP_IPV4 || protocol == PPP_IPV6 ? IP : UNKNOWN;
 }
 
-static struct layer pass_snap(struct cursor *cursor)
+static struct layer skip_snap(struct cursor *cursor)
 {
     const uint8_t *header = cursor_take(cursor, 8);
-    // Two organizations, 0 and 802.1H's, number their protocols as Ethernet does.
+    // The OUIs 0 and 0xf8 (802.1H) use Ethernet's protocol numbers.
     if (!header || memcmp(header, "\xaa\xaa\3\0\0", 5) != 0 || (header[5] && header[5] != 0xf8))
         return UNKNOWN;
     return ETHERTYPE(big16(header + 6));
 }
 
-static struct layer pass_erspan_3(struct cursor *cursor)
+static struct layer skip_erspan_3(struct cursor *cursor)
 {
     const uint8_t *header = cursor_take(cursor, 12);
     if (!header)
@@ -158,10 +158,10 @@ static struct layer pass_erspan_3(struct cursor *cursor)
     if (frame_type != 0 && frame_type != 2)
         return UNKNOWN;
     bool has_subheader = header[11] & 1;
-    return pass_fixed(cursor, has_subheader ? 8 : 0, frame_type == 0 ? ETHERNET : IP);
+    return skip_fixed(cursor, has_subheader ? 8 : 0, frame_type == 0 ? ETHERNET : IP);
 }
 
-struct layer layer_pass_ethertype(struct cursor *cursor, uint16_t type)
+struct layer layer_skip_ethertype(struct cursor *cursor, uint16_t type)
 {
     switch (type) {
     case ETHERTYPE_IP:
@@ -170,24 +170,24 @@ struct layer layer_pass_ethertype(struct cursor *cursor, uint16_t type)
     case ETHERTYPE_VLAN:
     case TYPE_OUTER_VLAN:
     case TYPE_OLD_OUTER_VLAN:
-        return pass_typed(cursor, 4, 2);
+        return skip_typed(cursor, 4, 2);
     case TYPE_ETHERNET:
         return ETHERNET;
     case TYPE_MPLS:
     case TYPE_MPLS_MULTICAST:
-        return pass_mpls(cursor);
+        return skip_mpls(cursor);
     case TYPE_PPPOE:
-        return pass_pppoe(cursor);
+        return skip_pppoe(cursor);
     case TYPE_ERSPAN:
-        return pass_fixed(cursor, 8, ETHERNET);
+        return skip_fixed(cursor, 8, ETHERNET);
     case TYPE_ERSPAN_3:
-        return pass_erspan_3(cursor);
+        return skip_erspan_3(cursor);
     default:
-        return type <= ETHERMTU ? pass_snap(cursor) : UNKNOWN;
+        return type <= ETHERMTU ? skip_snap(cursor) : UNKNOWN;
     }
 }
 
-static struct layer pass_gre(struct cursor *cursor)
+static struct layer skip_gre(struct cursor *cursor)
 {
     const uint8_t *header = cursor_take(cursor, 4);
     if (!header)
@@ -204,12 +204,12 @@ static struct layer pass_gre(struct cursor *cursor)
         cursor->tunnel = big32(key);
     uint16_t type = big16(header + 2);
     if (flags & GRE_SEQUENCE)
-        return pass_fixed(cursor, 4, ETHERTYPE(type));
+        return skip_fixed(cursor, 4, ETHERTYPE(type));
     // ERSPAN's type I has neither a sequence number nor a header of its own.
     return type == TYPE_ERSPAN ? ETHERNET : ETHERTYPE(type);
 }
 
-static struct layer pass_vxlan(struct cursor *cursor, bool is_gpe)
+static struct layer skip_vxlan(struct cursor *cursor, bool is_gpe)
 {
     const uint8_t *header = cursor_take(cursor, 8);
     if (!header || !(header[0] & VXLAN_HAS_VNI))
@@ -220,29 +220,29 @@ static struct layer pass_vxlan(struct cursor *cursor, bool is_gpe)
     return header[3] == 1 || header[3] == 2 ? IP : UNKNOWN;
 }
 
-static struct layer pass_geneve(struct cursor *cursor)
+static struct layer skip_geneve(struct cursor *cursor)
 {
     const uint8_t *header = cursor_take(cursor, 8);
     if (!header || header[0] >> 6 != 0)
         return UNKNOWN;
     cursor->tunnel = big32(header + 4) >> 8;
-    return pass_fixed(cursor, (size_t)header[0] * 4, ETHERTYPE(big16(header + 2)));
+    return skip_fixed(cursor, (size_t)header[0] * 4, ETHERTYPE(big16(header + 2)));
 }
 
-// Both ends of a tunnel send to its port.
-static struct layer pass_udp(struct cursor *cursor)
+// Both ends of a tunnel send to the well-known port, so the destination port identifies it.
+static struct layer skip_udp(struct cursor *cursor)
 {
     const uint8_t *header = cursor_take(cursor, 8);
     switch (header ? big16(header + 2) : 0) {
     case PORT_VXLAN:
     case PORT_LINUX_VXLAN:
-        return pass_vxlan(cursor, false);
+        return skip_vxlan(cursor, false);
     case PORT_VXLAN_GPE:
-        return pass_vxlan(cursor, true);
+        return skip_vxlan(cursor, true);
     case PORT_GENEVE:
-        return pass_geneve(cursor);
+        return skip_geneve(cursor);
     case PORT_GRE:
-        return pass_gre(cursor);
+        return skip_gre(cursor);
     case PORT_MPLS:
         return ETHERTYPE(TYPE_MPLS);
     default:
@@ -250,16 +250,16 @@ static struct layer pass_udp(struct cursor *cursor)
     }
 }
 
-struct layer layer_pass_tunnel(struct cursor *cursor, uint16_t protocol)
+struct layer layer_skip_tunnel(struct cursor *cursor, uint16_t protocol)
 {
     switch (protocol) {
     case IPPROTO_IPIP:
     case IPPROTO_IPV6:
         return IP;
     case IPPROTO_GRE:
-        return pass_gre(cursor);
+        return skip_gre(cursor);
     case IPPROTO_UDP:
-        return pass_udp(cursor);
+        return skip_udp(cursor);
     case PROTOCOL_MPLS:
         return ETHERTYPE(TYPE_MPLS);
     default:

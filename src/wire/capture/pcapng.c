@@ -10,7 +10,7 @@
 #include <string.h>
 
 #include "spliced/base/map.h"
-#include "spliced/wire/capture/checksum.h"
+#include "wire/capture/checksum.h"
 
 enum {
     LINK_ETHERNET = 1,
@@ -70,14 +70,14 @@ static void add_header(struct text *out)
     add_only_option(out, PCAPNG_OPTION_APPLICATION, application, strlen(application));
     end_block(out, start);
 
-    static const uint8_t decimal_places = 9;
+    static const uint8_t decimal_digits = 9;
     static const struct {
         uint16_t link, reserved;
         uint32_t snap_length;
     } interface = {LINK_ETHERNET, 0, SNAP_LENGTH};
     start = begin_block(out, PCAPNG_INTERFACE);
     text_add_bytes(out, &interface, sizeof(interface));
-    add_only_option(out, PCAPNG_OPTION_TIME_RESOLUTION, &decimal_places, sizeof(decimal_places));
+    add_only_option(out, PCAPNG_OPTION_TIME_RESOLUTION, &decimal_digits, sizeof(decimal_digits));
     end_block(out, start);
 }
 
@@ -87,7 +87,7 @@ void pcapng_choose_addresses(struct capture_flow *flow, uint64_t number)
         flow->server_port = flow->local.port ? flow->local.port : UNIX_SERVER_PORT;
     if (flow->client.family != AF_UNIX)
         return;
-    // The family stays, so that descriptions still say `unix`.
+    // Keep the family, so that packet comments still say `unix`.
     uint32_t client = htonl(INADDR_LOOPBACK + 1 + (uint32_t)(number % 0xfffffd));
     uint32_t local = htonl(INADDR_LOOPBACK);
     memcpy(flow->client.ip + V4_AT, &client, sizeof(client));
@@ -109,7 +109,7 @@ static uint8_t *put(uint8_t *at, const void *bytes, size_t length)
     return at + length;
 }
 
-// Puts the Ethernet and IP headers, and sums the pseudo-header that TCP's checksum covers.
+// Writes the Ethernet and IP headers, and sums the pseudo-header that TCP's checksum covers.
 static uint8_t *put_network(uint8_t *at, const struct capture_flow *flow, enum side sender,
                             size_t tcp_length, uint64_t *sum)
 {
@@ -215,8 +215,8 @@ static void add_segment(struct text *out, struct capture_flow *flow, nanoseconds
     flow->acknowledged[receiver] = flow->sequence[receiver];
 }
 
-static void add_bare(struct text *out, struct capture_flow *flow, nanoseconds time,
-                     enum side sender, uint8_t flags, const struct capture_event *comment)
+static void add_empty_segment(struct text *out, struct capture_flow *flow, nanoseconds time,
+                              enum side sender, uint8_t flags, const struct capture_event *comment)
 {
     add_segment(out, flow, time,
                 (struct segment){.sender = sender, .flags = flags, .comment = comment});
@@ -228,17 +228,18 @@ static void add_handshake(struct text *out, struct capture_flow *flow,
     uint64_t initial = hash_bytes(&flow->id, sizeof(flow->id), event->seed);
     flow->sequence[SIDE_CLIENT] = (uint32_t)initial;
     flow->sequence[SIDE_SERVER] = (uint32_t)(initial >> 32);
-    add_bare(out, flow, event->time, SIDE_CLIENT, TH_SYN, event);
-    add_bare(out, flow, event->time, SIDE_SERVER, TH_SYN | TH_ACK, NULL);
-    add_bare(out, flow, event->time, SIDE_CLIENT, TH_ACK, NULL);
+    add_empty_segment(out, flow, event->time, SIDE_CLIENT, TH_SYN, event);
+    add_empty_segment(out, flow, event->time, SIDE_SERVER, TH_SYN | TH_ACK, NULL);
+    add_empty_segment(out, flow, event->time, SIDE_CLIENT, TH_ACK, NULL);
 }
 
 static void add_data(struct text *out, struct capture_flow *flow, const struct capture_event *event)
 {
-    // A SYN's window is not scaled, so that is all a silent receiver is known to have room for.
+    // The window in a SYN is not scaled. Add an ACK before the data in flight would fill that
+    // window.
     uint32_t in_flight = flow->sequence[event->sender] - flow->acknowledged[event->sender];
     if (in_flight + event->length >= WINDOW)
-        add_bare(out, flow, event->time, other_side(event->sender), TH_ACK, NULL);
+        add_empty_segment(out, flow, event->time, other_side(event->sender), TH_ACK, NULL);
     add_segment(out, flow, event->time,
                 (struct segment){.sender = event->sender,
                                  .flags = TH_PUSH | TH_ACK,
@@ -253,8 +254,8 @@ static void add_gap(struct text *out, struct capture_flow *flow, const struct ca
     for (uint64_t left = event->length; left > 0; left -= step.length) {
         step.length = MIN(left, GAP_STEP);
         flow->sequence[event->sender] += (uint32_t)step.length;
-        add_bare(out, flow, event->time, event->sender, TH_ACK, &step);
-        add_bare(out, flow, event->time, other_side(event->sender), TH_ACK, NULL);
+        add_empty_segment(out, flow, event->time, event->sender, TH_ACK, &step);
+        add_empty_segment(out, flow, event->time, other_side(event->sender), TH_ACK, NULL);
         step.offset += step.length;
     }
 }
@@ -263,14 +264,17 @@ static void add_close(struct text *out, struct capture_flow *flow,
                       const struct capture_event *event)
 {
     if (event->reset != CAPTURE_RESET_NONE) {
-        // The packets have only two ends, and our own reset comes from the listener's address.
+        // A capture has only two endpoints, so the proxy's own reset appears to come from the
+        // server side, which has the listener's address.
         enum side sender = event->reset == CAPTURE_RESET_CLIENT ? SIDE_CLIENT : SIDE_SERVER;
-        add_bare(out, flow, event->time, sender, TH_RST | TH_ACK, event);
+        add_empty_segment(out, flow, event->time, sender, TH_RST | TH_ACK, event);
         return;
     }
-    // Only the later FIN still lacks its acknowledgement. Any other would count as a duplicate.
+    // Only the later FIN is still unacknowledged. An ACK from the other side would look like a
+    // duplicate.
     bool is_client_last = flow->acknowledged[SIDE_CLIENT] != flow->sequence[SIDE_CLIENT];
-    add_bare(out, flow, event->time, is_client_last ? SIDE_SERVER : SIDE_CLIENT, TH_ACK, event);
+    add_empty_segment(out, flow, event->time, is_client_last ? SIDE_SERVER : SIDE_CLIENT, TH_ACK,
+                      event);
 }
 
 static void add_event(struct text *out, struct capture_flow *flow,
@@ -287,7 +291,7 @@ static void add_event(struct text *out, struct capture_flow *flow,
         add_gap(out, flow, event);
         break;
     case CAPTURE_FINISH:
-        add_bare(out, flow, event->time, event->sender, TH_FIN | TH_ACK, NULL);
+        add_empty_segment(out, flow, event->time, event->sender, TH_FIN | TH_ACK, NULL);
         break;
     case CAPTURE_CLOSE:
         add_close(out, flow, event);

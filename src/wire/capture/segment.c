@@ -13,8 +13,8 @@ enum {
 #define PROTOCOL(number) ((struct layer){LAYER_PROTOCOL, number})
 #define BROKEN ((struct layer){LAYER_BROKEN, 0})
 
-// Leaves out the link's padding. Segmentation offload writes a length of 0.
-static void limit(struct cursor *rest, size_t length)
+// Drops the link layer's padding. With segmentation offload the IP length is 0, and is ignored.
+static void limit_length(struct cursor *rest, size_t length)
 {
     if (length > 0)
         rest->whole = length;
@@ -30,7 +30,7 @@ static void set_ip(struct endpoint *endpoint, uint8_t family, const uint8_t *ip)
         memcpy(endpoint->ip, ip, 16);
 }
 
-// Only the first call counts, since the result is never 0.
+// Only the first call for a packet has an effect. The hash is never 0, so 0 means not set.
 static void note_route(struct tcp_segment *segment, uint16_t protocol)
 {
     if (segment->route)
@@ -44,10 +44,10 @@ static void note_route(struct tcp_segment *segment, uint16_t protocol)
     segment->route = (uint32_t)(hash >> 32) | 1;
 }
 
-static struct layer pass_v4(struct dissection *dissection)
+static struct layer skip_v4(struct dissection *dissection)
 {
     const uint8_t *header = dissection->rest.at;
-    limit(&dissection->rest, big16(header + 2));
+    limit_length(&dissection->rest, big16(header + 2));
     size_t length = (size_t)(header[0] & 15) * 4;
     if (length < V4_HEADER || !cursor_take(&dissection->rest, length))
         return BROKEN;
@@ -59,44 +59,44 @@ static struct layer pass_v4(struct dissection *dissection)
     return PROTOCOL(header[9]);
 }
 
-static struct layer pass_v6(struct dissection *dissection)
+static struct layer skip_v6(struct dissection *dissection)
 {
     const uint8_t *header = cursor_take(&dissection->rest, V6_HEADER);
     if (!header)
         return BROKEN;
-    limit(&dissection->rest, big16(header + 4));
+    limit_length(&dissection->rest, big16(header + 4));
     set_ip(&dissection->segment.from, AF_INET6, header + 8);
     set_ip(&dissection->segment.to, AF_INET6, header + 24);
     return PROTOCOL(header[6]);
 }
 
-static struct layer pass_ip(struct dissection *dissection)
+static struct layer skip_ip(struct dissection *dissection)
 {
     if (dissection->rest.captured < V4_HEADER)
         return BROKEN;
     unsigned version = dissection->rest.at[0] >> 4;
     if (version == 4)
-        return pass_v4(dissection);
-    return version == 6 ? pass_v6(dissection) : (struct layer){LAYER_UNKNOWN, 0};
+        return skip_v4(dissection);
+    return version == 6 ? skip_v6(dissection) : (struct layer){LAYER_UNKNOWN, 0};
 }
 
 // The second byte counts the units that follow the first 8 bytes.
-static struct layer pass_extension(struct cursor *rest, size_t unit)
+static struct layer skip_extension(struct cursor *rest, size_t unit)
 {
     const uint8_t *header = cursor_take(rest, 8);
     return header && cursor_take(rest, header[1] * unit) ? PROTOCOL(header[0]) : BROKEN;
 }
 
-static struct layer pass_protocol(struct dissection *dissection, uint16_t protocol)
+static struct layer skip_protocol(struct dissection *dissection, uint16_t protocol)
 {
     const uint8_t *header;
     switch (protocol) {
     case IPPROTO_HOPOPTS:
     case IPPROTO_ROUTING:
     case IPPROTO_DSTOPTS:
-        return pass_extension(&dissection->rest, 8);
+        return skip_extension(&dissection->rest, 8);
     case IPPROTO_AH:
-        return pass_extension(&dissection->rest, 4);
+        return skip_extension(&dissection->rest, 4);
     case IPPROTO_FRAGMENT:
         if (!(header = cursor_take(&dissection->rest, 8)))
             return BROKEN;
@@ -106,7 +106,7 @@ static struct layer pass_protocol(struct dissection *dissection, uint16_t protoc
         return PROTOCOL(header[0]);
     default:
         note_route(&dissection->segment, protocol);
-        return layer_pass_tunnel(&dissection->rest, protocol);
+        return layer_skip_tunnel(&dissection->rest, protocol);
     }
 }
 
@@ -130,17 +130,17 @@ static enum segment_result read_tcp(struct cursor rest, struct tcp_segment *segm
     return SEGMENT_FOUND;
 }
 
-static struct layer pass(struct dissection *dissection, struct layer layer)
+static struct layer skip_header(struct dissection *dissection, struct layer layer)
 {
     switch (layer.kind) {
     case LAYER_LINK:
-        return layer_pass_link(&dissection->rest, layer.number);
+        return layer_skip_link(&dissection->rest, layer.number);
     case LAYER_ETHERTYPE:
-        return layer_pass_ethertype(&dissection->rest, layer.number);
+        return layer_skip_ethertype(&dissection->rest, layer.number);
     case LAYER_IP:
-        return pass_ip(dissection);
+        return skip_ip(dissection);
     default:
-        return pass_protocol(dissection, layer.number);
+        return skip_protocol(dissection, layer.number);
     }
 }
 
@@ -150,7 +150,7 @@ enum segment_result segment_resume(struct dissection *dissection)
     for (int i = 0; i < MAX_LAYERS; i++) {
         if (dissection->layer.kind == LAYER_PROTOCOL && dissection->layer.number == IPPROTO_TCP)
             return read_tcp(dissection->rest, &dissection->segment);
-        struct layer next = pass(dissection, dissection->layer);
+        struct layer next = skip_header(dissection, dissection->layer);
         if (next.kind == LAYER_UNKNOWN)
             return SEGMENT_SKIPPED;
         if (next.kind == LAYER_BROKEN)

@@ -12,15 +12,15 @@ static int find_word(const char *const *words, const char *word)
     for (int i = 0; words[i]; i++)
         if (strcmp(words[i], word) == 0)
             return i;
-    return -1;
+    return -ENOENT;
 }
 
-static bool read_size(const char *word, uint64_t least, uint64_t max, uint64_t *size)
+static bool is_size_in_range(const char *word, uint64_t min, uint64_t max, uint64_t *size)
 {
-    return size_parse(word, size) == 0 && *size >= least && *size <= max;
+    return size_parse(word, size) == 0 && *size >= min && *size <= max;
 }
 
-// Returns NULL, or what the value should have been.
+// Returns NULL on success, or else a description of the valid values.
 static const char *read_option(const char *key, const char *word, struct tap_options *options)
 {
     if (strcmp(key, "format") == 0) {
@@ -34,10 +34,11 @@ static const char *read_option(const char *key, const char *word, struct tap_opt
         return index >= 0 ? NULL : "both, client or server";
     }
     if (strcmp(key, "first") == 0)
-        return read_size(word, 1, INT64_MAX, &options->first) ? NULL : "a size, such as 4k";
+        return is_size_in_range(word, 1, INT64_MAX, &options->first) ? NULL : "a size, such as 4k";
     if (strcmp(key, "buffer") == 0)
-        return read_size(word, 64 * KIB, KIB * MIB, &options->buffer) ? NULL
-                                                                      : "a size from 64k to 1g";
+        return is_size_in_range(word, 64 * KIB, KIB * MIB, &options->buffer)
+                   ? NULL
+                   : "a size from 64k to 1g";
     if (strcmp(key, "port") == 0) {
         uint64_t port = 0;
         bool is_good = number_parse(word, UINT16_MAX, &port) == 0 && port > 0;

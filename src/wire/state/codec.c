@@ -1,6 +1,7 @@
 #include "spliced/wire/state/codec.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
 #include <limits.h>
 
 #include "spliced/base/units.h"
@@ -77,12 +78,13 @@ static bool is_key(const char *whole, const char *group, const char *key)
 // NULL if it is absent.
 static const struct bytes *find(const struct state_codec *codec, const char *key)
 {
-    uint8_t mark = state_key_mark(key);
-    if (!(codec->record->marks & (uint64_t)1 << mark))
+    uint8_t key_hash = state_key_hash(key);
+    if (!(codec->record->key_hashes & (uint64_t)1 << key_hash))
         return NULL;
     for (size_t i = 0; i < codec->record->field_count; i++) {
         struct state_field *field = &codec->record->fields[i];
-        if (field->mark == mark && !field->was_read && is_key(field->key, codec->group, key)) {
+        if (field->key_hash == key_hash && !field->was_read &&
+            is_key(field->key, codec->group, key)) {
             field->was_read = true;
             return &field->value;
         }
@@ -90,8 +92,9 @@ static const struct bytes *find(const struct state_codec *codec, const char *key
     return NULL;
 }
 
-static uint64_t codec_unless(struct state_codec *codec, const char *key, uint64_t value,
-                             uint64_t max, uint64_t absent)
+// Like codec_number, but an absent field stands for `absent`.
+static uint64_t codec_number_or(struct state_codec *codec, const char *key, uint64_t value,
+                                uint64_t max, uint64_t absent)
 {
     if (!codec_is_loading(codec)) {
         if (value != absent)
@@ -108,7 +111,7 @@ static uint64_t codec_unless(struct state_codec *codec, const char *key, uint64_
 
 uint64_t codec_number(struct state_codec *codec, const char *key, uint64_t value, uint64_t max)
 {
-    return codec_unless(codec, key, value, max, 0);
+    return codec_number_or(codec, key, value, max, 0);
 }
 
 bool codec_flag(struct state_codec *codec, const char *key, bool value)
@@ -147,13 +150,13 @@ void codec_time(struct state_codec *codec, const char *key, nanoseconds *time)
 void codec_timeout(struct state_codec *codec, const char *key, nanoseconds *timeout)
 {
     *timeout =
-        (nanoseconds)codec_unless(codec, key, (uint64_t)*timeout, DURATION_OFF, DURATION_OFF);
+        (nanoseconds)codec_number_or(codec, key, (uint64_t)*timeout, DURATION_OFF, DURATION_OFF);
 }
 
 void codec_descriptor(struct state_codec *codec, const char *key, int *fd)
 {
     uint64_t number =
-        codec_unless(codec, key, *fd < 0 ? UINT64_MAX : (uint64_t)*fd, INT_MAX, UINT64_MAX);
+        codec_number_or(codec, key, *fd < 0 ? UINT64_MAX : (uint64_t)*fd, INT_MAX, UINT64_MAX);
     *fd = number == UINT64_MAX ? -1 : (int)number;
     if (*fd >= 0 && codec->descriptors)
         text_add_bytes(codec->descriptors, fd, sizeof(*fd));
@@ -188,11 +191,11 @@ void codec_name(struct state_codec *codec, const char *key, const char **name)
     *name = "";
 }
 
-static bool parse_endpoint(const char *word, struct endpoint *endpoint)
+static int parse_endpoint(const char *word, struct endpoint *endpoint)
 {
     if (strcmp(word, "unix") == 0) {
         endpoint->family = AF_UNIX;
-        return true;
+        return 0;
     }
     const char *colon = strrchr(word, ':');
     bool is_v6 = word[0] == '[';
@@ -200,14 +203,14 @@ static bool parse_endpoint(const char *word, struct endpoint *endpoint)
     uint64_t port;
     if (!colon || colon - word < 2 || (size_t)(colon - word) >= sizeof(ip) ||
         number_parse(colon + 1, UINT16_MAX, &port) < 0)
-        return false;
+        return -EINVAL;
     memcpy(ip, word + is_v6, (size_t)(colon - word) - (is_v6 ? 2 : 0));
     struct address address = address_wildcard(is_v6 ? AF_INET6 : AF_INET, (uint16_t)port);
     if (inet_pton(address.any.sa_family, ip,
                   is_v6 ? (void *)&address.v6.sin6_addr : (void *)&address.v4.sin_addr) != 1)
-        return false;
+        return -EINVAL;
     *endpoint = endpoint_of(&address);
-    return true;
+    return 0;
 }
 
 void codec_endpoint(struct state_codec *codec, const char *key, struct endpoint *endpoint)
@@ -222,7 +225,7 @@ void codec_endpoint(struct state_codec *codec, const char *key, struct endpoint 
     if (!codec_is_loading(codec))
         return;
     *endpoint = (struct endpoint){.family = AF_UNSPEC};
-    if (word && !parse_endpoint(word, endpoint))
+    if (word && parse_endpoint(word, endpoint) < 0)
         codec_refuse(codec, key);
 }
 

@@ -5,7 +5,7 @@
 
 #include "spliced/base/units.h"
 
-#define MAX_FIELDS 1000 // of one record, since each is looked up among them all
+#define MAX_FIELDS 1000 // of one record, because lookup is a linear search
 
 struct scanner {
     char *at, *end;
@@ -13,7 +13,8 @@ struct scanner {
     size_t field_count;
 };
 
-// Ends the word with a NUL. Returns the byte that stood there, or 0 if the text ends first.
+// Terminates the word with a NUL. Returns the byte that the NUL replaced, or 0 if the text ends
+// first.
 static char take_word(struct scanner *scanner, bool is_key, char **word)
 {
     *word = scanner->at;
@@ -36,7 +37,7 @@ static char take_field(struct scanner *scanner, struct state_field *field)
     if (!after)
         return 0;
     const char *dot = strrchr(word, '.');
-    *field = (struct state_field){.key = word, .mark = state_key_mark(dot ? dot + 1 : word)};
+    *field = (struct state_field){.key = word, .key_hash = state_key_hash(dot ? dot + 1 : word)};
     if (after == '=') {
         after = take_word(scanner, false, &word);
         field->value = (struct bytes){word, after ? (size_t)(scanner->at - 1 - word) : 0};
@@ -65,7 +66,7 @@ static int take_record(struct scanner *scanner)
     char *kind;
     char after = take_word(scanner, true, &kind);
     size_t count = 0;
-    uint64_t marks = 0;
+    uint64_t key_hashes = 0;
     for (; after == ' ' && count < MAX_FIELDS; count++) {
         struct state_field *fields =
             array_with_room(state->fields, scanner->field_count, sizeof(*fields));
@@ -74,12 +75,12 @@ static int take_record(struct scanner *scanner)
         state->fields = fields;
         struct state_field *field = &fields[scanner->field_count++];
         after = take_field(scanner, field);
-        marks |= after ? (uint64_t)1 << field->mark : 0;
+        key_hashes |= after ? (uint64_t)1 << field->key_hash : 0;
     }
     if (after != '\n')
         return -EINVAL;
     state->records[state->record_count++] =
-        (struct state_record){.kind = kind, .field_count = count, .marks = marks};
+        (struct state_record){.kind = kind, .field_count = count, .key_hashes = key_hashes};
     return 0;
 }
 
@@ -94,7 +95,7 @@ int state_parse(char *text, size_t length, struct state *state, struct failure *
     if (result < 0)
         return failure_set(failure, result, "record %zu of the state is damaged",
                            state->record_count + 1);
-    // Only now, since the array has moved as it grew.
+    // Set the pointers last, because the array moves as it grows.
     size_t first = 0;
     for (size_t i = 0; i < state->record_count && state->fields; i++) {
         state->records[i].fields = state->fields + first;

@@ -1,4 +1,4 @@
-// One mistake makes exactly one message, at its place.
+// One mistake causes exactly one message, at the right location.
 #include "spliced/conf/conf.h"
 
 #include <string.h>
@@ -78,7 +78,7 @@ static const struct mistake structure[] = {
     {IN_UPSTREAM("server b:2 check-port=1"), "2:12", "needs a check"},
     {IN_UPSTREAM(""), "1:29", "needs \"server\""},
     {AS_TARGET(""), "1:1", "needs \"to\""},
-    {AT_TOP("}"), "2:1", "closes no block"},
+    {AT_TOP("}"), "2:1", "no matching {"},
     {AT_TOP("workers 1 { a }"), "2:1", "takes no { } block"},
     {"listen a {\nbind :1; to b:2", "1:1", "no closing }"},
     {"listen a\nbind :1; to b:2 }", "1:1", "needs a block"},
@@ -90,10 +90,13 @@ static const struct mistake structure[] = {
 };
 
 static const struct mistake meaning[] = {
+    {IN_UPSTREAM("server b:2; check mysql"), "2:19",
+     "unknown check kind \"mysql\"; write tcp, http, script or exec"},
+    {IN_LISTEN("bind 80"), "2:6", "bind address cannot be \"80\""},
     {AT_TOP("drain-timeout 30"), "2:15", "needs a unit"},
     {AT_TOP("log-level warning"), "2:11", "did you mean \"warn\""},
     {AT_TOP("idle-timeout 0s"), "2:14", "or off"},
-    {IN_LISTEN("mirror file f sample=5"), "2:15", "with its %"},
+    {IN_LISTEN("mirror file f sample=5"), "2:15", "with the % sign"},
     {IN_LISTEN("mirror file f sample=0.00001%"), "2:15", "four decimals"},
     {IN_LISTEN("mirror file f keep=1"), "2:15", "needs max-size"},
     {IN_LISTEN("mirror file -"), "2:13", "mirror stdout"},
@@ -131,7 +134,8 @@ UNIT_TEST(mistakes_of_meaning)
     assert_one_message_each(meaning, ARRAY_LENGTH(meaning));
 }
 
-// Either it is refused in plain text, or it prints as a conf that prints the same.
+// The text is either rejected with a printable message, or prints as a conf that prints the same
+// again. Returns whether it was accepted.
 static bool check_any_text(const struct text *text)
 {
     AUTO_TEXT struct text printed = {0};

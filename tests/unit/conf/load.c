@@ -67,7 +67,7 @@ UNIT_TEST(each_mirror_option_reaches_its_member)
     assert_int_equal(mirror->selection.port, 443);
 }
 
-UNIT_TEST(top_level_defaults_hold_wherever_they_stand)
+UNIT_TEST(top_level_defaults_apply_before_and_after_their_line)
 {
     HELD const struct conf *conf = load("listen a { bind :1; to x:9 }\n"
                                         "idle-timeout 1m; relay copy\n"
@@ -162,7 +162,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(defaults_are_filled_in),
         cmocka_unit_test(each_mirror_option_reaches_its_member),
-        cmocka_unit_test(top_level_defaults_hold_wherever_they_stand),
+        cmocka_unit_test(top_level_defaults_apply_before_and_after_their_line),
         cmocka_unit_test(words_are_unquoted_and_expanded_once),
         cmocka_unit_test(flags_make_a_conf_that_prints),
         cmocka_unit_test(errors_in_flags_name_the_flag),

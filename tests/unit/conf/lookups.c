@@ -1,14 +1,14 @@
-// The prefix tree and routing must answer as a search from the first line to the last would.
-#include "spliced/conf/match/prefix_tree.h"
+// The prefix tree and routing must return the same results as a linear search of the lines.
+#include "conf/match/prefix_tree.h"
 #include "spliced/conf/match/routing.h"
 #include "spliced/wire/server_name.h"
 
 #include "unit.h"
 
 #define ROUTES 6
-#define PICK(array) ((array)[below(ARRAY_LENGTH(array))])
+#define PICK(array) ((array)[random_below(ARRAY_LENGTH(array))])
 
-static unsigned below(size_t limit)
+static unsigned random_below(size_t limit)
 {
     static uint64_t seed = 1;
     seed = seed * 6364136223846793005U + 1442695040888963407U;
@@ -18,10 +18,11 @@ static unsigned below(size_t limit)
 // Few bits are set, so that networks often nest and overlap.
 static struct endpoint random_endpoint(void)
 {
-    struct address address = address_wildcard(below(2) ? AF_INET : AF_INET6, 0);
+    struct address address = address_wildcard(random_below(2) ? AF_INET : AF_INET6, 0);
     struct endpoint endpoint = endpoint_of(&address);
     for (int i = 0; i < 2; i++)
-        endpoint.ip[15 - below(endpoint.family == AF_INET ? 4 : 16)] |= (uint8_t)(1 << below(8));
+        endpoint.ip[15 - random_below(endpoint.family == AF_INET ? 4 : 16)] |=
+            (uint8_t)(1 << random_below(8));
     return endpoint;
 }
 
@@ -38,12 +39,12 @@ UNIT_TEST(the_prefix_tree_agrees_with_a_linear_search)
         struct arena arena = {0};
         struct prefix_tree tree = {0};
         struct cidr networks[200];
-        uint32_t count = below(ARRAY_LENGTH(networks));
+        uint32_t count = random_below(ARRAY_LENGTH(networks));
         for (uint32_t rule = 0; rule < count; rule++) {
             struct endpoint base = random_endpoint();
             unsigned width = base.family == AF_INET ? 32 : 128;
             // Wide networks tend to come late, or they would hide all the others.
-            unsigned bits = width - below(width * (rule + 1) / count + 1);
+            unsigned bits = width - random_below(width * (rule + 1) / count + 1);
             networks[rule] =
                 network_of(arena_printf(&arena, "%s/%u", endpoint_ip_text(&base).text, bits));
             prefix_tree_add(&tree, &arena, &networks[rule], rule);
@@ -90,14 +91,14 @@ static const struct conf *random_conf(struct text *report)
     return conf;
 }
 
-static bool takes_client(const struct route_conf *route, const struct endpoint *client)
+static bool matches_client(const struct route_conf *route, const struct endpoint *client)
 {
     return !route->has_client || cidr_contains(&route->client, client);
 }
 
-static bool takes(const struct route_conf *route, const struct route_facts *facts)
+static bool matches(const struct route_conf *route, const struct route_facts *facts)
 {
-    return takes_client(route, facts->client) &&
+    return matches_client(route, facts->client) &&
            (!route->sni || server_name_matches(route->sni, facts->server_name)) &&
            (!route->alpn.length || strstr(facts->alpn_list.data, route->alpn.data)) &&
            (!route->has_protocol || route->protocol == facts->protocol);
@@ -106,19 +107,19 @@ static bool takes(const struct route_conf *route, const struct route_facts *fact
 static void check_one_client(const struct listen_conf *listener, const char *report)
 {
     struct endpoint client = random_endpoint();
-    bool is_tls = below(2);
+    bool is_tls = random_below(2);
     const char *list = is_tls ? PICK(alpn_lists) : "";
     struct route_facts facts = {&client,
-                                is_tls ? PROTOCOL_TLS : PROTOCOL_SSH + below(3),
+                                is_tls ? PROTOCOL_TLS : PROTOCOL_SSH + random_below(3),
                                 is_tls ? PICK(names) : "",
                                 {list, strlen(list)}};
     const struct route_conf *route = listener->routes;
     const struct route_conf *end = route + ROUTES;
-    while (route < end && !takes_client(route, &client))
+    while (route < end && !matches_client(route, &client))
         route++;
     assert_int_equal(routing_needs_bytes(listener, &client),
                      route < end && (route->sni || route->alpn.length || route->has_protocol));
-    while (route < end && !takes(route, &facts))
+    while (route < end && !matches(route, &facts))
         route++;
     assert_string_equal(listen_target(listener, routing_choose(listener, &facts))->name,
                         route < end ? route->to.name : "z:1");

@@ -39,7 +39,8 @@ static bool load_failing_at(long allocation, const struct text *typed, struct te
 
 UNIT_TEST(a_lack_of_memory_is_an_error)
 {
-    // The padding moves the ends of the arena's chunks, and so the failures, through the conf.
+    // The padding shifts where the arena's chunks end, so allocations fail at different points in
+    // the conf.
     for (int padding = 0; padding < 1024; padding += 16) {
         AUTO_TEXT struct text typed = {0};
         for (int i = 0; i < 4; i++)

@@ -1,4 +1,4 @@
-// What a table can express, on a table of the test's own.
+// Tests the table machinery with a small table of directives defined here.
 #include "conf/syntax/parser.h"
 
 #include <string.h>
@@ -55,18 +55,18 @@ static const struct field top_fields[] = {
 static const struct shape top_shape = {.fields = top_fields};
 
 // `expected` is the messages and then, for a good conf, its printed form.
-static void assert_gives(const char *typed, const char *expected)
+static void assert_output(const char *typed, const char *expected)
 {
     struct conf conf = {0};
     struct arena arena = {0};
     struct loader loader = {.conf = &conf, .kept = &arena};
     struct source source = {0};
     struct top top = {0};
-    assert_true(source_from_memory(&loader, &source, "/c", typed, strlen(typed)));
+    assert_int_equal(source_from_memory(&loader, &source, "/c", typed, strlen(typed)), 0);
     parse_source(&loader, &source, &top_shape, &top);
     item_complete(&loader, "top", &top_shape, &top);
     AUTO_TEXT struct text out = {0};
-    if (loader_finish(&loader, &out))
+    if (loader_finish(&loader, &out) == 0)
         print_directives(&top_shape, &top, false, &out);
     assert_string_equal(text_string(&out), expected);
     arena_free(&arena);
@@ -74,23 +74,23 @@ static void assert_gives(const char *typed, const char *expected)
 
 UNIT_TEST(a_list_of_words_ends_at_the_first_option)
 {
-    assert_gives("probe list 1 2 3 label=a", "probe list 1 2 3 label=a\n");
-    assert_gives("probe list 1 2", "/c:1:1: this probe needs \"label=\"\n");
+    assert_output("probe list 1 2 3 label=a", "probe list 1 2 3 label=a\n");
+    assert_output("probe list 1 2", "/c:1:1: this probe needs \"label=\"\n");
 }
 
 UNIT_TEST(a_flag_takes_no_value_and_a_warning_is_no_error)
 {
-    assert_gives("probe list 1 label=a QUIET",
-                 "/c:1:1: warning: quiet\nprobe list 1 quiet label=a\n");
-    assert_gives("probe list 1 label=a quiet=no",
-                 "/c:1:1: warning: quiet\n/c:1:22: \"quiet\" takes no value\n");
+    assert_output("probe list 1 label=a QUIET",
+                  "/c:1:1: warning: quiet\nprobe list 1 quiet label=a\n");
+    assert_output("probe list 1 label=a quiet=no",
+                  "/c:1:1: warning: quiet\n/c:1:22: \"quiet\" takes no value\n");
 }
 
 UNIT_TEST(the_kind_decides_whether_there_is_a_block)
 {
-    assert_gives("probe script label=a { from ::1 ::2; from ::3 }",
-                 "\nprobe script label=a {\n    from ::1/128 ::2/128 ::3/128\n}\n");
-    assert_gives("probe list 1 label=a { from ::1 }", "/c:1:1: \"probe\" takes no { } block\n");
+    assert_output("probe script label=a { from ::1 ::2; from ::3 }",
+                  "\nprobe script label=a {\n    from ::1/128 ::2/128 ::3/128\n}\n");
+    assert_output("probe list 1 label=a { from ::1 }", "/c:1:1: \"probe\" takes no { } block\n");
 }
 
 int main(void)

@@ -26,7 +26,7 @@ UNIT_TEST(other_protocols_are_refused_at_once)
         assert_int_equal(check_reply_http_status(bytes_of(replies[i])), -EPROTO);
 }
 
-// The verdict on the shortest start of the reply that has one must be that on all longer ones.
+// Once a prefix of the reply has a verdict, every longer prefix must have the same one.
 static void expect_match(const char *reply, const char *expected, const char *fail,
                          enum reply_match verdict, size_t decided_at)
 {

@@ -3,7 +3,7 @@
 #include <arpa/inet.h>
 #include <string.h>
 
-#include "spliced/wire/capture/checksum.h"
+#include "wire/capture/checksum.h"
 
 static uint16_t plain_checksum(const uint8_t *bytes, size_t length)
 {

@@ -21,7 +21,7 @@ static void expect_data(const struct capture_format *format, uint64_t from, uint
     assert_int_equal(flow.offsets[SIDE_SERVER], offset + strlen(bytes));
 }
 
-UNIT_TEST(text_escapes_all_that_a_terminal_would_obey)
+UNIT_TEST(text_escapes_terminal_control_bytes)
 {
     expect_data(&capture_text, 0, 0, "{\"a\"}\r\n\x1b[2J\x9b\\\n",
                 TIME "data id=7 sender=server offset=0 length=14\n"
@@ -51,7 +51,7 @@ UNIT_TEST(raw_is_the_payload_alone)
     expect_data(&capture_raw, 3, 10, "a\nb", "a\nb");
 }
 
-UNIT_TEST(a_join_tells_where_the_flow_stands_and_names_stay_one_word)
+UNIT_TEST(a_join_shows_current_offsets_and_escapes_names)
 {
     AUTO_TEXT struct text out = {0};
     struct capture_flow flow = {.id = 7,
@@ -72,11 +72,11 @@ UNIT_TEST(a_join_tells_where_the_flow_stands_and_names_stay_one_word)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(text_escapes_all_that_a_terminal_would_obey),
+        cmocka_unit_test(text_escapes_terminal_control_bytes),
         cmocka_unit_test(a_jump_in_offsets_shows_as_a_gap),
         cmocka_unit_test(hex_rows_carry_stream_offsets),
         cmocka_unit_test(raw_is_the_payload_alone),
-        cmocka_unit_test(a_join_tells_where_the_flow_stands_and_names_stay_one_word),
+        cmocka_unit_test(a_join_shows_current_offsets_and_escapes_names),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

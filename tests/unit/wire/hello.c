@@ -53,12 +53,12 @@ static void assert_inside(struct bytes part, const struct text *whole)
                                  part.data + part.length <= whole->data + whole->length));
 }
 
-UNIT_TEST(no_wrong_byte_leads_outside_the_message)
+UNIT_TEST(a_corrupt_byte_never_points_outside_the_message)
 {
     AUTO_TEXT struct text sent = {0};
     add_records(&sent, 40);
     for (size_t at = 0; at < sent.length; at++) {
-        // The last of these puts the byte back.
+        // The 256th increment restores the byte.
         for (int change = 0; change < 256; change++) {
             ((uint8_t *)sent.data)[at]++;
             struct hello hello = {0};
@@ -70,7 +70,7 @@ UNIT_TEST(no_wrong_byte_leads_outside_the_message)
     }
 }
 
-UNIT_TEST(a_name_that_no_host_could_have_counts_as_none)
+UNIT_TEST(an_invalid_host_name_counts_as_none)
 {
     const char *names[] = {".", "a..", ".a", "a..b", "a b", "a\n", "*.a", "\xc3\xa9"};
     for (size_t i = 0; i < ARRAY_LENGTH(names); i++)
@@ -103,8 +103,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_hello_is_read_from_records_and_segments_of_every_size),
-        cmocka_unit_test(no_wrong_byte_leads_outside_the_message),
-        cmocka_unit_test(a_name_that_no_host_could_have_counts_as_none),
+        cmocka_unit_test(a_corrupt_byte_never_points_outside_the_message),
+        cmocka_unit_test(an_invalid_host_name_counts_as_none),
         cmocka_unit_test(a_star_stands_for_one_label_or_more),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,5 @@
-// What real traffic cannot reach in a test's time. tshark and tcpdump judge the rest.
+// Cases that would take too long with real traffic. The system tests check the rest with tshark and
+// tcpdump.
 #include "unit.h"
 
 #include <netinet/tcp.h>

@@ -8,7 +8,7 @@
 #define V2 "\r\n\r\n\0\r\nQUIT\n"
 #define V4_BLOCK "\1\2\3\4\5\6\7\10\0\11\1\0"
 
-// From a copy of the exact size, so that the sanitizer sees any read past the end.
+// Parses a copy of the exact size, so that the sanitizer sees any read past the end.
 static ssize_t parse(struct bytes input, struct proxy_header *header)
 {
     char *copy = malloc(MAX(input.length, 1));

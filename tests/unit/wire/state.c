@@ -6,13 +6,13 @@
 
 #define ROUNDS 2000
 
-static uint64_t draw(uint64_t *seed)
+static uint64_t next_random(uint64_t *seed)
 {
     *seed = *seed * 6364136223846793005U + 1442695040888963407U;
     return *seed >> 33;
 }
 
-// In a block of the exact size, so that a sanitizer sees any read past the end.
+// The text is a copy of the exact size, so that the sanitizer sees any read past the end.
 struct parsed {
     char *text;
     struct state state;
@@ -58,31 +58,32 @@ static void codec_sample(struct state_codec *codec, struct sample *sample)
     codec_end(codec);
 }
 
-static struct sample draw_sample(uint64_t *seed, char (*room)[40])
+static struct sample random_sample(uint64_t *seed, char (*room)[40])
 {
     static const char syntax[] = " \n=:\0a7.";
-    const uint64_t counts[] = {0, 1, UINT64_MAX, draw(seed) << 32};
-    const nanoseconds timeouts[] = {0, DURATION_OFF, (nanoseconds)draw(seed)};
-    struct sample sample = {.count = counts[draw(seed) % ARRAY_LENGTH(counts)]};
-    sample.timeout = timeouts[draw(seed) % ARRAY_LENGTH(timeouts)];
-    sample.fd = (int)(draw(seed) % 4) - 1;
+    const uint64_t counts[] = {0, 1, UINT64_MAX, next_random(seed) << 32};
+    const nanoseconds timeouts[] = {0, DURATION_OFF, (nanoseconds)next_random(seed)};
+    struct sample sample = {.count = counts[next_random(seed) % ARRAY_LENGTH(counts)]};
+    sample.timeout = timeouts[next_random(seed) % ARRAY_LENGTH(timeouts)];
+    sample.fd = (int)(next_random(seed) % 4) - 1;
     for (size_t i = 0; i < ARRAY_LENGTH(sample.bytes); i++) {
-        size_t longest = draw(seed) % 2 ? 3 : sizeof(room[i]);
-        sample.bytes[i] = (struct bytes){room[i], draw(seed) % longest};
+        size_t longest = next_random(seed) % 2 ? 3 : sizeof(room[i]);
+        sample.bytes[i] = (struct bytes){room[i], next_random(seed) % longest};
         for (size_t at = 0; at < sample.bytes[i].length; at++)
             room[i][at] =
-                (char)(draw(seed) % 2 ? (uint8_t)syntax[draw(seed) % sizeof(syntax)] : draw(seed));
+                (char)(next_random(seed) % 2 ? (uint8_t)syntax[next_random(seed) % sizeof(syntax)]
+                                             : next_random(seed));
     }
     return sample;
 }
 
-UNIT_TEST(any_values_come_back)
+UNIT_TEST(random_values_round_trip)
 {
     AUTO_TEXT struct text out = {0};
     char room[2][40];
     uint64_t seed = 1;
     for (size_t i = 0; i < ROUNDS; i++) {
-        struct sample sample = draw_sample(&seed, room);
+        struct sample sample = random_sample(&seed, room);
         codec_sample(&(struct state_codec){.out = &out}, &sample);
     }
     struct parsed parsed;
@@ -90,7 +91,7 @@ UNIT_TEST(any_values_come_back)
     assert_int_equal(parsed.state.record_count, ROUNDS);
     seed = 1;
     for (size_t i = 0; i < ROUNDS; i++) {
-        struct sample saved = draw_sample(&seed, room);
+        struct sample saved = random_sample(&seed, room);
         struct sample loaded = {.count = 9, .timeout = 9, .fd = 9};
         struct state_codec codec = {.record = &parsed.state.records[i]};
         codec_sample(&codec, &loaded);
@@ -114,7 +115,7 @@ UNIT_TEST(a_record_that_is_cut_anywhere_is_refused)
     for (size_t i = 0; i < ROUNDS / 10; i++) {
         AUTO_TEXT struct text out = {0};
         char room[2][40];
-        struct sample sample = draw_sample(&seed, room);
+        struct sample sample = random_sample(&seed, room);
         codec_sample(&(struct state_codec){.out = &out}, &sample);
         for (size_t length = 1; length < out.length; length++) {
             struct parsed parsed;
@@ -147,11 +148,11 @@ UNIT_TEST(the_text_is_as_documented_and_descriptors_are_gathered)
     assert_memory_equal(descriptors.data, &sample.fd, sizeof(int));
 }
 
-UNIT_TEST(the_first_field_that_makes_no_sense_is_named)
+UNIT_TEST(the_first_invalid_field_is_named)
 {
     struct parsed parsed;
-    struct state_codec codec = load(&parsed, "a most=7 over=8 word=x\n");
-    assert_int_equal(codec_number(&codec, "most", 0, 7), 7);
+    struct state_codec codec = load(&parsed, "a max=7 over=8 word=x\n");
+    assert_int_equal(codec_number(&codec, "max", 0, 7), 7);
     assert_null(codec.bad_key);
     assert_int_equal(codec_number(&codec, "over", 0, 7), 0);
     assert_int_equal(codec_number(&codec, "word", 0, 7), 0);
@@ -175,7 +176,7 @@ UNIT_TEST(an_absent_word_is_the_first_and_a_new_one_is_unknown)
     parsed_free(&parsed);
 }
 
-UNIT_TEST(endpoints_come_back)
+UNIT_TEST(endpoints_round_trip)
 {
     const char *const texts[] = {"a at=192.0.2.1:80\n", "a at=[2001:db8::1]:65535\n", "a at=unix\n",
                                  "a\n"};
@@ -194,7 +195,7 @@ UNIT_TEST(endpoints_come_back)
     }
 }
 
-UNIT_TEST(a_key_tells_a_descriptor)
+UNIT_TEST(a_key_ending_in_fd_names_a_descriptor)
 {
     struct parsed parsed;
     const struct state_field *fields =
@@ -208,14 +209,14 @@ UNIT_TEST(a_key_tells_a_descriptor)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(any_values_come_back),
+        cmocka_unit_test(random_values_round_trip),
         cmocka_unit_test(a_record_that_is_cut_anywhere_is_refused),
         cmocka_unit_test(damage_is_named_by_its_record),
         cmocka_unit_test(the_text_is_as_documented_and_descriptors_are_gathered),
-        cmocka_unit_test(the_first_field_that_makes_no_sense_is_named),
+        cmocka_unit_test(the_first_invalid_field_is_named),
         cmocka_unit_test(an_absent_word_is_the_first_and_a_new_one_is_unknown),
-        cmocka_unit_test(endpoints_come_back),
-        cmocka_unit_test(a_key_tells_a_descriptor),
+        cmocka_unit_test(endpoints_round_trip),
+        cmocka_unit_test(a_key_ending_in_fd_names_a_descriptor),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

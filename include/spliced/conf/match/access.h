@@ -1,10 +1,8 @@
-// A listener's `allow` and `deny` lines, made quick to ask.
+// Matches a client against a listener's `allow` and `deny` lines.
 #pragma once
 
 #include "spliced/conf/conf.h"
 
+// The first matching line decides. If none matches, the client is allowed unless there is an
+// `allow` line.
 bool access_allows(const struct listen_conf *listener, const struct endpoint *client);
-
-// For the conf layer: reads the lists that the lines name, and builds `listener->access`.
-struct loader;
-void access_compile(struct loader *loader, struct listen_conf *listener);

@@ -1,5 +1,5 @@
-// Splits pcap and pcapng files of either byte order into packets. It reads memory alone and
-// allocates nothing. A "block" is also a pcap file's header, or one of its records.
+// Splits pcap and pcapng files of either byte order into packets. It does no I/O and allocates
+// nothing. A pcap file's header and each of its records also count as blocks.
 #pragma once
 
 #include "spliced/base/clock.h"
@@ -8,7 +8,7 @@
 #define BLOCK_LONGEST (16 * MIB)
 #define MAX_BLOCK_INTERFACES 1024
 
-// A zeroed one stands at the start of a file.
+// Zero it at the start of a file.
 struct block_parser {
     enum {
         BLOCKS_UNKNOWN,
@@ -16,7 +16,7 @@ struct block_parser {
         BLOCKS_PCAPNG
     } format;
     bool is_swapped;
-    nanoseconds latest; // for packets that carry no time
+    nanoseconds latest; // the last timestamp, for packets that have none
     size_t interface_count;
     struct block_interface {
         int64_t offset_seconds;
@@ -29,13 +29,13 @@ struct block_parser {
 // Points into the block.
 struct packet {
     struct bytes frame;   // its data is NULL if the block holds no packet
-    struct bytes comment; // the one that spliced wrote, if any
+    struct bytes comment; // the comment that spliced wrote, if any
     size_t original_length;
     nanoseconds time; // from 0 to DURATION_OFF
     uint16_t link;
     bool is_swapped; // the file's byte order is not this machine's
 };
 
-// Returns the length of the block at the start of `input`, 0 if not all of it is there, or -EINVAL.
+// Returns the length of the block at the start of `input`, 0 if it is incomplete, or -EINVAL.
 ssize_t block_parse(struct block_parser *parser, struct bytes input, struct packet *packet,
                     struct failure *failure);

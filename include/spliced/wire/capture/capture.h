@@ -1,26 +1,32 @@
-// What a capture says about connections, whatever its format. A format turns events into bytes;
-// this module keeps each flow's place and finds its gaps.
+// Writes captures of connections, in any format.
+//
+// A flow is one connection as a capture sees it. Its life is a series of events: an open, data, a
+// finish (end of stream) in each direction, and a close. The caller passes each event with its
+// stream offset. This module tracks the offsets, and inserts a gap event where bytes are missing. A
+// format (pcapng.h, dump.h or raw) then turns each event into bytes. Nothing here does I/O.
+//
+// blocks.h, segment.h and comment.h do the opposite: they read captures.
 #pragma once
 
 #include "spliced/base/address.h"
 #include "spliced/base/clock.h"
 #include "spliced/base/text.h"
 
-// What fits into one IPv4 packet.
+// The largest payload of one IPv4 TCP packet.
 #define CAPTURE_DATA_LONGEST ((size_t)65495)
 
-// Longer names are cut.
+// Longer names are truncated.
 #define CAPTURE_NAME_LONGEST ((size_t)255)
 
 // Arrays are indexed by sender.
 struct capture_flow {
     uint64_t id;
     const char *listener, *server;
-    uint64_t first;      // bytes taken of each direction; 0: all
+    uint64_t first;      // how many bytes of each direction are captured; 0: all
     uint64_t offsets[2]; // of the next byte to show
     struct endpoint client, local;
     uint16_t server_port;
-    bool is_taken[2];
+    bool is_taken[2]; // whether the direction is captured
     bool is_finished[2];
     uint32_t sequence[2], acknowledged[2]; // pcapng's synthetic TCP
 };
@@ -33,7 +39,7 @@ enum capture_event_kind {
     CAPTURE_CLOSE,
 };
 
-// Who broke a connection off.
+// Who reset the connection.
 enum capture_reset {
     CAPTURE_RESET_NONE,
     CAPTURE_RESET_CLIENT,
@@ -50,7 +56,7 @@ struct capture_event {
     const void *bytes;   // of data
     uint64_t seed;       // of an open: picks the initial sequence numbers
     const char *reason;  // of a close
-    uint64_t relayed[2]; // of a close: the streams' whole lengths, taken or not
+    uint64_t relayed[2]; // of a close: the bytes relayed, whether captured or not
     enum capture_reset reset;
 };
 
@@ -64,16 +70,17 @@ struct capture_format {
 // The payload alone.
 extern const struct capture_format capture_raw;
 
-// Introduces the flow at its present offsets. Each file or reader needs this before other events.
+// Writes an open event for the flow at its current offsets. Each file or reader needs this before
+// the flow's other events.
 void capture_join(const struct capture_format *format, struct text *out, struct capture_flow *flow,
                   nanoseconds time, uint64_t seed);
 
-// Adds data, a finish or a close. An offset past the flow's shows as a gap first. Empty data shows
-// that gap alone, and a second finish shows nothing.
+// Writes data, a finish or a close. If the event's offset is past the flow's, a gap is written
+// first. Empty data writes only that gap. A repeated finish writes nothing.
 void capture_add(const struct capture_format *format, struct text *out, struct capture_flow *flow,
                  const struct capture_event *event);
 
-// Adds the event, but not its payload, as a word and `key=value` pairs, one space between each.
-// Values hold printable ASCII and no space.
+// Appends the event without its payload, as a word and `key=value` pairs separated by single
+// spaces. Values are printable ASCII without spaces.
 void capture_describe(struct text *out, const struct capture_flow *flow,
                       const struct capture_event *event);

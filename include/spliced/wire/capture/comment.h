@@ -7,8 +7,8 @@ bool comment_is(struct bytes comment, const char *kind);
 
 bool comment_has(struct bytes comment, const char *key, const char *value);
 
-// 0 unless the value is a number below 2^62.
+// Returns 0 unless the value is a number below 2^62.
 uint64_t comment_number(struct bytes comment, const char *key);
 
-// The value with its escapes undone, to be freed. NULL means no memory.
+// Returns the unescaped value, which the caller frees, or NULL if memory ran out.
 char *comment_name(struct bytes comment, const char *key);

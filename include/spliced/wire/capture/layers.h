@@ -1,4 +1,4 @@
-// The headers that lie around an IP packet: those of links and of tunnels. For wire/segment.
+// Skips the link and tunnel headers around an IP packet, for segment.c.
 #pragma once
 
 #include "spliced/wire/capture/blocks.h"
@@ -10,8 +10,8 @@ enum layer_kind {
     LAYER_ETHERTYPE, // up to 1500 it is a length, and LLC follows
     LAYER_IP,        // either version
     LAYER_PROTOCOL,  // by IP's protocol number
-    LAYER_UNKNOWN,   // a result: the header is of a kind that is not read
-    LAYER_BROKEN,    // a result: the header is cut short or wrong
+    LAYER_UNKNOWN,   // a result: this kind of header is not supported
+    LAYER_BROKEN,    // a result: the header is truncated or malformed
 };
 
 // The kind of a header.
@@ -20,11 +20,11 @@ struct layer {
     uint16_t number;
 };
 
-// What is left of a packet.
+// The unread part of a packet.
 struct cursor {
     const uint8_t *at;
     size_t captured;
-    size_t whole;   // counts what was not captured too
+    size_t whole;   // the remaining length, including bytes that were not captured
     int64_t tunnel; // the innermost VNI or GRE key so far, or NO_TUNNEL
     bool is_swapped;
 };
@@ -39,7 +39,7 @@ static inline uint32_t big32(const uint8_t *at)
     return (uint32_t)big16(at) << 16 | big16(at + 2);
 }
 
-// Returns the bytes that it passed, or NULL if they were not captured.
+// Consumes `length` bytes and returns them, or NULL if they were not captured.
 static inline const uint8_t *cursor_take(struct cursor *cursor, size_t length)
 {
     if (length > cursor->captured)
@@ -50,7 +50,7 @@ static inline const uint8_t *cursor_take(struct cursor *cursor, size_t length)
     return cursor->at - length;
 }
 
-// Each passes one header, and returns the kind of the next.
-struct layer layer_pass_link(struct cursor *cursor, uint16_t link);
-struct layer layer_pass_ethertype(struct cursor *cursor, uint16_t type);
-struct layer layer_pass_tunnel(struct cursor *cursor, uint16_t protocol);
+// Each skips one header, and returns the kind of the next header.
+struct layer layer_skip_link(struct cursor *cursor, uint16_t link);
+struct layer layer_skip_ethertype(struct cursor *cursor, uint16_t type);
+struct layer layer_skip_tunnel(struct cursor *cursor, uint16_t protocol);

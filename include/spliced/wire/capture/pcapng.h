@@ -1,12 +1,12 @@
-// Capture format 1, as docs/mirror.md lays it out: pcapng in which each flow is a made-up but
-// faultless TCP connection, and what TCP cannot say stands in packet comments.
+// Writes capture format 1, which docs/mirror.md describes. It is pcapng in which each flow is a
+// synthetic but valid TCP connection. Packet comments carry what TCP cannot express.
 #pragma once
 
 #include "spliced/wire/capture/capture.h"
 
 // A block starts with its type and its length, and ends with its length again.
 #define PCAPNG_BLOCK_SHORTEST 12U
-#define PCAPNG_BLOCK_LONGEST (128U * 1024) // of those that we write
+#define PCAPNG_BLOCK_LONGEST (128U * 1024) // of the blocks that spliced writes
 
 enum {
     PCAPNG_SECTION = 0x0a0d0d0a,
@@ -21,6 +21,7 @@ enum {
 
 extern const struct capture_format capture_pcapng;
 
-// Gives a flow with a unix client loopback addresses to show, the client's made from `number`, and
-// one with a unix server a port. Flows whose numbers are less than 16 million apart differ.
+// Unix sockets have no IP address or port, so this invents them. A unix client gets a loopback
+// address made from `number`, and a unix server gets a port. Numbers less than 16 million apart
+// give different addresses.
 void pcapng_choose_addresses(struct capture_flow *flow, uint64_t number);

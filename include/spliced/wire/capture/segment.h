@@ -1,5 +1,5 @@
-// Finds the TCP segment in a captured packet, inside any tunnels. Checksums are not looked at: with
-// offloading, those of a machine's own packets are wrong.
+// Finds the TCP segment in a captured packet, inside any tunnels. Checksums are not verified,
+// because checksum offloading makes them wrong in a machine's own packets.
 #pragma once
 
 #include "spliced/base/address.h"
@@ -12,8 +12,8 @@ struct tcp_segment {
     uint32_t sequence, acknowledged;
     uint8_t flags;        // TH_SYN and the like
     struct bytes payload; // points into the packet
-    size_t missing;       // what the snap length cut off the payload's end
-    bool is_partial;      // fragments are to come, with at least the `missing` bytes
+    size_t missing;       // bytes that the snap length cut off the end of the payload
+    bool is_partial;      // more fragments follow, with at least `missing` bytes
 };
 
 struct ip_fragment {
@@ -35,8 +35,8 @@ enum segment_result {
     // `rest` is the fragment's bytes, and `segment` has its addresses. Once the bytes are joined,
     // point `rest` at them and call segment_resume.
     SEGMENT_FRAGMENT,
-    SEGMENT_SKIPPED, // `layer` is of a kind that is not read
-    SEGMENT_BROKEN,  // headers that are cut short or wrong
+    SEGMENT_SKIPPED, // `layer` is of an unsupported kind
+    SEGMENT_BROKEN,  // a header is truncated or malformed
 };
 
 enum segment_result segment_parse(const struct packet *packet, struct dissection *dissection);

@@ -1,4 +1,4 @@
-// The options of a `tap` request, which splicectl checks and the daemon obeys.
+// The options of a `tap` request. splicectl and the daemon both parse them with this.
 #pragma once
 
 #include "spliced/base/failure.h"
@@ -28,5 +28,5 @@ struct tap_options {
     nanoseconds duration;
 };
 
-// Fills in the defaults for what is missing. A failure's message starts with the option's name.
+// Missing options get their defaults. A failure's message starts with the option's name.
 int tap_options_read(json_t *request, struct tap_options *options, struct failure *failure);

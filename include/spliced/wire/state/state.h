@@ -1,5 +1,5 @@
-// The text in which one release hands its state to the next: a record on each line, each a kind and
-// named fields. docs/upgrade-state.md has the format.
+// Parses the text in which one release hands its state to the next. Each line is a record: a kind
+// followed by named fields. docs/upgrade-state.md describes the format.
 #pragma once
 
 #include "spliced/base/failure.h"
@@ -7,7 +7,7 @@
 struct state_field {
     const char *key;
     struct bytes value; // a NUL follows it
-    uint8_t mark;
+    uint8_t key_hash;
     bool was_read;
 };
 
@@ -15,8 +15,8 @@ struct state_record {
     const char *kind;
     struct state_field *fields;
     size_t field_count;
-    uint64_t marks;  // a bit for each of its fields' marks
-    bool is_adopted; // the descriptors that were read from it have found an owner
+    uint64_t key_hashes; // a bit for each field's key_hash
+    bool is_adopted;     // the descriptors that were read from it now have an owner
 };
 
 // Starts zeroed.
@@ -26,15 +26,15 @@ struct state {
     struct state_field *fields;
 };
 
-// Most keys that are asked for are absent. This mark of a key's last part, below 64, tells most of
-// those at a glance.
-static inline uint8_t state_key_mark(const char *name)
+// A hash below 64 of a key's last part. Most keys that are looked up are absent, and `key_hashes`
+// rules most of those out without a search.
+static inline uint8_t state_key_hash(const char *name)
 {
     const uint8_t *bytes = (const uint8_t *)name;
     return bytes[0] && bytes[1] ? (uint8_t)((bytes[0] * 29U + bytes[1] * 11U + bytes[2]) % 64) : 0;
 }
 
-// Changes the text, and points into it. After a failure too, the state must be freed.
+// Modifies `text`, and the state points into it. Free the state even after a failure.
 int state_parse(char *text, size_t length, struct state *state, struct failure *failure);
 void state_free(struct state *state);
 
@@ -43,12 +43,13 @@ static inline bool state_record_is(const struct state_record *record, const char
     return strcmp(record->kind, kind) == 0;
 }
 
-// Each field is read once, unless this comes between.
+// A field can be read only once. This makes all of a record's fields readable again.
 static inline void state_record_rewind(struct state_record *record)
 {
     for (size_t i = 0; i < record->field_count; i++)
         record->fields[i].was_read = false;
 }
 
-// The descriptor that a field names, or -1. Its key tells, even if nothing else is known of it.
+// The descriptor that a field names, or -1. Any key that ends in "fd" names one, so this also works
+// for fields that this release does not know.
 int state_field_descriptor(const struct state_field *field);

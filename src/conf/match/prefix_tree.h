@@ -1,9 +1,9 @@
-// Finds the first rule, in written order, whose network holds an address. A look-up takes at most
-// as many steps as an address has bits, however many rules there are.
+// Finds the first rule, in written order, whose network contains an address. A lookup takes at most
+// one step for each bit of the address, however many rules there are.
 #pragma once
 
+#include "conf/arena.h"
 #include "spliced/base/address.h"
-#include "spliced/conf/arena.h"
 
 #define NO_RULE UINT32_MAX
 
@@ -12,7 +12,7 @@ struct prefix_tree {
     struct prefix_node *v4, *v6;
 };
 
-// Rules must come in rising order. If memory runs out, the arena says so.
+// Add rules in ascending order. If memory runs out, `arena->failed` is set.
 void prefix_tree_add(struct prefix_tree *tree, struct arena *arena, const struct cidr *network,
                      uint32_t rule);
 

@@ -4,7 +4,7 @@
 
 #include "spliced/base/basics.h"
 
-// Adds up to 64 KiB to a running sum, which starts at 0. Only the last piece may have an odd
+// Adds at most 64 KiB to a running sum, which starts at 0. Only the last piece may have an odd
 // length.
 uint64_t checksum_add(uint64_t sum, const void *bytes, size_t length);
 
