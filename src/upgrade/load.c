@@ -1,4 +1,4 @@
-// The new program's side of a handover.
+// The new program's side of a handover. This loads all records but the connections; see restore.c.
 #include <errno.h>
 #include <inttypes.h>
 
@@ -9,7 +9,7 @@
 #include "spliced/upgrade/restore.h"
 
 #define MAX_WORKERS 1024
-// Of the records whose number grows with the conf. Traffic is paused while a trial loads them.
+// How many records a dry run loads, of each kind that grows with the conf. Traffic is paused then.
 #define DRY_RUN_SAMPLE 500
 
 static const struct {
@@ -74,7 +74,7 @@ static bool is_past_sample(struct sample *sample, const struct state_record *rec
 
 int handover_load(struct restore *restore)
 {
-    // Nothing is wanted or used yet.
+    // No conf wants anything yet, so a sweep would destroy it all.
     proxy_pause_sweeping(restore->proxy, true);
     if (!restore->is_dry_run &&
         !(restore->deferred = calloc(restore->state->record_count, sizeof(*restore->deferred))))
@@ -96,7 +96,7 @@ int handover_load(struct restore *restore)
     return result;
 }
 
-// A conf that fails would else take along what it shares with the old one.
+// Otherwise a new conf that fails to load would destroy what it shares with the old one.
 static size_t want_all(struct registry *registry)
 {
     list_for_each (struct registry_entry, entry, &registry->entries, node)

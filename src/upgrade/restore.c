@@ -145,16 +145,16 @@ size_t restore_relaying(struct restore *restore)
         if (!state_record_is(record, "connection"))
             continue;
         struct saved_connection saved;
-        bool is_sound = load_record(record, &saved);
-        if (is_sound && saved.phase != PHASE_RELAY && saved.phase != PHASE_REMOTE)
+        bool is_valid = load_record(record, &saved);
+        if (is_valid && saved.phase != PHASE_RELAY && saved.phase != PHASE_REMOTE)
             defer(restore, record, &saved);
-        else if (!is_sound || adopt(&pass, &saved, record) < 0)
+        else if (!is_valid || adopt(&pass, &saved, record) < 0)
             count_loss(&pass, &saved);
     }
     return finish(&pass);
 }
 
-// The time for which we have kept it waiting counts towards none of its timeouts.
+// The time for which it was deferred counts towards none of its timeouts.
 static void load_deferred(const struct restore *restore, struct state_record *record,
                           struct saved_connection *saved)
 {

@@ -1,4 +1,4 @@
-// The old program's side of a handover.
+// The old program's side of a handover: it pauses the proxy and saves it.
 #include <errno.h>
 #include <signal.h>
 
@@ -11,20 +11,20 @@
 #include "spliced/upstream/health/health.h"
 #include "upgrade/finisher/child.h"
 
-// All of these hold up traffic.
+// Traffic is paused during each of these waits.
 #define DISK_TIMEOUT SECOND
 #define MIRROR_TIMEOUT (250 * MILLISECOND)
 #define LOG_TIMEOUT (100 * MILLISECOND)
 
-// Of the connections that are relaying. More would tell a trial nothing new, and prolong the pause.
+// How many relaying connections a dry run gets. More would only prolong the pause.
 #define DRY_RUN_SAMPLE 500
 
 #define for_each_connection(connection, proxy)                                                     \
     for (unsigned number = 0; number < (proxy)->worker_count; number++)                            \
         list_for_each (struct connection, connection, &(proxy)->workers[number]->connections, node)
 
-// A file's turn or a server's answer may be on its way, and each may bring on another.
-static int deliver_all(struct proxy *proxy, struct failure *failure)
+// The result of a sendfile call or of a server request may be in a mailbox, and can cause another.
+static int drain_mailboxes(struct proxy *proxy, struct failure *failure)
 {
     nanoseconds deadline = clock_now() + DISK_TIMEOUT;
     for (bool had_any = true; had_any;) {
@@ -57,13 +57,13 @@ int handover_pause(struct handover *handover, struct failure *failure)
     list_for_each (struct finisher, finisher, handover->finishers, node)
         channel_flush(&finisher->channel);
     proxy_pause_workers(proxy);
-    int result = deliver_all(proxy, failure);
+    int result = drain_mailboxes(proxy, failure);
     if (result < 0)
         return result;
     for (unsigned i = 0; i < proxy->worker_count; i++)
         worker_shadows_stop(&proxy->workers[i]->shadows, SHADOW_UPGRADE);
-    // A shadow's place on a server may just have gone to a client, which then gets a shadow.
-    if ((result = deliver_all(proxy, failure)) < 0)
+    // A shadow's slot on a server may just have gone to a queued client, which then gets a shadow.
+    if ((result = drain_mailboxes(proxy, failure)) < 0)
         return result;
     for (unsigned i = 0; i < proxy->worker_count; i++)
         worker_shadows_stop(&proxy->workers[i]->shadows, SHADOW_UPGRADE);
@@ -104,8 +104,9 @@ static void save_connection(const struct handover *handover, struct connection *
     mirror_observer_visit(connection, save_flow, codec);
 }
 
-// Closing an epoll set takes time for each socket in it, which the new program can spend later.
-static void save_spent_loops(struct proxy *proxy, struct state_codec *codec)
+// Closing an epoll set takes time for each socket in it, so the new program does it after the
+// pause.
+static void save_old_epoll_sets(struct proxy *proxy, struct state_codec *codec)
 {
     for (unsigned i = 0; i < proxy->worker_count; i++) {
         int fd = loop_descriptor(proxy->workers[i]->loop, proxy->loop);
@@ -118,7 +119,7 @@ static void save_spent_loops(struct proxy *proxy, struct state_codec *codec)
 void handover_save(struct handover *handover, bool is_for_dry_run, struct state_codec *codec)
 {
     struct proxy *proxy = handover->proxy;
-    save_spent_loops(proxy, codec);
+    save_old_epoll_sets(proxy, codec);
     save_secrets(codec);
     save_counts(proxy, codec);
     save_servers(proxy, codec);
@@ -159,7 +160,7 @@ void handover_save_end(struct state_codec *codec)
     codec_end(codec);
 }
 
-static void leave(struct handover *handover, struct connection *connection)
+static void leave_to_finisher(struct handover *handover, struct connection *connection)
 {
     handover->staying += !connection->stays_in_finisher;
     handover->is_partly_saved = true;
@@ -175,17 +176,17 @@ void handover_leave(struct handover *handover, uint64_t *ids, size_t count)
         if (!connection->ops->move_to_loop ||
             !bsearch(&connection->id, ids, count, sizeof(*ids), compare_leading_ids))
             continue;
-        leave(handover, connection);
+        leave_to_finisher(handover, connection);
         handover->finisher_keeps_sockmap |= is_in_kernel(connection);
     }
     // Two processes could not share the maps, so all that use them stay together.
     for_each_connection (connection, handover->proxy) {
         if (handover->finisher_keeps_sockmap && is_in_kernel(connection))
-            leave(handover, connection);
+            leave_to_finisher(handover, connection);
     }
 }
 
-static void set_checking(struct proxy *proxy, bool checks)
+static void enable_checks(struct proxy *proxy, bool checks)
 {
     list_for_each (struct upstream, upstream, &proxy->upstreams.upstreams.entries, entry.node) {
         list_for_each (struct server, server, &upstream->servers.entries, entry.node) {
@@ -200,8 +201,8 @@ static void set_checking(struct proxy *proxy, bool checks)
 int handover_let_go(struct handover *handover, struct failure *failure)
 {
     struct proxy *proxy = handover->proxy;
-    // Or else nobody would end a check's program that hangs.
-    set_checking(proxy, false);
+    // After the exec, nobody would kill a check's program that hangs.
+    enable_checks(proxy, false);
     handover->has_let_go = true;
     if (handover->staying == 0)
         return 0;
@@ -219,7 +220,7 @@ int handover_resume(struct handover *handover)
     line_writer_resume(proxy->access_log.writer);
     line_writer_resume(log_writer());
     if (handover->has_let_go)
-        set_checking(proxy, true);
+        enable_checks(proxy, true);
     list_for_each (const struct sink, sink, &proxy->sinks.sinks.entries, entry.node)
         mirror_sink_resume(sink->mirror);
     return proxy_start_workers(proxy);

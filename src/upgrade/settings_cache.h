@@ -1,4 +1,5 @@
-// The services under which saved connections go on. For the upgrade's own use.
+// Finds the listener settings for each restored connection. Those that were saved with the same
+// settings and targets share one copy.
 #pragma once
 
 #include "spliced/proxy/connection/saved.h"
@@ -6,16 +7,17 @@
 
 struct settings_cache {
     struct proxy *proxy;
-    struct map live;   // the conf's, by name
-    struct map shared; // made here, by all that is in them
+    struct map live;   // those of the conf in force, by listener
+    struct map shared; // made here, keyed by their contents
     struct text key;
 };
 
-// Until a conf is committed, it has services only for connections that are relaying.
+// Until a conf is committed, it has settings only for connections that are relaying.
 void settings_cache_init(struct settings_cache *cache, struct proxy *proxy);
 void settings_cache_free(struct settings_cache *cache);
 
-// The service, which the caller must hold, and the number of its target; or NULL.
+// The caller must hold the result. Sets the index of the connection's target in it. NULL when out
+// of memory, or if the connection needs a listener that the conf lacks.
 struct listener_settings *settings_cache_find(struct settings_cache *cache,
                                               const struct saved_connection *saved,
                                               unsigned *target);

@@ -1,14 +1,15 @@
-// Makes live connections of saved ones. For the upgrade's own use.
+// Turns saved connections into live ones.
 #pragma once
 
 #include "spliced/proxy/connection/saved.h"
 #include "spliced/upgrade/records/records.h"
 
-// Whether this program, under this conf, can go on with it. The maps are the conf's, by name.
+// Whether this program, under this conf, can continue the connection. The maps are the conf's, by
+// name.
 bool restore_is_possible(const struct restore *restore, const struct map *listeners,
                          const struct map *upstreams, const struct saved_connection *saved);
 
-// A connection that has yet to reach its server needs the conf, so it waits until that is loaded.
+// A connection that has no server yet needs the conf, so it is deferred until that is loaded.
 struct deferred_connection {
     uint64_t id;
     struct state_record *record; // or, for one that is queued in a finisher:

@@ -46,23 +46,23 @@ struct state_codec channel_add(struct channel *channel)
     return (struct state_codec){.out = message ? &message->records : NULL};
 }
 
-static bool add_command(struct channel *channel, const char *kind, uint64_t id, const char *reason)
+static int add_command(struct channel *channel, const char *kind, uint64_t id, const char *reason)
 {
     struct state_codec codec = channel_add(channel);
     if (!codec.out)
-        return false;
+        return -ENOMEM;
     codec_begin(&codec, kind);
     codec_count(&codec, "id", &id);
     codec_string(&codec, "reason", &reason);
     codec_end(&codec);
-    return !codec.out->failed;
+    return codec.out->failed ? -ENOMEM : 0;
 }
 
-// A finisher that never got its order to go would leave its connections standing.
+// A finisher that never got its `go` would leave its connections stalled.
 void channel_add_command(struct channel *channel, const char *kind, uint64_t id, const char *reason)
 {
     nanoseconds waited = 0;
-    while (!add_command(channel, kind, id, reason) && thread_wait_out_shortage(&waited))
+    while (add_command(channel, kind, id, reason) < 0 && thread_wait_out_shortage(&waited))
         continue;
 }
 
@@ -84,7 +84,7 @@ int channel_receive(struct channel *channel, void (*take)(struct state *message,
 {
     char first;
     ssize_t length = recv(channel->fd, &first, 1, MSG_DONTWAIT | MSG_PEEK | MSG_TRUNC);
-    // A peer that left with orders unread shows as a reset, once and before its last messages.
+    // A peer that left with commands unread shows as a reset, once and before its last messages.
     if (length < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNRESET))
         return errno == EAGAIN ? -EAGAIN : 0;
     if (length <= 0)

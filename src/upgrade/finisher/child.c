@@ -1,6 +1,10 @@
-// The child has a copy of the whole daemon, and simply abandons most of it: freeing would remove
-// socket files, or give away places that the connections which moved still hold. Its workers get
-// new loops, and its main thread only talks to the daemon.
+// The finisher itself: a fork of the daemon that keeps only the connections which could not move.
+//
+// It has a copy of the whole daemon, and abandons most of that without freeing it. Freeing would
+// remove socket files, and release slots that the moved connections still hold in the daemon. Its
+// workers get new event loops, since the old epoll sets are shared with the parent. Its main thread
+// only talks to the daemon: it sends reports, and carries out `close` and `dial` commands. It exits
+// when its last connection ends, or when the daemon does.
 #include "upgrade/finisher/child.h"
 
 #include <errno.h>
@@ -20,20 +24,20 @@
 #include "spliced/upgrade/records/records.h"
 
 #define REPORT_PERIOD (250 * MILLISECOND)
-// While a connection has yet to get its server, for which it must ask the daemon.
+// Used while any connection has no server yet, since it must ask the daemon for one.
 #define SETUP_REPORT_PERIOD (10 * MILLISECOND)
-// The daemon repeats it in answer to each report.
+// How long a `loading` command holds. The daemon repeats it in answer to each report.
 #define LOADING_NOTICE (250 * MILLISECOND)
 #define READY_TIMEOUT (5 * SECOND)
 #define FLUSH_TIMEOUT_MS 10000
 
-// There is only one in a process, and the workers' hook has no room for a pointer.
+// Static, since a process is at most one finisher, and `report_close` takes no context.
 static struct {
     struct proxy *proxy;
     pthread_mutex_t lock; // for the channel's outbox
     struct channel channel;
     bool may_go, must_end;
-    nanoseconds loading_until; // the daemon has no server to give, so no time in a queue counts
+    nanoseconds loading_until; // until then, time in a queue does not count
     nanoseconds reported_at, report_period;
     struct command {
         uint64_t id;
@@ -71,7 +75,7 @@ static void report_close(struct connection *connection, enum close_reason reason
     flush();
 }
 
-static void report_news(struct connection *connection, void *since)
+static void report_if_changed(struct connection *connection, void *since)
 {
     struct traffic_view view = connection_view(connection, 0);
     nanoseconds moved_at =
@@ -100,7 +104,7 @@ static const struct command *find_command(const struct connection *connection, b
                    self.command_count, sizeof(*self.commands), compare_commands);
 }
 
-static void obey(struct connection *connection, UNUSED void *argument)
+static void run_command(struct connection *connection, UNUSED void *argument)
 {
     const struct command *command = find_command(connection, false);
     if (command)
@@ -138,7 +142,7 @@ static void take_commands(struct state *message, UNUSED void *argument)
     }
 }
 
-static void listen_to_daemon(void)
+static void read_commands(void)
 {
     int result;
     while ((result = channel_receive(&self.channel, take_commands, NULL)) == 0)
@@ -150,41 +154,42 @@ static void listen_to_daemon(void)
 static void serve(int term_fd)
 {
     struct proxy *proxy = self.proxy;
-    nanoseconds give_up_at = DURATION_OFF;
+    nanoseconds drain_deadline = DURATION_OFF;
     nanoseconds now = clock_now();
-    while (proxy->connections > 0 && !self.must_end && now < give_up_at) {
+    while (proxy->connections > 0 && !self.must_end && now < drain_deadline) {
         bool is_flushed = flush();
         struct pollfd watched[] = {{self.channel.fd, is_flushed ? POLLIN : POLLIN | POLLOUT, 0},
                                    {term_fd, POLLIN, 0}};
         poll(watched, ARRAY_LENGTH(watched), (int)(self.report_period / MILLISECOND));
         nanoseconds before = now;
         now = clock_now();
-        // A longer round means that the process stood still, which the drain does not count.
-        if (give_up_at != DURATION_OFF)
-            give_up_at += MAX(now - before - 2 * REPORT_PERIOD, 0);
+        // A longer round means that the process was paused, and the drain does not count that.
+        if (drain_deadline != DURATION_OFF)
+            drain_deadline += MAX(now - before - 2 * REPORT_PERIOD, 0);
         struct signalfd_siginfo signal;
         if (watched[1].revents && read(term_fd, &signal, sizeof(signal)) > 0)
-            give_up_at = give_up_at == DURATION_OFF ? now + proxy->plan->conf->drain_timeout : now;
+            drain_deadline =
+                drain_deadline == DURATION_OFF ? now + proxy->plan->conf->drain_timeout : now;
         if (before < self.loading_until)
             connection_scan_apply(proxy, &(struct filter){0}, extend_queue_time,
                                   &(nanoseconds){now - before});
-        listen_to_daemon();
+        read_commands();
         if (self.command_count) {
             qsort(self.commands, self.command_count, sizeof(*self.commands), compare_commands);
-            connection_scan_apply(proxy, &(struct filter){0}, obey, NULL);
+            connection_scan_apply(proxy, &(struct filter){0}, run_command, NULL);
             while (self.command_count)
                 free(self.commands[--self.command_count].server);
         }
-        // News does not pile up for a daemon that is not reading.
+        // Reports must not pile up while the daemon is not reading.
         if (is_flushed && now - self.reported_at >= self.report_period) {
             self.report_period = REPORT_PERIOD;
-            connection_scan_apply(proxy, &(struct filter){0}, report_news, &self.reported_at);
+            connection_scan_apply(proxy, &(struct filter){0}, report_if_changed, &self.reported_at);
             self.reported_at = now;
         }
     }
 }
 
-static bool renew_worker(struct worker *worker)
+static int reinit_worker(struct worker *worker)
 {
     struct ev_loop *old_loop = worker->loop;
     struct sockmap *map = worker->relay.sockmap;
@@ -197,8 +202,9 @@ static bool renew_worker(struct worker *worker)
         else
             connection->ops->abandon(connection);
     }
-    if (worker_init(worker, worker->proxy, worker->index) < 0)
-        return false;
+    int result = worker_init(worker, worker->proxy, worker->index);
+    if (result < 0)
+        return result;
     list_for_each (struct connection, connection, &staying, node) {
         list_remove(&connection->node);
         list_append(&worker->connections, &connection->node);
@@ -206,10 +212,11 @@ static bool renew_worker(struct worker *worker)
         worker->proxy->connections++;
     }
     worker->relay.sockmap = self.proxy->kernel.map ? map : NULL;
-    return true;
+    return 0;
 }
 
-static bool close_all_else(struct proxy *proxy)
+// Saving a connection is the way to learn its descriptors.
+static int close_other_descriptors(struct proxy *proxy)
 {
     AUTO_TEXT struct text records = {0};
     AUTO_TEXT struct text kept = {0};
@@ -226,32 +233,33 @@ static bool close_all_else(struct proxy *proxy)
             saved_connection_add(&codec, &saved);
         }
     }
-    if (!kept.failed)
-        descriptors_close_others(&kept);
-    return !kept.failed;
+    if (kept.failed)
+        return -ENOMEM;
+    descriptors_close_others(&kept);
+    return 0;
 }
 
-static bool prepare(struct proxy *proxy, bool keeps_sockmap)
+static int prepare(struct proxy *proxy, bool keeps_sockmap)
 {
     prctl(PR_SET_NAME, "spliced-finish", 0L, 0L, 0L);
     if (!keeps_sockmap)
         proxy->kernel.map = NULL;
-    if (!close_all_else(proxy))
-        return false;
-    // Workers post to the main thread, which here never looks.
-    struct ev_loop *unheard = loop_new();
-    if (!unheard)
-        return false;
-    mailbox_init(&proxy->mailbox, unheard);
+    int result = close_other_descriptors(proxy);
+    if (result < 0)
+        return result;
+    // Workers post messages to the main thread, so it needs a loop. This one never runs.
+    struct ev_loop *idle_loop = loop_new();
+    if (!idle_loop)
+        return -EMFILE;
+    mailbox_init(&proxy->mailbox, idle_loop);
     proxy->connections = 0;
     proxy->role = ROLE_FINISHER;
     proxy->report_close = report_close;
     list_for_each (struct upstream, upstream, &proxy->upstreams.upstreams.entries, entry.node)
         upstream->is_copy = true;
-    for (unsigned i = 0; i < proxy->worker_count; i++)
-        if (!renew_worker(proxy->workers[i]))
-            return false;
-    return log_start() == 0;
+    for (unsigned i = 0; i < proxy->worker_count && result == 0; i++)
+        result = reinit_worker(proxy->workers[i]);
+    return result < 0 ? result : log_start();
 }
 
 static _Noreturn void run(struct proxy *proxy, bool keeps_sockmap, int fd)
@@ -263,7 +271,7 @@ static _Noreturn void run(struct proxy *proxy, bool keeps_sockmap, int fd)
     pthread_sigmask(SIG_SETMASK, &signals, NULL);
     self.proxy = proxy;
     channel_init(&self.channel, fd);
-    if (!prepare(proxy, keeps_sockmap))
+    if (prepare(proxy, keeps_sockmap) < 0)
         _exit(EXIT_FAILURE);
     sigemptyset(&signals);
     sigaddset(&signals, SIGTERM);
@@ -272,7 +280,7 @@ static _Noreturn void run(struct proxy *proxy, bool keeps_sockmap, int fd)
     flush();
     while (!self.may_go && !self.must_end) {
         poll(&(struct pollfd){fd, POLLIN, 0}, 1, -1);
-        listen_to_daemon();
+        read_commands();
     }
     if (self.may_go && proxy_start_workers(proxy) == 0)
         serve(term_fd);
@@ -284,16 +292,16 @@ static _Noreturn void run(struct proxy *proxy, bool keeps_sockmap, int fd)
     _exit(EXIT_SUCCESS);
 }
 
-// Signals cut the wait short, such as the SIGCHLD of the trial or of an older finisher.
-static bool gets_ready(int fd)
+// Signals cut the wait short, such as the SIGCHLD of the dry run or of an older finisher.
+static int wait_until_ready(int fd)
 {
     nanoseconds deadline = clock_now() + READY_TIMEOUT;
     for (nanoseconds left; (left = deadline - clock_now()) > 0;) {
         char word[16];
         if (poll(&(struct pollfd){fd, POLLIN, 0}, 1, (int)(left / MILLISECOND) + 1) > 0)
-            return recv(fd, word, sizeof(word), 0) > 0;
+            return recv(fd, word, sizeof(word), 0) > 0 ? 0 : -EPIPE;
     }
-    return false;
+    return -ETIMEDOUT;
 }
 
 int finisher_fork(struct proxy *proxy, bool keeps_sockmap, pid_t *pid, int *channel_fd,
@@ -306,11 +314,11 @@ int finisher_fork(struct proxy *proxy, bool keeps_sockmap, pid_t *pid, int *chan
     pid_t child = fork();
     if (child == 0)
         run(proxy, keeps_sockmap, fds[1]);
-    int error = errno;
+    int error = -errno;
     close(fds[1]);
     if (child < 0)
-        return failure_set(failure, -error, "cannot start a finisher: %s", error_text(error));
-    if (!gets_ready(ours)) {
+        return failure_set(failure, error, "cannot start a finisher: %s", error_text(error));
+    if (wait_until_ready(ours) < 0) {
         kill(child, SIGKILL);
         return failure_set(failure, -ECHILD, "the finisher did not get ready");
     }

@@ -1,5 +1,5 @@
-// Stand-ins belong to a worker and channels to the main thread. Each is touched from the other side
-// only within a call to that worker, while the main thread waits.
+// Remote connections belong to a worker, and channels to the main thread. Either touches what is
+// the other's only inside worker_call, while the main thread waits.
 #include "spliced/upgrade/finisher/parent.h"
 
 #include <errno.h>
@@ -67,7 +67,7 @@ void finisher_add_remote(struct list *finishers, struct remote_connection *remot
     remote_connection_end(remote, CLOSE_FINISHER_LOST);
 }
 
-static void follow(struct remote_connection *remote, const struct saved_connection *report)
+static void apply_report(struct remote_connection *remote, const struct saved_connection *report)
 {
     struct finisher *finisher = remote->finisher;
     remote_connection_update(remote, report);
@@ -86,7 +86,7 @@ struct reports {
     struct state *message;
 };
 
-static void follow_reports(UNUSED struct worker *worker, void *argument)
+static void apply_reports(UNUSED struct worker *worker, void *argument)
 {
     const struct reports *reports = argument;
     for (size_t i = 0; i < reports->message->record_count; i++) {
@@ -99,18 +99,18 @@ static void follow_reports(UNUSED struct worker *worker, void *argument)
         snprintf(key, sizeof(key), "%" PRIu64, saved.id);
         struct remote_connection *remote = map_get(&reports->finisher->remotes, key);
         if (remote && !codec.bad_key && saved.phase == PHASE_REMOTE)
-            follow(remote, &saved);
+            apply_report(remote, &saved);
     }
 }
 
 static void take_reports(struct state *message, void *argument)
 {
     struct finisher *finisher = argument;
-    worker_call(finisher->proxy->workers[REMOTE_WORKER], follow_reports,
+    worker_call(finisher->proxy->workers[REMOTE_WORKER], apply_reports,
                 &(struct reports){finisher, message});
 }
 
-static void close_the_rest(UNUSED struct worker *worker, void *argument)
+static void end_all_remotes(UNUSED struct worker *worker, void *argument)
 {
     const struct map *remotes = argument;
     for (size_t i = 0; i < remotes->capacity; i++)
@@ -125,7 +125,7 @@ static void remove_finisher(struct finisher *finisher)
                   finisher->remotes.count);
     else
         log_info("finisher %d has ended", finisher->pid);
-    worker_call(finisher->proxy->workers[REMOTE_WORKER], close_the_rest, &finisher->remotes);
+    worker_call(finisher->proxy->workers[REMOTE_WORKER], end_all_remotes, &finisher->remotes);
     ev_io_stop(finisher->proxy->loop, &finisher->io);
     channel_close(&finisher->channel);
     map_free(&finisher->remotes);
@@ -192,7 +192,7 @@ static void wait_for_end(struct finisher *finisher, nanoseconds deadline)
         poll(&watched, 1, (int)(left / MILLISECOND) + 1);
         result = channel_receive(&finisher->channel, take_reports, finisher);
     }
-    // Unless it is our child still, the number may be another's by now.
+    // Kill it only while it is still our child, since its pid may have been reused.
     if (waitpid(finisher->pid, NULL, WNOHANG) == 0 && kill(finisher->pid, SIGKILL) == 0 &&
         result == -EPIPE)
         waitpid(finisher->pid, NULL, 0);

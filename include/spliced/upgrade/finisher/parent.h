@@ -1,6 +1,8 @@
-// A finisher is a child that runs an earlier program, for the connections that could not move out
-// of it. This is the daemon's side: it keeps a stand-in for each of them, which follows the
-// finisher's reports. The functions belong to the main thread.
+// Some connections cannot be handed to a new program: those on which we speak TLS, for one. An
+// upgrade leaves them to a finisher, a child that keeps running the old program until they end.
+//
+// This is the daemon's side. It keeps a remote connection for each of them, updates it from the
+// finisher's reports, and passes on requests to close it. The functions belong to the main thread.
 #pragma once
 
 #include "spliced/upgrade/finisher/channel.h"
@@ -25,11 +27,11 @@ record_loader load_finisher;
 struct remote_connection;
 void finisher_add_remote(struct list *finishers, struct remote_connection *remote, unsigned pid);
 
-// Once the stand-ins are there. A new finisher has waited for this.
+// Once the remote connections exist. A new finisher relays nothing until then.
 void finishers_start(struct list *finishers);
 
-// Takes their reports, while the main loop does not run. Never waits.
+// Reads their reports, for use while the main loop is stopped. Never waits.
 void finishers_poll(struct list *finishers);
 
-// Has their connections reset, and waits a moment for the last reports and the exits.
+// Tells them to reset their connections, and waits a moment for the last reports and the exits.
 void finishers_end(struct list *finishers);
