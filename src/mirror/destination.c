@@ -10,7 +10,7 @@
 #include "spliced/base/pipe_budget.h"
 #include "spliced/base/stream.h"
 
-// Of a FIFO, and of a tap's pipe.
+// The capacity of a FIFO, and of a tap's pipe.
 #define PIPE_CAPACITY (256 * KIB)
 
 void destination_grow_pipe(struct destination *destination)
@@ -51,8 +51,8 @@ static int stream_attach(struct destination *destination)
     return destination->is_stale ? -ENXIO : 0;
 }
 
-// O_NONBLOCK would reach every process that shares the descriptor. Without it, PIPE_BUF bytes are
-// what POLLOUT promises room for.
+// Setting O_NONBLOCK would affect every process that shares the descriptor. So poll first, and
+// write at most PIPE_BUF bytes, which is all the room that POLLOUT guarantees.
 static ssize_t stream_write(struct destination *destination, const void *bytes, size_t length)
 {
     if (destination->may_block) {
@@ -84,7 +84,7 @@ int destination_open(struct destination *destination, const struct sink_conf *co
     if (stream_fd < 0 && !is_stdout) {
         int result = conf->kind == MIRROR_PIPE ? destination_open_fifo(destination, failure)
                                                : destination_open_file(destination, failure);
-        // By its name first, since only then can a file be resumed, rotated and spliced to.
+        // The path is tried first, because a stream cannot be resumed, rotated or spliced to.
         if (result == 0 || result == -EBUSY || (stream_fd = stream_for_writing(conf->path)) < 0)
             return result;
         close_fd(&destination->fd);
@@ -112,7 +112,7 @@ bool destination_has_moved(const struct destination *destination)
 
 void destination_close(struct destination *destination)
 {
-    if (destination->is_ours && !destination_has_moved(destination))
+    if (destination->is_new && !destination_has_moved(destination))
         unlink(destination->path);
     destination_close_fd(destination);
     close_fd(&destination->watch_fd);

@@ -10,16 +10,16 @@
 struct destination;
 
 struct destination_kind {
-    // Gets ready for the start of a capture. Returns 0, -ENXIO if nobody reads, or another errno.
+    // Prepares for the start of a capture. Returns 0, -ENXIO if nobody reads, or another errno.
     int (*attach)(struct destination *destination);
-    // False if that capture cannot go on: its reader has left, or its file was cut or removed.
+    // False if the capture cannot continue: its reader left, or its file was truncated or removed.
     bool (*is_intact)(struct destination *destination);
-    // As write(2), with a negative errno. -EAGAIN asks to wait for POLLOUT.
+    // Like write(2), but returns a negative errno. After -EAGAIN, wait for POLLOUT.
     ssize_t (*write)(struct destination *destination, const void *bytes, size_t length);
-    // The same from a pipe. May be NULL, or return -EINVAL.
+    // Like `write`, from a pipe. NULL for a stream. Returns -EINVAL if the file cannot splice.
     ssize_t (*splice)(struct destination *destination, int pipe_fd, size_t length);
-    // Only files have these. The first removes the last bytes written; after the second, attach.
-    void (*take_back)(struct destination *destination, size_t length);
+    // NULL except for files. `truncate_by` removes the last bytes written. Attach after `rotate`.
+    void (*truncate_by)(struct destination *destination, size_t length);
     int (*rotate)(struct destination *destination);
 };
 
@@ -28,10 +28,10 @@ struct destination {
     char *path;
     int fd;
     _Atomic size_t pipe_capacity; // as the budget has counted it
-    int watch_fd;                 // readable when attach or is_intact may have news; or -1
-    bool is_ours;                 // opening made the path, and nothing has been attached yet
+    int watch_fd;                 // readable when attach or is_intact should be called; or -1
+    bool is_new;                  // we created the path, and have not attached yet
     bool is_stale;                // a FIFO or stream: its reader has left
-    bool may_block;               // a stream
+    bool may_block;               // a stream without O_NONBLOCK
     const struct capture_format *format;
     uint64_t size, max_size;
     unsigned keep;
@@ -40,8 +40,8 @@ struct destination {
 
 #define DESTINATION_NONE ((struct destination){.fd = -1, .watch_fd = -1})
 
-// Writes nothing. After a failure too, the destination must be closed. `stream_fd` is copied
-// and takes the place of the path, or is -1.
+// Writes nothing. Close the destination even after a failure. Unless `stream_fd` is -1, a duplicate
+// of it is used instead of the path.
 int destination_open(struct destination *destination, const struct sink_conf *conf, int stream_fd,
                      struct failure *failure);
 void destination_close(struct destination *destination);
@@ -49,7 +49,7 @@ void destination_close(struct destination *destination);
 // Whether the path no longer names what is open.
 bool destination_has_moved(const struct destination *destination);
 
-// For the kinds.
+// Shared by destination.c, fifo.c and file.c.
 int destination_open_fifo(struct destination *destination, struct failure *failure);
 int destination_open_file(struct destination *destination, struct failure *failure);
 void destination_adopt_stream(struct destination *destination, int fd);

@@ -1,11 +1,21 @@
-// The worker's side of a mirror. Nothing here waits.
+// The worker's side of a mirror. Nothing here blocks, and nothing changes the relay's own bytes.
 //
-// Copied bytes go into the ring. Spliced bytes are teed into the worker's empty scratch pipe and
-// move on to the lane's staging pipe, and the ring notes how many. Only what that pipe will not
-// take is read into the ring. What finds no room is counted, and the offsets then show a gap.
+// The path of a mirrored byte:
+// 1. The relay reads the byte and tells its observers. proxy/observe/mirror_observer.c then calls
+//    mirror_flow_copied() for a byte in memory, or mirror_flow_spliced() for a byte in a pipe.
+// 2. select_piece() applies `direction=` and `first=`.
+// 3. The byte joins this worker's queue to the sink (sink.h). A byte in memory is copied into the
+//    queue's ring. A byte in a pipe is duplicated by tee(2) into the worker's empty scratch pipe,
+//    and moved on to the queue's staging pipe; the ring records only the length. If the staging
+//    pipe is full, the byte is read into the ring.
+// 4. The sink's writer thread (writer.c) takes records from all queues, and formats them.
+// 5. output.c writes the result in batches to a destination: file.c, fifo.c or destination.c.
+//
+// A byte is dropped and counted if the ring is full, or if the pipe budget keeps the scratch pipe
+// too small. Each record has its stream offset, so the capture then shows a gap.
 //
 // The ring is for bursts. Once a stream has filled it, the writer is the limit, and copying would
-// cost the worker much and save nothing. For a while, streams then get the staging pipe alone.
+// waste the worker's time. So for a second, large pieces go only to the staging pipe.
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -17,19 +27,19 @@
 #include "spliced/mirror/scratch.h"
 #include "spliced/wire/capture/pcapng.h"
 
-// A backlog that cuts the writer's nap short. Staged bytes fill their pipe by slots, so even a few
-// weigh as much as a page.
+// A backlog of this size wakes a polling writer at once. Even a few staged bytes take a whole slot
+// of their pipe, so each staged record counts as a page more.
 #define URGENT_BACKLOG (128 * KIB)
 #define SLOT_WEIGHT (4 * KIB)
 
-// How far past `buffer=` closed flows may wait, to be shown as gaps.
+// Closed flows may use this much memory beyond `buffer=`, so that they still appear as gaps.
 #define CLOSED_FLOWS_RESERVE MIB
 
-// After an overflow, for how long pieces of which size are not copied.
+// For OVERLOAD_PERIOD after the ring overflows, pieces of STREAM_PIECE or more are not copied.
 #define OVERLOAD_PERIOD SECOND
 #define STREAM_PIECE (16 * KIB)
 
-// The staging pipes of one sink, together and each.
+// The max capacity of all of a sink's staging pipes, and of each one.
 #define STAGING_TOTAL (8 * MIB)
 #define MAX_STAGING MIB
 #define GROWTH_RETRY_PERIOD SECOND
@@ -39,7 +49,7 @@ struct mirror_feeder {
     struct scratch_pipe scratch;
 };
 
-// Bytes on their way into a lane.
+// The bytes of one read by the relay that have yet to be queued.
 struct piece {
     struct mirror_flow *flow;
     enum side sender;
@@ -79,19 +89,19 @@ bool mirror_selects(const struct mirror_selection *selection, uint64_t connectio
     return hash_bytes(&connection_id, sizeof(connection_id), 0) % SAMPLE_ALL < selection->sample;
 }
 
-static struct lane *lane_of(const struct mirror_flow *flow)
+static struct worker_queue *queue_of(const struct mirror_flow *flow)
 {
-    return &flow->sink->lanes[flow->feeder->worker_index];
+    return &flow->sink->queues[flow->feeder->worker_index];
 }
 
-static void call_writer(struct mirror_sink *sink, struct lane *lane, size_t weight)
+static void notify_writer(struct mirror_sink *sink, struct worker_queue *queue, size_t weight)
 {
-    lane->backlog += weight;
-    bool is_urgent = lane->backlog >= URGENT_BACKLOG;
+    queue->backlog += weight;
+    bool is_urgent = queue->backlog >= URGENT_BACKLOG;
     if (is_urgent)
-        lane->backlog = 0;
+        queue->backlog = 0;
     enum writer_state state = sink->state;
-    if ((state == WRITER_ASLEEP || (state == WRITER_NAPPING && is_urgent)) &&
+    if ((state == WRITER_ASLEEP || (state == WRITER_POLLING && is_urgent)) &&
         atomic_compare_exchange_strong(&sink->state, &state, WRITER_BUSY))
         output_wake(&sink->output);
 }
@@ -101,7 +111,7 @@ static struct record *reserve(const struct mirror_flow *flow, size_t *length)
 {
     if (flow->sink->output.reader_state == READER_ABSENT)
         return NULL;
-    return ring_reserve(&lane_of(flow)->ring, length);
+    return ring_reserve(&queue_of(flow)->ring, length);
 }
 
 // Queues the first `length` bytes of the piece, and leaves the rest in it.
@@ -117,25 +127,25 @@ static void push(struct piece *piece, struct record *record, enum record_kind ki
     piece->offset += length;
     piece->length -= length;
     flow->has_queued = true;
-    ring_push(&lane_of(flow)->ring, record);
-    call_writer(flow->sink, lane_of(flow),
-                length + (kind == RECORD_STAGED ? SLOT_WEIGHT : sizeof(*record)));
+    ring_push(&queue_of(flow)->ring, record);
+    notify_writer(flow->sink, queue_of(flow),
+                  length + (kind == RECORD_STAGED ? SLOT_WEIGHT : sizeof(*record)));
 }
 
-// If this finds no room, a later event or the close makes up for it.
-static void push_mark(struct mirror_flow *flow, enum record_kind kind, enum side sender)
+// Queues a record without bytes. If the ring is full, a later record or the close makes up for it.
+static void push_event(struct mirror_flow *flow, enum record_kind kind, enum side sender)
 {
-    struct piece mark = {flow, sender, flow->selected[sender], 0, clock_wall()};
-    struct record *record = reserve(flow, &mark.length);
+    struct piece event = {flow, sender, flow->selected[sender], 0, clock_wall()};
+    struct record *record = reserve(flow, &event.length);
     if (record)
-        push(&mark, record, kind, 0);
+        push(&event, record, kind, 0);
 }
 
 static struct mirror_flow *new_flow(struct mirror_sink *sink, struct mirror_feeder *feeder,
                                     const struct mirror_selection *selection,
                                     const struct mirror_identity *identity)
 {
-    assert(feeder->worker_index < sink->lane_count);
+    assert(feeder->worker_index < sink->queue_count);
     size_t listener_length = strnlen(identity->listener, CAPTURE_NAME_LONGEST);
     size_t server_length = strnlen(identity->server, CAPTURE_NAME_LONGEST);
     size_t size = sizeof(struct mirror_flow) + listener_length + server_length + 2;
@@ -174,7 +184,7 @@ struct mirror_flow *mirror_flow_open(struct mirror_sink *sink, struct mirror_fee
 {
     struct mirror_flow *flow = new_flow(sink, feeder, selection, identity);
     if (flow)
-        push_mark(flow, RECORD_OPEN, SIDE_CLIENT);
+        push_event(flow, RECORD_OPEN, SIDE_CLIENT);
     return flow;
 }
 
@@ -205,7 +215,7 @@ static struct piece select_piece(struct mirror_flow *flow, enum side sender, uin
 static void drop(const struct piece *piece)
 {
     if (piece->length > 0)
-        counter_add(&lane_of(piece->flow)->dropped_bytes, piece->length);
+        counter_add(&queue_of(piece->flow)->dropped_bytes, piece->length);
 }
 
 void mirror_flow_missed(struct mirror_flow *flow, enum side sender, uint64_t offset)
@@ -235,21 +245,21 @@ void mirror_flow_copied(struct mirror_flow *flow, enum side sender, uint64_t off
 }
 
 // Empties the scratch pipe, which holds the piece's next `held` bytes. Returns 0 or -ENOBUFS.
-static int pass_on(struct piece *piece, size_t held)
+static int queue_scratch(struct piece *piece, size_t held)
 {
     const struct mirror_feeder *feeder = piece->flow->feeder;
     size_t fits = 0;
     struct record *record = reserve(piece->flow, &fits);
     if (record)
         fits =
-            pipe_move(feeder->scratch.ends.read_fd, lane_of(piece->flow)->staging.write_fd, held);
+            pipe_move(feeder->scratch.ends.read_fd, queue_of(piece->flow)->staging.write_fd, held);
     if (record && fits > 0)
         push(piece, record, RECORD_STAGED, fits);
     for (held -= fits; held > 0; held -= fits) {
         fits = held;
         record = reserve(piece->flow, &fits);
         if (!record) {
-            pipe_discard(feeder->scratch.ends.read_fd, piece->flow->sink->output.drain_fd, held);
+            pipe_discard(feeder->scratch.ends.read_fd, piece->flow->sink->output.null_fd, held);
             return -ENOBUFS;
         }
         pipe_take(feeder->scratch.ends.read_fd, record->bytes, fits);
@@ -264,14 +274,14 @@ static size_t tee_into(const struct pipe_ends *ends, int pipe_fd, size_t length)
     return teed > 0 ? (size_t)teed : 0;
 }
 
-// The writer shrinks it again when it has no work.
-static void grow_staging(const struct mirror_sink *sink, struct lane *lane)
+// The writer shrinks the staging pipe again when it is idle.
+static void grow_staging(const struct mirror_sink *sink, struct worker_queue *queue)
 {
-    size_t wanted = MIN(MAX_STAGING, STAGING_TOTAL / sink->lane_count);
-    if (lane->staging.capacity >= wanted || clock_now() < lane->next_growth)
+    size_t wanted = MIN(MAX_STAGING, STAGING_TOTAL / sink->queue_count);
+    if (queue->staging.capacity >= wanted || clock_now() < queue->next_growth)
         return;
-    if (pipe_ends_grow(&lane->staging, wanted, PIPE_BUFFER) < wanted)
-        lane->next_growth = clock_now() + GROWTH_RETRY_PERIOD;
+    if (pipe_ends_grow(&queue->staging, wanted, PIPE_BUFFER) < wanted)
+        queue->next_growth = clock_now() + GROWTH_RETRY_PERIOD;
 }
 
 // Returns 0, or -ENOBUFS if the ring is full.
@@ -284,35 +294,35 @@ static int stage_or_copy(struct piece *piece, int pipe_fd, size_t pipe_capacity)
     // The scratch pipe grows first: a small one loses bytes, a small staging pipe only costs a
     // copy.
     scratch_pipe_prepare(&flow->feeder->scratch, pipe_capacity);
-    grow_staging(flow->sink, lane_of(flow));
+    grow_staging(flow->sink, queue_of(flow));
     size_t teed = tee_into(&flow->feeder->scratch.ends, pipe_fd, piece->length);
     // tee always starts at the pipe's first byte, so a second call could not get the rest.
     if (teed < piece->length)
         flow->sink->drop_cause = DROP_SMALL_PIPE;
-    return teed > 0 ? pass_on(piece, teed) : 0;
+    return teed > 0 ? queue_scratch(piece, teed) : 0;
 }
 
-// One system call at most, and none while the staging pipe is known to be full.
+// Queues without copying: one tee, or none while the staging pipe is known to be full.
 static void stage(struct piece *piece, int pipe_fd)
 {
-    struct lane *lane = lane_of(piece->flow);
-    uint64_t unstaged = counter_read(&lane->unstaged);
+    struct worker_queue *queue = queue_of(piece->flow);
+    uint64_t unstaged = counter_read(&queue->unstaged);
     size_t nothing = 0;
     struct record *record =
-        unstaged >= lane->staging_opens_at ? reserve(piece->flow, &nothing) : NULL;
+        unstaged >= queue->staging_full_until ? reserve(piece->flow, &nothing) : NULL;
     if (!record)
         return;
-    grow_staging(piece->flow->sink, lane);
-    size_t teed = tee_into(&lane->staging, pipe_fd, piece->length);
+    grow_staging(piece->flow->sink, queue);
+    size_t teed = tee_into(&queue->staging, pipe_fd, piece->length);
     if (teed < piece->length)
-        lane->staging_opens_at = unstaged + 1;
+        queue->staging_full_until = unstaged + 1;
     if (teed > 0)
         push(piece, record, RECORD_STAGED, teed);
 }
 
-static bool is_overloaded(const struct lane *lane, nanoseconds now)
+static bool is_overloaded(const struct worker_queue *queue, nanoseconds now)
 {
-    nanoseconds since = now - lane->overflowed_at;
+    nanoseconds since = now - queue->overflowed_at;
     return since >= 0 && since < OVERLOAD_PERIOD;
 }
 
@@ -321,11 +331,11 @@ void mirror_flow_spliced(struct mirror_flow *flow, enum side sender, uint64_t of
 {
     struct piece piece = select_piece(flow, sender, offset, length);
     if (piece.length > 0 && flow->sink->output.reader_state == READER_PRESENT) {
-        struct lane *lane = lane_of(flow);
-        if (piece.length >= STREAM_PIECE && is_overloaded(lane, piece.time))
+        struct worker_queue *queue = queue_of(flow);
+        if (piece.length >= STREAM_PIECE && is_overloaded(queue, piece.time))
             stage(&piece, pipe_fd);
         else if (stage_or_copy(&piece, pipe_fd, pipe_capacity) < 0)
-            lane->overflowed_at = piece.time;
+            queue->overflowed_at = piece.time;
     }
     drop(&piece);
 }
@@ -333,18 +343,18 @@ void mirror_flow_spliced(struct mirror_flow *flow, enum side sender, uint64_t of
 void mirror_flow_finished(struct mirror_flow *flow, enum side sender)
 {
     flow->is_finished[sender] = true;
-    push_mark(flow, RECORD_FINISH, sender);
+    push_event(flow, RECORD_FINISH, sender);
 }
 
 void mirror_flow_close(struct mirror_flow *flow, const char *reason, enum capture_reset reset)
 {
     struct mirror_sink *sink = flow->sink;
-    struct lane *lane = lane_of(flow);
+    struct worker_queue *queue = queue_of(flow);
     if (!flow->has_queued) {
-        // The writer has never heard of this flow, so it can be left out to keep memory bounded.
+        // The writer does not know this flow, so it can be left out to keep memory bounded.
         bool is_unwanted = sink->output.reader_state == READER_ABSENT;
         if (is_unwanted || sink->budget.used > sink->budget.limit + CLOSED_FLOWS_RESERVE) {
-            counter_add(&lane->dropped_flows, !is_unwanted);
+            counter_add(&queue->dropped_flows, !is_unwanted);
             free(flow);
             return;
         }
@@ -353,13 +363,13 @@ void mirror_flow_close(struct mirror_flow *flow, const char *reason, enum captur
     bool is_finished = flow->is_finished[SIDE_CLIENT] && flow->is_finished[SIDE_SERVER];
     flow->reset = reset == CAPTURE_RESET_NONE && !is_finished ? CAPTURE_RESET_PROXY : reset;
     flow->closed_at = clock_wall();
-    flow->closed_after = lane->ring.pushed;
+    flow->closed_after = queue->ring.pushed;
     size_t size = flow->size;
     sink->budget.used += size;
-    flow->next = lane->closed;
-    while (!atomic_compare_exchange_weak(&lane->closed, &flow->next, flow))
+    flow->next = queue->closed;
+    while (!atomic_compare_exchange_weak(&queue->closed, &flow->next, flow))
         continue;
-    call_writer(sink, lane, size);
+    notify_writer(sink, queue, size);
 }
 
 void mirror_flow_leave(struct mirror_flow *flow)

@@ -1,5 +1,6 @@
-// A FIFO is held open only while it has a reader. One that waits in open(2) gives no sign, so the
-// writer keeps trying; inotify shows the rest, even a reader replaced between two looks.
+// A FIFO as a destination. We keep it open only while it has a reader. A reader that waits in
+// open(2) causes no event, so the writer keeps trying to open the FIFO. inotify reports every other
+// change, even a reader that is replaced between two checks.
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/file.h>
@@ -51,8 +52,8 @@ static int open_for_reader(struct destination *destination)
     return 0;
 }
 
-// What a reader left unread would reach the next one ahead of the header. The next may come at any
-// moment, so this cannot wait until the loss is counted and logged.
+// Discards what the reader left unread, which would reach the next reader before the header. The
+// next reader may come at any moment, so this is done before the loss is counted and logged.
 static void forget_reader(struct destination *destination)
 {
     destination->is_stale = true;
@@ -72,7 +73,7 @@ static bool fifo_is_intact(struct destination *destination)
 
 static int fifo_attach(struct destination *destination)
 {
-    destination->is_ours = false;
+    destination->is_new = false;
     if (destination_has_moved(destination))
         destination_close_fd(destination);
     // A capture that ended for another reason may have lost its reader since.
@@ -113,11 +114,11 @@ int destination_open_fifo(struct destination *destination, struct failure *failu
                                                  .splice = fifo_splice};
     const char *path = destination->path;
     destination->kind = &fifo;
-    // An upgrade has passed it on.
+    // The descriptor was inherited in an upgrade.
     if (destination->fd >= 0)
         destination_grow_pipe(destination);
-    destination->is_ours = mkfifo(path, 0600) == 0;
-    if (!destination->is_ours && errno != EEXIST)
+    destination->is_new = mkfifo(path, 0600) == 0;
+    if (!destination->is_new && errno != EEXIST)
         return failure_set(failure, -errno, "cannot make the mirror's FIFO %s: %s", path,
                            error_text(errno));
     struct stat status;
@@ -128,7 +129,7 @@ int destination_open_fifo(struct destination *destination, struct failure *failu
     if (faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) < 0)
         return failure_set(failure, -errno, "cannot write to the mirror's FIFO %s: %s", path,
                            error_text(errno));
-    // A user has few inotify instances. Without one, readers are noticed a little later.
+    // A user has few inotify instances. Without one, we notice readers a little later.
     if (destination->watch_fd < 0)
         destination->watch_fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
     watch(destination);

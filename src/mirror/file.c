@@ -1,5 +1,6 @@
-// A capture file is locked while open, and written at an offset of our own: splice refuses
-// O_APPEND. Rotated files count upwards, so each is renamed once and never onto another.
+// A file as a destination. It is locked while open. We track the write offset ourselves, because
+// splice refuses O_APPEND. The numbers of rotated files count upwards, so each file is renamed only
+// once, and never replaces another.
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -19,7 +20,7 @@
 #define ROTATED "."
 #define SAVED ".saved-"
 
-// An earlier capture with less room than this under max-size is rotated, not added to.
+// An existing capture with less room than this below max-size is rotated, not appended to.
 #define USEFUL_ROOM KIB
 
 struct file_name {
@@ -48,7 +49,7 @@ static int open_locked(struct destination *destination, int flags)
     return 0;
 }
 
-static int rename_gently(const char *from, const char *to)
+static int rename_no_replace(const char *from, const char *to)
 {
     if (renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE) == 0)
         return 0;
@@ -61,13 +62,14 @@ static int rename_gently(const char *from, const char *to)
     return rename(from, to) < 0 ? -errno : 0;
 }
 
-// Gives the open file the first free name with a number above `*number`, and closes it.
+// Renames the open file to the first free name with a number above `*number`, and closes it.
 static int move_away(struct destination *destination, const char *infix, uint64_t *number)
 {
     uint64_t next = *number;
     int error;
     do
-        error = rename_gently(destination->path, numbered(destination->path, infix, ++next).text);
+        error =
+            rename_no_replace(destination->path, numbered(destination->path, infix, ++next).text);
     while (error == -EEXIST);
     if (error < 0)
         return error;
@@ -83,8 +85,8 @@ static int open_folder(const char *path, DIR **folder)
     return *folder ? 0 : -errno;
 }
 
-// Finds the highest number among the rotated files, and removes those up to `doomed`.
-static uint64_t sweep_rotated(const char *path, uint64_t doomed)
+// Returns the highest number of a rotated file. Removes those numbered up to `remove_up_to`.
+static uint64_t scan_rotated(const char *path, uint64_t remove_up_to)
 {
     const char *slash = strrchr(path, '/');
     const char *base = slash ? slash + 1 : path;
@@ -101,7 +103,7 @@ static uint64_t sweep_rotated(const char *path, uint64_t doomed)
             strcmp(entry->d_name, numbered(base, ROTATED, number).text) != 0)
             continue;
         newest = MAX(newest, number);
-        if (number > 0 && number <= doomed)
+        if (number > 0 && number <= remove_up_to)
             unlinkat(dirfd(folder), entry->d_name, 0);
     }
     closedir(folder);
@@ -115,15 +117,15 @@ static int file_rotate(struct destination *destination)
         return 0;
     }
     if (destination->newest == 0)
-        destination->newest = sweep_rotated(destination->path, 0);
+        destination->newest = scan_rotated(destination->path, 0);
     int error = move_away(destination, ROTATED, &destination->newest);
     if (error == 0 && destination->keep > 0 && destination->newest > destination->keep) {
-        uint64_t doomed = destination->newest - destination->keep;
-        if (doomed == destination->removed + 1)
-            unlink(numbered(destination->path, ROTATED, doomed).text);
+        uint64_t remove_up_to = destination->newest - destination->keep;
+        if (remove_up_to == destination->removed + 1)
+            unlink(numbered(destination->path, ROTATED, remove_up_to).text);
         else
-            sweep_rotated(destination->path, doomed);
-        destination->removed = doomed;
+            scan_rotated(destination->path, remove_up_to);
+        destination->removed = remove_up_to;
     }
     return error;
 }
@@ -133,12 +135,12 @@ static int set_aside(struct destination *destination)
     uint64_t number = 0;
     int error = move_away(destination, SAVED, &number);
     if (error == 0)
-        log_info("mirror %s: cannot add to what the file held, which is now in %s",
+        log_info("mirror %s: cannot append to the existing file, so it was renamed to %s",
                  destination->path, numbered(destination->path, SAVED, number).text);
     return error;
 }
 
-// Finds where to write in the open file, or else moves it away and closes it.
+// Finds where to append to the open file. If that is impossible, renames the file and closes it.
 static int resume(struct destination *destination)
 {
     struct stat status;
@@ -162,7 +164,7 @@ static int resume(struct destination *destination)
 
 static int file_attach(struct destination *destination)
 {
-    destination->is_ours = false;
+    destination->is_new = false;
     if (destination_has_moved(destination))
         close_fd(&destination->fd);
     int error;
@@ -200,15 +202,16 @@ static ssize_t file_splice(struct destination *destination, int pipe_fd, size_t 
     return advance(destination, splice(pipe_fd, NULL, destination->fd, &at, length, 0));
 }
 
-static void file_take_back(struct destination *destination, size_t length)
+static void file_truncate_by(struct destination *destination, size_t length)
 {
     destination->size -= length;
-    // Should this fail, the next write covers the same bytes.
+    // If this fails, the next write overwrites the same bytes.
     if (length > 0 && ftruncate(destination->fd, (off_t)destination->size) < 0)
         log_debug("mirror %s: cannot truncate: %s", destination->path, error_text(errno));
 }
 
-// Renaming a link, such as /dev/stdout, would take it away and put the capture in its place.
+// Uses a symbolic link's target. Otherwise a rotation would rename the link, such as /dev/stdout,
+// and create a file with its name.
 static int follow_link(struct destination *destination)
 {
     struct stat status;
@@ -224,8 +227,8 @@ static int follow_link(struct destination *destination)
 
 int destination_open_file(struct destination *destination, struct failure *failure)
 {
-    static const struct destination_kind file = {file_attach, file_is_intact, file_write,
-                                                 file_splice, file_take_back, file_rotate};
+    static const struct destination_kind file = {file_attach, file_is_intact,   file_write,
+                                                 file_splice, file_truncate_by, file_rotate};
     const char *path = destination->path;
     destination->kind = &file;
     struct stat status;
@@ -234,7 +237,7 @@ int destination_open_file(struct destination *destination, struct failure *failu
         error = follow_link(destination);
     } else if (stat(path, &status) < 0 || S_ISREG(status.st_mode)) {
         error = open_locked(destination, O_EXCL);
-        destination->is_ours = error == 0;
+        destination->is_new = error == 0;
         if (error == -EEXIST)
             error = open_locked(destination, 0);
         // This frees `path` only when it succeeds.

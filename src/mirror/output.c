@@ -24,7 +24,7 @@ static int inherit(struct output *output, const struct saved_sink *saved, struct
     if (saved->watch_fd >= 0)
         destination->watch_fd = fcntl(saved->watch_fd, F_DUPFD_CLOEXEC, 0);
     int error = destination_open(destination, &saved->conf, -1, failure);
-    // The writer keeps trying, as the one before it did.
+    // If the destination fails, the writer keeps trying, as it did before the upgrade.
     if (error < 0 && !destination->kind)
         return error;
     destination->format = formats[saved->conf.format];
@@ -46,7 +46,7 @@ int output_open(struct output *output, const struct sink_conf *conf, int stream_
     output->destination = DESTINATION_NONE;
     output->transit = PIPE_ENDS_NONE;
     output->deadline = DURATION_OFF;
-    output->drain_fd = pipe_open_drain();
+    output->null_fd = pipe_open_null();
     output->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     int error = output->wake_fd < 0 ? -errno : pipe_ends_open(&output->transit);
     if (error < 0)
@@ -61,7 +61,7 @@ void output_close(struct output *output)
 {
     destination_close(&output->destination);
     pipe_ends_close(&output->transit);
-    close_fd(&output->drain_fd);
+    close_fd(&output->null_fd);
     close_fd(&output->wake_fd);
     text_free(&output->pending);
     text_free(&output->unwritten);
@@ -87,17 +87,17 @@ static void wait_for(struct output *output, short events, nanoseconds longest)
         eventfd_read(output->wake_fd, &count);
 }
 
-void output_rest(struct output *output, nanoseconds longest)
+void output_sleep(struct output *output, nanoseconds longest)
 {
     wait_for(output, 0, longest);
 }
 
-const char *output_trouble(int error)
+const char *output_error_text(int error)
 {
     switch (error) {
     case 0:
     case -EAGAIN:
-        return "its reader or disk is too slow; a larger buffer= rides out longer bursts";
+        return "its reader or disk is too slow; a larger buffer= absorbs longer bursts";
     case -ENXIO:
     case -EPIPE:
         return "nobody is reading it";
@@ -114,7 +114,7 @@ static void note_error(struct output *output, int error)
     if (error != -EAGAIN && error != -ENXIO && error != -EPIPE)
         log_limited(&output->error_limit, LOG_LEVEL_WARN,
                     "mirror %s: cannot write, and will keep trying: %s", output->destination.path,
-                    output_trouble(error));
+                    output_error_text(error));
 }
 
 static bool is_intact(struct output *output)
@@ -132,10 +132,10 @@ static bool is_out_of_time(struct output *output)
 }
 
 // Waits for a moment after `error`. Returns whether to try again.
-static bool wait_out(struct output *output, int error)
+static bool wait_to_retry(struct output *output, int error)
 {
     note_error(output, error);
-    // At the end, a reader may yet catch up, but a disk will hardly empty itself.
+    // While finishing, wait only for a slow reader. A full disk is unlikely to recover in time.
     output->is_abandoned |= error != -EAGAIN && output->is_finishing;
     if (is_out_of_time(output))
         return false;
@@ -145,31 +145,31 @@ static bool wait_out(struct output *output, int error)
     return true;
 }
 
-// The same after a write, which is pointless once the capture is broken.
+// Like wait_to_retry, after a failed write. Detaches if the capture cannot continue.
 static bool wait_to_write(struct output *output, ssize_t result)
 {
     int error = result < 0 ? (int)result : -EIO;
-    if (output->destination.is_stale || !wait_out(output, error) || !is_intact(output))
+    if (output->destination.is_stale || !wait_to_retry(output, error) || !is_intact(output))
         output->is_attached = false;
     if (output->destination.is_stale)
         output->error = -EPIPE;
     return output->is_attached;
 }
 
-static void add_unit(struct output *output, size_t payload)
+static void add_entry(struct output *output, size_t payload)
 {
-    output->units[output->unit_count].end = output->pending.length;
-    output->units[output->unit_count++].payload = payload;
+    output->entries[output->entry_count].end = output->pending.length;
+    output->entries[output->entry_count++].payload = payload;
 }
 
-static size_t end_of_units(const struct output *output, size_t count)
+static size_t end_of_entries(const struct output *output, size_t count)
 {
-    return count ? output->units[count - 1].end : 0;
+    return count ? output->entries[count - 1].end : 0;
 }
 
-// A reader that has stalled for good may still read what its pipe holds, after we have gone. A
-// larger pipe takes the rest of the last unit, so that it does not find that torn.
-static bool complete_unit(struct output *output, size_t done, size_t end)
+// A stalled reader may still read its pipe after we have exited. So grow the pipe and write the
+// rest of the last entry. Returns whether the entry is now complete; the rest goes to `unwritten`.
+static bool complete_entry(struct output *output, size_t done, size_t end)
 {
     struct destination *destination = &output->destination;
     if (destination->is_stale)
@@ -184,42 +184,42 @@ static bool complete_unit(struct output *output, size_t done, size_t end)
 void output_flush(struct output *output)
 {
     struct destination *destination = &output->destination;
-    size_t total = end_of_units(output, output->unit_count);
+    size_t total = end_of_entries(output, output->entry_count);
     size_t done = 0;
-    size_t unit = 0;
+    size_t entry = 0;
     while (done < total && output->is_attached) {
         ssize_t written =
             destination->kind->write(destination, output->pending.data + done, total - done);
         if (written > 0) {
             output->error = 0;
             done += (size_t)written;
-            for (; unit < output->unit_count && output->units[unit].end <= done; unit++)
-                counter_add(&output->bytes, output->units[unit].payload);
+            for (; entry < output->entry_count && output->entries[entry].end <= done; entry++)
+                counter_add(&output->bytes, output->entries[entry].payload);
             continue;
         }
-        size_t boundary = end_of_units(output, unit);
-        if (destination->kind->take_back) {
-            destination->kind->take_back(destination, done - boundary);
+        size_t boundary = end_of_entries(output, entry);
+        if (destination->kind->truncate_by) {
+            destination->kind->truncate_by(destination, done - boundary);
             done = boundary;
         }
-        // A header may follow the end of a torn unit, so it too counts as begun.
-        bool has_begun = done > boundary || (output->is_writing_remainder && unit == 0);
+        // The rest of an earlier entry counts as begun, together with the header that follows it.
+        bool has_begun = done > boundary || (output->is_writing_remainder && entry == 0);
         if (wait_to_write(output, written) || !has_begun)
             continue;
-        if (complete_unit(output, done, output->units[unit].end))
-            counter_add(&output->bytes, output->units[unit++].payload);
+        if (complete_entry(output, done, output->entries[entry].end))
+            counter_add(&output->bytes, output->entries[entry++].payload);
         else if (output->unwritten.length)
-            output->unwritten_payload = output->units[unit++].payload;
+            output->unwritten_payload = output->entries[entry++].payload;
     }
-    for (; unit < output->unit_count; unit++)
-        counter_add(&output->dropped_bytes, output->units[unit].payload);
-    output->unit_count = 0;
+    for (; entry < output->entry_count; entry++)
+        counter_add(&output->dropped_bytes, output->entries[entry].payload);
+    output->entry_count = 0;
     text_clear(&output->pending);
 }
 
-// Only a backlog is given up at the deadline. A writer that was merely late has lost nothing, and
-// its capture goes on unbroken.
-static void flush_amid_backlog(struct output *output)
+// Flushes when more is waiting, and detaches at the deadline so that the rest is dropped. The last
+// flush skips this check: a writer that is only late loses nothing, and its capture continues.
+static void flush_until_deadline(struct output *output)
 {
     output_flush(output);
     if (is_out_of_time(output))
@@ -255,7 +255,7 @@ static void attach(struct output *output)
     int error;
     do
         error = destination->kind->attach(destination);
-    while (error < 0 && is_file && wait_out(output, error));
+    while (error < 0 && is_file && wait_to_retry(output, error));
     if (error == 0 && has_remainder)
         text_add_bytes(&output->pending, output->unwritten.data, output->unwritten.length);
     if (error == 0)
@@ -277,7 +277,7 @@ static void attach(struct output *output)
     output->is_attached = true;
     output->is_blank = destination->size == 0;
     output->epoch++;
-    add_unit(output, remainder_payload);
+    add_entry(output, remainder_payload);
     output->is_writing_remainder = has_remainder;
     output_flush(output);
     output->is_writing_remainder = false;
@@ -291,7 +291,7 @@ void output_prepare(struct output *output)
         attach(output);
 }
 
-size_t output_longest_payload(const struct output *output)
+size_t output_max_payload(const struct output *output)
 {
     // A dump is up to five times as long as its payload.
     uint64_t max_size = output->destination.max_size;
@@ -302,7 +302,7 @@ size_t output_longest_payload(const struct output *output)
 static void rotate(struct output *output)
 {
     struct destination *destination = &output->destination;
-    flush_amid_backlog(output);
+    flush_until_deadline(output);
     while (output->is_attached) {
         int error = destination->kind->rotate(destination);
         if (error == 0 || !wait_to_write(output, error))
@@ -312,29 +312,29 @@ static void rotate(struct output *output)
     output_prepare(output);
 }
 
-bool output_end_unit(struct output *output, size_t payload)
+int output_end_entry(struct output *output, size_t payload)
 {
     const struct destination *destination = &output->destination;
-    size_t start = end_of_units(output, output->unit_count);
+    size_t start = end_of_entries(output, output->entry_count);
     if (output->pending.failed) {
         counter_add(&output->dropped_bytes, payload);
         output_flush(output);
-        // The flow has moved on and its reader has not, so all flows must join anew.
+        // The reader missed this entry, so every flow must be introduced again.
         output->epoch++;
-        return true;
+        return 0;
     }
     if (output->pending.length == start)
-        return true;
+        return 0;
     if (destination->max_size && !output->is_blank &&
         destination->size + output->pending.length > destination->max_size) {
         rotate(output);
-        return false;
+        return -EAGAIN;
     }
     output->is_blank = false;
-    add_unit(output, payload);
-    if (output->unit_count == OUTPUT_UNITS || output->pending.length >= BATCH_SIZE)
-        flush_amid_backlog(output);
-    return true;
+    add_entry(output, payload);
+    if (output->entry_count == OUTPUT_ENTRIES || output->pending.length >= BATCH_SIZE)
+        flush_until_deadline(output);
+    return 0;
 }
 
 // Empties the transit pipe into the destination.
@@ -356,7 +356,7 @@ static void deliver(struct output *output, size_t length)
             if (output->pending.failed)
                 counter_add(&output->dropped_bytes, piece);
             else
-                add_unit(output, piece);
+                add_entry(output, piece);
             output_flush(output);
             length -= piece;
         } else {
@@ -364,7 +364,7 @@ static void deliver(struct output *output, size_t length)
         }
     }
     if (length > 0)
-        pipe_discard(output->transit.read_fd, output->drain_fd, length);
+        pipe_discard(output->transit.read_fd, output->null_fd, length);
     counter_add(&output->dropped_bytes, length);
 }
 
@@ -373,7 +373,7 @@ size_t output_splice(struct output *output, int pipe_fd, size_t length)
     const struct destination *destination = &output->destination;
     if (!destination->kind->splice)
         return length;
-    flush_amid_backlog(output);
+    flush_until_deadline(output);
     if (output->transit.capacity < BATCH_SIZE)
         pipe_ends_grow(&output->transit, BATCH_SIZE, PIPE_BUFFER);
     while (length > 0 && output->is_attached) {

@@ -54,15 +54,16 @@ void pipe_take(int fd, void *bytes, size_t length)
     assert(taken == (ssize_t)length);
 }
 
-int pipe_open_drain(void)
+int pipe_open_null(void)
 {
-    return open("/dev/null", O_WRONLY | O_CLOEXEC);
+    int fd = open("/dev/null", O_WRONLY | O_CLOEXEC);
+    return fd < 0 ? -errno : fd;
 }
 
-void pipe_discard(int fd, int drain_fd, size_t length)
+void pipe_discard(int fd, int null_fd, size_t length)
 {
-    if (drain_fd >= 0)
-        length -= pipe_move(fd, drain_fd, length);
+    if (null_fd >= 0)
+        length -= pipe_move(fd, null_fd, length);
     while (length > 0) {
         char waste[16 * KIB];
         ssize_t taken = read(fd, waste, MIN(length, sizeof(waste)));

@@ -7,7 +7,8 @@
 
 #define WINDOW_SIZE (16 * KIB)
 
-// Far more than a block holds, so that a payload which looks like pcapng cannot pass for ours.
+// How much of the file's end is checked. It is far more than a block holds, so payload that looks
+// like pcapng cannot be mistaken for our own blocks.
 #define TRUSTED_TAIL ((int64_t)MIB)
 
 struct window {
@@ -17,7 +18,7 @@ struct window {
 };
 
 // Returns NULL if the file does not have these bytes.
-static const uint8_t *look(struct window *window, int64_t at, size_t length)
+static const uint8_t *read_window(struct window *window, int64_t at, size_t length)
 {
     if (at < 0)
         return NULL;
@@ -29,18 +30,18 @@ static const uint8_t *look(struct window *window, int64_t at, size_t length)
     return at + (int64_t)length <= window->end ? window->bytes + (at - window->start) : NULL;
 }
 
-// Returns 0 unless a block's length could stand here.
+// Returns the block length that is stored at `at`, or 0 if it is not a valid one.
 static int64_t length_at(struct window *window, int64_t at)
 {
     uint32_t length = 0;
-    const uint8_t *bytes = look(window, at, sizeof(length));
+    const uint8_t *bytes = read_window(window, at, sizeof(length));
     if (bytes)
         memcpy(&length, bytes, sizeof(length));
     bool is_sane = length >= PCAPNG_BLOCK_SHORTEST && length <= PCAPNG_BLOCK_LONGEST;
     return is_sane && length % 4 == 0 ? length : 0;
 }
 
-// Spares a large capture that ended well from being read whole.
+// Checks the tail backwards, so that a large, complete capture need not be read whole.
 static bool ends_in_blocks(struct window *window)
 {
     for (int64_t end = window->size; end > MAX(window->size - TRUSTED_TAIL, 0);) {
@@ -73,7 +74,7 @@ static int64_t end_of_lines(struct window *window)
     for (int64_t end = window->size; end > MAX(window->size - TRUSTED_TAIL, 0);) {
         size_t length = (size_t)MIN(end, (int64_t)WINDOW_SIZE);
         end -= (int64_t)length;
-        const uint8_t *bytes = look(window, end, length);
+        const uint8_t *bytes = read_window(window, end, length);
         if (!bytes)
             return -EIO;
         const uint8_t *newline = memrchr(bytes, '\n', length);
@@ -90,7 +91,7 @@ int64_t resume_point(int fd, int64_t size, const struct capture_format *format)
     if (header.failed)
         return -ENOMEM;
     struct window window = {.fd = fd, .size = size};
-    const uint8_t *start = look(&window, 0, header.length);
+    const uint8_t *start = read_window(&window, 0, header.length);
     if (header.length == 0 || !start || memcmp(start, header.data, header.length) != 0)
         return -EILSEQ;
     return format == &capture_pcapng ? end_of_blocks(&window) : end_of_lines(&window);

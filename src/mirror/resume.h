@@ -1,8 +1,8 @@
-// Decides whether a capture may be added to a file that holds something.
+// Finds where a capture can be appended to an existing file.
 #pragma once
 
 #include "spliced/wire/capture/capture.h"
 
-// Returns how much of the file is a whole capture in `format`: all of it, or all but a torn last
-// block or line. Returns -EILSEQ for any other content, or another negative errno. Only reads.
+// Returns the length of the valid capture in `format`: the whole file, or all but an incomplete
+// last block or line. Returns -EILSEQ for other content, or another negative errno. Only reads.
 int64_t resume_point(int fd, int64_t size, const struct capture_format *format);

@@ -1,7 +1,9 @@
 #include "mirror/ring.h"
 
-// Bytes are split between chunks only in pieces this long, so a small message stays one packet.
-#define SHORTEST_PIECE (4 * KIB)
+#include <errno.h>
+
+// A piece shorter than this is never split between chunks, so a small message stays one packet.
+#define MIN_PIECE (4 * KIB)
 
 struct ring_chunk {
     struct ring_chunk *next;
@@ -22,16 +24,16 @@ static size_t filled(const struct ring_chunk *chunk)
     return atomic_load_explicit(&chunk->filled, memory_order_relaxed);
 }
 
-static bool add_chunk(struct ring *ring)
+static int add_chunk(struct ring *ring)
 {
     struct ring_budget *budget = ring->budget;
     if (ring->chunks >= 2 && budget->used + RING_CHUNK_SIZE > budget->limit)
-        return false;
+        return -ENOBUFS;
     struct ring_chunk *chunk = atomic_exchange(&ring->spare, NULL);
     if (!chunk)
         chunk = malloc(RING_CHUNK_SIZE);
     if (!chunk)
-        return false;
+        return -ENOMEM;
     budget->used += RING_CHUNK_SIZE;
     ring->chunks++;
     chunk->next = NULL;
@@ -41,13 +43,13 @@ static bool add_chunk(struct ring *ring)
     else
         ring->first = chunk;
     ring->writing = chunk;
-    return true;
+    return 0;
 }
 
 struct record *ring_reserve(struct ring *ring, size_t *length)
 {
-    size_t needed = sizeof(struct record) + MIN(*length, SHORTEST_PIECE);
-    if ((!ring->writing || CHUNK_ROOM - filled(ring->writing) < needed) && !add_chunk(ring))
+    size_t needed = sizeof(struct record) + MIN(*length, MIN_PIECE);
+    if ((!ring->writing || CHUNK_ROOM - filled(ring->writing) < needed) && add_chunk(ring) < 0)
         return NULL;
     size_t at = filled(ring->writing);
     *length = MIN(*length, CHUNK_ROOM - at - sizeof(struct record));
@@ -58,7 +60,7 @@ void ring_push(struct ring *ring, const struct record *record)
 {
     atomic_store_explicit(&ring->writing->filled, filled(ring->writing) + size_of(record),
                           memory_order_relaxed);
-    // Publishes the record, and comes before the worker's look at whether the writer sleeps.
+    // Publishes the record. This must come before the worker checks whether the writer sleeps.
     ring->pushed++;
 }
 
@@ -68,7 +70,7 @@ const struct record *ring_peek(struct ring *ring)
         return NULL;
     if (!ring->reading)
         ring->reading = ring->first;
-    // A record is waiting, so a chunk that is read to its end is one that the worker has left.
+    // A record is waiting, so if this chunk is read to its end, the worker has moved to the next.
     while (ring->read_at == filled(ring->reading)) {
         struct ring_chunk *done = ring->reading;
         ring->reading = done->next;

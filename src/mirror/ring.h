@@ -1,6 +1,6 @@
-// A queue of records from one worker to one writer, without locks. Its memory comes in chunks, when
-// needed, from a budget that a sink's rings share: one busy worker can use all of `buffer=`, and an
-// idle one holds next to nothing.
+// A lock-free queue of records from one worker to one writer. It allocates chunks as needed, from a
+// budget that a sink's rings share. So one busy worker can use all of `buffer=`, and an idle worker
+// holds almost nothing.
 #pragma once
 
 #include <stdalign.h>
@@ -31,8 +31,8 @@ struct record {
     alignas(8) uint8_t bytes[];
 };
 
-// A zeroed ring with a budget is empty. Whatever the budget, it may hold two chunks: the writer
-// cannot give one back until the worker has moved on to the next.
+// A zeroed ring with a budget is empty. It may always hold two chunks, even over the budget,
+// because the writer cannot free a chunk until the worker has moved on to the next.
 struct ring {
     struct ring_budget *budget;
     struct ring_chunk *_Atomic first, *_Atomic spare;
@@ -46,8 +46,8 @@ struct ring {
     uint64_t popped;
 };
 
-// For the worker. Finds room for a record and up to `*length` bytes, and lowers that to what fits.
-// Returns NULL when full. Until ring_push, nothing is queued.
+// For the worker. Finds room for a record and up to `*length` bytes, and lowers `*length` to what
+// fits. Returns NULL if the ring is full. Nothing is queued until ring_push.
 struct record *ring_reserve(struct ring *ring, size_t *length);
 void ring_push(struct ring *ring, const struct record *record);
 

@@ -53,7 +53,7 @@ struct saved_sink mirror_sink_save(const struct mirror_sink *sink)
 {
     const struct output *output = &sink->output;
     const struct destination *destination = &output->destination;
-    // A stream is opened again in the usual way. A FIFO whose reader has left holds only waste.
+    // A stream is opened again in the usual way. A FIFO whose reader has left is not worth keeping.
     bool keeps_fd = destination->kind->splice && !destination->is_stale;
     return (struct saved_sink){
         .conf = sink->conf,

@@ -2,16 +2,16 @@
 
 #include "spliced/base/timer.h"
 
-#define SIZE_AT_REST (64 * KIB)
+#define IDLE_SIZE (64 * KIB)
 #define SHRINK_PERIOD SECOND
 
 static void on_shrink(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
     struct scratch_pipe *scratch = CONTAINER_OF(timer, struct scratch_pipe, shrink);
-    if (scratch->has_worked ||
-        pipe_budget_shrink_to(scratch->ends.write_fd, &scratch->ends.capacity, SIZE_AT_REST) < 0)
+    if (scratch->was_used ||
+        pipe_budget_shrink_to(scratch->ends.write_fd, &scratch->ends.capacity, IDLE_SIZE) < 0)
         timer_restart(loop, timer, SHRINK_PERIOD);
-    scratch->has_worked = false;
+    scratch->was_used = false;
 }
 
 int scratch_pipe_open(struct scratch_pipe *scratch, struct ev_loop *loop)
@@ -30,12 +30,12 @@ void scratch_pipe_close(struct scratch_pipe *scratch)
 
 void scratch_pipe_prepare(struct scratch_pipe *scratch, size_t wanted)
 {
-    scratch->has_worked = true;
+    scratch->was_used = true;
     if (scratch->ends.capacity >= wanted || clock_now() < scratch->next_growth)
         return;
     size_t capacity = pipe_ends_grow(&scratch->ends, wanted, PIPE_SCRATCH);
     if (capacity < wanted)
         scratch->next_growth = clock_now() + SECOND;
-    if (capacity > SIZE_AT_REST)
+    if (capacity > IDLE_SIZE)
         timer_restart(scratch->loop, &scratch->shrink, SHRINK_PERIOD);
 }

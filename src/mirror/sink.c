@@ -1,4 +1,4 @@
-// A sink's life, as the main thread sees it.
+// Opens, reconfigures, pauses and closes a sink, on the main thread.
 #include "mirror/sink.h"
 
 #include <errno.h>
@@ -8,36 +8,36 @@
 #include "spliced/base/thread.h"
 #include "spliced/mirror/saved.h"
 
-// After its deadline a writer only has to count what is left.
+// How long to wait for a writer after its deadline, when it only has to count what is left.
 #define FLUSH_TIMEOUT SECOND
 
-// The destination, its watch, the wake-up, the transit pipe, /dev/null, and one for a moment.
+// The destination, its inotify, the eventfd, the transit pipe (2), /dev/null and a temporary one.
 #define OWN_DESCRIPTORS 7
 
 static void sink_free(struct mirror_sink *sink)
 {
-    for (unsigned i = 0; i < sink->lane_count; i++) {
-        ring_free(&sink->lanes[i].ring);
-        pipe_ends_close(&sink->lanes[i].staging);
+    for (unsigned i = 0; i < sink->queue_count; i++) {
+        ring_free(&sink->queues[i].ring);
+        pipe_ends_close(&sink->queues[i].staging);
     }
     output_close(&sink->output);
     pthread_mutex_destroy(&sink->lock);
-    free(sink->lanes);
+    free(sink->queues);
     free(sink);
 }
 
 static int start(struct mirror_sink *sink, unsigned workers)
 {
-    sink->lanes = allocate_aligned(workers * sizeof(*sink->lanes));
-    if (!sink->lanes)
+    sink->queues = allocate_aligned(workers * sizeof(*sink->queues));
+    if (!sink->queues)
         return -ENOMEM;
-    for (; sink->lane_count < workers; sink->lane_count++) {
-        struct lane *lane = &sink->lanes[sink->lane_count];
-        lane->ring.budget = &sink->budget;
-        int error = pipe_ends_open(&lane->staging);
+    for (; sink->queue_count < workers; sink->queue_count++) {
+        struct worker_queue *queue = &sink->queues[sink->queue_count];
+        queue->ring.budget = &sink->budget;
+        int error = pipe_ends_open(&queue->staging);
         if (error < 0)
             return error;
-        pipe_ends_shrink(&lane->staging);
+        pipe_ends_shrink(&queue->staging);
     }
     pipe_ends_shrink(&sink->output.transit);
     return thread_start(&sink->thread, "mirror", writer_run, sink);
@@ -87,7 +87,7 @@ int mirror_sink_inherit(const struct saved_sink *saved, unsigned workers, struct
     const struct sink_conf conf = saved->conf;
     int error = open_sink(&conf, -1, saved, workers, sink, failure);
     if (error == 0)
-        counter_add(&(*sink)->lanes[0].dropped_flows, saved->totals.dropped_flows);
+        counter_add(&(*sink)->queues[0].dropped_flows, saved->totals.dropped_flows);
     return error;
 }
 
@@ -112,9 +112,9 @@ struct mirror_totals mirror_sink_totals(const struct mirror_sink *sink)
 {
     struct mirror_totals totals = {.bytes = counter_read(&sink->output.bytes),
                                    .dropped_bytes = counter_read(&sink->output.dropped_bytes)};
-    for (unsigned i = 0; i < sink->lane_count; i++) {
-        totals.dropped_bytes += counter_read(&sink->lanes[i].dropped_bytes);
-        totals.dropped_flows += counter_read(&sink->lanes[i].dropped_flows);
+    for (unsigned i = 0; i < sink->queue_count; i++) {
+        totals.dropped_bytes += counter_read(&sink->queues[i].dropped_bytes);
+        totals.dropped_flows += counter_read(&sink->queues[i].dropped_flows);
     }
     return totals;
 }
@@ -182,8 +182,8 @@ struct mirror_totals mirror_sink_close(struct mirror_sink *sink, nanoseconds dea
         sink_free(sink);
         return totals;
     }
-    // The writer is held in the kernel, by a dead disk or a stopped terminal, and keeps the sink.
-    log_warn("mirror %s: a write does not return, so the capture's end is lost",
+    // The writer is blocked by a dead disk or a stopped terminal, so the sink cannot be freed.
+    log_warn("mirror %s: a write is stuck, so the end of the capture is lost",
              sink->output.destination.path);
     pthread_detach(sink->thread);
     return totals;

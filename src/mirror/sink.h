@@ -1,8 +1,8 @@
-// What a sink's workers and its writer share. Private to the mirror.
+// The state that a sink's workers and its writer thread share.
 //
-// A flow is made by its worker and, once it has queued anything, freed by the writer. Its close
-// travels in the flow itself, so it needs no room in the ring; nor does its open, since the writer
-// introduces a flow at whichever event it meets first.
+// A worker allocates a flow. Once the flow has queued anything, the writer frees it. Opens and
+// closes survive a full ring: a close is stored in the flow itself, and the writer introduces a
+// flow at the first of its events that it sees.
 #pragma once
 
 #include <pthread.h>
@@ -11,25 +11,25 @@
 #include "mirror/ring.h"
 #include "spliced/mirror/mirror.h"
 
-// One worker's way to the writer.
-struct lane {
+// What one worker has queued for one sink. Comments name the thread that writes a field.
+struct worker_queue {
     struct ring ring;
-    struct pipe_ends staging;
+    struct pipe_ends staging;    // the bytes of the ring's RECORD_STAGED records
     struct mirror_flow *closing; // the writer's: closed flows, oldest first
     struct counter unstaged;     // the writer's: staged records that it has taken
-    uint64_t unstaged_seen;      // the writer's: that count at its last look for idle pipes
+    uint64_t unstaged_seen;      // the writer's: `unstaged` at its last check for idle pipes
 
     alignas(CACHE_LINE) struct mirror_flow *_Atomic closed; // newest first
     struct counter dropped_bytes, dropped_flows;
-    size_t backlog; // the worker's: about what it has queued since it last called the writer
+    size_t backlog; // the worker's: roughly the bytes queued since the last urgent wake-up
     _Atomic nanoseconds overflowed_at; // when a stream filled the ring; an idle writer clears it
-    nanoseconds next_growth;   // the worker's: of the staging pipe, after the budget has refused
-    uint64_t staging_opens_at; // the worker's: the staging pipe is full until `unstaged` is this
+    nanoseconds next_growth;           // the worker's: when to retry growing the staging pipe
+    uint64_t staging_full_until;       // the worker's: a future value of `unstaged`
 };
 
 enum writer_state {
     WRITER_BUSY,
-    WRITER_NAPPING, // will look again soon, unasked
+    WRITER_POLLING, // will check the queues soon, without a wake-up
     WRITER_ASLEEP,
 };
 
@@ -50,9 +50,9 @@ struct mirror_sink {
     struct output output;
     struct ring_budget budget;
     _Atomic enum writer_state state;
-    uint64_t seed;
-    struct lane *lanes;
-    unsigned lane_count;
+    uint64_t seed; // for made-up addresses and sequence numbers
+    struct worker_queue *queues;
+    unsigned queue_count;
 
     pthread_t thread;
     _Atomic bool is_finished;
@@ -76,8 +76,8 @@ struct mirror_sink {
 // Arrays are indexed by sender.
 struct mirror_flow {
     // The writer's.
-    struct capture_flow shown;
-    uint64_t epoch; // the output's, when the flow last joined it
+    struct capture_flow shown; // what the capture has shown so far
+    uint64_t epoch;            // the output's epoch when the flow was last introduced
 
     // The worker's until the close.
     struct mirror_sink *sink;
@@ -90,9 +90,9 @@ struct mirror_flow {
 
     // The close.
     enum capture_reset reset;
-    const char *reason; // NULL if the connection goes on
+    const char *reason; // NULL if the connection stays open
     nanoseconds closed_at;
-    uint64_t closed_after; // this many of the ring's records
+    uint64_t closed_after; // the close follows this many of the ring's records
     struct mirror_flow *next;
 
     size_t size; // with the names

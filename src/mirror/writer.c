@@ -1,21 +1,24 @@
-// The writer thread: takes records and closes from all lanes, oldest first, and frames them.
+// A sink's writer thread. In each round it takes records and closes from all the workers' queues,
+// oldest first. It formats each one (pcapng, text, hex or raw) and passes it to output.c.
+//
+// While traffic flows, the writer polls the queues, so that a small message costs its worker no
+// wake-up call. After some empty polls it sleeps until a worker wakes it.
 #include <errno.h>
 #include <inttypes.h>
 
 #include "mirror/sink.h"
 
-// Events between two looks at the destination and the conf.
+// The max number of events between two checks of the destination and the conf.
 #define ROUND_LENGTH 1024
 
-// While traffic flows the writer naps, and workers need not wake it for small messages.
-#define NAP (5 * MILLISECOND)
-#define NAPS_BEFORE_SLEEP 20
+#define POLL_PERIOD (5 * MILLISECOND)
+#define POLLS_BEFORE_SLEEP 20
 #define READER_SEARCH_PERIOD (50 * MILLISECOND)
 #define SHRINK_PERIOD SECOND
 
-// Frames one event, after the flow's introduction if this capture lacks it.
-static void show(struct mirror_sink *sink, struct mirror_flow *flow,
-                 const struct capture_event *event)
+// Formats one event. Introduces the flow first, if the current capture does not have it yet.
+static void format_event(struct mirror_sink *sink, struct mirror_flow *flow,
+                         const struct capture_event *event)
 {
     struct output *output = &sink->output;
     const struct capture_format *format = output->destination.format;
@@ -27,39 +30,40 @@ static void show(struct mirror_sink *sink, struct mirror_flow *flow,
                          sink->seed + output->epoch);
         flow->epoch = output->epoch;
         capture_add(format, &output->pending, &flow->shown, event);
-        if (output_end_unit(output, payload))
+        if (output_end_entry(output, payload) == 0)
             return;
         flow->shown = before;
     }
     counter_add(&output->dropped_bytes, payload);
 }
 
-static void show_data(struct mirror_sink *sink, struct lane *lane, const struct record *record,
-                      struct capture_event *event)
+static void format_data(struct mirror_sink *sink, struct worker_queue *queue,
+                        const struct record *record, struct capture_event *event)
 {
     struct output *output = &sink->output;
     bool is_staged = record->kind == RECORD_STAGED;
     size_t left = record->length;
     if (is_staged && output->destination.format == &capture_raw) {
-        left = output_splice(output, lane->staging.read_fd, left);
+        left = output_splice(output, queue->staging.read_fd, left);
         record->flow->shown.offsets[record->sender] = record->offset + record->length - left;
     }
     for (; left > 0 && output->is_attached; left -= (size_t)event->length) {
         size_t done = record->length - left;
         event->offset = record->offset + done;
-        event->length = MIN(left, output_longest_payload(output));
+        event->length = MIN(left, output_max_payload(output));
         event->bytes = is_staged ? sink->payload : record->bytes + done;
         if (is_staged)
-            pipe_take(lane->staging.read_fd, sink->payload, (size_t)event->length);
-        show(sink, record->flow, event);
+            pipe_take(queue->staging.read_fd, sink->payload, (size_t)event->length);
+        format_event(sink, record->flow, event);
     }
     if (is_staged && left > 0)
-        pipe_discard(lane->staging.read_fd, output->drain_fd, left);
+        pipe_discard(queue->staging.read_fd, output->null_fd, left);
     counter_add(&output->dropped_bytes, left);
-    counter_add(&lane->unstaged, is_staged);
+    counter_add(&queue->unstaged, is_staged);
 }
 
-static void show_record(struct mirror_sink *sink, struct lane *lane, const struct record *record)
+static void format_record(struct mirror_sink *sink, struct worker_queue *queue,
+                          const struct record *record)
 {
     struct capture_event event = {
         .kind = record->kind == RECORD_FINISH ? CAPTURE_FINISH : CAPTURE_DATA,
@@ -68,20 +72,20 @@ static void show_record(struct mirror_sink *sink, struct lane *lane, const struc
         .offset = record->offset,
     };
     if (record->length > 0)
-        show_data(sink, lane, record, &event);
+        format_data(sink, queue, record, &event);
     else
-        show(sink, record->flow, &event);
+        format_event(sink, record->flow, &event);
 }
 
-// Makes up for whatever found the ring full: a gap at the end, and the finishes.
-static void show_close(struct mirror_sink *sink, struct mirror_flow *flow)
+// Also adds what a full ring may have lost: a gap at the end of each stream, and its FIN.
+static void format_close(struct mirror_sink *sink, struct mirror_flow *flow)
 {
     struct capture_event event = {.time = flow->closed_at};
     for (event.sender = SIDE_CLIENT; event.sender <= SIDE_SERVER; event.sender++) {
         event.kind = flow->is_finished[event.sender] ? CAPTURE_FINISH : CAPTURE_DATA;
         event.offset = flow->selected[event.sender];
         event.relayed[event.sender] = flow->relayed[event.sender];
-        show(sink, flow, &event);
+        format_event(sink, flow, &event);
     }
     if (!flow->reason)
         return;
@@ -89,65 +93,66 @@ static void show_close(struct mirror_sink *sink, struct mirror_flow *flow)
     event.sender = SIDE_CLIENT;
     event.reason = flow->reason;
     event.reset = flow->reset;
-    show(sink, flow, &event);
+    format_event(sink, flow, &event);
 }
 
-// The closed flow whose turn it is, or NULL.
-static struct mirror_flow *due_close(struct lane *lane)
+// Returns the oldest closed flow if all the records before its close are consumed, or else NULL.
+static struct mirror_flow *next_close(struct worker_queue *queue)
 {
-    if (!lane->closing && lane->closed) {
-        struct mirror_flow *newer = atomic_exchange(&lane->closed, NULL);
+    if (!queue->closing && queue->closed) {
+        struct mirror_flow *newer = atomic_exchange(&queue->closed, NULL);
         while (newer) {
             struct mirror_flow *flow = newer;
             newer = flow->next;
-            flow->next = lane->closing;
-            lane->closing = flow;
+            flow->next = queue->closing;
+            queue->closing = flow;
         }
     }
-    return lane->closing && lane->closing->closed_after <= lane->ring.popped ? lane->closing : NULL;
+    return queue->closing && queue->closing->closed_after <= queue->ring.popped ? queue->closing
+                                                                                : NULL;
 }
 
-// What a lane holds next: a close, or else a record, or nothing.
-struct turn {
-    struct lane *lane;
+// The next item of a queue: a close if there is one, or else a record, or nothing.
+struct queue_head {
+    struct worker_queue *queue;
     struct mirror_flow *closed;
     const struct record *record;
     nanoseconds time;
 };
 
-static struct turn next_turn(struct lane *lane)
+static struct queue_head head_of(struct worker_queue *queue)
 {
-    // In this order, no close can be missed that came before the record.
-    struct turn turn = {.lane = lane, .record = ring_peek(&lane->ring)};
-    turn.closed = due_close(lane);
-    turn.time = turn.closed ? turn.closed->closed_at : turn.record ? turn.record->time : INT64_MAX;
-    return turn;
+    // The record is read first, so that a close that came before it cannot be missed.
+    struct queue_head head = {.queue = queue, .record = ring_peek(&queue->ring)};
+    head.closed = next_close(queue);
+    head.time = head.closed ? head.closed->closed_at : head.record ? head.record->time : INT64_MAX;
+    return head;
 }
 
-// Also tells until when that lane stays the oldest.
-static struct turn oldest_turn(struct mirror_sink *sink, nanoseconds *until)
+// Sets `until` to the time of the next oldest head. Up to then, the same queue stays the oldest.
+static struct queue_head oldest_head(struct mirror_sink *sink, nanoseconds *until)
 {
-    struct turn oldest = {.time = INT64_MAX};
+    struct queue_head oldest = {.time = INT64_MAX};
     *until = INT64_MAX - 1;
-    for (unsigned i = 0; i < sink->lane_count; i++) {
-        struct turn turn = next_turn(&sink->lanes[i]);
-        *until = MIN(*until, MAX(turn.time, oldest.time));
-        if (turn.time < oldest.time)
-            oldest = turn;
+    for (unsigned i = 0; i < sink->queue_count; i++) {
+        struct queue_head head = head_of(&sink->queues[i]);
+        *until = MIN(*until, MAX(head.time, oldest.time));
+        if (head.time < oldest.time)
+            oldest = head;
     }
     return oldest;
 }
 
-static void take_turn(struct mirror_sink *sink, const struct turn *turn)
+static void consume(struct mirror_sink *sink, const struct queue_head *head)
 {
-    if (turn->closed) {
-        turn->lane->closing = turn->closed->next;
-        show_close(sink, turn->closed);
-        sink->budget.used -= turn->closed->size;
-        free(turn->closed);
+    if (head->closed) {
+        head->queue->closing = head->closed->next;
+        format_close(sink, head->closed);
+        sink->budget.used -= head->closed->size;
+        free(head->closed);
     } else {
-        show_record(sink, turn->lane, turn->record);
-        ring_pop(&turn->lane->ring, turn->record);
+        format_record(sink, head->queue, head->record);
+        ring_pop(&head->queue->ring, head->record);
     }
 }
 
@@ -155,17 +160,17 @@ static void take_turn(struct mirror_sink *sink, const struct turn *turn)
 static unsigned run_round(struct mirror_sink *sink)
 {
     bool was_attached = sink->output.is_attached;
-    struct turn turn = {0};
+    struct queue_head head = {0};
     nanoseconds until = 0;
     unsigned count = 0;
     for (; count < ROUND_LENGTH && sink->output.is_attached == was_attached; count++) {
-        if (turn.lane)
-            turn = next_turn(turn.lane);
-        if (!turn.lane || turn.time > until)
-            turn = oldest_turn(sink, &until);
-        if (!turn.lane)
+        if (head.queue)
+            head = head_of(head.queue);
+        if (!head.queue || head.time > until)
+            head = oldest_head(sink, &until);
+        if (!head.queue)
             break;
-        take_turn(sink, &turn);
+        consume(sink, &head);
     }
     output_flush(&sink->output);
     return count;
@@ -174,14 +179,14 @@ static unsigned run_round(struct mirror_sink *sink)
 static const char *loss_text(const struct mirror_sink *sink)
 {
     if (sink->loss_error || sink->loss_cause == DROP_BACKLOG)
-        return output_trouble(sink->loss_error);
+        return output_error_text(sink->loss_error);
     return sink->loss_cause == DROP_UNSEEN
-               ? "they passed unseen, in an upgrade's finisher or in a sendfile call that had begun"
+               ? "they were relayed by an upgrade's finisher, or by a sendfile call that had begun"
                : "its pipe could not grow to pipe-size; raise fs.pipe-user-pages-soft, or lower "
                  "pipe-size";
 }
 
-// A line may be held back for seconds, so the cause is noted when the loss is first seen.
+// The log's rate limit may delay the warning, so the cause is noted when the loss is first seen.
 static void report_loss(struct output *output)
 {
     struct mirror_sink *sink = CONTAINER_OF(output, struct mirror_sink, output);
@@ -229,45 +234,46 @@ static void shrink_idle_pipes(struct mirror_sink *sink, bool is_idle)
         return;
     sink->next_shrink = now + SHRINK_PERIOD;
     bool has_staged = false;
-    for (unsigned i = 0; i < sink->lane_count; i++) {
-        struct lane *lane = &sink->lanes[i];
-        uint64_t unstaged = counter_read(&lane->unstaged);
-        if (is_idle || unstaged == lane->unstaged_seen)
-            pipe_ends_shrink(&lane->staging);
+    for (unsigned i = 0; i < sink->queue_count; i++) {
+        struct worker_queue *queue = &sink->queues[i];
+        uint64_t unstaged = counter_read(&queue->unstaged);
+        if (is_idle || unstaged == queue->unstaged_seen)
+            pipe_ends_shrink(&queue->staging);
         else
             has_staged = true;
-        lane->unstaged_seen = unstaged;
+        queue->unstaged_seen = unstaged;
     }
     if (!has_staged)
         pipe_ends_shrink(&sink->output.transit);
 }
 
-static void rest(struct mirror_sink *sink, bool is_idle)
+static void wait_for_work(struct mirror_sink *sink, bool is_idle)
 {
     struct output *output = &sink->output;
     bool has_unreported_loss = mirror_sink_totals(sink).dropped_bytes != sink->reported_loss;
-    nanoseconds longest = !is_idle               ? NAP
+    nanoseconds longest = !is_idle               ? POLL_PERIOD
                           : !output->is_attached ? READER_SEARCH_PERIOD
                           : has_unreported_loss  ? SECOND
                                                  : DAY;
-    for (unsigned i = 0; is_idle && i < sink->lane_count; i++)
-        sink->lanes[i].overflowed_at = 0;
+    for (unsigned i = 0; is_idle && i < sink->queue_count; i++)
+        sink->queues[i].overflowed_at = 0;
     shrink_idle_pipes(sink, is_idle);
-    // A worker queues and then reads the state; here it is the other way round. So one of the two
-    // sees the other. A wait for the destination may have used up the main thread's wake-up.
-    sink->state = is_idle ? WRITER_ASLEEP : WRITER_NAPPING;
+    // A worker queues a record and then reads the state. The writer sets the state and then reads
+    // the queues. So at least one of them sees the other's write. Requests from the main thread are
+    // checked too, because a wait for the destination may have consumed their wake-up.
+    sink->state = is_idle ? WRITER_ASLEEP : WRITER_POLLING;
     nanoseconds until;
-    bool has_orders =
+    bool has_requests =
         sink->is_conf_new || output->is_finishing || (output->is_attached && output->should_reopen);
-    if (!has_orders && (!is_idle || !oldest_turn(sink, &until).lane))
-        output_rest(output, longest);
+    if (!has_requests && (!is_idle || !oldest_head(sink, &until).queue))
+        output_sleep(output, longest);
     sink->state = WRITER_BUSY;
 }
 
 static void write_until_finished(struct mirror_sink *sink)
 {
     struct output *output = &sink->output;
-    for (unsigned naps = NAPS_BEFORE_SLEEP;;) {
+    for (unsigned empty_polls = POLLS_BEFORE_SLEEP;;) {
         bool is_finishing = output->is_finishing;
         report_loss(output);
         follow_conf(sink);
@@ -277,9 +283,9 @@ static void write_until_finished(struct mirror_sink *sink)
         unsigned count = run_round(sink);
         if (count == 0 && is_finishing)
             return;
-        naps = count > 0 ? 0 : MIN(naps + 1, NAPS_BEFORE_SLEEP);
+        empty_polls = count > 0 ? 0 : MIN(empty_polls + 1, POLLS_BEFORE_SLEEP);
         if (count < ROUND_LENGTH && output->is_attached == was_attached)
-            rest(sink, naps == NAPS_BEFORE_SLEEP);
+            wait_for_work(sink, empty_polls == POLLS_BEFORE_SLEEP);
     }
 }
 
@@ -288,14 +294,14 @@ void *writer_run(void *argument)
     struct mirror_sink *sink = argument;
     sink->output.on_stall = report_loss;
     while (!sink->is_conf_new && !sink->output.is_finishing)
-        output_rest(&sink->output, DAY);
+        output_sleep(&sink->output, DAY);
     do {
         sink->output.is_abandoned = false;
         write_until_finished(sink);
         enum writer_pause asked = PAUSE_ASKED;
         if (atomic_compare_exchange_strong(&sink->pause, &asked, PAUSE_TAKEN))
             return NULL;
-    } while (!sink->output.is_finishing); // a pause was called off
+    } while (!sink->output.is_finishing); // a pause was cancelled
     output_drop_unwritten(&sink->output);
     report_total(sink);
     sink->is_finished = true;

@@ -1,5 +1,6 @@
 // Copies connections' bytes to a sink (a FIFO, rotated files or a stream) without ever making a
-// worker wait. What a sink cannot take in time is counted, logged and shown as a gap.
+// worker wait. Bytes that a sink cannot take in time are counted, logged and shown as a gap.
+// src/mirror/feed.c traces the path of a byte.
 #pragma once
 
 #include <ev.h>
@@ -9,55 +10,55 @@
 #include "spliced/conf/conf.h"
 #include "spliced/wire/capture/capture.h"
 
-// A destination with its writer thread. These calls belong to the main thread and, but for
-// mirror_sink_close, never wait for a disk or a reader.
+// A destination with its writer thread. Call these functions on the main thread. Only
+// mirror_sink_close waits for a disk or a reader.
 struct mirror_sink;
 
 struct mirror_totals {
     uint64_t bytes;         // payload that reached the destination
-    uint64_t dropped_bytes; // payload that was selected and did not
-    uint64_t dropped_flows; // connections of which not even a gap is shown
+    uint64_t dropped_bytes; // payload that was selected, but not written
+    uint64_t dropped_flows; // connections that are missing entirely, without a gap
 };
 
-// Checks the destination and reserves all that the sink needs, but rotates and writes nothing:
-// a start or reload may yet fail. Copies `conf`. May run on any thread.
+// Checks the destination and reserves what the sink needs. Rotates and writes nothing, because the
+// start or reload may still fail. Copies `conf`. May run on any thread.
 int mirror_sink_open(const struct sink_conf *conf, unsigned workers, struct mirror_sink **sink,
                      struct failure *failure);
 
-// The same on a copy of `stream_fd`. The conf's path only names the sink in the log.
+// Like mirror_sink_open, on a duplicate of `stream_fd`. The conf's path is only a name for the log.
 int mirror_sink_open_stream(const struct sink_conf *conf, int stream_fd, unsigned workers,
                             struct mirror_sink **sink, struct failure *failure);
 
-// Lets the sink write, under `conf`. Call it again to change options while flows are open; the
-// path stays the same. Cannot fail.
+// Starts writing, with `conf`. Call it again to change any option but the path, even while flows
+// are open. Cannot fail.
 void mirror_sink_commit(struct mirror_sink *sink, const struct sink_conf *conf);
 
-// Opens the path anew, after an outside tool has moved the file.
+// Opens the path again, after an outside tool has moved the file.
 void mirror_sink_reopen(struct mirror_sink *sink);
 
 struct mirror_totals mirror_sink_totals(const struct mirror_sink *sink);
 
-// The most descriptors that a sink holds.
+// The max number of descriptors that a sink holds.
 unsigned mirror_sink_descriptors(unsigned workers);
 
-// Once no flow is open: asks the writer to write what is queued and end. The second gives up on
-// what is unwritten at the monotonic `deadline`.
+// Call these once no flow is open. The writer writes what is queued, and exits. With a monotonic
+// `deadline`, it drops what is still unwritten at that time.
 void mirror_sink_finish(struct mirror_sink *sink);
 void mirror_sink_finish_by(struct mirror_sink *sink, nanoseconds deadline);
 bool mirror_sink_is_finished(const struct mirror_sink *sink);
 
-// Finishes by the deadline, frees, and returns the last totals. Takes NULL.
+// Finishes by the deadline, frees the sink, and returns its final totals. Accepts NULL.
 struct mirror_totals mirror_sink_close(struct mirror_sink *sink, nanoseconds deadline);
 
-// What one worker needs to feed any sink. Made by any thread, used by that worker alone, and freed
-// by it or once its loop has ended.
+// One worker's state for all sinks: its index and its scratch pipe. Any thread may open it, and
+// only that worker uses it. Close it on the worker, or after the worker's loop has ended.
 struct mirror_feeder;
 
 int mirror_feeder_open(unsigned worker_index, struct ev_loop *loop, struct mirror_feeder **feeder);
-void mirror_feeder_close(struct mirror_feeder *feeder); // takes NULL
+void mirror_feeder_close(struct mirror_feeder *feeder); // accepts NULL
 
-// One connection as one sink sees it. These calls belong to the connection's worker. Offsets count
-// from the first byte that `sender` sent.
+// One connection in one sink. Call these functions on the connection's worker. Offsets count from
+// the first byte that `sender` sent.
 struct mirror_flow;
 
 struct mirror_identity {
@@ -65,7 +66,7 @@ struct mirror_identity {
     const char *listener, *server; // names; copied
     struct endpoint client, local;
     uint16_t server_port; // 0 for a unix server
-    uint64_t offsets[2];  // by sender; where the flow joins, and `first=` counts from
+    uint64_t offsets[2];  // by sender; where mirroring starts; `first=` counts from here
 };
 
 // Applies `sample=` and `client=`.
@@ -77,22 +78,23 @@ struct mirror_flow *mirror_flow_open(struct mirror_sink *sink, struct mirror_fee
                                      const struct mirror_selection *selection,
                                      const struct mirror_identity *identity);
 
+// Mirrors bytes that the relay has in memory.
 void mirror_flow_copied(struct mirror_flow *flow, enum side sender, uint64_t offset,
                         const void *bytes, size_t length);
 
-// The pipe holds exactly these bytes, and still does afterwards.
+// Mirrors the first `length` bytes of the relay's pipe. The pipe is only duplicated, never changed.
 void mirror_flow_spliced(struct mirror_flow *flow, enum side sender, uint64_t offset, int pipe_fd,
                          size_t pipe_capacity, size_t length);
 
-// The stream has reached `offset` out of our sight. What the flow lacks of it counts as dropped.
+// The stream has reached `offset`, and the mirror did not see it all. The rest counts as dropped.
 void mirror_flow_missed(struct mirror_flow *flow, enum side sender, uint64_t offset);
 
 // `sender` ended its stream cleanly.
 void mirror_flow_finished(struct mirror_flow *flow, enum side sender);
 
-// Ends and frees the flow. `reason` is a static word. With no `reset`, a flow whose senders have
-// not both finished shows as reset by the proxy.
+// Ends and frees the flow. `reason` must be a static string. With CAPTURE_RESET_NONE, the capture
+// shows a reset by the proxy unless both senders have finished.
 void mirror_flow_close(struct mirror_flow *flow, const char *reason, enum capture_reset reset);
 
-// Frees the flow of a connection that goes on. The capture shows no end.
+// Frees the flow of a connection that stays open. The capture shows no close.
 void mirror_flow_leave(struct mirror_flow *flow);

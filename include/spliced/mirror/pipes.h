@@ -14,23 +14,23 @@ struct pipe_ends {
 int pipe_ends_open(struct pipe_ends *ends);
 void pipe_ends_close(struct pipe_ends *ends);
 
-// Gets as near to `wanted` as the budget allows, never shrinks, and returns the capacity.
+// Grows the pipe towards `wanted`, as far as the budget allows. Returns the capacity.
 size_t pipe_ends_grow(struct pipe_ends *ends, size_t wanted, enum pipe_use use);
 
-// Gives all but one page back to the budget, unless the pipe holds more.
+// Shrinks the pipe to one page, unless it holds more than that.
 void pipe_ends_shrink(struct pipe_ends *ends);
 
-// Grows a pipe outside the budget, as far as the user's quota allows: for one that we are leaving.
+// Grows a pipe that we are about to close. Ignores the budget, but not the user's quota.
 size_t pipe_grow(int fd, size_t wanted);
 
-// Moves up to `length` bytes between pipes without touching them. Returns how many.
+// Moves up to `length` bytes between pipes without copying them. Returns how many.
 size_t pipe_move(int from_fd, int to_fd, size_t length);
 
-// Takes out bytes that the pipe is known to hold.
+// Reads bytes that the pipe is known to hold.
 void pipe_take(int fd, void *bytes, size_t length);
 
-// Opens /dev/null for pipe_discard, or returns -1, with which that merely costs a copy.
-int pipe_open_drain(void);
+// Opens /dev/null for pipe_discard. Returns the descriptor or a negative errno.
+int pipe_open_null(void);
 
-// Throws away `length` bytes, or all that there are.
-void pipe_discard(int fd, int drain_fd, size_t length);
+// Discards up to `length` bytes. With a negative `null_fd` that costs a copy.
+void pipe_discard(int fd, int null_fd, size_t length);

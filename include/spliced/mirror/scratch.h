@@ -1,5 +1,5 @@
-// A worker's pipe that is empty between uses, so that tee can fill it whole. It is large only while
-// it has work.
+// A worker's target for tee(2). tee cannot continue where it stopped, but an empty pipe as large as
+// its source takes everything. So this pipe is emptied after each use. It shrinks when idle.
 #pragma once
 
 #include <ev.h>
@@ -12,7 +12,7 @@ struct scratch_pipe {
     struct ev_loop *loop;
     ev_timer shrink;
     nanoseconds next_growth;
-    bool has_worked; // since the timer started
+    bool was_used; // since the timer started
 };
 
 #define SCRATCH_PIPE_NONE ((struct scratch_pipe){.ends = PIPE_ENDS_NONE})
@@ -21,5 +21,5 @@ struct scratch_pipe {
 int scratch_pipe_open(struct scratch_pipe *scratch, struct ev_loop *loop);
 void scratch_pipe_close(struct scratch_pipe *scratch);
 
-// Before each use. The budget may leave it smaller than `wanted`.
+// Call it before each use. The budget may leave the pipe smaller than `wanted`.
 void scratch_pipe_prepare(struct scratch_pipe *scratch, size_t wanted);

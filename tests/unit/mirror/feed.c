@@ -57,7 +57,7 @@ UNIT_TEST(a_small_scratch_pipe_leaves_a_gap_and_the_relay_pipe_untouched)
     assert_int_equal(read(rig.relay.read_fd, relayed, sizeof(relayed)), with_trailer);
     assert_int_equal(memcmp(relayed, rig.stream, with_trailer), 0);
     assert_int_equal(rig.sink->drop_cause, DROP_SMALL_PIPE);
-    assert_int_equal(rig.sink->lanes[0].overflowed_at, 0);
+    assert_int_equal(rig.sink->queues[0].overflowed_at, 0);
 
     rig_splice(flow, length, 10);
     rig_end(flow);
@@ -66,8 +66,8 @@ UNIT_TEST(a_small_scratch_pipe_leaves_a_gap_and_the_relay_pipe_untouched)
     assert_int_equal(totals.bytes, scratch_size + 10);
     assert_int_equal(totals.dropped_bytes, length - scratch_size);
     rig_load("");
-    assert_int_equal(stats("Z gap ", "offset="), scratch_size);
-    assert_int_equal(stats("Z gap ", "length="), length - scratch_size);
+    assert_int_equal(count_seen("Z gap ", "offset="), scratch_size);
+    assert_int_equal(count_seen("Z gap ", "length="), length - scratch_size);
 }
 
 UNIT_TEST(every_lost_byte_is_counted_and_shown_even_at_a_flows_ends)
@@ -79,11 +79,11 @@ UNIT_TEST(every_lost_byte_is_counted_and_shown_even_at_a_flows_ends)
     struct mirror_totals totals = rig_finish();
     assert_true(totals.dropped_bytes > sizeof(rig.stream));
     assert_int_equal(totals.bytes + totals.dropped_bytes, 2 * sizeof(rig.stream));
-    assert_int_equal(stats("Z data ", "length="), totals.bytes);
-    assert_int_equal(stats("Z gap ", "length="), totals.dropped_bytes);
-    assert_int_equal(stats("Z open ", NULL), 2);
-    assert_int_equal(stats("Z finish ", NULL), 4);
-    assert_int_equal(stats("reason=done reset=none", "client_bytes="), 2 * sizeof(rig.stream));
+    assert_int_equal(count_seen("Z data ", "length="), totals.bytes);
+    assert_int_equal(count_seen("Z gap ", "length="), totals.dropped_bytes);
+    assert_int_equal(count_seen("Z open ", NULL), 2);
+    assert_int_equal(count_seen("Z finish ", NULL), 4);
+    assert_int_equal(count_seen("reason=done reset=none", "client_bytes="), 2 * sizeof(rig.stream));
 }
 
 UNIT_TEST(after_an_overflow_streams_are_staged_but_not_copied)
@@ -94,20 +94,20 @@ UNIT_TEST(after_an_overflow_streams_are_staged_but_not_copied)
     rig.conf.buffer = 128 * KIB;
     // Until the commit, the writer takes nothing.
     assert_int_equal(mirror_sink_open(&rig.conf, 1, &rig.sink, &failure), 0);
-    struct lane *lane = &rig.sink->lanes[0];
+    struct worker_queue *queue = &rig.sink->queues[0];
     struct mirror_flow *flow = rig_flow(1);
     size_t sent = 0;
-    for (; !lane->overflowed_at && sent < 2 * MIB; sent += piece)
+    for (; !queue->overflowed_at && sent < 2 * MIB; sent += piece)
         rig_splice(flow, sent, piece);
     uint64_t lost = mirror_sink_totals(rig.sink).dropped_bytes;
     assert_in_range(lost, 1, piece);
 
     rig.sink->budget.limit = MIB;
-    lane->overflowed_at = clock_wall();
+    queue->overflowed_at = clock_wall();
     rig_splice(flow, sent, piece);
     rig_splice(flow, sent + piece, 100);
     assert_int_equal(mirror_sink_totals(rig.sink).dropped_bytes, lost + piece);
-    lane->overflowed_at -= SECOND;
+    queue->overflowed_at -= SECOND;
     rig_splice(flow, sent + piece + 100, piece);
     rig_end(flow);
     mirror_sink_commit(rig.sink, &rig.conf);
@@ -121,7 +121,7 @@ UNIT_TEST(after_an_overflow_what_the_staging_pipe_takes_is_whole)
     assert_int_equal(mirror_sink_open(&rig.conf, 1, &rig.sink, &failure), 0);
     struct mirror_flow *flow = rig_flow(1);
     for (size_t sent = 0; sent < 2 * MIB; sent += 40 * KIB) {
-        rig.sink->lanes[0].overflowed_at = clock_wall();
+        rig.sink->queues[0].overflowed_at = clock_wall();
         rig_splice(flow, sent, 40 * KIB);
     }
     rig_end(flow);
@@ -141,11 +141,11 @@ UNIT_TEST(closed_flows_do_not_pile_up_behind_a_stalled_reader)
         rig_whole_flow(id, 10);
     struct mirror_totals totals = rig_finish();
     assert_int_equal(totals.bytes + totals.dropped_bytes, flows * 10);
-    assert_in_range(stats("Z open ", NULL), 1000, flows / 4);
-    assert_int_equal(stats("Z open ", NULL), stats("Z close ", NULL));
+    assert_in_range(count_seen("Z open ", NULL), 1000, flows / 4);
+    assert_int_equal(count_seen("Z open ", NULL), count_seen("Z close ", NULL));
 }
 
-static void *feed_second_lane(void *feeder)
+static void *feed_from_second_worker(void *feeder)
 {
     struct mirror_identity identity = {.id = 2, .listener = "", .server = "", .offsets = {9, 0}};
     identity.client.family = identity.local.family = AF_UNIX;
@@ -162,16 +162,16 @@ UNIT_TEST(workers_feed_side_by_side)
     pthread_t thread;
     rig_start(MIRROR_FILE, MIRROR_TEXT);
     assert_int_equal(mirror_feeder_open(1, ev_default_loop(0), &feeder), 0);
-    assert_int_equal(pthread_create(&thread, NULL, feed_second_lane, feeder), 0);
+    assert_int_equal(pthread_create(&thread, NULL, feed_from_second_worker, feeder), 0);
     rig_whole_flow(1, MIB);
     pthread_join(thread, NULL);
     mirror_feeder_close(feeder);
     WAIT_UNTIL(mirror_sink_totals(rig.sink).bytes == 2 * MIB);
     rig_finish();
     rig_load("");
-    assert_int_equal(stats("Z gap ", NULL), 0);
-    assert_int_equal(stats("Z open id=2 ", "client_offset="), 9);
-    assert_int_equal(stats("Z close id=2 reason=timeout reset=proxy", "server_bytes="), MIB);
+    assert_int_equal(count_seen("Z gap ", NULL), 0);
+    assert_int_equal(count_seen("Z open id=2 ", "client_offset="), 9);
+    assert_int_equal(count_seen("Z close id=2 reason=timeout reset=proxy", "server_bytes="), MIB);
 }
 
 UNIT_TEST(a_sample_is_near_its_share)

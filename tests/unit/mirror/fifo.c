@@ -29,7 +29,7 @@ UNIT_TEST(a_late_reader_sees_what_it_missed_as_a_gap)
     rig_splice(flow, MIB, 100);
     rig_end(flow);
     assert_int_equal(rig_finish().bytes, 100);
-    assert_int_equal(stats("Z gap id=1 sender=client offset=0", "length="), MIB);
+    assert_int_equal(count_seen("Z gap id=1 sender=client offset=0", "length="), MIB);
 }
 
 UNIT_TEST(the_next_reader_gets_nothing_of_a_block_that_the_last_one_left)
@@ -49,11 +49,11 @@ UNIT_TEST(the_next_reader_gets_nothing_of_a_block_that_the_last_one_left)
     rig_end(flow);
     rig_finish();
     expect_whole_blocks();
-    assert_int_equal(stats("spliced open id=1 ", NULL), 1);
-    assert_int_equal(stats("spliced close id=1 ", NULL), 1);
+    assert_int_equal(count_seen("spliced open id=1 ", NULL), 1);
+    assert_int_equal(count_seen("spliced close id=1 ", NULL), 1);
 }
 
-// With no writer's thread, the next reader can be made to come before the next attach.
+// Runs without a writer thread, so that the next reader can come before the next attach.
 UNIT_TEST(what_a_reader_left_is_gone_as_soon_as_its_leaving_is_known)
 {
     struct destination fifo = DESTINATION_NONE;
@@ -113,7 +113,7 @@ UNIT_TEST(a_reader_replaced_with_no_pause_is_noticed)
     rig_end(flow);
     rig_finish();
     expect_whole_blocks();
-    assert_int_equal(stats("spliced open id=1 ", "client_offset="), 4 * KIB);
+    assert_int_equal(count_seen("spliced open id=1 ", "client_offset="), 4 * KIB);
 }
 
 UNIT_TEST(a_reader_that_stalls_for_good_delays_no_exit_and_finds_whole_blocks)
@@ -136,7 +136,7 @@ UNIT_TEST(only_one_sink_writes_to_a_reader)
     rig_start(MIRROR_PIPE, MIRROR_TEXT);
     rig_whole_flow(1, 100);
     assert_int_equal(rig_finish().dropped_bytes, 100);
-    assert_int_equal(stats("\n", NULL), 1);
+    assert_int_equal(count_seen("\n", NULL), 1);
     rig.sink = first;
 }
 

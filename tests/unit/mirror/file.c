@@ -20,7 +20,7 @@ UNIT_TEST(a_sink_that_is_never_committed_leaves_nothing)
     }
 }
 
-UNIT_TEST(a_restart_mends_a_tear_at_any_place)
+UNIT_TEST(a_restart_repairs_a_file_cut_at_any_offset)
 {
     run_once(MIRROR_PCAPNG, 1, 100);
     size_t whole = rig_load("");
@@ -31,7 +31,7 @@ UNIT_TEST(a_restart_mends_a_tear_at_any_place)
         run_once(MIRROR_PCAPNG, 2, 100);
         assert_in_range(rig_load(""), whole + MAX(size, 400) - 320, whole + size);
         expect_whole_blocks();
-        assert_int_equal(stats("spliced capture format 1", NULL), 2);
+        assert_int_equal(count_seen("spliced capture format 1", NULL), 2);
     }
 }
 
@@ -41,9 +41,9 @@ UNIT_TEST(a_restart_removes_a_torn_line)
     assert_int_equal(truncate(rig.path, (off_t)rig_load("") - 3), 0);
     run_once(MIRROR_TEXT, 2, 100);
     rig_load("");
-    assert_int_equal(stats("Z open ", NULL), 2);
-    assert_int_equal(stats("Z close ", NULL), 1);
-    assert_int_equal(stats("\n# spliced text dump", NULL), 1);
+    assert_int_equal(count_seen("Z open ", NULL), 2);
+    assert_int_equal(count_seen("Z close ", NULL), 1);
+    assert_int_equal(count_seen("\n# spliced text dump", NULL), 1);
 }
 
 UNIT_TEST(a_capture_damaged_in_the_middle_is_kept_whole)
@@ -86,7 +86,7 @@ static void disturb(void (*change)(void))
     rig_copy(flow, 5000, 10);
     rig_end(flow);
     assert_int_equal(rig_finish().bytes, 5010);
-    assert_int_equal(stats("Z open ", "client_offset="), 5000);
+    assert_int_equal(count_seen("Z open ", "client_offset="), 5000);
 }
 
 static void move_file(void)
@@ -101,7 +101,7 @@ static void empty_file(void)
     assert_int_equal(truncate(rig.path, 0), 0);
 }
 
-UNIT_TEST(a_moved_file_is_opened_anew)
+UNIT_TEST(a_moved_file_is_opened_again)
 {
     disturb(move_file);
 }
@@ -122,7 +122,7 @@ UNIT_TEST(a_new_format_starts_a_new_file)
     rig_end(flow);
     rig_finish();
     rig_load("");
-    assert_int_equal(stats("# spliced hex dump", NULL), 1);
+    assert_int_equal(count_seen("# spliced hex dump", NULL), 1);
     rig_load(".saved-000001");
     expect_whole_blocks();
 }
@@ -141,11 +141,11 @@ UNIT_TEST(a_writer_that_is_late_for_a_pause_but_loses_nothing_keeps_its_flows)
     rig_end(flow);
     assert_int_equal(rig_finish().bytes, 30);
     rig_load("");
-    assert_int_equal(stats("Z open id=1 ", NULL), 1);
+    assert_int_equal(count_seen("Z open id=1 ", NULL), 1);
 }
 
-// With no writer's thread, which would race the backlog away.
-UNIT_TEST(a_backlog_is_given_up_at_the_deadline_though_the_file_takes_it)
+// Runs without a writer thread, which could empty the backlog before the deadline.
+UNIT_TEST(a_backlog_is_dropped_at_the_deadline_though_the_file_takes_it)
 {
     static struct output output;
     struct failure failure;
@@ -154,12 +154,12 @@ UNIT_TEST(a_backlog_is_given_up_at_the_deadline_though_the_file_takes_it)
     output_configure(&output, &rig.conf);
     output_prepare(&output);
     output.deadline = clock_now();
-    for (size_t i = 0; i < 3 * OUTPUT_UNITS; i++) {
+    for (size_t i = 0; i < 3 * OUTPUT_ENTRIES; i++) {
         text_add(&output.pending, "x");
-        output_end_unit(&output, 1);
+        output_end_entry(&output, 1);
     }
-    assert_int_equal(rig_load(""), OUTPUT_UNITS);
-    assert_int_equal(counter_read(&output.dropped_bytes), 2 * OUTPUT_UNITS);
+    assert_int_equal(rig_load(""), OUTPUT_ENTRIES);
+    assert_int_equal(counter_read(&output.dropped_bytes), 2 * OUTPUT_ENTRIES);
     output_close(&output);
 }
 
@@ -167,15 +167,15 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST(a_sink_that_is_never_committed_leaves_nothing),
-        RIG_TEST(a_restart_mends_a_tear_at_any_place),
+        RIG_TEST(a_restart_repairs_a_file_cut_at_any_offset),
         RIG_TEST(a_restart_removes_a_torn_line),
         RIG_TEST(a_capture_damaged_in_the_middle_is_kept_whole),
         RIG_TEST(raw_rotates_without_losing_a_byte),
-        RIG_TEST(a_moved_file_is_opened_anew),
+        RIG_TEST(a_moved_file_is_opened_again),
         RIG_TEST(an_emptied_file_starts_again),
         RIG_TEST(a_new_format_starts_a_new_file),
         RIG_TEST(a_writer_that_is_late_for_a_pause_but_loses_nothing_keeps_its_flows),
-        RIG_TEST(a_backlog_is_given_up_at_the_deadline_though_the_file_takes_it),
+        RIG_TEST(a_backlog_is_dropped_at_the_deadline_though_the_file_takes_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -65,7 +65,7 @@ static inline void rig_close_by(nanoseconds deadline)
 }
 
 static inline int remove_entry(const char *path, const struct stat *status UNUSED, int kind UNUSED,
-                               struct FTW *place UNUSED)
+                               struct FTW *position UNUSED)
 {
     return remove(path);
 }
@@ -183,12 +183,12 @@ static inline void expect_stream(size_t length)
     assert_int_equal(memcmp(rig.seen.data, rig.stream, length), 0);
 }
 
-// Counts a phrase in what was seen, and adds up the numbers after the next `key`, if that is given.
-static inline uint64_t stats(const char *phrase, const char *key)
+// Counts a phrase in the capture. With a `key`, sums the number after that key in each match.
+static inline uint64_t count_seen(const char *phrase, const char *key)
 {
     uint64_t total = 0;
     const char *end = text_string(&rig.seen) + rig.seen.length;
-    // Sanitizers make the library's searches cost the whole text each time.
+    // Under sanitizers, each strstr would scan the whole text.
     for (const char *at = text_string(&rig.seen); at + strlen(phrase) <= end; at++) {
         if (*at != *phrase || memcmp(at, phrase, strlen(phrase)) != 0)
             continue;
