@@ -8,13 +8,13 @@
 #include "spliced/base/socket.h"
 #include "spliced/base/units.h"
 
-#define CONNECT_PAUSE (20 * MILLISECOND)
+#define CONNECT_RETRY_PERIOD (20 * MILLISECOND)
 
 struct call {
     struct client *client;
     nanoseconds deadline;
     struct address address;
-    int *stream_fd; // takes a descriptor that comes with the reply; may be NULL
+    int *stream_fd; // receives a descriptor that comes with the reply; may be NULL
 };
 
 struct client client_for(const struct invocation *invocation)
@@ -62,7 +62,7 @@ static int wait_for(struct client *client, int fd, short events, nanoseconds dea
     }
 }
 
-int client_pause(struct client *client, nanoseconds until)
+int client_sleep_until(struct client *client, nanoseconds until)
 {
     int result = wait_for(client, -1, 0, until);
     return result == -ETIMEDOUT ? 0 : result;
@@ -74,12 +74,12 @@ static int connect_to(const struct call *call, const struct address *address)
     if (fd < 0)
         return fd;
     while (connect(fd, &address->any, address->length) < 0) {
-        // A unix socket with a full backlog cannot be waited on.
+        // poll cannot wait for room in a unix socket's backlog.
         if (errno != EAGAIN)
             return -errno;
         if (clock_now() >= call->deadline)
             return -ETIMEDOUT;
-        int result = client_pause(call->client, clock_now() + CONNECT_PAUSE);
+        int result = client_sleep_until(call->client, clock_now() + CONNECT_RETRY_PERIOD);
         if (result < 0)
             return result;
     }
@@ -97,7 +97,7 @@ static int explain(const struct call *call, int error)
                     "access to %s is denied: run splicectl as root, or as the daemon's user", path);
     case ECONNREFUSED:
         return fail(client, error,
-                    "spliced is not running: nothing listens on %s, which is stale or no socket",
+                    "spliced is not running: nothing listens on %s, which is stale or not a socket",
                     path);
     case ETIMEDOUT:
         return fail(client, error,
@@ -112,15 +112,15 @@ static int explain(const struct call *call, int error)
     }
 }
 
-static int find_places(struct client *client, struct address places[MAX_CONTROL_DEFAULTS])
+static int find_addresses(struct client *client, struct address addresses[MAX_CONTROL_DEFAULTS])
 {
     struct failure failure;
     if (!client->path) {
-        size_t count = control_default_addresses(places);
+        size_t count = control_default_addresses(addresses);
         return count ? (int)count
                      : fail(client, -EINVAL, "SPLICED_CONTROL is too long for a socket");
     }
-    if (control_address(client->path, &places[0], &failure) < 0)
+    if (control_address(client->path, &addresses[0], &failure) < 0)
         return fail(client, -EINVAL, "cannot use the socket '%s': %s", client->path,
                     failure.message);
     return 1;
@@ -128,18 +128,18 @@ static int find_places(struct client *client, struct address places[MAX_CONTROL_
 
 static int open_connection(struct call *call)
 {
-    struct address places[MAX_CONTROL_DEFAULTS];
-    int count = find_places(call->client, places);
+    struct address addresses[MAX_CONTROL_DEFAULTS];
+    int count = find_addresses(call->client, addresses);
     if (count < 0)
         return count;
     int error = -ENOENT;
     for (int i = 0; i < count; i++) {
-        int fd = connect_to(call, &places[i]);
-        // Denied access says most: a daemon may well be there.
+        int fd = connect_to(call, &addresses[i]);
+        // Of all errors, report denied access first: a daemon is probably there.
         bool has_daemon = fd >= 0 || fd == -ETIMEDOUT || fd == -ECANCELED;
         if (has_daemon || error == -ENOENT || (fd == -EACCES && error != -EACCES)) {
             error = fd;
-            call->address = places[i];
+            call->address = addresses[i];
         }
         if (has_daemon)
             return fd >= 0 ? fd : explain(call, fd);
@@ -148,7 +148,7 @@ static int open_connection(struct call *call)
         return explain(call, error);
     fail(call->client, error, "spliced is not running: there is no socket");
     for (int i = 0; i < count; i++)
-        text_printf(&call->client->error, " %s %s", i ? "or" : "at", places[i].local.sun_path);
+        text_printf(&call->client->error, " %s %s", i ? "or" : "at", addresses[i].local.sun_path);
     text_add(&call->client->error, "; if its conf has `control PATH`, give that with -s");
     return error;
 }
@@ -176,6 +176,8 @@ static ssize_t receive(const struct call *call, int fd, struct iovec *room)
         message.msg_controllen = CMSG_LEN(sizeof(int));
     }
     ssize_t length = recvmsg(fd, &message, MSG_CMSG_CLOEXEC);
+    if (length < 0)
+        return -errno;
     struct cmsghdr *header = length > 0 && call->stream_fd ? CMSG_FIRSTHDR(&message) : NULL;
     if (header && header->cmsg_type == SCM_RIGHTS)
         memcpy(call->stream_fd, CMSG_DATA(header), sizeof(int));
@@ -190,10 +192,10 @@ static int receive_line(const struct call *call, int fd, struct text *line)
             return result;
         char bytes[64 * KIB];
         ssize_t length = receive(call, fd, &(struct iovec){bytes, sizeof(bytes)});
-        if (length < 0 && errno == EAGAIN)
+        if (length == -EAGAIN)
             continue;
         if (length <= 0)
-            return length < 0 ? -errno : -ECONNRESET;
+            return length < 0 ? (int)length : -ECONNRESET;
         text_add_bytes(line, bytes, (size_t)length);
         if (line->failed)
             return -ENOMEM;
@@ -256,6 +258,6 @@ json_t *client_ask_once(const struct invocation *invocation, json_t *request)
     AUTO_CLIENT struct client client = client_for(invocation);
     json_t *reply = NULL;
     if (client_ask(&client, request, &reply) < 0)
-        output_complain(text_string(&client.error));
+        output_error(text_string(&client.error));
     return reply;
 }

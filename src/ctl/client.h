@@ -1,13 +1,13 @@
-// Asks the daemon over its control socket, with one connection for each request.
+// Sends requests to the daemon's control socket, with one connection for each request.
 #pragma once
 
 #include "ctl/command.h"
 #include "spliced/base/json.h"
 
 struct client {
-    const char *path; // NULL for the default places
+    const char *path; // NULL for the default paths
     nanoseconds timeout;
-    // While waiting, `on_wake` is called if it is set and `wake_fd` is readable. False cancels.
+    // If set, `on_wake` is called when `wake_fd` is readable during a wait. False cancels the wait.
     bool (*on_wake)(void *argument);
     void *argument;
     int wake_fd;
@@ -19,20 +19,20 @@ void client_free(struct client *client);
 
 #define AUTO_CLIENT __attribute__((cleanup(client_free)))
 
-// A request to add to, or NULL.
+// Returns a new request, or NULL if out of memory.
 json_t *client_request(const char *command);
 
 // Releases `request`. Returns 0 with a reply, or a negative errno: -EREMOTE if the daemon refused,
-// -ECANCELED if `on_wake` did.
+// -ECANCELED if `on_wake` cancelled.
 int client_ask(struct client *client, json_t *request, json_t **reply);
 
-// For a command with two replies, the first of which brings a descriptor. Returns the socket, or
-// fails as client_ask does.
+// For a command with two replies, where the first carries a descriptor. Returns the socket to pass
+// to client_next_reply, or fails like client_ask.
 int client_ask_for_stream(struct client *client, json_t *request, json_t **reply, int *stream_fd);
 int client_next_reply(struct client *client, int fd, json_t **reply);
 
 // Waits for a time on the monotonic clock. Returns 0, or a negative errno such as -ECANCELED.
-int client_pause(struct client *client, nanoseconds until);
+int client_sleep_until(struct client *client, nanoseconds until);
 
-// For a command with one request, which is released. After a failure, complains and returns NULL.
+// For a command with one request. Releases `request`. On failure, prints why and returns NULL.
 json_t *client_ask_once(const struct invocation *invocation, json_t *request);

@@ -5,19 +5,18 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "ctl/commands/filter_options.h"
 #include "ctl/ui/output.h"
 #include "spliced/base/units.h"
 
-#define USUAL_TIMEOUT (10 * SECOND)
+#define DEFAULT_TIMEOUT (10 * SECOND)
 #define FIRST_LONG_CODE 256
 #define HELP_COLUMN 28
 
 static const struct command_option common_options[] = {
     {"socket", "PATH", "the daemon's control socket", 's'},
     {"json", NULL, "print JSON, for scripts", 0},
-    {"timeout", "DURATION", "how long to wait for the daemon (10s; reload, upgrade 1m)", 0},
-    {"help", NULL, "show this", 'h'},
+    {"timeout", "DURATION", "how long to wait for the daemon (10s; 1m for reload, upgrade)", 0},
+    {"help", NULL, "show this help", 'h'},
     {"version", NULL, "show the version", 'V'},
     {0},
 };
@@ -30,14 +29,14 @@ const char *invocation_option(const struct invocation *invocation, const char *n
     return NULL;
 }
 
-int invocation_refuse(const struct invocation *invocation, const char *format, ...)
+int usage_error(const struct invocation *invocation, const char *format, ...)
 {
     AUTO_TEXT struct text message = {0};
     va_list arguments;
     va_start(arguments, format);
     text_vprintf(&message, format, arguments);
     va_end(arguments);
-    output_complain(text_string(&message));
+    output_error(text_string(&message));
     const struct command *command = invocation->command;
     fprintf(stderr, "Try 'splicectl %s%s--help'.\n", command ? command->name : "",
             command ? " " : "");
@@ -51,27 +50,26 @@ int invocation_number(const struct invocation *invocation, const char *name, uin
     if (!word || (number_parse(word, max, number) == 0 && *number > 0))
         return 0;
     if (max >= INT64_MAX)
-        return invocation_refuse(invocation, "--%s takes a number from 1, not '%s'", name, word);
-    return invocation_refuse(invocation, "--%s takes a number from 1 to %" PRIu64 ", not '%s'",
-                             name, max, word);
+        return usage_error(invocation, "--%s takes a number from 1, not '%s'", name, word);
+    return usage_error(invocation, "--%s takes a number from 1 to %" PRIu64 ", not '%s'", name, max,
+                       word);
 }
 
-int invocation_duration(const struct invocation *invocation, const char *name, nanoseconds least,
+int invocation_duration(const struct invocation *invocation, const char *name, nanoseconds min,
                         nanoseconds *duration)
 {
     const char *word = invocation_option(invocation, name);
     if (!word)
         return 0;
     if (duration_parse(word, duration) < 0 || *duration == DURATION_OFF)
-        return invocation_refuse(
-            invocation, "--%s takes a duration with a unit, such as 30s, not '%s'", name, word);
-    if (*duration < least)
-        return invocation_refuse(invocation, "--%s must be %s or more", name,
-                                 duration_text(least).text);
+        return usage_error(invocation, "--%s takes a duration with a unit, such as 30s, not '%s'",
+                           name, word);
+    if (*duration < min)
+        return usage_error(invocation, "--%s must be %s or more", name, duration_text(min).text);
     return 0;
 }
 
-// The options that may stand at this point, in the forms that getopt wants.
+// The options that are valid at this point, in the forms that getopt_long needs.
 struct grammar {
     const struct command_option *options[MAX_OPTIONS];
     struct option longs[MAX_OPTIONS + 1];
@@ -101,14 +99,14 @@ static const struct command_option *grammar_find(const struct grammar *grammar, 
     return NULL;
 }
 
-// Reads up to the first word that is no option, which is then at `optind`.
+// Reads up to the first word that is not an option, which is then at `optind`.
 static int read_options(struct invocation *invocation, int argc, char **argv)
 {
     const struct command *command = invocation->command;
     struct grammar grammar = {.letters = "+:"};
     grammar_add(&grammar, common_options);
     grammar_add(&grammar, command ? command->options : NULL);
-    grammar_add(&grammar, command && command->takes_filter ? filter_options : NULL);
+    grammar_add(&grammar, command ? command->filter : NULL);
     optind = 0;
     for (;;) {
         const char *word = argv[MAX(optind, 1)];
@@ -118,13 +116,13 @@ static int read_options(struct invocation *invocation, int argc, char **argv)
             return 0;
         }
         if (code == ':')
-            return invocation_refuse(invocation, "%s needs a value", word);
+            return usage_error(invocation, "%s needs a value", word);
         const struct command_option *option = grammar_find(&grammar, code);
         if (!option)
-            return invocation_refuse(invocation, "unknown option '%s'", word);
+            return usage_error(invocation, "unknown option '%s'", word);
         if (invocation_option(invocation, option->name)) {
             if (option->value)
-                return invocation_refuse(invocation, "--%s may be given once", option->name);
+                return usage_error(invocation, "--%s may be given once", option->name);
             continue;
         }
         invocation->given[invocation->given_count].option = option;
@@ -156,15 +154,15 @@ static int show_help(const struct command *const *commands, const struct command
         text_printf(&out, "Usage: splicectl %s %s\n\n%s\n", command->name, command->arguments,
                     command->description);
         add_options_help(&out, "Options", command->options);
-        add_options_help(&out, "FILTER (all that are given must hold)",
-                         command->takes_filter ? filter_options : NULL);
+        add_options_help(&out, "FILTER (a connection must match every option given)",
+                         command->filter);
     } else {
         text_add(&out, "Usage: splicectl [-s SOCKET] [--json] COMMAND [OPTION]...\n\n"
                        "Watches and controls a running spliced.\n\nCommands:\n");
         for (; *commands; commands++)
             text_printf(&out, "  %-13s%s\n", (*commands)->name, (*commands)->summary);
     }
-    add_options_help(&out, "Options of every command", common_options);
+    add_options_help(&out, "Common options", common_options);
     text_printf(&out, "\nSee %ssplicectl(8).\n", command ? "" : "'splicectl COMMAND --help' and ");
     return output_print(&out);
 }
@@ -182,7 +180,7 @@ static int read_arguments(struct invocation *invocation, int argc, char **argv)
         if (++last >= argc)
             return 0;
         if (invocation->word_count == invocation->command->max_words)
-            return invocation_refuse(invocation, "unexpected argument '%s'", argv[last]);
+            return usage_error(invocation, "unexpected argument '%s'", argv[last]);
         invocation->words[invocation->word_count++] = argv[last];
     }
 }
@@ -193,7 +191,7 @@ static int read_command(struct invocation *invocation, const struct command *con
     while (*commands && strcmp((*commands)->name, argv[0]) != 0)
         commands++;
     if (!*commands)
-        return invocation_refuse(invocation, "unknown command '%s'", argv[0]);
+        return usage_error(invocation, "unknown command '%s'", argv[0]);
     invocation->command = *commands;
     return read_arguments(invocation, argc, argv);
 }
@@ -215,9 +213,9 @@ int command_dispatch(const struct command *const *commands, int argc, char **arg
     if (invocation_option(&invocation, "version"))
         return output_line("splicectl " SPLICED_VERSION);
     if (!command)
-        return invocation_refuse(&invocation, "a command is missing, such as 'status'");
+        return usage_error(&invocation, "a command is missing, such as 'status'");
     invocation.wants_json = invocation_option(&invocation, "json") != NULL;
-    invocation.timeout = command->timeout ? command->timeout : USUAL_TIMEOUT;
+    invocation.timeout = command->timeout ? command->timeout : DEFAULT_TIMEOUT;
     status = invocation_duration(&invocation, "timeout", MILLISECOND, &invocation.timeout);
     return status != 0 ? status : command->run(&invocation);
 }

@@ -15,6 +15,7 @@ struct command_option {
     char letter;
 };
 
+// The parsed command line.
 struct invocation {
     const struct command *command;
     struct {
@@ -22,9 +23,9 @@ struct invocation {
         const char *value;
     } given[MAX_OPTIONS];
     size_t given_count;
-    const char **words; // the arguments that are no options, in order
+    const char **words; // the arguments that are not options, in order
     size_t word_count;
-    bool has_seen_dashes;
+    bool has_seen_dashes; // "--"
     bool wants_json;
     nanoseconds timeout;
 };
@@ -32,9 +33,9 @@ struct invocation {
 struct command {
     const char *name, *arguments, *summary, *description;
     const struct command_option *options; // may be NULL
-    bool takes_filter;
-    size_t max_words;    // the command itself refuses too few
-    nanoseconds timeout; // 0 for the usual one
+    const struct command_option *filter;  // filter_options, or NULL
+    size_t max_words;                     // the command itself refuses too few
+    nanoseconds timeout;                  // 0 for the default
     // Returns the exit status.
     int (*run)(const struct invocation *invocation);
 };
@@ -48,11 +49,11 @@ int command_dispatch(const struct command *const *commands, int argc, char **arg
 // The option's value, "" for a flag, or NULL if it was not given.
 const char *invocation_option(const struct invocation *invocation, const char *name);
 
-// These leave the result alone if the option was not given. They return 0 or EXIT_USAGE.
+// These return 0 or EXIT_USAGE. They leave the result unchanged if the option was not given.
 int invocation_number(const struct invocation *invocation, const char *name, uint64_t max,
-                      uint64_t *number); // from 1
-int invocation_duration(const struct invocation *invocation, const char *name, nanoseconds least,
+                      uint64_t *number); // 1 to `max`
+int invocation_duration(const struct invocation *invocation, const char *name, nanoseconds min,
                         nanoseconds *duration);
 
-// Says what is wrong with the arguments, and returns EXIT_USAGE.
-int invocation_refuse(const struct invocation *invocation, const char *format, ...) PRINTF_LIKE(2);
+// Prints what is wrong with the arguments, and returns EXIT_USAGE.
+int usage_error(const struct invocation *invocation, const char *format, ...) PRINTF_LIKE(2);

@@ -1,3 +1,9 @@
+// splicectl. command.c parses the arguments, and runs one of the commands listed here.
+//
+// commands/ controls a running daemon. Each command sends JSON requests through client.c, and
+// prints the replies with ui/. capture/ and replay/ work on capture files, and need no daemon.
+//
+// A command returns an exit status, after it has printed its own errors.
 #include <string.h>
 
 #include "ctl/capture/commands.h"

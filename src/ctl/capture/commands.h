@@ -8,8 +8,8 @@ extern const struct command flows_command, extract_command, grep_command, replay
 // Reads --flow, if it was given. Returns 0 or EXIT_USAGE.
 int invocation_flow(const struct invocation *invocation, uint64_t *number);
 
-// Writes to standard output, buffered. Returns false once that has failed.
-bool capture_output_add(const void *bytes, size_t length);
+// Writes to standard output, buffered. Returns 0, or a negative errno once a write has failed.
+int capture_output_add(const void *bytes, size_t length);
 
-// Flushes standard output. Returns whether all reached it, and says why if not.
-bool capture_output_is_whole(void);
+// Flushes standard output. Returns 0, or prints an error and returns a negative errno.
+int capture_output_flush(void);

@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <netinet/tcp.h>
 
-// Of fragments inside fragments.
+// The max depth of fragments inside fragments, as in tunnels.
 #define MAX_NESTING 8
 
 static void on_loss(void *context, uint32_t route, uint64_t position)

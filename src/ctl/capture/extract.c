@@ -12,7 +12,7 @@ struct extraction {
     enum side side;
     bool is_for_terminal, has_ended, has_failed;
     bool is_line_open;
-    bool may_go_on; // after a reset: only the rest of the file tells, and the reader then warns
+    bool may_continue; // after a reset: read on, so that the reader can warn of late bytes
     uint64_t first_gap;
 };
 
@@ -29,36 +29,36 @@ static void show(struct extraction *extraction, const char *bytes, size_t length
     extraction->has_failed = output_print(&out) != EXIT_SUCCESS;
 }
 
-static void judge(struct extraction *extraction, const struct flow *flow)
+static void report_defects(struct extraction *extraction, const struct flow *flow)
 {
     struct reader *reader = extraction->reader;
     const struct flow_stream *stream = &flow->streams[extraction->side];
     if (extraction->is_line_open)
         putchar('\n');
     if (stream->is_left_out)
-        reader_say(reader, "the mirror did not take what the %s sent: see its direction=",
+        reader_log(reader, "the mirror did not take what the %s sent: see its direction=",
                    side_word(extraction->side));
     else if (stream->start > 0)
-        reader_say(reader, "warning: the capture joins this stream at offset %" PRIu64,
+        reader_log(reader, "warning: the capture joins this stream at offset %" PRIu64,
                    stream->start);
     else if (stream->lacks_start)
-        reader_say(reader, "warning: the start of this stream is not in the capture");
+        reader_log(reader, "warning: the start of this stream is not in the capture");
     if (flow_is_cut(flow, extraction->side))
-        reader_say(reader, "warning: the mirror took only the first %" PRIu64 " bytes",
+        reader_log(reader, "warning: the mirror took only the first %" PRIu64 " bytes",
                    flow->first);
     if (flow->ending == FLOW_FORGOTTEN)
-        reader_say(reader, "too many flows are open at once to follow this one to its end");
+        reader_log(reader, "too many flows are open at once to follow this one to its end");
     if (stream->may_lack_end)
-        reader_say(reader, "the end of this stream may be missing: its host then sent an IP packet "
+        reader_log(reader, "the end of this stream may be missing: its host then sent an IP packet "
                            "whose first fragment is not in the capture");
     if (stream->gaps > 0)
-        reader_say(reader,
+        reader_log(reader,
                    "%" PRIu64 " bytes are missing in %" PRIu64
                    " gap%s, the first at offset %" PRIu64,
                    stream->missing_bytes, stream->gaps, stream->gaps == 1 ? "" : "s",
                    extraction->first_gap);
     extraction->has_ended = true;
-    extraction->may_go_on = flow->ending == FLOW_RESET && !flow->reason && !stream->is_finished;
+    extraction->may_continue = flow->ending == FLOW_RESET && !flow->reason && !stream->is_finished;
     extraction->has_failed = stream->is_left_out || stream->gaps > 0 || stream->may_lack_end ||
                              flow->ending == FLOW_FORGOTTEN;
 }
@@ -69,7 +69,7 @@ static void handle(void *context, const struct flow_event *event)
     if (event->flow->number != extraction->number || extraction->has_failed)
         return;
     if (event->kind == FLOW_END)
-        judge(extraction, event->flow);
+        report_defects(extraction, event->flow);
     if (event->sender != extraction->side)
         return;
     if (event->kind == FLOW_GAP)
@@ -79,20 +79,19 @@ static void handle(void *context, const struct flow_event *event)
     if (extraction->is_for_terminal)
         show(extraction, event->bytes, (size_t)event->length);
     else
-        extraction->has_failed = !capture_output_add(event->bytes, (size_t)event->length);
+        extraction->has_failed = capture_output_add(event->bytes, (size_t)event->length) < 0;
 }
 
 static int read_arguments(const struct invocation *invocation, struct extraction *extraction)
 {
     const char *direction = invocation_option(invocation, "direction");
     if (invocation->word_count == 0 || !direction || !invocation_option(invocation, "flow"))
-        return invocation_refuse(invocation, "extract needs a file, --flow and --direction");
+        return usage_error(invocation, "extract needs a file, --flow and --direction");
     if (invocation->wants_json)
-        return invocation_refuse(invocation, "extract writes bytes, so it takes no --json");
+        return usage_error(invocation, "extract writes bytes, so it takes no --json");
     extraction->side = strcmp(direction, "server") == 0 ? SIDE_SERVER : SIDE_CLIENT;
     if (strcmp(direction, side_word(extraction->side)) != 0)
-        return invocation_refuse(invocation, "--direction takes client or server, not '%s'",
-                                 direction);
+        return usage_error(invocation, "--direction takes client or server, not '%s'", direction);
     return invocation_flow(invocation, &extraction->number);
 }
 
@@ -109,14 +108,15 @@ static int run(const struct invocation *invocation)
     extraction.reader = reader;
     reader->progress.is_wanted &= !extraction.is_for_terminal;
     int result = 1;
-    while (result > 0 && (!extraction.has_ended || extraction.may_go_on) && !extraction.has_failed)
+    while (result > 0 && (!extraction.has_ended || extraction.may_continue) &&
+           !extraction.has_failed)
         result = reader_step(reader);
     if (result > 0 && !ferror(stdout))
         result = reader_stop(reader);
     if (result == 0 && reader->tracker.flow_count <= extraction.number)
-        reader_say(reader, "there is no flow %" PRIu64 ": it has %" PRIu64 ", numbered from 0",
+        reader_log(reader, "there is no flow %" PRIu64 ": it has %" PRIu64 ", numbered from 0",
                    extraction.number, reader->tracker.flow_count);
-    bool is_good = capture_output_is_whole() && result >= 0 && extraction.has_ended;
+    bool is_good = capture_output_flush() == 0 && result >= 0 && extraction.has_ended;
     return is_good && !extraction.has_failed ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 

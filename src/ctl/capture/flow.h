@@ -1,17 +1,17 @@
-// A capture's TCP connections, and the events in which a reader tells of them.
+// A capture's TCP connections, and the events that a reader reports for them.
 #pragma once
 
 #include "spliced/base/address.h"
 #include "spliced/base/clock.h"
 #include "spliced/wire/capture/layers.h"
 
-// What one side sent, as far as the events have come.
+// What one side sent, up to the current event.
 struct flow_stream {
     uint64_t start;  // the offset at which our own capture joined; else 0
     uint64_t offset; // of the next byte
     uint64_t bytes, gaps, missing_bytes;
     uint64_t relayed; // from our close comment: the whole length, mirrored or not
-    bool lacks_start; // bytes may have gone before the first that is here
+    bool lacks_start; // earlier bytes may be missing from the capture
     bool is_left_out; // by the mirror's `direction=`
     bool is_finished;
     bool may_lack_end; // at FLOW_END: its last bytes may have been in IP fragments with no start
@@ -24,7 +24,7 @@ enum flow_ending {
     FLOW_FORGOTTEN, // too many were open: later packets count as a new flow
 };
 
-// Arrays are indexed by side. Without a handshake, the lower port is taken for the server's.
+// Arrays are indexed by side. Without a handshake, the lower port is assumed to be the server's.
 struct flow {
     uint64_t number; // from 0, as Wireshark's tcp.stream
     struct endpoint ends[2];
@@ -47,7 +47,7 @@ enum flow_event_kind {
     FLOW_DATA,   // never empty; each byte comes once, in the order of its stream
     FLOW_GAP,    // bytes that were sent but are not in the capture
     FLOW_FINISH, // the sender's FIN, after all its bytes
-    FLOW_END,    // last, and certain to come; a reset's comes up to a second of capture late
+    FLOW_END,    // always comes, and last; after a reset, up to a second of capture time later
 };
 
 // Events come in the file's order, but bytes that arrived early wait for those before them.
@@ -55,7 +55,7 @@ struct flow_event {
     enum flow_event_kind kind;
     struct flow *flow; // valid up to its FLOW_END; its counts include this event
     enum side sender;
-    nanoseconds time; // of the packet, so it can step back
+    nanoseconds time; // of the packet, so it can go backwards
     uint64_t offset, length;
     const char *bytes;   // valid during the call
     int64_t file_offset; // of `bytes`, or -1: from a pipe, unpacked, or joined from fragments

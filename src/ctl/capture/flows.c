@@ -8,7 +8,7 @@
 #include "spliced/base/units.h"
 #include "spliced/wire/capture/capture.h"
 
-// Columns are aligned within so many rows.
+// Columns are aligned within each page of this many rows.
 #define PAGE_ROWS 4096
 
 static const struct column columns[] = {
@@ -121,7 +121,7 @@ static int print(const struct invocation *invocation, struct spool *spool, uint6
         for (uint64_t end = MIN(next + PAGE_ROWS, count); next < end; next++)
             rows = json_appended(rows, spool_take(spool, next));
         if (!rows)
-            return output_complain("cannot sort the flows: out of memory, or of room in $TMPDIR");
+            return output_error("cannot sort the flows: out of memory, or of room in $TMPDIR");
         AUTO_TEXT struct text out = {0};
         if (invocation->wants_json) {
             add_json_rows(&out, rows, is_first, next == count);
@@ -145,7 +145,7 @@ static int list(const struct invocation *invocation, struct listing *listing)
     while (result > 0 && listing->error == 0)
         result = reader_step(reader);
     if (listing->error < 0) {
-        reader_say(reader, "cannot sort its flows in %s: %s; TMPDIR names another folder",
+        reader_log(reader, "cannot sort its flows in %s: %s; set TMPDIR to use another folder",
                    spool_folder(), error_text(listing->error));
         return EXIT_FAILURE;
     }
@@ -159,7 +159,7 @@ static int list(const struct invocation *invocation, struct listing *listing)
 static int run(const struct invocation *invocation)
 {
     if (invocation->word_count == 0)
-        return invocation_refuse(invocation, "flows needs a capture file, or - for standard input");
+        return usage_error(invocation, "flows needs a capture file, or - for standard input");
     struct listing listing = {.is_for_table = !invocation->wants_json};
     int status = list(invocation, &listing);
     spool_free(&listing.spool);

@@ -11,7 +11,7 @@
 #define MAX_COMPLETE 256
 #define TIMEOUT (30 * SECOND)    // Linux's for IPv4
 #define TCP_IDENTITY ((size_t)8) // the ports and the sequence number
-// In TCP segments: half of IPv4's ids.
+// After this many TCP segments, an IPv4 id may have been reused. It is half of all ids.
 #define ID_LIFETIME (32 * KIB)
 
 // It has no padding, so it is hashed and compared as bytes.
@@ -108,7 +108,7 @@ static void make_room(struct fragments *fragments)
              oldest(fragments->complete_count ? &fragments->complete : &fragments->waiting));
 }
 
-// Compares at most `most` of the fragment's bytes with those that are joined already.
+// Compares at most `max` of the fragment's bytes with those that are joined already.
 static bool differs(const struct datagram *datagram, const struct fragment *fragment, size_t offset,
                     size_t max)
 {
@@ -117,18 +117,18 @@ static bool differs(const struct datagram *datagram, const struct fragment *frag
                   MIN(MIN(max, fragment->captured), datagram->start.length - offset)) != 0;
 }
 
-// IPv4's ids come round within seconds, and two packets' bytes must not be mixed.
-static bool is_of_another(const struct datagram *datagram, const struct fragment *fragment,
-                          struct ip_fragment place)
+// IPv4's ids repeat within seconds, and two packets' bytes must not be mixed.
+static bool is_from_another_packet(const struct datagram *datagram, const struct fragment *fragment,
+                                   struct ip_fragment header)
 {
-    size_t end = place.offset + fragment->length;
-    if (datagram->total && (place.is_last ? end != datagram->total : end > datagram->total))
+    size_t end = header.offset + fragment->length;
+    if (datagram->total && (header.is_last ? end != datagram->total : end > datagram->total))
         return true;
-    if (place.is_last && end < datagram->furthest)
+    if (header.is_last && end < datagram->furthest)
         return true;
     if (datagram->state == DATAGRAM_COMPLETE)
-        return differs(datagram, fragment, place.offset, SIZE_MAX);
-    return place.offset == 0 &&
+        return differs(datagram, fragment, header.offset, SIZE_MAX);
+    return header.offset == 0 &&
            differs(datagram, fragment, 0,
                    datagram->key.protocol == IPPROTO_TCP ? TCP_IDENTITY : SIZE_MAX);
 }
@@ -145,10 +145,10 @@ static struct datagram *datagram_for(struct fragments *fragments,
     memcpy(key.to, dissection->segment.to.ip, sizeof(key.to));
     struct hash_node *node = *find(fragments, &key);
     struct datagram *datagram = node ? CONTAINER_OF(node, struct datagram, node) : NULL;
-    // Nothing in a packet that lacks its start tells it from a later one with the same id.
+    // A packet that lacks its start cannot be told apart from a later one with the same id.
     bool is_stale = datagram && dissection->segment.from.family == AF_INET &&
                     position - datagram->position > ID_LIFETIME;
-    if (datagram && !is_stale && !is_of_another(datagram, fragment, dissection->fragment))
+    if (datagram && !is_stale && !is_from_another_packet(datagram, fragment, dissection->fragment))
         return datagram;
     if (datagram)
         drop(fragments, datagram);
@@ -161,7 +161,7 @@ static struct datagram *datagram_for(struct fragments *fragments,
     return datagram;
 }
 
-// Adds to the start the fragments that follow on from it.
+// Appends to `start` the fragments that are now contiguous with it.
 static void join(struct fragments *fragments, struct datagram *datagram)
 {
     struct text *start = &datagram->start;
@@ -193,8 +193,8 @@ int fragments_add(struct fragments *fragments, const struct dissection *dissecti
 {
     *joined = (struct joined){0};
     const struct cursor *rest = &dissection->rest;
-    struct ip_fragment place = dissection->fragment;
-    if (rest->whole > IP_MAXPACKET - place.offset)
+    struct ip_fragment header = dissection->fragment;
+    if (rest->whole > IP_MAXPACKET - header.offset)
         return -EINVAL;
     if (!fragments->table.buckets && hash_table_resize(&fragments->table, BUCKETS, NULL) < 0)
         return -ENOMEM;
@@ -212,10 +212,10 @@ int fragments_add(struct fragments *fragments, const struct dissection *dissecti
     }
     datagram->route = dissection->segment.route;
     datagram->position = position;
-    datagram->furthest = MAX(datagram->furthest, place.offset + fragment->length);
-    if (place.is_last)
+    datagram->furthest = MAX(datagram->furthest, header.offset + fragment->length);
+    if (header.is_last)
         datagram->total = datagram->furthest;
-    heap_push(&datagram->early, &fragment->node, place.offset);
+    heap_push(&datagram->early, &fragment->node, header.offset);
     fragments->held_bytes += sizeof(*fragment) + fragment->captured;
 
     size_t old_length = datagram->start.length;

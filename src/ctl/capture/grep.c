@@ -1,4 +1,5 @@
 #include <ctype.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -61,12 +62,12 @@ static bool report(void *context, const struct flow_event *event, const struct m
     search->lacks_memory |= search->line.failed || before->failed || after->failed;
     if (search->style.is_readable)
         progress_clear(&search->reader->progress);
-    if (search->lacks_memory || !capture_output_add(search->line.data, search->line.length))
+    if (search->lacks_memory || capture_output_add(search->line.data, search->line.length) < 0)
         search->findings.wants_stop = true;
     return !search->findings.wants_stop;
 }
 
-// How many of the event's first bytes start no match, by what the sweep has found.
+// Returns how many of the event's first bytes the sweep has ruled out as the start of a match.
 static size_t clear_length(const struct sweep_findings *findings, const struct flow_event *event)
 {
     if (event->file_offset < (int64_t)findings->clear_from ||
@@ -96,50 +97,49 @@ static void handle(void *context, const struct flow_event *event)
     }
 }
 
-// Returns whether all of the file was searched.
-static bool search_file(struct search *search, const char *path)
+// Returns 0 if the whole file was searched, or a negative errno.
+static int search_file(struct search *search, const char *path)
 {
     search->path = path;
     search->findings = (struct sweep_findings){0};
     search->missing_bytes = 0;
     AUTO_READER struct reader *reader = search->reader = reader_open(path, handle, search);
     if (!reader)
-        return false;
+        return -EIO;
     int result = sweep_run(reader, &search->matcher.needle, &search->findings);
     while (result > 0 && !search->findings.wants_stop)
         result = reader_step(reader);
     if (result == 0 && search->missing_bytes > 0)
-        reader_say(reader, "warning: bytes in gaps, which could not be searched: %" PRIu64,
+        reader_log(reader, "warning: bytes in gaps, which could not be searched: %" PRIu64,
                    search->missing_bytes);
-    return result == 0;
+    return result > 0 ? -ECANCELED : result;
 }
 
-// Spaces and colons may stand between the bytes, as Wireshark and hex dumps write them.
-static bool add_hex(struct text *pattern, const char *word)
+// Spaces and colons may come between the bytes, as Wireshark and hex dumps write them.
+static int add_hex(struct text *pattern, const char *word)
 {
     if (strncasecmp(word, "0x", 2) == 0)
         word += 2;
     for (; *(word += strspn(word, " :\n")); word += 2) {
         if (!isxdigit((uint8_t)word[0]) || !isxdigit((uint8_t)word[1]))
-            return false;
+            return -EINVAL;
         uint8_t byte = (uint8_t)strtol((char[]){word[0], word[1], 0}, NULL, 16);
         text_add_bytes(pattern, &byte, 1);
     }
-    return true;
+    return 0;
 }
 
 static int read_pattern(const struct invocation *invocation, struct text *pattern)
 {
     if (invocation->word_count < 2)
-        return invocation_refuse(invocation, "grep needs a pattern, and a capture file or -");
+        return usage_error(invocation, "grep needs a pattern, and a capture file or -");
     if (!invocation_option(invocation, "hex"))
         text_add(pattern, invocation->words[0]);
-    else if (!add_hex(pattern, invocation->words[0]))
-        return invocation_refuse(invocation, "--hex takes pairs of hex digits, not '%s'",
-                                 invocation->words[0]);
-    if (!pattern->failed && (pattern->length == 0 || pattern->length > PATTERN_LONGEST))
-        return invocation_refuse(invocation, "the pattern must have 1 to %d bytes",
-                                 PATTERN_LONGEST);
+    else if (add_hex(pattern, invocation->words[0]) < 0)
+        return usage_error(invocation, "--hex takes pairs of hex digits, not '%s'",
+                           invocation->words[0]);
+    if (!pattern->failed && (pattern->length == 0 || pattern->length > MAX_PATTERN))
+        return usage_error(invocation, "the pattern must have 1 to %d bytes", MAX_PATTERN);
     return 0;
 }
 
@@ -158,13 +158,13 @@ static int run(const struct invocation *invocation)
 
     bool is_whole = true;
     for (size_t i = 1; i < invocation->word_count && !search.lacks_memory && !ferror(stdout); i++)
-        is_whole &= search_file(&search, invocation->words[i]);
+        is_whole &= search_file(&search, invocation->words[i]) == 0;
     text_free(&search.line);
     for (size_t i = 0; i < ARRAY_LENGTH(search.parts); i++)
         text_free(&search.parts[i]);
     if (search.lacks_memory)
         output_out_of_memory();
-    if (!capture_output_is_whole() || !is_whole || search.lacks_memory)
+    if (capture_output_flush() < 0 || !is_whole || search.lacks_memory)
         return EXIT_TROUBLE;
     return search.has_matched ? EXIT_SUCCESS : EXIT_NO_MATCH;
 }

@@ -64,7 +64,7 @@ int input_open(struct input *input, const char *path, struct failure *failure)
     return find_format(input, failure);
 }
 
-// As for gzip itself, zeros may follow a member.
+// Skips zeros after a member, as gzip does.
 static void seek_member(struct input *input)
 {
     z_stream *stream = &input->stream;
@@ -86,7 +86,7 @@ static ssize_t unpack(struct input *input, char *into, size_t room, struct failu
             seek_member(input);
         int result = input->is_between_members ? Z_OK : inflate(stream, Z_NO_FLUSH);
         input->is_between_members |= result == Z_STREAM_END;
-        // The bytes before an error go first. The next call meets it again.
+        // Return the bytes before an error first. The next call gets the error again.
         if (stream->avail_out < room)
             return (ssize_t)(room - stream->avail_out);
         if (result == Z_MEM_ERROR)

@@ -24,7 +24,7 @@ struct input {
     uint8_t packed[64 * KIB];
 };
 
-// "-" is standard input. Returns 0 or a negative errno; input_close must follow either.
+// "-" is standard input. Returns 0 or a negative errno; call input_close in both cases.
 int input_open(struct input *input, const char *path, struct failure *failure);
 
 // Waits only until there are some bytes. Returns how many, 0 at the end, or a negative errno.

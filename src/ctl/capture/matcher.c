@@ -1,7 +1,7 @@
-// The needle searches inside a piece, and Knuth-Morris-Pratt across the edges between pieces.
+// needle.c searches inside a piece. Knuth-Morris-Pratt finds the matches that span pieces.
 #include "ctl/capture/matcher.h"
 
-// How much of the pattern is matched after one byte more.
+// Returns how much of the pattern is matched after one more byte.
 static size_t advance(const struct matcher *matcher, size_t matched, char byte)
 {
     const char *pattern = matcher->needle.bytes.data;
@@ -41,7 +41,7 @@ static size_t copy_before(const struct matcher *matcher, const struct match_stat
     return length;
 }
 
-// Tells of the match that ends at `end`. Returns whether to go on.
+// Reports the match that ends at `end`. Returns whether to continue.
 static bool report(const struct matcher *matcher, const struct match_state *state,
                    const struct flow_event *event, size_t end)
 {
@@ -55,7 +55,7 @@ static bool report(const struct matcher *matcher, const struct match_state *stat
     return matcher->handler(matcher->context, event, &match);
 }
 
-// How much of the pattern's start ends these bytes, which are fewer than the pattern's.
+// Returns the longest prefix of the pattern that ends these bytes. They are fewer than the pattern.
 static size_t match_tail(const struct matcher *matcher, const char *at, const char *end)
 {
     size_t matched = 0;
@@ -81,7 +81,7 @@ void matcher_feed(const struct matcher *matcher, struct match_state *state,
     size_t length = (size_t)event->length;
     size_t whole = matcher->needle.bytes.length;
 
-    // For as long as the match in hand began in an earlier piece.
+    // Continue a partial match that began in an earlier piece.
     size_t matched = state->matched;
     size_t used = 0;
     while (matched > used && matched < whole && used < length)

@@ -5,7 +5,7 @@
 #include "ctl/capture/flow.h"
 #include "ctl/capture/needle.h"
 
-#define PATTERN_LONGEST 4096
+#define MAX_PATTERN 4096
 #define MATCH_CONTEXT 32
 
 struct match {
@@ -13,7 +13,7 @@ struct match {
     struct bytes before, after; // the latter stops at the piece's end
 };
 
-// Returns whether to go on.
+// Returns whether to continue.
 typedef bool match_handler(void *context, const struct flow_event *event,
                            const struct match *match);
 
@@ -21,8 +21,8 @@ struct matcher {
     struct needle needle;
     match_handler *handler;
     void *context;
-    // For each start of the pattern, by length: the longest shorter one with which it ends.
-    uint16_t borders[PATTERN_LONGEST + 1];
+    // KMP's failure table: for each prefix length, the longest shorter prefix that is its suffix.
+    uint16_t borders[MAX_PATTERN + 1];
 };
 
 // A stream ends with `before` and then the pattern's first `matched` bytes. Zero it at a gap.
@@ -35,6 +35,7 @@ struct match_state {
 void matcher_init(struct matcher *matcher, struct bytes pattern, match_handler *handler,
                   void *context);
 
-// Takes a FLOW_DATA event. No match that lies wholly in it starts in its first `clear` bytes.
+// Takes a FLOW_DATA event. The caller knows that no match within the event starts in its first
+// `clear` bytes.
 void matcher_feed(const struct matcher *matcher, struct match_state *state,
                   const struct flow_event *event, size_t clear);

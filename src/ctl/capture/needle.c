@@ -1,4 +1,4 @@
-// A vector pass compares three of the needle's bytes at 64 places at once, and only where all
+// A vector pass compares three of the needle's bytes at 64 offsets at once, and only where all
 // three agree is the whole needle compared.
 #include "ctl/capture/needle.h"
 
@@ -23,7 +23,7 @@ static unsigned commonness(uint8_t byte)
     return islower(byte) || isdigit(byte) ? 2 : 1;
 }
 
-// Bytes of different values cannot all agree with a run of one value.
+// Prefers rare bytes, and bytes unlike the probes so far: a run of one value cannot match them all.
 static size_t choose_probe(const struct needle *needle, size_t chosen)
 {
     const char *bytes = needle->bytes.data;
@@ -92,14 +92,14 @@ find_with(comparison *compare, const struct needle *needle, const char *haystack
     for (; at + STRIDE + own.bytes.length <= length; at += STRIDE) {
         const char *here = haystack + at;
         __builtin_prefetch(here + LOOK_AHEAD);
-        uint64_t places = compare(here + own.probes[0], wanted[0]) &
-                          compare(here + own.probes[1], wanted[1]) &
-                          compare(here + own.probes[2], wanted[2]);
-        if (__builtin_expect(places == 0, 1))
+        uint64_t candidates = compare(here + own.probes[0], wanted[0]) &
+                              compare(here + own.probes[1], wanted[1]) &
+                              compare(here + own.probes[2], wanted[2]);
+        if (__builtin_expect(candidates == 0, 1))
             continue;
-        for (; places; places &= places - 1, misses++)
-            if (memcmp(here + __builtin_ctzll(places), own.bytes.data, own.bytes.length) == 0)
-                return here + __builtin_ctzll(places);
+        for (; candidates; candidates &= candidates - 1, misses++)
+            if (memcmp(here + __builtin_ctzll(candidates), own.bytes.data, own.bytes.length) == 0)
+                return here + __builtin_ctzll(candidates);
         // Repeating data can agree nearly everywhere. memmem's time stays linear then.
         if (misses * own.bytes.length > 8 * at + 64 * KIB)
             break;

@@ -13,8 +13,8 @@ enum needle_method {
 
 struct needle {
     struct bytes bytes;           // borrowed; not empty
-    size_t probes[NEEDLE_PROBES]; // places of the bytes that are compared first
-    enum needle_method method;    // the best at first; any lower one works too
+    size_t probes[NEEDLE_PROBES]; // offsets of the bytes that are compared first
+    enum needle_method method;    // the best that the processor has; any lower one works too
 };
 
 struct needle needle_of(struct bytes bytes);

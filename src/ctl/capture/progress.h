@@ -1,4 +1,4 @@
-// A line on standard error, if that is a terminal, that says how far a long read has come.
+// A line on standard error, if that is a terminal, that shows the progress of a long read.
 #pragma once
 
 #include "spliced/base/basics.h"

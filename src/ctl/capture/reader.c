@@ -11,7 +11,7 @@
 // Small enough to stay in the processor's cache between the read and its use.
 #define FIRST_CAPACITY (256 * KIB)
 
-void reader_say(struct reader *reader, const char *format, ...)
+void reader_log(struct reader *reader, const char *format, ...)
 {
     AUTO_TEXT struct text message = {0};
     output_add_safe(&message, reader->name, strlen(reader->name));
@@ -22,7 +22,7 @@ void reader_say(struct reader *reader, const char *format, ...)
     va_end(arguments);
     progress_clear(&reader->progress);
     fflush(stdout);
-    output_complain(text_string(&message));
+    output_error(text_string(&message));
 }
 
 void reader_end_flows(struct reader *reader)
@@ -34,7 +34,7 @@ void reader_end_flows(struct reader *reader)
 static int fail(struct reader *reader, int error, const char *message)
 {
     reader_end_flows(reader);
-    reader_say(reader, "%s", message);
+    reader_log(reader, "%s", message);
     return error;
 }
 
@@ -122,7 +122,7 @@ ssize_t reader_take(struct reader *reader, struct bytes input)
 static void warn(struct reader *reader, uint64_t count, const char *what)
 {
     if (count > 0 && !reader->is_quiet)
-        reader_say(reader, "warning: %s: %" PRIu64, what, count);
+        reader_log(reader, "warning: %s: %" PRIu64, what, count);
 }
 
 static void warn_of_losses(struct reader *reader)
@@ -131,10 +131,10 @@ static void warn_of_losses(struct reader *reader)
     AUTO_TEXT struct text skipped = {0};
     skipped_describe(&decoder->skipped, &skipped);
     if (skipped.length > 0 && !reader->is_quiet)
-        reader_say(reader, "warning: packets skipped, as no TCP was found in them: %s",
+        reader_log(reader, "warning: packets skipped, as no TCP was found in them: %s",
                    text_string(&skipped));
     if (decoder->unknown_links > 0 && !reader->is_quiet)
-        reader_say(reader,
+        reader_log(reader,
                    "warning: packets left out for their unknown link type, such as %u: %" PRIu64,
                    decoder->unknown_link, decoder->unknown_links);
     warn(reader, decoder->broken, "packets left out for broken headers");
@@ -145,13 +145,13 @@ static void warn_of_losses(struct reader *reader)
          "some flows go on over a second after a reset; bytes left out");
     warn(reader, reader->tracker.forgotten_count,
          "too many flows are open at once, so numbers may differ from Wireshark's; ended early");
-    warn(reader, reader->tracker.shared.holes_given_up,
+    warn(reader, reader->tracker.shared.holes_skipped,
          "too much waited for missing segments; holes taken as gaps");
 }
 
 int reader_stop(struct reader *reader)
 {
-    // Only the checksum at its end tells whether the bytes so far were right.
+    // Read a gzip file to its end: only its checksum shows whether the bytes so far were right.
     struct failure failure;
     ssize_t count = reader->input.format == INPUT_GZIP;
     while (count > 0) {
@@ -160,7 +160,7 @@ int reader_stop(struct reader *reader)
     }
     warn_of_losses(reader);
     if (count < 0)
-        reader_say(reader, "%s", failure.message);
+        reader_log(reader, "%s", failure.message);
     return (int)count;
 }
 
@@ -173,14 +173,14 @@ static int finish(struct reader *reader)
     reader_end_flows(reader);
     progress_clear(&reader->progress);
     if (reader->decoder.unknown_links > 0 && reader->tracker.segment_count == 0) {
-        reader_say(reader,
+        reader_log(reader,
                    "its link type is %u; only Ethernet, Linux cooked, NFLOG, raw IP and loopback "
                    "are read",
                    reader->decoder.unknown_link);
         return -EINVAL;
     }
     if (reader->has_offsets && reader->offset + left < reader->input.size) {
-        reader_say(reader, SHRANK);
+        reader_log(reader, SHRANK);
         return -EIO;
     }
     warn(reader, left, "the last block is cut short; bytes left out");
@@ -202,10 +202,10 @@ static ssize_t refill(struct reader *reader, struct failure *failure)
         reader->buffer = larger;
         reader->capacity *= 2;
     }
-    // A pipe may keep us waiting, and what was found so far should not wait with us.
+    // Reading a pipe may block, so print the results so far first.
     if (!reader->input.is_file)
         fflush(stdout);
-    // reader_take moves on without the input.
+    // reader_take advances `offset` without reading the input.
     if (reader->has_offsets)
         reader->input.position = reader->offset + reader->end;
     ssize_t count = input_read(&reader->input, reader->buffer + reader->end,

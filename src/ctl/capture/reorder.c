@@ -16,11 +16,11 @@ void reorder_init(struct reorder *reorder, struct reorder_shared *shared, struct
     *reorder = (struct reorder){.shared = shared, .flow = flow, .sender = sender};
 }
 
-void reorder_place(struct reorder *reorder, uint32_t sequence)
+void reorder_set_start(struct reorder *reorder, uint32_t sequence)
 {
-    if (!reorder->is_placed)
+    if (!reorder->has_sequence)
         reorder->next_sequence = sequence;
-    reorder->is_placed = true;
+    reorder->has_sequence = true;
 }
 
 static struct flow_stream *stream_of(const struct reorder *reorder)
@@ -33,7 +33,7 @@ static int64_t next_offset(const struct reorder *reorder)
     return (int64_t)stream_of(reorder)->offset;
 }
 
-// Sequence numbers wrap, so one means the nearest offset that fits it.
+// Sequence numbers wrap around, so choose the nearest offset that fits.
 static int64_t offset_of(const struct reorder *reorder, uint32_t sequence)
 {
     return next_offset(reorder) + (int32_t)(sequence - reorder->next_sequence);
@@ -62,7 +62,7 @@ static void emit_gap_to(struct reorder *reorder, int64_t offset, nanoseconds tim
     emit(reorder, &(struct flow_event){.kind = FLOW_GAP, .time = time, .length = length});
 }
 
-// Gives what is new in the piece, after a gap if it starts further on.
+// Reports the piece's new bytes, after a gap if the piece starts beyond the next offset.
 static void deliver(struct reorder *reorder, int64_t offset, const struct piece *piece)
 {
     struct flow_stream *stream = stream_of(reorder);
@@ -89,7 +89,7 @@ static void deliver(struct reorder *reorder, int64_t offset, const struct piece 
     }
 }
 
-// Delivers the held pieces that start at or before `limit`, and those that then follow on.
+// Delivers the held pieces that start at or before `limit`, and any that are then contiguous.
 static void release(struct reorder *reorder, int64_t limit)
 {
     while (reorder->held.first && reorder->held.first->offset <= MAX(limit, next_offset(reorder))) {
@@ -101,9 +101,9 @@ static void release(struct reorder *reorder, int64_t limit)
     }
 }
 
-static void give_up_hole(struct reorder *reorder)
+static void skip_hole(struct reorder *reorder)
 {
-    reorder->shared->holes_given_up++;
+    reorder->shared->holes_skipped++;
     release(reorder, reorder->held.first->offset);
 }
 
@@ -120,13 +120,13 @@ static int hold(struct reorder *reorder, int64_t offset, const struct piece *pie
     list_append(&shared->held, &held->by_age);
     shared->held_bytes += sizeof(*held) + piece->bytes.length;
     while (shared->held_bytes > shared->max_held_bytes)
-        give_up_hole(CONTAINER_OF(shared->held.next, struct held, by_age)->owner);
+        skip_hole(CONTAINER_OF(shared->held.next, struct held, by_age)->owner);
     return 0;
 }
 
 static void note_sent(struct reorder *reorder, int64_t offset)
 {
-    if (reorder->is_placed && offset > (int64_t)reorder->furthest)
+    if (reorder->has_sequence && offset > (int64_t)reorder->furthest)
         reorder->furthest = (uint64_t)offset;
 }
 
@@ -136,7 +136,7 @@ int reorder_add(struct reorder *reorder, uint32_t sequence, const struct piece *
         note_sent(reorder, offset_of(reorder, sequence));
         return 0;
     }
-    reorder_place(reorder, sequence);
+    reorder_set_start(reorder, sequence);
     int64_t offset = offset_of(reorder, sequence);
     if (offset > next_offset(reorder))
         return stream_of(reorder)->is_finished ? 0 : hold(reorder, offset, piece);
@@ -147,7 +147,7 @@ int reorder_add(struct reorder *reorder, uint32_t sequence, const struct piece *
 
 void reorder_expect(struct reorder *reorder, uint32_t sequence, size_t length)
 {
-    reorder_place(reorder, sequence);
+    reorder_set_start(reorder, sequence);
     reorder->expected = MAX(reorder->expected, offset_of(reorder, sequence) + (int64_t)length);
 }
 
@@ -160,7 +160,7 @@ void reorder_acknowledge(struct reorder *reorder, uint32_t sequence)
 
 void reorder_skip_to(struct reorder *reorder, uint32_t sequence, nanoseconds time)
 {
-    reorder_place(reorder, sequence);
+    reorder_set_start(reorder, sequence);
     int64_t offset = offset_of(reorder, sequence);
     release(reorder, offset);
     emit_gap_to(reorder, offset, time);
@@ -169,7 +169,7 @@ void reorder_skip_to(struct reorder *reorder, uint32_t sequence, nanoseconds tim
 void reorder_flush(struct reorder *reorder)
 {
     release(reorder, INT64_MAX);
-    // One number more may be a FIN that the capture missed.
+    // A single extra sequence number may be a FIN that the capture missed.
     if (reorder->furthest > stream_of(reorder)->offset + 1)
         emit_gap_to(reorder, (int64_t)reorder->furthest, reorder->flow->last_time);
     emit_gap_to(reorder, reorder->expected, reorder->flow->last_time);
@@ -180,7 +180,7 @@ uint64_t reorder_count_late(struct reorder *reorder, uint32_t sequence, size_t l
 {
     if (length == 0 || stream_of(reorder)->is_finished)
         return 0;
-    reorder_place(reorder, sequence);
+    reorder_set_start(reorder, sequence);
     uint64_t before = reorder->furthest;
     note_sent(reorder, offset_of(reorder, sequence) + (int64_t)length);
     return MIN(reorder->furthest - before, length);

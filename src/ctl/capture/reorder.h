@@ -1,5 +1,5 @@
-// Puts one direction's segments in order, and turns them into events. Segments that come early are
-// held, within a budget that all directions share; past it, the oldest hole becomes a gap.
+// Puts one direction's segments in sequence, and turns them into events. Segments that come early
+// are held, within a budget that all directions share. Over the budget, the oldest hole is a gap.
 #pragma once
 
 #include "ctl/capture/flow.h"
@@ -11,7 +11,7 @@ struct reorder_shared {
     void *context;
     struct list held; // oldest first
     size_t held_bytes, max_held_bytes;
-    uint64_t holes_given_up;
+    uint64_t holes_skipped;
 };
 
 struct reorder {
@@ -19,10 +19,10 @@ struct reorder {
     struct flow *flow;
     struct heap held;
     uint64_t furthest; // the offset up to which bytes are known to have been sent
-    int64_t expected;  // the same by IP fragments, where the last number is never a FIN
+    int64_t expected;  // like `furthest`, but known from IP fragments, so it never counts a FIN
     uint32_t next_sequence;
     enum side sender;
-    bool is_placed; // `next_sequence` is known
+    bool has_sequence; // `next_sequence` is known
     bool is_in_gap;
 };
 
@@ -37,8 +37,8 @@ struct piece {
 void reorder_init(struct reorder *reorder, struct reorder_shared *shared, struct flow *flow,
                   enum side sender);
 
-// Says which sequence number the first byte has, unless that is known.
-void reorder_place(struct reorder *reorder, uint32_t sequence);
+// Sets the sequence number of the first byte, unless it is already known.
+void reorder_set_start(struct reorder *reorder, uint32_t sequence);
 
 // Returns 0 or -ENOMEM.
 int reorder_add(struct reorder *reorder, uint32_t sequence, const struct piece *piece);
@@ -52,7 +52,7 @@ void reorder_acknowledge(struct reorder *reorder, uint32_t sequence);
 // Nothing before `sequence` will come any more.
 void reorder_skip_to(struct reorder *reorder, uint32_t sequence, nanoseconds time);
 
-// Nothing will come any more: gives all that is held, with gaps.
+// At the end of the stream: delivers everything that is held, with gaps.
 void reorder_flush(struct reorder *reorder);
 
 // After the flush: how many of a segment's bytes lie beyond all that came before.

@@ -12,7 +12,7 @@ struct skipped {
         uint64_t count;
     } kinds[SKIPPED_KINDS];
     size_t kind_count;
-    uint64_t others; // of kinds for which there was no room
+    uint64_t others; // packets of kinds that did not fit in `kinds`
 };
 
 void skipped_count(struct skipped *skipped, struct layer layer);

@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <limits.h>
 
-struct place {
+struct row_extent {
     uint64_t offset, length;
 };
 
@@ -14,18 +14,18 @@ const char *spool_folder(void)
     return folder && *folder ? folder : "/tmp";
 }
 
-static FILE *open_nameless(void)
+static int open_temporary(FILE **file)
 {
     char path[PATH_MAX];
     snprintf(path, sizeof(path), "%s/splicectl-XXXXXX", spool_folder());
-    int fd = mkostemp(path, O_CLOEXEC);
+    AUTO_CLOSE int fd = mkostemp(path, O_CLOEXEC);
     if (fd < 0)
-        return NULL;
+        return -errno;
     unlink(path);
-    FILE *file = fdopen(fd, "w+");
-    if (!file)
-        close(fd);
-    return file;
+    if (!(*file = fdopen(fd, "w+")))
+        return -errno;
+    take_fd(&fd);
+    return 0;
 }
 
 int spool_put(struct spool *spool, uint64_t number, json_t *row)
@@ -38,14 +38,15 @@ int spool_put(struct spool *spool, uint64_t number, json_t *row)
     text_add_json(&text, row);
     if (text.failed)
         return -ENOMEM;
-    if (!spool->rows && (!(spool->rows = open_nameless()) || !(spool->index = open_nameless())))
-        return -errno;
-    struct place place = {spool->rows_length, text.length};
+    int error = spool->rows ? 0 : open_temporary(&spool->rows);
+    if (error < 0 || (!spool->index && (error = open_temporary(&spool->index)) < 0))
+        return error;
+    struct row_extent extent = {spool->rows_length, text.length};
     spool->rows_length += text.length;
     errno = ENOSPC; // what a short write means
     if (fwrite(text.data, text.length, 1, spool->rows) != 1 ||
-        pwrite(fileno(spool->index), &place, sizeof(place), (off_t)(number * sizeof(place))) !=
-            sizeof(place))
+        pwrite(fileno(spool->index), &extent, sizeof(extent), (off_t)(number * sizeof(extent))) !=
+            sizeof(extent))
         return -errno;
     return 0;
 }
@@ -57,13 +58,13 @@ json_t *spool_take(struct spool *spool, uint64_t number)
         spool->first[number] = NULL;
         return row;
     }
-    struct place place;
-    if (fflush(spool->rows) != 0 || pread(fileno(spool->index), &place, sizeof(place),
-                                          (off_t)(number * sizeof(place))) != sizeof(place))
+    struct row_extent extent;
+    if (fflush(spool->rows) != 0 || pread(fileno(spool->index), &extent, sizeof(extent),
+                                          (off_t)(number * sizeof(extent))) != sizeof(extent))
         return NULL;
-    size_t length = (size_t)place.length;
+    size_t length = (size_t)extent.length;
     AUTO_FREE char *text = malloc(length);
-    if (!text || pread(fileno(spool->rows), text, length, (off_t)place.offset) != (ssize_t)length)
+    if (!text || pread(fileno(spool->rows), text, length, (off_t)extent.offset) != (ssize_t)length)
         return NULL;
     return json_loadb(text, length, 0, NULL);
 }

@@ -1,5 +1,5 @@
 // Rows that arrive in any order, to be read back by number. The first few thousand stay in memory;
-// the rest go to nameless files in $TMPDIR. A zeroed spool is empty.
+// the rest go to unlinked files in $TMPDIR. A zeroed spool is empty.
 #pragma once
 
 #include <stdio.h>
@@ -14,10 +14,10 @@ struct spool {
     uint64_t rows_length;
 };
 
-// Takes over `row`, which may be NULL for want of memory. Returns 0 or a negative errno.
+// Takes over `row`, which is NULL if memory ran out. Returns 0 or a negative errno.
 int spool_put(struct spool *spool, uint64_t number, json_t *row);
 
-// Gives a row that was put, once, when all are in. NULL means failure.
+// Returns a row, or NULL on failure. Call it once for each row, after the last spool_put.
 json_t *spool_take(struct spool *spool, uint64_t number);
 
 const char *spool_folder(void);

@@ -1,5 +1,5 @@
-// Each chunk is mapped for as long as it is in hand, so memory does not grow with the file. A copy
-// by pread costs more, and needs chunks so small that the threads keep waiting for each other.
+// A chunk is mapped only while a thread works on it, so memory does not grow with the file. Copying
+// with pread costs more, and needs chunks so small that the threads keep waiting for each other.
 #include "ctl/capture/sweep.h"
 
 #include <sched.h>
@@ -9,8 +9,8 @@
 
 #include "spliced/base/thread.h"
 
-#define LARGEST_CHUNK (32 * MIB)
-#define FEWEST_CHUNKS 32
+#define MAX_CHUNK (32 * MIB)
+#define MIN_CHUNKS 32
 // Room before a chunk for the start of the block that reaches into it.
 #define HEADROOM (128 * KIB)
 #define MAX_THREADS 8
@@ -48,7 +48,7 @@ static void pass_turn(struct sweep *sweep)
 static atomic_bool has_shrunk;
 static size_t page_size;
 
-// The file has lost a page under our map. Zeros stand in until the sweep has stopped.
+// SIGBUS: the file was truncated under our mapping. Map zeros there until the sweep has stopped.
 static void on_lost_page(UNUSED int number, siginfo_t *fault, UNUSED void *context)
 {
     char *page = (char *)fault->si_addr - (uintptr_t)fault->si_addr % page_size;
@@ -58,7 +58,7 @@ static void on_lost_page(UNUSED int number, siginfo_t *fault, UNUSED void *conte
         _exit(2);
 }
 
-// Gives the reader the blocks that end in this chunk. Returns whether to go on.
+// Passes the reader the blocks that end in this chunk. Returns whether to continue.
 static bool take_chunk(struct sweep *sweep, const char *chunk, uint64_t offset)
 {
     struct reader *reader = sweep->reader;
@@ -95,7 +95,7 @@ static void *work(void *argument)
         const char *match = is_mapped ? needle_find(sweep->needle, chunk, length) : NULL;
 
         wait_for_turn(sweep, index);
-        // The reader's own reads go on from here, and will find the cause.
+        // The reader continues with ordinary reads, and will report the cause.
         if (!is_mapped || has_shrunk)
             sweep->is_over = true;
         if (!sweep->is_over) {
@@ -113,8 +113,7 @@ static void *work(void *argument)
 
 int sweep_run(struct reader *reader, const struct needle *needle, struct sweep_findings *findings)
 {
-    size_t chunk_size =
-        (size_t)MIN(MAX(reader->input.size / FEWEST_CHUNKS / MIB, 1) * MIB, LARGEST_CHUNK);
+    size_t chunk_size = (size_t)MIN(MAX(reader->input.size / MIN_CHUNKS / MIB, 1) * MIB, MAX_CHUNK);
     if (!reader->has_offsets ||
         reader->input.size <= reader->offset + chunk_size + needle->bytes.length)
         return 1;

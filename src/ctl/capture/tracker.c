@@ -5,13 +5,13 @@
 
 #include "spliced/wire/capture/comment.h"
 
-// Bytes that were under way still arrive after a reset.
+// Bytes that were in flight still arrive after a reset.
 #define RESET_LINGER SECOND
 
-// How far apart sequence numbers may be, and still be taken for the same connection's.
+// How far apart sequence numbers may be, and still belong to the same connection.
 #define SAME_CONNECTION_REACH (1 << 20)
 
-// The key of the newest tunnelled flow between two ends.
+// A key with this tunnel finds the newest tunnelled flow between two endpoints.
 #define ANY_TUNNEL (NO_TUNNEL - 1)
 
 // Each direction may have a VNI of its own, as under Cilium and OVN. And `tcpdump -i any` shows
@@ -207,7 +207,7 @@ static bool is_near(uint32_t one, uint32_t other)
     return one - other + SAME_CONNECTION_REACH < 2 * SAME_CONNECTION_REACH;
 }
 
-// Whether a segment that came by another tunnel than the flow's others, or by none, is the flow's.
+// Whether a segment belongs to the flow, although its tunnel differs from the flow's so far.
 static bool continues(const struct tracked *tracked, const struct tcp_segment *segment)
 {
     enum side sender = sender_of(tracked, segment);
@@ -237,7 +237,7 @@ static struct tracked *find_continued(const struct tracker *tracker,
     return tracked && continues(tracked, segment) ? tracked : NULL;
 }
 
-// Lets the flow be found by the segment's tunnel, unless it `was_found` by that.
+// Adds a key for the segment's tunnel, unless the flow `was_found` by that tunnel.
 static int note_tunnel(struct tracker *tracker, struct tracked *tracked,
                        const struct tcp_segment *segment, bool was_found)
 {
@@ -261,7 +261,7 @@ static int note_tunnel(struct tracker *tracker, struct tracked *tracked,
 }
 
 // Whether the segment belongs to a new connection between the same ports.
-static bool starts_anew(const struct tracked *tracked, const struct tcp_segment *segment)
+static bool is_new_connection(const struct tracked *tracked, const struct tcp_segment *segment)
 {
     enum side sender = sender_of(tracked, segment);
     if (!(segment->flags & TH_SYN) || !tracked->has_initial[sender])
@@ -281,7 +281,7 @@ static void resume_handshake(struct tracked *tracked, const struct tcp_segment *
         tracked->flow.ending = FLOW_STILL_OPEN;
     if (segment->sequence != tracked->initial[sender]) {
         tracked->initial[sender] = segment->sequence;
-        tracked->directions[sender].is_placed = false;
+        tracked->directions[sender].has_sequence = false;
         tracked->directions[sender].furthest = 0;
         tracked->directions[sender].expected = 0;
     }
@@ -303,20 +303,20 @@ static int add_payload(struct tracked *tracked, const struct packet *packet,
     bool has_syn = segment->flags & TH_SYN;
     uint32_t sequence = segment->sequence + has_syn;
     if (has_syn)
-        reorder_place(own, sequence);
+        reorder_set_start(own, sequence);
     if (segment->flags & TH_ACK) {
-        // Where the SYN-ACK was missed, the answer to it says where the server starts.
-        bool follows_syn = own->is_placed && sequence == tracked->initial[sender] + 1 &&
+        // If the SYN-ACK was not captured, the client's ACK shows where the server starts.
+        bool follows_syn = own->has_sequence && sequence == tracked->initial[sender] + 1 &&
                            !tracked->flow.streams[sender].lacks_start;
         if (has_syn || follows_syn)
-            reorder_place(opposite, segment->acknowledged);
+            reorder_set_start(opposite, segment->acknowledged);
         reorder_acknowledge(opposite, segment->acknowledged);
     }
     if (comment_is(packet->comment, "gap"))
         reorder_skip_to(own, sequence, packet->time);
     struct piece piece = {segment->payload, segment->missing, file_offset, packet->time,
                           segment->flags & TH_FIN};
-    if (!own->is_placed && piece.bytes.length + piece.missing > 0)
+    if (!own->has_sequence && piece.bytes.length + piece.missing > 0)
         tracked->flow.streams[sender].lacks_start = true;
     if (segment->is_partial) {
         reorder_expect(own, sequence, piece.bytes.length + piece.missing);
@@ -366,7 +366,7 @@ int tracker_add(struct tracker *tracker, const struct packet *packet,
     bool was_found = tracked != NULL;
     if (!was_found)
         tracked = find_continued(tracker, segment);
-    if (tracked && starts_anew(tracked, segment)) {
+    if (tracked && is_new_connection(tracked, segment)) {
         remove_flow(tracker, tracked);
         tracked = NULL;
     }

@@ -6,10 +6,10 @@
 #include "spliced/wire/capture/segment.h"
 
 struct tracker_limits {
-    size_t open;           // past it, the flow that has been silent longest is forgotten
+    size_t open;           // above this, the flow that has been idle longest is forgotten
     size_t ended;          // flows remembered so that their late packets start no new one
     size_t held_bytes;     // of segments that wait for a missing one
-    size_t fragment_bytes; // the same of IP fragments, for the decoder
+    size_t fragment_bytes; // of IP fragments that wait, for the decoder
 };
 
 #define TRACKER_LIMITS ((struct tracker_limits){256 * KIB, 64 * KIB, 64 * MIB, 32 * MIB})
@@ -20,7 +20,7 @@ struct tracker {
     struct reorder_shared shared;
     struct tracker_limits limits;
     struct hash_table table;
-    struct list open, reset, ended; // each with the longest silent first
+    struct list open, reset, ended; // each with the longest idle first
     size_t open_count, ended_count; // reset ones count as open
     uint64_t segment_count, flow_count, forgotten_count;
     uint64_t late_bytes; // left out, since their flows had ended
@@ -39,5 +39,6 @@ int tracker_add(struct tracker *tracker, const struct packet *packet,
 // A packet of an unknown flow was lost on this route, when `segment_count` was at `position`.
 void tracker_note_loss(struct tracker *tracker, uint32_t route, uint64_t position);
 
-// Ends the flows that are left, with their last events, and frees all. Safe on a zeroed tracker.
+// Ends the flows that are left, with their last events, and frees everything. Safe on a zeroed
+// tracker.
 void tracker_finish(struct tracker *tracker);

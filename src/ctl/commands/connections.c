@@ -67,8 +67,8 @@ const struct command connections_command = {
     .arguments = "[--wide] [FILTER]",
     .summary = "list live connections",
     .description = "Lists live connections, oldest first. IN is what the client sends, and OUT\n"
-                   "what the server sends. SOURCE is our address as the server sees it.",
+                   "what the server sends. SOURCE is spliced's address as the server sees it.",
     .options = (const struct command_option[]){WIDE_OPTION, {0}},
-    .takes_filter = true,
+    .filter = filter_options,
     .run = run,
 };

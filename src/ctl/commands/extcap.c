@@ -1,5 +1,5 @@
-// Wireshark's extcap protocol: it asks for interfaces, link types and settings, and then runs us
-// with a FIFO to fill. It shows whatever reaches standard error as a failure.
+// Wireshark's extcap protocol. Wireshark asks for interfaces, link types and settings, and then
+// runs us with a FIFO to write to. It reports any output on standard error as a failure.
 #include <fcntl.h>
 
 #include "ctl/commands/filter_options.h"
@@ -26,7 +26,7 @@ static void add_settings(struct text *out, unsigned *number, const char *group,
 static int show_settings(void)
 {
     static const struct command_option capture_options[] = {
-        TAP_SHARED_OPTIONS, {"socket", "PATH", "the control socket, if not the usual one", 0}, {0}};
+        TAP_SHARED_OPTIONS, {"socket", "PATH", "the control socket, if not the default", 0}, {0}};
     AUTO_TEXT struct text out = {0};
     unsigned number = 0;
     add_settings(&out, &number, "Filter", filter_options);
@@ -38,11 +38,10 @@ static int capture(const struct invocation *invocation, bool has_capture_filter)
 {
     const char *fifo = invocation_option(invocation, "fifo");
     if (!fifo)
-        return invocation_refuse(invocation, "--capture needs --fifo");
-    // Wireshark waits for the FIFO to be opened, and would go on waiting after a refusal.
+        return usage_error(invocation, "--capture needs --fifo");
+    // Open the FIFO even before an error, or Wireshark waits for it forever.
     AUTO_CLOSE int fd UNUSED = open(fifo, O_WRONLY | O_CLOEXEC);
-    return has_capture_filter ? output_complain(NO_CAPTURE_FILTERS)
-                              : tap_run(invocation, fifo, true);
+    return has_capture_filter ? output_error(NO_CAPTURE_FILTERS) : tap_run(invocation, fifo, true);
 }
 
 static int run(const struct invocation *invocation)
@@ -52,8 +51,8 @@ static int run(const struct invocation *invocation)
                            "interface {value=" INTERFACE "}{display=Connections through spliced}");
     const char *interface = invocation_option(invocation, "extcap-interface");
     if (!interface || strcmp(interface, INTERFACE) != 0)
-        return invocation_refuse(invocation,
-                                 "give --extcap-interfaces, or --extcap-interface " INTERFACE);
+        return usage_error(invocation,
+                           "give --extcap-interfaces, or --extcap-interface " INTERFACE);
     if (invocation_option(invocation, "extcap-dlts"))
         return output_line("dlt {number=1}{name=EN10MB}{display=Ethernet}");
     if (invocation_option(invocation, "extcap-config"))
@@ -62,31 +61,31 @@ static int run(const struct invocation *invocation)
     if (invocation_option(invocation, "capture"))
         return capture(invocation, filter && *filter);
     if (!filter)
-        return invocation_refuse(invocation, "give --extcap-dlts, --extcap-config or --capture");
-    // Wireshark is checking a filter, and takes any output as its fault.
+        return usage_error(invocation, "give --extcap-dlts, --extcap-config or --capture");
+    // Wireshark is checking a filter, and shows any output as the filter's error.
     return *filter ? output_line(NO_CAPTURE_FILTERS) : EXIT_SUCCESS;
 }
 
 const struct command extcap_command = {
     .name = "extcap",
     .arguments = "OPTION...",
-    .summary = "be a capture interface of Wireshark's",
+    .summary = "act as a capture interface for Wireshark",
     .description = "Wireshark and tshark run this, through a link named " EXTCAP_PROGRAM " in\n"
                    "their extcap folder. They then list a tap as the interface '" INTERFACE "'.",
     .options =
         (const struct command_option[]){
-            {"extcap-interfaces", NULL, "list the one interface", 0},
+            {"extcap-interfaces", NULL, "list the interface", 0},
             {"extcap-version", "VERSION", "Wireshark's version", 0},
-            {"extcap-interface", "NAME", "the interface that is meant", 0},
+            {"extcap-interface", "NAME", "the interface to use", 0},
             {"extcap-dlts", NULL, "list its link type", 0},
             {"extcap-config", NULL, "list its settings", 0},
             {"extcap-capture-filter", "TEXT", "refused unless empty", 0},
-            {"capture", NULL, "tap", 0},
-            {"fifo", "PATH", "where the capture goes", 0},
+            {"capture", NULL, "start capturing", 0},
+            {"fifo", "PATH", "where to write the capture", 0},
             TAP_SHARED_OPTIONS,
             {0},
         },
-    .takes_filter = true,
+    .filter = filter_options,
     .run = run,
 };
 

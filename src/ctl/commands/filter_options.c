@@ -11,10 +11,10 @@ const struct command_option filter_options[] = {
     {"upstream", "NAME", "sent to this upstream", 0},
     {"server", "NAME", "sent to this server, by name or address", 0},
     {"client", "CIDR|IP:PORT", "from this address or network", 0},
-    {"sni", "PATTERN", "asked for this TLS server name, or one below *.NAME", 0},
-    {"idle", "DURATION", "no byte has moved for this long", 0},
-    {"source-port", "N", "our port towards the server", 0},
-    {"all", NULL, "every connection; stands alone", 0},
+    {"sni", "PATTERN", "with this TLS server name; *.NAME matches subdomains", 0},
+    {"idle", "DURATION", "idle for at least this long", 0},
+    {"source-port", "N", "with this source port towards the server", 0},
+    {"all", NULL, "every connection; not with other filters", 0},
     {0},
 };
 
@@ -27,8 +27,7 @@ static int check_client(const struct invocation *invocation)
     if (!word || cidr_parse(word, &network) == 0 ||
         (address_spec_parse(word, NULL, &spec, &ignored) == 0 && spec.kind == ADDRESS_IP))
         return 0;
-    return invocation_refuse(invocation, "--client takes an IP, a network or IP:PORT, not '%s'",
-                             word);
+    return usage_error(invocation, "--client takes an IP, a network or IP:PORT, not '%s'", word);
 }
 
 static int check_sni(const struct invocation *invocation)
@@ -37,8 +36,7 @@ static int check_sni(const struct invocation *invocation)
     struct server_name_text pattern;
     if (!word || server_name_pattern_parse(word, &pattern) == 0)
         return 0;
-    return invocation_refuse(invocation, "--sni takes a host name in ASCII or *.NAME, not '%s'",
-                             word);
+    return usage_error(invocation, "--sni takes a host name in ASCII or *.NAME, not '%s'", word);
 }
 
 int filter_options_request(const struct invocation *invocation, json_t **request)
@@ -64,7 +62,7 @@ int filter_options_request(const struct invocation *invocation, json_t **request
             filter = json_with(filter, words[i], json_text(word));
     }
     if (json_object_size(filter) && invocation_option(invocation, "all"))
-        return invocation_refuse(invocation, "give either --all or a filter");
+        return usage_error(invocation, "give either --all or a filter");
     *request = json_with(client_request(invocation->command->name), "filter", json_incref(filter));
     return *request ? 0 : output_out_of_memory();
 }

@@ -12,7 +12,7 @@ static int run(const struct invocation *invocation)
         request = json_with(request, "all", json_true());
     } else if (json_object_size(field_get(request, "filter")) == 0) {
         json_decref(request);
-        return invocation_refuse(invocation, "kill needs a filter, or --all");
+        return usage_error(invocation, "kill needs a filter, or --all");
     }
     AUTO_JSON json_t *reply = client_ask_once(invocation, request);
     if (!reply)
@@ -22,7 +22,7 @@ static int run(const struct invocation *invocation)
                                     : output_line("reset %" JSON_INTEGER_FORMAT " connection%s",
                                                   killed, killed == 1 ? "" : "s");
     if (killed == 0 && invocation_option(invocation, "id"))
-        return output_complain("no connection with that id matches");
+        return output_error("no connection with that id matches");
     return status;
 }
 
@@ -31,7 +31,7 @@ const struct command kill_command = {
     .arguments = "FILTER | --all",
     .summary = "reset live connections",
     .description = "Resets the connections that match, towards both client and server.\n"
-                   "'splicectl connections' with the same filter shows which those are.",
-    .takes_filter = true,
+                   "'splicectl connections' with the same filter lists them first.",
+    .filter = filter_options,
     .run = run,
 };

@@ -9,12 +9,12 @@ static int run(const struct invocation *invocation)
     AUTO_JSON json_t *reply = NULL;
     int result = client_ask(&client, client_request("reload"), &reply);
     if (result == -EREMOTE)
-        output_complain("the reload failed, and nothing changed:");
+        output_error("the reload failed, and nothing changed:");
     if (result < 0)
-        return output_complain(text_string(&client.error));
+        return output_error(text_string(&client.error));
     if (invocation->wants_json)
         return output_json(reply);
-    output_complain(field_string(reply, "warnings"));
+    output_error(field_string(reply, "warnings"));
     return output_line("reloaded");
 }
 
@@ -22,8 +22,9 @@ const struct command reload_command = {
     .name = "reload",
     .arguments = "[OPTION]...",
     .summary = "read the conf again, keeping every connection",
-    .description = "Makes the daemon read its conf again, and returns once that is in force. If\n"
-                   "it fails, nothing changes, the reason is printed and the exit status is 1.",
+    .description =
+        "Makes the daemon read its conf again, and waits until the new conf applies. If\n"
+        "that fails, nothing changes, the reason is printed and the exit status is 1.",
     .timeout = MINUTE,
     .run = run,
 };

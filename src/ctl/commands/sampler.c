@@ -8,7 +8,7 @@
 #include "spliced/base/units.h"
 
 #define MAX_BUSIEST 100
-// Nothing tells us that a connection has closed, so one is forgotten after so many samples.
+// The daemon does not report closes, so a connection is forgotten after this many idle samples.
 #define ROUNDS_REMEMBERED 60
 // Covers the time that a request takes to reach the workers.
 #define WINDOW_SLACK SECOND
@@ -17,18 +17,18 @@ static const char *const directions[] = {"from_client", "from_server"};
 
 static json_t *rate_of(double now, double before, double seconds)
 {
-    // A count that fell has started again.
+    // A count that fell was reset.
     double change = now >= before ? now - before : now;
     return json_real(round(10 * change / MAX(seconds, 1e-6)) / 10);
 }
 
-// Gives `now` a KEY_per_second, for a count or an object of counts. Returns false without memory.
-static bool add_rate(json_t *now, json_t *before, const char *key, double seconds)
+// Adds KEY_per_second to `now`, for a count or an object of counts. Returns 0 or -ENOMEM.
+static int add_rate(json_t *now, json_t *before, const char *key, double seconds)
 {
     json_t *counts = json_object_get(now, key);
     json_t *old = json_object_get(before, key);
     if (!counts)
-        return true;
+        return 0;
     json_t *rate = json_is_object(counts)
                        ? json_object()
                        : rate_of(json_number_value(counts), json_number_value(old), seconds);
@@ -39,10 +39,10 @@ static bool add_rate(json_t *now, json_t *before, const char *key, double second
     }
     char name[64];
     snprintf(name, sizeof(name), "%s_per_second", key);
-    return json_object_set_new(now, name, rate) == 0;
+    return json_object_set_new(now, name, rate) < 0 ? -ENOMEM : 0;
 }
 
-// Starts at `hint`, where it is unless a reload has moved it.
+// Finds `row` in the previous sample. It is at index `hint`, unless a reload has moved it.
 static json_t *find_earlier(json_t *rows, json_t *row, size_t hint)
 {
     size_t count = json_array_size(rows);
@@ -55,34 +55,36 @@ static json_t *find_earlier(json_t *rows, json_t *row, size_t hint)
     return NULL;
 }
 
-static bool add_row_rates(json_t *now, json_t *before, const char *list, double seconds)
+static int add_row_rates(json_t *now, json_t *before, const char *list, double seconds)
 {
     static const char *const keys[] = {"accepted",     "connected",    "connect_failures",
                                        "client_bytes", "server_bytes", "bytes"};
     json_t *rows = field_get(now, list);
-    bool is_whole = true;
     for (size_t i = 0; i < json_array_size(rows); i++) {
         json_t *row = json_array_get(rows, i);
         json_t *earlier = find_earlier(field_get(before, list), row, i);
         for (size_t k = 0; k < ARRAY_LENGTH(keys); k++)
-            is_whole &= add_rate(row, earlier, keys[k], seconds);
+            if (add_rate(row, earlier, keys[k], seconds) < 0)
+                return -ENOMEM;
     }
-    return is_whole;
+    return 0;
 }
 
-static bool add_status_rates(json_t *now, json_t *before, double seconds)
+static int add_status_rates(json_t *now, json_t *before, double seconds)
 {
-    bool is_whole =
-        add_rate(now, before, "bytes", seconds) &&
-        add_rate(field_get(now, "pipes"), field_get(before, "pipes"), "fallback_bytes", seconds) &&
-        add_row_rates(now, before, "listeners", seconds);
+    if (add_rate(now, before, "bytes", seconds) < 0 ||
+        add_rate(field_get(now, "pipes"), field_get(before, "pipes"), "fallback_bytes", seconds) <
+            0 ||
+        add_row_rates(now, before, "listeners", seconds) < 0)
+        return -ENOMEM;
     json_t *upstreams = field_get(now, "upstreams");
     for (size_t i = 0; i < json_array_size(upstreams); i++) {
         json_t *upstream = json_array_get(upstreams, i);
         json_t *earlier = find_earlier(field_get(before, "upstreams"), upstream, i);
-        is_whole &= add_row_rates(upstream, earlier, "servers", seconds);
+        if (add_row_rates(upstream, earlier, "servers", seconds) < 0)
+            return -ENOMEM;
     }
-    return is_whole;
+    return 0;
 }
 
 static double total_rate(json_t *connection)
@@ -101,7 +103,7 @@ static int compare_rates(const void *one, const void *other)
     return (lead > 0) - (lead < 0);
 }
 
-// Adds its rates and remembers its counts. Returns whether it has moved, or -ENOMEM.
+// Adds the connection's rates and stores its counts. Returns 1 if it moved bytes, 0, or -ENOMEM.
 static int follow_connection(struct sampler *sampler, json_t *connection, double seconds)
 {
     char id[32];
@@ -110,7 +112,7 @@ static int follow_connection(struct sampler *sampler, json_t *connection, double
     double age = field_number(connection, "age_seconds");
     if (earlier && json_integer_value(field_get(earlier, "round")) == sampler->round - 1)
         seconds = age - field_number(earlier, "age");
-    // An old connection that wakes has no count to start from, until the next sample.
+    // An old connection that was idle has no earlier count, so it has no rate in this sample.
     bool is_known = earlier || age <= seconds;
     bool has_moved = false;
     json_t *note = json_pack("{sIsf}", "round", sampler->round, "age", age);
@@ -127,7 +129,7 @@ static int follow_connection(struct sampler *sampler, json_t *connection, double
     return json_object_set_new(sampler->seen, id, note) < 0 ? -ENOMEM : has_moved;
 }
 
-static void forget_quiet(struct sampler *sampler)
+static void forget_idle(struct sampler *sampler)
 {
     for (void *at = json_object_iter(sampler->seen), *next; at; at = next) {
         next = json_object_iter_next(sampler->seen, at);
@@ -146,7 +148,7 @@ static json_t *choose_busiest(struct sampler *sampler, json_t *connections, doub
         if (has_moved < 0 || (has_moved && json_array_append(busiest, connection) < 0))
             return NULL;
     }
-    forget_quiet(sampler);
+    forget_idle(sampler);
     if (field_sort(busiest, compare_rates) < 0)
         return NULL;
     for (size_t count = json_array_size(busiest); count > MAX_BUSIEST; count--)
@@ -154,7 +156,7 @@ static json_t *choose_busiest(struct sampler *sampler, json_t *connections, doub
     return json_incref(busiest);
 }
 
-static int digest(struct sampler *sampler, json_t *status, json_t *connections)
+static int make_sample(struct sampler *sampler, json_t *status, json_t *connections)
 {
     json_t *before = sampler->sample;
     double seconds =
@@ -171,10 +173,10 @@ static int digest(struct sampler *sampler, json_t *status, json_t *connections)
     sample = json_with(sample, "interval_seconds", json_real(round(seconds * 1e6) / 1e6));
     sample =
         json_with(sample, "busiest_connections", choose_busiest(sampler, connections, seconds));
-    bool is_whole = !sampler->has_rates || add_status_rates(status, sampler->sample, seconds);
+    int result = sampler->has_rates ? add_status_rates(status, sampler->sample, seconds) : 0;
     json_decref(sampler->sample);
     sampler->sample = sample;
-    return sample && is_whole ? 0 : -ENOMEM;
+    return sample ? result : -ENOMEM;
 }
 
 int sampler_take(struct sampler *sampler, struct client *client)
@@ -189,7 +191,8 @@ int sampler_take(struct sampler *sampler, struct client *client)
         result =
             client_ask(client, json_with(client_request("connections"), "filter", filter), &moving);
     }
-    if (result == 0 && (result = digest(sampler, status, field_get(moving, "connections"))) < 0) {
+    if (result == 0 &&
+        (result = make_sample(sampler, status, field_get(moving, "connections"))) < 0) {
         text_clear(&client->error);
         text_add(&client->error, "out of memory");
     }

@@ -1,5 +1,5 @@
-// Takes the samples of `top`. One is a status reply with rates since the sample before, and with
-// "busiest_connections". docs/control.md lists the fields.
+// Takes the samples of `top`. A sample is a status reply, plus the rates since the previous sample
+// and "busiest_connections". docs/control.md lists the fields.
 #pragma once
 
 #include "ctl/client.h"
@@ -7,8 +7,8 @@
 // A zeroed one is ready for use.
 struct sampler {
     json_t *sample;       // the latest; NULL after a failure
-    bool has_rates;       // not in the first sample of a daemon
-    json_t *seen;         // by id, the counts of connections that have moved lately
+    bool has_rates;       // false for the first sample of a daemon
+    json_t *seen;         // the byte counts of recently active connections, by id
     nanoseconds asked_at; // for the latest sample
     json_int_t round;
 };

@@ -1,19 +1,21 @@
+#include <errno.h>
+
 #include "ctl/client.h"
 #include "ctl/ui/field.h"
 #include "spliced/base/units.h"
 
 #define POLL_PERIOD (100 * MILLISECOND)
 
-struct steering {
+struct server_change {
     const char *action;
     const char *target; // UPSTREAM/SERVER
     const char *slash;  // between the two
     uint64_t weight;
 };
 
-static bool action_is(const struct steering *steering, const char *word)
+static bool action_is(const struct server_change *change, const char *word)
 {
-    return strcmp(steering->action, word) == 0;
+    return strcmp(change->action, word) == 0;
 }
 
 // `to unix:PATH` makes an upstream that has slashes in its own name.
@@ -23,96 +25,96 @@ static const char *find_slash(const char *target)
                                                           : strchr(target, '/');
 }
 
-static int read_steering(const struct invocation *invocation, struct steering *steering)
+static int read_change(const struct invocation *invocation, struct server_change *change)
 {
     const char **words = invocation->words;
-    *steering = (struct steering){words[0], words[1], find_slash(words[1]), 0};
-    bool empties = action_is(steering, "drain") || action_is(steering, "disable");
-    bool has_weight = action_is(steering, "weight");
-    if (!empties && !has_weight && !action_is(steering, "enable"))
-        return invocation_refuse(invocation, "'%s' is not drain, disable, enable or weight",
-                                 words[0]);
-    if (!steering->slash || steering->slash == words[1] || !steering->slash[1])
-        return invocation_refuse(invocation, "'%s' is not UPSTREAM/SERVER", words[1]);
+    *change = (struct server_change){words[0], words[1], find_slash(words[1]), 0};
+    bool empties = action_is(change, "drain") || action_is(change, "disable");
+    bool has_weight = action_is(change, "weight");
+    if (!empties && !has_weight && !action_is(change, "enable"))
+        return usage_error(invocation, "'%s' is not drain, disable, enable or weight", words[0]);
+    if (!change->slash || change->slash == words[1] || !change->slash[1])
+        return usage_error(invocation, "'%s' is not UPSTREAM/SERVER", words[1]);
     if (invocation_option(invocation, "wait") && has_weight)
-        return invocation_refuse(invocation, "--wait goes with drain, disable or enable");
+        return usage_error(invocation, "--wait goes with drain, disable or enable");
     if (!has_weight && invocation->word_count > 2)
-        return invocation_refuse(invocation, "unexpected argument '%s'", words[2]);
+        return usage_error(invocation, "unexpected argument '%s'", words[2]);
     if (has_weight &&
-        (invocation->word_count < 3 || number_parse(words[2], INT64_MAX, &steering->weight) < 0))
-        return invocation_refuse(invocation, "weight needs a whole number after UPSTREAM/SERVER");
+        (invocation->word_count < 3 || number_parse(words[2], INT64_MAX, &change->weight) < 0))
+        return usage_error(invocation, "weight needs a whole number after UPSTREAM/SERVER");
     return 0;
 }
 
-static int ask(struct client *client, const struct steering *steering, const char *action,
+static int ask(struct client *client, const struct server_change *change, const char *action,
                json_t **reply)
 {
-    AUTO_FREE char *upstream =
-        strndup(steering->target, (size_t)(steering->slash - steering->target));
+    AUTO_FREE char *upstream = strndup(change->target, (size_t)(change->slash - change->target));
     json_t *request = json_with(client_request("server"), "action", json_text(action));
     request = json_with(request, "upstream", upstream ? json_text(upstream) : NULL);
-    request = json_with(request, "server", json_text(steering->slash + 1));
+    request = json_with(request, "server", json_text(change->slash + 1));
     if (strcmp(action, "weight") == 0)
-        request = json_with(request, "weight", json_count(steering->weight));
+        request = json_with(request, "weight", json_count(change->weight));
     json_decref(*reply);
     *reply = NULL;
     return client_ask(client, request, reply);
 }
 
-// What --wait still waits for, or NULL. `is_undone` tells that a later order has replaced ours.
-static const char *find_obstacle(const struct steering *steering, json_t *reply, bool *is_undone)
+// Returns what --wait still waits for, or NULL. Sets `is_overridden` if another command has changed
+// the server's admin state.
+static const char *unmet_condition(const struct server_change *change, json_t *reply,
+                                   bool *is_overridden)
 {
     json_t *servers = field_get(reply, "servers");
-    const char *obstacle = NULL;
+    const char *unmet = NULL;
     for (size_t i = 0; i < json_array_size(servers); i++) {
         json_t *server = json_array_get(servers, i);
         const char *state = field_string(server, "state");
         bool is_removed = json_is_true(field_get(server, "removed"));
-        bool is_held_out = strcmp(state, "draining") == 0 || strcmp(state, "disabled") == 0;
-        bool enables = action_is(steering, "enable");
-        *is_undone |= !is_removed && is_held_out == enables;
+        bool is_out_of_use = strcmp(state, "draining") == 0 || strcmp(state, "disabled") == 0;
+        bool enables = action_is(change, "enable");
+        *is_overridden |= !is_removed && is_out_of_use == enables;
         if (enables && !is_removed && strcmp(state, "up") != 0)
-            obstacle = "is not up";
+            unmet = "is not up";
         else if (enables && json_is_true(field_get(server, "awaits_check")))
-            obstacle = "has not passed its checks";
+            unmet = "has not passed its checks";
         else if (!enables && field_number(server, "connections") > 0)
-            obstacle = "still has connections";
+            unmet = "still has connections";
     }
-    return obstacle;
+    return unmet;
 }
 
 static int wait_for_effect(const struct invocation *invocation, struct client *client,
-                           const struct steering *steering, json_t **reply)
+                           const struct server_change *change, json_t **reply)
 {
     bool has_deadline = invocation_option(invocation, "timeout") != NULL;
     nanoseconds start = clock_now();
     for (;;) {
-        bool is_undone = false;
-        const char *obstacle = find_obstacle(steering, *reply, &is_undone);
-        if (is_undone) {
-            text_printf(&client->error, "%s was given another order meanwhile", steering->target);
-            return -1;
+        bool is_overridden = false;
+        const char *unmet = unmet_condition(change, *reply, &is_overridden);
+        if (is_overridden) {
+            text_printf(&client->error, "%s was given another order meanwhile", change->target);
+            return -ECANCELED;
         }
-        if (!obstacle)
+        if (!unmet)
             return 0;
         if (has_deadline && clock_now() - start >= invocation->timeout) {
-            text_printf(&client->error, "%s %s after %s; the order stands", steering->target,
-                        obstacle, duration_text(invocation->timeout).text);
-            return -1;
+            text_printf(&client->error, "%s %s after %s; the change stays in effect",
+                        change->target, unmet, duration_text(invocation->timeout).text);
+            return -ETIMEDOUT;
         }
-        if (client_pause(client, clock_now() + POLL_PERIOD) < 0 ||
-            ask(client, steering, "show", reply) < 0)
-            return -1;
+        int result = client_sleep_until(client, clock_now() + POLL_PERIOD);
+        if (result < 0 || (result = ask(client, change, "show", reply)) < 0)
+            return result;
     }
 }
 
-static int print_servers(const struct steering *steering, json_t *servers)
+static int print_servers(const struct server_change *change, json_t *servers)
 {
     struct style style = {.is_readable = true, .has_color = output_style().has_color};
     AUTO_TEXT struct text out = {0};
     for (size_t i = 0; i < json_array_size(servers); i++) {
         json_t *server = json_array_get(servers, i);
-        output_add_safe(&out, steering->target, strlen(steering->target));
+        output_add_safe(&out, change->target, strlen(change->target));
         text_add(&out, " (");
         field_add(&out, &style, FIELD_TEXT, server, "address");
         text_add(&out, ") is ");
@@ -125,53 +127,53 @@ static int print_servers(const struct steering *steering, json_t *servers)
                     field_number(server, "weight"), count, count == 1 ? "" : "s");
     }
     if (json_array_size(servers) == 0) {
-        output_add_safe(&out, steering->target, strlen(steering->target));
+        output_add_safe(&out, change->target, strlen(change->target));
         text_add(&out, " is removed, with 0 connections\n");
     }
     return output_print(&out);
 }
 
-static void warn(const struct steering *steering, bool waits, json_t *reply)
+static void warn(const struct server_change *change, bool waits, json_t *reply)
 {
-    bool enables = action_is(steering, "enable");
+    bool enables = action_is(change, "enable");
     json_t *first = json_array_get(field_get(reply, "servers"), 0);
     if (!enables && json_is_true(field_get(reply, "upstream_is_out")))
-        output_complain("warning: this upstream has no server left to use");
+        output_error("warning: this upstream has no server left to use");
     if (enables && waits && json_is_false(field_get(first, "has_checks")))
-        output_complain("warning: this upstream has no check, so the server may not be ready");
+        output_error("warning: this upstream has no check, so the server may not be ready");
 }
 
 static int run(const struct invocation *invocation)
 {
     if (invocation->word_count < 2)
-        return invocation_refuse(invocation, "server needs an action and UPSTREAM/SERVER");
-    struct steering steering;
-    int status = read_steering(invocation, &steering);
+        return usage_error(invocation, "server needs an action and UPSTREAM/SERVER");
+    struct server_change change;
+    int status = read_change(invocation, &change);
     if (status != 0)
         return status;
     AUTO_CLIENT struct client client = client_for(invocation);
     AUTO_JSON json_t *reply = NULL;
-    if (ask(&client, &steering, steering.action, &reply) < 0)
-        return output_complain(text_string(&client.error));
+    if (ask(&client, &change, change.action, &reply) < 0)
+        return output_error(text_string(&client.error));
     bool waits = invocation_option(invocation, "wait") != NULL;
-    warn(&steering, waits, reply);
-    if (waits && wait_for_effect(invocation, &client, &steering, &reply) < 0)
-        return output_complain(text_string(&client.error));
+    warn(&change, waits, reply);
+    if (waits && wait_for_effect(invocation, &client, &change, &reply) < 0)
+        return output_error(text_string(&client.error));
     return invocation->wants_json ? output_json(reply)
-                                  : print_servers(&steering, field_get(reply, "servers"));
+                                  : print_servers(&change, field_get(reply, "servers"));
 }
 
 const struct command server_command = {
     .name = "server",
     .arguments = "drain|disable|enable UPSTREAM/SERVER [--wait]\n"
                  "       splicectl server weight UPSTREAM/SERVER N",
-    .summary = "drain, disable, enable or weigh a server",
-    .description = "drain gives the server no new connections. disable also stops its checks.\n"
-                   "enable undoes both. SERVER is a name or an address. Orders last through\n"
-                   "reloads. --timeout, if given, also limits --wait.",
+    .summary = "drain, disable or enable a server, or set its weight",
+    .description = "drain stops new connections to the server. disable also stops its health\n"
+                   "checks. enable undoes both. SERVER is a name or an address. These changes\n"
+                   "survive reloads. --timeout, if given, also limits --wait.",
     .options =
         (const struct command_option[]){
-            {"wait", NULL, "until it has no connection; after enable, until a check passes", 0},
+            {"wait", NULL, "wait until it has no connections or, for enable, passes a check", 0},
             {0},
         },
     .max_words = 3,

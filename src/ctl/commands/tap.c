@@ -1,5 +1,7 @@
-// A signal only asks the daemon to stop, by ending our side of the control connection. The daemon
-// then writes what it has queued, closes the stream and sends the totals.
+// The daemon answers a tap request with a pipe, and splicectl copies that pipe to the output.
+//
+// A signal only asks the daemon to stop, by shutting down our side of the control connection. The
+// daemon then writes what it has queued, closes the pipe and sends the totals.
 #include "ctl/commands/tap.h"
 
 #include <errno.h>
@@ -17,7 +19,7 @@
 // After a signal, how long the output and the daemon get to finish.
 #define STOP_TIMEOUT_SECONDS 5
 
-static volatile sig_atomic_t signalled_fd = -1, is_interrupted, should_give_up;
+static volatile sig_atomic_t signalled_fd = -1, is_interrupted, should_abort;
 
 struct session {
     const struct invocation *invocation;
@@ -30,11 +32,11 @@ struct session {
 static void on_signal(int number)
 {
     int saved = errno;
-    should_give_up |= number == SIGALRM || (is_interrupted && number == SIGINT);
+    should_abort |= number == SIGALRM || (is_interrupted && number == SIGINT);
     is_interrupted = true;
     shutdown(signalled_fd, SHUT_WR);
-    // Again and again, in case one comes just before a call that blocks.
-    alarm(should_give_up ? 1 : STOP_TIMEOUT_SECONDS);
+    // The alarm repeats, in case a signal arrives just before a call that blocks.
+    alarm(should_abort ? 1 : STOP_TIMEOUT_SECONDS);
     errno = saved;
 }
 
@@ -61,11 +63,11 @@ static const char *plural(uint64_t count)
     return count == 1 ? "" : "s";
 }
 
-// Standard output may be carrying the capture.
-static void say(const struct session *session, json_t *reply, const struct text *words)
+// Prints to standard error, except for JSON when the capture does not use standard output.
+static void print_status(const struct session *session, json_t *reply, const struct text *words)
 {
     if (!session->invocation->wants_json) {
-        output_complain(text_string(words));
+        output_error(text_string(words));
     } else if (session->output.path) {
         output_json(reply);
     } else {
@@ -75,14 +77,14 @@ static void say(const struct session *session, json_t *reply, const struct text 
     }
 }
 
-static void say_start(const struct session *session, json_t *reply)
+static void print_start(const struct session *session, json_t *reply)
 {
     uint64_t matched = count_of(reply, "matched");
     AUTO_TEXT struct text words = {0};
     text_printf(&words, "tapping: %" PRIu64 " open connection%s; new ones that match will join",
                 matched, matched == 1 ? " matches" : "s match");
     if (!session->is_quiet)
-        say(session, reply, &words);
+        print_status(session, reply, &words);
 }
 
 static const char *reason_of(json_t *reply, int error)
@@ -101,7 +103,7 @@ static const char *reason_of(json_t *reply, int error)
     return is_interrupted ? "interrupted" : ended;
 }
 
-static void say_end(const struct session *session, json_t *reply, int error)
+static void print_end(const struct session *session, json_t *reply, int error)
 {
     uint64_t connections = count_of(reply, "connections");
     uint64_t bytes = count_of(reply, "bytes");
@@ -115,24 +117,24 @@ static void say_end(const struct session *session, json_t *reply, int error)
         text_printf(&words, ", %" PRIu64 " connection%s left out", lost_connections,
                     plural(lost_connections));
     if (error < 0)
-        text_add(&words, ", besides what the output did not take");
+        text_add(&words, ", plus what the output did not accept");
     else if (lost || lost_connections)
         text_add(&words, "\nto lose less, narrow the filter, use --first, or raise --buffer");
     if (!session->is_quiet || (error == 0 && (lost || lost_connections)))
-        say(session, reply, &words);
+        print_status(session, reply, &words);
 }
 
 // Returns 0 at the stream's end, or a negative errno.
-static int pass_on(struct session *session)
+static int copy_stream(struct session *session)
 {
     int result = tap_output_begin(&session->output);
     while (result >= 0) {
-        // An output that nobody reads any more reports that unasked, even while the tap is silent.
+        // poll reports an output that has lost its reader, even while the tap has nothing to write.
         struct pollfd watched[] = {{.fd = session->stream_fd, .events = POLLIN},
                                    {.fd = session->output.fd}};
         if (poll(watched, ARRAY_LENGTH(watched), -1) < 0 && errno != EINTR)
             return -errno;
-        if (should_give_up)
+        if (should_abort)
             return -ECANCELED;
         if (watched[1].revents)
             return -EPIPE;
@@ -145,7 +147,7 @@ static int pass_on(struct session *session)
 
 static int follow(struct session *session)
 {
-    int error = pass_on(session);
+    int error = copy_stream(session);
     shutdown(session->control_fd, SHUT_WR);
     close_fd(&session->stream_fd);
     bool has_failed = error < 0 && error != -EPIPE;
@@ -154,20 +156,20 @@ static int follow(struct session *session)
         failure_set(&failure, error, "cannot finish writing to %s: %s",
                     session->output.path ? session->output.path : "standard output",
                     error == -ECANCELED ? "gave up waiting" : error_text(error));
-        output_complain(failure.message);
+        output_error(failure.message);
     }
-    if (should_give_up)
+    if (should_abort)
         session->client.timeout = MIN(session->client.timeout, SECOND);
     AUTO_JSON json_t *reply = NULL;
     if (client_next_reply(&session->client, session->control_fd, &reply) < 0) {
-        output_complain(text_string(&session->client.error));
-        return output_complain("tap ended without the daemon's totals, so its loss is unknown");
+        output_error(text_string(&session->client.error));
+        return output_error("tap ended without the daemon's totals, so its loss is unknown");
     }
-    say_end(session, reply, error);
+    print_end(session, reply, error);
     return has_failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-// Returns 0, or an exit status after complaining.
+// Returns 0, or prints an error and returns an exit status.
 static int make_request(const struct invocation *invocation, json_t **request,
                         struct tap_options *options)
 {
@@ -183,7 +185,7 @@ static int make_request(const struct invocation *invocation, json_t **request,
     }
     struct failure failure;
     if (tap_options_read(*request, options, &failure) < 0)
-        return invocation_refuse(invocation, "--%s", failure.message);
+        return usage_error(invocation, "--%s", failure.message);
     return *request ? 0 : output_out_of_memory();
 }
 
@@ -197,29 +199,29 @@ static int start(struct session *session, const char *path)
         return status;
     struct failure failure;
     if (tap_output_open(&session->output, path, &failure) < 0)
-        return output_complain(failure.message);
-    session->output.should_give_up = &should_give_up;
+        return output_error(failure.message);
+    session->output.should_abort = &should_abort;
     if (isatty(session->output.fd)) {
         if (!invocation_option(invocation, "format"))
             options.format = TAP_TEXT;
         if (options.format != TAP_TEXT && options.format != TAP_HEX)
-            return invocation_refuse(invocation, "%s is not for a terminal: use -w FILE, or a pipe",
-                                     tap_format_words[options.format]);
+            return usage_error(invocation, "%s is not for a terminal: use -w FILE, or a pipe",
+                               tap_format_words[options.format]);
     }
     if (tap_output_set_format(&session->output, options.format, &failure) < 0)
-        return output_complain(failure.message);
+        return output_error(failure.message);
 
     request = json_with(request, "format", json_text(tap_format_words[options.format]));
     AUTO_JSON json_t *reply = NULL;
     session->control_fd =
         client_ask_for_stream(&session->client, json_incref(request), &reply, &session->stream_fd);
     if (session->control_fd < 0)
-        return output_complain(text_string(&session->client.error));
+        return output_error(text_string(&session->client.error));
     if (session->stream_fd < 0)
-        return output_complain("the daemon's answer came without a stream; a tap needs the control "
-                               "socket itself, not a forwarded one");
+        return output_error("the daemon's answer came without a stream; a tap needs the control "
+                            "socket itself, not a forwarded one");
     catch_signals(session->control_fd);
-    say_start(session, reply);
+    print_start(session, reply);
     return 0;
 }
 
@@ -262,6 +264,6 @@ const struct command tap_command = {
             TAP_SHARED_OPTIONS,
             {0},
         },
-    .takes_filter = true,
+    .filter = filter_options,
     .run = run,
 };

@@ -7,11 +7,11 @@
 #include <sys/stat.h>
 
 // More than the longest block or line: 64 KiB of payload, each byte escaped.
-#define HELD_CAPACITY MIB
+#define BUFFER_CAPACITY MIB
 
 // A pcapng block starts with its type and its length, and ends with the length.
 #define BLOCK_LENGTH_AT 4
-#define BLOCK_SHORTEST 12
+#define MIN_BLOCK 12
 
 static int open_path(struct tap_output *output)
 {
@@ -32,8 +32,8 @@ static int open_path(struct tap_output *output)
 
 int tap_output_open(struct tap_output *output, const char *path, struct failure *failure)
 {
-    *output = (struct tap_output){.fd = -1, .held = malloc(HELD_CAPACITY)};
-    if (!output->held)
+    *output = (struct tap_output){.fd = -1, .buffer = malloc(BUFFER_CAPACITY)};
+    if (!output->buffer)
         return failure_out_of_memory(failure);
     if (strcmp(path, "-") == 0) {
         output->fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
@@ -87,15 +87,15 @@ int tap_output_begin(struct tap_output *output)
 static size_t whole_length(const struct tap_output *output)
 {
     if (output->format == TAP_RAW)
-        return output->held_length;
+        return output->buffer_length;
     if (output->format != TAP_PCAPNG) {
-        const char *newline = memrchr(output->held, '\n', output->held_length);
-        return newline ? (size_t)(newline + 1 - output->held) : 0;
+        const char *newline = memrchr(output->buffer, '\n', output->buffer_length);
+        return newline ? (size_t)(newline + 1 - output->buffer) : 0;
     }
     size_t at = 0;
-    for (uint32_t length; output->held_length - at >= BLOCK_SHORTEST; at += length) {
-        memcpy(&length, output->held + at + BLOCK_LENGTH_AT, sizeof(length));
-        if (length < BLOCK_SHORTEST || length > output->held_length - at)
+    for (uint32_t length; output->buffer_length - at >= MIN_BLOCK; at += length) {
+        memcpy(&length, output->buffer + at + BLOCK_LENGTH_AT, sizeof(length));
+        if (length < MIN_BLOCK || length > output->buffer_length - at)
             break;
     }
     return at;
@@ -104,7 +104,7 @@ static size_t whole_length(const struct tap_output *output)
 static int write_all(struct tap_output *output, const char *bytes, size_t length)
 {
     for (size_t done = 0; done < length;) {
-        if (*output->should_give_up)
+        if (*output->should_abort)
             return -ECANCELED;
         ssize_t written = write(output->fd, bytes + done, length - done);
         if (written < 0 && errno == EAGAIN) {
@@ -120,7 +120,7 @@ static int write_all(struct tap_output *output, const char *bytes, size_t length
     return 0;
 }
 
-// A line of payload is indented, so it cannot pass for an event.
+// A line of payload is indented, so it cannot be mistaken for an event.
 static enum color color_of(struct tap_output *output, const char *line)
 {
     const char *event = strchr(line, ' ');
@@ -139,8 +139,8 @@ static enum color color_of(struct tap_output *output, const char *line)
 static int write_colored(struct tap_output *output, size_t length)
 {
     AUTO_TEXT struct text out = {0};
-    for (char *line = output->held, *end; line < output->held + length; line = end + 1) {
-        end = memchr(line, '\n', (size_t)(output->held + length - line));
+    for (char *line = output->buffer, *end; line < output->buffer + length; line = end + 1) {
+        end = memchr(line, '\n', (size_t)(output->buffer + length - line));
         *end = '\0';
         output_add_colored(&out, &output->style, color_of(output, line), line);
         text_add(&out, "\n");
@@ -150,18 +150,18 @@ static int write_colored(struct tap_output *output, size_t length)
 
 int tap_output_pump(struct tap_output *output, int stream_fd)
 {
-    if (output->held_length == HELD_CAPACITY)
+    if (output->buffer_length == BUFFER_CAPACITY)
         return -EPROTO;
-    ssize_t length =
-        read(stream_fd, output->held + output->held_length, HELD_CAPACITY - output->held_length);
+    ssize_t length = read(stream_fd, output->buffer + output->buffer_length,
+                          BUFFER_CAPACITY - output->buffer_length);
     if (length <= 0)
         return length == 0 ? 0 : errno == EAGAIN || errno == EINTR ? 1 : -errno;
-    output->held_length += (size_t)length;
+    output->buffer_length += (size_t)length;
     size_t whole = whole_length(output);
     int error = output->style.has_color ? write_colored(output, whole)
-                                        : write_all(output, output->held, whole);
-    output->held_length -= whole;
-    memmove(output->held, output->held + whole, output->held_length);
+                                        : write_all(output, output->buffer, whole);
+    output->buffer_length -= whole;
+    memmove(output->buffer, output->buffer + whole, output->buffer_length);
     return error < 0 ? error : 1;
 }
 
@@ -170,5 +170,5 @@ void tap_output_close(struct tap_output *output)
     if (output->is_new)
         unlink(output->path);
     close_fd(&output->fd);
-    free(output->held);
+    free(output->buffer);
 }

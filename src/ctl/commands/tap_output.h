@@ -1,5 +1,5 @@
-// Where splicectl puts a tap's capture. Only whole blocks or lines are passed on, so a capture can
-// be read to its end however the daemon goes.
+// Writes a tap's capture. Only whole blocks or lines are written, so the capture stays readable
+// even if the daemon is killed.
 #pragma once
 
 #include <signal.h>
@@ -11,18 +11,19 @@
 struct tap_output {
     const char *path; // NULL for standard output
     int fd;
-    bool is_file, is_new; // a regular file that we opened; and made, with nothing in it yet
+    bool is_file; // a regular file that we opened
+    bool is_new;  // we created it, and the tap has not begun
     enum tap_format format;
     struct style style;
     enum color color; // of the latest event
     off_t size;
-    char *held; // what has come of the next block or line
-    size_t held_length;
-    const volatile sig_atomic_t *should_give_up; // looked at when a signal interrupts a write
+    char *buffer; // the incomplete next block or line
+    size_t buffer_length;
+    const volatile sig_atomic_t *should_abort; // checked when a signal interrupts a write
 };
 
-// `path` is "-" for standard output. Changes no file that exists. After a failure too, it must be
-// closed.
+// `path` is "-" for standard output. Does not change an existing file. Close the output even after
+// a failure.
 int tap_output_open(struct tap_output *output, const char *path, struct failure *failure);
 
 // Refuses a file that holds anything but an earlier capture in this format.
@@ -32,8 +33,8 @@ int tap_output_set_format(struct tap_output *output, enum tap_format format,
 // Empties the file, once the tap is sure to run. Returns 0 or a negative errno.
 int tap_output_begin(struct tap_output *output);
 
-// Passes on what `stream_fd` has now. Returns 1, 0 at its end, or a negative errno: -ECANCELED if
-// it was to give up.
+// Copies what `stream_fd` has now. Returns 1 if more may follow, 0 at its end, or a negative errno:
+// -ECANCELED if `should_abort` was set.
 int tap_output_pump(struct tap_output *output, int stream_fd);
 
 void tap_output_close(struct tap_output *output);

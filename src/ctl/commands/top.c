@@ -64,7 +64,7 @@ static int follow(struct top *top)
         if (top->is_full_screen)
             draw(top);
         bool was_there = top->sampler.sample != NULL;
-        int result = client_pause(&top->client, top->sampler.asked_at + top->interval);
+        int result = client_sleep_until(&top->client, top->sampler.asked_at + top->interval);
         if (result == 0)
             result = sampler_take(&top->sampler, &top->client);
         if (result == -ECANCELED)
@@ -73,7 +73,7 @@ static int follow(struct top *top)
         if (top->is_full_screen)
             continue;
         if (result < 0 && was_there)
-            status = output_complain(text_string(&top->client.error));
+            status = output_error(text_string(&top->client.error));
         if (top->sampler.has_rates && print_sample(top) != EXIT_SUCCESS)
             return EXIT_FAILURE;
     }
@@ -83,14 +83,14 @@ static int follow(struct top *top)
 static int start(struct top *top)
 {
     if (sampler_take(&top->sampler, &top->client) < 0)
-        return output_complain(text_string(&top->client.error));
+        return output_error(text_string(&top->client.error));
     if (!top->is_full_screen)
         return follow(top);
     int fd = screen_open();
     if (fd < 0) {
         struct failure failure;
         failure_set(&failure, fd, "cannot watch the terminal: %s", error_text(fd));
-        return output_complain(failure.message);
+        return output_error(failure.message);
     }
     top->client.on_wake = on_wake;
     top->client.argument = top;
@@ -111,7 +111,7 @@ static int run(const struct invocation *invocation)
     if (invocation_duration(invocation, "interval", SHORTEST_INTERVAL, &top.interval) ||
         invocation_number(invocation, "count", INT64_MAX, &top.count))
         return EXIT_USAGE;
-    // A view that ended by itself would take its last sample with it.
+    // With --count, leaving the full screen at the end would erase the last sample.
     top.is_full_screen = !top.wants_json && top.count == UINT64_MAX && screen_is_possible();
     int status = start(&top);
     sampler_free(&top.sampler);

@@ -9,12 +9,12 @@ static int run(const struct invocation *invocation)
     AUTO_JSON json_t *reply = NULL;
     int result = client_ask(&client, client_request("upgrade"), &reply);
     if (result == -EREMOTE)
-        output_complain("the upgrade failed, and the old program serves on:");
+        output_error("the upgrade failed, and the old program serves on:");
     if (result < 0)
-        return output_complain(text_string(&client.error));
+        return output_error(text_string(&client.error));
     if (invocation->wants_json)
         return output_json(reply);
-    output_complain(field_string(reply, "warnings"));
+    output_error(field_string(reply, "warnings"));
     json_int_t connections = json_integer_value(field_get(reply, "connections"));
     AUTO_TEXT struct text line = {0};
     text_printf(&line, "upgraded to %s: %lld connection%s kept, after a pause of %.0f ms",
@@ -28,9 +28,9 @@ const struct command upgrade_command = {
     .arguments = "[OPTION]...",
     .summary = "switch to the installed program, keeping every connection",
     .description = "Makes the daemon replace itself with the program that is now at the path\n"
-                   "it was started from. That reads the conf again, and takes over every\n"
-                   "connection. If it cannot, the old one serves on, the reason is printed and\n"
-                   "the exit status is 1.",
+                   "it was started from. The new program reads the conf again, and takes over\n"
+                   "every connection. If that fails, the old program keeps running, the reason\n"
+                   "is printed and the exit status is 1.",
     .timeout = MINUTE,
     .run = run,
 };

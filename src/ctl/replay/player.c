@@ -9,9 +9,9 @@
 #include "ctl/replay/session.h"
 #include "spliced/base/socket.h"
 
-#define SMALLEST_SENDFILE (16 * KIB)
-#define LEAST_STALL (10 * SECOND) // of connecting or sending, before the flow fails
-// Once answers differ, their recorded lengths mean little: one that has begun ends with a pause.
+#define MIN_SENDFILE (16 * KIB)
+#define MIN_STALL_TIMEOUT (10 * SECOND) // of connecting or sending, before the flow fails
+// Once answers differ, their recorded lengths mean little. A pause this long then ends an answer.
 #define END_OF_ANSWER_PAUSE (100 * MILLISECOND)
 #define PROGRESS_PERIOD (200 * MILLISECOND)
 
@@ -38,7 +38,7 @@ static void wait_until_due(struct player *player, const struct step *step)
 
 static nanoseconds stall_deadline(const struct player *player)
 {
-    return clock_now() + MAX(player->timeout, LEAST_STALL);
+    return clock_now() + MAX(player->timeout, MIN_STALL_TIMEOUT);
 }
 
 static void fail(struct session *session, const char *action, int error)
@@ -57,7 +57,7 @@ static int start_connecting(const struct player *player, struct session *session
     if (fd < 0)
         return fd;
     session->fd = fd;
-    // If we are interrupted, the server must not take that for the end of a stream.
+    // Reset on close, so that an interrupted replay never looks like a complete stream.
     if (address->any.sa_family != AF_UNIX)
         socket_prepare_relay(fd);
     nanoseconds deadline = stall_deadline(player);
@@ -117,7 +117,7 @@ static int read_recorded(struct player *player, const struct step *step, uint64_
                        count < 0 ? error_text(errno) : "it has shrunk");
 }
 
-// Waits, and meanwhile takes what the server writes, since it may read no more until it has.
+// Reads the server's bytes while waiting, because the server may not read until it has written.
 static int wait_reading(struct player *player, struct session *session, short events,
                         nanoseconds deadline, struct failure *failure)
 {
@@ -127,16 +127,17 @@ static int wait_reading(struct player *player, struct session *session, short ev
     int result = session_read_ahead(session, player->actual, PLAYER_BUFFER_SIZE,
                                     player->compares && session->verdict == VERDICT_SAME);
     if (result < 0)
-        return failure_set(failure, result,
-                           "cannot keep an early answer in %s: %s; TMPDIR names another folder",
-                           spool_folder(), error_text(result));
+        return failure_set(
+            failure, result,
+            "cannot keep an early answer in %s: %s; set TMPDIR to use another folder",
+            spool_folder(), error_text(result));
     return 0;
 }
 
 static int send_recorded(struct player *player, const struct step *step, struct failure *failure)
 {
     struct session *session = step->session;
-    bool uses_sendfile = !step->bytes && step->length >= SMALLEST_SENDFILE;
+    bool uses_sendfile = !step->bytes && step->length >= MIN_SENDFILE;
     const char *bytes = step->bytes ? step->bytes : player->expected;
     int result = uses_sendfile || step->bytes
                      ? 0
@@ -164,18 +165,19 @@ static int send_recorded(struct player *player, const struct step *step, struct 
     return result;
 }
 
-// A server needs its recorded time whatever our speed: since the flow's own request, or since the
-// last step of another flow, which may be what it answers.
+// The server gets its recorded response time, whatever --speed is. That time counts from the flow's
+// own request, or from another flow's last step, which may be what the server answers.
 static nanoseconds answer_deadline(const struct player *player, const struct step *step)
 {
     const struct session *session = step->session;
-    if (session->verdict != VERDICT_SAME && session->heard_at > session->asked_at)
-        return MAX(session->heard_at, player->asked_at) + MIN(END_OF_ANSWER_PAUSE, player->timeout);
+    if (session->verdict != VERDICT_SAME && session->last_read_at > session->asked_at)
+        return MAX(session->last_read_at, player->asked_at) +
+               MIN(END_OF_ANSWER_PAUSE, player->timeout);
     nanoseconds expected_at = player->asked_at + (step->time - player->recorded_asked_at);
-    if (session->heard_at <= session->asked_at)
+    if (session->last_read_at <= session->asked_at)
         expected_at =
             MAX(expected_at, session->asked_at + (step->time - session->recorded_asked_at));
-    return MAX(expected_at, session->heard_at) + player->timeout;
+    return MAX(expected_at, session->last_read_at) + player->timeout;
 }
 
 // Returns 0 at the answer's end or at the deadline.
@@ -186,7 +188,7 @@ static size_t read_answer(struct player *player, struct session *session, size_t
     while ((length = session_read(session, player->actual, max)) == 0 && !session->is_at_end) {
         nanoseconds began_at = clock_now();
         if (!session_wait(session, POLLIN, deadline)) {
-            // The steps that follow keep their distances, and do not rush to catch up.
+            // Delay the later steps too, so that they keep their spacing.
             player->started_at += clock_now() - began_at;
             break;
         }
@@ -198,9 +200,9 @@ static int await_answer(struct player *player, const struct step *step, struct f
 {
     struct session *session = step->session;
     const char *expected = step->bytes || step->file_offset >= 0 ? player->expected : NULL;
-    uint64_t done = MIN(session->unkept, step->length);
-    session->unkept -= done;
-    session->is_answers_turn = true;
+    uint64_t done = MIN(session->discarded, step->length);
+    session->discarded -= done;
+    session->has_answer_step = true;
     while (done < step->length) {
         size_t max = (size_t)MIN(step->length - done, PLAYER_BUFFER_SIZE);
         size_t length = read_answer(player, session, max, answer_deadline(player, step));
@@ -208,7 +210,7 @@ static int await_answer(struct player *player, const struct step *step, struct f
             return -EIO;
         if (length == 0) {
             session->has_timed_out |= session->verdict == VERDICT_SAME && !session->is_at_end;
-            session_lack(session, expected, max);
+            session_note_missing(session, expected, max);
             break;
         }
         session_compare(session, expected, player->actual, length);
@@ -217,19 +219,19 @@ static int await_answer(struct player *player, const struct step *step, struct f
     return 0;
 }
 
-// Reads what the capture has no place for, up to the answer's end or the deadline.
+// Reads bytes beyond the recorded answer, up to the answer's end or the deadline.
 static void read_surplus(struct player *player, struct session *session, nanoseconds deadline,
                          bool counts)
 {
-    // A server that never stops must not keep us either.
+    // Bounds the time spent on a server that never stops sending.
     nanoseconds limit = MAX(deadline, clock_now() + END_OF_ANSWER_PAUSE);
     size_t length;
     do {
         length = read_answer(player, session, PLAYER_BUFFER_SIZE, deadline);
         if (length > 0 && counts)
-            session_exceed(session, player->actual, length);
+            session_note_surplus(session, player->actual, length);
     } while (length > 0 && clock_now() < limit);
-    session->unkept = 0;
+    session->discarded = 0;
 }
 
 static void await_end(struct player *player, const struct step *step)
@@ -247,7 +249,8 @@ static bool is_broken(const struct session *session)
     return info.tcpi_state == TCP_CLOSE;
 }
 
-// A reset throws away what the server has yet to acknowledge. A FIN counts as one byte of that.
+// Waits until the server has acknowledged our bytes, which a reset would discard. A FIN counts as
+// one unacknowledged byte.
 static int await_delivery(struct player *player, struct session *session, struct failure *failure)
 {
     nanoseconds deadline = stall_deadline(player);
@@ -289,12 +292,12 @@ static int act(struct player *player, const struct step *step, struct failure *f
         note_connect_error(session, start_connecting(player, session, player->server));
         return 0;
     }
-    if (session->verdict != VERDICT_SAME && session->is_answers_turn) {
-        // The rest of a longer answer must not pass for the next one.
+    if (session->verdict != VERDICT_SAME && session->has_answer_step) {
+        // The rest of a longer answer must not be mistaken for the next one.
         read_surplus(player, session, 0, true);
-        session->is_quoting = false;
+        session->is_excerpt_open = false;
     }
-    session->is_answers_turn = false;
+    session->has_answer_step = false;
     if (step->kind == STEP_SEND)
         return send_recorded(player, step, failure);
     if (!session->error)
@@ -312,7 +315,7 @@ int player_take(struct player *player, const struct step *step, struct failure *
     }
     player->position = MAX(player->position, step->position);
     progress_update(&player->progress, player->position);
-    // Handshakes run side by side, until a flow needs its own.
+    // Connects run in parallel. A flow waits for its own only when it needs the socket.
     if (step->kind != STEP_CONNECT && !session->is_connected && !session->error)
         note_connect_error(session, finish_connecting(player, session));
     if (step->kind == STEP_ANSWER)

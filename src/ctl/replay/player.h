@@ -1,5 +1,5 @@
-// Takes a script's steps, one after another. So nothing is sent before every answer that the
-// capture has ahead of it, on any connection, has come or has been given up.
+// Performs a script's steps one at a time. So each send waits until every earlier answer in the
+// capture, on any connection, has arrived or timed out.
 #pragma once
 
 #include "ctl/replay/script.h"
@@ -12,7 +12,7 @@ struct player {
     struct address addresses[PLAYER_ADDRESSES]; // of one server; the first that accepts is kept
     size_t address_count;
     double speed;        // 0: no pauses
-    nanoseconds timeout; // with an answer, beyond the time that it took in the capture
+    nanoseconds timeout; // how much later than recorded an answer may be
     bool compares;
     int file_fd;
     struct progress progress;
@@ -25,6 +25,6 @@ struct player {
     char expected[PLAYER_BUFFER_SIZE], actual[PLAYER_BUFFER_SIZE];
 };
 
-// Returns 0, or a negative errno if the replay cannot go on. A flow's own trouble is left in its
-// session.
+// Returns 0, or a negative errno if the replay cannot continue. A failure of just one flow is
+// stored in its session.
 int player_take(struct player *player, const struct step *step, struct failure *failure);

@@ -1,4 +1,8 @@
-// The capture is read twice: first to find what cannot be replayed, then to play it.
+// `splicectl replay` reads the capture twice. The first pass finds the flows that cannot be
+// replayed. In the second pass, script.c turns the capture into steps, such as "connect", "send"
+// and "expect an answer", and player.c performs them. session.c holds each flow's socket and
+// compares its answers with the recorded ones. report.c prints the results.
+#include <errno.h>
 #include <inttypes.h>
 #include <netdb.h>
 #include <signal.h>
@@ -9,19 +13,19 @@
 #include "ctl/replay/report.h"
 #include "ctl/ui/output.h"
 
-#define USUAL_TIMEOUT (2 * SECOND)
-#define MAX_FAULTS_SHOWN 10
-#define SLOWEST 0.001
-#define FASTEST 1e6
+#define DEFAULT_TIMEOUT (2 * SECOND)
+#define MAX_DEFECTS_SHOWN 10
+#define MIN_SPEED 0.001
+#define MAX_SPEED 1e6
 
-struct survey {
+struct precheck {
     struct reader *reader;
     uint64_t only;
     bool compares, is_forced, is_over;
-    uint64_t flows, faulty;
+    uint64_t flows, defective;
 };
 
-static const char *fault_of(const struct flow *flow, bool compares)
+static const char *defect_of(const struct flow *flow, bool compares)
 {
     const struct flow_stream *client = &flow->streams[SIDE_CLIENT];
     const struct flow_stream *server = &flow->streams[SIDE_SERVER];
@@ -40,47 +44,47 @@ static const char *fault_of(const struct flow *flow, bool compares)
 
 static void inspect(void *context, const struct flow_event *event)
 {
-    struct survey *survey = context;
+    struct precheck *precheck = context;
     const struct flow *flow = event->flow;
-    if (event->kind != FLOW_END || survey->is_over ||
-        (survey->only != ALL_FLOWS && flow->number != survey->only))
+    if (event->kind != FLOW_END || precheck->is_over ||
+        (precheck->only != ALL_FLOWS && flow->number != precheck->only))
         return;
-    survey->flows++;
-    survey->is_over = survey->only != ALL_FLOWS;
-    const char *fault = fault_of(flow, survey->compares);
-    if (fault && survey->faulty++ < MAX_FAULTS_SHOWN)
-        reader_say(survey->reader, "%sflow %" PRIu64 " %s", survey->is_forced ? "warning: " : "",
-                   flow->number, fault);
+    precheck->flows++;
+    precheck->is_over = precheck->only != ALL_FLOWS;
+    const char *defect = defect_of(flow, precheck->compares);
+    if (defect && precheck->defective++ < MAX_DEFECTS_SHOWN)
+        reader_log(precheck->reader, "%sflow %" PRIu64 " %s",
+                   precheck->is_forced ? "warning: " : "", flow->number, defect);
 }
 
-// Returns how much of the file may be replayed, or 0 after saying why not.
-static uint64_t scan_capture(const char *path, struct survey *survey)
+// Returns how much of the file may be replayed, or prints why not and returns 0.
+static uint64_t scan_capture(const char *path, struct precheck *precheck)
 {
-    AUTO_READER struct reader *reader = survey->reader = reader_open(path, inspect, survey);
+    AUTO_READER struct reader *reader = precheck->reader = reader_open(path, inspect, precheck);
     if (!reader)
         return 0;
     if (!reader->input.is_file) {
-        reader_say(reader, "replay reads a capture twice, so save it to a file first");
+        reader_log(reader, "replay reads a capture twice, so save it to a file first");
         return 0;
     }
     int result = 1;
-    while (result > 0 && !survey->is_over)
+    while (result > 0 && !precheck->is_over)
         result = reader_step(reader);
     if (result > 0)
         result = reader_stop(reader);
     if (result < 0)
         return 0;
-    if (survey->flows == 0 && survey->only == ALL_FLOWS)
-        reader_say(reader, "it has no TCP flows");
-    else if (survey->flows == 0)
-        reader_say(reader, "there is no flow %" PRIu64 ": it has %" PRIu64 ", numbered from 0",
-                   survey->only, reader->tracker.flow_count);
-    else if (survey->faulty > 0 && !survey->is_forced)
-        reader_say(
+    if (precheck->flows == 0 && precheck->only == ALL_FLOWS)
+        reader_log(reader, "it has no TCP flows");
+    else if (precheck->flows == 0)
+        reader_log(reader, "there is no flow %" PRIu64 ": it has %" PRIu64 ", numbered from 0",
+                   precheck->only, reader->tracker.flow_count);
+    else if (precheck->defective > 0 && !precheck->is_forced)
+        reader_log(
             reader,
             "nothing was sent, as %" PRIu64 " of %" PRIu64
             " flows are not whole; choose one with --flow, or send what there is with --force",
-            survey->faulty, survey->flows);
+            precheck->defective, precheck->flows);
     else
         return reader->offset;
     return 0;
@@ -93,8 +97,9 @@ static int look_up(const struct address_spec *spec, struct player *player)
         getaddrinfo(spec->host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
     if (error != 0) {
         struct failure failure;
-        failure_set(&failure, -1, "cannot look up %s: %s", spec->host, gai_strerror(error));
-        return output_complain(failure.message);
+        failure_set(&failure, -EHOSTUNREACH, "cannot look up %s: %s", spec->host,
+                    gai_strerror(error));
+        return output_error(failure.message);
     }
     for (struct addrinfo *at = found; at && player->address_count < PLAYER_ADDRESSES;
          at = at->ai_next) {
@@ -112,11 +117,11 @@ static int read_server(const struct invocation *invocation, struct player *playe
     struct address_spec spec;
     struct failure failure;
     if (address_spec_parse(word, NULL, &spec, &failure) < 0)
-        return invocation_refuse(invocation, "--to cannot be '%s': %s", word, failure.message);
+        return usage_error(invocation, "--to cannot be '%s': %s", word, failure.message);
     if (spec.kind == ADDRESS_NAME)
         return look_up(&spec, player);
     if (spec.kind != ADDRESS_IP && spec.kind != ADDRESS_UNIX)
-        return invocation_refuse(invocation, "--to takes HOST:PORT or unix:PATH, not '%s'", word);
+        return usage_error(invocation, "--to takes HOST:PORT or unix:PATH, not '%s'", word);
     player->addresses[player->address_count++] = spec.address;
     return 0;
 }
@@ -129,25 +134,25 @@ static int read_speed(const struct invocation *invocation, double *speed)
         return 0;
     char *end;
     *speed = strtod(word, &end);
-    if (*end == '\0' && *speed >= SLOWEST && *speed <= FASTEST)
+    if (*end == '\0' && *speed >= MIN_SPEED && *speed <= MAX_SPEED)
         return 0;
-    return invocation_refuse(invocation, "--speed takes max or a factor from %g to %.0f, not '%s'",
-                             SLOWEST, FASTEST, word);
+    return usage_error(invocation, "--speed takes max or a factor from %g to %.0f, not '%s'",
+                       MIN_SPEED, MAX_SPEED, word);
 }
 
 static int read_arguments(const struct invocation *invocation, struct player *player,
                           uint64_t *only)
 {
     if (invocation->word_count == 0 || !invocation_option(invocation, "to"))
-        return invocation_refuse(invocation, "replay needs a capture file and --to");
+        return usage_error(invocation, "replay needs a capture file and --to");
     if (invocation_flow(invocation, only) != 0 || read_speed(invocation, &player->speed) != 0 ||
         invocation_duration(invocation, "wait", MILLISECOND, &player->timeout) != 0)
         return EXIT_USAGE;
     return read_server(invocation, player);
 }
 
-// Returns whether it came to the end.
-static bool play(struct script *script, struct player *player, struct report *report)
+// Returns 0 at the end of the script, or prints why it stopped and returns a negative errno.
+static int play(struct script *script, struct player *player, struct report *report)
 {
     player->file_fd = script->reader->input.fd;
     progress_start(&player->progress, script->reader->input.size);
@@ -166,8 +171,8 @@ static bool play(struct script *script, struct player *player, struct report *re
     }
     progress_clear(&player->progress);
     if (result < 0)
-        output_complain(failure.message);
-    return result == 0 && status == EXIT_SUCCESS && !script->has_failed;
+        output_error(failure.message);
+    return status != EXIT_SUCCESS || script->has_failed ? -EIO : result;
 }
 
 static void prepare_process(void)
@@ -184,21 +189,21 @@ static void prepare_process(void)
 static int run(const struct invocation *invocation)
 {
     bool compares = invocation_option(invocation, "compare") != NULL;
-    struct player player = {.timeout = USUAL_TIMEOUT, .compares = compares};
-    struct survey survey = {.only = ALL_FLOWS,
-                            .compares = compares,
-                            .is_forced = invocation_option(invocation, "force") != NULL};
-    int status = read_arguments(invocation, &player, &survey.only);
+    struct player player = {.timeout = DEFAULT_TIMEOUT, .compares = compares};
+    struct precheck precheck = {.only = ALL_FLOWS,
+                                .compares = compares,
+                                .is_forced = invocation_option(invocation, "force") != NULL};
+    int status = read_arguments(invocation, &player, &precheck.only);
     if (status != 0)
         return status;
-    uint64_t length = scan_capture(invocation->words[0], &survey);
+    uint64_t length = scan_capture(invocation->words[0], &precheck);
     if (length == 0)
         return EXIT_FAILURE;
     prepare_process();
     struct report report = {.wants_json = invocation->wants_json, .compares = compares};
     struct script script;
-    bool is_complete = script_open(&script, invocation->words[0], survey.only, length) &&
-                       play(&script, &player, &report);
+    bool is_complete = script_open(&script, invocation->words[0], precheck.only, length) == 0 &&
+                       play(&script, &player, &report) == 0;
     script_close(&script);
     return report_totals(&report, is_complete);
 }
@@ -206,7 +211,7 @@ static int run(const struct invocation *invocation)
 const struct command replay_command = {
     .name = "replay",
     .arguments = "FILE --to ADDR [--flow N] [--speed X|max] [--compare] [--force]",
-    .summary = "send the clients of a capture to a server again",
+    .summary = "replay a capture's client traffic against a server",
     .description = "Sends what the clients in a capture sent, in the same order and with the same\n"
                    "timing. Each send waits for the answers that came before it. This repeats\n"
                    "side effects, and cannot get past TLS or a log-in with a challenge.",
@@ -214,7 +219,7 @@ const struct command replay_command = {
         (const struct command_option[]){
             {"to", "ADDR", "the server: HOST:PORT or unix:PATH", 0},
             {"flow", "N", "only this flow, as 'splicectl flows' numbers them", 0},
-            {"speed", "X", "2 is twice as fast, and max makes no pauses (1)", 0},
+            {"speed", "X", "2 is twice as fast; max never pauses (1)", 0},
             {"wait", "DURATION", "how much later than recorded an answer may be (2s)", 0},
             {"compare", NULL, "show where answers differ, and exit 1 if any does", 0},
             {"force", NULL, "also replay flows with a gap or no start", 0},

@@ -1,4 +1,4 @@
-// Prints what became of each flow as it ends, and then the totals.
+// Prints each flow's result as it ends, and then the totals.
 #pragma once
 
 #include "ctl/replay/session.h"
@@ -11,6 +11,6 @@ struct report {
 // Whether report_flow would print anything.
 bool report_mentions(const struct report *report, const struct session *session);
 
-// These return an exit status. The second's also tells of flows that differed or failed.
+// These return an exit status. report_totals also fails if any flow differed or failed.
 int report_flow(struct report *report, const struct session *session);
 int report_totals(const struct report *report, bool is_complete);

@@ -1,5 +1,7 @@
 #include "ctl/replay/script.h"
 
+#include <errno.h>
+
 #include "ctl/replay/session.h"
 #include "ctl/ui/output.h"
 
@@ -11,13 +13,13 @@ static bool comes_before(const struct step *one, const struct step *other)
     return one->time != other->time ? one->time < other->time : one->sequence < other->sequence;
 }
 
-static bool push(struct script *script, const struct step *step)
+static int push(struct script *script, const struct step *step)
 {
     if (script->count == script->capacity) {
         size_t capacity = script->capacity + WINDOW_STEPS / 4;
         struct step *larger = reallocarray(script->heap, capacity, sizeof(*larger));
         if (!larger)
-            return false;
+            return -ENOMEM;
         script->heap = larger;
         script->capacity = capacity;
     }
@@ -25,24 +27,24 @@ static bool push(struct script *script, const struct step *step)
     for (; slot > 0 && comes_before(step, &script->heap[(slot - 1) / 2]); slot = (slot - 1) / 2)
         script->heap[slot] = script->heap[(slot - 1) / 2];
     script->heap[slot] = *step;
-    return true;
+    return 0;
 }
 
 // Copies the bytes that cannot be read again.
-static bool add_step(struct script *script, struct step *step, const struct flow_event *event)
+static int add_step(struct script *script, struct step *step, const struct flow_event *event)
 {
     if (event->kind != FLOW_DATA || event->file_offset >= 0)
         return push(script, step);
     size_t length = (size_t)event->length;
     if (!(step->bytes = malloc(length)))
-        return false;
+        return -ENOMEM;
     memcpy(step->bytes, event->bytes, length);
-    if (!push(script, step)) {
+    if (push(script, step) < 0) {
         free(step->bytes);
-        return false;
+        return -ENOMEM;
     }
     script->copied_bytes += length;
-    return true;
+    return 0;
 }
 
 static struct step pop(struct script *script)
@@ -66,13 +68,13 @@ static enum step_kind last_step(const struct flow *flow)
 {
     if (flow->ending != FLOW_RESET)
         return flow->ending == FLOW_CLOSED ? STEP_CLOSE : STEP_LEAVE;
-    // Where spliced itself gave up, it reset the server too.
+    // If spliced itself ended the connection, it reset the server too.
     bool is_servers =
         flow->reason ? strcmp(flow->reason, "server-reset") == 0 : flow->resetter == SIDE_SERVER;
     return is_servers ? STEP_SERVER_RESET : STEP_RESET;
 }
 
-// Returns false if the event gives no step.
+// Returns false if the event needs no step.
 static bool translate(const struct flow_event *event, struct step *step)
 {
     const struct flow *flow = event->flow;
@@ -117,25 +119,25 @@ static void handle(void *context, const struct flow_event *event)
     if (step.session) {
         // Sorting must not change the order within a flow.
         step.time = step.kind == STEP_LEAVE ? script->latest : event->time;
-        step.time = step.session->scripted_until = MAX(step.time, step.session->scripted_until);
+        step.time = step.session->last_step_time = MAX(step.time, step.session->last_step_time);
     }
-    if (!step.session || !add_step(script, &step, event)) {
+    if (!step.session || add_step(script, &step, event) < 0) {
         output_out_of_memory();
         script->has_failed = script->is_read = true;
     }
     script->is_read |= event->kind == FLOW_END && script->only != ALL_FLOWS;
 }
 
-bool script_open(struct script *script, const char *path, uint64_t only, uint64_t limit)
+int script_open(struct script *script, const char *path, uint64_t only, uint64_t limit)
 {
     *script = (struct script){.only = only, .limit = limit};
     list_init(&script->sessions);
     script->reader = reader_open(path, handle, script);
     if (!script->reader)
-        return false;
+        return -EIO;
     script->reader->is_quiet = true;
     script->reader->progress.is_wanted = false;
-    return true;
+    return 0;
 }
 
 bool script_next(struct script *script, struct step *step)
@@ -152,8 +154,8 @@ bool script_next(struct script *script, struct step *step)
     if (script->has_failed || script->count == 0)
         return false;
     *step = pop(script);
-    free(script->given_bytes);
-    script->given_bytes = step->bytes;
+    free(script->last_step_bytes);
+    script->last_step_bytes = step->bytes;
     script->copied_bytes -= step->bytes ? (size_t)step->length : 0;
     return true;
 }
@@ -166,6 +168,6 @@ void script_close(struct script *script)
         session_free(session);
     for (size_t i = 0; i < script->count; i++)
         free(script->heap[i].bytes);
-    free(script->given_bytes);
+    free(script->last_step_bytes);
     free(script->heap);
 }

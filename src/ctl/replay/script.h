@@ -1,5 +1,5 @@
-// A capture as the steps that replay it, in order of time. A mirror's workers write in batches, so
-// the file has them only nearly in that order; they are sorted within a window of bounded size.
+// Turns a capture into the steps that replay it, sorted by time. A mirror's workers write in
+// batches, so the file is only nearly sorted. The steps are sorted within a window of bounded size.
 #pragma once
 
 #include "ctl/capture/reader.h"
@@ -26,7 +26,7 @@ struct step {
     nanoseconds time;
     uint64_t sequence;
     uint64_t position; // how far the file had been read
-    // An answer that fell into a gap has neither.
+    // An answer in a gap has neither a file offset nor bytes.
     int64_t file_offset; // of the bytes, or -1
     char *bytes;         // a copy, if the file does not hold them as they are
     uint64_t length;
@@ -35,22 +35,23 @@ struct step {
 struct script {
     struct reader *reader;
     uint64_t only;  // a flow's number, or ALL_FLOWS
-    uint64_t limit; // what the file gains beyond this is left alone
+    uint64_t limit; // bytes that are appended after this offset are ignored
     struct list sessions;
     struct step *heap;
     size_t count, capacity;
-    size_t copied_bytes; // of the steps in the heap
-    char *given_bytes;   // of the latest step
+    size_t copied_bytes;   // of the steps in the heap
+    char *last_step_bytes; // of the latest step
     uint64_t sequence;
     nanoseconds latest;
     bool is_read, has_failed;
 };
 
-// Returns false after saying why. The script must not move, and script_close must follow.
-bool script_open(struct script *script, const char *path, uint64_t only, uint64_t limit);
+// Returns 0, or prints why and returns a negative errno. The script must not move. Call
+// script_close in both cases.
+int script_open(struct script *script, const char *path, uint64_t only, uint64_t limit);
 
-// Returns false at the end, or after saying why it has failed. The caller frees a session after its
-// last step. The step's bytes last until the next call.
+// Returns whether there was another step. A failure is printed, and sets `has_failed`. The caller
+// frees a session after its last step. The step's bytes are valid until the next call.
 bool script_next(struct script *script, struct step *step);
 
 void script_close(struct script *script);

@@ -46,7 +46,7 @@ static size_t receive(struct session *session, char *bytes, size_t max)
         return 0;
     }
     session->received += (size_t)length;
-    session->heard_at = clock_now();
+    session->last_read_at = clock_now();
     return (size_t)length;
 }
 
@@ -66,7 +66,7 @@ int session_read_ahead(struct session *session, char *buffer, size_t size, bool 
 {
     size_t length = receive(session, buffer, size);
     if (!keeps || length == 0) {
-        session->unkept += length;
+        session->discarded += length;
         return 0;
     }
     if (session->spill_fd < 0)
@@ -80,10 +80,10 @@ int session_read_ahead(struct session *session, char *buffer, size_t size, bool 
     return 0;
 }
 
-static void quote(const struct session *session, struct excerpt *excerpt, const char *bytes,
-                  size_t length)
+static void add_to_excerpt(const struct session *session, struct excerpt *excerpt,
+                           const char *bytes, size_t length)
 {
-    if (!session->is_quoting || !bytes)
+    if (!session->is_excerpt_open || !bytes)
         return;
     length = MIN(length, EXCERPT_SIZE - excerpt->length);
     memcpy(excerpt->bytes + excerpt->length, bytes, length);
@@ -104,7 +104,7 @@ static void differ(struct session *session, enum verdict verdict)
     if (session->verdict != VERDICT_SAME)
         return;
     session->verdict = verdict;
-    session->is_quoting = true;
+    session->is_excerpt_open = true;
 }
 
 void session_compare(struct session *session, const char *expected, const char *actual,
@@ -121,18 +121,18 @@ void session_compare(struct session *session, const char *expected, const char *
     if (same == length)
         return;
     differ(session, VERDICT_DIFFERENT);
-    quote(session, &session->expected, expected ? expected + same : NULL, length - same);
-    quote(session, &session->actual, actual + same, length - same);
+    add_to_excerpt(session, &session->expected, expected ? expected + same : NULL, length - same);
+    add_to_excerpt(session, &session->actual, actual + same, length - same);
 }
 
-void session_lack(struct session *session, const char *expected, size_t length)
+void session_note_missing(struct session *session, const char *expected, size_t length)
 {
     differ(session, VERDICT_SHORTER);
-    quote(session, &session->expected, expected, length);
+    add_to_excerpt(session, &session->expected, expected, length);
 }
 
-void session_exceed(struct session *session, const char *actual, size_t length)
+void session_note_surplus(struct session *session, const char *actual, size_t length)
 {
     differ(session, VERDICT_LONGER);
-    quote(session, &session->actual, actual, length);
+    add_to_excerpt(session, &session->actual, actual, length);
 }

@@ -22,7 +22,7 @@ enum verdict {
 struct session {
     struct list node;
     uint64_t number;
-    nanoseconds scripted_until; // the recorded time of its last step so far
+    nanoseconds last_step_time; // the recorded time of its last step so far
 
     int fd;
     bool is_connected;
@@ -32,17 +32,17 @@ struct session {
     const char *failed_to; // "connect" or "send"
     uint64_t sent, received;
     nanoseconds asked_at, recorded_asked_at; // its last step as a client
-    nanoseconds heard_at;
-    bool is_answers_turn; // a recorded answer has come since that step
+    nanoseconds last_read_at;
+    bool has_answer_step; // a recorded answer has come since that step
 
-    // Bytes that had to be read before their step: kept in a nameless file, or only counted.
+    // Bytes that had to be read before their step: kept in an unlinked file, or only counted.
     int spill_fd;
-    uint64_t spill_start, spill_end, unkept;
+    uint64_t spill_start, spill_end, discarded;
 
     enum verdict verdict;
     uint64_t matched; // the offset of the first difference, if there is one
     struct excerpt before, expected, actual;
-    bool is_quoting; // `expected` and `actual` grow until the next request
+    bool is_excerpt_open; // `expected` and `actual` grow until the next request
     bool has_timed_out;
 };
 
@@ -53,17 +53,17 @@ void session_free(struct session *session);
 // Waits for poll events until the deadline. Returns those that came.
 int session_wait(const struct session *session, short events, nanoseconds deadline);
 
-// Takes up to `most` of the answer's next bytes, without waiting. Returns 0 if there are none.
+// Takes up to `max` of the answer's next bytes, without waiting. Returns 0 if there are none.
 size_t session_read(struct session *session, char *bytes, size_t max);
 
-// Makes room in the socket, for a server that reads no more until it can write. With `keeps`, the
-// bytes are there for session_read. Returns 0 or a negative errno.
+// Reads an answer before its step, for a server that does not read until it can write. With
+// `keeps`, the bytes are stored for session_read. Returns 0 or a negative errno.
 int session_read_ahead(struct session *session, char *buffer, size_t size, bool keeps);
 
-// Judges the answer's next bytes. `expected` is NULL if they are not known.
+// Compares the answer's next bytes. `expected` is NULL if the recorded bytes are unknown.
 void session_compare(struct session *session, const char *expected, const char *actual,
                      size_t length);
 
 // Notes recorded bytes that did not come, or bytes that came beyond the recorded ones.
-void session_lack(struct session *session, const char *expected, size_t length);
-void session_exceed(struct session *session, const char *actual, size_t length);
+void session_note_missing(struct session *session, const char *expected, size_t length);
+void session_note_surplus(struct session *session, const char *actual, size_t length);

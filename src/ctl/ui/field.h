@@ -1,5 +1,5 @@
 // Reading and showing the fields of the daemon's replies. A path is keys joined by dots. Any field
-// may be missing or of another type, since the daemon may be of another version.
+// may be missing or of another type, since the daemon may be another version.
 #pragma once
 
 #include "ctl/ui/output.h"
@@ -16,7 +16,7 @@ enum field_kind {
 
 #define AUTO_JSON __attribute__((cleanup(json_decrefp)))
 
-// What is missing gives NULL, 0 or "".
+// For a missing field, these return NULL, 0 or "".
 json_t *field_get(json_t *object, const char *path);
 double field_number(json_t *object, const char *path);
 const char *field_string(json_t *object, const char *path);

@@ -131,7 +131,7 @@ int output_json(json_t *value)
     return output_print(&line);
 }
 
-int output_complain(const char *message)
+int output_error(const char *message)
 {
     while (*message) {
         size_t length = strcspn(message, "\n");

@@ -3,8 +3,8 @@
 static const struct {
     const char *word, *explanation;
 } shortages[] = {
-    {"budget", "slow receivers held every pipe; a smaller pipe-size gives more"},
-    {"quota", "the pipe quota was spent; raise fs.pipe-user-pages-soft"},
+    {"budget", "slow receivers held every pipe; a smaller pipe-size allows more pipes"},
+    {"quota", "the pipe quota was used up; raise fs.pipe-user-pages-soft"},
     {"descriptors", "no descriptor was free; raise the limit (ulimit -n, LimitNOFILE)"},
     {"memory", "the kernel had no memory for a pipe"},
 };
@@ -122,13 +122,13 @@ static void add_fast_path(const struct page *page)
     add_label(page, COLOR_BOLD, "Fast path");
     if (sum_of(field_get(status, "pipes.fallback_bytes_per_second")) > 0) {
         output_add_colored(page->out, page->style, COLOR_BAD, "BEING LOST");
-        text_add(page->out, ": streams are copied for want of a pipe");
+        text_add(page->out, ": streams are copied because no pipe is available");
     } else if (sum_of(field_get(status, "pipes.fallbacks")) > 0) {
         output_add_colored(page->out, page->style, COLOR_WARNING, "LOST AT TIMES");
-        text_add(page->out, ": streams were copied for want of a pipe");
+        text_add(page->out, ": streams were copied because no pipe was available");
     } else {
         output_add_colored(page->out, page->style, COLOR_GOOD, "ok");
-        text_add(page->out, ": no stream has lacked a pipe");
+        text_add(page->out, ": every stream got a pipe");
     }
     text_add(page->out, "\n");
     add_shortages(page);
@@ -223,7 +223,7 @@ static void add_kernel_relay(const struct page *page)
     }
     if (field_number(kernel, "refused") > 0) {
         add_label(page, COLOR_NONE, "");
-        add_field(page, "connections that found no room: ", FIELD_COUNT, "kernel_relay.refused");
+        add_field(page, "connections over its capacity: ", FIELD_COUNT, "kernel_relay.refused");
         text_add(page->out, "\n");
     }
 }

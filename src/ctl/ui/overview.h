@@ -3,10 +3,10 @@
 
 #include "ctl/ui/field.h"
 
-// The daemon, the paths that bytes take, and a line for each kind of trouble. A sample of `top`
-// gets rates in place of totals. At most `max_lines` tell of single queues and servers.
+// Adds the daemon's state, the paths that bytes take, and a line for each kind of problem. A sample
+// of `top` shows rates instead of totals. Queues and down servers get at most `max_lines` lines.
 void overview_add(struct text *out, const struct style *style, json_t *status, size_t max_lines);
 
-// A new array of every upstream's servers, each of which is given "upstream" and "balance". NULL
-// without memory.
+// Returns a new array of every upstream's servers, with "upstream" and "balance" added to each.
+// Returns NULL if out of memory.
 json_t *overview_servers(json_t *status);

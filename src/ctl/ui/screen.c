@@ -43,7 +43,7 @@ static void take_terminal(void)
 }
 
 // Safe in a signal handler.
-static void give_terminal_back(void)
+static void restore_terminal(void)
 {
     if (!is_taken)
         return;
@@ -56,7 +56,7 @@ static void give_terminal_back(void)
 static void on_fatal_signal(int number)
 {
     int error = errno;
-    give_terminal_back();
+    restore_terminal();
     raise(number);
     errno = error;
 }
@@ -108,7 +108,7 @@ int screen_open(void)
 
 void screen_close(void)
 {
-    give_terminal_back();
+    restore_terminal();
     close_fd(&signal_fd);
     close_fd(&events_fd);
 }
@@ -126,7 +126,7 @@ bool screen_handle_events(void)
     if (read(signal_fd, &caught, sizeof(caught)) != sizeof(caught) || caught.ssi_signo == SIGWINCH)
         return true;
     if (caught.ssi_signo == SIGTSTP) {
-        give_terminal_back();
+        restore_terminal();
         raise(SIGSTOP);
     }
     take_terminal();
@@ -146,7 +146,7 @@ void screen_draw(const char *lines)
     AUTO_TEXT struct text frame = {0};
     for (size_t row = 1; row <= size.rows; row++) {
         size_t length = strcspn(lines, "\n");
-        // Erasing after a full line would take its last character.
+        // Erasing after a full line would remove its last character.
         text_printf(&frame, "\033[%zuH\033[K", row);
         output_add_clipped(&frame, lines, length, size.columns);
         lines += length + (lines[length] != '\0');

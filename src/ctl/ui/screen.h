@@ -1,5 +1,5 @@
-// The whole terminal, for a live view. There is one. It is given back by `screen_close`, by any
-// signal that ends the process and can be caught, and for as long as ^Z has us stopped.
+// Takes over the terminal for a full-screen view. The terminal is restored by `screen_close`, by
+// any fatal signal that can be caught, and while ^Z has stopped the process.
 #pragma once
 
 #include "spliced/base/text.h"
@@ -8,7 +8,7 @@ struct screen_size {
     size_t columns, rows;
 };
 
-// Whether standard output is a terminal that can place its cursor.
+// Whether standard output is a terminal that can move its cursor.
 bool screen_is_possible(void);
 
 // Returns a descriptor that is readable when `screen_handle_events` has work, or a negative errno.

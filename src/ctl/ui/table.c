@@ -12,7 +12,7 @@ struct table {
     struct text cell;
 };
 
-// Leaves the cell's text in `table->cell`, and returns its width. No row means the titles.
+// Leaves the cell's text in `table->cell`, and returns its width. A NULL row means the titles.
 static size_t fill_cell(struct table *table, json_t *row, size_t index, struct text *out)
 {
     const struct column *column = &table->columns[index];
@@ -34,8 +34,8 @@ static bool drop_a_column(struct table *table)
         if (!table->widths[i])
             continue;
         total += table->widths[i] + GAP;
-        if (table->columns[i].spare >= highest) {
-            highest = table->columns[i].spare;
+        if (table->columns[i].drop_rank >= highest) {
+            highest = table->columns[i].drop_rank;
             chosen = i;
         }
     }
@@ -47,15 +47,15 @@ static bool drop_a_column(struct table *table)
 
 static void add_row(struct text *out, struct table *table, json_t *row)
 {
-    size_t owed = 0; // spaces, which only a later cell makes necessary
+    size_t pending_spaces = 0; // written only if another cell follows
     for (size_t i = 0; i < table->count; i++) {
         if (!table->widths[i])
             continue;
         size_t padding = table->widths[i] - fill_cell(table, row, i, out);
         enum field_kind kind = table->columns[i].kind;
         size_t before = kind == FIELD_TEXT || kind == FIELD_STATE ? 0 : padding;
-        text_printf(out, "%*s%s", (int)(owed + before), "", text_string(&table->cell));
-        owed = padding - before + GAP;
+        text_printf(out, "%*s%s", (int)(pending_spaces + before), "", text_string(&table->cell));
+        pending_spaces = padding - before + GAP;
     }
     text_add(out, "\n");
 }

@@ -15,7 +15,7 @@
 struct column {
     const char *title, *path;
     enum field_kind kind;
-    unsigned spare; // where the table is too wide, the highest goes first; 0 never goes
+    unsigned drop_rank; // a table that is too wide drops the highest first; 0 always stays
 };
 
 // Adds a line of titles and the first `max_rows` rows. Returns how many columns did not fit.

@@ -69,7 +69,7 @@ static int compare_traffic(const void *one, const void *other)
     return strverscmp(field_string(first, "name"), field_string(second, "name"));
 }
 
-// Deals the lines out in turn, so that a short table leaves its share to the others.
+// Shares the lines round-robin, so that a short table leaves its share to the others.
 static void share_lines(struct section *sections, size_t count, size_t lines)
 {
     for (bool is_wanted = true; is_wanted;) {
@@ -88,12 +88,12 @@ static void add_section(struct text *out, const struct style *style, const struc
 {
     size_t count = json_array_size(section->rows);
     bool is_cut = section->lines < count;
-    bool says_so = is_cut && section->lines > 1;
+    bool has_more_line = is_cut && section->lines > 1;
     if (is_cut && section->columns != connection_columns)
         out->failed |= field_sort(section->rows, compare_traffic) < 0;
     text_add(out, "\n");
-    table_add(out, style, section->columns, section->rows, section->lines - says_so);
-    if (says_so)
+    table_add(out, style, section->columns, section->rows, section->lines - has_more_line);
+    if (has_more_line)
         text_printf(out, "... and %zu more\n", count - section->lines + 1);
 }
 
