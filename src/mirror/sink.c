@@ -147,11 +147,11 @@ void mirror_sink_ask_to_pause(struct mirror_sink *sink, nanoseconds deadline)
     mirror_sink_finish_by(sink, deadline);
 }
 
-bool mirror_sink_wait_for_pause(struct mirror_sink *sink)
+int mirror_sink_join_paused(struct mirror_sink *sink)
 {
     sink->is_joined =
         sink->is_joined || thread_join_by(sink->thread, sink->output.deadline + FLUSH_TIMEOUT) == 0;
-    return sink->is_joined;
+    return sink->is_joined ? 0 : -ETIMEDOUT;
 }
 
 void mirror_sink_resume(struct mirror_sink *sink)

@@ -44,7 +44,7 @@ static int pause_sinks(struct proxy *proxy, struct failure *failure)
     list_for_each (const struct sink, sink, sinks, entry.node)
         mirror_sink_ask_to_pause(sink->mirror, deadline);
     list_for_each (const struct sink, sink, sinks, entry.node)
-        if (!mirror_sink_wait_for_pause(sink->mirror))
+        if (mirror_sink_join_paused(sink->mirror) < 0)
             return failure_set(failure, -ETIMEDOUT, "mirror %s: a write does not return",
                                sink->entry.key);
     return 0;

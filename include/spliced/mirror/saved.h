@@ -21,8 +21,8 @@ void saved_sink_codec(struct state_codec *codec, struct saved_sink *saved);
 // deadline, and stops.
 void mirror_sink_ask_to_pause(struct mirror_sink *sink, nanoseconds deadline);
 
-// Returns false if a write does not return.
-bool mirror_sink_wait_for_pause(struct mirror_sink *sink);
+// Waits until the writer has stopped. Returns 0, or -ETIMEDOUT if it is stuck in a write.
+int mirror_sink_join_paused(struct mirror_sink *sink);
 
 // Restarts the writer after either of the above.
 void mirror_sink_resume(struct mirror_sink *sink);

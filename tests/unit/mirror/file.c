@@ -135,7 +135,7 @@ UNIT_TEST(a_writer_that_is_late_for_a_pause_but_loses_nothing_keeps_its_flows)
     WAIT_UNTIL(mirror_sink_totals(rig.sink).bytes == 10);
     rig_copy(flow, 10, 10);
     mirror_sink_ask_to_pause(rig.sink, clock_now());
-    WAIT_UNTIL(mirror_sink_wait_for_pause(rig.sink));
+    WAIT_UNTIL(mirror_sink_join_paused(rig.sink) == 0);
     mirror_sink_resume(rig.sink);
     rig_copy(flow, 20, 10);
     rig_end(flow);
