@@ -192,10 +192,13 @@ def test_a_dry_run_refuses_with_the_reason(old):
 
 def written_by_the_code():
     """The kinds, and the last parts of keys, that the sources spell out."""
-    code = "".join(path.read_text() for path in (SOURCE / "src").glob("*/*.c"))
-    kinds = re.findall(r'\b(?:carrier_begin|save_sockets|save_descriptor)\([^;"{]*"([\w-]+)"', code)
-    keys = re.findall(r'\bcarry_\w+\(\s*&?\w+,\s*"(\w+)"|carrier->group = "(\w+)"', code)
-    return set(kinds), {key or group for key, group in keys}
+    code = "".join(path.read_text() for path in (SOURCE / "src").rglob("*.c"))
+    kinds = re.findall(r'\b(?:codec_begin|save_sockets|save_descriptor)\([^;"{]*"([\w-]+)"', code)
+    keys = re.findall(r'\bcodec_(?!begin)\w+\(\s*&?\w+,\s*"(\w+)"|codec->group = "(\w+)"', code)
+    # Rows of the lists that generate code, such as RELAY_SETTINGS and LISTENER_COUNTERS.
+    headers = "".join(path.read_text() for path in (SOURCE / "include").rglob("*.h"))
+    keys += re.findall(r'"(\w+)",[\s\\]*codec_\w+\)|\bPLAIN\(\w+, "(\w+)"', headers)
+    return set(kinds), {first or second for first, second in keys}
 
 
 def test_the_document_has_every_kind_and_field():
