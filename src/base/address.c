@@ -239,7 +239,7 @@ bool address_reaches_among(const struct address *target, const struct address *b
     struct endpoint to = endpoint_of(target);
     struct endpoint at = endpoint_of(bound);
     if (endpoint_is_wildcard(&to)) {
-        // Linux takes a connection to the wildcard for one to loopback.
+        // Linux treats a connection to the wildcard address as one to loopback.
         to.ip[15] = 1;
         if (to.family == AF_INET)
             to.ip[V4_AT] = IN_LOOPBACKNET;

@@ -1,4 +1,4 @@
-// Not posix_spawn, which cannot give the child a descriptor limit of its own.
+// This uses vfork, because posix_spawn cannot give the child its own descriptor limit.
 #include "spliced/base/child.h"
 
 #include <errno.h>
@@ -33,12 +33,12 @@ struct launch {
     const int *fds;
     int count;
     bool lowers_limit;
-    int error_fd; // closed by the exec, or else told the errno
+    int error_fd; // a successful exec closes it; otherwise the child writes its errno to it
 };
 
 static int assign_descriptors(const struct launch *launch)
 {
-    // One whose number another is about to take must get out of the way.
+    // First copy each source that a dup2 below would overwrite.
     int sources[CHILD_MAX_DESCRIPTORS];
     for (int i = 0; i < launch->count; i++) {
         sources[i] = launch->fds[i] < 0 ? open("/dev/null", O_RDWR | O_CLOEXEC) : launch->fds[i];
@@ -78,7 +78,7 @@ static int execute(const struct launch *launch)
     return -errno;
 }
 
-// The child runs in our memory until the exec, so it makes nothing but system calls.
+// The child shares our memory until the exec, so it may only make system calls.
 __attribute__((noinline, noreturn)) static void run_child(const struct launch *launch)
 {
     int error = execute(launch);

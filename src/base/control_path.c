@@ -6,7 +6,8 @@
 int control_address(const char *path, struct address *address, struct failure *failure)
 {
     char word[PATH_MAX];
-    // An abstract socket would have no file, and so no mode to keep others out.
+    // A leading @ is part of a file name here. An abstract socket has no mode to keep other users
+    // out.
     snprintf(word, sizeof(word), "unix:%s%s", path[0] == '@' ? "./" : "", path);
     struct address_spec spec;
     int result = address_spec_parse(word, NULL, &spec, failure);

@@ -21,14 +21,14 @@ int descriptors_keep_on_exec(const struct text *list)
 }
 
 // close_range came with Linux 5.9, and its flag with 5.11. musl has no wrapper for it.
-static void each_in_range(int first, int last, bool only_seals)
+static void close_in_range(int first, int last, bool only_on_exec)
 {
     if (first > last ||
-        syscall(SYS_close_range, first, last, only_seals ? CLOSE_RANGE_CLOEXEC : 0) == 0)
+        syscall(SYS_close_range, first, last, only_on_exec ? CLOSE_RANGE_CLOEXEC : 0) == 0)
         return;
     last = MIN(last, getdtablesize() - 1);
     for (int fd = first; fd <= last; fd++) {
-        if (only_seals)
+        if (only_on_exec)
             fcntl(fd, F_SETFD, FD_CLOEXEC);
         else
             close(fd);
@@ -37,7 +37,7 @@ static void each_in_range(int first, int last, bool only_seals)
 
 void descriptors_close_all_on_exec(void)
 {
-    each_in_range(FIRST_OWN, INT_MAX, true);
+    close_in_range(FIRST_OWN, INT_MAX, true);
     streams_keep_on_exec();
 }
 
@@ -54,10 +54,10 @@ void descriptors_close_others(struct text *list)
         qsort(fds, count, sizeof(int), compare);
     int first = FIRST_OWN;
     for (size_t i = 0; i < count; i++) {
-        each_in_range(first, fds[i] - 1, false);
+        close_in_range(first, fds[i] - 1, false);
         first = MAX(first, fds[i] + 1);
     }
-    each_in_range(first, INT_MAX, false);
+    close_in_range(first, INT_MAX, false);
 }
 
 int memory_file_new(const char *name, struct bytes content)

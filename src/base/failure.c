@@ -35,7 +35,8 @@ const char *error_text(int error)
     // libc's wording has "already" in it, which fools a script that waits for the word "ready".
     if (abs(error) == EADDRINUSE)
         return "Address in use";
-    // musl's is safe in threads, and so is glibc's from 2.32 on. Their strerror_r differ.
+    // strerror is thread-safe in musl, and in glibc from 2.32 on. Their strerror_r functions
+    // differ.
     return strerror(abs(error));
 }
 

@@ -30,7 +30,7 @@ static int add_piece(const char *piece, size_t length, void *text)
 
 void text_add_json(struct text *text, json_t *value)
 {
-    // ASCII only, so that no control character beyond it reaches a terminal.
+    // Escape all but ASCII, so that no Unicode control character reaches a terminal.
     size_t flags = JSON_COMPACT | JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15);
     if (!value || json_dump_callback(value, add_piece, text, flags) < 0)
         text->failed = true;

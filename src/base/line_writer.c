@@ -13,16 +13,23 @@
 #include "spliced/base/thread.h"
 
 #define BUFFER_SIZE MIB
-// A rest between writes gathers lines, so that a busy caller seldom pays for a wake-up.
-#define REST (10 * MILLISECOND)
-// A reader that takes nothing for this long is left, if there is another place to write to.
+// Lines accumulate during this delay between writes, so a busy caller seldom pays for a wake-up.
+#define WRITE_DELAY (10 * MILLISECOND)
+// A reader that takes nothing for this long is abandoned, if a switch to another file is waiting.
 #define STALL_MILLISECONDS 500
+
+enum writer_state {
+    WRITER_RUNNING,
+    WRITER_PAUSING, // the thread is to write the buffered lines and end
+    WRITER_PAUSED,  // it has done so
+    WRITER_CLOSING,
+};
 
 struct line_writer {
     pthread_t thread;
     const char *thread_name;
     bool is_joined;
-    _Atomic unsigned owners; // the caller and the thread, which a stalled write may keep for longer
+    _Atomic unsigned owners; // the caller, and the thread, which a stalled write may keep alive
     _Atomic uint64_t dropped;
     _Atomic uint64_t waiting; // lines that are neither written nor dropped
     _Atomic int error;        // of the last write
@@ -31,50 +38,51 @@ struct line_writer {
     bool is_file;
     char *writing;
     struct {
-        char *line;    // one that a failed write left unfinished
+        char *line;    // a line that a failed write left unfinished
         size_t length; // 0 if there is none
         size_t written;
         off_t file_size; // just after that write
     } torn;
 
-    pthread_mutex_t lock; // guards the rest
+    pthread_mutex_t lock; // guards the fields below
     pthread_cond_t has_work, must_stop;
     char *filling;
     size_t filled;
     int next_fd;
     size_t switch_at; // the offset in `filling` from which lines belong to `next_fd`
-    bool is_closing, is_pausing;
-    bool has_paused;
+    enum writer_state state;
 };
 
-static bool leads_elsewhere(const struct line_writer *writer, int fd)
+static bool is_other_file(const struct line_writer *writer, int fd)
 {
     struct stat present, next;
     return fd >= 0 && fstat(writer->fd, &present) == 0 && fstat(fd, &next) == 0 &&
            !file_is_same(&present, &next);
 }
 
-static bool is_superseded(struct line_writer *writer)
+static bool has_other_file_waiting(struct line_writer *writer)
 {
-    // A copy, since fstat may stall, and callers must never wait for the lock.
+    // Use a copy outside the lock, because fstat may stall and callers must never wait for the
+    // lock.
     pthread_mutex_lock(&writer->lock);
     int next_fd = writer->next_fd < 0 ? writer->taken_fd : writer->next_fd;
     AUTO_CLOSE int copy = next_fd < 0 ? -1 : fcntl(next_fd, F_DUPFD_CLOEXEC, 0);
     pthread_mutex_unlock(&writer->lock);
-    return leads_elsewhere(writer, copy);
+    return is_other_file(writer, copy);
 }
 
 static bool wait_for_room(struct line_writer *writer)
 {
     while (poll(&(struct pollfd){.fd = writer->fd, .events = POLLOUT}, 1, STALL_MILLISECONDS) == 0)
-        if (is_superseded(writer))
+        if (has_other_file_waiting(writer))
             return false;
     return true;
 }
 
 static size_t write_until_error(struct line_writer *writer, const char *bytes, size_t length)
 {
-    // The descriptor may be shared and so has to stay blocking. Room means room for PIPE_BUF.
+    // The descriptor may be shared, so it has to stay blocking. POLLOUT promises room for only
+    // PIPE_BUF bytes.
     size_t max = writer->is_file ? length : PIPE_BUF;
     size_t done = 0;
     while (done < length && (writer->is_file || wait_for_room(writer))) {
@@ -89,7 +97,7 @@ static size_t write_until_error(struct line_writer *writer, const char *bytes, s
     return done;
 }
 
-// Others may write to the same pipe, and only a write up to PIPE_BUF stays in one piece there.
+// Other processes may write to the same pipe, where only a write of up to PIPE_BUF bytes is atomic.
 static size_t piece_length(const char *lines, size_t length, bool is_file)
 {
     const char *end = is_file || length <= PIPE_BUF ? NULL : memrchr(lines, '\n', PIPE_BUF);
@@ -102,8 +110,8 @@ static off_t file_size(const struct line_writer *writer)
     return writer->is_file && fstat(writer->fd, &status) == 0 ? status.st_size : -1;
 }
 
-// Returns whether the next line can start. The torn one is finished and not cut away, because
-// programs that follow a log read it all again if it shrinks.
+// Returns whether the next line can start. Finishing a torn line is better than removing it,
+// because programs that follow a log read it all again if it shrinks.
 static bool finish_torn_line(struct line_writer *writer)
 {
     if (writer->torn.length == 0)
@@ -115,15 +123,15 @@ static bool finish_torn_line(struct line_writer *writer)
         if (writer->torn.written < writer->torn.length)
             return false;
     } else {
-        // The file was emptied or added to, so the rest has nothing to join.
+        // Someone has truncated or extended the file, so the line cannot be finished.
         writer->dropped++;
     }
     writer->torn.length = 0;
     return true;
 }
 
-// Before a file is left. Whoever adds to it next would glue a line onto the torn one.
-static void settle_torn_line(struct line_writer *writer)
+// Call before leaving a file. Otherwise its next writer would append to the torn line.
+static void finish_or_remove_torn_line(struct line_writer *writer)
 {
     if (finish_torn_line(writer))
         return;
@@ -193,14 +201,17 @@ static void release(struct line_writer *writer)
         destroy(writer);
 }
 
-// Returns false if the thread is to pause.
-static bool rest(struct line_writer *writer, bool was_pausing)
+// Returns whether the thread should go on. `was_pausing` means that the last write began after the
+// request to pause.
+static bool delay(struct line_writer *writer, bool was_pausing)
 {
-    struct timespec until = to_timespec(clock_now() + REST);
+    struct timespec until = to_timespec(clock_now() + WRITE_DELAY);
     pthread_mutex_lock(&writer->lock);
-    if (!writer->is_pausing && !writer->is_closing)
+    if (writer->state == WRITER_RUNNING)
         pthread_cond_timedwait(&writer->must_stop, &writer->lock, &until);
-    bool pauses = writer->has_paused = was_pausing && writer->is_pausing;
+    bool pauses = was_pausing && writer->state == WRITER_PAUSING;
+    if (pauses)
+        writer->state = WRITER_PAUSED;
     pthread_mutex_unlock(&writer->lock);
     return !pauses;
 }
@@ -210,14 +221,13 @@ static void *run(void *argument)
     struct line_writer *writer = argument;
     for (;;) {
         pthread_mutex_lock(&writer->lock);
-        while (!writer->filled && writer->next_fd < 0 && !writer->is_closing && !writer->is_pausing)
+        while (!writer->filled && writer->next_fd < 0 && writer->state == WRITER_RUNNING)
             pthread_cond_wait(&writer->has_work, &writer->lock);
         char *lines = writer->filling;
         size_t length = writer->filled;
         writer->taken_fd = take_fd(&writer->next_fd);
         size_t switch_at = writer->taken_fd < 0 ? length : writer->switch_at;
-        bool is_closing = writer->is_closing;
-        bool is_pausing = writer->is_pausing;
+        enum writer_state state = writer->state;
         writer->filling = writer->writing;
         writer->writing = lines;
         writer->filled = 0;
@@ -225,19 +235,19 @@ static void *run(void *argument)
 
         write_lines(writer, lines, switch_at);
         if (writer->taken_fd >= 0) {
-            if (leads_elsewhere(writer, writer->taken_fd))
-                settle_torn_line(writer);
+            if (is_other_file(writer, writer->taken_fd))
+                finish_or_remove_torn_line(writer);
             close(writer->fd);
             writer->fd = take_fd(&writer->taken_fd);
             write_lines(writer, lines + switch_at, length - switch_at);
         }
-        if (is_closing) {
-            settle_torn_line(writer);
+        if (state == WRITER_CLOSING) {
+            finish_or_remove_torn_line(writer);
             release(writer);
             return NULL;
         }
-        if (!rest(writer, is_pausing)) {
-            settle_torn_line(writer);
+        if (!delay(writer, state == WRITER_PAUSING)) {
+            finish_or_remove_torn_line(writer);
             return NULL;
         }
     }
@@ -309,10 +319,11 @@ void line_writer_count_drops(struct line_writer *writer, uint64_t count)
     writer->dropped += count;
 }
 
-static void ask_to_stop(struct line_writer *writer, bool *how)
+static void ask_to_stop(struct line_writer *writer, enum writer_state state)
 {
     pthread_mutex_lock(&writer->lock);
-    *how = true;
+    if (writer->state != WRITER_PAUSED)
+        writer->state = state;
     pthread_cond_signal(&writer->has_work);
     pthread_cond_signal(&writer->must_stop);
     pthread_mutex_unlock(&writer->lock);
@@ -322,7 +333,7 @@ void line_writer_pause(struct line_writer *writer, nanoseconds deadline)
 {
     if (!writer || writer->is_joined)
         return;
-    ask_to_stop(writer, &writer->is_pausing);
+    ask_to_stop(writer, WRITER_PAUSING);
     writer->is_joined = thread_join_by(writer->thread, deadline) == 0;
 }
 
@@ -331,8 +342,8 @@ void line_writer_resume(struct line_writer *writer)
     if (!writer)
         return;
     pthread_mutex_lock(&writer->lock);
-    bool has_paused = writer->has_paused;
-    writer->is_pausing = writer->has_paused = false;
+    bool has_paused = writer->state == WRITER_PAUSED;
+    writer->state = WRITER_RUNNING;
     pthread_mutex_unlock(&writer->lock);
     if (has_paused && !writer->is_joined)
         pthread_join(writer->thread, NULL);
@@ -369,7 +380,7 @@ void line_writer_close(struct line_writer *writer, nanoseconds timeout)
         destroy(writer);
         return;
     }
-    ask_to_stop(writer, &writer->is_closing);
+    ask_to_stop(writer, WRITER_CLOSING);
     if (thread_join_by(writer->thread, clock_now() + timeout) < 0)
         pthread_detach(writer->thread);
     release(writer);

@@ -28,7 +28,8 @@ static _Atomic enum log_level shown_level = LOG_LEVEL_INFO;
 static struct line_writer *writer;
 static bool is_journal;
 
-// systemd names the journal's socket in the environment. The journal keeps time and level itself.
+// systemd names the journal's socket in the environment. The journal records the time and the level
+// itself, so its lines have another format.
 static bool stderr_is_journal(void)
 {
     const char *stream = getenv("JOURNAL_STREAM");
@@ -78,7 +79,7 @@ uint64_t log_dropped_lines(void)
     return writer ? line_writer_dropped(writer) : 0;
 }
 
-__attribute__((format(printf, 3, 0))) static void emit(enum log_level level, unsigned held_back,
+__attribute__((format(printf, 3, 0))) static void emit(enum log_level level, unsigned suppressed,
                                                        const char *format, va_list arguments)
 {
     int saved_errno = errno;
@@ -99,8 +100,8 @@ __attribute__((format(printf, 3, 0))) static void emit(enum log_level level, uns
         else
             *end++ = *at;
     }
-    if (held_back)
-        end += sprintf(end, " (and %u more since the last such line)", held_back);
+    if (suppressed)
+        end += sprintf(end, " (and %u more since the last such line)", suppressed);
     *end++ = '\n';
 
     if (writer)
@@ -126,12 +127,12 @@ void log_limited(struct log_limit *limit, enum log_level level, const char *form
     nanoseconds quiet_until = limit->quiet_until;
     if (now < quiet_until ||
         !atomic_compare_exchange_strong(&limit->quiet_until, &quiet_until, now + QUIET_PERIOD)) {
-        limit->held_back++;
+        limit->suppressed++;
         return;
     }
     va_list arguments;
     va_start(arguments, format);
-    emit(level, atomic_exchange(&limit->held_back, 0), format, arguments);
+    emit(level, atomic_exchange(&limit->suppressed, 0), format, arguments);
     va_end(arguments);
 }
 

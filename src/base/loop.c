@@ -22,7 +22,7 @@ void loops_wait_for_memory(void)
     ev_set_allocator(reallocate);
 }
 
-// libev tells epoll of new sockets just before it sleeps, and sleeps even if that has failed.
+// libev adds new sockets to epoll just before it sleeps, and sleeps even if that has failed.
 static void before_sleep(struct ev_loop *loop)
 {
     if (ev_pending_count(loop) > 0)
@@ -34,7 +34,7 @@ void loop_report_errors_at_once(struct ev_loop *loop)
     ev_set_loop_release_cb(loop, before_sleep, NULL);
 }
 
-// libev shows it only to a watcher that embeds the loop.
+// libev reveals the descriptor only to a watcher that embeds the loop.
 int loop_descriptor(struct ev_loop *loop, struct ev_loop *other)
 {
     ev_embed embed;

@@ -8,7 +8,8 @@
 #include "spliced/base/account.h"
 #include "spliced/base/file.h"
 
-// Bytes in pipes escape the kernel's TCP memory limits, so we bound them even with no quota.
+// The kernel's TCP memory limits do not cover bytes in pipes, so we limit them even without a
+// quota.
 #define MAX_TOTAL ((uint64_t)1024 * MIB)
 #define MAX_FOR_RELAY ((uint64_t)512 * MIB)
 
@@ -55,7 +56,8 @@ uint64_t pipe_budget_largest(uint64_t wanted)
                : MIN(wanted, file_read_number("/proc/sys/fs/pipe-max-size", MIB));
 }
 
-// Two threads may resize one pipe at once. The sum stays right, and the next call mends `counted`.
+// Two threads may resize one pipe at once. The sum stays right, and the next call corrects
+// `counted`.
 static size_t note_capacity(_Atomic size_t *counted, size_t capacity)
 {
     mirrors_hold += capacity;

@@ -31,7 +31,8 @@ static bool lacks_source_address(const struct address *address)
 int socket_connect(int fd, const struct endpoint *source, const struct address *address)
 {
     if (source->family != AF_UNSPEC) {
-        // Otherwise bind would take a port for itself, and not just for this server.
+        // Let connect choose the port. A port that bind chose could not be reused for other
+        // servers.
         socket_set(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
         struct address own = endpoint_address(source);
         if (bind(fd, &own.any, own.length) < 0)
@@ -95,7 +96,7 @@ static int bind_tcp(int fd, const struct address *address, bool shares_port)
     socket_set(fd, SOL_SOCKET, SO_REUSEPORT, shares_port);
     if (address->any.sa_family == AF_INET6)
         socket_set(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1);
-    // Before listen, or a client that comes at once would not inherit the options.
+    // Set these before listen, or a client that connects at once would not inherit them.
     socket_prepare_relay(fd);
     return bind(fd, &address->any, address->length) < 0 ? -errno : 0;
 }
@@ -176,7 +177,8 @@ void socket_prepare_relay(int fd)
 {
     socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
     socket_set(fd, SOL_SOCKET, SO_OOBINLINE, 1);
-    // Until a clean close undoes this, even a crash of ours cannot look like the end of a stream.
+    // Only a clean close turns this off. So even if we crash, a truncated stream never looks
+    // complete.
     socket_reset_on_close(fd, true);
 }
 
@@ -201,7 +203,7 @@ void socket_limit_buffers(int fd, uint64_t size)
 
 int socket_take_error(int fd)
 {
-    // SO_ERROR alone would also report a passing ICMP error, which TCP survives.
+    // SO_ERROR alone would also report a transient ICMP error, which TCP survives.
     struct pollfd probe = {.fd = fd};
     return poll(&probe, 1, 0) > 0 && (probe.revents & POLLERR) ? socket_connect_result(fd) : 0;
 }

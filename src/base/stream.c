@@ -14,8 +14,8 @@
 #define VARIABLE "SPLICED_STREAMS"
 #define MAX_LINKS 8
 
-// As ",3:INODE,7:INODE,". The inode keeps a client's socket that got the number from passing for
-// the stream.
+// The format is ",3:INODE,7:INODE,". The inode tells the stream from a client's socket that has
+// reused its number.
 static char recorded[KIB];
 static bool is_recorded; // false after an upgrade from a program that kept no list
 
@@ -64,7 +64,7 @@ static struct entry entry_of(int fd)
     return entry;
 }
 
-static bool is_given(int fd)
+static bool is_inherited(int fd)
 {
     struct entry entry = entry_of(fd);
     return entry.text[0] && (fd <= STDERR_FILENO || strstr(recorded, entry.text));
@@ -73,7 +73,7 @@ static bool is_given(int fd)
 int stream_for_writing(const char *path)
 {
     int fd = stream_number(path);
-    if (fd >= 0 && is_given(fd))
+    if (fd >= 0 && is_inherited(fd))
         return fd;
     return fd >= 0 && is_recorded ? -EBADF : -ENOENT;
 }
@@ -106,7 +106,7 @@ void streams_keep_on_exec(void)
 {
     for (const char *at = recorded; (at = strchr(at, ',')); at++) {
         int fd = (int)strtol(at + 1, NULL, 10);
-        if (fd > STDERR_FILENO && is_given(fd))
+        if (fd > STDERR_FILENO && is_inherited(fd))
             fcntl(fd, F_SETFD, 0);
     }
 }

@@ -6,7 +6,7 @@
 #include "spliced/base/basics.h"
 
 #define SHORTAGE_TIMEOUT (10 * SECOND)
-#define LONGEST_PAUSE (200 * MILLISECOND)
+#define MAX_PAUSE (200 * MILLISECOND)
 
 int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
 {
@@ -38,7 +38,7 @@ bool thread_wait_out_shortage(nanoseconds *waited)
 {
     if (*waited >= SHORTAGE_TIMEOUT)
         return false;
-    nanoseconds pause = MIN(*waited + MILLISECOND, LONGEST_PAUSE);
+    nanoseconds pause = MIN(*waited + MILLISECOND, MAX_PAUSE);
     nanosleep(&(struct timespec){.tv_nsec = (long)pause}, NULL);
     *waited += pause;
     return true;

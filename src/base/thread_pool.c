@@ -5,10 +5,11 @@
 #include "spliced/base/thread.h"
 
 #define MAX_THREADS 64
-// A group may start another task while it has at most one for each so many unused threads. A lone
-// group gets 13, and it takes more than a dozen stalled groups to use up all.
+// A group may start a task while more than this many threads are unused for each of its active
+// tasks. A lone group gets 13 threads, and it takes more than a dozen stalled groups to use them
+// all.
 #define UNUSED_PER_TASK 4
-#define IDLE_LIFE (10 * SECOND)
+#define IDLE_TIMEOUT (10 * SECOND)
 
 // The tasks with one key.
 struct task_group {
@@ -25,7 +26,7 @@ static struct {
     bool has_unjoined; // each thread that ends joins the one before it
     pthread_t unjoined;
     struct list queue;  // of ready tasks
-    struct list groups; // in the order of their turns
+    struct list groups; // round robin: the next one to be served comes first
     unsigned threads, idle_threads, queued, active;
 } pool = {
     .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -37,7 +38,7 @@ static struct {
 
 static void *run(void *argument);
 
-// Under the lock, as are the next three.
+// This function and the next three need the lock.
 static struct task_group *find_group(uint64_t key)
 {
     list_for_each (struct task_group, group, &pool.groups, node)
@@ -61,8 +62,8 @@ static struct task_group *next_group(void)
     return NULL;
 }
 
-// Makes ready the tasks that may run. `coming` threads are about to look for one, though not idle.
-// Returns 0, or why a thread could not be started.
+// Moves the tasks that may run to the ready queue. `coming` is the number of busy threads that are
+// about to look for a task. Returns 0, or a negative errno if a thread could not start.
 static int dispatch(unsigned coming)
 {
     int result = 0;
@@ -101,10 +102,10 @@ static void remove_task(struct task *task)
     }
 }
 
-// Under the lock. NULL if the thread should end.
+// Needs the lock. Returns NULL if the thread should end.
 static struct task *next_task(void)
 {
-    struct timespec until = to_timespec(clock_wall() + IDLE_LIFE);
+    struct timespec until = to_timespec(clock_wall() + IDLE_TIMEOUT);
     int error = 0;
     pool.idle_threads++;
     while (pool.queued == 0 && error != ETIMEDOUT && !pool.is_finishing)
@@ -118,7 +119,7 @@ static struct task *next_task(void)
     return task;
 }
 
-// Under the lock, which a thread that is there to be joined has let go for good.
+// Needs the lock. The ended thread never takes the lock again, so the join cannot deadlock.
 static void join_ended(void)
 {
     if (pool.has_unjoined)

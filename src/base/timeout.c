@@ -1,14 +1,15 @@
 #include "spliced/base/timeout.h"
 
-// Up to this much of a pause passes before the tick is due, and is missed. So it is also the grace
-// that a timeout gets after a pause.
+// The part of a pause before the tick is due goes unnoticed, so up to one period is missed. That is
+// why a timeout gets one period of grace after a pause.
 #define TICK_PERIOD (100 * MILLISECOND)
-// A timer that is less late than this met only the usual delays of scheduling.
+// A shorter delay is ordinary scheduling, and does not count as a pause.
 #define SHORTEST_PAUSE (10 * MILLISECOND)
 // Hardly any peer waits less than this for a request or a handshake.
 #define LONG_PAUSE SECOND
 
-// Merges the two neighbours that lie closest together for their age.
+// Makes room by merging the two neighbouring pauses that are closest together, relative to their
+// age.
 static void merge_pauses(struct pause_log *log, nanoseconds now)
 {
     struct pause *best = log->pauses;
@@ -40,7 +41,8 @@ static void add_pause(struct pause_log *log, nanoseconds start, nanoseconds end)
         log->resumed_at = end;
 }
 
-// Another timer may run before the tick, and must know of the pause too.
+// Records a pause if the tick is overdue, and returns the time. Other timers call this too, because
+// they may run before the tick.
 static nanoseconds catch_up(struct pause_log *log)
 {
     nanoseconds now = clock_now();
@@ -123,7 +125,8 @@ nanoseconds timeout_left(struct ev_loop *loop, nanoseconds since, nanoseconds de
         return deadline - now;
     bool has_just_paused = now - deadline >= SHORTEST_PAUSE ||
                            (log->count && now - log->pauses[log->count - 1].end < SHORTEST_PAUSE);
-    // Only a timeout that came due after the last grace can begin one, or it might never expire.
+    // Only a timeout that came due after the last grace starts a new grace. Otherwise it might
+    // never expire.
     if (has_just_paused && deadline > log->grace_end)
         log->grace_end = now + TICK_PERIOD;
     return MAX(log->grace_end - now, 0);

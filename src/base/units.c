@@ -7,8 +7,8 @@
 #include <string.h>
 #include <strings.h>
 
-#define LONGEST_DURATION (3650 * DAY)
-#define LARGEST_SIZE ((uint64_t)1 << 60)
+#define MAX_DURATION (3650 * DAY)
+#define MAX_SIZE ((uint64_t)1 << 60)
 
 static const struct {
     const char *spellings[6]; // the first is the one printed
@@ -114,7 +114,7 @@ int duration_parse(const char *word, nanoseconds *duration)
         if (unit == 0)
             return -EINVAL;
         uint64_t part;
-        result = scale(decimal, (uint64_t)unit, (uint64_t)(LONGEST_DURATION - total), &part);
+        result = scale(decimal, (uint64_t)unit, (uint64_t)(MAX_DURATION - total), &part);
         if (result < 0)
             return result;
         total += (nanoseconds)part;
@@ -139,7 +139,7 @@ int size_parse(const char *word, uint64_t *size)
         word++;
     if (*word || (unit == 1 && decimal.fraction))
         return -EINVAL;
-    return scale(decimal, unit, LARGEST_SIZE, size);
+    return scale(decimal, unit, MAX_SIZE, size);
 }
 
 struct unit_text duration_text(nanoseconds duration)

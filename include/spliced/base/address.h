@@ -31,15 +31,16 @@ struct address {
     socklen_t length;
 };
 
-// An IP and port, small enough to keep for each connection. IPv4 is stored IPv4-mapped, so such
-// addresses count as IPv4 everywhere. A unix peer has AF_UNIX and nothing else.
+// An IP and a port, small enough to keep for each connection. An IPv4 address is stored in its
+// IPv4-mapped form, so a mapped IPv6 address counts as IPv4 everywhere. For a unix peer, only
+// `family` is set.
 struct endpoint {
     uint8_t ip[16];
     uint16_t port;
     uint8_t family;
 };
 
-// `bits` counts in the 128 of an endpoint: 10.0.0.0/8 has 104.
+// An IP prefix. `bits` counts from the start of the 128-bit form, so 10.0.0.0/8 has 104.
 struct cidr {
     uint8_t ip[16];
     uint8_t bits;
@@ -64,7 +65,7 @@ struct address_spec {
     char host[HOST_NAME_LONGEST + 2]; // of the other kinds; a DNS name may end in a dot
 };
 
-// Returned by value, so that `address_text(a).text` can stand among printf's arguments.
+// Returned by value, so that `address_text(a).text` can be an argument of printf.
 struct address_text {
     char text[HOST_NAME_LONGEST + 11];
 };
@@ -84,12 +85,12 @@ void address_set_port(struct address *address, uint16_t port);
 // Whether a connection to `target` from this machine would arrive at a socket bound to `bound`.
 bool address_reaches(const struct address *target, const struct address *bound);
 
-// The same for many questions in a row: `interfaces` comes from one call of getifaddrs.
+// The same, for many calls in a row. The caller gets `interfaces` from getifaddrs once.
 struct ifaddrs;
 bool address_reaches_among(const struct address *target, const struct address *bound,
                            const struct ifaddrs *interfaces);
 
-// Whether they have one port, and one of them is the wildcard that covers the other.
+// Whether both have the same family and port, and exactly one of them is the wildcard.
 bool address_overlaps(const struct address *one, const struct address *other);
 
 struct endpoint endpoint_of(const struct address *address);

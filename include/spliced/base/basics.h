@@ -56,7 +56,7 @@ static inline int take_fd(int *fd)
     return taken;
 }
 
-// Zeroed memory that starts a cache line, or NULL.
+// Returns zeroed memory that is aligned to a cache line, or NULL.
 static inline void *allocate_aligned(size_t size)
 {
     size = (size + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
@@ -64,7 +64,7 @@ static inline void *allocate_aligned(size_t size)
     return memory ? memset(memory, 0, size) : NULL;
 }
 
-// Gives freed memory back to the kernel. musl does that by itself.
+// Returns freed memory to the kernel. musl does that by itself.
 static inline void trim_heap(void)
 {
 #ifdef __GLIBC__
@@ -72,8 +72,9 @@ static inline void trim_heap(void)
 #endif
 }
 
-// For an array that only grows, by one at a time: it, or a larger copy, or NULL. It doubles
-// whenever the count reaches a power of two, so it needs no capacity.
+// Makes room for one more item in an array that only grows. Returns the array, which may have
+// moved, or NULL. The size doubles whenever `count` is a power of two, so the caller need not store
+// a capacity.
 static inline void *array_with_room(void *items, size_t count, size_t size)
 {
     return count & (count - 1) ? items : reallocarray(items, MAX(2 * count, 1), size);

@@ -15,8 +15,9 @@ int failure_prefix(struct failure *failure, int error, const char *format, ...) 
 
 int failure_out_of_memory(struct failure *failure);
 
-// Whether this process lacks descriptors or memory, so that no peer is to blame.
+// Whether the negative errno means that this process lacks descriptors or memory. Such an error is
+// not a peer's fault.
 bool error_is_our_shortage(int error);
 
-// strerror for any thread, of an errno of either sign.
+// A thread-safe strerror. The errno may have either sign.
 const char *error_text(int error);

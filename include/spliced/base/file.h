@@ -11,7 +11,7 @@ ssize_t file_read_start(const char *path, char *buffer, size_t size);
 // The number that the file begins with, or `fallback`.
 uint64_t file_read_number(const char *path, uint64_t fallback);
 
-// What follows the last slash.
+// The part of the path after the last slash.
 static inline const char *file_base_name(const char *path)
 {
     const char *slash = strrchr(path, '/');

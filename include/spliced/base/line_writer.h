@@ -1,7 +1,8 @@
-// Takes whole lines from any thread and writes them from a thread of its own, so that a reader or
-// a disk that stalls never stalls the caller. Lines that find the buffer full are dropped and
-// counted. One that a full disk tears is finished when there is room, or removed when the file is
-// left.
+// Takes whole lines from any thread, and writes them from its own thread. So a stalled reader or
+// disk never stalls the caller. If the buffer is full, a line is dropped and counted.
+//
+// A full disk can leave a torn line: one that is only partly written. The writer finishes that line
+// when there is room again, or removes it before it leaves the file.
 #pragma once
 
 #include "spliced/base/basics.h"
@@ -9,28 +10,28 @@
 
 struct line_writer;
 
-// Owns `fd`, on failure too. Returns 0 or a negative errno.
+// Takes over `fd`, even on failure. Returns 0 or a negative errno.
 int line_writer_open(int fd, const char *thread_name, struct line_writer **writer);
 
 // `line` must end with a newline. Returns 0, or -ENOBUFS if the line was dropped.
 int line_writer_append(struct line_writer *writer, const char *line, size_t length);
 
-// Lines added from now on go to `fd`, which the writer owns. If that is another file and the
-// present reader has stalled, the lines that wait for it are dropped.
+// Takes over `fd`, and sends later lines there. If `fd` is a different file and the old reader has
+// stalled, the lines that wait for the old reader are dropped.
 void line_writer_switch(struct line_writer *writer, int fd);
 
-// For lines that were lost before they came here.
+// Counts lines that were lost before they reached the writer.
 void line_writer_count_drops(struct line_writer *writer, uint64_t count);
 
-// Writes what waits and ends the thread, unless the deadline comes first. Lines that are added wait
-// for the resume. Both take NULL.
+// Pausing writes the buffered lines and ends the thread, unless the deadline comes first. New lines
+// are buffered until the resume. Both accept a NULL writer.
 void line_writer_pause(struct line_writer *writer, nanoseconds deadline);
 void line_writer_resume(struct line_writer *writer);
 
-// The lines that were dropped, and those that an exec now would drop. Takes NULL.
+// The number of lines that were dropped, or that an exec now would drop. Accepts NULL.
 uint64_t line_writer_unwritten(struct line_writer *writer);
 
-// Where the lines of a paused writer go, or -1. Takes NULL.
+// The descriptor of a paused writer. -1 if the writer is NULL or not paused.
 int line_writer_fd(const struct line_writer *writer);
 
 // Lines lost to a full buffer or a failed write.
@@ -39,6 +40,6 @@ uint64_t line_writer_dropped(struct line_writer *writer);
 // The negative errno of the last write, or 0 if that write succeeded.
 int line_writer_error(struct line_writer *writer);
 
-// Waits up to `patience` for the lines to be written. A writer that is still stalled then frees
-// itself when its write returns. Takes NULL.
+// Waits up to `timeout` for the lines to be written, and frees the writer. A writer that is still
+// stalled frees itself when its write returns. Accepts NULL.
 void line_writer_close(struct line_writer *writer, nanoseconds timeout);

@@ -15,10 +15,10 @@ enum log_level {
     LOG_LEVEL_DEBUG,
 };
 
-// Lets one line through in ten seconds, and counts the rest into the next. Starts zeroed.
+// A rate limit of one line in ten seconds. That line says how many were suppressed. Starts zeroed.
 struct log_limit {
     _Atomic nanoseconds quiet_until;
-    _Atomic unsigned held_back;
+    _Atomic unsigned suppressed;
 };
 
 void log_init(enum log_level level);
@@ -28,16 +28,17 @@ void log_set_level(enum log_level level);
 bool log_shows(enum log_level level);
 uint64_t log_dropped_lines(void);
 
-// NULL unless it is started. After a fork, log_start makes another.
+// NULL before log_start. After a fork, log_start makes a new writer.
 struct line_writer *log_writer(void);
 
-// Writes at any configured level.
+// Writes the line whatever the configured level is.
 void log_always(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
 
-// For trouble that traffic can repeat without end.
+// For messages that traffic can trigger again and again.
 void log_limited(struct log_limit *limit, enum log_level level, const char *format, ...)
     PRINTF_LIKE(3);
 
+// Logs each line of `lines` separately, after `prefix`.
 void log_lines(enum log_level level, const char *prefix, const char *lines);
 
 #define log_at(level, ...) (log_shows(level) ? log_always(level, __VA_ARGS__) : (void)0)

@@ -1,7 +1,8 @@
-// What libev needs of us to get through a shortage.
+// Helpers for libev, mostly for running short of memory.
 //
-// When epoll has no room for a socket, libev stops its watcher and calls it with EV_ERROR. Every
-// callback must then give up or start the watcher again later, or its socket is never heard again.
+// When epoll has no room for a socket, libev stops the watcher and calls it with EV_ERROR. Every
+// callback must then fail, or start the watcher again later. Otherwise the socket gets no more
+// events.
 #pragma once
 
 #include <ev.h>
@@ -12,14 +13,14 @@ static inline struct ev_loop *loop_new(void)
     return ev_loop_new(EVBACKEND_EPOLL | EVFLAG_NOENV | EVFLAG_NOSIGMASK);
 }
 
-// libev aborts when one of its tables cannot grow. After this, it first waits some seconds for
-// memory, and its loop stands still meanwhile.
+// libev aborts when one of its tables cannot grow. After this call, it first waits some seconds for
+// memory. The loop is blocked meanwhile.
 void loops_wait_for_memory(void);
 
 // Without this, EV_ERROR is delivered only with the next event. The loop must have a mailbox.
 void loop_report_errors_at_once(struct ev_loop *loop);
 
-// Its epoll descriptor. `other` is any other loop of this thread.
+// The loop's epoll descriptor. `other` is any other loop of this thread.
 int loop_descriptor(struct ev_loop *loop, struct ev_loop *other);
 
 // Makes the watcher wait for exactly these events, or stops it if there are none. Changes that

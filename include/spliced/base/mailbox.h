@@ -13,7 +13,7 @@ struct mailbox {
     struct list messages;
 };
 
-// Lives inside whatever it is about, so posting never allocates.
+// Embedded in the object that it concerns, so posting never allocates.
 struct message {
     struct list node;
     void (*deliver)(struct message *message);
@@ -21,14 +21,14 @@ struct message {
 
 void mailbox_init(struct mailbox *mailbox, struct ev_loop *loop);
 
-// From any thread. Does nothing if the message is waiting still.
+// Call from any thread. Does nothing if the message is already waiting.
 void mailbox_post(struct mailbox *mailbox, struct message *message);
 
-// From the loop's thread: the message will not be delivered.
+// Call from the loop's thread. The message will not be delivered.
 void mailbox_cancel(struct mailbox *mailbox, struct message *message);
 
-// For a loop that does not run: delivers what waits. Returns whether there was anything.
+// Delivers the waiting messages of a loop that is not running. Returns whether there were any.
 bool mailbox_deliver(struct mailbox *mailbox);
 
-// From another thread: runs the function on the loop and waits for it.
+// Call from another thread. Runs the function on the loop's thread, and waits for it.
 void mailbox_call(struct mailbox *mailbox, void (*function)(void *), void *argument);

@@ -21,5 +21,5 @@ int map_put(struct map *map, const char *key, void *value);
 void map_remove(struct map *map, const char *key);
 void map_free(struct map *map);
 
-// The same on every machine and in every release.
+// The result is the same on every machine and in every release.
 uint64_t hash_bytes(const void *bytes, size_t length, uint64_t seed);

@@ -10,22 +10,24 @@
 // These return a descriptor or a negative errno.
 int socket_open(int family);
 
-// Several of our sockets may listen on one TCP address, and each is fit to relay. A unix socket's
-// file gets `mode` less the umask. It is replaced if it is stale, and never if it is live.
+// A TCP socket gets SO_REUSEPORT, so that each worker can have its own, and the options of
+// socket_prepare_relay. A unix socket's file gets `mode` less the umask. A stale file is replaced,
+// but never one that a program listens on.
 int socket_listen(const struct address *address, mode_t mode);
 
-// The two halves of socket_listen. The second may be repeated.
+// The two steps of socket_listen. socket_start_listening returns 0 on success, and may be repeated.
 int socket_bind(const struct address *address, mode_t mode);
 int socket_start_listening(int fd);
 
-// Learns whether a TCP address is free, since socket_listen would share it with a second daemon of
-// the same user. Returns 0 or a negative errno.
+// Tests whether a TCP address is free. socket_listen cannot tell, because it would share the
+// address with a second daemon of the same user. Returns 0 or a negative errno.
 int socket_try_bind(const struct address *address);
 
-// The words for a failed bind, with what to do about it.
+// Describes a failed bind and its remedy. Returns `error`.
 int socket_explain_bind(const struct address *address, int error, struct failure *failure);
 
-// The inode of a unix socket's file, or 0. Removal spares a file that another has put there since.
+// The inode of a unix socket's file, or 0. socket_file_remove removes the file only if it still has
+// that inode.
 ino_t socket_file_inode(const struct address *address);
 void socket_file_remove(const struct address *address, ino_t inode);
 
@@ -37,17 +39,19 @@ void socket_file_remove(const struct address *address, ino_t inode);
 int socket_connect(int fd, const struct endpoint *source, const struct address *address);
 int socket_connect_result(int fd);
 
-// Ends the connection as a close would that resets, but leaves a socket that can connect again.
-// Returns 0 or a negative errno.
+// Resets the connection, but keeps the socket, which can then connect again. Returns 0 or a
+// negative errno.
 int socket_disconnect(int fd);
 
-// recv and send, less the C library's check for a cancelled thread, which costs 1% of an exchange.
+// recv and send, without the C library's check for thread cancellation. That check costs 1% of a
+// small request and reply.
 static inline ssize_t socket_receive(int fd, void *buffer, size_t max)
 {
     return syscall(SYS_recvfrom, (long)fd, buffer, max, 0L, NULL, NULL);
 }
 
-// TCP only: drops the bytes without a copy. Sanitizers would take recv to write them at address 0.
+// Discards bytes without copying them. TCP only. With recv, sanitizers would report a write to
+// address 0.
 static inline ssize_t socket_discard(int fd, size_t max)
 {
     return syscall(SYS_recvfrom, (long)fd, NULL, max, (long)MSG_TRUNC, NULL, NULL);
@@ -66,24 +70,25 @@ int socket_set(int fd, int level, int option, int value);
 // Lets the socket bind an address that is not this machine's. Returns 0 or a negative errno.
 int socket_make_transparent(int fd, int family);
 
-// Makes a TCP socket fit to relay: no Nagle delay, urgent bytes in line, and a reset on close.
-// Accepted sockets inherit this and the keepalive from their listening socket.
+// Sets the options that relaying needs: no Nagle delay, urgent bytes in line, and a reset on close.
+// Accepted sockets inherit these and the keepalive from their listening socket.
 void socket_prepare_relay(int fd);
 void socket_set_keepalive(int fd, nanoseconds idle);
 void socket_reset_on_close(int fd, bool resets);
 
-// Caps the kernel's memory for each direction, and ends autotuning. For TCP, before the handshake.
+// Limits the kernel's buffer for each direction, which turns autotuning off. For TCP, call it
+// before the handshake.
 void socket_limit_buffers(int fd, uint64_t size);
 
-// Takes the error that has ended the connection, as a negative errno, or 0.
+// Returns and clears the negative errno that ended the connection, or returns 0.
 int socket_take_error(int fd);
 
 // Bytes written that the peer has not acknowledged, and bytes received that we have not read.
 size_t socket_unsent(int fd);
 size_t socket_unread(int fd);
 
-// How long ago a TCP socket last sent data or, if it never has, was connected.
+// The time since a TCP socket last sent data. If it never has, the time since it connected.
 nanoseconds socket_time_since_send(int fd);
 
-// AF_UNIX if the address cannot be had.
+// The family is AF_UNIX if the address is not available.
 struct endpoint socket_local_endpoint(int fd);

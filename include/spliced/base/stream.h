@@ -1,5 +1,6 @@
-// Paths such as /dev/stdout and /dev/fd/3, which name a descriptor that the process started with.
-// Opening one fails for a socket, and after a change of user, so the descriptor itself is used.
+// A stream is a descriptor that the process started with, named by a path such as /dev/stdout or
+// /dev/fd/3. Opening such a path fails for a socket, and after a change of user. So we use the
+// descriptor itself.
 #pragma once
 
 #include "spliced/base/basics.h"
@@ -7,15 +8,17 @@
 // The descriptor that the path names, also through symbolic links, or -1.
 int stream_number(const char *path);
 
-// The same, if the process started with it open for writing; the caller must not close it. Else
-// -EBADF, or -ENOENT for a path that is to be opened by name.
+// The same, if the process started with that descriptor open for writing. The caller must not close
+// it. Returns -EBADF for any other descriptor, or -ENOENT if the caller should open the path by
+// name.
 int stream_for_writing(const char *path);
 
-// At a fresh start, before anything is opened. The list is kept in the environment, for upgrades.
+// Lists the streams in an environment variable, which survives upgrades. Call at a first start,
+// before anything is opened.
 void streams_record(void);
 
-// Before any thread starts.
+// Reads that list. Call before any thread starts.
 void streams_load(void);
 
-// Lets the recorded descriptors outlive an exec again.
+// Clears close-on-exec on the listed descriptors.
 void streams_keep_on_exec(void);

@@ -18,8 +18,8 @@ void text_printf(struct text *text, const char *format, ...) PRINTF_LIKE(2);
 void text_vprintf(struct text *text, const char *format, va_list arguments)
     __attribute__((format(printf, 2, 0)));
 
-// Adds a peer's bytes so that they stay text: printable ASCII as it is, the rest as \r \n \t \\ \"
-// or \xHH.
+// Adds a peer's bytes safely. Printable ASCII stays as it is. Other bytes become \r \n \t \\ \" or
+// \xHH.
 void text_add_escaped(struct text *text, const void *bytes, size_t length);
 
 // The length of the character at `bytes`, or 0 for a control character or broken UTF-8.

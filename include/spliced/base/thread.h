@@ -1,3 +1,4 @@
+// Starting and joining threads.
 #pragma once
 
 #include <pthread.h>
@@ -9,12 +10,12 @@
 // Returns 0 or a negative errno.
 int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
 
-// For a thread that live connections depend on: waits out a shortage before it fails.
+// The same, but retries during a shortage. For a thread that open connections depend on.
 int thread_start_retrying(pthread_t *thread, const char *name, void *(*run)(void *),
                           void *argument);
 
-// Sleeps before another try at what cannot be done without, longer each time. `waited` starts at 0.
-// Returns false once 10 s have passed.
+// Sleeps before a retry of something essential, longer each time. `waited` starts at 0. Returns
+// whether to retry, which is false once 10 s have passed.
 bool thread_wait_out_shortage(nanoseconds *waited);
 
 // Waits for the thread until a monotonic deadline. Returns 0 or -ETIMEDOUT.

@@ -7,14 +7,14 @@
 #include "spliced/base/mailbox.h"
 
 struct task {
-    struct message done; // posted to `mailbox` after the work
+    struct message done; // posted to `mailbox` when the work is done
     struct mailbox *mailbox;
     uint64_t key;
     void (*work)(struct task *task);
-    void (*discard)(struct task *task); // frees it instead, if it was abandoned while it ran
-    bool is_abandoned; // may be set before it is submitted, for work that nobody waits for
+    void (*discard)(struct task *task); // frees an abandoned task
+    bool is_abandoned;                  // set it before task_submit if nobody waits for the result
 
-    // The pool's own.
+    // Private to the pool.
     struct list node;
     struct task_group *group;
     enum task_state {
@@ -32,7 +32,7 @@ int task_submit(struct task *task);
 // running, does nothing and returns -EBUSY.
 int task_withdraw(struct task *task);
 
-// From the mailbox's thread. `done` will not be delivered, and `discard` runs now or after the
+// Call from the mailbox's thread. `done` is not delivered, and `discard` runs now or after the
 // work.
 void task_abandon(struct task *task);
 

@@ -1,3 +1,4 @@
+// One-shot libev timers.
 #pragma once
 
 #include <ev.h>
@@ -5,7 +6,8 @@
 #include "spliced/base/basics.h"
 #include "spliced/base/clock.h"
 
-// Makes the timer fire once, `delay` from now, whether it was running or not.
+// Makes the timer fire once, `delay` from now, whether it was running or not. DURATION_OFF stops
+// it.
 static inline void timer_restart(struct ev_loop *loop, ev_timer *timer, nanoseconds delay)
 {
     ev_timer_stop(loop, timer);

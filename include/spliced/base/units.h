@@ -4,14 +4,14 @@
 #include "spliced/base/basics.h"
 #include "spliced/base/clock.h"
 
-// Returned by value, so that `duration_text(d).text` can stand among printf's arguments.
+// Returned by value, so that `duration_text(d).text` can be an argument of printf.
 struct unit_text {
     char text[48];
 };
 
 // The parsers return 0, -EINVAL or -ERANGE.
 
-// Decimal digits alone, at most `most`.
+// Accepts only decimal digits, and a value of at most `max`.
 int number_parse(const char *word, uint64_t max, uint64_t *number);
 
 // The number in an environment variable, or 0.
@@ -23,7 +23,7 @@ int duration_parse(const char *word, nanoseconds *duration);
 // `512`, `64k`, `1.5MiB` or `2GB`; always binary.
 int size_parse(const char *word, uint64_t *size);
 
-// Exact: parsing the text gives the value back.
+// These are exact: parsing the text returns the same value.
 struct unit_text duration_text(nanoseconds duration);
 struct unit_text size_text(uint64_t size);
 

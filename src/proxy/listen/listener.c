@@ -1,3 +1,4 @@
+// The registry of listeners. A listener keeps its counters and its client table across reloads.
 #include "spliced/proxy/listen/listener.h"
 
 #include "spliced/proxy/observe/totals.h"
@@ -22,6 +23,7 @@ static void destroy_listener(struct registry_entry *entry)
 {
     struct listener *listener = CONTAINER_OF(entry, struct listener, entry);
     struct listener_totals totals = listener_totals(listener);
+    // Keep the listener's bytes in the proxy's totals, so that those never go down.
     for (size_t path = 0; path < PATH_COUNT; path++)
         listener->proxy->retired_bytes[path] +=
             totals.bytes[SIDE_CLIENT][path] + totals.bytes[SIDE_SERVER][path];

@@ -57,7 +57,7 @@ UNIT_TEST(a_stalled_reader_costs_lines_and_never_blocks)
     assert_int_equal(line_writer_dropped(writer), refused);
     line_writer_close(writer, MILLISECOND);
 
-    // Once the reader goes on, every accepted line arrives and the pipe is closed.
+    // Once the reader resumes, every accepted line arrives and the pipe is closed.
     size_t total = 0;
     for (ssize_t got; (got = read(ends[0], line, sizeof(line))) > 0;)
         total += (size_t)got;

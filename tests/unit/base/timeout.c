@@ -18,7 +18,7 @@ static int tear_down(UNUSED void **state)
     return 0;
 }
 
-// The clock moves on while a test runs, so its times are hours.
+// The real clock advances during a test, so the tests use hours to make that negligible.
 static void assert_about(nanoseconds actual, nanoseconds expected)
 {
     assert_in_range(actual, expected - 10 * MINUTE, expected + 10 * MINUTE);
