@@ -112,7 +112,7 @@ int privileges_drop(const struct plan *plan, struct failure *failure)
         return failure_set(failure, -ENOENT, "there is no user named %s", name);
     int result = become_user(plan, user);
     if (result < 0)
-        return failure_set(failure, result, "cannot become_user the user %s: %s%s", name,
+        return failure_set(failure, result, "cannot become the user %s: %s%s", name,
                            error_text(result),
                            result == -EPERM ? "; start as root or as that user" : "");
     if (access(plan->conf->location.file, R_OK) < 0)
