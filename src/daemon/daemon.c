@@ -1,5 +1,7 @@
 #include "daemon/daemon.h"
 
+#include "spliced/proxy/lifecycle.h"
+
 int daemon_init_proxy(struct daemon *daemon, unsigned workers, struct failure *failure)
 {
     int result = proxy_init(&daemon->proxy, daemon->loop, workers);

@@ -31,6 +31,7 @@
 #include "daemon/upgrade/upgrade.h"
 #include "spliced/base/timer.h"
 #include "spliced/base/units.h"
+#include "spliced/proxy/lifecycle.h"
 #include "spliced/upgrade/finisher/parent.h"
 
 struct run {

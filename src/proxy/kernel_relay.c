@@ -1,9 +1,10 @@
 #include "spliced/proxy/kernel_relay.h"
 
-#include "spliced/proxy/observe/connection_scan.h"
-#include "spliced/proxy/proxy.h"
+#include <string.h>
 
-// A place costs the kernel about 300 bytes, whether or not it is used.
+#include "spliced/base/log.h"
+
+// Each connection that the map can hold costs the kernel about 300 bytes, even while unused.
 #define DEFAULT_MAX_CONNECTIONS 32768U
 #define MAX_CONNECTIONS (1U << 20)
 
@@ -26,14 +27,8 @@ void kernel_relay_test(struct kernel_relay *next)
         kernel_relay_free(next);
 }
 
-static void give_map(struct worker *worker, void *map)
+void kernel_relay_commit(struct kernel_relay *live, struct kernel_relay *next)
 {
-    worker->relay.sockmap = map;
-}
-
-void kernel_relay_commit(struct proxy *proxy, struct kernel_relay *next)
-{
-    struct kernel_relay *live = &proxy->kernel;
     if (!next->map && !next->failure.message[0])
         return;
     if (!next->map && strcmp(next->failure.message, live->failure.message) != 0)
@@ -41,18 +36,6 @@ void kernel_relay_commit(struct proxy *proxy, struct kernel_relay *next)
                  next->failure.message);
     *live = *next;
     next->map = NULL;
-    proxy_call_workers(proxy, give_map, live->map);
-}
-
-static void do_nothing(UNUSED struct connection *connection, UNUSED void *argument)
-{
-}
-
-void kernel_relay_count(struct proxy *proxy)
-{
-    // A survey updates each connection before it looks at it.
-    if (proxy->kernel.map && sockmap_in_use(proxy->kernel.map) > 0)
-        connection_scan_apply(proxy, &(struct filter){0}, do_nothing, NULL);
 }
 
 void kernel_relay_free(struct kernel_relay *relay)

@@ -18,10 +18,11 @@ static bool loops_back(const struct loop_guard *guard, const struct upstream_con
     for (size_t i = 0; i < plan->bindings.count; i++) {
         const struct binding *binding = &plan->bindings.items[i];
         const struct listen_conf *listener = &plan->conf->listeners[binding->listener];
+        if (binding->transport != stream_transport(address->any.sa_family) ||
+            address_port(address) != address_port(&binding->address))
+            continue;
         const struct target_conf *target;
-        for (size_t at = 0; address_port(address) == address_port(&binding->address) &&
-                            (target = listen_target(listener, at));
-             at++)
+        for (size_t at = 0; (target = listen_target(listener, at)); at++)
             if (target->upstream == upstream && address_reaches(address, &binding->address))
                 return true;
     }
@@ -75,36 +76,36 @@ int plan_new(struct proxy *proxy, struct loaded_conf *loaded_conf, struct plan *
     return result;
 }
 
-// Host names can hide that two `bind` lines are one address.
-static int claim_port(const struct plan *plan, struct map *claimed, struct binding *binding,
-                      struct failure *failure)
+// The conf's own checks cannot see that two host names resolve to one address.
+static int check_bound_once(const struct plan *plan, struct map *seen, struct binding *binding,
+                            struct failure *failure)
 {
-    const struct binding *first = map_get(claimed, binding->listen_socket->entry.key);
+    const struct binding *first = map_get(seen, binding->listen_socket->entry.key);
     if (first && first->listener != binding->listener)
         return failure_set(failure, -EADDRINUSE, "cannot bind %s: listen %s binds it too",
-                           binding->listen_socket->entry.key,
+                           listen_socket_name(binding->listen_socket).text,
                            plan->conf->listeners[first->listener].name);
-    return map_put(claimed, binding->listen_socket->entry.key, binding) < 0
+    return map_put(seen, binding->listen_socket->entry.key, binding) < 0
                ? failure_out_of_memory(failure)
                : 0;
 }
 
 int plan_bind(struct plan *plan, struct failure *failure)
 {
-    struct map claimed = {0};
+    struct map seen = {0};
     int result = 0;
     for (size_t i = 0; i < plan->bindings.count && result == 0; i++) {
         struct binding *binding = &plan->bindings.items[i];
         result = listen_socket_want(plan->proxy, binding, &binding->listen_socket, failure);
         if (result == 0)
-            result = claim_port(plan, &claimed, binding, failure);
+            result = check_bound_once(plan, &seen, binding, failure);
         else if (binding_may_lack(binding, result))
             result = 0;
         if (result < 0)
             failure_prefix(failure, result, "listen %s",
                            plan->conf->listeners[binding->listener].name);
     }
-    map_free(&claimed);
+    map_free(&seen);
     return result;
 }
 
@@ -125,7 +126,7 @@ static int plan_sink(struct plan *plan, struct map *seen, const struct sink_conf
                            conf->path);
     if (live)
         return 0;
-    // One of them may still have this path.
+    // A sink that is still finishing may have this path open.
     sink_set_close_finishing(&plan->proxy->sinks);
     return mirror_sink_open(conf, plan->proxy->worker_count, &planned->opened, failure);
 }
@@ -216,6 +217,11 @@ void plan_start_accepting(struct plan *plan)
     proxy_call_workers(plan->proxy, serve_listen_sockets, plan);
 }
 
+static void give_sockmap(struct worker *worker, void *map)
+{
+    worker->relay.sockmap = map;
+}
+
 void plan_commit(struct plan *plan)
 {
     struct proxy *proxy = plan->proxy;
@@ -224,14 +230,20 @@ void plan_commit(struct plan *plan)
     resolver_configure(proxy->upstreams.resolver, plan->conf);
     for (size_t i = 0; i < plan->conf->upstream_count; i++)
         server_source_commit(plan->server_sources[i]);
+    proxy->conf = plan->conf;
+    proxy->listening_descriptors = 0;
     for (size_t i = 0; i < plan->bindings.count; i++) {
         const struct binding *binding = &plan->bindings.items[i];
-        if (binding->listen_socket)
-            listen_socket_commit(binding->listen_socket, &binding->access,
-                                 &plan->listener_settings[binding->listener]->relay);
+        if (!binding->listen_socket)
+            continue;
+        listen_socket_commit(binding->listen_socket, &binding->access,
+                             &plan->listener_settings[binding->listener]->relay);
+        proxy->listening_descriptors += binding->listen_socket->socket_count;
     }
-    kernel_relay_commit(proxy, &plan->kernel);
-    capacity_apply(plan);
+    if (plan->kernel.map)
+        proxy_call_workers(proxy, give_sockmap, plan->kernel.map);
+    kernel_relay_commit(&proxy->kernel, &plan->kernel);
+    capacity_apply(proxy);
     capacity_check_buffers(plan->conf);
     if (!plan->defers_accepting)
         plan_start_accepting(plan);
@@ -240,6 +252,47 @@ void plan_commit(struct plan *plan)
     proxy->plan = plan;
     plan_free(retired);
     proxy_sweep(proxy);
+}
+
+static struct listener_settings *find_settings(const struct listen_socket *old,
+                                               const struct endpoint *local, void *argument)
+{
+    const struct plan *plan = argument;
+    for (size_t i = 0; i < plan->bindings.count; i++) {
+        const struct binding *binding = &plan->bindings.items[i];
+        if (!binding->listen_socket ||
+            !listen_socket_overlaps(old, binding->transport, &binding->address))
+            continue;
+        struct endpoint bound = endpoint_of(&binding->address);
+        if (endpoint_is_wildcard(&bound) || memcmp(bound.ip, local->ip, sizeof(bound.ip)) == 0)
+            return plan->listener_settings[binding->listener];
+    }
+    return NULL;
+}
+
+static bool has_moved(const struct plan *plan, const struct listen_socket *old)
+{
+    if (old->entry.wanted > 0 || old->is_inherited || !listen_socket_is_tcp(old))
+        return false;
+    for (size_t i = 0; i < plan->bindings.count; i++) {
+        const struct binding *binding = &plan->bindings.items[i];
+        if (listen_socket_overlaps(old, binding->transport, &binding->address))
+            return true;
+    }
+    return false;
+}
+
+static void empty_queue(struct worker *worker, void *argument)
+{
+    struct listen_socket *old = argument;
+    acceptor_empty_queue(&old->acceptors[worker->index], find_settings, worker->proxy->plan);
+}
+
+void plan_accept_from_moved_sockets(struct plan *plan)
+{
+    list_for_each (struct listen_socket, old, &plan->proxy->listen_sockets.entries, entry.node)
+        if (has_moved(plan, old))
+            proxy_call_workers(plan->proxy, empty_queue, old);
 }
 
 static void stop_unwanted_listen_sockets(struct worker *worker, UNUSED void *argument)

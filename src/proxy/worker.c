@@ -1,52 +1,8 @@
 #include "spliced/proxy/worker.h"
 
-#include <errno.h>
 #include <stdio.h>
 
-#include "spliced/base/loop.h"
 #include "spliced/base/thread.h"
-#include "spliced/proxy/connection/stream.h"
-#include "spliced/proxy/listen/acceptor.h"
-#include "spliced/proxy/proxy.h"
-
-static void on_pause(struct message *message)
-{
-    ev_break(CONTAINER_OF(message, struct worker, pause)->loop, EVBREAK_ALL);
-}
-
-int worker_init(struct worker *worker, struct proxy *proxy, unsigned index)
-{
-    *worker = (struct worker){
-        .proxy = proxy,
-        .index = index,
-        .loop = loop_new(),
-        .pause.deliver = on_pause,
-    };
-    if (!worker->loop)
-        return -EMFILE;
-    mailbox_init(&worker->mailbox, worker->loop);
-    list_init(&worker->connections);
-    keepalive_sweep_init(&worker->keepalives);
-    acceptors_init_worker(worker);
-    worker_shadows_init(&worker->shadows);
-    return relay_context_init(&worker->relay, &worker->mailbox, &proxy->budget,
-                              &stream_relay_callbacks);
-}
-
-int worker_open(struct proxy *proxy, unsigned index, struct worker **worker)
-{
-    struct worker *made = malloc(sizeof(*made));
-    if (!made)
-        return -ENOMEM;
-    int result = worker_init(made, proxy, index);
-    if (result == 0)
-        *worker = made;
-    else if (made->loop)
-        worker_close(made);
-    else
-        free(made);
-    return result;
-}
 
 static void *run(void *argument)
 {
@@ -84,8 +40,14 @@ void worker_call(struct worker *worker, void (*function)(struct worker *, void *
         function(worker, argument);
 }
 
+static void on_pause(struct message *message)
+{
+    ev_break(CONTAINER_OF(message, struct worker, pause)->loop, EVBREAK_ALL);
+}
+
 void worker_ask_to_pause(struct worker *worker)
 {
+    worker->pause.deliver = on_pause;
     if (worker->is_running)
         mailbox_post(&worker->mailbox, &worker->pause);
 }
@@ -97,19 +59,9 @@ void worker_wait_for_pause(struct worker *worker)
     worker->is_running = false;
 }
 
-void worker_stop(struct worker *worker)
+void worker_wake_acceptors(struct worker *worker)
 {
-    worker_ask_to_pause(worker);
-    worker_wait_for_pause(worker);
-    list_for_each (struct connection, connection, &worker->connections, node)
-        connection_close(connection, CLOSE_SHUTDOWN);
-    worker_shadows_stop(&worker->shadows, SHADOW_SHUTDOWN);
-}
-
-void worker_close(struct worker *worker)
-{
-    relay_context_free(&worker->relay);
-    mirror_feeder_close(worker->feeder);
-    ev_loop_destroy(worker->loop);
-    free(worker);
+    nanoseconds answered = 0;
+    atomic_compare_exchange_strong(&worker->accepting.woken_at, &answered, clock_now());
+    ev_async_send(worker->loop, &worker->accepting.wake);
 }

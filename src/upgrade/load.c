@@ -4,7 +4,9 @@
 
 #include "spliced/base/loop.h"
 #include "spliced/mirror/saved.h"
+#include "spliced/proxy/lifecycle.h"
 #include "spliced/proxy/listen/listen_socket.h"
+#include "spliced/proxy/plan.h"
 #include "spliced/upgrade/handover.h"
 #include "spliced/upgrade/restore.h"
 
@@ -153,7 +155,7 @@ void handover_complete(struct restore *restore)
     struct proxy *proxy = restore->proxy;
     servers_forget_memory(proxy);
     handover_release(restore);
-    accept_from_moved_listen_sockets(proxy);
+    plan_accept_from_moved_sockets(proxy->plan);
     registry_sweep(&proxy->listen_sockets);
     proxy_pause_sweeping(proxy, false);
 }

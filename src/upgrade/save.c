@@ -7,6 +7,7 @@
 #include "spliced/mirror/saved.h"
 #include "spliced/proxy/connection/saved.h"
 #include "spliced/proxy/observe/mirror_observer.h"
+#include "spliced/proxy/shadow/shadow.h"
 #include "spliced/upgrade/handover.h"
 #include "spliced/upstream/health/health.h"
 #include "upgrade/finisher/child.h"

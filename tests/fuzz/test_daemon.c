@@ -10,6 +10,7 @@
 #include "daemon/reload.h"
 #include "daemon/reopen.h"
 #include "daemon/upgrade/upgrade.h"
+#include "spliced/proxy/lifecycle.h"
 #include "spliced/proxy/observe/tap.h"
 
 // Nothing in it opens an IP socket. The clients' addresses come from their PROXY headers.

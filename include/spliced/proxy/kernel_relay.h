@@ -16,11 +16,7 @@ void kernel_relay_load(struct kernel_relay *next, const struct kernel_relay *liv
                        const struct conf *conf);
 void kernel_relay_test(struct kernel_relay *next);
 
-// Puts `next` to use, if anything was tried. Once there is a map, it stays.
-struct proxy;
-void kernel_relay_commit(struct proxy *proxy, struct kernel_relay *next);
-
-// Brings the counts of connections in the kernel's path up to date.
-void kernel_relay_count(struct proxy *proxy);
+// Moves `next` to `live`, unless nothing was tried. Once `live` has a map, it keeps that map.
+void kernel_relay_commit(struct kernel_relay *live, struct kernel_relay *next);
 
 void kernel_relay_free(struct kernel_relay *relay);

@@ -41,7 +41,11 @@ void plan_commit(struct plan *plan);
 // The commit does this, unless the plan defers it.
 void plan_start_accepting(struct plan *plan);
 
-// Makes the workers stop accepting on the plan's ports, and closes them.
+// After an upgrade, for the live plan. Its conf may have moved a port between one address and the
+// wildcard. This accepts the clients that wait on the old sockets, which are about to close.
+void plan_accept_from_moved_sockets(struct plan *plan);
+
+// Stops accepting on the plan's listen sockets and closes them, unless another plan wants them.
 void plan_close_listen_sockets(struct plan *plan);
 
 void plan_free(struct plan *plan); // takes NULL

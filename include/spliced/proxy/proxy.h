@@ -8,13 +8,18 @@
 #include "spliced/proxy/listen/inherited.h"
 #include "spliced/proxy/observe/access_log.h"
 #include "spliced/proxy/observe/sink.h"
+#include "spliced/proxy/worker.h"
 #include "spliced/relay/stream/relay.h"
 #include "spliced/upstream/upstream_set.h"
+
+#define SWEEP_PERIOD (250 * MILLISECOND)
 
 enum process_role {
     ROLE_DAEMON,
     ROLE_FINISHER, // a child that finishes the connections which an upgrade could not move
 };
+
+struct connection;
 
 struct proxy {
     enum process_role role;
@@ -24,7 +29,9 @@ struct proxy {
     struct worker **workers;
     unsigned worker_count;
 
-    struct plan *plan; // the live conf, or NULL
+    struct plan *plan;            // the live conf, or NULL
+    const struct conf *conf;      // the plan's
+    size_t listening_descriptors; // that the plan uses
     struct registry listen_sockets, listeners;
     struct registry shadow_stats;
     struct sink_set sinks;
@@ -56,8 +63,6 @@ struct proxy {
     struct list pending_handshakes;
 };
 
-// After a failure too, proxy_free must follow.
-int proxy_init(struct proxy *proxy, struct ev_loop *loop, unsigned workers);
 int proxy_start_workers(struct proxy *proxy);
 
 // Ends their threads and nothing else. Until they start again, what is theirs is the main thread's.
@@ -78,9 +83,3 @@ void proxy_sweep(struct proxy *proxy);
 
 // For as long as another thread prepares a plan.
 void proxy_pause_sweeping(struct proxy *proxy, bool is_paused);
-
-// Stops accepting. `on_drained` runs from the loop once the last connection has ended.
-void proxy_drain(struct proxy *proxy, void (*on_drained)(struct proxy *));
-
-// Resets the connections that are left, and flushes the mirrors.
-void proxy_free(struct proxy *proxy);

@@ -1,6 +1,7 @@
 #include "daemon/control/status.h"
 
 #include "daemon/control/tap.h"
+#include "spliced/proxy/observe/connection_scan.h"
 #include "spliced/proxy/observe/totals.h"
 #include "spliced/proxy/plan.h"
 #include "spliced/upgrade/finisher/parent.h"
@@ -220,7 +221,7 @@ static json_t *describe_dropped_lines(const struct proxy *proxy)
 json_t *status_describe(struct daemon *daemon)
 {
     const struct proxy *proxy = &daemon->proxy;
-    kernel_relay_count(&daemon->proxy);
+    connection_scan_count_kernel_bytes(&daemon->proxy);
     struct proxy_totals totals = proxy_totals(proxy);
     json_t *out = json_with(json_object(), "pid", json_integer(getpid()));
     out = json_with(out, "version", json_text(SPLICED_VERSION));

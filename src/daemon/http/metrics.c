@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "spliced/base/file.h"
+#include "spliced/proxy/observe/connection_scan.h"
 #include "spliced/proxy/observe/totals.h"
 #include "spliced/tls/metrics.h"
 #include "spliced/wire/exposition.h"
@@ -302,7 +303,7 @@ static void write_process(struct exposition *out, const struct daemon *daemon)
 void metrics_write(struct daemon *daemon, struct text *out)
 {
     struct exposition exposition = {.out = out};
-    kernel_relay_count(&daemon->proxy);
+    connection_scan_count_kernel_bytes(&daemon->proxy);
     write_daemon(&exposition, daemon);
     write_listeners(&exposition, &daemon->proxy);
     write_servers(&exposition, &daemon->proxy);

@@ -2,7 +2,8 @@
 
 #include <inttypes.h>
 
-#include "spliced/proxy/listen/acceptor.h"
+#include "proxy/limits/slots.h"
+#include "proxy/observe/access_record.h"
 #include "spliced/proxy/proxy.h"
 
 struct traffic_view connection_view(struct connection *connection, unsigned parts)
@@ -78,7 +79,7 @@ void connection_record_close(struct connection *connection, enum close_reason re
     } else {
         if (log_shows(LOG_LEVEL_DEBUG))
             log_close(connection, reason);
-        access_log_write(&proxy->access_log, connection, reason);
+        access_record_write(&proxy->access_log, connection, reason);
     }
     counter_add(&connection_counts(connection)->closed[reason], 1);
 }
@@ -101,5 +102,5 @@ void connection_unregister(struct connection *connection)
         worker->scan_next = connection->node.next;
     list_remove(&connection->node);
     worker->accepting.connections--;
-    acceptors_release_slot(worker);
+    slot_release(worker->proxy);
 }

@@ -18,11 +18,12 @@
 
 #include "proxy/connection/stream_internal.h"
 #include "proxy/limits/admission.h"
+#include "proxy/limits/slots.h"
 #include "spliced/base/loop.h"
 #include "spliced/base/socket.h"
-#include "spliced/proxy/listen/acceptor.h"
 #include "spliced/proxy/observe/mirror_observer.h"
 #include "spliced/proxy/proxy.h"
+#include "spliced/proxy/shadow/shadow.h"
 #include "spliced/upstream/health/health.h"
 
 static void admit(struct stream *stream);
@@ -75,7 +76,7 @@ void stream_open(struct worker *worker, struct listener_settings *settings, int 
     if (!stream) {
         close(fd);
         counter_add(&counts->closed[CLOSE_NO_RESOURCES], 1);
-        acceptors_release_slot(worker);
+        slot_release(worker->proxy);
         return;
     }
     relay_attach(&stream->relay, SIDE_CLIENT, fd, stream_transport(client->family));

@@ -6,73 +6,76 @@
 #include <sys/resource.h>
 
 #include "spliced/base/file.h"
-#include "spliced/proxy/observe/tap.h"
-#include "spliced/proxy/shadow/shadow.h"
-#include "spliced/proxy/worker.h"
 
 // Standard streams, the main loop, logs, DNS, the listening sockets of control and metrics, and
 // files that are open for a moment.
 #define PROCESS_DESCRIPTORS 32
 // epoll, eventfd, timerfd and the mirror's feeder.
 #define WORKER_DESCRIPTORS 6
+// The scratch pipe that a worker's shadows share. Each shadow also has a socket.
+#define WORKER_SHADOW_DESCRIPTORS 2
 
-// Without max-connections, shadows get one descriptor in so many.
+// Without max-connections, shadows get an eighth of the descriptors that are left.
 #define SHADOW_SHARE 8
 
-// Clients of the control socket get one descriptor in so many, and so do those of the metrics port.
+// The control socket and the metrics port each get 1/32 of the limit for their clients.
 #define REQUEST_SHARE 32
-#define FEWEST_REQUESTS 6
+#define MIN_REQUESTS 6
 #define MAX_REQUESTS 48
 
-static size_t share_with_requests(const struct plan *plan, unsigned limit)
+static size_t share_with_requests(struct proxy *proxy, unsigned limit)
 {
-    const struct conf *conf = plan->conf;
-    plan->proxy->max_requests = MIN(MAX(limit / REQUEST_SHARE, FEWEST_REQUESTS), MAX_REQUESTS);
+    const struct conf *conf = proxy->conf;
+    proxy->max_requests = MIN(MAX(limit / REQUEST_SHARE, MIN_REQUESTS), MAX_REQUESTS);
     bool has_control = !conf->control || strcmp(conf->control, "off") != 0;
-    return (size_t)(has_control + (conf->metrics != NULL)) * plan->proxy->max_requests;
+    return (size_t)(has_control + (conf->metrics != NULL)) * proxy->max_requests;
 }
 
-// Sets the limit of shadows, given the descriptors that they and connections have between them.
-// Returns how many of those connections cannot count on.
-static size_t share_with_shadows(const struct plan *plan, size_t available)
+// Sets the limit of shadows. `available` is the descriptors left for shadows and connections
+// together. Returns how many of them to reserve for shadows.
+static size_t share_with_shadows(struct proxy *proxy, size_t available)
 {
-    struct proxy *proxy = plan->proxy;
     bool has_shadows = false;
-    for (size_t i = 0; i < plan->conf->listener_count; i++)
-        has_shadows |= plan->listener_settings[i]->shadow_count > 0;
-    size_t asked = 2 * (size_t)plan->conf->max_connections;
+    for (size_t i = 0; i < proxy->conf->listener_count; i++)
+        for (size_t line = 0; line < proxy->conf->listeners[i].mirror_count; line++)
+            has_shadows |= proxy->conf->listeners[i].mirrors[line].sink.kind == MIRROR_SHADOW;
+    size_t asked = 2 * (size_t)proxy->conf->max_connections;
     size_t share = asked ? available - MIN(asked, available) : available / SHADOW_SHARE;
     size_t pipes = (size_t)proxy->worker_count * WORKER_SHADOW_DESCRIPTORS;
     proxy->max_shadows = has_shadows && share > pipes ? (unsigned)(share - pipes) : 0;
     if (has_shadows && proxy->max_shadows == 0)
         log_warn(
             "the descriptor limit leaves no room for shadows; raise it, or lower max-connections");
-    // Those of an earlier conf live on.
+    // The shadows of an earlier conf may still be open.
     size_t max = MAX(proxy->max_shadows, proxy->shadows_open);
     return max ? max + pipes : 0;
 }
 
-void capacity_apply(const struct plan *plan)
+static unsigned tap_descriptors(const struct proxy *proxy)
 {
-    struct proxy *proxy = plan->proxy;
+    unsigned count = (unsigned)list_length(&proxy->taps);
+    // Each tap has a sink and a control socket. Each worker has one feeder pipe for all taps.
+    return count * (mirror_sink_descriptors(proxy->worker_count) + 1) +
+           (count ? 2 * proxy->worker_count : 0);
+}
+
+void capacity_apply(struct proxy *proxy)
+{
     struct rlimit descriptors = {0};
     getrlimit(RLIMIT_NOFILE, &descriptors);
     unsigned limit = (unsigned)MIN(descriptors.rlim_cur, INT_MAX);
 
     size_t reserved = PROCESS_DESCRIPTORS + proxy->worker_count * WORKER_DESCRIPTORS;
-    reserved += pool_budget_set(&proxy->budget, plan->conf->pipe_size, proxy->worker_count, limit);
-    reserved += checker_set_limit(&proxy->upstreams.checker, plan->conf, limit);
+    reserved += pool_budget_set(&proxy->budget, proxy->conf->pipe_size, proxy->worker_count, limit);
+    reserved += checker_set_limit(&proxy->upstreams.checker, proxy->conf, limit);
     reserved += proxy->sinks.sinks.by_key.count * mirror_sink_descriptors(proxy->worker_count);
-    reserved += share_with_requests(plan, limit);
+    reserved += share_with_requests(proxy, limit);
     reserved += tap_descriptors(proxy);
-    for (size_t i = 0; i < plan->bindings.count; i++)
-        reserved += plan->bindings.items[i].listen_socket
-                        ? plan->bindings.items[i].listen_socket->socket_count
-                        : 0;
-    reserved += share_with_shadows(plan, limit - MIN(reserved, limit));
+    reserved += proxy->listening_descriptors;
+    reserved += share_with_shadows(proxy, limit - MIN(reserved, limit));
 
     unsigned allowed = limit > reserved + 2 ? (unsigned)(limit - reserved) / 2 : 1;
-    unsigned asked = plan->conf->max_connections;
+    unsigned asked = proxy->conf->max_connections;
     if (asked > allowed)
         log_warn("max-connections is %u, but the descriptor limit of %u leaves room for only %u; "
                  "raise it with ulimit -n or LimitNOFILE=",

@@ -1,10 +1,10 @@
-// Shares out the descriptor limit, so that an admitted client can always have its server socket.
+// Divides the descriptor limit, so that an admitted client can always have its server socket.
 #pragma once
 
-#include "spliced/proxy/plan.h"
+#include "spliced/proxy/proxy.h"
 
-// Sets the proxy's connection limit and pipe budget.
-void capacity_apply(const struct plan *plan);
+// Sets the limits of connections, shadows, requests and pipes, for the proxy's conf and taps.
+void capacity_apply(struct proxy *proxy);
 
-// Warns if the kernel will give less than a `socket-buffer` allows.
+// Warns if the kernel will cap buffers below a `socket-buffer` setting.
 void capacity_check_buffers(const struct conf *conf);

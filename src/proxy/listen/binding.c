@@ -11,6 +11,7 @@ static int add(struct bindings *bindings, struct binding binding, struct failure
     struct binding *items = array_with_room(bindings->items, bindings->count, sizeof(*items));
     if (!items)
         return failure_out_of_memory(failure);
+    binding.transport = stream_transport(binding.address.any.sa_family);
     bindings->items = items;
     bindings->items[bindings->count++] = binding;
     return 0;

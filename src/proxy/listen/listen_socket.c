@@ -1,3 +1,11 @@
+// Listen sockets are kept in a registry, by transport and address, and not by the block that names
+// them. So a reload passes them to the new conf, and no client is refused in between.
+//
+// For TCP, each worker has its own socket (SO_REUSEPORT), and the kernel spreads the clients. All
+// workers share a unix socket, or one that systemd passed.
+//
+// A reload may move a port between one address and the wildcard. The old and the new socket then
+// overlap for a moment. The new one is bound at once, but listens only when the plan is built.
 #include "spliced/proxy/listen/listen_socket.h"
 
 #include <errno.h>
@@ -26,12 +34,37 @@ void listen_socket_registry_init(struct registry *listen_sockets)
     registry_init(listen_sockets, destroy_listen_socket);
 }
 
-// A reload may move a port between one address and the wildcard, and both are open for a moment.
-static bool overlaps_own_port(const struct proxy *proxy, const struct address *address)
+// `inherited_fd` is -1 for a socket that spliced opens itself.
+static struct address_text name_of(const struct address *address, int inherited_fd)
+{
+    struct address_text name = address_text(address);
+    if (inherited_fd >= 0)
+        snprintf(name.text, sizeof(name.text), "inherited socket %d", inherited_fd);
+    return name;
+}
+
+struct address_text listen_socket_name(const struct listen_socket *listen_socket)
+{
+    return name_of(&listen_socket->address,
+                   listen_socket->is_inherited ? listen_socket->acceptors[0].readable.fd : -1);
+}
+
+struct socket_key {
+    char text[sizeof(struct address_text) + 16];
+};
+
+static struct socket_key key_of(enum transport transport, struct address_text name)
+{
+    struct socket_key key;
+    snprintf(key.text, sizeof(key.text), "%d %s", transport, name.text);
+    return key;
+}
+
+static bool overlaps_own_socket(const struct proxy *proxy, const struct listen_socket *made)
 {
     list_for_each (const struct listen_socket, listen_socket, &proxy->listen_sockets.entries,
                    entry.node)
-        if (address_overlaps(&listen_socket->address, address))
+        if (listen_socket_overlaps(listen_socket, made->transport, &made->address))
             return true;
     return false;
 }
@@ -39,12 +72,12 @@ static bool overlaps_own_port(const struct proxy *proxy, const struct address *a
 static int bind_sockets(struct proxy *proxy, struct listen_socket *listen_socket, bool *overlaps)
 {
     int result = socket_try_bind(&listen_socket->address);
-    *overlaps = result == -EADDRINUSE && overlaps_own_port(proxy, &listen_socket->address);
+    *overlaps = result == -EADDRINUSE && overlaps_own_socket(proxy, listen_socket);
     if (result < 0 && !*overlaps)
         return result;
     int fd = -1;
     for (unsigned i = 0; i < proxy->worker_count; i++) {
-        if (i == 0 || listen_socket_is_tcp(listen_socket)) {
+        if (i == 0 || !listen_socket_is_shared(listen_socket)) {
             fd = socket_bind(&listen_socket->address,
                              socket_access_first_mode(&listen_socket->access));
             if (fd < 0)
@@ -69,7 +102,7 @@ static int open_sockets(struct proxy *proxy, struct listen_socket *listen_socket
 {
     bool overlaps;
     int result = bind_sockets(proxy, listen_socket, &overlaps);
-    // As when root bound it for an earlier conf, and `user` could not remove it.
+    // This happens if root bound the file for an earlier conf, and `user` could not remove it.
     if (result == -EADDRINUSE && is_in_read_only_folder(&listen_socket->address))
         return failure_set(failure, result,
                            "cannot bind %s: a socket is there already, in a folder that this user "
@@ -79,35 +112,39 @@ static int open_sockets(struct proxy *proxy, struct listen_socket *listen_socket
         return socket_explain_bind(&listen_socket->address, result, failure);
     if (listen_socket->file_inode)
         result = socket_access_set(&listen_socket->address, &listen_socket->access, failure);
-    // Listening now would take clients from the live port, for a reload that may yet fail.
+    // Listening now would take clients from the live socket, for a reload that may yet fail.
     return result < 0 || overlaps ? result : listen_socket_listen(listen_socket, failure);
 }
 
-static struct listen_socket *new_listen_socket(const struct proxy *proxy,
+static struct listen_socket *new_listen_socket(const struct proxy *proxy, enum transport transport,
                                                const struct address *address)
 {
     struct listen_socket *listen_socket =
         calloc(1, sizeof(*listen_socket) + proxy->worker_count * sizeof(struct acceptor));
-    if (listen_socket)
-        listen_socket->address = *address;
+    if (!listen_socket)
+        return NULL;
+    listen_socket->transport = transport;
+    listen_socket->address = *address;
     return listen_socket;
 }
 
-int listen_socket_adopt(struct proxy *proxy, const struct address *address, ino_t file_inode,
+int listen_socket_adopt(struct proxy *proxy, enum transport transport,
+                        const struct address *address, ino_t file_inode,
                         const struct socket_access *access, const int *fds)
 {
-    struct listen_socket *listen_socket = new_listen_socket(proxy, address);
+    struct listen_socket *listen_socket = new_listen_socket(proxy, transport, address);
     if (!listen_socket)
         return -ENOMEM;
     for (unsigned i = 0; i < proxy->worker_count; i++)
         acceptor_init(&listen_socket->acceptors[i], listen_socket, proxy->workers[i],
-                      fds[listen_socket_is_tcp(listen_socket) ? i : 0]);
-    if (registry_add(&proxy->listen_sockets, &listen_socket->entry, address_text(address).text) < 0)
+                      fds[listen_socket_is_shared(listen_socket) ? 0 : i]);
+    struct socket_key key = key_of(transport, listen_socket_name(listen_socket));
+    if (registry_add(&proxy->listen_sockets, &listen_socket->entry, key.text) < 0)
         return -ENOMEM;
-    // Only now, since after a failure the earlier program wants them back.
+    // Take ownership last. After a failure, the rollback needs the sockets and the file intact.
     listen_socket->file_inode = file_inode;
     listen_socket->access = *access;
-    listen_socket->socket_count = listen_socket_is_tcp(listen_socket) ? proxy->worker_count : 1;
+    listen_socket->socket_count = listen_socket_is_shared(listen_socket) ? 1 : proxy->worker_count;
     return 0;
 }
 
@@ -115,18 +152,17 @@ int listen_socket_want(struct proxy *proxy, const struct binding *binding,
                        struct listen_socket **listen_socket, struct failure *failure)
 {
     const struct address *address = &binding->address;
-    struct address_text key = address_text(address);
-    if (binding->inherited)
-        snprintf(key.text, sizeof(key.text), "inherited socket %d", binding->inherited->fd);
+    int inherited_fd = binding->inherited ? binding->inherited->fd : -1;
+    struct socket_key key = key_of(binding->transport, name_of(address, inherited_fd));
     struct registry_entry *entry = registry_find(&proxy->listen_sockets, key.text);
     if (!entry) {
-        struct listen_socket *made = new_listen_socket(proxy, address);
+        struct listen_socket *made = new_listen_socket(proxy, binding->transport, address);
         if (!made)
             return failure_out_of_memory(failure);
         entry = &made->entry;
         made->is_inherited = binding->inherited != NULL;
         for (unsigned i = 0; made->is_inherited && i < proxy->worker_count; i++)
-            acceptor_init(&made->acceptors[i], made, proxy->workers[i], binding->inherited->fd);
+            acceptor_init(&made->acceptors[i], made, proxy->workers[i], inherited_fd);
         made->access = binding->access;
         int result = made->is_inherited ? 0 : open_sockets(proxy, made, failure);
         if (result < 0) {
@@ -168,7 +204,7 @@ static int option_of(int fd, int option)
     return value;
 }
 
-// Gives the sockets a new socket's sizes, and lets the kernel tune them again.
+// Restores the default buffer sizes, and lets the kernel tune them again.
 static int unlimit_buffers(const struct listen_socket *listen_socket)
 {
     AUTO_CLOSE int fresh = socket_open(listen_socket->address.any.sa_family);
@@ -184,20 +220,20 @@ static int unlimit_buffers(const struct listen_socket *listen_socket)
     return result;
 }
 
-// On the listening sockets, since the handshake fixes the first window and its scale.
+// Set on the listening sockets, since the TCP handshake fixes the first window and its scale.
 static void set_buffers(struct listen_socket *listen_socket, uint64_t size)
 {
     if (!listen_socket_is_tcp(listen_socket) || listen_socket->is_inherited)
         return;
     for (unsigned i = 0; size && i < listen_socket->socket_count; i++)
         socket_limit_buffers(listen_socket->acceptors[i].readable.fd, size);
-    // After an upgrade, only the socket knows.
+    // After an upgrade, only the socket itself knows whether its buffers were limited.
     if (!size &&
         (listen_socket->socket_buffer ||
          option_of(listen_socket->acceptors[0].readable.fd, SO_BUF_LOCK)) &&
         unlimit_buffers(listen_socket) < 0)
         log_warn("%s: this kernel cannot undo socket-buffer; restart to get its own sizes back",
-                 listen_socket->entry.key);
+                 listen_socket_name(listen_socket).text);
     listen_socket->socket_buffer = size;
 }
 

@@ -2,32 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "spliced/base/json.h"
-#include "spliced/base/secrets.h"
 #include "spliced/base/stream.h"
-#include "spliced/base/units.h"
-#include "spliced/proxy/connection/connection.h"
-#include "spliced/upstream/upstream.h"
 
 #define CLOSE_TIMEOUT (2 * SECOND)
-
-struct field {
-    const char *key;
-    enum {
-        STRING, // NULL if there is none
-        COUNT,
-        SECONDS, // negative if there are none
-    } kind;
-    union {
-        const char *string;
-        uint64_t count;
-        nanoseconds duration;
-    };
-};
 
 int access_log_open(const struct access_log_conf *conf, struct failure *failure)
 {
@@ -37,13 +17,14 @@ int access_log_open(const struct access_log_conf *conf, struct failure *failure)
     if (stream >= 0) {
         fd = fcntl(stream, F_DUPFD_CLOEXEC, 0);
     } else if (stream == -EBADF) {
-        // Whatever has that number is one of our own files or a peer's socket.
+        // If that descriptor is open now, it is one of spliced's own files or a peer's socket.
         return failure_set(failure, -EBADF,
                            "cannot open the access log %s: spliced was not started with that "
                            "descriptor open for writing",
                            conf->target);
     } else {
-        // As a reader of its own FIFO, the log neither waits for one nor breaks when one leaves.
+        // Open a FIFO for reading too, so that it neither waits for a reader nor breaks without
+        // one.
         struct stat status;
         bool is_fifo = stat(conf->target, &status) == 0 && S_ISFIFO(status.st_mode);
         fd = open(conf->target,
@@ -51,7 +32,7 @@ int access_log_open(const struct access_log_conf *conf, struct failure *failure)
     }
     if (fd < 0)
         return failure_set(failure, -errno, "cannot open the access log %s: %s", conf->target,
-                           error_text(errno));
+                           error_text(-errno));
     return fd;
 }
 
@@ -67,7 +48,7 @@ void access_log_switch(struct access_log *log, int fd, enum access_format format
 {
     bool was_on = log->is_on;
     log->is_on &= fd >= 0;
-    // Off, the writer lets go of the file, so that deleting it frees the space.
+    // When the log is turned off, close its file, so that deleting the file frees the space.
     int next = fd < 0 && was_on ? open("/dev/null", O_WRONLY | O_CLOEXEC) : fd;
     if (next >= 0)
         line_writer_switch(log->writer, next);
@@ -75,104 +56,12 @@ void access_log_switch(struct access_log *log, int fd, enum access_format format
     log->is_on = fd >= 0;
 }
 
-static bool needs_quotes(const char *string)
+void access_log_append(struct access_log *log, const struct text *line)
 {
-    for (const char *at = string; *at; at++)
-        if ((uint8_t)*at <= ' ' || (uint8_t)*at > '~' || strchr("\"\\=", *at))
-            return true;
-    return false;
-}
-
-static void add_text_value(struct text *line, const struct field *field)
-{
-    if (field->kind == COUNT) {
-        text_printf(line, "%" PRIu64, field->count);
-    } else if (field->kind == SECONDS && field->duration >= 0) {
-        text_printf(line, "%" PRId64 ".%06" PRId64, field->duration / SECOND,
-                    field->duration % SECOND / MICROSECOND);
-    } else if (field->kind == SECONDS || !field->string) {
-        text_add(line, "-");
-    } else if (needs_quotes(field->string)) {
-        text_add(line, "\"");
-        text_add_escaped(line, field->string, strlen(field->string));
-        text_add(line, "\"");
-    } else {
-        text_add(line, field->string);
-    }
-}
-
-static json_t *json_value(const struct field *field)
-{
-    if (field->kind == STRING)
-        return json_text(field->string);
-    if (field->kind == COUNT)
-        return json_count(field->count);
-    return field->duration < 0 ? json_null() : json_seconds(field->duration);
-}
-
-static void format_line(struct text *line, enum access_format format, const struct field *fields,
-                        size_t count)
-{
-    if (format == ACCESS_JSON) {
-        json_t *object = json_object();
-        for (size_t i = 0; i < count; i++)
-            object = json_with(object, fields[i].key, json_value(&fields[i]));
-        text_add_json(line, object);
-    } else {
-        for (size_t i = 0; i < count; i++) {
-            text_printf(line, "%s%s=", i ? " " : "", fields[i].key);
-            add_text_value(line, &fields[i]);
-        }
-    }
-    text_add(line, "\n");
-}
-
-static const char *masked(const char *string, struct text *scratch)
-{
-    return string ? secrets_mask(string, scratch) : NULL;
-}
-
-void access_log_write(struct access_log *log, struct connection *connection,
-                      enum close_reason reason)
-{
-    if (!log->is_on)
-        return;
-    const struct server *server = connection->server;
-    struct unit_text time = time_text(clock_wall());
-    struct address_text client = endpoint_text(&connection->client);
-    struct address_text local = endpoint_text(connection_local(connection));
-    struct traffic_view view = connection_view(connection, VIEW_SOURCE);
-    struct address_text source = endpoint_text(&view.source);
-    struct text scratch[5] = {0};
-    const struct field fields[] = {
-        {"time", STRING, .string = time.text},
-        {"id", COUNT, .count = connection->id},
-        {"listener", STRING,
-         .string = masked(listener_settings_name(connection->settings), &scratch[0])},
-        {"client_address", STRING, .string = client.text},
-        {"listener_address", STRING, .string = masked(local.text, &scratch[4])},
-        {"upstream", STRING, .string = masked(connection_upstream_name(connection), &scratch[1])},
-        {"server", STRING, .string = server ? masked(server->name, &scratch[2]) : NULL},
-        {"server_address", STRING,
-         .string = server ? masked(server->address_text, &scratch[3]) : NULL},
-        {"source_address", STRING, .string = view.source.family ? source.text : NULL},
-        {"client_bytes", COUNT, .count = view.directions[SIDE_CLIENT].delivered},
-        {"server_bytes", COUNT, .count = view.directions[SIDE_SERVER].delivered},
-        {"connect_seconds", SECONDS,
-         .duration =
-             connection->has_connected ? connection->connect_microseconds * MICROSECOND : -1},
-        {"duration_seconds", SECONDS, .duration = clock_now() - connection->accepted_at},
-        {"sni", STRING, .string = view.server_name},
-        {"reason", STRING, .string = close_reason_word(reason)},
-    };
-    AUTO_TEXT struct text line = {0};
-    format_line(&line, log->format, fields, ARRAY_LENGTH(fields));
-    for (size_t i = 0; i < ARRAY_LENGTH(scratch); i++)
-        text_free(&scratch[i]);
     int error = line_writer_error(log->writer);
-    if (line.failed)
+    if (line->failed)
         line_writer_count_drops(log->writer, 1);
-    else if (line_writer_append(log->writer, line.data, line.length) < 0)
+    else if (line_writer_append(log->writer, line->data, line->length) < 0)
         log_limited(&log->drop_log, LOG_LEVEL_WARN,
                     "access log: dropping lines, since its reader or disk does not keep up");
     else if (error)

@@ -54,6 +54,17 @@ size_t connection_scan_apply(struct proxy *proxy, const struct filter *filter,
                &(struct connection_scan){.filter = filter, .act = act, .argument = argument});
 }
 
+static void do_nothing(UNUSED struct connection *connection, UNUSED void *argument)
+{
+}
+
+void connection_scan_count_kernel_bytes(struct proxy *proxy)
+{
+    // filter_matches does the counting.
+    if (proxy->kernel.map && sockmap_in_use(proxy->kernel.map) > 0)
+        connection_scan_apply(proxy, &(struct filter){0}, do_nothing, NULL);
+}
+
 struct views {
     struct connection_view items[BATCH];
     size_t count;

@@ -86,14 +86,6 @@ void tap_offer(struct connection *connection)
             join(connection, taps->items[i]);
 }
 
-unsigned tap_descriptors(const struct proxy *proxy)
-{
-    unsigned count = (unsigned)list_length(&proxy->taps);
-    // Each has a sink and its owner's socket. A feeder has a pipe.
-    return count * (mirror_sink_descriptors(proxy->worker_count) + 1) +
-           (count ? 2 * proxy->worker_count : 0);
-}
-
 static void leave_workers(struct tap *tap)
 {
     proxy_call_workers(tap->proxy, withdraw, tap);
@@ -108,7 +100,7 @@ static struct mirror_totals release(struct tap *tap, nanoseconds deadline)
     struct mirror_totals totals = mirror_sink_close(tap->sink, deadline);
     totals.dropped_flows += tap->missed;
     list_remove(&tap->node);
-    capacity_apply(tap->proxy->plan);
+    capacity_apply(tap->proxy);
     return totals;
 }
 
@@ -128,7 +120,7 @@ static int open_sink(struct tap *tap, struct sink_conf conf, int stream_fd, stru
 {
     struct proxy *proxy = tap->proxy;
     unsigned max_before = proxy->max_connections;
-    capacity_apply(proxy->plan);
+    capacity_apply(proxy);
     if (proxy->max_connections < max_before && proxy->connections >= proxy->max_connections)
         return failure_set(failure, -EMFILE,
                            "the daemon's connections leave no descriptors for a tap; raise its "

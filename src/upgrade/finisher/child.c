@@ -18,6 +18,7 @@
 #include "spliced/base/loop.h"
 #include "spliced/proxy/connection/saved.h"
 #include "spliced/proxy/connection/stream.h"
+#include "spliced/proxy/lifecycle.h"
 #include "spliced/proxy/observe/connection_scan.h"
 #include "spliced/proxy/plan.h"
 #include "spliced/upgrade/finisher/channel.h"

@@ -7,6 +7,7 @@
 
 #include "spliced/base/loop.h"
 #include "spliced/base/socket.h"
+#include "spliced/proxy/lifecycle.h"
 #include "spliced/proxy/plan.h"
 #include "unit.h"
 

@@ -1,5 +1,4 @@
-// Takes clients from a listening socket, as far as the process has room for them. Past that they
-// wait in the kernel's backlog. These functions run on the acceptor's worker.
+// Accepts one worker's clients from one listen socket. These functions run on that worker.
 #pragma once
 
 #include "spliced/proxy/listen/listener.h"
@@ -11,19 +10,23 @@ struct acceptor {
     struct worker *worker;
     struct listener_settings *_Atomic settings; // NULL while not serving
     struct list node;                           // in its worker's paused or yielding acceptors
-    unsigned last_turn;                         // the loop's iteration when it last had a client
+    unsigned last_iteration;                    // of the loop, when the socket was last readable
 };
 
 void acceptor_init(struct acceptor *acceptor, struct listen_socket *listen_socket,
                    struct worker *worker, int fd);
 
-// New clients get `service`, which the caller keeps alive.
+// New clients get `settings`, which the caller keeps alive.
 void acceptor_serve(struct acceptor *acceptor, struct listener_settings *settings);
 
-// Takes the clients that are waiting, whom closing the socket would reset, and stops.
+// First accepts the clients that are waiting, since closing the socket would reset them.
 void acceptor_stop(struct acceptor *acceptor);
 
-void acceptors_init_worker(struct worker *worker);
+// Returns the settings for a client of `listen_socket` that dialled `local`, or NULL to reset it.
+typedef struct listener_settings *settings_finder(const struct listen_socket *listen_socket,
+                                                  const struct endpoint *local, void *argument);
 
-// Gives back the place that a connection took when it was accepted.
-void acceptors_release_slot(struct worker *worker);
+// Accepts the waiting clients of a TCP socket that serves no listener, and is about to close.
+void acceptor_empty_queue(struct acceptor *acceptor, settings_finder *find, void *argument);
+
+void acceptors_init_worker(struct worker *worker);

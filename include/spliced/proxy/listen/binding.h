@@ -5,6 +5,7 @@
 #include "spliced/proxy/listen/socket_access.h"
 
 struct binding {
+    enum transport transport;
     struct address address;
     const struct inherited_socket *inherited; // or NULL
     bool is_optional;                         // may be missing from this machine, as IPv6 may

@@ -1,5 +1,4 @@
-// The listening sockets of one address. They are keyed by that address, not by the block that
-// names it, so a reload hands them to the new conf and no client is refused in between.
+// The listening sockets of one transport and address, with an acceptor for each worker.
 #pragma once
 
 #include "spliced/base/registry.h"
@@ -7,43 +6,56 @@
 #include "spliced/proxy/listen/binding.h"
 
 struct listen_socket {
-    struct registry_entry entry; // keyed by the address as text
+    struct registry_entry entry; // keyed by transport and name
+    enum transport transport;
     struct address address;
     ino_t file_inode;            // of a unix socket
     struct socket_access access; // what the conf last asked of that file
-    bool is_inherited;
+    bool is_inherited;           // from systemd
     nanoseconds keepalive;
     uint64_t socket_buffer;
-    // How many we opened: for TCP one for each worker. They share a unix or inherited socket.
+    // The descriptors that it owns: one for each worker for TCP, one for unix, none if inherited.
     unsigned socket_count;
     struct acceptor acceptors[]; // by worker
 };
 
 void listen_socket_registry_init(struct registry *listen_sockets);
 
-// Finds or binds the port, and counts it as wanted.
+// Finds or binds the listen socket, and counts it as wanted.
 int listen_socket_want(struct proxy *proxy, const struct binding *binding,
                        struct listen_socket **listen_socket, struct failure *failure);
 
-// Adds a port that an earlier program opened, with a socket for each worker, or one if it is a unix
-// socket. It is not wanted yet. Returns 0 or -ENOMEM.
-int listen_socket_adopt(struct proxy *proxy, const struct address *address, ino_t file_inode,
+// Adds a listen socket that was opened before an upgrade. `fds` has a descriptor for each worker,
+// or just one for a unix socket. No plan wants the socket yet. Returns 0 or -ENOMEM.
+int listen_socket_adopt(struct proxy *proxy, enum transport transport,
+                        const struct address *address, ino_t file_inode,
                         const struct socket_access *access, const int *fds);
 
-// A new port that overlaps a live one is only bound until this call.
+// A new socket that overlaps a live one does not listen until this call.
 int listen_socket_listen(struct listen_socket *listen_socket, struct failure *failure);
 
 // Applies a conf's settings to the sockets and their file.
 void listen_socket_commit(struct listen_socket *listen_socket, const struct socket_access *access,
                           const struct relay_conf *relay);
 
+// For messages.
+struct address_text listen_socket_name(const struct listen_socket *listen_socket);
+
+// Whether they have the same transport and port, and one is the wildcard that covers the other.
+static inline bool listen_socket_overlaps(const struct listen_socket *listen_socket,
+                                          enum transport transport, const struct address *address)
+{
+    return listen_socket->transport == transport &&
+           address_overlaps(&listen_socket->address, address);
+}
+
 static inline bool listen_socket_is_tcp(const struct listen_socket *listen_socket)
 {
-    return listen_socket->address.any.sa_family != AF_UNIX;
+    return listen_socket->transport == TRANSPORT_TCP;
 }
 
 // Whether all workers accept from one socket.
 static inline bool listen_socket_is_shared(const struct listen_socket *listen_socket)
 {
-    return listen_socket->is_inherited || !listen_socket_is_tcp(listen_socket);
+    return listen_socket->is_inherited || listen_socket->transport == TRANSPORT_UNIX;
 }

@@ -3,7 +3,6 @@
 
 #include "spliced/base/line_writer.h"
 #include "spliced/conf/conf.h"
-#include "spliced/relay/close_reason.h"
 
 // Starts zeroed.
 struct access_log {
@@ -22,9 +21,8 @@ int access_log_prepare(struct access_log *log, int fd);
 // Takes over `fd`. With -1, the log is off.
 void access_log_switch(struct access_log *log, int fd, enum access_format format);
 
-struct connection;
-void access_log_write(struct access_log *log, struct connection *connection,
-                      enum close_reason reason);
+// Only while the log is on. A line that cannot be queued is dropped and counted.
+void access_log_append(struct access_log *log, const struct text *line);
 
 uint64_t access_log_dropped_lines(const struct access_log *log);
 void access_log_close(struct access_log *log);

@@ -27,6 +27,9 @@ struct connection_view {
 size_t connection_scan_apply(struct proxy *proxy, const struct filter *filter,
                              void (*act)(struct connection *, void *), void *argument);
 
+// Adds the bytes that `relay kernel` has moved to the counters.
+void connection_scan_count_kernel_bytes(struct proxy *proxy);
+
 // `show` runs on the calling thread.
 void connection_scan_view(struct proxy *proxy, const struct filter *filter,
                           void (*show)(const struct connection_view *, void *), void *argument);

@@ -37,8 +37,5 @@ void tap_stop(struct tap *tap);
 // Once the workers have stopped: ends every tap, and waits for that.
 void tap_end_all(struct proxy *proxy);
 
-// The most descriptors that the present taps hold.
-unsigned tap_descriptors(const struct proxy *proxy);
-
 // On a worker that has taps, for a connection that is about to relay.
 void tap_offer(struct connection *connection);

@@ -38,9 +38,6 @@ void servers_forget_memory(struct proxy *proxy);
 // ports.c
 void save_listen_sockets(struct proxy *proxy, struct state_codec *codec);
 record_loader load_listen_socket, load_systemd_socket;
-// The conf may have moved a port between one address and the wildcard. This takes the clients that
-// wait on its old sockets, which are about to close.
-void accept_from_moved_listen_sockets(struct proxy *proxy);
 
 // fittings.c
 void save_sinks(struct proxy *proxy, struct state_codec *codec);

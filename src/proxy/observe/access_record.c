@@ -1,0 +1,120 @@
+#include "proxy/observe/access_record.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "spliced/base/json.h"
+#include "spliced/base/secrets.h"
+#include "spliced/base/units.h"
+#include "spliced/upstream/upstream.h"
+
+struct field {
+    const char *key;
+    enum {
+        STRING, // NULL if there is none
+        COUNT,
+        SECONDS, // negative if there are none
+    } kind;
+    union {
+        const char *string;
+        uint64_t count;
+        nanoseconds duration;
+    };
+};
+
+static bool needs_quotes(const char *string)
+{
+    for (const char *at = string; *at; at++)
+        if ((uint8_t)*at <= ' ' || (uint8_t)*at > '~' || strchr("\"\\=", *at))
+            return true;
+    return false;
+}
+
+static void add_text_value(struct text *line, const struct field *field)
+{
+    if (field->kind == COUNT) {
+        text_printf(line, "%" PRIu64, field->count);
+    } else if (field->kind == SECONDS && field->duration >= 0) {
+        text_printf(line, "%" PRId64 ".%06" PRId64, field->duration / SECOND,
+                    field->duration % SECOND / MICROSECOND);
+    } else if (field->kind == SECONDS || !field->string) {
+        text_add(line, "-");
+    } else if (needs_quotes(field->string)) {
+        text_add(line, "\"");
+        text_add_escaped(line, field->string, strlen(field->string));
+        text_add(line, "\"");
+    } else {
+        text_add(line, field->string);
+    }
+}
+
+static json_t *json_value(const struct field *field)
+{
+    if (field->kind == STRING)
+        return json_text(field->string);
+    if (field->kind == COUNT)
+        return json_count(field->count);
+    return field->duration < 0 ? json_null() : json_seconds(field->duration);
+}
+
+static void format_line(struct text *line, enum access_format format, const struct field *fields,
+                        size_t count)
+{
+    if (format == ACCESS_JSON) {
+        json_t *object = json_object();
+        for (size_t i = 0; i < count; i++)
+            object = json_with(object, fields[i].key, json_value(&fields[i]));
+        text_add_json(line, object);
+    } else {
+        for (size_t i = 0; i < count; i++) {
+            text_printf(line, "%s%s=", i ? " " : "", fields[i].key);
+            add_text_value(line, &fields[i]);
+        }
+    }
+    text_add(line, "\n");
+}
+
+static const char *masked(const char *string, struct text *scratch)
+{
+    return string ? secrets_mask(string, scratch) : NULL;
+}
+
+void access_record_write(struct access_log *log, struct connection *connection,
+                         enum close_reason reason)
+{
+    if (!log->is_on)
+        return;
+    const struct server *server = connection->server;
+    struct unit_text time = time_text(clock_wall());
+    struct address_text client = endpoint_text(&connection->client);
+    struct address_text local = endpoint_text(connection_local(connection));
+    struct traffic_view view = connection_view(connection, VIEW_SOURCE);
+    struct address_text source = endpoint_text(&view.source);
+    struct text scratch[5] = {0};
+    const struct field fields[] = {
+        {"time", STRING, .string = time.text},
+        {"id", COUNT, .count = connection->id},
+        {"listener", STRING,
+         .string = masked(listener_settings_name(connection->settings), &scratch[0])},
+        {"client_address", STRING, .string = client.text},
+        {"listener_address", STRING, .string = masked(local.text, &scratch[4])},
+        {"upstream", STRING, .string = masked(connection_upstream_name(connection), &scratch[1])},
+        {"server", STRING, .string = server ? masked(server->name, &scratch[2]) : NULL},
+        {"server_address", STRING,
+         .string = server ? masked(server->address_text, &scratch[3]) : NULL},
+        {"source_address", STRING, .string = view.source.family ? source.text : NULL},
+        {"client_bytes", COUNT, .count = view.directions[SIDE_CLIENT].delivered},
+        {"server_bytes", COUNT, .count = view.directions[SIDE_SERVER].delivered},
+        {"connect_seconds", SECONDS,
+         .duration =
+             connection->has_connected ? connection->connect_microseconds * MICROSECOND : -1},
+        {"duration_seconds", SECONDS, .duration = clock_now() - connection->accepted_at},
+        {"sni", STRING, .string = view.server_name},
+        {"reason", STRING, .string = close_reason_word(reason)},
+    };
+    AUTO_TEXT struct text line = {0};
+    format_line(&line, log->format, fields, ARRAY_LENGTH(fields));
+    for (size_t i = 0; i < ARRAY_LENGTH(scratch); i++)
+        text_free(&scratch[i]);
+    access_log_append(log, &line);
+}
