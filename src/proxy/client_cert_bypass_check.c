@@ -1,5 +1,5 @@
-// Names that neither a certificate nor a route tells apart fare alike, so one of each kind is
-// tried: every pattern, and no name at all.
+// Names that match the same certificate and the same route behave alike. So it is enough to try
+// each pattern of the certificates and routes, and the empty name.
 #include "proxy/client_cert_bypass_check.h"
 
 #include <errno.h>
@@ -9,9 +9,9 @@
 struct search {
     const struct listen_conf *conf;
     const struct tls_server *server;
-    const char *name;         // the one being tried
-    struct map guarded, open; // from a target's name to a name that reaches it
-    bool has_failed;
+    const char *name;                // the one being tried
+    struct map verified, unverified; // from a target's name to a name that reaches it
+    bool is_out_of_memory;
 };
 
 static void note_target(size_t number, void *argument)
@@ -19,9 +19,9 @@ static void note_target(size_t number, void *argument)
     struct search *search = argument;
     const char *target = listen_target(search->conf, number)->name;
     struct map *reached =
-        tls_server_verifies(search->server, search->name) ? &search->guarded : &search->open;
+        tls_server_verifies(search->server, search->name) ? &search->verified : &search->unverified;
     if (target && !map_get(reached, target))
-        search->has_failed |= map_put(reached, target, (void *)search->name) < 0;
+        search->is_out_of_memory |= map_put(reached, target, (void *)search->name) < 0;
 }
 
 static void try_name(struct search *search, const char *name)
@@ -39,7 +39,7 @@ static void try_names(struct search *search, const struct map *patterns)
             try_name(search, patterns->slots[i].key);
 }
 
-static const struct certificate_conf *first_guard(const struct listen_conf *conf)
+static const struct certificate_conf *first_verifying_line(const struct listen_conf *conf)
 {
     for (size_t i = 0; i < conf->certificate_count; i++)
         if (conf->certificates[i].client_authorities)
@@ -50,26 +50,26 @@ static const struct certificate_conf *first_guard(const struct listen_conf *conf
 int client_cert_bypass_check(const struct listen_conf *conf, const struct tls_server *server,
                              struct text *report)
 {
-    const struct certificate_conf *guard = first_guard(conf);
-    if (!guard)
+    const struct certificate_conf *line = first_verifying_line(conf);
+    if (!line)
         return 0;
     struct search search = {.conf = conf, .server = server};
     try_name(&search, "");
     try_names(&search, tls_server_patterns(server));
     for (size_t i = 0; routing_patterns(conf, i); i++)
         try_names(&search, routing_patterns(conf, i));
-    for (size_t i = 0; i < search.guarded.capacity; i++) {
-        const char *target = search.guarded.slots[i].key;
-        const char *name = target ? map_get(&search.open, target) : NULL;
+    for (size_t i = 0; i < search.verified.capacity; i++) {
+        const char *target = search.verified.slots[i].key;
+        const char *name = target ? map_get(&search.unverified, target) : NULL;
         if (name)
             text_printf(report,
                         "%s:%u:%u: warning: a client that asks for %s can reach %s without a "
                         "certificate; give client-ca= on every \"tls\" line, or route the names to "
                         "different targets\n",
-                        guard->location.file, guard->location.line, guard->location.column,
+                        line->location.file, line->location.line, line->location.column,
                         *name ? name : "no name", target);
     }
-    map_free(&search.guarded);
-    map_free(&search.open);
-    return search.has_failed ? -ENOMEM : 0;
+    map_free(&search.verified);
+    map_free(&search.unverified);
+    return search.is_out_of_memory ? -ENOMEM : 0;
 }

@@ -1,4 +1,5 @@
-// A client chooses its `tls` line by the name that it asks for, and with it whether to be verified.
+// The name that a client asks for selects a `tls` line, and so decides whether the client must show
+// a certificate. This check finds targets that a client can reach by asking for another name.
 #pragma once
 
 #include "spliced/conf/conf.h"

@@ -2,20 +2,20 @@
 
 #include "proxy/client_cert_bypass_check.h"
 
-static bool is_good(int result, const struct failure *failure, struct text *report)
+static int report_failure(int error, const struct failure *failure, struct text *report)
 {
-    if (result < 0)
-        text_printf(report, "%s\n", failure->message);
-    return result == 0;
+    text_printf(report, "%s\n", failure->message);
+    return error;
 }
 
-static bool load_listener(const struct listen_conf *conf, struct tls_loader *loader,
-                          struct tls_server **server, struct text *report)
+// This and load_all go on after an error, so that the report lists every error.
+static int load_listener(const struct listen_conf *conf, struct tls_loader *loader,
+                         struct tls_server **server, struct text *report)
 {
     struct failure failure;
     if (conf->certificate_count && !(*server = tls_server_new()))
-        return is_good(failure_out_of_memory(&failure), &failure, report);
-    bool is_whole = true;
+        return report_failure(failure_out_of_memory(&failure), &failure, report);
+    int error = 0;
     for (size_t i = 0; i < conf->certificate_count; i++) {
         const struct certificate_conf *line = &conf->certificates[i];
         struct tls_settings settings = {.certificate = line->certificate,
@@ -28,36 +28,42 @@ static bool load_listener(const struct listen_conf *conf, struct tls_loader *loa
                                         .block_name = conf->name};
         tls_loader_move_to(loader, line->location.file, line->location.line, line->location.column);
         int result = tls_server_add(*server, &settings, loader, &failure);
-        if (result < 0)
+        if (result < 0) {
             conf_location_failure(line->location, result, &failure);
-        else if (tls_server_lost_name(*server))
+            error = report_failure(result, &failure, report);
+        } else if (tls_server_lost_name(*server)) {
             text_printf(report,
                         "%s:%u:%u: warning: this line is not used for %s: an earlier "
                         "certificate has that name\n",
                         line->location.file, line->location.line, line->location.column,
                         tls_server_lost_name(*server));
-        is_whole &= is_good(result, &failure, report);
+        }
     }
-    if (is_whole && client_cert_bypass_check(conf, *server, report) < 0)
-        return is_good(failure_out_of_memory(&failure), &failure, report);
-    return is_whole;
+    if (error == 0 && client_cert_bypass_check(conf, *server, report) < 0)
+        return report_failure(failure_out_of_memory(&failure), &failure, report);
+    return error;
 }
 
-static bool load_all(struct loaded_conf *loaded_conf, struct text *report)
+static int load_all(struct loaded_conf *loaded_conf, struct text *report)
 {
     const struct conf *conf = loaded_conf->conf;
     struct tls_loader loader = {.report = report, .certificates = &loaded_conf->certificates};
     struct failure failure;
-    bool is_whole = true;
-    for (size_t i = 0; i < conf->listener_count; i++)
-        is_whole &= load_listener(&conf->listeners[i], &loader, &loaded_conf->listeners[i], report);
+    int error = 0;
+    for (size_t i = 0; i < conf->listener_count; i++) {
+        int result =
+            load_listener(&conf->listeners[i], &loader, &loaded_conf->listeners[i], report);
+        if (result < 0)
+            error = result;
+    }
     for (size_t i = 0; i < conf->upstream_count; i++) {
         int result =
             upstream_tls_load(&conf->upstreams[i], &loader, &loaded_conf->upstreams[i], &failure);
-        is_whole &= is_good(result, &failure, report);
+        if (result < 0)
+            error = report_failure(result, &failure, report);
     }
     tls_loader_free(&loader);
-    return is_whole;
+    return error;
 }
 
 struct loaded_conf *loaded_conf_load(const struct conf *conf, struct text *report)
@@ -73,7 +79,7 @@ struct loaded_conf *loaded_conf_load(const struct conf *conf, struct text *repor
     loaded_conf->listeners = (struct tls_server **)(void *)(loaded_conf + 1);
     loaded_conf->upstreams =
         (struct upstream_tls **)(void *)(loaded_conf->listeners + conf->listener_count);
-    if (load_all(loaded_conf, report))
+    if (load_all(loaded_conf, report) == 0)
         return loaded_conf;
     loaded_conf_drop(loaded_conf);
     return NULL;

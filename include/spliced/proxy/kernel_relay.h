@@ -1,4 +1,4 @@
-// Whether `relay kernel` can be had in this process. Where it cannot, its listeners use `auto`.
+// The BPF socket map that `relay kernel` needs. If there is none, such listeners use `auto`.
 #pragma once
 
 #include "spliced/conf/conf.h"
@@ -7,11 +7,11 @@
 // Starts zeroed.
 struct kernel_relay {
     struct sockmap *map;    // or NULL
-    struct failure failure; // why there is no map; empty if nobody has asked for one
+    struct failure failure; // why there is no map; empty if no conf has needed one
 };
 
 // Does nothing unless a listener of `conf` needs a map and `live` has none. Loading needs
-// privileges, and so comes before they are dropped; the test comes after. Both may block.
+// privileges, so load before dropping them, and test afterwards. Both may block.
 void kernel_relay_load(struct kernel_relay *next, const struct kernel_relay *live,
                        const struct conf *conf);
 void kernel_relay_test(struct kernel_relay *next);

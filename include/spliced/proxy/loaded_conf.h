@@ -1,13 +1,13 @@
-// All the certificates and keys that a conf names, loaded. Loading reads files, and so may block.
+// A conf with the certificates and keys that it names. Loading reads files, so it may block.
 #pragma once
 
 #include "spliced/upstream/upstream_tls.h"
 
-// Any thread may hold a reference. It holds its conf.
+// Any thread may hold a reference. A loaded conf holds a reference to its conf.
 struct loaded_conf {
     _Atomic unsigned references;
     const struct conf *conf;
-    struct tls_server **listeners;   // as the conf's; NULL where there is no TLS
+    struct tls_server **listeners;   // in the conf's order; NULL where there is no TLS
     struct upstream_tls **upstreams; // likewise
     struct tls_certificates certificates;
 };
@@ -15,7 +15,7 @@ struct loaded_conf {
 // Adds errors and warnings to `report`, as conf_load does. Returns NULL after an error.
 struct loaded_conf *loaded_conf_load(const struct conf *conf, struct text *report);
 
-// For traffic, not just for checks.
+// Whether any traffic uses TLS. Health checks do not count.
 bool loaded_conf_has_tls(const struct loaded_conf *loaded_conf);
 
 struct loaded_conf *loaded_conf_hold(struct loaded_conf *loaded_conf);

@@ -1,8 +1,8 @@
-// A conf made ready to run. Each step before the commit may fail and touches nothing live; the
-// commit cannot fail. Start-up is a reload from nothing.
+// A plan is a conf made ready to run. Each step before the commit may fail, and changes nothing
+// that is live. The commit cannot fail. Start-up is a reload with no earlier plan.
 //
-// The steps come in this order. Those marked "may block" can run on another thread, as long as the
-// main thread neither sweeps nor changes the proxy's registries meanwhile.
+// Call the steps in the order below. Those marked "May block" can run on another thread, as long as
+// the main thread neither sweeps nor changes the proxy's registries meanwhile.
 #pragma once
 
 #include "spliced/proxy/listen/listen_socket.h"
@@ -13,29 +13,33 @@
 struct plan {
     struct proxy *proxy;
     struct loaded_conf *loaded_conf;
-    const struct conf *conf; // the keyring's
+    const struct conf *conf; // the loaded conf's
     struct bindings bindings;
     struct loop_guard loop_guard;
     struct kernel_relay kernel;
     struct planned_sink *sinks;
     size_t sink_count;
-    struct server_source **server_sources;        // as the conf's upstreams
-    struct listener_settings **listener_settings; // as the conf's listeners
-    bool defers_accepting;                        // only a program's first plan may
+    struct server_source **server_sources;        // one for each upstream of the conf
+    struct listener_settings **listener_settings; // one for each listener of the conf
+    bool defers_accepting;                        // allowed only in a program's first plan
 };
 
-// Holds the keyring, and resolves the names in `bind` lines. May block.
+// Holds the loaded conf, and resolves the names in `bind` lines. The caller frees `*plan`, even
+// after a failure. May block.
 int plan_new(struct proxy *proxy, struct loaded_conf *loaded_conf, struct plan **plan,
              struct failure *failure);
 
+// Opens the listen sockets that are new.
 int plan_bind(struct plan *plan, struct failure *failure);
 
-// May block.
+// Opens the mirror sinks that are new. May block.
 int plan_open_sinks(struct plan *plan, struct failure *failure);
 
+// Builds the server sources and the listener settings.
 int plan_build(struct plan *plan, struct failure *failure);
 
-// In the same turn of the loop as plan_build. The proxy takes the plan, and retires the one before.
+// Call this in the same loop iteration as plan_build. The proxy takes the plan, and frees the old
+// one.
 void plan_commit(struct plan *plan);
 
 // The commit does this, unless the plan defers it.

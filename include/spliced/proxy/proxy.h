@@ -1,5 +1,15 @@
-// The proxy as a whole: its workers, and the state that lives beside the conf. The functions
-// belong to the main thread.
+// The proxy as a whole: the state that the main thread and the workers share.
+//
+// The main thread loads confs and answers commands. Each worker (worker.h) accepts clients
+// (listen/) and runs their connections (connection/) in its own event loop. limits/ decides who
+// gets in. observe/ and shadow/ log, list and copy the traffic.
+//
+// A conf never changes. A reload prepares a new one as a plan (plan.h), and then commits it. State
+// that must outlast a reload is kept in registries here, and found again by key: listen sockets,
+// listeners, upstreams, sinks and shadow stats. A sweep destroys an entry once no plan wants it and
+// no connection uses it.
+//
+// These functions belong to the main thread. lifecycle.h builds and frees the proxy.
 #pragma once
 
 #include "spliced/base/mailbox.h"
@@ -53,33 +63,34 @@ struct proxy {
     void (*report_close)(struct connection *connection, enum close_reason reason);
     struct pool_budget budget;
     _Atomic unsigned connections, max_connections;
-    _Atomic unsigned waiting_workers; // for room to accept
+    _Atomic unsigned waiting_workers; // for a slot
     _Atomic unsigned shadows_open, max_shadows;
     unsigned max_requests; // on the control socket, and again on the metrics port
     _Atomic uint64_t last_connection_id;
     _Atomic bool is_draining;
     struct log_limit limit_log;
-    pthread_mutex_t handshakes_lock; // for each listener's crowd too
+    pthread_mutex_t handshakes_lock; // guards each listener's pending handshakes too
     struct list pending_handshakes;
 };
 
 int proxy_start_workers(struct proxy *proxy);
 
-// Ends their threads and nothing else. Until they start again, what is theirs is the main thread's.
+// Ends only the workers' threads. Until they start again, the main thread may use their state.
 void proxy_pause_workers(struct proxy *proxy);
 
-// Before anything is mirrored. A proxy that never mirrors saves the descriptors.
+// Call this before anything is mirrored. A proxy that never mirrors needs no feeders.
 int proxy_open_feeders(struct proxy *proxy, struct failure *failure);
 
-// Runs the function on each worker's thread in turn, and waits for it.
+// Runs the function on each worker's thread, one at a time, and waits for it.
 void proxy_call_workers(struct proxy *proxy, void (*function)(struct worker *, void *),
                         void *argument);
 
-// Waits until the loop of each has come round.
+// Returns once every worker's loop has answered, which shows that none is stuck.
 void proxy_hear_from_workers(struct proxy *proxy);
 
-// Destroys what no conf wants and no connection uses, now and then until none is left.
+// Destroys the registry entries that no plan wants and no connection uses. It repeats every
+// SWEEP_PERIOD while an unwanted entry is still in use.
 void proxy_sweep(struct proxy *proxy);
 
-// For as long as another thread prepares a plan.
+// Sweeping must be paused while another thread prepares a plan.
 void proxy_pause_sweeping(struct proxy *proxy, bool is_paused);

@@ -1,17 +1,19 @@
 #include "proxy/limits/admission.h"
 
+#include <errno.h>
+
 #include "spliced/conf/match/access.h"
 #include "spliced/proxy/limits/pending_handshakes.h"
 
-static bool take_slot(struct listener *listener, unsigned limit)
+static int take_listener_slot(struct listener *listener, unsigned limit)
 {
     unsigned count = listener->admitted;
     do {
-        // A newcomer that has evicted a handshake at the process's limit need not evict another.
+        // A client that has evicted a handshake at the process's limit need not evict another.
         if (limit && count >= limit + listener->evicted)
-            return false;
+            return -EBUSY;
     } while (!atomic_compare_exchange_weak(&listener->admitted, &count, count + 1));
-    return true;
+    return 0;
 }
 
 enum close_reason admission_enter(struct connection *connection, const struct listen_conf *conf,
@@ -21,7 +23,7 @@ enum close_reason admission_enter(struct connection *connection, const struct li
     if (!access_allows(conf, &connection->client))
         return CLOSE_DENIED;
 
-    // A client's own limits come first, so that one which is past them displaces nobody.
+    // Check the client's own limits first, so that a client which is over them evicts nobody.
     struct client_limits limits = {.connections = conf->limit ? conf->limit->per_client : 0,
                                    .rate = conf->connection_rate,
                                    .waited = waited};
@@ -33,8 +35,8 @@ enum close_reason admission_enter(struct connection *connection, const struct li
         connection->is_client_counted = true;
     }
     unsigned limit = conf->limit ? conf->limit->total : 0;
-    // After a reload has lowered the limit, this too swaps one for one.
-    if (!take_slot(listener, limit) && !evict_oldest_listener_handshake(listener))
+    // An eviction swaps one connection for another, even if a reload has lowered the limit.
+    if (take_listener_slot(listener, limit) < 0 && evict_oldest_listener_handshake(listener) < 0)
         return CLOSE_LISTENER_LIMIT;
     connection->is_admitted = true;
     return CLOSE_NONE;

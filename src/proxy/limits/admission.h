@@ -4,6 +4,6 @@
 #include "spliced/proxy/connection/connection.h"
 
 // Returns CLOSE_NONE, or why the client is refused. `waited` is how long ago the client connected.
-// Either way, connection_leave_limits gives back whatever was counted.
+// Either way, connection_leave_limits releases whatever was counted.
 enum close_reason admission_enter(struct connection *connection, const struct listen_conf *conf,
                                   nanoseconds waited);

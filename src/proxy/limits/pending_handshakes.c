@@ -4,8 +4,8 @@
 
 #include "spliced/proxy/proxy.h"
 
-// An honest handshake takes a round trip or two.
-#define FAIR_TIME (500 * MILLISECOND)
+// A normal handshake takes a round trip or two.
+#define MIN_EVICTION_AGE (500 * MILLISECOND)
 
 static void on_notice(struct message *notice)
 {
@@ -13,68 +13,68 @@ static void on_notice(struct message *notice)
                      CLOSE_CROWDED_OUT);
 }
 
-void pending_handshake_add(struct pending_handshake *member)
+void pending_handshake_add(struct pending_handshake *handshake)
 {
-    struct connection *connection = member->connection;
+    struct connection *connection = handshake->connection;
     struct proxy *proxy = connection->worker->proxy;
     pthread_mutex_lock(&proxy->handshakes_lock);
-    if (!member->has_joined)
-        list_append(&proxy->pending_handshakes, &member->in_proxy);
-    if (connection->is_admitted && !member->must_go)
-        list_append(&connection->settings->listener->pending_handshakes, &member->in_listener);
+    if (!handshake->is_added)
+        list_append(&proxy->pending_handshakes, &handshake->in_proxy);
+    if (connection->is_admitted && !handshake->is_evicted)
+        list_append(&connection->settings->listener->pending_handshakes, &handshake->in_listener);
     pthread_mutex_unlock(&proxy->handshakes_lock);
-    member->has_joined = true;
+    handshake->is_added = true;
 }
 
-static void unlink_member(struct pending_handshake *member)
+static void unlink_handshake(struct pending_handshake *handshake)
 {
-    list_remove(&member->in_proxy);
-    list_remove(&member->in_listener);
+    list_remove(&handshake->in_proxy);
+    list_remove(&handshake->in_listener);
 }
 
-bool pending_handshake_remove(struct pending_handshake *member)
+bool pending_handshake_remove(struct pending_handshake *handshake)
 {
-    if (!member->has_joined)
+    if (!handshake->is_added)
         return true;
-    struct worker *worker = member->connection->worker;
-    member->has_joined = false;
+    struct worker *worker = handshake->connection->worker;
+    handshake->is_added = false;
     pthread_mutex_lock(&worker->proxy->handshakes_lock);
-    unlink_member(member);
+    unlink_handshake(handshake);
     pthread_mutex_unlock(&worker->proxy->handshakes_lock);
-    if (member->evicted_from)
-        member->evicted_from->evicted--;
-    if (member->must_go)
-        mailbox_cancel(&worker->mailbox, &member->notice);
-    return !member->must_go;
+    if (handshake->evicted_from)
+        handshake->evicted_from->evicted--;
+    if (handshake->is_evicted)
+        mailbox_cancel(&worker->mailbox, &handshake->notice);
+    return !handshake->is_evicted;
 }
 
-static bool has_had_its_time(const struct pending_handshake *member)
+static bool is_old_enough(const struct pending_handshake *handshake)
 {
-    const struct connection *connection = member->connection;
+    const struct connection *connection = handshake->connection;
     return pause_log_has_run_for(&connection->worker->relay.pauses, connection->accepted_at,
-                                 FAIR_TIME);
+                                 MIN_EVICTION_AGE);
 }
 
-static void evict(struct pending_handshake *member)
+static void evict(struct pending_handshake *handshake)
 {
-    if (list_is_linked(&member->in_listener)) {
-        member->evicted_from = member->connection->settings->listener;
-        member->evicted_from->evicted++;
+    if (list_is_linked(&handshake->in_listener)) {
+        handshake->evicted_from = handshake->connection->settings->listener;
+        handshake->evicted_from->evicted++;
     }
-    unlink_member(member);
-    member->must_go = true;
-    member->notice.deliver = on_notice;
-    mailbox_post(&member->connection->worker->mailbox, &member->notice);
+    unlink_handshake(handshake);
+    handshake->is_evicted = true;
+    handshake->notice.deliver = on_notice;
+    mailbox_post(&handshake->connection->worker->mailbox, &handshake->notice);
 }
 
-int evict_oldest_handshake(struct proxy *proxy, int (*take_newcomer)(void *), void *argument)
+int evict_oldest_handshake(struct proxy *proxy, int (*take_client)(void *), void *argument)
 {
     int result = -EBUSY;
     pthread_mutex_lock(&proxy->handshakes_lock);
     if (!list_is_empty(&proxy->pending_handshakes)) {
         struct pending_handshake *oldest =
             CONTAINER_OF(proxy->pending_handshakes.next, struct pending_handshake, in_proxy);
-        if (has_had_its_time(oldest) && (result = take_newcomer(argument)) == 0) {
+        if (is_old_enough(oldest) && (result = take_client(argument)) == 0) {
             proxy->connections++;
             evict(oldest);
         }
@@ -83,19 +83,19 @@ int evict_oldest_handshake(struct proxy *proxy, int (*take_newcomer)(void *), vo
     return result;
 }
 
-bool evict_oldest_listener_handshake(struct listener *listener)
+int evict_oldest_listener_handshake(struct listener *listener)
 {
-    bool has_room = false;
+    int result = -EBUSY;
     pthread_mutex_lock(&listener->proxy->handshakes_lock);
     if (!list_is_empty(&listener->pending_handshakes)) {
         struct pending_handshake *oldest =
             CONTAINER_OF(listener->pending_handshakes.next, struct pending_handshake, in_listener);
-        has_room = has_had_its_time(oldest);
-        if (has_room) {
+        if (is_old_enough(oldest)) {
+            result = 0;
             listener->admitted++;
             evict(oldest);
         }
     }
     pthread_mutex_unlock(&listener->proxy->handshakes_lock);
-    return has_room;
+    return result;
 }

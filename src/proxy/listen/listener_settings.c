@@ -16,12 +16,12 @@ static int add_targets(struct proxy *proxy, struct listener_settings *settings,
         return -ENOMEM;
     settings->target_count = count;
     for (size_t i = 0; i < count; i++) {
-        const struct target_conf *written = listen_target(conf, i);
+        const struct target_conf *target_conf = listen_target(conf, i);
         struct target *target = &settings->targets[i];
-        if (written->upstream) {
-            target->upstream = upstream_set_find(&proxy->upstreams, written->upstream->name);
+        if (target_conf->upstream) {
+            target->upstream = upstream_set_find(&proxy->upstreams, target_conf->upstream->name);
             target->upstream->entry.users++;
-        } else if (written->file && !(target->file = strdup(written->file))) {
+        } else if (target_conf->file && !(target->file = strdup(target_conf->file))) {
             return -ENOMEM;
         }
     }
@@ -99,15 +99,15 @@ listener_settings_new_bare(struct proxy *proxy, const char *name, const struct r
     settings->listener = listener;
     listener->entry.users++;
     settings->targets = calloc(TARGET_FALLBACK + 1, sizeof(*settings->targets));
-    bool is_whole = settings->targets != NULL;
-    for (; is_whole && settings->target_count <= TARGET_FALLBACK; settings->target_count++) {
+    bool has_memory = settings->targets != NULL;
+    for (; has_memory && settings->target_count <= TARGET_FALLBACK; settings->target_count++) {
         const struct target *given = &targets[settings->target_count];
         struct target *target = &settings->targets[settings->target_count];
         if ((target->upstream = given->upstream))
             target->upstream->entry.users++;
-        is_whole = !given->file || (target->file = strdup(given->file));
+        has_memory = !given->file || (target->file = strdup(given->file));
     }
-    if (is_whole)
+    if (has_memory)
         return settings;
     listener_settings_drop(settings);
     return NULL;

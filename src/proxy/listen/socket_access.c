@@ -30,8 +30,8 @@ int socket_access_resolve(struct socket_access *access, const struct bind_conf *
         .owner = geteuid(),
         .group = getegid(),
     };
-    // If this fails, so does the change of user, with a better message. A group that we were
-    // started with stays, since it may be how clients get in.
+    // Ignore a failure: the change of user will fail too, with a better message. If spliced was
+    // started with a group other than root's, keep it, since clients may rely on it.
     if (user)
         account_find_user(user, &access->owner, getegid() == 0 ? &access->group : NULL);
     struct address copy = bind->address.address;
@@ -48,7 +48,7 @@ int socket_access_resolve(struct socket_access *access, const struct bind_conf *
     return 0;
 }
 
-// umask(2) cannot be read without being set, for all threads.
+// Reads /proc, because umask(2) can only read the mask by setting it for all threads.
 static mode_t default_mode(void)
 {
     static const char key[] = "\nUmask:";
@@ -63,8 +63,9 @@ static struct attributes attributes_of(const struct stat *status)
     return (struct attributes){status->st_mode & PERMISSIONS, status->st_uid, status->st_gid};
 }
 
-// The owner comes last, since it may take away our right to the rest. Links are not followed, as
-// the folder may belong to a user with fewer rights than we have.
+// The mode is narrowed first, so that a new group never gets the old rights. The owner comes last,
+// since that change may remove our right to make the others. Links are not followed, because the
+// folder may belong to a less privileged user.
 static int apply(const char *path, struct attributes now, struct attributes wanted)
 {
     mode_t narrow = now.mode & wanted.mode;
@@ -76,14 +77,14 @@ static int apply(const char *path, struct attributes now, struct attributes want
     return 0;
 }
 
-// Asks the kernel, on a socket that nothing else uses.
+// Whether the ids exist in this user namespace. Tries them on a throwaway socket.
 static bool are_mapped(uid_t owner, gid_t group)
 {
     AUTO_CLOSE int fd = socket_open(AF_UNIX);
     return fd < 0 || fchown(fd, owner, group) == 0 || errno != EINVAL;
 }
 
-// NULL if the kernel should allow it.
+// Returns why the kernel would refuse the change, or NULL.
 static const char *find_obstacle(struct attributes now, struct attributes wanted)
 {
     bool is_ours = now.owner == geteuid();
@@ -115,7 +116,7 @@ int socket_access_set(const struct address *address, const struct socket_access 
     if (lstat(address->local.sun_path, &status) < 0)
         return explain(address, -errno, NULL, failure);
     struct attributes now = attributes_of(&status);
-    // The defaults are no reason to fail.
+    // Fail only if the `bind` line asked for something. The defaults are best effort.
     bool may_chown = account_has_capability(CAP_CHOWN);
     struct attributes wanted = {
         .mode = access->has_mode ? access->mode : now.mode,
@@ -134,9 +135,10 @@ static bool differs(bool had, unsigned before, bool has, unsigned after)
 }
 
 // Returns 1 if there is something to do, 0 if not, or a negative errno.
-static int plan_change(const struct address *address, ino_t inode, const struct socket_access *from,
-                       const struct socket_access *to, struct attributes *now,
-                       struct attributes *wanted, struct failure *failure)
+static int work_out_change(const struct address *address, ino_t inode,
+                           const struct socket_access *from, const struct socket_access *to,
+                           struct attributes *now, struct attributes *wanted,
+                           struct failure *failure)
 {
     bool sets_mode = differs(from->has_mode, from->mode, to->has_mode, to->mode);
     bool sets_owner = differs(from->has_owner, from->owner, to->has_owner, to->owner);
@@ -164,7 +166,7 @@ int socket_access_check_change(const struct address *address, ino_t inode,
                                struct failure *failure)
 {
     struct attributes now, wanted;
-    int result = plan_change(address, inode, from, to, &now, &wanted, failure);
+    int result = work_out_change(address, inode, from, to, &now, &wanted, failure);
     return MIN(result, 0);
 }
 
@@ -174,7 +176,7 @@ int socket_access_change(const struct address *address, ino_t inode,
 {
     struct attributes now = {0};
     struct attributes wanted = {0};
-    int result = plan_change(address, inode, from, to, &now, &wanted, failure);
+    int result = work_out_change(address, inode, from, to, &now, &wanted, failure);
     if (result <= 0)
         return result;
     result = apply(address->local.sun_path, now, wanted);

@@ -10,7 +10,7 @@ struct connection_scan {
     void (*act)(struct connection *, void *);
     void *argument;
     void (*after_batch)(void *); // on the main thread; may be NULL
-    uint64_t last_id;            // connections that come during the survey could make it endless
+    uint64_t last_id;            // later connections are skipped, so that the scan ends
     size_t matches;
     bool is_done;
 };
@@ -90,7 +90,7 @@ static const char *tls_word(struct tls_view tls)
     return tls.is_used ? tls_encrypter_word(tls.is_offloaded) : NULL;
 }
 
-// The names stay valid because only the main thread, which waits for us, destroys their owners.
+// The names stay valid: only the main thread destroys their owners, and it is running this scan.
 static void take_view(struct connection *connection, void *argument)
 {
     struct views *views = argument;

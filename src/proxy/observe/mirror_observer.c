@@ -81,13 +81,13 @@ static struct mirror_identity identify(struct connection *connection,
         .server_port = connection->server ? address_port(&connection->server->address) : 0,
         .offsets = {view->directions[SIDE_CLIENT].read, view->directions[SIDE_SERVER].read},
     };
-    // A PROXY header can pair IPv4 with IPv6, which no packet can.
+    // A PROXY header can pair IPv4 with IPv6, but a captured packet has only one family.
     if (identity.local.family != identity.client.family)
         identity.local.family = identity.client.family = AF_INET6;
     return identity;
 }
 
-// With no selection, the flow is inherited.
+// `selection` is NULL for a flow from before an upgrade.
 static struct mirror_observer *attach(struct connection *connection, struct mirror_sink *sink,
                                       struct mirror_feeder *feeder,
                                       const struct mirror_selection *selection)
@@ -189,7 +189,7 @@ void mirror_observer_attach_mirrors(struct connection *connection)
             continue;
         if (!attach_sink(connection, mirror->sink, &mirror->selection))
             log_limited(&failure_log, LOG_LEVEL_WARN, "mirror %s: a connection is left out: %s",
-                        mirror->sink->entry.key, error_text(ENOMEM));
+                        mirror->sink->entry.key, error_text(-ENOMEM));
     }
     if (connection->worker->taps)
         tap_offer(connection);

@@ -1,5 +1,5 @@
-// A tap is first made known to the workers and then joins the open connections, so none slips
-// between the two. It leaves in the same order, so none is left pointing at it.
+// A tap registers with the workers before it attaches to the open connections, so that it misses no
+// new connection. It stops in the same order, so that no connection is left pointing at it.
 #include "spliced/proxy/observe/tap.h"
 
 #include <errno.h>
@@ -15,7 +15,7 @@
 #define READER_TIMEOUT (2 * SECOND)
 #define ENDING_PERIOD (10 * MILLISECOND)
 
-// A worker has this only while it has taps. They share a feeder, which goes with the last.
+// A worker has this only while it has taps. The taps share a feeder, which closes with the last.
 struct worker_taps {
     struct mirror_feeder *feeder;
     size_t count;
@@ -27,7 +27,7 @@ struct registration {
     int error;
 };
 
-static void withdraw(struct worker *worker, void *tap)
+static void remove_from_worker(struct worker *worker, void *tap)
 {
     struct worker_taps *taps = worker->taps;
     for (size_t i = 0; taps && i < taps->count; i++)
@@ -60,7 +60,7 @@ static void add_to_worker(struct worker *worker, void *argument)
 static void join(struct connection *connection, void *argument)
 {
     struct tap *tap = argument;
-    // One that is still connecting is offered when it is done.
+    // A connection that is not relaying yet comes back through tap_offer.
     if (!connection->ops->observers(connection, false) ||
         mirror_observer_is_attached(connection, tap->sink))
         return;
@@ -88,7 +88,7 @@ void tap_offer(struct connection *connection)
 
 static void leave_workers(struct tap *tap)
 {
-    proxy_call_workers(tap->proxy, withdraw, tap);
+    proxy_call_workers(tap->proxy, remove_from_worker, tap);
     if (tap->joined > 0 && tap->proxy->workers[0]->is_running)
         connection_scan_apply(tap->proxy, &(struct filter){.id = tap->filter.id}, leave, tap);
     proxy_call_workers(tap->proxy, free_if_unused, NULL);
@@ -112,7 +112,7 @@ static void on_ending(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
         return;
     }
     tap->on_end(tap, release(tap, 0));
-    // The rings' chunks lie between the blocks of connections, where free() keeps them.
+    // The rings' chunks lie among the connections in the heap, so free() does not return them.
     trim_heap();
 }
 

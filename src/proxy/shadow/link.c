@@ -1,5 +1,4 @@
-// Spliced bytes are teed into the worker's scratch pipe, and go on to the shadow's socket after the
-// real server has had them. Only what the socket does not take is copied, into the queue.
+// Connects a shadow to its server, sends the bytes, and decides when the shadow ends.
 #include "proxy/shadow/link.h"
 
 #include <errno.h>
@@ -12,37 +11,48 @@
 
 #define STALL_TIMEOUT (10 * SECOND)
 #define FINISH_TIMEOUT (30 * SECOND) // from the end of the real connection
-// No event tells of an acknowledgement, or of a reset after a FIN.
+// A timer polls, because no event reports an acknowledgement, or a reset after a FIN.
 #define POLL_PERIOD SECOND
-#define FIRST_LAST_POLL MILLISECOND
+#define FIRST_FINAL_POLL MILLISECOND
 #define MAX_UNSENT MIB // in the kernel, whose TCP memory real traffic needs too
 #define DISCARD_SIZE (2 * MIB)
 
-// Returns whether the shadow server has all that was sent, a FIN too.
+static bool is_connected(const struct shadow *shadow)
+{
+    return shadow->link == LINK_CONNECTED;
+}
+
+static bool is_tcp(const struct shadow *shadow)
+{
+    return shadow->transport == TRANSPORT_TCP;
+}
+
+// Returns whether the shadow server has acknowledged all that was sent, including a FIN.
 static bool count_acknowledged(struct shadow *shadow)
 {
-    uint64_t unsent = shadow->is_tcp ? socket_unsent(shadow->socket.fd) : 0;
-    uint64_t bytes = unsent - (unsent > 0 && shadow->has_sent_fin);
-    uint64_t news = shadow->sent - shadow->acknowledged;
-    news -= MIN(bytes, news);
-    if (news > 0)
+    uint64_t unsent = is_tcp(shadow) ? socket_unsent(shadow->socket.fd) : 0;
+    // The kernel counts a FIN as one byte.
+    uint64_t bytes = unsent - (unsent > 0 && shadow->stream == SHADOW_STREAM_FIN_SENT);
+    uint64_t newly_acknowledged = shadow->sent - shadow->acknowledged;
+    newly_acknowledged -= MIN(bytes, newly_acknowledged);
+    if (newly_acknowledged > 0)
         shadow->moved_at = clock_now();
-    shadow->acknowledged += news;
-    counter_add(&shadow_counts_of(shadow)->bytes, news);
+    shadow->acknowledged += newly_acknowledged;
+    counter_add(&shadow_counts_of(shadow)->bytes, newly_acknowledged);
     return unsent == 0;
 }
 
 void shadow_scratch_close(struct worker *worker)
 {
-    struct worker_shadows *lane = &worker->shadows;
-    ev_prepare_stop(worker->loop, &lane->pass_on);
-    scratch_pipe_close(&lane->scratch);
-    lane->holder = NULL;
+    struct worker_shadows *shared = &worker->shadows;
+    ev_prepare_stop(worker->loop, &shared->pass_on);
+    scratch_pipe_close(&shared->scratch);
+    shared->holder = NULL;
 }
 
 void shadow_free_if_over(struct shadow *shadow)
 {
-    if (shadow->is_observing || !shadow_has_ended(shadow))
+    if (shadow->real_end_at == DURATION_OFF || shadow->link != LINK_ENDED)
         return;
     listener_settings_drop(shadow->settings);
     free(shadow);
@@ -55,18 +65,18 @@ void shadow_link_end(struct shadow *shadow, enum shadow_end how)
         shadow_scratch_close(worker);
     dial_free(&shadow->dial);
     ev_timer_stop(worker->loop, &shadow->timer);
-    if (shadow->server) {
+    if (is_connected(shadow)) {
         count_acknowledged(shadow);
         ev_io_stop(worker->loop, &shadow->socket);
-        if (how == SHADOW_DONE && shadow->is_tcp) {
+        if (how == SHADOW_DONE && is_tcp(shadow)) {
             socket_reset_on_close(shadow->socket.fd, false);
             source_ports_note_close(&shadow->server->source_ports, &shadow->server->address,
                                     shadow->socket.fd);
         }
         close(shadow->socket.fd);
         upstream_release(shadow->server);
-        shadow->server = NULL;
     }
+    shadow->link = LINK_ENDED;
     shadow_queue_clear(&shadow->queue);
     worker->proxy->shadows_open--;
     counter_add(&shadow_counts_of(shadow)->dropped_bytes, shadow->taken - shadow->acknowledged);
@@ -97,10 +107,14 @@ static void watch_socket(struct shadow *shadow)
 
 void shadow_link_settle(struct shadow *shadow)
 {
-    bool has_sent_all = shadow->server && shadow->is_input_over && shadow->sent == shadow->taken;
-    if (has_sent_all && shadow->ending == SHADOW_DONE && !shadow->has_sent_fin && !shadow->error) {
-        shadow->has_sent_fin = shutdown(shadow->socket.fd, SHUT_WR) == 0;
-        note_error(shadow, shadow->has_sent_fin ? 0 : -errno);
+    bool has_sent_all = is_connected(shadow) && shadow->stream != SHADOW_STREAM_OPEN &&
+                        shadow->sent == shadow->taken;
+    if (has_sent_all && shadow->ending == SHADOW_DONE && shadow->stream == SHADOW_STREAM_FLUSHING &&
+        !shadow->error) {
+        if (shutdown(shadow->socket.fd, SHUT_WR) == 0)
+            shadow->stream = SHADOW_STREAM_FIN_SENT;
+        else
+            note_error(shadow, -errno);
     }
     if (shadow->error) {
         shadow_link_end(shadow, failure_of(shadow->error));
@@ -112,12 +126,12 @@ void shadow_link_settle(struct shadow *shadow)
             shadow_link_end(shadow, shadow->ending);
             return;
         }
-        if (!shadow->last_poll) {
-            shadow->last_poll = FIRST_LAST_POLL;
-            timer_restart(shadow->worker->loop, &shadow->timer, shadow->last_poll);
+        if (!shadow->final_poll) {
+            shadow->final_poll = FIRST_FINAL_POLL;
+            timer_restart(shadow->worker->loop, &shadow->timer, shadow->final_poll);
         }
     }
-    if (shadow->server)
+    if (is_connected(shadow))
         watch_socket(shadow);
 }
 
@@ -133,24 +147,24 @@ static size_t note_sent(struct shadow *shadow, ssize_t sent, int error)
 
 static bool can_send_now(const struct shadow *shadow)
 {
-    return shadow->server && shadow->queue.length == 0;
+    return is_connected(shadow) && shadow->queue.length == 0;
 }
 
-// Of the shadows that share this one's buffer and worker.
+// Returns the shadow with the longest queue, of those that share this one's buffer and worker.
 static struct shadow *find_furthest_behind(struct shadow *shadow, size_t length)
 {
     struct shadow *furthest = shadow;
-    size_t max = shadow->queue.length + length;
+    size_t longest = shadow->queue.length + length;
     list_for_each (struct shadow, other, &shadow->worker->shadows.shadows, node) {
-        if (other->queue.held == shadow->queue.held && other->queue.length > max) {
+        if (other->queue.held == shadow->queue.held && other->queue.length > longest) {
             furthest = other;
-            max = other->queue.length;
+            longest = other->queue.length;
         }
     }
     return furthest;
 }
 
-// Room at the queue's end, or NULL. A full buffer ends the shadow that holds most of it.
+// Returns room at the queue's end, or NULL. A full buffer ends the shadow that holds most of it.
 static void *enqueue(struct shadow *shadow, size_t length)
 {
     void *room = NULL;
@@ -170,23 +184,23 @@ static void *enqueue(struct shadow *shadow, size_t length)
 
 void shadow_scratch_empty(struct worker *worker)
 {
-    struct worker_shadows *lane = &worker->shadows;
-    struct shadow *shadow = lane->holder;
+    struct worker_shadows *shared = &worker->shadows;
+    struct shadow *shadow = shared->holder;
     if (!shadow)
         return;
     if (can_send_now(shadow)) {
-        ssize_t sent = splice(lane->scratch.ends.read_fd, NULL, shadow->socket.fd, NULL, lane->held,
-                              SPLICE_F_NONBLOCK);
+        ssize_t sent = splice(shared->scratch.ends.read_fd, NULL, shadow->socket.fd, NULL,
+                              shared->held, SPLICE_F_NONBLOCK);
         size_t moved = note_sent(shadow, sent, -errno);
-        lane->held -= moved;
+        shared->held -= moved;
         counter_add(&shadow_counts_of(shadow)->teed_bytes, moved);
     }
-    void *room = enqueue(shadow, lane->held);
+    void *room = enqueue(shadow, shared->held);
     if (room)
-        pipe_take(lane->scratch.ends.read_fd, room, lane->held);
-    if (room || lane->held == 0)
-        lane->holder = NULL;
-    ev_prepare_stop(worker->loop, &lane->pass_on);
+        pipe_take(shared->scratch.ends.read_fd, room, shared->held);
+    if (room || shared->held == 0)
+        shared->holder = NULL;
+    ev_prepare_stop(worker->loop, &shared->pass_on);
     shadow_link_settle(shadow);
 }
 
@@ -202,16 +216,17 @@ void shadow_link_send(struct shadow *shadow, const void *bytes, size_t length)
 
 void shadow_link_tee(struct shadow *shadow, const struct pending_buffer *pipe, size_t length)
 {
-    struct worker_shadows *lane = &shadow->worker->shadows;
-    // tee cannot go on where it stopped. An empty pipe of the same size takes everything.
-    if (lane->scratch.ends.read_fd >= 0 ||
-        scratch_pipe_open(&lane->scratch, shadow->worker->loop) == 0)
-        scratch_pipe_prepare(&lane->scratch, pipe->capacity);
-    lane->holder = shadow;
-    lane->held = length;
-    if (tee(pipe->read_fd, lane->scratch.ends.write_fd, length, SPLICE_F_NONBLOCK) ==
+    struct worker_shadows *shared = &shadow->worker->shadows;
+    // A partial tee cannot be resumed, so use an empty pipe of the same size, which takes
+    // everything.
+    if (shared->scratch.ends.read_fd >= 0 ||
+        scratch_pipe_open(&shared->scratch, shadow->worker->loop) == 0)
+        scratch_pipe_prepare(&shared->scratch, pipe->capacity);
+    shared->holder = shadow;
+    shared->held = length;
+    if (tee(pipe->read_fd, shared->scratch.ends.write_fd, length, SPLICE_F_NONBLOCK) ==
         (ssize_t)length)
-        ev_prepare_start(shadow->worker->loop, &lane->pass_on);
+        ev_prepare_start(shadow->worker->loop, &shared->pass_on);
     else
         shadow_link_end(shadow, SHADOW_NO_RESOURCES);
 }
@@ -219,7 +234,7 @@ void shadow_link_tee(struct shadow *shadow, const struct pending_buffer *pipe, s
 static void discard_answer(struct shadow *shadow)
 {
     uint8_t waste[16 * KIB];
-    ssize_t length = shadow->is_tcp ? socket_discard(shadow->socket.fd, DISCARD_SIZE)
+    ssize_t length = is_tcp(shadow) ? socket_discard(shadow->socket.fd, DISCARD_SIZE)
                                     : recv(shadow->socket.fd, waste, sizeof(waste), 0);
     if (length < 0)
         note_error(shadow, -errno);
@@ -246,9 +261,9 @@ static void on_socket(UNUSED struct ev_loop *loop, ev_io *socket, int events)
     shadow_link_settle(shadow);
 }
 
-// Shadows never queue, so whoever waits for a full server is a real client. A reload can give
-// those an upstream in which shadows still hold places.
-static bool must_make_way(const struct shadow *shadow)
+// Shadows never queue, so whoever waits for a full server is a real client. After a reload, real
+// clients may use an upstream in which shadows still hold slots.
+static bool must_release_server(const struct shadow *shadow)
 {
     const struct server *server = shadow->server;
     return server->evictions != shadow->dial.request.server_evictions ||
@@ -267,22 +282,23 @@ static void on_timer(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
     struct shadow *shadow = CONTAINER_OF(timer, struct shadow, timer);
     bool has_all = false;
-    if (shadow->server && (shadow->sent > shadow->acknowledged || shadow->has_sent_fin))
-        has_all = count_acknowledged(shadow) && shadow->has_sent_fin;
-    if (shadow->server && shadow->has_read_fin)
+    bool has_sent_fin = shadow->stream == SHADOW_STREAM_FIN_SENT;
+    if (is_connected(shadow) && (shadow->sent > shadow->acknowledged || has_sent_fin))
+        has_all = count_acknowledged(shadow) && has_sent_fin;
+    if (is_connected(shadow) && shadow->has_read_fin)
         note_error(shadow, socket_take_error(shadow->socket.fd));
-    bool has_stalled = shadow->server && shadow->taken > shadow->acknowledged &&
+    bool has_stalled = is_connected(shadow) && shadow->taken > shadow->acknowledged &&
                        running_time_since(loop, shadow->moved_at) > STALL_TIMEOUT;
     bool is_overdue = running_time_since(loop, shadow->real_end_at) > FINISH_TIMEOUT;
     if (has_stalled || is_overdue) {
         shadow_link_end(shadow, has_all ? SHADOW_DONE : SHADOW_STALLED);
-    } else if (shadow->server && must_make_way(shadow)) {
+    } else if (is_connected(shadow) && must_release_server(shadow)) {
         shadow_link_end(shadow, SHADOW_EVICTED);
     } else if (starves_others(shadow)) {
         shadow_link_end(shadow, SHADOW_OVERFLOW);
     } else {
-        shadow->last_poll = MIN(2 * shadow->last_poll, POLL_PERIOD);
-        timeout_restart(loop, timer, shadow->last_poll ? shadow->last_poll : POLL_PERIOD);
+        shadow->final_poll = MIN(2 * shadow->final_poll, POLL_PERIOD);
+        timeout_restart(loop, timer, shadow->final_poll ? shadow->final_poll : POLL_PERIOD);
         shadow_link_settle(shadow);
     }
 }
@@ -300,11 +316,12 @@ static void on_dialled(struct dial *dial, enum dial_outcome outcome)
     }
     shadow->server = dial->request.server;
     dial->request.server = NULL;
-    shadow->is_tcp = shadow->server->address.any.sa_family != AF_UNIX;
+    shadow->link = LINK_CONNECTED;
+    shadow->transport = stream_transport(shadow->server->address.any.sa_family);
     shadow->moved_at = clock_now();
     int fd = take_fd(&dial->fd);
     ev_io_init(&shadow->socket, on_socket, fd, 0);
-    if (shadow->is_tcp) {
+    if (is_tcp(shadow)) {
         socket_set(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, MAX_UNSENT);
         socket_set_keepalive(fd, shadow->settings->relay.keepalive);
     }

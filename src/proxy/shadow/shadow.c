@@ -1,4 +1,12 @@
-// Chooses the connections and the bytes that shadows get, by observing their relays.
+// How a shadow works. It observes a relay, and dials a server of its own. That server gets the
+// client's stream from the start, with no gap. It gets a FIN only after the whole stream, and a
+// reset in every other case. Real traffic never waits for a shadow: one that falls behind is ended.
+//
+// Copied bytes are sent at once. Spliced bytes are teed into the worker's scratch pipe, and go on
+// to the shadow's socket after the real server has had them. Only bytes that the socket does not
+// take are copied, into the shadow's queue.
+//
+// This file selects the connections and the bytes. link.c sends them, and link.h has the states.
 #include "spliced/proxy/shadow/shadow.h"
 
 #include "proxy/shadow/link.h"
@@ -15,19 +23,20 @@ static void end_input(struct shadow *shadow, enum shadow_end ending)
     // An abort that follows the client's FIN is passed on too.
     if (shadow->ending == SHADOW_DONE)
         shadow->ending = ending;
-    shadow->is_input_over = true;
+    if (shadow->stream == SHADOW_STREAM_OPEN)
+        shadow->stream = SHADOW_STREAM_FLUSHING;
 }
 
-// Returns how many of the client's next bytes the shadow is to get, which leaves the scratch pipe
-// empty.
+// Empties the scratch pipe, and returns how many of the client's next bytes the shadow should get.
 static size_t take(struct shadow *shadow, uint64_t offset, size_t length)
 {
     shadow_scratch_empty(shadow->worker);
     uint64_t first = shadow->conf->selection.first;
     size_t wanted = first ? (size_t)MIN(length, first - MIN(offset, first)) : length;
-    if (!shadow_has_ended(shadow) && !shadow->is_input_over && offset != shadow->taken)
+    if (shadow->link != LINK_ENDED && shadow->stream == SHADOW_STREAM_OPEN &&
+        offset != shadow->taken)
         shadow_link_end(shadow, SHADOW_NO_RESOURCES);
-    if (shadow_has_ended(shadow)) {
+    if (shadow->link == LINK_ENDED) {
         counter_add(&shadow_counts_of(shadow)->dropped_bytes, wanted);
         return 0;
     }
@@ -62,7 +71,7 @@ static void on_spliced(struct relay_observer *observer, enum side sender, uint64
 static void on_finished(struct relay_observer *observer, enum side sender)
 {
     struct shadow *shadow = CONTAINER_OF(observer, struct shadow, observer);
-    if (sender != SIDE_CLIENT || shadow_has_ended(shadow))
+    if (sender != SIDE_CLIENT || shadow->link == LINK_ENDED)
         return;
     end_input(shadow, SHADOW_DONE);
     shadow_link_settle(shadow);
@@ -71,13 +80,13 @@ static void on_finished(struct relay_observer *observer, enum side sender)
 static void on_closed(struct relay_observer *observer, enum close_reason reason)
 {
     struct shadow *shadow = CONTAINER_OF(observer, struct shadow, observer);
-    shadow->is_observing = false;
-    if (shadow_has_ended(shadow)) {
+    shadow->real_end_at = clock_now();
+    if (shadow->link == LINK_ENDED) {
         shadow_free_if_over(shadow);
         return;
     }
-    end_input(shadow, reason == CLOSE_DONE && shadow->is_input_over ? SHADOW_DONE : SHADOW_ABORTED);
-    shadow->real_end_at = clock_now();
+    bool is_clean = reason == CLOSE_DONE && shadow->stream != SHADOW_STREAM_OPEN;
+    end_input(shadow, is_clean ? SHADOW_DONE : SHADOW_ABORTED);
     shadow_link_settle(shadow);
 }
 
@@ -101,7 +110,6 @@ static void start(struct connection *connection, const struct listener_shadow *c
         .origin = {.source = connection->client, .destination = *connection_local(connection)},
         .queue = {.held = &conf->stats->buffered, .max_held = conf->buffer},
         .real_end_at = DURATION_OFF,
-        .is_observing = true,
     };
     list_append(&worker->shadows.shadows, &shadow->node);
     observers_add(connection->ops->observers(connection, true), &shadow->observer);
@@ -115,26 +123,28 @@ static void start(struct connection *connection, const struct listener_shadow *c
 void shadow_attach(struct connection *connection)
 {
     const struct listener_settings *settings = connection->settings;
-    // What the client of a file sends is thrown away unseen.
+    // A client that is sent a file has no server. Its bytes are discarded, so it gets no shadow.
     for (size_t i = 0; i < settings->shadow_count && connection->server; i++)
         if (mirror_selects(&settings->shadows[i].selection, connection->id, &connection->client))
             start(connection, &settings->shadows[i]);
 }
 
-void worker_shadows_init(struct worker_shadows *lane)
+void worker_shadows_init(struct worker_shadows *shared)
 {
-    *lane = (struct worker_shadows){.scratch = SCRATCH_PIPE_NONE};
-    list_init(&lane->shadows);
-    ev_prepare_init(&lane->pass_on, on_pass_on);
+    *shared = (struct worker_shadows){.scratch = SCRATCH_PIPE_NONE};
+    list_init(&shared->shadows);
+    ev_prepare_init(&shared->pass_on, on_pass_on);
 }
 
-void worker_shadows_stop(struct worker_shadows *lane, enum shadow_end cause)
+void worker_shadows_stop(struct worker_shadows *shared, enum shadow_end cause)
 {
-    struct worker *worker = CONTAINER_OF(lane, struct worker, shadows);
+    struct worker *worker = CONTAINER_OF(shared, struct worker, shadows);
     shadow_scratch_empty(worker);
     // Once the kernel has the whole stream, it delivers that without us.
-    list_for_each (struct shadow, shadow, &lane->shadows, node)
-        shadow_link_end(shadow, shadow->has_sent_fin && shadow->ending == SHADOW_DONE ? SHADOW_DONE
-                                                                                      : cause);
+    list_for_each (struct shadow, shadow, &shared->shadows, node)
+        shadow_link_end(shadow,
+                        shadow->stream == SHADOW_STREAM_FIN_SENT && shadow->ending == SHADOW_DONE
+                            ? SHADOW_DONE
+                            : cause);
     shadow_scratch_close(worker);
 }

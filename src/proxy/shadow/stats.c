@@ -10,14 +10,14 @@ static const struct {
     [SHADOW_CUT] = {"cut", NULL},
     [SHADOW_NO_SERVER] = {"no-server", "no server is up and free"},
     [SHADOW_CONNECT_FAILED] = {"connect-failed", "cannot connect"},
-    [SHADOW_RESET] = {"reset", "the shadow server broke it off"},
+    [SHADOW_RESET] = {"reset", "the shadow server reset the connection"},
     [SHADOW_OVERFLOW] = {"overflow",
                          "the shadow server is too slow; lower sample= or raise buffer="},
     [SHADOW_STALLED] = {"stalled", "the shadow server did not take its bytes in time"},
     [SHADOW_EVICTED] = {"evicted", "its server is out of use, or real clients wait for it"},
     [SHADOW_LIMIT] = {"limit", "shadows have used their share of descriptors; lower sample= or "
                                "raise the descriptor limit"},
-    [SHADOW_NO_RESOURCES] = {"no-resources", "no memory, socket or pipe could be had"},
+    [SHADOW_NO_RESOURCES] = {"no-resources", "out of memory, sockets or pipes"},
     [SHADOW_SHUTDOWN] = {"shutdown", "spliced is stopping"},
     [SHADOW_UPGRADE] = {"upgrade", "spliced is being upgraded"},
 };
@@ -35,19 +35,19 @@ static void destroy(struct registry_entry *entry)
     free(stats);
 }
 
-void shadow_stats_registry_init(struct registry *tallies)
+void shadow_stats_registry_init(struct registry *registry)
 {
-    registry_init(tallies, destroy);
+    registry_init(registry, destroy);
 }
 
-struct shadow_stats *shadow_stats_get(struct registry *tallies, const char *listener,
+struct shadow_stats *shadow_stats_get(struct registry *registry, const char *listener,
                                       const char *target, unsigned worker_count)
 {
     AUTO_TEXT struct text key = {0};
     text_printf(&key, "%s\n%s", listener, target);
     if (key.failed)
         return NULL;
-    struct registry_entry *entry = registry_find(tallies, key.data);
+    struct registry_entry *entry = registry_find(registry, key.data);
     if (entry)
         return CONTAINER_OF(entry, struct shadow_stats, entry);
     struct shadow_stats *stats =
@@ -61,7 +61,7 @@ struct shadow_stats *shadow_stats_get(struct registry *tallies, const char *list
         destroy(&stats->entry);
         return NULL;
     }
-    return registry_add(tallies, &stats->entry, key.data) < 0 ? NULL : stats;
+    return registry_add(registry, &stats->entry, key.data) < 0 ? NULL : stats;
 }
 
 void shadow_stats_end(struct shadow_stats *stats, unsigned worker, enum shadow_end end)

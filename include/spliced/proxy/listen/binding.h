@@ -1,4 +1,4 @@
-// From an ADDR to bind, as it was written, to the addresses that it stands for.
+// Resolves the address of a `bind` line to the socket addresses that it stands for.
 #pragma once
 
 #include "spliced/proxy/listen/inherited.h"
@@ -8,10 +8,10 @@ struct binding {
     enum transport transport;
     struct address address;
     const struct inherited_socket *inherited; // or NULL
-    bool is_optional;                         // may be missing from this machine, as IPv6 may
+    bool is_optional;                         // this machine may lack the address, as with IPv6
     struct socket_access access;              // of a unix socket's file
-    size_t listener;                          // its index in the conf
-    struct listen_socket *listen_socket;      // NULL until bound, or if it is missing
+    size_t listener;                          // an index into the conf's listeners
+    struct listen_socket *listen_socket;      // NULL until bound, or if the address is missing
 };
 
 struct bindings {
@@ -23,5 +23,5 @@ struct bindings {
 int bindings_add(struct bindings *bindings, const struct address_spec *spec,
                  const struct inherited *inherited, struct failure *failure);
 
-// Whether a failure to bind can be passed over.
+// Whether this failure to bind only means that an optional address is missing.
 bool binding_may_lack(const struct binding *binding, int error);

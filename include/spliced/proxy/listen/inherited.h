@@ -1,5 +1,5 @@
-// Listening sockets that systemd passed to us. They stay open for the life of the process, so a
-// reload can drop one and take it up again, and they are never shut down.
+// Listening sockets that systemd passed (socket activation). They are never closed or shut down, so
+// one reload can stop using a socket and a later one can use it again.
 #pragma once
 
 #include "spliced/base/address.h"
@@ -16,7 +16,7 @@ struct inherited {
     size_t count;
 };
 
-// Reads and clears LISTEN_FDS and its fellows. Returns 0 or -ENOMEM.
+// Reads and clears LISTEN_FDS, LISTEN_PID and LISTEN_FDNAMES. Returns 0 or -ENOMEM.
 int inherited_take(struct inherited *inherited);
 int inherited_add(struct inherited *inherited, int fd, const char *name, size_t name_length);
 void inherited_free(struct inherited *inherited);

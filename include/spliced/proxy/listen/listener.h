@@ -7,12 +7,12 @@
 #include "spliced/proxy/shadow/stats.h"
 #include "spliced/relay/stream/relay.h"
 
-// What lasts through reloads.
+// The part that outlasts reloads.
 struct listener {
     struct registry_entry entry; // keyed by name
     struct proxy *proxy;
     _Atomic unsigned admitted;
-    _Atomic unsigned evicted; // of those: handshakes that have been told to go
+    _Atomic unsigned evicted; // admitted handshakes that are evicted, but not closed yet
     struct client_table clients;
     struct list pending_handshakes;
     struct listener_counts counts[]; // by worker
@@ -25,7 +25,7 @@ struct listener_mirror {
 
 struct listener_shadow {
     struct shadow_stats *stats;
-    struct upstream *upstream; // one of the service's targets
+    struct upstream *upstream; // held through the settings' targets
     struct mirror_selection selection;
     size_t buffer;
 };
@@ -36,12 +36,13 @@ struct target {
     char *file;
 };
 
-// A listener's settings under one conf. It never changes, and each connection holds the one under
+// A listener's settings under one conf. They never change. Each connection holds those under
 // which it was accepted.
 struct listener_settings {
     _Atomic unsigned references;
     struct listener *listener;
-    // Valid only while the service takes new clients, or for one who has held the keyring since.
+    // These two are valid only while the settings take new clients. To use them for longer, hold
+    // the loaded conf.
     const struct listen_conf *conf;
     struct loaded_conf *loaded_conf;
     struct relay_conf relay;
@@ -55,7 +56,7 @@ struct listener_settings {
 
 void listener_registry_init(struct registry *listeners);
 
-// Finds or adds it. NULL when out of memory.
+// Finds or adds the listener. NULL when out of memory.
 struct listener *listener_get(struct proxy *proxy, const char *name);
 
 // The upstreams and sinks that `conf` names must be in the proxy's registries. Returns NULL when
@@ -64,13 +65,13 @@ struct listener_settings *listener_settings_new(struct proxy *proxy,
                                                 struct loaded_conf *loaded_conf,
                                                 const struct listen_conf *conf);
 
-// For connections that an earlier program has routed. It has no conf and no mirrors, takes no new
-// clients, and is let go by listener_settings_drop. NULL when out of memory.
+// Settings for connections that were routed before an upgrade. They have no conf and no mirrors,
+// and take no new clients. Release them with listener_settings_drop. NULL when out of memory.
 struct listener_settings *
 listener_settings_new_bare(struct proxy *proxy, const char *name, const struct relay_conf *relay,
                            const struct target targets[static TARGET_FALLBACK + 1]);
 
-// Lets go of the reference that listener_settings_new gave, on the main thread. Takes NULL.
+// Releases the reference that listener_settings_new returned. Main thread only. Takes NULL.
 void listener_settings_retire(struct listener_settings *settings);
 
 struct listener_settings *listener_settings_hold(struct listener_settings *settings);

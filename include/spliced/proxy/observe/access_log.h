@@ -1,4 +1,5 @@
-// One line for each connection that has ended. Writing never waits for the log's reader.
+// The access log's file, which gets one line for each connection that has ended. Writing never
+// waits for the log's reader.
 #pragma once
 
 #include "spliced/base/line_writer.h"

@@ -18,7 +18,7 @@ struct connection_view {
     struct server *server; // or NULL
     struct endpoint client, local, source;
     struct server_name_text server_name;
-    const char *tls[2]; // by side: who encrypts, or NULL
+    const char *tls[2]; // by side: what does the encryption, or NULL without TLS
     nanoseconds age;
     struct direction_view directions[2]; // by sender
 };

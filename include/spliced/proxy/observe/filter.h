@@ -1,4 +1,4 @@
-// Chooses live connections. Every part that is set must hold; a zeroed filter takes all.
+// Selects live connections. Every field that is set must match. A zeroed filter matches all.
 #pragma once
 
 #include "spliced/proxy/connection/connection.h"
@@ -13,8 +13,8 @@ struct filter {
     uint16_t client_port;
     uint16_t source_port;     // ours, towards the server
     nanoseconds idle;         // no byte has moved for this long
-    nanoseconds moved_within; // some byte has
+    nanoseconds moved_within; // some byte has moved within this time
 };
 
-// On the connection's worker. First counts what `relay kernel` has moved for it.
+// Runs on the connection's worker. It first counts the bytes that `relay kernel` has moved.
 bool filter_matches(const struct filter *filter, struct connection *connection, nanoseconds now);

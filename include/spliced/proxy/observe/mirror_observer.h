@@ -1,22 +1,23 @@
-// Joins a connection's relay to the mirrors and taps that select it.
+// Passes a relay's bytes and events to the mirrors and taps that select its connection. Each pair
+// of a connection and a sink has one observer, which feeds one mirror flow.
 #pragma once
 
 #include "spliced/mirror/mirror.h"
 #include "spliced/proxy/connection/connection.h"
 
-// Once the server is connected.
+// Attaches the mirrors and taps that select the connection. Call it once the server is connected.
 void mirror_observer_attach_mirrors(struct connection *connection);
 
-// Joins a connection at whatever point its streams have reached. Returns 0 or -ENOMEM.
+// Attaches a sink at whatever point the streams have reached. Returns 0 or -ENOMEM.
 int mirror_observer_attach(struct connection *connection, struct mirror_sink *sink,
                            struct mirror_feeder *feeder, const struct mirror_selection *selection);
 
-// Joins a connection that an earlier program mirrored, by a flow that is yet to be loaded. NULL
-// when out of memory.
+// For a connection that was mirrored before an upgrade. Returns an empty flow for the caller to
+// load, or NULL when out of memory.
 struct sink;
 struct mirror_flow *mirror_observer_inherit(struct connection *connection, struct sink *sink);
 
-// Each flow of the connection that goes to a sink of a conf.
+// Visits the connection's flows, except those of taps.
 void mirror_observer_visit(struct connection *connection,
                            void (*visit)(const char *sink, struct mirror_flow *flow,
                                          void *argument),
@@ -24,5 +25,5 @@ void mirror_observer_visit(struct connection *connection,
 
 bool mirror_observer_is_attached(struct connection *connection, const struct mirror_sink *sink);
 
-// Does nothing if the sink does not watch the connection.
+// Does nothing if the sink is not attached to the connection.
 void mirror_observer_detach(struct connection *connection, const struct mirror_sink *sink);

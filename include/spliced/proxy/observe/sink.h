@@ -13,13 +13,13 @@ struct sink {
 
 struct sink_set {
     struct registry sinks;
-    struct list finishing; // no longer wanted or used, and writing their last
+    struct list finishing; // no longer wanted or used, but still flushing
 };
 
 void sink_set_init(struct sink_set *set);
 struct sink *sink_set_find(const struct sink_set *set, const char *path);
 
-// Owns `mirror`, on failure too.
+// Takes over `mirror`, even if it fails.
 int sink_set_add(struct sink_set *set, const struct sink_conf *conf, struct mirror_sink *mirror);
 
 // Returns whether a sink that has left the conf is still in use, or still writing.

@@ -1,6 +1,6 @@
-// A mirror that comes and goes while the daemon runs. It joins the open connections that match a
-// filter, and takes new ones. It owes nothing to the conf, so reloads pass it by. But for
-// tap_offer, the functions belong to the main thread.
+// A tap is a temporary mirror, started by a command. It attaches to the open connections that match
+// a filter, and to new ones. It is not part of the conf, so reloads do not affect it. Except for
+// tap_offer, these functions belong to the main thread.
 #pragma once
 
 #include "spliced/mirror/mirror.h"
@@ -9,10 +9,10 @@
 #define MAX_TAPS 8
 
 struct tap {
-    // Set by the owner, in a zeroed tap. The filter's strings must last until the end.
+    // Set by the owner, in a zeroed tap. The filter's strings must last until `on_end`.
     struct filter filter;
-    struct mirror_selection selection; // `sample` and `client` play no part
-    // The stream is closed, and the owner may free the tap.
+    struct mirror_selection selection; // `sample` and `client` are ignored
+    // Called once the stream is closed. The owner may then free the tap.
     void (*on_end)(struct tap *tap, struct mirror_totals totals);
 
     struct proxy *proxy;
@@ -20,7 +20,7 @@ struct tap {
     uint64_t id;
     struct mirror_sink *sink;
     size_t matched;                  // connections that matched at the start
-    _Atomic uint64_t joined, missed; // connections so far; the latter for want of memory
+    _Atomic uint64_t joined, missed; // connections; missed ones lacked memory
     bool is_stopped;
     ev_timer ending;
 };
@@ -30,12 +30,12 @@ struct tap {
 int tap_start(struct tap *tap, struct proxy *proxy, struct sink_conf conf, int stream_fd,
               struct failure *failure);
 
-// Leaves the connections at once. `on_end` follows from the loop, when the reader has taken what
-// was queued or has had a short while to. May be called again.
+// Detaches from the connections at once. `on_end` runs later from the loop, when the reader has
+// taken what was queued, or after a short timeout. A second call does nothing.
 void tap_stop(struct tap *tap);
 
 // Once the workers have stopped: ends every tap, and waits for that.
 void tap_end_all(struct proxy *proxy);
 
-// On a worker that has taps, for a connection that is about to relay.
+// Attaches the matching taps to a connection that is about to relay. Its worker must have taps.
 void tap_offer(struct connection *connection);

@@ -1,12 +1,12 @@
-// What lasts of a listener's shadows to one target, through reloads: their counts, and the memory
-// that their queues hold.
+// The counts of a listener's shadows to one target, and the memory that their queues hold. These
+// outlast reloads.
 #pragma once
 
 #include "spliced/base/counter.h"
 #include "spliced/base/log.h"
 #include "spliced/base/registry.h"
 
-// How a shadow ended. From SHADOW_FIRST_FAILURE on, it did not get all that was meant for it.
+// How a shadow ended. From SHADOW_FIRST_FAILURE on, the shadow server missed some of its bytes.
 enum shadow_end {
     SHADOW_DONE,
     SHADOW_ABORTED,
@@ -31,7 +31,7 @@ const char *shadow_end_word(enum shadow_end end);
 // One worker's counts, on cache lines of their own.
 struct shadow_counts {
     _Alignas(CACHE_LINE) struct counter opened;
-    struct counter bytes; // that the shadow has acknowledged
+    struct counter bytes; // that the shadow server has acknowledged
     struct counter teed_bytes, dropped_bytes;
     struct counter ended[SHADOW_END_COUNT];
 };
@@ -41,7 +41,7 @@ struct shadow_stats {
     char *listener, *target;
     unsigned worker_count;
     _Atomic size_t buffered;
-    _Atomic nanoseconds starved_at; // when one that held little of the buffer last found it full
+    _Atomic nanoseconds starved_at; // when a shadow with a short queue last found the buffer full
     struct log_limit failure_log;
     struct shadow_counts counts[]; // by worker
 };
@@ -52,10 +52,10 @@ struct shadow_totals {
     uint64_t ended[SHADOW_END_COUNT];
 };
 
-void shadow_stats_registry_init(struct registry *tallies);
+void shadow_stats_registry_init(struct registry *registry);
 
-// Finds or adds it. NULL when out of memory.
-struct shadow_stats *shadow_stats_get(struct registry *tallies, const char *listener,
+// Finds or adds the stats. NULL when out of memory.
+struct shadow_stats *shadow_stats_get(struct registry *registry, const char *listener,
                                       const char *target, unsigned worker_count);
 
 // Counts an end, and warns of a failure.
