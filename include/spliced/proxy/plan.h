@@ -38,8 +38,8 @@ int plan_open_sinks(struct plan *plan, struct failure *failure);
 // Builds the server sources and the listener settings.
 int plan_build(struct plan *plan, struct failure *failure);
 
-// Call this in the same loop iteration as plan_build. The proxy takes the plan, and frees the old
-// one.
+// Call this in the same loop iteration as plan_build. The proxy takes over the plan, and frees its
+// previous plan.
 void plan_commit(struct plan *plan);
 
 // The commit does this, unless the plan defers it.

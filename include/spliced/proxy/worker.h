@@ -53,8 +53,7 @@ int worker_start(struct worker *worker);
 // runs on the calling thread.
 void worker_call(struct worker *worker, void (*function)(struct worker *, void *), void *argument);
 
-// Pausing ends the thread and keeps all else. It takes two steps, so that workers pause in
-// parallel.
+// Pausing ends the thread and keeps all else. With two steps, workers can pause in parallel.
 void worker_ask_to_pause(struct worker *worker);
 void worker_wait_for_pause(struct worker *worker);
 

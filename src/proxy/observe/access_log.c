@@ -23,8 +23,7 @@ int access_log_open(const struct access_log_conf *conf, struct failure *failure)
                            "descriptor open for writing",
                            conf->target);
     } else {
-        // Open a FIFO for reading too, so that it neither waits for a reader nor breaks without
-        // one.
+        // A FIFO that is open for reading too neither waits for a reader nor breaks without one.
         struct stat status;
         bool is_fifo = stat(conf->target, &status) == 0 && S_ISFIFO(status.st_mode);
         fd = open(conf->target,

@@ -217,8 +217,7 @@ void shadow_link_send(struct shadow *shadow, const void *bytes, size_t length)
 void shadow_link_tee(struct shadow *shadow, const struct pending_buffer *pipe, size_t length)
 {
     struct worker_shadows *shared = &shadow->worker->shadows;
-    // A partial tee cannot be resumed, so use an empty pipe of the same size, which takes
-    // everything.
+    // A partial tee cannot be resumed, so use an empty pipe of the same size, which takes it all.
     if (shared->scratch.ends.read_fd >= 0 ||
         scratch_pipe_open(&shared->scratch, shadow->worker->loop) == 0)
         scratch_pipe_prepare(&shared->scratch, pipe->capacity);

@@ -1,6 +1,5 @@
 // Saves and loads the listen sockets. They stay open through the exec, so clients that connect
-// meanwhile wait in the backlog. A `port` record is followed by a `port_socket` for each
-// descriptor.
+// meanwhile wait in the backlog. Each `port` record is followed by its `port_socket` records.
 #include <errno.h>
 
 #include "spliced/proxy/listen/listen_socket.h"
