@@ -9,6 +9,7 @@
 #include "spliced/proxy/plan.h"
 #include "spliced/upgrade/handover.h"
 #include "spliced/upgrade/restore.h"
+#include "spliced/upstream/saved.h"
 
 #define MAX_WORKERS 1024
 // How many records a dry run loads, of each kind that grows with the conf. Traffic is paused then.
@@ -153,7 +154,7 @@ void handover_release(struct restore *restore)
 void handover_complete(struct restore *restore)
 {
     struct proxy *proxy = restore->proxy;
-    servers_forget_memory(proxy);
+    upstream_set_forget_saved_checks(&proxy->upstreams);
     handover_release(restore);
     plan_accept_from_moved_sockets(proxy->plan);
     registry_sweep(&proxy->listen_sockets);

@@ -54,7 +54,7 @@ static int pause_sinks(struct proxy *proxy, struct failure *failure)
 int handover_pause(struct handover *handover, struct failure *failure)
 {
     struct proxy *proxy = handover->proxy;
-    health_review_now(&proxy->upstreams);
+    health_apply_now(&proxy->upstreams);
     list_for_each (struct finisher, finisher, handover->finishers, node)
         channel_flush(&finisher->channel);
     proxy_pause_workers(proxy);

@@ -43,7 +43,7 @@ void server_free(struct server *server)
     struct mailbox *mailbox = server->upstream->set->mailbox;
     mailbox_cancel(mailbox, &server->keeps_failing);
     mailbox_cancel(mailbox, &server->refuses_certificate);
-    ev_timer_stop(mailbox->loop, &server->sideline);
+    ev_timer_stop(mailbox->loop, &server->sideline_timer);
     monitor_free(server->monitor);
     source_ports_free(&server->source_ports);
     while (server->names) {

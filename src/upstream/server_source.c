@@ -1,4 +1,8 @@
-// Servers are found again by address, so health, counts and the operator's orders carry on.
+// A server set is built in two steps, so that a failure changes nothing. First a draft lists the
+// members and allocates all that they need. Then the commit, which cannot fail, swaps the draft in
+// under the upstream's lock.
+//
+// Existing servers are matched by address, so they keep their health, counts and admin state.
 #include "spliced/upstream/server_source.h"
 
 #include <errno.h>
@@ -6,18 +10,19 @@
 
 #include "spliced/upstream/health/health.h"
 #include "upstream/balance/maglev.h"
+#include "upstream/dns/lookup.h"
 
-// What a member of the next lineup gets at the commit.
-struct seat {
+// What the commit gives to one member of the draft.
+struct draft_member {
     struct server_settings settings;
-    struct monitor *monitor; // new, or NULL if the one it has will do
+    struct monitor *monitor; // NULL if the server needs no new monitor
 };
 
-// A lineup that is listed, and not yet live.
+// A server set that is built but not yet in use.
 struct draft {
     struct server_set *server_set;
-    struct seat *seats;
-    struct map seated; // its seats, by their servers' keys
+    struct draft_member *members; // parallel to the server set's members
+    struct map by_key;            // the same, by their servers' keys
     bool awaits_dns;
     uint64_t dns_change;
 };
@@ -27,23 +32,23 @@ struct server_source {
     const struct upstream_conf *conf;
     const struct upstream_tls *tls;
     const struct loop_guard *guard;
-    uint64_t dns_change; // the latest that the live lineup reflects
+    uint64_t dns_change; // the latest change that the live server set reflects
     struct draft draft;
     struct lookup *lookups[]; // by `server` line; NULL for a plain address
 };
 
 static void draft_free(struct draft *draft)
 {
-    for (size_t i = 0; draft->server_set && i < draft->server_set->member_count && draft->seats;
+    for (size_t i = 0; draft->server_set && i < draft->server_set->member_count && draft->members;
          i++)
-        monitor_free(draft->seats[i].monitor);
+        monitor_free(draft->members[i].monitor);
     server_set_free(draft->server_set);
-    free(draft->seats);
-    map_free(&draft->seated);
+    free(draft->members);
+    map_free(&draft->by_key);
     *draft = (struct draft){0};
 }
 
-// An address that is listed again is a server of its own.
+// An address that is listed twice makes two servers. The second has the key "ADDRESS #2".
 static struct server *find_or_add_server(struct server_source *source,
                                          const struct address *address,
                                          struct server_settings *settings)
@@ -53,10 +58,10 @@ static struct server *find_or_add_server(struct server_source *source,
     char key[sizeof(text.text) + 16];
     snprintf(key, sizeof(key), "%s", text.text);
     for (unsigned repeat = 2;; repeat++) {
-        const struct seat *seat = map_get(&source->draft.seated, key);
-        if (!seat)
+        const struct draft_member *member = map_get(&source->draft.by_key, key);
+        if (!member)
             break;
-        settings->is_repeat |= strcmp(seat->settings.name, settings->name) == 0;
+        settings->is_repeat |= strcmp(member->settings.name, settings->name) == 0;
         snprintf(key, sizeof(key), "%s #%u", text.text, repeat);
     }
     struct registry_entry *entry = registry_find(servers, key);
@@ -66,7 +71,7 @@ static struct server *find_or_add_server(struct server_source *source,
     return server && registry_add(servers, &server->entry, key) == 0 ? server : NULL;
 }
 
-// `host` is the name that gave the server's address, or NULL.
+// `host` is the name that resolved to the server's address, or NULL.
 static const char *keep_tls_name(const struct server_source *source, struct server *server,
                                  const char *host)
 {
@@ -79,31 +84,31 @@ static const char *keep_tls_name(const struct server_source *source, struct serv
     return server_keep_name(server, host ? host : endpoint_ip_text(&endpoint).text);
 }
 
-static int seat_server(struct server_source *source, const struct address *address,
-                       struct server_settings settings)
+static int add_member(struct server_source *source, const struct address *address,
+                      struct server_settings settings)
 {
     struct draft *draft = &source->draft;
     struct server *server = find_or_add_server(source, address, &settings);
-    struct seat *seat = &draft->seats[draft->server_set->member_count];
-    if (!server || map_put(&draft->seated, server->entry.key, seat) < 0)
+    struct draft_member *member = &draft->members[draft->server_set->member_count];
+    if (!server || map_put(&draft->by_key, server->entry.key, member) < 0)
         return -ENOMEM;
     draft->server_set->members[draft->server_set->member_count++] = server;
     server->entry.wanted++;
-    seat->settings = settings;
-    seat->settings.name = server_keep_name(server, settings.name);
-    seat->settings.tls_name = source->tls ? keep_tls_name(source, server, settings.tls_name) : "";
-    if (!seat->settings.name || !seat->settings.tls_name)
+    member->settings = settings;
+    member->settings.name = server_keep_name(server, settings.name);
+    member->settings.tls_name = source->tls ? keep_tls_name(source, server, settings.tls_name) : "";
+    if (!member->settings.name || !member->settings.tls_name)
         return -ENOMEM;
     if (source->conf->check_count == 0 ||
         (server->monitor && monitor_matches(server->monitor, source->conf, settings.check_port)))
         return 0;
-    seat->monitor =
+    member->monitor =
         monitor_new(&source->upstream->set->checker, server, source->conf, settings.check_port);
-    return seat->monitor ? 0 : -ENOMEM;
+    return member->monitor ? 0 : -ENOMEM;
 }
 
-static int seat_addresses(struct server_source *source, const struct lookup *lookup, uint16_t port,
-                          enum server_family family, struct server_settings settings)
+static int add_addresses(struct server_source *source, const struct lookup *lookup, uint16_t port,
+                         enum server_family family, struct server_settings settings)
 {
     settings.tls_name = lookup->entry.key;
     source->draft.awaits_dns |= !lookup->is_settled;
@@ -118,34 +123,32 @@ static int seat_addresses(struct server_source *source, const struct lookup *loo
                       "that address is not used",
                       source->conf->name, lookup->entry.key, address_text(&address).text);
         else
-            result = seat_server(source, &address, settings);
+            result = add_member(source, &address, settings);
     }
     return result;
 }
 
-static int seat_line(struct server_source *source, const struct server_conf *line,
-                     const struct lookup *lookup)
+static int add_line(struct server_source *source, const struct server_conf *line,
+                    const struct lookup *lookup)
 {
-    struct server_settings settings = {line->name,
-                                       line->weight,
-                                       line->is_backup ? BACKUP_RANK : 0,
-                                       line->max_connections,
-                                       line->check_port,
-                                       NULL,
-                                       false};
+    struct server_settings settings = {.name = line->name,
+                                       .weight = line->weight,
+                                       .rank = line->is_backup ? BACKUP_RANK : 0,
+                                       .max_connections = line->max_connections,
+                                       .check_port = line->check_port};
     if (!lookup)
-        return seat_server(source, &line->address.address, settings);
-    int result = seat_addresses(source, lookup, line->address.port, line->family, settings);
+        return add_member(source, &line->address.address, settings);
+    int result = add_addresses(source, lookup, line->address.port, line->family, settings);
     for (size_t i = 0; i < lookup->record_count && result == 0; i++) {
         const struct service_record *record = &lookup->records[i];
         char name[HOST_NAME_LONGEST + 16];
         snprintf(name, sizeof(name), "%s:%u", record->target->entry.key, record->port);
-        struct server_settings own = settings;
-        own.name = line->has_name ? line->name : name;
-        own.rank += record->priority;
-        // In SRV, 0 is the smallest share, not none.
-        own.weight = line->weight ? MAX(record->weight, 1U) : 0;
-        result = seat_addresses(source, record->target, record->port, line->family, own);
+        struct server_settings target_settings = settings;
+        target_settings.name = line->has_name ? line->name : name;
+        target_settings.rank += record->priority;
+        // In SRV, weight 0 means the smallest share, not none.
+        target_settings.weight = line->weight ? MAX(record->weight, 1U) : 0;
+        result = add_addresses(source, record->target, record->port, line->family, target_settings);
     }
     return result;
 }
@@ -167,15 +170,15 @@ static uint64_t last_dns_change(const struct server_source *source)
     return last;
 }
 
-// The operator's weight stands until the conf's own changes.
-static bool keeps_weight_order(const struct server *server, const struct seat *seat)
+// A weight set by the operator lasts until the weight in the conf changes.
+static bool keeps_admin_weight(const struct server *server, const struct draft_member *member)
 {
-    return server->has_admin_weight && server->conf_weight == seat->settings.weight;
+    return server->has_admin_weight && server->conf_weight == member->settings.weight;
 }
 
-static unsigned weight_of(const struct server *server, const struct seat *seat)
+static unsigned weight_of(const struct server *server, const struct draft_member *member)
 {
-    return keeps_weight_order(server, seat) ? server->admin_weight : seat->settings.weight;
+    return keeps_admin_weight(server, member) ? server->admin_weight : member->settings.weight;
 }
 
 static int build_hash_table(struct draft *draft, const struct server_set *live)
@@ -187,8 +190,8 @@ static int build_hash_table(struct draft *draft, const struct server_set *live)
     size_t count = 0;
     for (size_t i = 0; i < MIN(server_set->member_count, MAGLEV_MAX_ENTRIES); i++) {
         const char *key = server_set->members[i]->entry.key;
-        unsigned weight = weight_of(server_set->members[i], &draft->seats[i]);
-        if (weight == 0 || draft->seats[i].settings.rank >= BACKUP_RANK)
+        unsigned weight = weight_of(server_set->members[i], &draft->members[i]);
+        if (weight == 0 || draft->members[i].settings.rank >= BACKUP_RANK)
             continue;
         entries[count++] = (struct maglev_entry){key, weight, (uint16_t)i};
         server_set->maglev_signature =
@@ -206,7 +209,7 @@ static int build_hash_table(struct draft *draft, const struct server_set *live)
     return server_set->maglev ? 0 : -ENOMEM;
 }
 
-static int list_servers(struct server_source *source)
+static int build_draft(struct server_source *source)
 {
     const struct upstream_conf *conf = source->conf;
     struct draft *draft = &source->draft;
@@ -214,19 +217,20 @@ static int list_servers(struct server_source *source)
     for (size_t i = 0; i < conf->server_count; i++)
         max += count_addresses(source->lookups[i]);
     draft->dns_change = last_dns_change(source);
-    draft->seats = calloc(max + 1, sizeof(*draft->seats));
+    draft->members = calloc(max + 1, sizeof(*draft->members));
     draft->server_set = server_set_new(max, conf->source_count);
-    if (!draft->seats || !draft->server_set)
+    if (!draft->members || !draft->server_set)
         return -ENOMEM;
     draft->server_set->balance = conf->balance;
-    // On a backup, a retry would be a second writer, or would wait for an "up" that never comes.
+    // In these modes a retry must not reach a backup. It would be a second writer, or would stay
+    // there because no server comes up to trigger `on-up`.
     draft->server_set->keeps_rank =
         conf->balance == BALANCE_SINGLE || conf->on_up == ON_UP_CLOSE_BACKUPS;
     for (size_t i = 0; i < conf->source_count; i++)
         draft->server_set->sources[i] = conf->sources[i];
     int result = 0;
     for (size_t i = 0; i < conf->server_count && result == 0; i++)
-        result = seat_line(source, &conf->servers[i], source->lookups[i]);
+        result = add_line(source, &conf->servers[i], source->lookups[i]);
     if (result == 0 && conf->balance >= BALANCE_HASH_CLIENT)
         result = build_hash_table(draft, upstream_server_set(source->upstream));
     return result;
@@ -239,52 +243,54 @@ static void stop_checking(struct server *server)
 }
 
 static void apply_checks(const struct server_source *source, struct server *server,
-                         struct seat *seat)
+                         struct draft_member *member)
 {
     bool was_checked = server->monitor != NULL;
-    if (seat->monitor) {
-        monitor_install(seat->monitor);
-        seat->monitor = NULL;
+    if (member->monitor) {
+        monitor_install(member->monitor);
+        member->monitor = NULL;
     } else if (source->conf->check_count > 0) {
         monitor_follow(server->monitor, source->conf);
     } else if (was_checked) {
         stop_checking(server);
         health_set(server, SERVER_UP, "its checks were removed");
-    } else if (!ev_is_active(&server->sideline)) {
+    } else if (!ev_is_active(&server->sideline_timer)) {
         if (server->health != SERVER_UP)
             server->reason[0] = '\0';
         server->health = SERVER_UP;
     }
 }
 
-static void apply_seat(const struct server_source *source, struct server *server, struct seat *seat)
+static void apply_member(const struct server_source *source, struct server *server,
+                         struct draft_member *member)
 {
-    const struct server_settings *settings = &seat->settings;
+    const struct server_settings *settings = &member->settings;
     server->name = settings->name;
     if (source->tls)
         server->tls_name = settings->tls_name;
     bool was_weightless = server->is_member && server->weight == 0;
-    server->weight = weight_of(server, seat);
-    server->has_admin_weight = keeps_weight_order(server, seat);
+    server->weight = weight_of(server, member);
+    server->has_admin_weight = keeps_admin_weight(server, member);
     server->conf_weight = settings->weight;
     server->rank = settings->rank;
     server->max_connections = settings->max_connections;
     server->check_port = settings->check_port;
     server->is_repeat = settings->is_repeat;
-    apply_checks(source, server, seat);
+    apply_checks(source, server, member);
     if (was_weightless && server->weight > 0)
-        health_check_afresh(server);
+        health_reset(server);
     server->is_member = true;
     server->is_retired = false;
     server_pin(server, false);
 }
 
-// If it returns it is like a new server, whether or not a connection has kept it in memory. But a
-// flap in DNS must not put a server back to work that the operator has taken out.
-static void unseat(struct server *server, bool is_reload)
+// A removed server that returns must act like a new one, even if a connection kept it in memory.
+// The exception is a removal by DNS: a flapping answer must not undo the operator's changes, so
+// such a server is pinned.
+static void remove_member(struct server *server, bool is_reload)
 {
     stop_checking(server);
-    ev_timer_stop(server->upstream->set->mailbox->loop, &server->sideline);
+    ev_timer_stop(server->upstream->set->mailbox->loop, &server->sideline_timer);
     if (is_reload) {
         server->admin_state = SERVER_UP;
         server->has_admin_weight = false;
@@ -292,7 +298,7 @@ static void unseat(struct server *server, bool is_reload)
     server_pin(server, server->admin_state != SERVER_UP || server->has_admin_weight);
     server->evictions += server->is_chosen;
     server->is_member = server->is_active = server->is_chosen = server->is_usable = false;
-    server->heap_slot = 0;
+    server->heap_index = 0;
 }
 
 static void commit(struct server_source *source, bool is_reload)
@@ -307,24 +313,24 @@ static void commit(struct server_source *source, bool is_reload)
     upstream->awaits_dns = draft->awaits_dns;
     source->dns_change = draft->dns_change;
 
-    health_review_now(upstream->set);
+    health_apply_now(upstream->set);
     upstream_begin_change(upstream);
     struct server_set *old = upstream->balancer.server_set;
     for (size_t i = 0; i < old->member_count; i++) {
         struct server *server = old->members[i];
-        if (map_get(&draft->seated, server->entry.key))
+        if (map_get(&draft->by_key, server->entry.key))
             continue;
         log_at(level, "upstream %s: %s no longer has %s", conf->name, server->name,
                server->address_text);
-        unseat(server, is_reload);
+        remove_member(server, is_reload);
     }
     for (size_t i = 0; i < draft->server_set->member_count; i++) {
         struct server *server = draft->server_set->members[i];
         if (!server->is_member)
-            log_at(level, "upstream %s: %s has %s", conf->name, draft->seats[i].settings.name,
+            log_at(level, "upstream %s: %s has %s", conf->name, draft->members[i].settings.name,
                    server->address_text);
         server->position = i;
-        apply_seat(source, server, &draft->seats[i]);
+        apply_member(source, server, &draft->members[i]);
     }
     upstream->balancer.server_set = draft->server_set;
     upstream->rules = (struct dial_rules){
@@ -351,7 +357,7 @@ void server_source_commit(struct server_source *source)
 
 int server_source_renew(struct server_source *source)
 {
-    int result = list_servers(source);
+    int result = build_draft(source);
     if (result == 0)
         commit(source, false);
     draft_free(&source->draft);
@@ -388,18 +394,19 @@ struct server_source *server_source_prepare(struct upstream_set *set,
     source->tls = tls;
     source->guard = guard;
     source->upstream = want_upstream(set, conf->name);
-    bool is_whole = source->upstream != NULL;
-    for (size_t i = 0; i < conf->server_count && is_whole; i++) {
+    int result = source->upstream ? 0 : -ENOMEM;
+    for (size_t i = 0; i < conf->server_count && result == 0; i++) {
         const struct address_spec *spec = &conf->servers[i].address;
         if (spec->kind != ADDRESS_NAME && spec->kind != ADDRESS_SERVICE)
             continue;
         source->lookups[i] =
             resolver_want(set->resolver, spec->host, spec->kind == ADDRESS_SERVICE);
-        is_whole = source->lookups[i] != NULL;
-        if (is_whole)
+        if (!source->lookups[i])
+            result = -ENOMEM;
+        else
             lookup_count_user(source->lookups[i], conf->servers[i].family, 1);
     }
-    if (is_whole && list_servers(source) == 0)
+    if (result == 0 && build_draft(source) == 0)
         return source;
     server_source_free(source);
     return NULL;
@@ -410,7 +417,8 @@ struct upstream *server_source_upstream(const struct server_source *source)
     return source->upstream;
 }
 
-// Connections that were accepted before may still claim its servers, as they last stood.
+// For an upstream that has left the conf. Connections accepted earlier may still request its
+// servers, which keep their last state.
 static void retire(struct upstream *upstream)
 {
     const struct server_set *server_set = upstream_server_set(upstream);

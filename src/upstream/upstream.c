@@ -1,7 +1,21 @@
+// How a connection gets a server:
+// - server_source.c builds the upstream's server set from the conf and from DNS answers (dns/).
+// - health/ decides which members are usable. It runs on the main thread.
+// - A worker starts a dial (connect/dial.c), which calls upstream_request_server.
+// - balance/ chooses among the usable members of the best rank.
+// - If all of those are full, or a DNS answer or a first check is awaited, the request is queued.
+//   Whichever thread later frees a server answers the request through the worker's mailbox.
+// - When the connection ends, it calls upstream_release.
+//
+// One mutex for each upstream guards the balancer and the queue. Upstreams and servers live in
+// registries, so they survive reloads. saved.c carries them through an upgrade.
 #include "spliced/upstream/upstream.h"
+
+#include <errno.h>
 
 #include "spliced/base/clock.h"
 
+// The minimum time that a finisher waits for the daemon to choose a server.
 #define DAEMON_TIMEOUT (2 * SECOND)
 
 static void destroy_server(struct registry_entry *entry)
@@ -29,7 +43,7 @@ struct upstream *upstream_new(struct upstream_set *set)
 
 void upstream_free(struct upstream *upstream)
 {
-    list_remove(&upstream->review);
+    list_remove(&upstream->update_node);
     tls_client_drop(upstream->traffic_tls);
     server_set_free(upstream->balancer.server_set);
     list_for_each (struct server, server, &upstream->servers.entries, entry.node)
@@ -52,7 +66,7 @@ struct endpoint upstream_source(const struct server *server, size_t nth)
     return (struct endpoint){.family = AF_UNSPEC};
 }
 
-// Under the lock, as are the next three.
+// This and the next three functions run under the lock.
 static void fill_request(struct server_request *request, struct server *server)
 {
     const struct upstream *upstream = server->upstream;
@@ -64,7 +78,7 @@ static void fill_request(struct server_request *request, struct server *server)
     request->source = upstream_source(server, server->next_source++);
 }
 
-static bool grant(struct upstream *upstream, struct server_request *request)
+static struct server *grant(struct upstream *upstream, struct server_request *request)
 {
     struct server *server = balancer_choose(&upstream->balancer, &request->key);
     if (server)
@@ -72,21 +86,22 @@ static bool grant(struct upstream *upstream, struct server_request *request)
     return server;
 }
 
-// Returns false if the claim must wait.
-static bool answer(struct upstream *upstream, struct server_request *request)
+// Returns 0, with or without a server, or -EAGAIN if the request must wait.
+static int answer(struct upstream *upstream, struct server_request *request)
 {
     if (upstream_server_set(upstream)->active_count == 0)
-        return !upstream->expects_servers;
-    return !upstream->is_settling && grant(upstream, request);
+        return upstream->expects_servers ? -EAGAIN : 0;
+    return !upstream->awaits_better_server && grant(upstream, request) ? 0 : -EAGAIN;
 }
 
-// In order of arrival. While any wait nothing is free, so a newcomer cannot overtake them.
+// Serves the queue in order of arrival. No server is free while requests wait, so a new request
+// cannot overtake them.
 static void answer_waiting(struct upstream *upstream)
 {
     while (!list_is_empty(&upstream->waiting)) {
         struct server_request *request =
             CONTAINER_OF(upstream->waiting.next, struct server_request, node);
-        if (!answer(upstream, request))
+        if (answer(upstream, request) < 0)
             return;
         list_remove(&request->node);
         upstream->waiting_count--;
@@ -105,22 +120,22 @@ void upstream_end_change(struct upstream *upstream)
     pthread_mutex_unlock(&upstream->lock);
 }
 
-bool upstream_request_server(struct upstream *upstream, struct server_request *request)
+int upstream_request_server(struct upstream *upstream, struct server_request *request)
 {
     pthread_mutex_lock(&upstream->lock);
     request->rules = upstream->rules;
     request->queue_timeout = upstream->queue_timeout;
-    // What a copy knows of health, orders and room is out of date.
+    // A finisher's copy has stale health, admin states and connection counts.
     bool asks_daemon = upstream->is_copy && !balance_key_is_retry(&request->key);
     if (asks_daemon)
         request->queue_timeout = MAX(request->queue_timeout, DAEMON_TIMEOUT);
-    bool is_answered = (!asks_daemon && answer(upstream, request)) || request->never_waits;
+    bool is_answered = (!asks_daemon && answer(upstream, request) == 0) || request->never_waits;
     if (!is_answered) {
         list_append(&upstream->waiting, &request->node);
         upstream->waiting_count++;
     }
     pthread_mutex_unlock(&upstream->lock);
-    return is_answered;
+    return is_answered ? 0 : -EINPROGRESS;
 }
 
 void upstream_restore_request(struct server *server, struct server_request *request)
@@ -134,13 +149,13 @@ void upstream_restore_request(struct server *server, struct server_request *requ
 }
 
 void upstream_cancel_request(struct upstream *upstream, struct server_request *request,
-                             bool settles)
+                             bool takes_best_now)
 {
     pthread_mutex_lock(&upstream->lock);
     if (list_is_linked(&request->node)) {
         list_remove(&request->node);
         upstream->waiting_count--;
-        if (settles && upstream->is_settling && grant(upstream, request))
+        if (takes_best_now && upstream->awaits_better_server && grant(upstream, request))
             request->server->is_chosen = upstream_server_set(upstream)->balance == BALANCE_SINGLE;
     }
     pthread_mutex_unlock(&upstream->lock);

@@ -1,5 +1,7 @@
 #include "spliced/upstream/upstream_set.h"
 
+#include <errno.h>
+
 #include "spliced/upstream/health/health.h"
 #include "spliced/upstream/server_source.h"
 
@@ -31,7 +33,8 @@ int upstream_set_init(struct upstream_set *set, struct mailbox *mailbox, unsigne
     registry_init(&set->upstreams, destroy_upstream);
     checker_init(&set->checker, mailbox->loop);
     health_init_set(set);
-    return resolver_open(mailbox->loop, follow_dns, set, &set->resolver);
+    set->resolver = resolver_new(mailbox->loop, follow_dns, set);
+    return set->resolver ? 0 : -ENOMEM;
 }
 
 struct upstream *upstream_set_find(const struct upstream_set *set, const char *name)
@@ -52,7 +55,7 @@ bool upstream_set_sweep(struct upstream_set *set)
 void upstream_set_free(struct upstream_set *set)
 {
     registry_free(&set->upstreams);
-    resolver_close(set->resolver);
+    resolver_free(set->resolver);
     checker_free(&set->checker);
-    ev_prepare_stop(set->mailbox->loop, &set->review);
+    ev_prepare_stop(set->mailbox->loop, &set->update_watcher);
 }

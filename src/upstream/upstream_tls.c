@@ -24,7 +24,7 @@ static struct tls_settings traffic_settings(const struct upstream_conf *conf)
                                  .block_name = conf->name};
 }
 
-// A check must not agree on a protocol that it cannot speak, or offer one to another service.
+// A check must not negotiate an ALPN protocol that it cannot speak, or offer one on another port.
 static struct bytes protocols_for(const struct check_conf *check, struct bytes for_traffic)
 {
     static const char http[] = "\x08http/1.1";

@@ -1,5 +1,5 @@
-// One address of an upstream. It lives on, with its health and counts, for as long as the upstream
-// has that address or a connection uses it.
+// A server is one address of an upstream. It keeps its health and counts for as long as the
+// upstream has that address or a connection uses it.
 #pragma once
 
 #include "spliced/base/address.h"
@@ -24,14 +24,14 @@ enum server_state {
 
 #define SERVER_REASON_SIZE 256
 
-// What the conf and DNS say about a server.
+// A server's settings, from the conf and DNS.
 struct server_settings {
     const char *name;
     unsigned weight;
     unsigned rank;
     unsigned max_connections; // 0: no limit
     uint16_t check_port;      // 0: the check's, or else the server's own
-    const char *tls_name;     // what its certificate must be for
+    const char *tls_name;     // the name that its certificate must have
     bool is_repeat;           // an earlier server has the same name and address
 };
 
@@ -41,16 +41,16 @@ struct server_counts {
 };
 
 struct server {
-    struct registry_entry entry; // in its upstream; each claim on it is a user
+    struct registry_entry entry; // in its upstream; each hold counts as a user
     struct upstream *upstream;
     struct address address;
     const char *address_text;
     _Atomic(const char *) name, tls_name;
 
-    // The main thread's.
-    struct server_name *names;       // each that it has had, since a worker may be reading one
+    // Main thread only.
+    struct server_name *names;       // all past names too: a worker may be reading one
     enum server_state health;        // unchecked, up or down
-    enum server_state admin_state;   // the operator's: up, draining or disabled
+    enum server_state admin_state;   // set by the operator: up, draining or disabled
     char reason[SERVER_REASON_SIZE]; // for its health
     uint64_t health_changes;
     unsigned conf_weight;
@@ -58,30 +58,32 @@ struct server {
     unsigned admin_weight;
     uint16_t check_port;
     struct monitor *monitor;   // NULL without checks
-    const char *checks_memory; // see monitor_install; only while an upgrade commits its conf
-    ev_timer sideline;
-    bool is_member, is_pinned;
-    bool is_retired;         // its upstream has left the conf, so its health is out of date
-    bool is_check_overdue;   // its first check cannot be run, so no client waits for it
-    bool is_eviction_waived; // it went down in a way that closes no connection
-    bool is_repeat;          // as in its settings
-    bool is_active;          // takes new connections now
+    const char *saved_checks;  // set only while an upgrade commits its conf
+    ev_timer sideline_timer;   // runs while the server is left out after failed connects
+    bool is_member, is_pinned; // `is_member`: it is in the upstream's current server set
+    bool is_retired;           // its upstream has left the conf, so its health is out of date
+    bool is_check_overdue;     // its first check cannot be run, so no client waits for it
+    bool keeps_connections;    // it went down without closing its connections
+    bool is_repeat;            // see struct server_settings
+    bool is_active;            // takes new connections now
 
     // Under the upstream's lock.
     unsigned weight, rank, max_connections;
-    bool is_usable, is_chosen, is_avoided;
-    size_t position;  // among the members
-    size_t heap_slot; // from 1; 0 unless it is among those that take traffic now
-    uint64_t turn;
+    bool is_usable;            // it is up, enabled and has a weight
+    bool is_chosen;            // the one server in use under `balance single`
+    bool is_avoided;           // during one choice: the connection has already tried it
+    size_t position;           // among the members
+    size_t heap_index;         // from 1; 0 unless the server is active
+    uint64_t virtual_deadline; // for round robin; see balancer.c
     size_t next_source;
 
-    // Any thread's.
+    // Any thread.
     _Atomic unsigned connections;
     _Atomic unsigned failures_in_a_row;
-    _Atomic unsigned evictions; // how often the dials to it were called off
+    _Atomic unsigned evictions; // an increase cancels the dials in progress
     _Atomic bool is_being_evicted;
-    _Atomic bool is_distant;   // its last handshake was not over when connect returned
-    _Atomic bool has_no_route; // at the last dial
+    _Atomic bool is_slow_to_connect; // the last TCP handshake outlasted connect()
+    _Atomic bool has_no_route;       // at the last dial
     struct source_ports source_ports;
     _Atomic uint64_t connected, connect_failures;
     struct message keeps_failing, refuses_certificate;
@@ -95,18 +97,18 @@ const char *server_keep_name(struct server *server, const char *name);
 
 void server_free(struct server *server);
 
-// A pinned server stays in its upstream's registry, though it is no member and has no user.
+// A pinned server stays in its upstream's registry even if it is not a member and has no users.
 void server_pin(struct server *server, bool is_pinned);
 
-// Keeps the server from being destroyed. The caller must have a hold or claim on it.
+// Keeps the server from being freed. The caller must already hold it, directly or by a request.
 struct server *server_hold(struct server *server);
 void server_drop(struct server *server); // takes NULL
 
-// The operator's order if there is one, or else its health.
+// The admin state if that is draining or disabled, and otherwise the health.
 enum server_state server_state(const struct server *server);
 const char *server_state_word(enum server_state state);
 
-// By its name or its address.
+// Whether `name` is the server's name or its address.
 bool server_is_called(const struct server *server, const char *name);
 
 uint64_t server_bytes(const struct server *server, enum side sender);

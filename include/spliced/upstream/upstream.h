@@ -1,5 +1,5 @@
-// An upstream's live state: its servers, whose turn it is, and who waits for one. Workers claim
-// and release servers under the upstream's lock; the main thread changes the set and its health.
+// An upstream's live state: its servers, its balancer, and the queue of requests for a server.
+// Workers request and release servers. The main thread changes the server set and the health.
 #pragma once
 
 #include <pthread.h>
@@ -8,7 +8,7 @@
 #include "spliced/upstream/health/monitor.h"
 #include "spliced/upstream/upstream_tls.h"
 
-// What a dial goes by.
+// The upstream's settings that a dial needs.
 struct dial_rules {
     nanoseconds connect_timeout;
     unsigned retries;
@@ -21,26 +21,26 @@ struct upstream {
     struct registry_entry entry; // keyed by name
     struct upstream_set *set;
 
-    // The main thread's.
+    // Main thread only.
     struct registry servers;          // keyed by address
     struct server_source *source;     // NULL once it has left the conf
-    const struct upstream_conf *conf; // the roster's
-    const struct upstream_tls *tls;   // the roster's, or NULL
+    const struct upstream_conf *conf; // of `source`
+    const struct upstream_tls *tls;   // of `source`; or NULL
     bool awaits_dns;                  // a name has yet to get its first answer
-    struct list review;               // linked while a change of state waits to take effect
-    unsigned best_rank;               // of the usable members at the last review
-    bool is_serving, is_out;          // at the last review
+    struct list update_node;          // linked while a change of state waits to take effect
+    unsigned best_rank;               // of the usable members at the last update
+    bool is_serving, is_out;          // at the last update; out: no server is active or expected
     bool is_evicting_fallbacks;
     struct monitor_group monitors;
 
-    pthread_mutex_t lock; // guards the rest, which the main thread may read without it
+    pthread_mutex_t lock; // guards the fields below; the main thread may read them without it
     struct balancer balancer;
     struct dial_rules rules;
     nanoseconds queue_timeout;
     struct tls_client *traffic_tls; // held; or NULL
-    bool expects_servers;           // worth waiting for, if none is active
-    bool is_settling;               // a better choice may be only a first check away
-    bool is_copy;                   // in a finisher: a first choice is the daemon's to make
+    bool expects_servers;           // if no server is active, requests wait for one
+    bool awaits_better_server;      // requests wait: a first check may yield a better server
+    bool is_copy;                   // in a finisher, where the daemon makes each first choice
     struct list waiting;
     _Atomic size_t waiting_count;
 };
@@ -49,12 +49,12 @@ struct upstream {
 struct server_request {
     struct list node;
     struct mailbox *mailbox;
-    struct message answered; // posted when a claim that had to wait has its server, or none
+    struct message answered; // posted when a queued request ends, with or without a server
     struct balance_key key;
-    bool never_waits; // it gets no server instead
+    bool never_waits; // fail rather than wait in the queue
     nanoseconds queue_timeout;
 
-    // Any thread may write these while the claim waits, so its owner must not read them then.
+    // Any thread may write these while the request is queued, so its owner must not read them then.
     struct dial_rules rules;
     struct tls_client *tls; // held; or NULL
     struct server *server;
@@ -65,26 +65,28 @@ struct server_request {
 struct upstream *upstream_new(struct upstream_set *set);
 void upstream_free(struct upstream *upstream);
 
-// The main thread changes servers and lineup between these. The second answers claims that waited.
+// The main thread changes servers and the server set between these two calls, which lock and
+// unlock. upstream_end_change also answers queued requests.
 void upstream_begin_change(struct upstream *upstream);
 void upstream_end_change(struct upstream *upstream);
 
-// Returns false if the claim must wait. Otherwise `claim->server` is set, or NULL if there is none.
-bool upstream_request_server(struct upstream *upstream, struct server_request *request);
+// Returns -EINPROGRESS if the request was queued. Otherwise returns 0, and `request->server` is the
+// chosen server, or NULL if there is none.
+int upstream_request_server(struct upstream *upstream, struct server_request *request);
 
-// For a connection that chose its server in another process. Nothing stands in its way. `claim`
-// is filled in, unless it is NULL.
+// Counts a connection whose server was chosen in another process, regardless of health and limits.
+// Fills in `request`, unless it is NULL.
 void upstream_restore_request(struct server *server, struct server_request *request);
 
-// Ends the wait. A server that was granted meanwhile stays in the claim; with `settles`, so does
-// one that was held back only in hope of a better.
+// Takes the request out of the queue. If it was granted a server meanwhile, it keeps that server.
+// With `takes_best_now`, a request that was only waiting for a better server gets the current best.
 void upstream_cancel_request(struct upstream *upstream, struct server_request *request,
-                             bool settles);
+                             bool takes_best_now);
 
-// Ends a connection's use of the server that it claimed. Takes NULL.
+// Ends a connection's use of its server. Takes NULL.
 void upstream_release(struct server *server);
 
-// The nth of the upstream's `source` addresses that suit the server, counting round.
+// The nth of the upstream's `source` addresses in the server's address family. `nth` wraps around.
 struct endpoint upstream_source(const struct server *server, size_t nth);
 
 static inline const struct server_set *upstream_server_set(const struct upstream *upstream)

@@ -11,7 +11,7 @@ struct upstream_tls {
     struct tls_client *checks[]; // NULL for a check that never uses TLS
 };
 
-// Leaves `*tls` NULL if the upstream has no use for it. A failure names its place in the conf.
+// Leaves `*tls` NULL if the upstream does not use TLS. A failure includes its location in the conf.
 int upstream_tls_load(const struct upstream_conf *conf, struct tls_loader *loader,
                       struct upstream_tls **tls, struct failure *failure);
 void upstream_tls_free(struct upstream_tls *tls); // takes NULL

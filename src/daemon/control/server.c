@@ -44,7 +44,7 @@ static json_t *describe_servers(const struct upstream *upstream, const char *nam
         bool is_removed = !server->is_member || !upstream->source;
         if (!server_is_called(server, name) || (is_removed && server->connections == 0))
             continue;
-        bool awaits_check = server->monitor && monitor_owes_pass(server->monitor);
+        bool awaits_check = server->monitor && monitor_awaits_pass(server->monitor);
         json_t *one =
             json_with(status_describe_server(server), "removed", json_boolean(is_removed));
         one = json_with(one, "has_checks", json_boolean(server->monitor != NULL));
@@ -90,7 +90,7 @@ void control_server(struct request *request, json_t *arguments)
             matches++;
         }
     }
-    health_review_now(set);
+    health_apply_now(set);
     if (matches == 0 && action != SERVER_ACTION_SHOW)
         control_refuse(request, "upstream %s has no server with the name or address %s",
                        upstream_name, name);

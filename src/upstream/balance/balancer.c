@@ -1,8 +1,9 @@
 // One heap orders the active servers for round robin, least connections and `first`. Random and
-// hash look elsewhere, and come back to it only to learn whether anything is free.
+// hash balancing use the heap only to learn whether any server is free, or as a last resort.
 //
-// Round robin is earliest deadline first: each choice moves a server's turn on by the inverse of
-// its weight, which interleaves heavy and light servers evenly.
+// Round robin is stride scheduling. Each server has a deadline in virtual time, and the earliest
+// deadline is chosen. A choice advances that server's deadline by a stride that is inversely
+// proportional to its weight. This interleaves heavy and light servers evenly.
 #include "spliced/upstream/balance/balancer.h"
 
 #include <math.h>
@@ -10,7 +11,7 @@
 #include "spliced/base/map.h"
 #include "upstream/balance/maglev.h"
 
-#define ROUND ((uint64_t)1 << 40) // a turn of weight 1; turns wrap round
+#define UNIT_STRIDE ((uint64_t)1 << 40) // the stride of weight 1; virtual time wraps around
 #define HASH_PROBES 16
 
 struct balance_key balance_key_of(const struct endpoint *client, struct bytes name)
@@ -35,6 +36,7 @@ struct server_set *server_set_new(size_t max_members, size_t source_count)
     }
     server_set->active = server_set->members + room;
     server_set->heap = server_set->active + room;
+    server_set->max_members = max_members;
     server_set->source_count = source_count;
     return server_set;
 }
@@ -77,59 +79,61 @@ static bool comes_before(const struct server_set *server_set, const struct serve
     if (server_set->balance == BALANCE_LEAST_CONNECTIONS)
         order = compare_loads(one, other);
     if (order == 0 && server_set->balance != BALANCE_FIRST)
-        order = (int64_t)(one->turn - other->turn);
+        order = (int64_t)(one->virtual_deadline - other->virtual_deadline);
     return order ? order < 0 : one->position < other->position;
 }
 
-static void place(struct server_set *server_set, struct server *server, size_t slot)
+static void heap_put(struct server_set *server_set, struct server *server, size_t index)
 {
-    server_set->heap[slot] = server;
-    server->heap_slot = slot;
+    server_set->heap[index] = server;
+    server->heap_index = index;
 }
 
-// Moves a server whose standing has changed to where it belongs.
+// Restores the heap order after a server's load, deadline or availability has changed.
 static void reorder(struct server_set *server_set, struct server *server)
 {
     struct server **heap = server_set->heap;
-    size_t slot = server->heap_slot;
-    if (slot == 0)
+    size_t index = server->heap_index;
+    if (index == 0)
         return;
-    for (; slot > 1 && comes_before(server_set, server, heap[slot / 2]); slot /= 2)
-        place(server_set, heap[slot / 2], slot);
-    for (size_t child; (child = slot * 2) <= server_set->active_count; slot = child) {
+    for (; index > 1 && comes_before(server_set, server, heap[index / 2]); index /= 2)
+        heap_put(server_set, heap[index / 2], index);
+    for (size_t child; (child = index * 2) <= server_set->active_count; index = child) {
         if (child < server_set->active_count &&
             comes_before(server_set, heap[child + 1], heap[child]))
             child++;
         if (!comes_before(server_set, heap[child], server))
             break;
-        place(server_set, heap[child], slot);
+        heap_put(server_set, heap[child], index);
     }
-    place(server_set, server, slot);
+    heap_put(server_set, server, index);
 }
 
-static uint64_t turn_length(const struct server *server)
+static uint64_t stride(const struct server *server)
 {
-    return ROUND / MAX(server->weight, 1);
+    return UNIT_STRIDE / MAX(server->weight, 1);
 }
 
 static void activate(struct balancer *balancer, struct server *server)
 {
     struct server_set *server_set = balancer->server_set;
-    // A newcomer is owed no missed turns. Its place in the round follows its place in the list.
-    if (server->turn == 0 || server->turn - balancer->clock > turn_length(server))
-        server->turn = balancer->clock + turn_length(server) /
-                                             (2 * MAX(server_set->member_count, 1)) *
-                                             (2 * server->position + 1);
+    // A server that joins gets no credit for the time it was absent. First deadlines are staggered
+    // by position in the list.
+    if (server->virtual_deadline == 0 ||
+        server->virtual_deadline - balancer->virtual_time > stride(server))
+        server->virtual_deadline =
+            balancer->virtual_time +
+            stride(server) / (2 * MAX(server_set->member_count, 1)) * (2 * server->position + 1);
     size_t index = server_set->active_count++;
     server_set->active[index] = server;
     server->is_active = true;
     server_set->weight_sums[index] =
         (index ? server_set->weight_sums[index - 1] : 0) + server->weight;
-    place(server_set, server, server_set->active_count);
+    heap_put(server_set, server, server_set->active_count);
     reorder(server_set, server);
 }
 
-// The first usable member of the best rank that `accepts`, which may be NULL, takes.
+// The first usable member of the best rank, among those that pass `accepts`, which may be NULL.
 static struct server *best_member(const struct server_set *server_set,
                                   bool (*accepts)(const struct server *))
 {
@@ -149,7 +153,7 @@ void balancer_refresh(struct balancer *balancer)
     struct server *best = best_member(server_set, NULL);
     server_set->active_count = 0;
     for (size_t i = 0; i < server_set->member_count; i++) {
-        server_set->members[i]->heap_slot = 0;
+        server_set->members[i]->heap_index = 0;
         server_set->members[i]->is_active = false;
         if (server_set->members[i]->is_chosen)
             best = server_set->members[i];
@@ -165,7 +169,7 @@ void balancer_refresh(struct balancer *balancer)
             activate(balancer, server_set->members[i]);
 }
 
-static uint64_t stir(uint64_t value, uint64_t seed)
+static uint64_t mix(uint64_t value, uint64_t seed)
 {
     uint8_t bytes[8];
     for (size_t i = 0; i < sizeof(bytes); i++)
@@ -178,10 +182,10 @@ static struct server *draw_by_weight(struct balancer *balancer)
     const struct server_set *server_set = balancer->server_set;
     size_t low = 0;
     size_t high = server_set->active_count - 1;
-    uint64_t lot = stir(balancer->random++, 0) % server_set->weight_sums[high];
+    uint64_t draw = mix(balancer->random++, 0) % server_set->weight_sums[high];
     while (low < high) {
         size_t middle = (low + high) / 2;
-        if (lot < server_set->weight_sums[middle])
+        if (draw < server_set->weight_sums[middle])
             high = middle;
         else
             low = middle + 1;
@@ -198,22 +202,22 @@ static struct server *best_of_two(struct balancer *balancer)
     return is_free(other) ? other : balancer->server_set->heap[1];
 }
 
-// The table holds servers whatever their health, and a client of one that cannot serve hashes
-// again. So a failure moves no other client. When few can serve, rendezvous hashing decides.
+// The table includes servers that are down or full. A client that hits one of them hashes again, so
+// a failure moves no other client. If all probes miss, rendezvous hashing decides.
 static struct server *by_hash(const struct server_set *server_set, uint64_t hash)
 {
     for (uint64_t i = 0; server_set->maglev && i < HASH_PROBES; i++) {
         struct server *server =
-            server_set->members[server_set->maglev[stir(hash, i) % MAGLEV_SLOTS]];
-        if (server->heap_slot && is_free(server))
+            server_set->members[server_set->maglev[mix(hash, i) % MAGLEV_SLOTS]];
+        if (server->heap_index && is_free(server))
             return server;
     }
     struct server *best = NULL;
     double best_score = 0;
     for (size_t i = 0; i < server_set->active_count; i++) {
         struct server *server = server_set->active[i];
-        uint64_t lot = hash_bytes(server->address_text, strlen(server->address_text), hash);
-        double score = log((double)((lot >> 11) + 1) * 0x1p-53) / server->weight;
+        uint64_t draw = hash_bytes(server->address_text, strlen(server->address_text), hash);
+        double score = log((double)((draw >> 11) + 1) * 0x1p-53) / server->weight;
         if (is_free(server) && (!best || score > best_score)) {
             best = server;
             best_score = score;
@@ -238,13 +242,13 @@ static struct server *choose_active(struct balancer *balancer, const struct bala
 static void mark_tried(struct server_set *server_set, const struct balance_key *key,
                        bool is_avoided)
 {
-    for (size_t i = 0; i < REMEMBERED_ATTEMPTS && key->tried[i]; i++) {
+    for (size_t i = 0; i < MAX_TRIED_SERVERS && key->tried[i]; i++) {
         key->tried[i]->is_avoided = is_avoided;
         reorder(server_set, key->tried[i]);
     }
     for (size_t i = 0; key->avoids_no_route && i < server_set->member_count; i++) {
         struct server *server = server_set->members[i];
-        // Another worker may clear the flag between the marking and its undoing.
+        // Another worker may clear `has_no_route` between marking and unmarking.
         if (is_avoided ? server->has_no_route : server->is_avoided) {
             server->is_avoided = is_avoided;
             reorder(server_set, server);
@@ -281,7 +285,7 @@ struct server *balancer_choose(struct balancer *balancer, const struct balance_k
         return NULL;
     struct server *server = balance_key_is_retry(key) ? choose_untried(balancer, key) : NULL;
     if (!server && key->avoids_no_route && has_server_with_route(server_set)) {
-        // A server that was tried, or a wait for a full one, is better than one with no route.
+        // Retrying a server, or waiting for a full one, is better than one with no route.
         struct balance_key any_with_route = *key;
         any_with_route.tried[0] = NULL;
         server = choose_untried(balancer, &any_with_route);
@@ -290,10 +294,10 @@ struct server *balancer_choose(struct balancer *balancer, const struct balance_k
     }
     if (!server)
         return NULL;
-    // A server that was passed over, for being full or busy, must not catch up in a burst.
-    if (server->heap_slot && (int64_t)(server->turn - balancer->clock) > 0)
-        balancer->clock = server->turn;
-    server->turn = balancer->clock + turn_length(server);
+    // A server that was skipped for being full or busy must not catch up in a burst.
+    if (server->heap_index && (int64_t)(server->virtual_deadline - balancer->virtual_time) > 0)
+        balancer->virtual_time = server->virtual_deadline;
+    server->virtual_deadline = balancer->virtual_time + stride(server);
     balancer_count(balancer, server);
     return server;
 }

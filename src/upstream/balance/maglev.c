@@ -1,6 +1,6 @@
-// Each entry walks the slots in an order of its own, and they take turns to claim their next free
-// one until each has its share. The hashes are fixed for good: nodes of different releases must
-// agree.
+// Each entry walks the slots in its own permutation. In each round, every entry takes its next free
+// slot, until it has its share. Never change the hashes: nodes that run different releases must
+// choose the same server.
 #include "upstream/balance/maglev.h"
 
 #include "spliced/base/map.h"

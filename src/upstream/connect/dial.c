@@ -1,8 +1,14 @@
-// claim a server -> connect -> done, or again with another server. Nothing has been relayed yet,
-// so a retry is always safe.
+// A dial makes attempts until one succeeds or the retries are used up. Each attempt has these
+// steps:
+// 1. Request a server. If none is free, wait in the upstream's queue (DIAL_QUEUED).
+// 2. Wait briefly if this server was already tried, or if no local port is free (DIAL_PAUSED).
+// 3. Connect (DIAL_CONNECTING).
+// 4. Send the PROXY header and do the TLS handshake, if configured (DIAL_HANDSHAKING).
 //
-// Only what a server does counts against it. When no local port is free the dial waits for one, and
-// a server that this machine has no route to uses up none of the retries.
+// No client data has been sent at any of these steps, so a retry is always safe.
+//
+// A local shortage does not count against the server's health. If this machine has no route to a
+// server, the dial tries another without using up a retry.
 #include "spliced/upstream/connect/dial.h"
 
 #include <errno.h>
@@ -14,14 +20,14 @@
 #include "spliced/base/timeout.h"
 #include "spliced/upstream/health/health.h"
 
-// A server that is restarting gets a moment before it is tried again.
+// Gives a restarting server a moment before it is tried again.
 #define SAME_SERVER_PAUSE (100 * MILLISECOND)
-#define ASK_DISTANT_EVERY 64
+#define POLL_SLOW_SERVER_EVERY 64
 #define FULL_BACKLOG_PAUSE (10 * MILLISECOND)
 #define NO_PORT_PAUSE (25 * MILLISECOND)
-// When TCP would repeat its SYN.
+// The time after which TCP would retransmit its SYN.
 #define REUSED_PORT_TIMEOUT SECOND
-// No event tells of a reset on a socket that is not being read.
+// The client's socket is not watched during a dial, so a reset must be polled for.
 #define CLIENT_POLL_PERIOD (250 * MILLISECOND)
 
 static void request_server(struct dial *dial, nanoseconds latest);
@@ -32,13 +38,18 @@ static struct ev_loop *loop_of(const struct dial *dial)
     return dial->request.mailbox->loop;
 }
 
+static enum transport transport_of(const struct dial *dial)
+{
+    return stream_transport(dial->request.server->address.any.sa_family);
+}
+
 static void start_timeout(struct dial *dial, nanoseconds timeout)
 {
     dial->started_at = clock_now();
     dial->deadline = MIN(dial->started_at + timeout, DURATION_OFF);
 }
 
-// For a wait that began in an earlier program.
+// For a wait that began before an upgrade.
 static void shorten_timeout(struct dial *dial, nanoseconds deadline)
 {
     if (deadline >= dial->deadline)
@@ -47,8 +58,8 @@ static void shorten_timeout(struct dial *dial, nanoseconds deadline)
     dial->deadline = deadline;
 }
 
-// A firewall on the way may ignore a port that it has just seen closed. The attempt then goes on
-// from a fresh port, as if one SYN had been lost.
+// A firewall may drop packets from a port that it has just seen closed. So a reused port gets an
+// earlier deadline, after which the attempt continues from a fresh port, as if one SYN were lost.
 static nanoseconds current_deadline(const struct dial *dial)
 {
     if (dial->state != DIAL_CONNECTING || dial->port != DIAL_PORT_REUSED)
@@ -84,7 +95,7 @@ static void close_socket(struct dial *dial)
     dial->state = DIAL_PAUSED;
 }
 
-// Returns true after it has ended the dial.
+// Returns whether the client has left. If so, `on_done` has run and the dial may be freed.
 static bool end_if_client_left(struct dial *dial)
 {
     dial->client_error = dial->client_fd >= 0 ? socket_take_error(dial->client_fd) : 0;
@@ -107,7 +118,7 @@ static void request_another_server(struct dial *dial)
 
 static void try_again(struct dial *dial)
 {
-    struct server **tried = &dial->request.key.tried[(dial->attempts - 1) % REMEMBERED_ATTEMPTS];
+    struct server **tried = &dial->request.key.tried[(dial->attempts - 1) % MAX_TRIED_SERVERS];
     server_drop(*tried);
     *tried = server_hold(dial->request.server);
     request_another_server(dial);
@@ -120,7 +131,7 @@ static void log_failure(const struct dial *dial, const char *reason)
                 dial->upstream->entry.key, server->address_text, reason);
 }
 
-// For a failure that says nothing of the server.
+// Ends a failed attempt without counting it against the server's health.
 static void end_attempt(struct dial *dial, int error, const char *reason)
 {
     close_socket(dial);
@@ -145,7 +156,7 @@ static void on_attempt_failed(struct dial *dial, int error)
     fail_attempt(dial, error, error_text(error));
 }
 
-// The attempt is not counted, unless the balancer had only such servers left to give.
+// This uses up no retry, unless only servers without a route are left.
 static void on_no_route(struct dial *dial, int error)
 {
     struct server_request *request = &dial->request;
@@ -163,7 +174,7 @@ static void on_no_route(struct dial *dial, int error)
 
 static void on_handshake_done(struct dial *dial)
 {
-    // Its connections were closed while we dialled, and this one must not slip through.
+    // The server was evicted during the dial, so this connection must not use it either.
     if (dial->request.server->evictions != dial->request.server_evictions) {
         try_again(dial);
         return;
@@ -175,7 +186,7 @@ static void on_handshake_done(struct dial *dial)
 static void continue_handshake(struct dial *dial)
 {
     int result = server_handshake_step(&dial->handshake, dial->fd);
-    // A server that left before it had our header may have said why, and the client must hear it.
+    // A server that closed before reading our header may have sent an error for the client.
     if (socket_error_follows_connect(result) && !dial->handshake.tls &&
         socket_unread(dial->fd) > 0) {
         dial->early_error = result;
@@ -230,10 +241,10 @@ static void on_socket(UNUSED struct ev_loop *loop, ev_io *io, int events)
         continue_handshake(dial);
         return;
     }
-    // An error makes a socket readable too, so one that is only writable has none to ask for.
+    // An error also makes a socket readable, so a socket that is only writable has no error.
     int error = events == EV_WRITE ? 0 : socket_connect_result(dial->fd);
     bool has_accepted = error == 0 || socket_error_follows_connect(error);
-    // A server that reset without a word has not served the client, but another may.
+    // If the server accepted and then reset without sending anything, try another server.
     bool is_worth_retry = error != 0 && dial->attempts <= dial->request.rules.retries &&
                           socket_unread(dial->fd) == 0 && dial->request.rules.has_alternatives;
     dial->early_error = error;
@@ -245,25 +256,25 @@ static void on_socket(UNUSED struct ev_loop *loop, ev_io *io, int events)
         on_attempt_failed(dial, error);
 }
 
-// A server on this machine has answered by the time connect returns, and asking costs less than
-// waiting for the event. One that has not is seldom asked again.
+// A local server has already answered when connect returns, and a poll costs less than waiting for
+// the event. A server that had not answered is polled only now and then.
 static bool has_connected_at_once(const struct dial *dial)
 {
     struct server *server = dial->request.server;
-    if (server->is_distant && server->connected % ASK_DISTANT_EVERY != 0)
+    if (server->is_slow_to_connect && server->connected % POLL_SLOW_SERVER_EVERY != 0)
         return false;
-    // An error is left in the socket, for the usual way to find.
+    // poll leaves any error in the socket, where on_socket finds it.
     struct pollfd probe = {.fd = dial->fd, .events = POLLOUT};
     bool has_connected = poll(&probe, 1, 0) == 1 && probe.revents == POLLOUT;
-    if (server->is_distant == has_connected)
-        server->is_distant = !has_connected;
+    if (server->is_slow_to_connect == has_connected)
+        server->is_slow_to_connect = !has_connected;
     return has_connected;
 }
 
 static bool uses_client_address(const struct dial *dial)
 {
     return dial->request.rules.is_transparent && dial->origin->source.family != AF_UNIX &&
-           dial->request.server->address.any.sa_family != AF_UNIX;
+           transport_of(dial) == TRANSPORT_TCP;
 }
 
 // Opens `dial->fd`. Returns as socket_connect does.
@@ -278,7 +289,7 @@ static int open_and_connect(struct dial *dial, const struct endpoint *source)
     ev_io_set(&dial->io, fd, 0);
     if (dial->socket_buffer)
         socket_limit_buffers(fd, dial->socket_buffer);
-    if (family != AF_UNIX) {
+    if (transport_of(dial) == TRANSPORT_TCP) {
         socket_prepare_relay(fd);
         // A port can be reused only if its last socket had this option too.
         socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
@@ -289,21 +300,20 @@ static int open_and_connect(struct dial *dial, const struct endpoint *source)
     return error ? error : socket_connect(fd, source, &server->address);
 }
 
-// Returns whether the connect is under way.
-static bool connect_from_port(struct dial *dial, const struct endpoint *source)
+// Like open_and_connect, but for a port of our own choice. Returns 0 if the connect has begun.
+static int connect_from_port(struct dial *dial, const struct endpoint *source)
 {
     int error = open_and_connect(dial, source);
     if (error != 0 && error != -EINPROGRESS) {
         close_fd(&dial->fd);
-        return false;
+        return error;
     }
     if (dial->port == DIAL_PORT_FRESH)
         dial->port = DIAL_PORT_REUSED;
-    return true;
+    return 0;
 }
 
-// From a reused port if there is one, or else from a fresh one, or else from a guessed one. Returns
-// as socket_connect does.
+// Tries a reused port, then a fresh one, then guessed ones. Returns as socket_connect does.
 static int start_connect(struct dial *dial)
 {
     struct source_ports *ports = &dial->request.server->source_ports;
@@ -312,7 +322,7 @@ static int start_connect(struct dial *dial)
     source.port = 0;
     struct endpoint reused = source;
     if ((dial->port == DIAL_PORT_FRESH || source_ports_are_exhausted(ports)) &&
-        source_ports_take(ports, &reused) && connect_from_port(dial, &reused))
+        source_ports_take(ports, &reused) == 0 && connect_from_port(dial, &reused) == 0)
         return -EINPROGRESS;
     if (!source_ports_are_exhausted(ports)) {
         int error = open_and_connect(dial, &source);
@@ -325,8 +335,8 @@ static int start_connect(struct dial *dial)
     }
     if (source.family == AF_UNSPEC)
         source.family = (uint8_t)dial->request.server->address.any.sa_family;
-    while (source_ports_guess(ports, &source.port)) {
-        if (connect_from_port(dial, &source)) {
+    while (source_ports_guess(ports, &source.port) == 0) {
+        if (connect_from_port(dial, &source) == 0) {
             source_ports_note_good_guess(ports);
             return -EINPROGRESS;
         }
@@ -351,7 +361,7 @@ static void wait_for_port(struct dial *dial)
         connect_after(dial, NO_PORT_PAUSE);
 }
 
-// What connect says at once when the routing table leads nowhere, or IPv6 is turned off.
+// The errors that connect returns at once if there is no route, or if IPv6 is turned off.
 static bool is_routing_error(int error)
 {
     return error == -ENETUNREACH || error == -EHOSTUNREACH || error == -EAFNOSUPPORT ||
@@ -361,14 +371,15 @@ static bool is_routing_error(int error)
 static void connect_server(struct dial *dial)
 {
     int family = dial->request.server->address.any.sa_family;
-    // Not the server's fault, or clients of one IP version could take it from those of the other.
+    // This must not count against the server. Otherwise clients of one IP version could take it
+    // down for clients of the other.
     if (uses_client_address(dial) && dial->origin->source.family != family) {
         end_attempt(dial, -EAFNOSUPPORT, "source client needs a server of the client's IP version");
         return;
     }
     dial->early_error = 0;
     int error = start_connect(dial);
-    // The server gets its full time, however long we took.
+    // Time spent waiting for a port does not count towards the connect timeout.
     if (error != -EADDRINUSE && dial->has_waited_for_port) {
         dial->has_waited_for_port = false;
         start_timeout(dial, dial->request.rules.connect_timeout);
@@ -381,10 +392,10 @@ static void connect_server(struct dial *dial)
         wait_for_port(dial);
     } else if (error == -EADDRNOTAVAIL) {
         end_attempt(dial, error, "no interface of this machine has the source address");
-    } else if (family != AF_UNIX && is_routing_error(error)) {
+    } else if (transport_of(dial) == TRANSPORT_TCP && is_routing_error(error)) {
         on_no_route(dial, error);
-    } else if (family == AF_UNIX && error == -EAGAIN && !is_out_of_time(dial)) {
-        // A unix server's backlog is full, and no event tells when it has room.
+    } else if (transport_of(dial) == TRANSPORT_UNIX && error == -EAGAIN && !is_out_of_time(dial)) {
+        // A unix server's backlog is full, and no event signals when it has room.
         close_socket(dial);
         connect_after(dial, FULL_BACKLOG_PAUSE);
     } else {
@@ -394,7 +405,7 @@ static void connect_server(struct dial *dial)
 
 static bool was_tried(const struct server_request *request)
 {
-    for (size_t i = 0; i < REMEMBERED_ATTEMPTS; i++)
+    for (size_t i = 0; i < MAX_TRIED_SERVERS; i++)
         if (request->key.tried[i] == request->server)
             return true;
     return false;
@@ -414,7 +425,7 @@ static void begin_attempt(struct dial *dial, enum dial_outcome without_server)
     dial->port = DIAL_PORT_FRESH;
     nanoseconds pause = was_tried(&dial->request) ? SAME_SERVER_PAUSE : 0;
     start_timeout(dial, dial->request.rules.connect_timeout + pause);
-    // Through the loop, since any number of servers may lack a route.
+    // Go through the loop to bound the recursion: any number of servers may lack a route.
     if (pause || dial->request.key.avoids_no_route)
         connect_after(dial, pause);
     else
@@ -428,7 +439,7 @@ static void on_request_answered(struct message *message)
 
 static void request_server(struct dial *dial, nanoseconds latest)
 {
-    if (upstream_request_server(dial->upstream, &dial->request)) {
+    if (upstream_request_server(dial->upstream, &dial->request) == 0) {
         begin_attempt(dial, DIAL_NO_SERVER);
         return;
     }
@@ -497,7 +508,7 @@ struct dial_progress dial_progress(const struct dial *dial)
                                   .deadline = is_queued ? dial->deadline : 0};
 }
 
-static void go_on(struct dial *dial, const struct dial_progress *progress)
+static void start_from(struct dial *dial, const struct dial_progress *progress)
 {
     dial->attempts = progress->attempts;
     if (!progress->server) {
@@ -534,7 +545,7 @@ void dial_start(struct dial *dial, const struct dial_params *params,
     };
     ev_init(&dial->io, on_socket);
     ev_init(&dial->timer, on_timer);
-    go_on(dial, params->progress ? params->progress : &(struct dial_progress){.fd = -1});
+    start_from(dial, params->progress ? params->progress : &(struct dial_progress){.fd = -1});
 }
 
 void dial_move_to_loop(struct dial *dial, struct ev_loop *from, struct ev_loop *to)
@@ -551,7 +562,7 @@ void dial_free(struct dial *dial)
         upstream_cancel_request(dial->upstream, &dial->request, false);
     close_socket(dial);
     upstream_release(dial->request.server);
-    for (size_t i = 0; i < REMEMBERED_ATTEMPTS; i++)
+    for (size_t i = 0; i < MAX_TRIED_SERVERS; i++)
         server_drop(dial->request.key.tried[i]);
     tls_client_drop(dial->request.tls);
     dial->upstream = NULL;

@@ -22,7 +22,7 @@ int server_handshake_step(struct server_handshake *handshake, int fd)
         ssize_t sent = send(fd, header->data + handshake->sent, header->length - handshake->sent,
                             MSG_NOSIGNAL);
         if (sent < 0 && errno != EAGAIN && errno != EINTR)
-            return failure_set(&handshake->failure, -errno, "%s", error_text(errno));
+            return failure_set(&handshake->failure, -errno, "%s", error_text(-errno));
         handshake->sent += (size_t)MAX(sent, 0);
         if (handshake->sent < header->length)
             return EV_WRITE;

@@ -1,5 +1,6 @@
 #include "spliced/upstream/connect/source_ports.h"
 
+#include <errno.h>
 #include <netinet/tcp.h>
 #include <pthread.h>
 
@@ -13,18 +14,18 @@
 #define WHOLE_SYSTEM_RANGE ((int)0xffff0000)
 
 #define TIME_WAIT_LENGTH MINUTE
-// As the kernel's tcp_tw_reuse: the server gets time to repeat a FIN whose ACK was lost.
+// As with the kernel's tcp_tw_reuse, the server gets time to repeat a FIN whose ACK was lost.
 #define REUSE_AGE SECOND
-// Other programs cannot dial from a port that we have bound, so a large set goes round faster.
+// Other programs cannot use a port that we have bound, so many ports are reused sooner than a few.
 #define PRESSURE_REUSE_AGE (100 * MILLISECOND)
 #define EXHAUSTED_REUSE_AGE (10 * MILLISECOND)
 #define SEARCH_PAUSE (100 * MILLISECOND)
-// After so many refusals, only one dial in so many tries a reused port.
+// After this many refusals, only one dial in this many tries a reused port.
 #define MAX_REFUSALS 32
-// So many guesses may fail in a row before the next search.
+// After this many failed guesses in a row, guessing stops until the kernel's next search.
 #define MAX_GUESSES 16
 #define SYSCTL_PERIOD SECOND
-// So often, one dial lets the kernel choose our address again, in case the route has changed.
+// Once in this period, a dial lets the kernel choose our address, in case the route has changed.
 #define ROUTE_PERIOD SECOND
 
 struct closed_port {
@@ -37,7 +38,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list all_closed = {&all_closed, &all_closed}; // oldest first
 static size_t closed_count;
 
-// The kernel's defaults, until they have been read.
+// These start at the kernel's defaults, until read_sysctls has run.
 static _Atomic unsigned range_first = 32768, range_size = 28232, tcp_tw_reuse = 2;
 static _Atomic nanoseconds sysctls_read_at;
 
@@ -56,7 +57,7 @@ static void read_sysctls(nanoseconds now)
     tcp_tw_reuse = (unsigned)file_read_number("/proc/sys/net/ipv4/tcp_tw_reuse", tcp_tw_reuse);
 }
 
-// How long the kernel passes over a port that we have closed.
+// How long the kernel avoids a port that we have closed.
 static nanoseconds kernel_hold_time(const struct address *server)
 {
     bool is_loopback = server->any.sa_family == AF_INET
@@ -65,7 +66,7 @@ static nanoseconds kernel_hold_time(const struct address *server)
     return tcp_tw_reuse == 1 || (tcp_tw_reuse == 2 && is_loopback) ? REUSE_AGE : TIME_WAIT_LENGTH;
 }
 
-// A leaky bucket, on a scale where a burst of a sixteenth of the range is BURST.
+// `busy_until` is a leaky bucket. On its scale, BURST is a burst of a sixteenth of the port range.
 #define BURST (TIME_WAIT_LENGTH / 4)
 
 static bool is_under_pressure(const struct source_ports *ports, nanoseconds now)
@@ -73,11 +74,11 @@ static bool is_under_pressure(const struct source_ports *ports, nanoseconds now)
     return ports->busy_until - now > BURST;
 }
 
-// Two threads may count as one here, which at worst delays the reuse by a few ports.
+// Two concurrent closes may count as one, which at worst delays reuse by a few ports.
 static void count_close(struct source_ports *ports, const struct address *server, nanoseconds now)
 {
     nanoseconds hold = kernel_hold_time(server);
-    // With a shorter hold the bucket starts fuller, and so fills at a higher rate only.
+    // With a shorter hold time the bucket starts fuller, and only a higher rate fills it.
     nanoseconds floor = now + BURST - hold / 4;
     nanoseconds until = ports->busy_until;
     until = MAX(until, floor) + hold / MAX(range_size / 4, 1);
@@ -101,7 +102,7 @@ static void forget_expired(nanoseconds now)
     }
 }
 
-// Without memory the port is only left to the kernel.
+// If memory runs out, the port is simply not reused.
 static void remember(struct source_ports *ports, uint16_t number, nanoseconds closed_at)
 {
     struct closed_port *port = malloc(sizeof(*port));
@@ -151,45 +152,46 @@ void source_ports_note_close(struct source_ports *ports, const struct address *s
     forget_expired(now);
     if (ports->local.family == AF_UNSPEC)
         ports->local = local;
-    // Only a server that refuses reuse can leave more than there are ports.
+    // The list can outgrow the number of ports only if a server refuses reuse.
     if (closed_count <= UINT16_MAX)
         remember(ports, local.port, now);
     pthread_mutex_unlock(&lock);
 }
 
-static nanoseconds least_age(const struct source_ports *ports)
+static nanoseconds min_reuse_age(const struct source_ports *ports)
 {
     if (source_ports_are_exhausted(ports))
         return EXHAUSTED_REUSE_AGE;
     return closed_count > range_size / 8 ? PRESSURE_REUSE_AGE : REUSE_AGE;
 }
 
-bool source_ports_take(struct source_ports *ports, struct endpoint *source)
+int source_ports_take(struct source_ports *ports, struct endpoint *source)
 {
     nanoseconds now = clock_now();
     if (!is_under_pressure(ports, now))
-        return false;
+        return -ENOENT;
     if (ports->refusals >= MAX_REFUSALS && ++ports->refusals % MAX_REFUSALS != 0 &&
         !source_ports_are_exhausted(ports))
-        return false;
+        return -ENOENT;
     pthread_mutex_lock(&lock);
     forget_expired(now);
     struct closed_port *oldest = CONTAINER_OF(ports->closed.next, struct closed_port, in_server);
-    bool has_port = !list_is_empty(&ports->closed) && now - oldest->closed_at >= least_age(ports);
+    bool has_port =
+        !list_is_empty(&ports->closed) && now - oldest->closed_at >= min_reuse_age(ports);
     if (has_port && source->family == AF_UNSPEC && now - ports->routed_at > ROUTE_PERIOD &&
         !source_ports_are_exhausted(ports)) {
         ports->routed_at = now;
         has_port = false;
         forget(oldest);
     } else if (has_port) {
-        // The wildcard would clash with sockets of this port on our other addresses.
+        // Binding the wildcard would clash with sockets that use this port on our other addresses.
         if (source->family == AF_UNSPEC)
             *source = ports->local;
         source->port = oldest->number;
         forget(oldest);
     }
     pthread_mutex_unlock(&lock);
-    return has_port;
+    return has_port ? 0 : -ENOENT;
 }
 
 // The list looks like "8080,9000-9010". In doubt, the port counts as reserved.
@@ -209,16 +211,16 @@ static bool is_reserved(unsigned port)
     return false;
 }
 
-bool source_ports_guess(struct source_ports *ports, uint16_t *port)
+int source_ports_guess(struct source_ports *ports, uint16_t *port)
 {
     while (!ports->lacks_timestamps && ports->guesses < MAX_GUESSES) {
         nanoseconds now = clock_now();
         *port =
             (uint16_t)(range_first + hash_bytes(&now, sizeof(now), ports->guesses++) % range_size);
         if (!is_reserved(*port))
-            return true;
+            return 0;
     }
-    return false;
+    return -ENOENT;
 }
 
 void source_ports_note_good_guess(struct source_ports *ports)
@@ -234,9 +236,9 @@ void source_ports_note_reuse(struct source_ports *ports, bool has_worked)
         ports->refusals++;
 }
 
-// connect tries every even port before the first odd one, which takes milliseconds once they are
-// all in use. With this option it takes them as they come. It is not set always, since the odd
-// ports are what other programs' bind relies on.
+// connect tries every even port before the first odd one, which takes milliseconds once the even
+// ports are all in use. This option makes it try both kinds. It is set only under load, because
+// other programs' bind calls rely on the odd ports.
 void source_ports_prepare_search(const struct source_ports *ports, int fd, unsigned connections)
 {
     if (connections > range_size / 8 || is_under_pressure(ports, clock_now()))
@@ -267,13 +269,7 @@ bool source_ports_are_exhausted(const struct source_ports *ports)
     return ports->exhausted_until && clock_now() < ports->exhausted_until;
 }
 
-void source_ports_save(const struct source_ports *ports, struct text *numbers)
-{
-    list_for_each (const struct closed_port, port, &ports->closed, in_server)
-        text_printf(numbers, "%s%u", numbers->length ? "," : "", port->number);
-}
-
-void source_ports_restore(struct source_ports *ports, const char *numbers)
+static void restore_ports(struct source_ports *ports, const char *numbers)
 {
     nanoseconds now = clock_now();
     read_sysctls(now);
@@ -286,4 +282,22 @@ void source_ports_restore(struct source_ports *ports, const char *numbers)
         if (number > 0 && number <= UINT16_MAX)
             remember(ports, (uint16_t)number, now - PRESSURE_REUSE_AGE);
     }
+}
+
+void source_ports_codec(struct state_codec *codec, struct source_ports *ports)
+{
+    // The ports are decimal numbers, separated by commas. A newly loaded server has none yet.
+    AUTO_TEXT struct text list = {0};
+    list_for_each (const struct closed_port, port, &ports->closed, in_server)
+        text_printf(&list, "%s%u", list.length ? "," : "", port->number);
+    const char *numbers = list.failed ? NULL : list.data;
+    nanoseconds busy_until = ports->busy_until;
+    codec->group = "reuse";
+    codec_time(codec, "until", &busy_until);
+    codec_endpoint(codec, "address", &ports->local);
+    codec_string(codec, "ports", &numbers);
+    codec->group = NULL;
+    ports->busy_until = busy_until;
+    if (codec_is_loading(codec) && numbers)
+        restore_ports(ports, numbers);
 }

@@ -1,4 +1,4 @@
-#include "spliced/upstream/dns/channel.h"
+#include "upstream/dns/channel.h"
 
 #include <errno.h>
 #include <sys/stat.h>
@@ -82,10 +82,10 @@ static int create_ares(struct dns_channel *channel)
                                    .sock_state_cb_data = channel};
     int mask = ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_SOCK_STATE_CB;
 #ifdef ARES_OPT_QUERY_CACHE
-    // Its cache would keep an answer for up to an hour, even an empty one.
+    // The c-ares cache would keep an answer for up to an hour, even an empty one.
     options.qcache_max_ttl = 0;
-    // Where other names are answered quickly, these versions cut the first timeout to 250 ms, and
-    // drop late answers. It takes more tries for the timeout to grow to what a slow name needs.
+    // If other names are answered quickly, these c-ares versions cut the first timeout to 250 ms
+    // and drop late answers. A slow name needs more tries, so that the timeout can grow enough.
     options.tries = 4;
     options.maxtimeout = 2 * QUERY_TIMEOUT_MS;
     mask |= ARES_OPT_QUERY_CACHE | ARES_OPT_MAXTIMEOUTMS;

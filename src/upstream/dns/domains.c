@@ -1,4 +1,4 @@
-#include "spliced/upstream/dns/domains.h"
+#include "upstream/dns/domains.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -59,8 +59,8 @@ void dns_domains_free(struct dns_domains *domains)
     text_free(&domains->list);
 }
 
-bool dns_domains_complete(const struct dns_domains *domains, const char *name, unsigned position,
-                          char *full, size_t size)
+int dns_domains_complete(const struct dns_domains *domains, const char *name, unsigned position,
+                         char *full, size_t size)
 {
     unsigned long dots = 0;
     bool is_absolute = false;
@@ -70,19 +70,19 @@ bool dns_domains_complete(const struct dns_domains *domains, const char *name, u
     }
     snprintf(full, size, "%s", name);
     if (is_absolute)
-        return position == 0;
+        return position == 0 ? 0 : -ENOENT;
     bool is_bare_first = dots >= domains->ndots;
     if (is_bare_first && position-- == 0)
-        return true;
-    // Skipping dots as well leaves out the root, which gives the bare name again.
+        return 0;
+    // Dots are skipped too, which omits the root domain: it would repeat the bare name.
     const char *domain = text_string(&domains->list);
     while (*(domain += strspn(domain, BLANKS "."))) {
         size_t length = strcspn(domain, BLANKS);
         if (position-- == 0) {
             snprintf(full, size, "%s.%.*s", name, (int)length, domain);
-            return true;
+            return 0;
         }
         domain += length;
     }
-    return !is_bare_first && position == 0;
+    return !is_bare_first && position == 0 ? 0 : -ENOENT;
 }

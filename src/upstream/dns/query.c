@@ -1,4 +1,4 @@
-#include "spliced/upstream/dns/query.h"
+#include "upstream/dns/query.h"
 
 #include <arpa/nameser.h>
 #include <stdio.h>
@@ -71,7 +71,7 @@ static int add_address(struct dns_answer *answer, const ns_rr *record)
     return dns_answer_add(answer, &address);
 }
 
-// c-ares tells the TTL of neither SRV nor CNAME records, so libc's parser reads the message.
+// c-ares reports no TTL for SRV or CNAME records, so libc's parser reads the message.
 static int read_records(struct dns_query *query, ns_msg *message)
 {
     struct dns_answer *answer = query->answer;
@@ -137,8 +137,9 @@ static void on_retry(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int ev
     dns_channel_arm(channel);
 }
 
-// At a malformed answer, newer c-ares closes the socket and sends all its queries again, so they
-// run out of tries together. One more try, each at a time of its own, spares the sound ones.
+// On a malformed answer, newer c-ares closes the socket and resends all its queries, so they run
+// out of tries together. One more try, at staggered times, saves the queries that were not at
+// fault.
 static void retry_later(struct dns_query *query)
 {
     query->may_retry = false;

@@ -1,17 +1,25 @@
+// Each name that the conf uses has one lookup, which repeats this cycle:
+// 1. Its `refresh` timer fires, and the lookup joins the resolver's queue.
+// 2. It gets one of a limited number of slots, and starts a search (search.c).
+// 3. The search's answers replace the stored ones. A failed query keeps the last answer.
+// 4. The timer is set from the TTL, to between 1 and 30 seconds.
+//
+// An SRV lookup holds a further lookup for each of its targets. Changes are gathered for a moment,
+// and then reported by one call of `on_change`.
 #include "spliced/upstream/dns/resolver.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <strings.h>
 
 #include "spliced/base/timer.h"
+#include "upstream/dns/lookup.h"
 
-#define SHORTEST_TTL SECOND
-#define LONGEST_TTL (30 * SECOND)
+#define MIN_TTL SECOND
+#define MAX_TTL (30 * SECOND)
 #define GATHER_CHANGES (2 * MILLISECOND)
 #define ANNOUNCE_AGAIN_AFTER (100 * MILLISECOND)
-// More searches at once would overflow a UDP socket's buffer. A slow one gives up its slot, so that
-// it does not hold back other names.
+// More searches at once would overflow a UDP socket's buffer. A slow search releases its slot after
+// SLOT_TIME, so that it does not delay other names.
 #define SLOT_COUNT 64
 #define SLOT_TIME (50 * MILLISECOND)
 // Well within the 16 bits of a query's id.
@@ -24,7 +32,7 @@ struct resolver {
     struct list waiting, waiting_to_retry; // names that fail go last
     unsigned slots_in_use;
     uint64_t changes;
-    ev_timer ask_more, announce;
+    ev_timer start_more, announce;
     void (*on_change)(void *);
     void *argument;
 };
@@ -47,7 +55,7 @@ static bool has_failed(const struct dns_answer *answer)
     return answer->status != ARES_SUCCESS && !dns_status_is_negative(answer->status);
 }
 
-// Whether the search's answer for this type takes the place of the last one.
+// Whether the search's answer for this type replaces the stored one.
 static bool is_replaced(const struct lookup *lookup, enum dns_type type)
 {
     const struct dns_search *search = &lookup->search;
@@ -56,7 +64,8 @@ static bool is_replaced(const struct lookup *lookup, enum dns_type type)
         return false;
     if (dns_search_has_records(search))
         return true;
-    // The host has lost this family, and lives on in the last answer of the other.
+    // The host no longer has this family. The other family's query failed, so its last answer
+    // stays.
     return status == ARES_ENODATA && search->position == lookup->found_at &&
            has_failed(&search->answers[type == DNS_A ? DNS_AAAA : DNS_A]);
 }
@@ -168,7 +177,7 @@ static void free_records(struct service_record *records, size_t count)
 
 static struct lookup *want_target(const struct lookup *service, const char *host)
 {
-    // The last dot keeps search domains off it.
+    // The trailing dot prevents the use of search domains.
     char name[HOST_NAME_LONGEST + 2];
     snprintf(name, sizeof(name), "%s.", host);
     // Name servers may vary the case, and a new spelling would start without addresses.
@@ -217,8 +226,9 @@ static int take_records(struct lookup *lookup)
     return ARES_SUCCESS;
 }
 
-// A failed query says more than a negative answer. Returns DNS_TYPE_COUNT if all is well.
-static enum dns_type find_trouble(const struct dns_search *search)
+// Returns the type whose status should be logged, or DNS_TYPE_COUNT if all is well. A failed query
+// takes precedence over a negative answer.
+static enum dns_type find_failed_type(const struct dns_search *search)
 {
     for (enum dns_type type = 0; type < DNS_TYPE_COUNT; type++)
         if (has_failed(&search->answers[type]))
@@ -228,11 +238,11 @@ static enum dns_type find_trouble(const struct dns_search *search)
     return (enum dns_type)(ffs((int)search->types) - 1);
 }
 
-// `status` tells whether its records could be stored.
+// `status` tells whether the records could be stored.
 static void log_result(struct lookup *lookup, int status)
 {
     const char *name = lookup->entry.key;
-    enum dns_type type = find_trouble(&lookup->search);
+    enum dns_type type = find_failed_type(&lookup->search);
     bool is_failing = status != ARES_SUCCESS || !dns_search_has_records(&lookup->search);
     bool is_failing_in_part = !is_failing && type != DNS_TYPE_COUNT;
     if (type != DNS_TYPE_COUNT)
@@ -252,10 +262,10 @@ static void log_result(struct lookup *lookup, int status)
 
 static void schedule_refresh(struct lookup *lookup)
 {
-    nanoseconds ttl = lookup->is_failing || lookup->is_failing_in_part ? 0 : LONGEST_TTL;
+    nanoseconds ttl = lookup->is_failing || lookup->is_failing_in_part ? 0 : MAX_TTL;
     for (enum dns_type type = 0; type < DNS_TYPE_COUNT; type++)
         ttl = MIN(ttl, lookup->search.answers[type].ttl);
-    nanoseconds due = lookup->asked_at + MAX(ttl, SHORTEST_TTL);
+    nanoseconds due = lookup->asked_at + MAX(ttl, MIN_TTL);
     timer_restart(lookup->resolver->channel.loop, &lookup->refresh,
                   lacks_type(lookup) ? 0 : due - clock_now());
 }
@@ -265,7 +275,7 @@ static void on_slot_end(struct ev_loop *loop, ev_timer *timer, UNUSED int events
     struct resolver *resolver = CONTAINER_OF(timer, struct lookup, slot)->resolver;
     ev_timer_stop(loop, timer);
     resolver->slots_in_use--;
-    timer_restart(loop, &resolver->ask_more, 0);
+    timer_restart(loop, &resolver->start_more, 0);
 }
 
 static void stop_search(struct lookup *lookup)
@@ -282,7 +292,7 @@ static void on_progress(struct dns_search *search)
     bool is_over = !dns_search_is_waiting(search);
     if (dns_search_has_records(search))
         lookup->found_at = search->position;
-    // With one family's addresses in hand, clients that need the other can still wait for it.
+    // An answer for one family does not settle the lookup: clients may need the other family.
     if (!lookup->is_settled && !lacks_type(lookup) && (is_over || search->is_overdue)) {
         lookup->is_settled = true;
         note_change(lookup);
@@ -294,12 +304,12 @@ static void on_progress(struct dns_search *search)
     stop_search(lookup);
 }
 
-static void ask(struct lookup *lookup)
+static void start_search(struct lookup *lookup)
 {
     struct ev_loop *loop = lookup->resolver->channel.loop;
     unsigned types = lookup->entry.wanted > 0 ? wanted_types(lookup) : 0;
     if (types == 0) {
-        timer_restart(loop, &lookup->refresh, SHORTEST_TTL);
+        timer_restart(loop, &lookup->refresh, MIN_TTL);
         return;
     }
     lookup->resolver->slots_in_use++;
@@ -308,7 +318,7 @@ static void ask(struct lookup *lookup)
     dns_search_start(&lookup->search, lookup_name(lookup), types);
 }
 
-// What other name servers said need not hold, so every name is asked for again.
+// If the name servers have changed, their answers may differ, so every name is queried again.
 static void follow_settings(struct resolver *resolver)
 {
     if (!dns_channel_follow_settings(&resolver->channel))
@@ -320,9 +330,9 @@ static void follow_settings(struct resolver *resolver)
     }
 }
 
-static void on_ask_more(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+static void on_start_more(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
-    struct resolver *resolver = CONTAINER_OF(timer, struct resolver, ask_more);
+    struct resolver *resolver = CONTAINER_OF(timer, struct resolver, start_more);
     follow_settings(resolver);
     while (resolver->slots_in_use < SLOT_COUNT) {
         struct list *queue =
@@ -335,7 +345,7 @@ static void on_ask_more(struct ev_loop *loop, ev_timer *timer, UNUSED int events
         }
         struct lookup *lookup = CONTAINER_OF(queue->next, struct lookup, waiting);
         list_remove(&lookup->waiting);
-        ask(lookup);
+        start_search(lookup);
     }
 }
 
@@ -345,7 +355,7 @@ static void on_refresh(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
     struct resolver *resolver = lookup->resolver;
     list_append(lookup->is_failing ? &resolver->waiting_to_retry : &resolver->waiting,
                 &lookup->waiting);
-    timer_restart(loop, &resolver->ask_more, 0);
+    timer_restart(loop, &resolver->start_more, 0);
 }
 
 static void on_announce(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
@@ -370,32 +380,30 @@ static void destroy_lookup(struct registry_entry *entry)
     free(lookup);
 }
 
-int resolver_open(struct ev_loop *loop, void (*on_change)(void *), void *argument,
-                  struct resolver **resolver)
+struct resolver *resolver_new(struct ev_loop *loop, void (*on_change)(void *), void *argument)
 {
     struct resolver *made = calloc(1, sizeof(*made));
     if (!made)
-        return -ENOMEM;
+        return NULL;
     made->on_change = on_change;
     made->argument = argument;
     dns_channel_init(&made->channel, loop);
     registry_init(&made->lookups, destroy_lookup);
     list_init(&made->waiting);
     list_init(&made->waiting_to_retry);
-    ev_init(&made->ask_more, on_ask_more);
+    ev_init(&made->start_more, on_start_more);
     ev_init(&made->announce, on_announce);
-    *resolver = made;
-    return 0;
+    return made;
 }
 
-void resolver_close(struct resolver *resolver)
+void resolver_free(struct resolver *resolver)
 {
     if (!resolver)
         return;
     dns_channel_free(&resolver->channel);
     resolver_sweep(resolver);
     registry_free(&resolver->lookups);
-    ev_timer_stop(resolver->channel.loop, &resolver->ask_more);
+    ev_timer_stop(resolver->channel.loop, &resolver->start_more);
     ev_timer_stop(resolver->channel.loop, &resolver->announce);
     free(resolver);
 }
@@ -447,7 +455,7 @@ const char *lookup_name(const struct lookup *lookup)
 
 void resolver_sweep(struct resolver *resolver)
 {
-    // The first pass may free a service, and so let go of targets that it had passed.
+    // The first pass may free an SRV lookup, and so release targets that it has already visited.
     registry_sweep(&resolver->lookups);
     registry_sweep(&resolver->lookups);
 }

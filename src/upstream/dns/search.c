@@ -1,6 +1,7 @@
-#include "spliced/upstream/dns/search.h"
+#include "upstream/dns/search.h"
 
 #include <arpa/nameser.h>
+#include <errno.h>
 #include <stdio.h>
 
 #include "spliced/base/timer.h"
@@ -35,13 +36,14 @@ void dns_search_stop(struct dns_search *search)
     search->is_overdue = false;
 }
 
-// Returns false, and changes nothing, if the list of full names ends before `position`.
-static bool ask_at(struct dns_search *search, unsigned position)
+// Starts the queries for one full name. Returns 0, or -ENOENT with nothing changed if `position` is
+// past the last name.
+static int query_at(struct dns_search *search, unsigned position)
 {
     struct dns_channel *channel = search->channel;
     char name[NS_MAXDNAME];
-    if (!dns_domains_complete(&channel->domains, search->name, position, name, sizeof(name)))
-        return false;
+    if (dns_domains_complete(&channel->domains, search->name, position, name, sizeof(name)) < 0)
+        return -ENOENT;
     dns_search_stop(search);
     search->position = position;
     search->is_single_label = !strchr(name, '.');
@@ -51,16 +53,16 @@ static bool ask_at(struct dns_search *search, unsigned position)
             dns_query_start(&search->queries[type], channel, name, type, &search->answers[type],
                             &search->on_answer);
     dns_channel_arm(channel);
-    return true;
+    return 0;
 }
 
-// "No such name" for A speaks for AAAA too. The reverse does not hold (RFC 4074, section 4.2).
+// NXDOMAIN for A applies to AAAA too. The reverse does not hold (RFC 4074, section 4.2).
 static bool lacks_name(const struct dns_search *search)
 {
     return search->answers[DNS_A].status == ARES_ENOTFOUND;
 }
 
-// A failure ends the search, or it would lead to another host of the same short name.
+// A failed query ends the search. The next domain could have another host of the same short name.
 static bool may_try_next_name(const struct dns_search *search)
 {
     if (dns_search_has_records(search))
@@ -69,7 +71,7 @@ static bool may_try_next_name(const struct dns_search *search)
         return true;
     for (enum dns_type type = 0; type < DNS_TYPE_COUNT; type++) {
         int status = search->answers[type].status;
-        // systemd-resolved answers so for a name without a dot.
+        // systemd-resolved gives these answers for a name without a dot.
         bool is_declined =
             search->is_single_label && (status == ARES_ESERVFAIL || status == ARES_EREFUSED);
         if (search->queries[type] || !(dns_status_is_negative(status) || is_declined))
@@ -81,7 +83,7 @@ static bool may_try_next_name(const struct dns_search *search)
 static void on_stop_waiting(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
     struct dns_search *search = CONTAINER_OF(timer, struct dns_search, stop_waiting);
-    if (!may_try_next_name(search) || !ask_at(search, search->position + 1))
+    if (!may_try_next_name(search) || query_at(search, search->position + 1) < 0)
         search->on_progress(search);
 }
 
@@ -128,8 +130,8 @@ static void on_hosts(void *argument, int status, UNUSED int timeouts, struct are
         ares_freeaddrinfo(result);
 }
 
-// Returns whether that has decided the search. c-ares calls back at once.
-static bool ask_hosts(struct dns_search *search, const char *name)
+// Returns whether /etc/hosts has decided the search. c-ares calls on_hosts before it returns.
+static bool query_hosts(struct dns_search *search, const char *name)
 {
     struct ares_addrinfo_hints hints = {.ai_flags = ARES_AI_NOSORT, .ai_socktype = SOCK_STREAM};
     ares_getaddrinfo(search->channel->hosts, name, NULL, &hints, on_hosts, search);
@@ -140,14 +142,14 @@ static bool ask_hosts(struct dns_search *search, const char *name)
 // An SRV target ends in a dot, which /etc/hosts seldom has.
 static bool search_hosts(struct dns_search *search)
 {
-    if (ask_hosts(search, search->name))
+    if (query_hosts(search, search->name))
         return true;
     char name[NS_MAXDNAME];
     int length = snprintf(name, sizeof(name), "%s", search->name);
     if (length < 2 || name[length - 1] != '.')
         return false;
     name[length - 1] = '\0';
-    return ask_hosts(search, name);
+    return query_hosts(search, name);
 }
 
 void dns_search_start(struct dns_search *search, const char *name, unsigned types)
@@ -161,7 +163,7 @@ void dns_search_start(struct dns_search *search, const char *name, unsigned type
     if (status != ARES_SUCCESS)
         fail(search, status);
     else if (types == DNS_TYPE_BIT(DNS_SRV) || !search_hosts(search))
-        ask_at(search, 0);
+        query_at(search, 0);
     if (!dns_search_is_waiting(search))
         timer_restart(search->channel->loop, &search->on_answer, 0);
 }

@@ -1,7 +1,8 @@
-// What a reload or an upgrade does to a server's checks. One that asks the same as before goes on
-// as it was. One that has changed is unproven, and leaves a server up until it has passed on some.
+// What a reload or an upgrade does to a server's checks. A check with the same definition keeps its
+// state. A changed check becomes unproven: it takes no server down until it has passed on one.
 #include "upstream/health/check.h"
 
+#include <errno.h>
 #include <inttypes.h>
 
 #include "spliced/upstream/health/health.h"
@@ -11,11 +12,11 @@ static uint64_t hash_string(const char *string, uint64_t hash)
     return string ? hash_bytes(string, strlen(string) + 1, hash) : hash + 1;
 }
 
-uint64_t check_question(const struct upstream_conf *upstream, const struct check_conf *check)
+uint64_t check_definition_hash(const struct upstream_conf *upstream, const struct check_conf *check)
 {
     if (check->kind == CHECK_EXEC)
         return check->probe_hash;
-    // A mistake in these fails a check just as one in its own line does.
+    // A mistake in these upstream settings fails a check, just like a mistake in its own line.
     uint64_t hash = check->probe_hash + upstream->send_proxy;
     for (size_t i = 0; i < upstream->source_count; i++)
         if (upstream->sources[i].family != AF_UNSPEC)
@@ -39,7 +40,7 @@ bool monitor_matches(const struct monitor *monitor, const struct upstream_conf *
     for (size_t i = 0; i < conf->check_count; i++) {
         const struct check_record *record = &monitor->checks[i].record;
         if (record->port != check_port ||
-            record->question != check_question(conf, &conf->checks[i]))
+            record->definition != check_definition_hash(conf, &conf->checks[i]))
             return false;
     }
     return true;
@@ -57,12 +58,12 @@ static uint64_t files_hash(const struct check *check)
 {
     const struct upstream_tls *tls = check->monitor->server->upstream->tls;
     bool uses_tls = tls && tls->checks[check - check->monitor->checks] &&
-                    (check->probe.conf->has_tls || probe_is_as_traffic(&check->probe));
+                    (check->probe.conf->has_tls || probe_uses_traffic_port(&check->probe));
     return uses_tls ? tls->files_hash : 0;
 }
 
-// A check that asks the same may still fail everywhere, by a shorter timeout or another
-// certificate. Returns whether it has either.
+// A shorter timeout or changed TLS files can make a check fail everywhere, even with the same
+// definition. Returns whether either is the case.
 static bool take_settings(struct check *check)
 {
     struct check_record *record = &check->record;
@@ -87,32 +88,32 @@ void monitor_follow(struct monitor *monitor, const struct upstream_conf *conf)
     }
 }
 
-// As in 8f3a,u0;5be1:0:77359400:0:0. First come the monitor's hash and each check's state and
-// streak, which is all that release 0.1.0 knows. Then each check's question, port, timeout, proof
-// and files.
+// The saved form looks like "8f3a,u0;5be1:0:77359400:0:0". It starts with the monitor's hash and,
+// after commas, each check's state and streak. Release 0.1.0 knows only that part. After semicolons
+// follow each check's definition, port, timeout, proof and files.
 static const char state_letters[] = {
     [SERVER_UNCHECKED] = 'n', [SERVER_UP] = 'u', [SERVER_DOWN] = 'd'};
 
-void monitor_remember(const struct monitor *monitor, struct text *memory)
+void monitor_save(const struct monitor *monitor, struct text *saved)
 {
-    text_printf(memory, "%" PRIx64, monitor->hash);
+    text_printf(saved, "%" PRIx64, monitor->hash);
     for (size_t i = 0; i < monitor->check_count; i++)
-        text_printf(memory, ",%c%u", state_letters[monitor->checks[i].record.state],
+        text_printf(saved, ",%c%u", state_letters[monitor->checks[i].record.state],
                     monitor->checks[i].record.streak);
     for (size_t i = 0; i < monitor->check_count; i++) {
         const struct check_record *record = &monitor->checks[i].record;
-        text_printf(memory, ";%" PRIx64 ":%x:%" PRIx64 ":%x:%" PRIx64, record->question,
+        text_printf(saved, ";%" PRIx64 ":%x:%" PRIx64 ":%x:%" PRIx64, record->definition,
                     record->port, (uint64_t)record->timeout, record->proof, record->files);
     }
 }
 
 // What follows the nth separator, counted from 0; or NULL.
-static const char *find_item(const char *memory, char separator, size_t nth)
+static const char *find_item(const char *saved, char separator, size_t nth)
 {
-    for (size_t i = 0; i <= nth && memory; i++)
-        if ((memory = strchr(memory, separator)))
-            memory++;
-    return memory;
+    for (size_t i = 0; i <= nth && saved; i++)
+        if ((saved = strchr(saved, separator)))
+            saved++;
+    return saved;
 }
 
 static uint64_t read_field(const char *item, size_t nth)
@@ -121,41 +122,43 @@ static uint64_t read_field(const char *item, size_t nth)
     return field ? strtoull(field, NULL, 16) : 0;
 }
 
-static bool recall(const struct monitor *monitor, size_t nth, struct check_record *record)
+// Reads the nth record of the server's `saved_checks`. Returns 0 or -ENOENT.
+static int load_record(const struct monitor *monitor, size_t nth, struct check_record *record)
 {
-    const char *memory = monitor->server->checks_memory;
-    const char *result = find_item(memory, ',', nth);
+    const char *saved = monitor->server->saved_checks;
+    const char *result = find_item(saved, ',', nth);
     const char *letter = result ? memchr(state_letters, *result, sizeof(state_letters)) : NULL;
-    const char *rest = find_item(memory, ';', nth);
+    const char *rest = find_item(saved, ';', nth);
     if (!letter)
-        return false;
+        return -ENOENT;
     if (rest) {
-        record->question = read_field(rest, 0);
+        record->definition = read_field(rest, 0);
         record->port = (uint16_t)read_field(rest, 1);
         record->timeout = (nanoseconds)MIN(read_field(rest, 2), (uint64_t)DURATION_OFF);
         record->proof = (enum check_proof)MIN(read_field(rest, 3), (uint64_t)CHECK_PORT_UNPROVEN);
         record->files = read_field(rest, 4);
-    } else if (nth < monitor->check_count && read_field(memory, 0) == monitor->hash) {
+    } else if (nth < monitor->check_count && read_field(saved, 0) == monitor->hash) {
         // The check's line is the same, but its timeout or its upstream's settings may not be.
         *record = monitor->checks[nth].record;
         record->proof = CHECK_UNPROVEN;
     } else {
-        return false;
+        return -ENOENT;
     }
     record->state = (enum server_state)(letter - state_letters);
     record->streak = (unsigned)strtoul(result + 1, NULL, 10);
-    return true;
+    return 0;
 }
 
-// The nth check that the server had before this monitor.
-static bool find_former(const struct monitor *monitor, size_t nth, struct check_record *record)
+// Gets the nth check that the server had before this monitor. Returns 0 or -ENOENT.
+static int find_former(const struct monitor *monitor, size_t nth, struct check_record *record)
 {
     const struct monitor *former = monitor->server->monitor;
     if (!former)
-        return recall(monitor, nth, record);
-    if (nth < former->check_count)
-        *record = former->checks[nth].record;
-    return nth < former->check_count;
+        return load_record(monitor, nth, record);
+    if (nth >= former->check_count)
+        return -ENOENT;
+    *record = former->checks[nth].record;
+    return 0;
 }
 
 static void inherit(struct check *check)
@@ -163,16 +166,16 @@ static void inherit(struct check *check)
     struct check_record *record = &check->record;
     struct check_record former;
     enum check_proof proof = CHECK_UNPROVEN;
-    for (size_t i = 0; find_former(check->monitor, i, &former); i++) {
-        bool is_same_question = former.question == record->question;
+    for (size_t i = 0; find_former(check->monitor, i, &former) == 0; i++) {
+        bool is_same_definition = former.definition == record->definition;
         bool is_same_port = former.port == record->port;
-        if (is_same_question && is_same_port) {
+        if (is_same_definition && is_same_port) {
             *record = former;
             set_proof(check, former.proof);
             take_settings(check);
             return;
         }
-        if (is_same_question || (is_same_port && former.proof == CHECK_PORT_UNPROVEN))
+        if (is_same_definition || (is_same_port && former.proof == CHECK_PORT_UNPROVEN))
             proof = CHECK_PORT_UNPROVEN;
     }
     set_proof(check, proof);
@@ -192,11 +195,12 @@ void monitor_install(struct monitor *monitor)
     }
     monitor_free(server->monitor);
     server->monitor = monitor;
-    // Only a sideline leaves it down with its checks up. An upgrade does not carry the waiver.
+    // A server that is down while its checks are up is sidelined. It keeps its connections, and the
+    // state of an upgrade may not have recorded that.
     if (are_all_up && server->health == SERVER_DOWN)
-        server->is_eviction_waived = true;
+        server->keeps_connections = true;
     if (!are_all_up)
-        ev_timer_stop(server->upstream->set->mailbox->loop, &server->sideline);
+        ev_timer_stop(server->upstream->set->mailbox->loop, &server->sideline_timer);
     if (!are_all_up && server->health == SERVER_UP)
         health_set(server, SERVER_UNCHECKED, "its checks are new");
     if (server->admin_state != SERVER_DISABLED)

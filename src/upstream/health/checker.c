@@ -3,13 +3,13 @@
 #include "spliced/base/timer.h"
 
 #define MAX_PROGRAMS 64
-#define FEWEST_SOCKETS 8
-// A name stands for any number of servers, so it counts as many.
-#define SERVERS_OF_A_NAME 256
-// So many start in one turn of the loop, which then gets to read some answers.
+#define MIN_SOCKETS 8
+// A DNS name may resolve to any number of servers, so the budget assumes this many.
+#define SERVERS_PER_NAME 256
+// At most this many checks start in one loop iteration, so that answers are read in between.
 #define START_BATCH 32
 
-// Puts the queue at the end of the list in which it now belongs.
+// Moves the queue to the end of `within_share` or `past_share`, or unlinks it if nothing waits.
 static void requeue(struct check_budget *budget, struct check_queue *queue)
 {
     list_remove(&queue->node);
@@ -107,12 +107,12 @@ static size_t count_wanted(const struct upstream_conf *upstream, enum check_reso
     size_t servers = 0;
     for (size_t i = 0; i < upstream->server_count; i++) {
         enum address_kind kind = upstream->servers[i].address.kind;
-        servers += kind == ADDRESS_IP || kind == ADDRESS_UNIX ? 1 : SERVERS_OF_A_NAME;
+        servers += kind == ADDRESS_IP || kind == ADDRESS_UNIX ? 1 : SERVERS_PER_NAME;
     }
     return checks * servers;
 }
 
-// At most half of the slots are reserved, and none that its upstream could not use.
+// At most half of the slots are reserved, and no upstream reserves more than it can use.
 static void divide(struct check_budget *budget, const struct conf *conf,
                    enum check_resource resource, unsigned max)
 {
@@ -136,10 +136,10 @@ unsigned checker_set_limit(struct checker *checker, const struct conf *conf,
 {
     struct check_budget *sockets = &checker->budgets[CHECK_SOCKETS];
     struct check_budget *programs = &checker->budgets[CHECK_PROGRAMS];
-    unsigned max = MAX(descriptor_limit / 8, FEWEST_SOCKETS);
+    unsigned max = MAX(descriptor_limit / 8, MIN_SOCKETS);
     divide(sockets, conf, CHECK_SOCKETS, max);
     divide(programs, conf, CHECK_PROGRAMS, MIN(max, MAX_PROGRAMS));
-    // Queues were sorted by the former share.
+    // The share may have changed, so sort the queues again.
     for (size_t i = 0; i < CHECK_RESOURCE_COUNT; i++) {
         struct check_budget *budget = &checker->budgets[i];
         for (size_t left = list_length(&budget->past_share); left > 0; left--)

@@ -1,3 +1,13 @@
+// A server's health is unchecked, up or down. Three things change it or override it:
+// - Active checks. A monitor (monitor.c) runs probes, and calls health_set or health_take_down.
+// - Passive checks. Workers report failed connects. After three in a row, a server without
+//   conclusive active checks is sidelined: it is down for 10 seconds. The last usable server is
+//   never sidelined.
+// - The operator, who sets the admin state to up, draining or disabled.
+//
+// A change only marks the upstream. Before the loop next sleeps, one update (health_end_change)
+// recomputes the active servers, answers queued requests, and evicts servers. To evict a server is
+// to close its connections, as `on-down close` and `on-up close-backups` ask.
 #include "spliced/upstream/health/health.h"
 
 #include <stdio.h>
@@ -26,15 +36,15 @@ static bool closes_on_down(const struct upstream *upstream)
     return upstream->conf && upstream->conf->on_down == ON_DOWN_CLOSE;
 }
 
-// Many servers may change in one turn of the loop, and a review looks at all of them.
-static void ask_for_review(struct upstream *upstream)
+// Updates are batched: each one visits all servers, and many may change in one loop iteration.
+static void schedule_update(struct upstream *upstream)
 {
-    if (!list_is_linked(&upstream->review))
-        list_append(&upstream->set->to_review, &upstream->review);
-    ev_prepare_start(loop_of(upstream), &upstream->set->review);
+    if (!list_is_linked(&upstream->update_node))
+        list_append(&upstream->set->pending_updates, &upstream->update_node);
+    ev_prepare_start(loop_of(upstream), &upstream->set->update_watcher);
 }
 
-void health_explain(struct server *server, const char *reason)
+void health_set_reason(struct server *server, const char *reason)
 {
     snprintf(server->reason, sizeof(server->reason), "%s", reason);
 }
@@ -48,34 +58,34 @@ static void change_health(struct server *server, enum server_state health, const
     server->is_being_evicted = false;
     log_state(server, health == SERVER_DOWN ? LOG_LEVEL_WARN : LOG_LEVEL_INFO,
               server_state_word(health), reason);
-    ask_for_review(server->upstream);
+    schedule_update(server->upstream);
 }
 
 void health_set(struct server *server, enum server_state health, const char *reason)
 {
-    ev_timer_stop(loop_of(server->upstream), &server->sideline);
-    health_explain(server, reason);
+    ev_timer_stop(loop_of(server->upstream), &server->sideline_timer);
+    health_set_reason(server, reason);
     if (server->health != health)
         change_health(server, health, reason);
 }
 
 void health_take_down(struct server *server, const char *reason, bool may_close)
 {
-    bool has_evicted = server->health == SERVER_DOWN && !server->is_eviction_waived;
+    bool has_evicted = server->health == SERVER_DOWN && !server->keeps_connections;
     health_set(server, SERVER_DOWN, reason);
     if (has_evicted)
         return;
-    server->is_eviction_waived = !may_close;
+    server->keeps_connections = !may_close;
     if (may_close && closes_on_down(server->upstream)) {
         server->is_being_evicted = true;
-        ask_for_review(server->upstream);
+        schedule_update(server->upstream);
     }
 }
 
 void health_stop_expecting(struct server *server)
 {
     if (!server->is_check_overdue)
-        ask_for_review(server->upstream);
+        schedule_update(server->upstream);
     server->is_check_overdue = true;
 }
 
@@ -99,25 +109,26 @@ static bool has_usable(const struct server_set *server_set, const struct server 
     return false;
 }
 
-static void recall_sidelined(const struct server_set *server_set)
+static void reinstate_sidelined(const struct server_set *server_set)
 {
     for (size_t i = 0; i < server_set->member_count; i++)
-        if (ev_is_active(&server_set->members[i]->sideline) && is_wanted(server_set->members[i]))
+        if (ev_is_active(&server_set->members[i]->sideline_timer) &&
+            is_wanted(server_set->members[i]))
             health_set(server_set->members[i], SERVER_UP, "no other server is left");
 }
 
-// Whether a server whose first check is still out could take traffic from those that are active.
+// Whether a server that awaits its first check could take traffic from the active servers.
 static bool may_be_displaced(const struct server_set *server_set)
 {
     const struct server *first = server_set->active[0];
-    bool goes_by_order = server_set->balance == BALANCE_FIRST ||
-                         server_set->balance == BALANCE_SINGLE || first->rank >= BACKUP_RANK;
+    bool goes_by_position = server_set->balance == BALANCE_FIRST ||
+                            server_set->balance == BALANCE_SINGLE || first->rank >= BACKUP_RANK;
     for (size_t i = 0; i < server_set->member_count && !first->is_chosen; i++) {
         const struct server *server = server_set->members[i];
         if (!is_expected(server) || server->rank > first->rank)
             continue;
         if (server->rank < first->rank || server_set->balance >= BALANCE_HASH_CLIENT ||
-            (goes_by_order && server->position < first->position))
+            (goes_by_position && server->position < first->position))
             return true;
     }
     return false;
@@ -132,7 +143,8 @@ static void rebalance(struct upstream *upstream)
     for (size_t i = 0; i < server_set->member_count; i++) {
         struct server *server = server_set->members[i];
         bool stays_chosen = is_single && is_wanted(server) && server->health != SERVER_DOWN;
-        // A dial that is under way could else reach it when it returns, in another role.
+        // Cancel dials in progress. They could otherwise reach the server after it has returned in
+        // another role.
         if ((server->is_chosen && !stays_chosen) ||
             (server->is_usable && server->health == SERVER_DOWN))
             server->evictions++;
@@ -142,14 +154,16 @@ static void rebalance(struct upstream *upstream)
     }
     balancer_refresh(&upstream->balancer);
     upstream->expects_servers = expects_servers && upstream->conf;
-    // Flowing traffic is not held up for a newcomer, unless it would go to a worse rank meanwhile,
-    // or to a writer that it then keeps.
-    bool flows_on = upstream->is_serving && !is_single && server_set->active_count &&
-                    server_set->active[0]->rank <= upstream->best_rank;
-    upstream->is_settling = upstream->expects_servers && !flows_on && server_set->active_count &&
-                            (may_be_displaced(server_set) ||
-                             (upstream->awaits_dns && server_set->active[0]->rank >= BACKUP_RANK));
-    if (is_single && server_set->active_count && !upstream->is_settling)
+    // An upstream that is already serving does not wait for a new server's first check. It waits
+    // only if traffic would meanwhile go to a worse rank, or under `balance single`, where the
+    // choice lasts.
+    bool keeps_serving = upstream->is_serving && !is_single && server_set->active_count &&
+                         server_set->active[0]->rank <= upstream->best_rank;
+    upstream->awaits_better_server =
+        upstream->expects_servers && !keeps_serving && server_set->active_count &&
+        (may_be_displaced(server_set) ||
+         (upstream->awaits_dns && server_set->active[0]->rank >= BACKUP_RANK));
+    if (is_single && server_set->active_count && !upstream->awaits_better_server)
         server_set->active[0]->is_chosen = true;
 }
 
@@ -160,7 +174,7 @@ static bool mark_evictions(struct upstream *upstream, unsigned rank)
     bool closes_backups = upstream->conf && upstream->conf->on_up == ON_UP_CLOSE_BACKUPS &&
                           rank < upstream->best_rank;
     upstream->is_evicting_fallbacks = closes_backups;
-    bool has_victims = closes_backups;
+    bool has_evictions = closes_backups;
     for (size_t i = 0; i < server_set->member_count; i++) {
         struct server *server = server_set->members[i];
         if (closes_backups && server->rank > rank && rank < BACKUP_RANK)
@@ -168,28 +182,28 @@ static bool mark_evictions(struct upstream *upstream, unsigned rank)
         if (!server->is_being_evicted)
             continue;
         server->evictions++;
-        has_victims |= server->connections > 0;
+        has_evictions |= server->connections > 0;
     }
-    return has_victims;
+    return has_evictions;
 }
 
 void health_end_change(struct upstream *upstream, bool may_evict)
 {
     const struct server_set *server_set = upstream_server_set(upstream);
     if (!has_usable(server_set, NULL))
-        recall_sidelined(server_set);
-    list_remove(&upstream->review);
+        reinstate_sidelined(server_set);
+    list_remove(&upstream->update_node);
     rebalance(upstream);
-    upstream->is_serving = server_set->active_count && !upstream->is_settling;
+    upstream->is_serving = server_set->active_count && !upstream->awaits_better_server;
     unsigned rank = upstream->is_serving ? server_set->active[0]->rank : NO_RANK;
-    bool has_victims = may_evict && mark_evictions(upstream, rank);
+    bool has_evictions = may_evict && mark_evictions(upstream, rank);
     upstream_end_change(upstream);
 
-    if (has_victims)
+    if (has_evictions)
         upstream->set->evict(upstream->set, upstream);
     for (size_t i = 0; i < server_set->member_count; i++)
         server_set->members[i]->is_being_evicted = false;
-    // A pause for new checks is no outage that a backup would have covered.
+    // Waiting for first checks is not an outage, so it must not trigger `on-up` later.
     if (upstream->is_serving || !upstream->expects_servers)
         upstream->best_rank = rank;
     bool is_out = !server_set->active_count && !upstream->expects_servers && upstream->conf;
@@ -198,33 +212,33 @@ void health_end_change(struct upstream *upstream, bool may_evict)
     upstream->is_out = is_out;
 }
 
-static void review(struct upstream *upstream)
+static void update(struct upstream *upstream)
 {
     upstream_begin_change(upstream);
     health_end_change(upstream, true);
 }
 
-static void on_review(struct ev_loop *loop, ev_prepare *watcher, UNUSED int events)
+static void on_update(struct ev_loop *loop, ev_prepare *watcher, UNUSED int events)
 {
-    struct upstream_set *set = CONTAINER_OF(watcher, struct upstream_set, review);
-    while (!list_is_empty(&set->to_review))
-        review(CONTAINER_OF(set->to_review.next, struct upstream, review));
+    struct upstream_set *set = CONTAINER_OF(watcher, struct upstream_set, update_watcher);
+    while (!list_is_empty(&set->pending_updates))
+        update(CONTAINER_OF(set->pending_updates.next, struct upstream, update_node));
     ev_prepare_stop(loop, watcher);
 }
 
-void health_review_now(struct upstream_set *set)
+void health_apply_now(struct upstream_set *set)
 {
-    on_review(set->mailbox->loop, &set->review, 0);
+    on_update(set->mailbox->loop, &set->update_watcher, 0);
 }
 
-void health_check_afresh(struct server *server)
+void health_reset(struct server *server)
 {
     server->failures_in_a_row = 0;
     if (server->monitor && server->admin_state != SERVER_DISABLED) {
         health_set(server, SERVER_UNCHECKED,
                    "it must pass its checks before it gets traffic again");
         monitor_start(server->monitor);
-    } else if (!server->monitor && ev_is_active(&server->sideline)) {
+    } else if (!server->monitor && ev_is_active(&server->sideline_timer)) {
         health_set(server, SERVER_UP, "it was put back in service");
     }
 }
@@ -245,14 +259,15 @@ void health_set_admin_state(struct server *server, enum server_state admin_state
         if (server->monitor)
             monitor_stop(server->monitor);
     } else if (admin_state == SERVER_UP || before == SERVER_DISABLED) {
-        health_check_afresh(server);
+        health_reset(server);
     }
-    ask_for_review(server->upstream);
+    schedule_update(server->upstream);
 }
 
 static void on_sideline_over(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
-    health_set(CONTAINER_OF(timer, struct server, sideline), SERVER_UP, "its 10s out are over");
+    health_set(CONTAINER_OF(timer, struct server, sideline_timer), SERVER_UP,
+               "it is back after being left out for 10s");
 }
 
 static bool has_conclusive_checks(const struct server *server)
@@ -266,7 +281,7 @@ static void sideline(struct server *server, const char *reason, bool may_close)
         !has_usable(upstream_server_set(server->upstream), server))
         return;
     health_take_down(server, reason, may_close);
-    timer_restart(loop_of(server->upstream), &server->sideline, SIDELINE_TIME);
+    timer_restart(loop_of(server->upstream), &server->sideline_timer, SIDELINE_TIME);
 }
 
 static void on_keeps_failing(struct message *message)
@@ -276,18 +291,19 @@ static void on_keeps_failing(struct message *message)
         server->failures_in_a_row = 0;
         return;
     }
-    // What keeps the checks from passing may be our own mistake, and fail the connects too.
+    // If the checks are inconclusive, a mistake on our side may be failing the connects too. So
+    // only a server without checks has its connections closed.
     sideline(server, "three connects in a row failed; it is left out for 10s", !server->monitor);
 }
 
-// The fault may be in our certificate, and says nothing of connections that are open.
+// The fault may be in our certificate, so open connections stay open.
 static void on_refuses_certificate(struct message *message)
 {
     sideline(CONTAINER_OF(message, struct server, refuses_certificate),
              "it refused our TLS certificate; it is left out for 10s", false);
 }
 
-// One refusal is enough: each costs a client, which by then cannot be given another server.
+// One refusal is enough, because each one fails a client: by then it is too late to retry.
 void health_note_refused_certificate(struct server *server)
 {
     server->connect_failures++;
@@ -310,13 +326,13 @@ void health_note_connect(const struct server_request *request, bool has_succeede
 
 void health_init_set(struct upstream_set *set)
 {
-    list_init(&set->to_review);
-    ev_prepare_init(&set->review, on_review);
+    list_init(&set->pending_updates);
+    ev_prepare_init(&set->update_watcher, on_update);
 }
 
 void health_init_server(struct server *server)
 {
     server->keeps_failing.deliver = on_keeps_failing;
     server->refuses_certificate.deliver = on_refuses_certificate;
-    ev_init(&server->sideline, on_sideline_over);
+    ev_init(&server->sideline_timer, on_sideline_over);
 }

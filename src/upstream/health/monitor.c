@@ -10,9 +10,9 @@
 
 // Checks that fall due within one tick share a wake-up.
 #define TICK MILLISECOND
-#define SHORTEST_LATENESS (250 * MILLISECOND)
-// A server that waits for its first verdict does not wait a whole interval for another try.
-#define UNDECIDED_RETRY SECOND
+#define MIN_LATENESS (250 * MILLISECOND)
+// An unchecked server retries an inconclusive check this soon, rather than after a whole interval.
+#define INCONCLUSIVE_RETRY SECOND
 
 static struct upstream *upstream_of(const struct check *check)
 {
@@ -21,7 +21,7 @@ static struct upstream *upstream_of(const struct check *check)
 
 static nanoseconds lateness(const struct check *check)
 {
-    return MAX(check->probe.conf->interval / 2, SHORTEST_LATENESS);
+    return MAX(check->probe.conf->interval / 2, MIN_LATENESS);
 }
 
 static void request_slot(struct check *check)
@@ -58,10 +58,11 @@ static void schedule(struct check *check)
     nanoseconds interval = check->probe.conf->interval;
     nanoseconds now = clock_now();
     if (check->due == 0) {
-        // The second run comes at a place of its own in the interval, which spreads them all.
+        // The second run comes at a pseudo-random point in the interval, which spreads the checks
+        // out.
         const char *key = check->monitor->server->entry.key;
-        uint64_t lot = hash_bytes(key, strlen(key), (uint64_t)(uintptr_t)check);
-        check->due = now + (nanoseconds)(lot % (uint64_t)interval);
+        uint64_t hash = hash_bytes(key, strlen(key), (uint64_t)(uintptr_t)check);
+        check->due = now + (nanoseconds)(hash % (uint64_t)interval);
     } else {
         check->due = MIN(MAX(check->due + interval, now), now + interval);
     }
@@ -118,25 +119,25 @@ static void keep_failure(struct check *check, const char *detail)
     check->failure = strdup(detail);
 }
 
-// Our own trouble says nothing of the server, whose state stays as it is.
-static void take_undecided(struct check *check, const char *detail)
+// A local problem says nothing about the server, so the server keeps its state.
+static void note_inconclusive(struct check *check, const char *detail)
 {
     struct server *server = check->monitor->server;
-    bool is_repeated = check->last_result == RESULT_UNDECIDED;
-    check->last_result = RESULT_UNDECIDED;
+    bool is_repeated = check->last_result == RESULT_INCONCLUSIVE;
+    check->last_result = RESULT_INCONCLUSIVE;
     keep_failure(check, detail);
     if (!is_repeated)
-        log_limited(&server->upstream->monitors.undecided_log, LOG_LEVEL_WARN,
+        log_limited(&server->upstream->monitors.inconclusive_log, LOG_LEVEL_WARN,
                     "upstream %s: cannot run a health check, so server %s stays %s: %s",
                     server->upstream->entry.key, server->name, server_state_word(server->health),
                     detail);
     if (server->health != SERVER_DOWN)
-        health_explain(server, make_reason(check, " gave no verdict", detail).text);
+        health_set_reason(server, make_reason(check, " gave no verdict", detail).text);
     if (check->record.state != SERVER_UNCHECKED)
         return;
-    if (check->probe.conf->interval > UNDECIDED_RETRY) {
+    if (check->probe.conf->interval > INCONCLUSIVE_RETRY) {
         check->due = 0;
-        timer_restart(check->probe.loop, &check->timer, UNDECIDED_RETRY);
+        timer_restart(check->probe.loop, &check->timer, INCONCLUSIVE_RETRY);
     }
     if (is_repeated)
         health_stop_expecting(server);
@@ -149,19 +150,20 @@ static void ignore_failure(struct check *check, const char *detail)
     keep_failure(check, detail);
     check->record.streak = MIN(check->record.streak + 1, check->probe.conf->fall);
     if (server->health == SERVER_UP)
-        health_explain(server, make_reason(check, " is ignored until it has passed", detail).text);
+        health_set_reason(server,
+                          make_reason(check, " is ignored until it has passed", detail).text);
 }
 
 // Returns whether the check's state has changed.
-static bool count_verdict(struct check *check, enum verdict verdict)
+static bool count_result(struct check *check, enum probe_result result)
 {
     const struct check_conf *conf = check->probe.conf;
     struct check_record *record = &check->record;
-    enum server_state found = verdict == VERDICT_PASSED ? SERVER_UP : SERVER_DOWN;
+    enum server_state found = result == PROBE_PASSED ? SERVER_UP : SERVER_DOWN;
     record->streak = found == record->state ? 0 : record->streak + 1;
     unsigned needed = found == SERVER_UP ? conf->rise : conf->fall;
     if (record->state == SERVER_UNCHECKED ||
-        (verdict == VERDICT_WRONG && conf->wrong_answer == WRONG_ANSWER_DOWN))
+        (result == PROBE_WRONG_ANSWER && conf->wrong_answer == WRONG_ANSWER_DOWN))
         needed = 1;
     if (record->streak < needed)
         return false;
@@ -178,40 +180,40 @@ static bool are_all_up(const struct monitor *monitor)
     return true;
 }
 
-static void take_verdict(struct check *check, enum verdict verdict, const char *detail)
+static void apply_result(struct check *check, enum probe_result result, const char *detail)
 {
     struct server *server = check->monitor->server;
     bool is_reason_stale = check->last_result != RESULT_COUNTED;
     check->last_result = RESULT_COUNTED;
-    is_reason_stale |= count_verdict(check, verdict);
-    if (verdict != VERDICT_PASSED && check->record.state == SERVER_DOWN)
+    is_reason_stale |= count_result(check, result);
+    if (result != PROBE_PASSED && check->record.state == SERVER_DOWN)
         health_take_down(server, make_reason(check, "", detail).text,
                          check->record.proof == CHECK_PROVEN);
-    else if (verdict == VERDICT_PASSED && (is_reason_stale || server->health != SERVER_UP) &&
-             are_all_up(check->monitor) && !ev_is_active(&server->sideline))
+    else if (result == PROBE_PASSED && (is_reason_stale || server->health != SERVER_UP) &&
+             are_all_up(check->monitor) && !ev_is_active(&server->sideline_timer))
         health_set(server, SERVER_UP, make_reason(check, "", detail).text);
 }
 
-static void on_verdict(struct probe *probe, enum verdict verdict, const char *detail)
+static void on_result(struct probe *probe, enum probe_result result, const char *detail)
 {
     struct check *check = CONTAINER_OF(probe, struct check, probe);
     const struct check_record *record = &check->record;
     check_slot_release(&check->slot);
     schedule(check);
-    if (verdict == VERDICT_UNDECIDED) {
-        take_undecided(check, detail);
+    if (result == PROBE_INCONCLUSIVE) {
+        note_inconclusive(check, detail);
         return;
     }
-    bool has_passed = verdict == VERDICT_PASSED;
+    bool has_passed = result == PROBE_PASSED;
     check->slot.checker->passed += has_passed;
     check->slot.checker->failed += !has_passed;
-    check->owes_pass &= !has_passed;
+    check->awaits_pass &= !has_passed;
     if (has_passed)
         check_prove(check);
     if (record->proof != CHECK_PROVEN && record->state == SERVER_UP)
         ignore_failure(check, detail);
     else
-        take_verdict(check, verdict, detail);
+        apply_result(check, result, detail);
 }
 
 struct monitor *monitor_new(struct checker *checker, struct server *server,
@@ -227,16 +229,13 @@ struct monitor *monitor_new(struct checker *checker, struct server *server,
         enum check_resource resource = check_resource(own);
         monitor->hash = hash_bytes(&own->probe_hash, sizeof(uint64_t), monitor->hash);
         monitor->checks[i] = (struct check){
-            .probe = {.loop = checker->loop,
-                      .conf = own,
-                      .server = server,
-                      .on_verdict = on_verdict},
+            .probe = {.loop = checker->loop, .conf = own, .server = server, .on_result = on_result},
             .monitor = monitor,
             .slot = {.checker = checker,
                      .budget = &checker->budgets[resource],
                      .queue = &server->upstream->monitors.queues[resource],
                      .on_granted = on_granted},
-            .record = {.question = check_question(conf, own),
+            .record = {.definition = check_definition_hash(conf, own),
                        .port = check_port,
                        .timeout = own->timeout},
         };
@@ -264,14 +263,14 @@ void monitor_start(struct monitor *monitor)
 void monitor_recheck(struct monitor *monitor)
 {
     for (size_t i = 0; i < monitor->check_count; i++)
-        monitor->checks[i].owes_pass = true;
+        monitor->checks[i].awaits_pass = true;
     monitor_resume(monitor);
 }
 
-bool monitor_owes_pass(const struct monitor *monitor)
+bool monitor_awaits_pass(const struct monitor *monitor)
 {
     for (size_t i = 0; i < monitor->check_count; i++)
-        if (monitor->checks[i].owes_pass)
+        if (monitor->checks[i].awaits_pass)
             return true;
     return false;
 }
@@ -280,7 +279,7 @@ bool monitor_is_conclusive(const struct monitor *monitor)
 {
     for (size_t i = 0; i < monitor->check_count; i++)
         if (monitor->checks[i].record.proof != CHECK_PROVEN ||
-            monitor->checks[i].last_result == RESULT_UNDECIDED)
+            monitor->checks[i].last_result == RESULT_INCONCLUSIVE)
             return false;
     return true;
 }

@@ -10,8 +10,8 @@ void probe_stop(struct probe *probe)
         kill(-probe->child.pid, SIGKILL);
     ev_child_stop(probe->loop, &probe->child);
     ev_timer_stop(probe->loop, &probe->timeout.timer);
-    // Servers log a TLS connection that ends without a word as an error.
-    if (probe->phase == PROBE_TALKING && probe->handshake && probe->handshake->tls)
+    // Servers log an error if a TLS connection ends without close_notify.
+    if (probe->phase == PROBE_EXCHANGING && probe->handshake && probe->handshake->tls)
         tls_close_output(probe->handshake->tls);
     if (ev_cb(&probe->io)) {
         ev_io_stop(probe->loop, &probe->io);
@@ -24,29 +24,29 @@ void probe_stop(struct probe *probe)
     *probe = (struct probe){.loop = probe->loop,
                             .conf = probe->conf,
                             .server = probe->server,
-                            .on_verdict = probe->on_verdict};
+                            .on_result = probe->on_result};
 }
 
-void probe_conclude(struct probe *probe, enum verdict verdict, const char *format, ...)
+void probe_finish(struct probe *probe, enum probe_result result, const char *format, ...)
 {
     AUTO_TEXT struct text reason = {0};
     va_list arguments;
     va_start(arguments, format);
     text_vprintf(&reason, format, arguments);
     va_end(arguments);
-    // The server may have grown tired of waiting for our request, and said so.
-    if (verdict != VERDICT_PASSED && was_long_paused_since(probe->loop, probe->started_at)) {
-        verdict = VERDICT_UNDECIDED;
+    // While this process was paused, the server may have timed out waiting for our request.
+    if (result != PROBE_PASSED && was_long_paused_since(probe->loop, probe->started_at)) {
+        result = PROBE_INCONCLUSIVE;
         text_add(&reason, ", but spliced stood still during the check");
     }
     probe_stop(probe);
-    probe->on_verdict(probe, verdict, text_string(&reason));
+    probe->on_result(probe, result, text_string(&reason));
 }
 
-void probe_conclude_error(struct probe *probe, int error)
+void probe_finish_error(struct probe *probe, int error)
 {
-    probe_conclude(probe, error_is_our_shortage(error) ? VERDICT_UNDECIDED : VERDICT_FAILED, "%s",
-                   error_text(error));
+    probe_finish(probe, error_is_our_shortage(error) ? PROBE_INCONCLUSIVE : PROBE_FAILED, "%s",
+                 error_text(error));
 }
 
 struct address probe_target(const struct probe *probe)
@@ -58,7 +58,7 @@ struct address probe_target(const struct probe *probe)
     return address;
 }
 
-bool probe_is_as_traffic(const struct probe *probe)
+bool probe_uses_traffic_port(const struct probe *probe)
 {
     struct address target = probe_target(probe);
     return address_port(&target) == address_port(&probe->server->address);
@@ -68,8 +68,8 @@ static void on_timeout(struct timeout *timeout)
 {
     struct probe *probe = CONTAINER_OF(timeout, struct probe, timeout);
     if (probe->conf->kind == CHECK_EXEC)
-        probe_conclude(probe, VERDICT_FAILED, "still running after %s",
-                       duration_text(probe->conf->timeout).text);
+        probe_finish(probe, PROBE_FAILED, "still running after %s",
+                     duration_text(probe->conf->timeout).text);
     else
         probe_socket_time_out(probe);
 }
@@ -77,7 +77,7 @@ static void on_timeout(struct timeout *timeout)
 void probe_start(struct probe *probe)
 {
     timeout_init(&probe->timeout, on_timeout);
-    // An answer that came while the loop was busy is read before the timeout is believed.
+    // If the loop was busy, an answer that arrived meanwhile is read before the timeout fires.
     ev_set_priority(&probe->timeout.timer, EV_MINPRI);
     probe->started_at = clock_now();
     timeout_start(probe->loop, &probe->timeout, probe->started_at, probe->conf->timeout);

@@ -6,19 +6,19 @@
 #include "spliced/upstream/connect/server_handshake.h"
 #include "spliced/upstream/server.h"
 
-enum verdict {
-    VERDICT_PASSED,
-    VERDICT_FAILED,    // no answer: counts towards `fall`
-    VERDICT_WRONG,     // takes the server down at once, unless wrong-answer=count
-    VERDICT_UNDECIDED, // trouble of our own, which says nothing of the server
+enum probe_result {
+    PROBE_PASSED,
+    PROBE_FAILED,       // no answer: counts towards `fall`
+    PROBE_WRONG_ANSWER, // takes the server down at once, unless wrong-answer=count
+    PROBE_INCONCLUSIVE, // a local problem, which says nothing about the server
 };
 
 struct probe {
-    // Set by the owner. `conf` may be changed in mid-run, to one that asks the same.
+    // Set by the owner. During a run, `conf` may be replaced by one with the same definition.
     struct ev_loop *loop;
     const struct check_conf *conf;
     struct server *server;
-    void (*on_verdict)(struct probe *probe, enum verdict verdict, const char *reason);
+    void (*on_result)(struct probe *probe, enum probe_result result, const char *reason);
 
     ev_io io;
     struct timeout timeout;
@@ -27,7 +27,7 @@ struct probe {
     enum {
         PROBE_CONNECTING,
         PROBE_HANDSHAKING,
-        PROBE_TALKING,
+        PROBE_EXCHANGING,
         PROBE_CLOSING, // it has passed, unless the server refuses our certificate
     } phase;
     struct server_handshake *handshake; // if it has a PROXY header or TLS
@@ -38,18 +38,18 @@ struct probe {
     struct text reply;
 };
 
-// The verdict may come before this returns. The probe has stopped by then.
+// `on_result` may run before this returns. The probe has stopped by the time `on_result` runs.
 void probe_start(struct probe *probe);
 void probe_stop(struct probe *probe); // safe on a zeroed probe
 
-// For the kinds of probe.
-void probe_conclude(struct probe *probe, enum verdict verdict, const char *format, ...)
+// Shared by probe.c, probe_socket.c and probe_program.c.
+void probe_finish(struct probe *probe, enum probe_result result, const char *format, ...)
     PRINTF_LIKE(3);
-void probe_conclude_error(struct probe *probe, int error);
+void probe_finish_error(struct probe *probe, int error);
 struct address probe_target(const struct probe *probe);
 
-// Whether it goes to the clients' port, where the upstream's `tls` and `send-proxy` apply.
-bool probe_is_as_traffic(const struct probe *probe);
+// Whether the probe goes to the port that traffic uses, where `tls` and `send-proxy` apply.
+bool probe_uses_traffic_port(const struct probe *probe);
 void probe_socket_start(struct probe *probe);
 void probe_socket_time_out(struct probe *probe);
 void probe_program_start(struct probe *probe);

@@ -1,4 +1,4 @@
-// The exec check. The program runs in a process group of its own, which a timeout kills whole.
+// The exec check. The program runs in its own process group, and a timeout kills the whole group.
 #include "upstream/health/probe.h"
 
 #include <errno.h>
@@ -28,7 +28,7 @@ static void on_output(struct ev_loop *loop, ev_io *io, UNUSED int events)
         ev_io_stop(loop, io);
 }
 
-static void on_exit_of(struct ev_loop *loop, ev_child *child, UNUSED int events)
+static void on_child_exit(struct ev_loop *loop, ev_child *child, UNUSED int events)
 {
     struct probe *probe = CONTAINER_OF(child, struct probe, child);
     int status = child->rstatus;
@@ -38,14 +38,14 @@ static void on_exit_of(struct ev_loop *loop, ev_child *child, UNUSED int events)
     AUTO_TEXT struct text line = {0};
     text_add_escaped(&line, output, strcspn(output, "\r\n"));
     if (WIFSIGNALED(status))
-        probe_conclude(probe, VERDICT_FAILED, "killed by signal %d", WTERMSIG(status));
+        probe_finish(probe, PROBE_FAILED, "killed by signal %d", WTERMSIG(status));
     else
-        probe_conclude(probe, WEXITSTATUS(status) == 0 ? VERDICT_PASSED : VERDICT_WRONG,
-                       "exit status %d%s%s", WEXITSTATUS(status), line.length ? ": " : "",
-                       text_string(&line));
+        probe_finish(probe, WEXITSTATUS(status) == 0 ? PROBE_PASSED : PROBE_WRONG_ANSWER,
+                     "exit status %d%s%s", WEXITSTATUS(status), line.length ? ": " : "",
+                     text_string(&line));
 }
 
-// The program must not speak to systemd in our name.
+// The program must not notify systemd on our behalf.
 static bool is_passed_on(const char *variable)
 {
     static const char *const withheld[] = {"SPLICED_SERVER_", "NOTIFY_SOCKET=", "WATCHDOG_",
@@ -94,7 +94,7 @@ void probe_program_start(struct probe *probe)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0) {
-        probe_conclude_error(probe, -errno);
+        probe_finish_error(probe, -errno);
         return;
     }
     AUTO_CLOSE int output_fd = ends[1];
@@ -103,11 +103,11 @@ void probe_program_start(struct probe *probe)
     pid_t pid = 0;
     int error = run_program(probe, &pid, output_fd);
     if (error != 0) {
-        probe_conclude(probe, VERDICT_UNDECIDED, "cannot run %s: %s", probe->conf->program,
-                       error_text(error));
+        probe_finish(probe, PROBE_INCONCLUSIVE, "cannot run %s: %s", probe->conf->program,
+                     error_text(error));
         return;
     }
     ev_io_start(probe->loop, &probe->io);
-    ev_child_init(&probe->child, on_exit_of, pid, 0);
+    ev_child_init(&probe->child, on_child_exit, pid, 0);
     ev_child_start(probe->loop, &probe->child);
 }

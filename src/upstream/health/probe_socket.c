@@ -12,15 +12,15 @@
 #include "spliced/upstream/upstream.h"
 #include "spliced/wire/check_reply.h"
 
-// Servers log an error if we hang up in the middle of their answer, so it gets this long to end.
-#define COURTESY (50 * MILLISECOND)
+// Servers log an error if we close in the middle of their answer, so we read on for this long.
+#define LINGER_TIME (50 * MILLISECOND)
 #define QUOTED_BYTES 40
 
-// What a step of the dialogue has come to.
+// The outcome of one step. After STEP_FINISHED_PROBE the probe has stopped and must not be used.
 enum progress {
     STEP_DONE,
     STEP_WAITS,
-    STEP_CONCLUDED,
+    STEP_FINISHED_PROBE,
 };
 
 static struct bytes reply_of(const struct probe *probe)
@@ -43,13 +43,13 @@ static bool may_be_refused(const struct probe *probe)
     return tls_of(probe) && probe->reply.length == 0 && tls_may_yet_refuse(tls_of(probe));
 }
 
-static void conclude_refused(struct probe *probe)
+static void finish_refused(struct probe *probe)
 {
-    probe_conclude(probe, VERDICT_FAILED, "the server refused our TLS certificate: %s",
-                   refusal_of(probe));
+    probe_finish(probe, PROBE_FAILED, "the server refused our TLS certificate: %s",
+                 refusal_of(probe));
 }
 
-// Returns how many bytes came, 0 at the end, or a negative errno: -EMSGSIZE past the limit.
+// Returns the number of bytes read, 0 at EOF, or a negative errno (-EMSGSIZE past the limit).
 static ssize_t receive(struct probe *probe)
 {
     uint8_t bytes[2 * TLS_RECORD_SIZE];
@@ -60,7 +60,7 @@ static ssize_t receive(struct probe *probe)
         tls_of(probe) ? tls_read(tls_of(probe), bytes, room) : recv(probe->io.fd, bytes, room, 0);
     if (length < 0)
         return errno == EINTR ? -EAGAIN : -errno;
-    // The end of a TLS stream may have come with these bytes, and no event will tell of it.
+    // The end of a TLS stream may have arrived with these bytes, and no event would report it.
     if (tls_of(probe) && tls_read_is_over(tls_of(probe)))
         ev_feed_event(probe->loop, &probe->io, EV_READ);
     text_add_bytes(&probe->reply, bytes,
@@ -68,15 +68,15 @@ static ssize_t receive(struct probe *probe)
     return probe->reply.failed ? -ENOMEM : length;
 }
 
-// A server that has refused us resets, and its reason is still there to be read.
-static void conclude_unsent(struct probe *probe, int error)
+// A server that refuses our certificate resets the connection, but its alert can still be read.
+static void finish_unsent(struct probe *probe, int error)
 {
     if (may_be_refused(probe))
         receive(probe);
     if (refusal_of(probe))
-        conclude_refused(probe);
+        finish_refused(probe);
     else
-        probe_conclude_error(probe, error);
+        probe_finish_error(probe, error);
 }
 
 static enum progress send_bytes(struct probe *probe, struct bytes bytes)
@@ -86,8 +86,8 @@ static enum progress send_bytes(struct probe *probe, struct bytes bytes)
     ssize_t sent = tls_of(probe) ? tls_write(tls_of(probe), start, length)
                                  : send(probe->io.fd, start, length, MSG_NOSIGNAL);
     if (sent < 0 && errno != EAGAIN && errno != EINTR) {
-        conclude_unsent(probe, -errno);
-        return STEP_CONCLUDED;
+        finish_unsent(probe, -errno);
+        return STEP_FINISHED_PROBE;
     }
     probe->sent += (size_t)MAX(sent, 0);
     if (probe->sent < bytes.length) {
@@ -98,8 +98,8 @@ static enum progress send_bytes(struct probe *probe, struct bytes bytes)
     return STEP_DONE;
 }
 
-// Adds what has come since a script's last match, or from the line that has `focus` if that is far
-// on.
+// Appends a quote of the reply since the script's last match. If `focus` lies far into that text,
+// the quote starts at its line.
 static void quote_answer(const struct probe *probe, struct bytes focus, struct text *out)
 {
     AUTO_TEXT struct text sent = {0};
@@ -118,32 +118,31 @@ static void quote_answer(const struct probe *probe, struct bytes focus, struct t
         text_printf(out, "; it said \"%s\"", text_string(&quote));
 }
 
-static void conclude_unanswered(struct probe *probe, ssize_t ending, const char *awaited)
+static void finish_unanswered(struct probe *probe, ssize_t ending, const char *awaited)
 {
     AUTO_TEXT struct text quote = {0};
     quote_answer(probe, (struct bytes){0}, &quote);
     const char *said = text_string(&quote);
     if (refusal_of(probe))
-        conclude_refused(probe);
+        finish_refused(probe);
     else if (ending == 0)
-        probe_conclude(probe, VERDICT_FAILED, "the server closed before %s%s", awaited, said);
+        probe_finish(probe, PROBE_FAILED, "the server closed before %s%s", awaited, said);
     else if (ending == -EMSGSIZE)
-        probe_conclude(probe, VERDICT_WRONG, "64 KiB came without %s%s", awaited, said);
+        probe_finish(probe, PROBE_WRONG_ANSWER, "64 KiB came without %s%s", awaited, said);
     else if (ending == -ETIMEDOUT)
-        probe_conclude(probe, VERDICT_FAILED, "timed out after %s, waiting for %s%s",
-                       duration_text(probe->conf->timeout).text, awaited, said);
+        probe_finish(probe, PROBE_FAILED, "timed out after %s, waiting for %s%s",
+                     duration_text(probe->conf->timeout).text, awaited, said);
     else if (quote.length && !error_is_our_shortage((int)ending))
-        probe_conclude(probe, VERDICT_FAILED, "%s before %s%s", error_text((int)ending), awaited,
-                       said);
+        probe_finish(probe, PROBE_FAILED, "%s before %s%s", error_text((int)ending), awaited, said);
     else
-        probe_conclude_error(probe, (int)ending);
+        probe_finish_error(probe, (int)ending);
 }
 
-static void conclude_http(struct probe *probe)
+static void finish_http(struct probe *probe)
 {
     int status = probe->http_status;
     bool is_good = status_set_has(&probe->conf->statuses, (unsigned)status);
-    probe_conclude(probe, is_good ? VERDICT_PASSED : VERDICT_WRONG, "status %d", status);
+    probe_finish(probe, is_good ? PROBE_PASSED : PROBE_WRONG_ANSWER, "status %d", status);
 }
 
 static const char *tls_name(const struct probe *probe)
@@ -157,7 +156,7 @@ static void add_host_header(const struct probe *probe, struct text *request)
     struct address target = probe_target(probe);
     struct address_text address = address_text(&target);
     const char *host = target.any.sa_family == AF_UNIX ? "localhost" : address.text;
-    // Servers refuse a request whose Host is not its SNI. An IP is never sent as SNI.
+    // Servers refuse a request whose Host differs from the SNI. An IP is never sent as SNI.
     const char *name = tls_of(probe) ? tls_name(probe) : "";
     struct server_name_text sni = server_name_normalize((struct bytes){name, strlen(name)});
     if (sni.text[0] && !strchr(name, ':') && inet_pton(AF_INET, name, &(struct in_addr){0}) != 1)
@@ -177,8 +176,8 @@ static enum progress send_http_request(struct probe *probe)
     text_add(&request, "\r\n");
     if (!request.failed)
         return send_bytes(probe, (struct bytes){request.data, request.length});
-    probe_conclude_error(probe, -ENOMEM);
-    return STEP_CONCLUDED;
+    probe_finish_error(probe, -ENOMEM);
+    return STEP_FINISHED_PROBE;
 }
 
 static void read_http_response(struct probe *probe)
@@ -187,18 +186,19 @@ static void read_http_response(struct probe *probe)
     if (length == -EAGAIN)
         return;
     if (length <= 0 && probe->http_status) {
-        conclude_http(probe);
+        finish_http(probe);
     } else if (length <= 0) {
-        conclude_unanswered(probe, length, "an HTTP status");
+        finish_unanswered(probe, length, "an HTTP status");
     } else if (!probe->http_status) {
         probe->http_status = check_reply_http_status(reply_of(probe));
         if (probe->http_status > 0)
-            timeout_start(probe->loop, &probe->timeout, clock_now(), COURTESY);
+            timeout_start(probe->loop, &probe->timeout, clock_now(), LINGER_TIME);
         if (probe->http_status >= 0)
             return;
         AUTO_TEXT struct text start = {0};
         text_add_escaped(&start, probe->reply.data, MIN(probe->reply.length, QUOTED_BYTES));
-        probe_conclude(probe, VERDICT_WRONG, "the answer is not HTTP: \"%s\"", text_string(&start));
+        probe_finish(probe, PROBE_WRONG_ANSWER, "the answer is not HTTP: \"%s\"",
+                     text_string(&start));
     }
 }
 
@@ -212,7 +212,7 @@ static void run_http(struct probe *probe)
     }
 }
 
-// By number, since the text of a step may be a secret.
+// Names the step by its number, since its text may be a secret.
 static struct unit_text name_step(const struct probe *probe)
 {
     struct unit_text name;
@@ -232,9 +232,9 @@ static enum progress expect(struct probe *probe, const struct script_step *step)
         if (match == MATCH_FAIL) {
             AUTO_TEXT struct text quote = {0};
             quote_answer(probe, step->fail, &quote);
-            probe_conclude(probe, VERDICT_WRONG, "the answer matched fail= of step %zu%s",
-                           probe->step + 1, text_string(&quote));
-            return STEP_CONCLUDED;
+            probe_finish(probe, PROBE_WRONG_ANSWER, "the answer matched fail= of step %zu%s",
+                         probe->step + 1, text_string(&quote));
+            return STEP_FINISHED_PROBE;
         }
         ssize_t length = receive(probe);
         if (length == -EAGAIN) {
@@ -242,19 +242,19 @@ static enum progress expect(struct probe *probe, const struct script_step *step)
             return STEP_WAITS;
         }
         if (length <= 0) {
-            conclude_unanswered(probe, length, name_step(probe).text);
-            return STEP_CONCLUDED;
+            finish_unanswered(probe, length, name_step(probe).text);
+            return STEP_FINISHED_PROBE;
         }
     }
 }
 
-static void conclude_passed(struct probe *probe)
+static void finish_passed(struct probe *probe)
 {
-    probe_conclude(probe, VERDICT_PASSED, probe->conf->kind == CHECK_TCP ? "connected" : "passed");
+    probe_finish(probe, PROBE_PASSED, probe->conf->kind == CHECK_TCP ? "connected" : "passed");
 }
 
-// Reads on for a moment. A refusal of our certificate may be on its way, and to close with the
-// server's greeting unread would send a reset.
+// Keeps reading for a moment. A refusal of our certificate may be on its way. Also, closing with
+// the server's banner unread would send a reset.
 static void begin_closing(struct probe *probe)
 {
     probe->phase = PROBE_CLOSING;
@@ -263,7 +263,7 @@ static void begin_closing(struct probe *probe)
     else
         shutdown(probe->io.fd, SHUT_WR);
     if (!may_be_refused(probe))
-        timeout_start(probe->loop, &probe->timeout, clock_now(), COURTESY);
+        timeout_start(probe->loop, &probe->timeout, clock_now(), LINGER_TIME);
     io_watch(probe->loop, &probe->io, EV_READ);
 }
 
@@ -272,11 +272,11 @@ static void read_to_end(struct probe *probe)
     bool was_in_doubt = may_be_refused(probe);
     ssize_t length = receive(probe);
     if (refusal_of(probe))
-        conclude_refused(probe);
+        finish_refused(probe);
     else if (length <= 0 && length != -EAGAIN)
-        conclude_passed(probe);
+        finish_passed(probe);
     else if (was_in_doubt && !may_be_refused(probe))
-        timeout_start(probe->loop, &probe->timeout, clock_now(), COURTESY);
+        timeout_start(probe->loop, &probe->timeout, clock_now(), LINGER_TIME);
 }
 
 static void run_tcp(struct probe *probe)
@@ -287,7 +287,7 @@ static void run_tcp(struct probe *probe)
     }
     // A clean close would leave a TIME_WAIT behind for every check.
     socket_reset_on_close(probe->io.fd, !probe->handshake);
-    conclude_passed(probe);
+    finish_passed(probe);
 }
 
 static void run_script(struct probe *probe)
@@ -300,7 +300,7 @@ static void run_script(struct probe *probe)
     if (may_be_refused(probe))
         begin_closing(probe);
     else
-        conclude_passed(probe);
+        finish_passed(probe);
 }
 
 static int prepare_handshake(struct probe *probe)
@@ -308,16 +308,16 @@ static int prepare_handshake(struct probe *probe)
     const struct check_conf *check = probe->conf;
     const struct upstream *upstream = probe->server->upstream;
     struct address target = probe_target(probe);
-    bool is_as_traffic = probe_is_as_traffic(probe);
-    enum proxy_version version = is_as_traffic ? upstream->conf->send_proxy : PROXY_OFF;
+    bool uses_traffic_port = probe_uses_traffic_port(probe);
+    enum proxy_version version = uses_traffic_port ? upstream->conf->send_proxy : PROXY_OFF;
     if (check->has_send_proxy)
         version = check->send_proxy;
     struct tls_client *tls = NULL;
-    if (upstream->tls && (check->has_tls || is_as_traffic))
+    if (upstream->tls && (check->has_tls || uses_traffic_port))
         tls = upstream->tls->checks[check - upstream->conf->checks];
     if (version == PROXY_OFF && !tls)
         return 0;
-    // Version 1 has no way to say "local", so it gives the check's own addresses.
+    // PROXY version 1 has no LOCAL command, so it sends the check's own addresses.
     struct proxy_header header = {.is_local = true,
                                   .source = socket_local_endpoint(probe->io.fd),
                                   .destination = endpoint_of(&target)};
@@ -332,41 +332,42 @@ static enum progress continue_handshake(struct probe *probe)
 {
     int result = probe->handshake ? server_handshake_step(probe->handshake, probe->io.fd) : 0;
     if (result == 0)
-        probe->phase = PROBE_TALKING;
+        probe->phase = PROBE_EXCHANGING;
     if (result > 0)
         io_watch(probe->loop, &probe->io, result);
     if (result >= 0)
         return result ? STEP_WAITS : STEP_DONE;
-    probe_conclude(probe, error_is_our_shortage(result) ? VERDICT_UNDECIDED : VERDICT_FAILED, "%s",
-                   probe->handshake->failure.message);
-    return STEP_CONCLUDED;
+    probe_finish(probe, error_is_our_shortage(result) ? PROBE_INCONCLUSIVE : PROBE_FAILED, "%s",
+                 probe->handshake->failure.message);
+    return STEP_FINISHED_PROBE;
 }
 
-static void conclude_unconnected(struct probe *probe, int error)
+static void finish_unconnected(struct probe *probe, int error)
 {
     struct address target = probe_target(probe);
     struct endpoint source = upstream_source(probe->server, 0);
     if (error == -EADDRINUSE)
-        probe_conclude(probe, VERDICT_UNDECIDED, "no local port is free");
+        probe_finish(probe, PROBE_INCONCLUSIVE, "no local port is free");
     else if (error == -EADDRNOTAVAIL && source.family != AF_UNSPEC)
-        probe_conclude(probe, VERDICT_UNDECIDED, "this machine does not have the source address %s",
-                       endpoint_ip_text(&source).text);
-    else if ((error == -EPERM || error == -EACCES) && target.any.sa_family != AF_UNIX)
-        probe_conclude(probe, VERDICT_UNDECIDED, "a rule on this machine forbids connecting: %s",
-                       error_text(error));
+        probe_finish(probe, PROBE_INCONCLUSIVE, "this machine does not have the source address %s",
+                     endpoint_ip_text(&source).text);
+    else if ((error == -EPERM || error == -EACCES) &&
+             stream_transport(target.any.sa_family) == TRANSPORT_TCP)
+        probe_finish(probe, PROBE_INCONCLUSIVE, "a rule on this machine forbids connecting: %s",
+                     error_text(error));
     else
-        probe_conclude_error(probe, error);
+        probe_finish_error(probe, error);
 }
 
-static enum progress finish_connecting(struct probe *probe)
+static enum progress check_connect_result(struct probe *probe)
 {
     int error = socket_connect_result(probe->io.fd);
-    // A server that answered and then reset has still answered.
+    // A server that accepted and then reset still counts as connected.
     if (error == 0 || socket_error_follows_connect(error))
         error = prepare_handshake(probe);
     if (error != 0) {
-        probe_conclude_error(probe, error);
-        return STEP_CONCLUDED;
+        probe_finish_error(probe, error);
+        return STEP_FINISHED_PROBE;
     }
     probe->phase = PROBE_HANDSHAKING;
     return STEP_DONE;
@@ -376,10 +377,10 @@ static void on_socket(UNUSED struct ev_loop *loop, ev_io *io, int events)
 {
     struct probe *probe = CONTAINER_OF(io, struct probe, io);
     if (events & EV_ERROR) {
-        probe_conclude_error(probe, -ENOMEM);
+        probe_finish_error(probe, -ENOMEM);
         return;
     }
-    if ((probe->phase == PROBE_CONNECTING && finish_connecting(probe) != STEP_DONE) ||
+    if ((probe->phase == PROBE_CONNECTING && check_connect_result(probe) != STEP_DONE) ||
         (probe->phase == PROBE_HANDSHAKING && continue_handshake(probe) != STEP_DONE))
         return;
     if (probe->phase == PROBE_CLOSING)
@@ -395,17 +396,17 @@ static void on_socket(UNUSED struct ev_loop *loop, ev_io *io, int events)
 void probe_socket_time_out(struct probe *probe)
 {
     if (probe->http_status)
-        conclude_http(probe);
+        finish_http(probe);
     else if (probe->phase == PROBE_CLOSING)
-        conclude_passed(probe);
+        finish_passed(probe);
     else if (probe->phase == PROBE_CONNECTING)
-        conclude_unanswered(probe, -ETIMEDOUT, "the connection");
+        finish_unanswered(probe, -ETIMEDOUT, "the connection");
     else if (probe->phase == PROBE_HANDSHAKING)
-        conclude_unanswered(probe, -ETIMEDOUT, "the handshake");
+        finish_unanswered(probe, -ETIMEDOUT, "the handshake");
     else if (probe->conf->kind == CHECK_HTTP)
-        conclude_unanswered(probe, -ETIMEDOUT, "an HTTP status");
+        finish_unanswered(probe, -ETIMEDOUT, "an HTTP status");
     else
-        conclude_unanswered(probe, -ETIMEDOUT, name_step(probe).text);
+        finish_unanswered(probe, -ETIMEDOUT, name_step(probe).text);
 }
 
 void probe_socket_start(struct probe *probe)
@@ -413,7 +414,7 @@ void probe_socket_start(struct probe *probe)
     struct address target = probe_target(probe);
     int fd = socket_open(target.any.sa_family);
     if (fd < 0) {
-        probe_conclude_error(probe, fd);
+        probe_finish_error(probe, fd);
         return;
     }
     ev_io_init(&probe->io, on_socket, fd, 0);
@@ -424,5 +425,5 @@ void probe_socket_start(struct probe *probe)
     if (error == 0 || error == -EINPROGRESS)
         io_watch(probe->loop, &probe->io, EV_WRITE);
     else
-        conclude_unconnected(probe, error);
+        finish_unconnected(probe, error);
 }

@@ -52,7 +52,7 @@ static void balancer_free(struct balancer *balancer)
 
 #define AUTO_BALANCER __attribute__((cleanup(balancer_free))) struct balancer
 
-// The position of the server that a short connection gets.
+// Opens and closes one connection. Returns the position of its server.
 static size_t visit(struct balancer *balancer, uint64_t client)
 {
     struct server *server = balancer_choose(balancer, &(struct balance_key){.hash = client});
@@ -71,10 +71,10 @@ UNIT_TEST(round_robin_stays_close_to_each_share_at_every_step)
     const unsigned weights[] = {1, 7, 3, 100, 1, 65535};
     for (size_t count = 1; count <= ARRAY_LENGTH(weights); count++) {
         AUTO_BALANCER balancer = balancer_of(BALANCE_ROUND_ROBIN, count, weights);
-        // Turns wrap round during the test.
-        balancer.clock = UINT64_MAX - 5;
+        // The virtual time wraps around during the test.
+        balancer.virtual_time = UINT64_MAX - 5;
         for (size_t i = 0; i < count; i++)
-            balancer.server_set->members[i]->turn = 0;
+            balancer.server_set->members[i]->virtual_deadline = 0;
         balancer_refresh(&balancer);
         double total = (double)balancer.server_set->weight_sums[count - 1];
         double counts[ARRAY_LENGTH(weights)] = {0};
@@ -129,15 +129,15 @@ UNIT_TEST(choices_match_a_full_search_through_any_history)
         for (size_t i = 0; i < ARRAY_LENGTH(weights); i++)
             balancer.server_set->members[i]->max_connections = 6;
         for (uint64_t step = 0; step < 20000; step++) {
-            uint64_t lot = draw(step);
+            uint64_t hash = draw(step);
             struct server *server =
-                balancer.server_set->members[(lot >> 32) % ARRAY_LENGTH(weights)];
-            if (lot % 100 < 3) {
+                balancer.server_set->members[(hash >> 32) % ARRAY_LENGTH(weights)];
+            if (hash % 100 < 3) {
                 server->is_usable = !server->is_usable;
                 balancer_refresh(&balancer);
-            } else if (lot % 100 < 40) {
+            } else if (hash % 100 < 40) {
                 assert_is_best(balancer.server_set,
-                               balancer_choose(&balancer, &(struct balance_key){.hash = lot}));
+                               balancer_choose(&balancer, &(struct balance_key){.hash = hash}));
             } else if (server->connections > 0) {
                 balancer_release(&balancer, server);
             }
@@ -189,7 +189,7 @@ UNIT_TEST(the_hash_is_fixed)
         for (uint64_t client = 0; client < 2000; client++)
             digest = digest * 31 + visit(&balancer, client * 0x9e3779b97f4a7c15U);
         assert_int_equal(digest, golden[round]);
-        // With so few left, most clients run out of probes.
+        // With so few servers left, most clients use up their probes and reach rendezvous hashing.
         for (size_t i = 3; i < ARRAY_LENGTH(weights); i++)
             balancer.server_set->members[i]->is_usable = false;
         balancer_refresh(&balancer);

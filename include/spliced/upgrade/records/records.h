@@ -11,7 +11,6 @@ struct restore {
     unsigned workers;
     bool is_dry_run; // the descriptors are another process's, and nothing outside may be touched
     struct upstream *upstream; // of the last such record
-    size_t seats;              // left in its lineup
     struct lookup *lookup;     // likewise
     bool has_sockmap;
     struct failure *failure;
@@ -33,7 +32,6 @@ record_loader load_totals, load_listener, load_shadows;
 // servers.c
 void save_servers(struct proxy *proxy, struct state_codec *codec);
 record_loader load_lookup, load_answer, load_service_record, load_upstream, load_server;
-void servers_forget_memory(struct proxy *proxy);
 
 // ports.c
 void save_listen_sockets(struct proxy *proxy, struct state_codec *codec);

@@ -1,4 +1,5 @@
-// Gets a worker a socket that is connected to one of an upstream's servers.
+// A dial chooses one of an upstream's servers and connects to it, with retries. It runs on a
+// worker.
 #pragma once
 
 #include "spliced/upstream/connect/server_handshake.h"
@@ -11,14 +12,14 @@ enum dial_outcome {
     DIAL_NO_SERVER,
     DIAL_QUEUE_TIMED_OUT,
     DIAL_NO_RESOURCES,
-    DIAL_CLIENT_LEFT, // with `client_error`
+    DIAL_CLIENT_LEFT, // `client_error` has the cause
 };
 
 enum dial_state {
-    DIAL_PAUSED, // has no socket, and a timer may start the connect
-    DIAL_QUEUED, // for a server
+    DIAL_PAUSED, // there is no socket; a timer may start the connect
+    DIAL_QUEUED, // waiting for a server
     DIAL_CONNECTING,
-    DIAL_HANDSHAKING,
+    DIAL_HANDSHAKING, // sending the PROXY header, or in the TLS handshake
 };
 
 // The local port of the current attempt; see source_ports.h.
@@ -30,9 +31,9 @@ enum dial_port {
 
 struct dial;
 
-// How far a dial had come in an earlier program.
+// The state of a dial, as an upgrade saves it.
 struct dial_progress {
-    struct server *server; // that `fd` is connecting to; or NULL, and then `fd` is -1
+    struct server *server; // the server that `fd` is connecting to; if NULL, `fd` is -1
     int fd;
     unsigned attempts;
     nanoseconds deadline; // 0 if it has none
@@ -42,19 +43,19 @@ struct dial_progress {
 struct dial_params {
     const struct dial_progress *progress; // or NULL
     struct mailbox *mailbox;              // the calling worker's
-    bool never_waits;                     // in the upstream's queue
-    int client_fd;                        // watched for a reset while the dial takes long; or -1
+    bool never_waits;                     // fail rather than wait in the upstream's queue
+    int client_fd;                        // polled for a reset during a slow dial; or -1
     struct upstream *upstream;
     // Who the client is, for hashing, `send-proxy` and `source client`. It must outlive the dial.
     const struct proxy_header *origin;
-    // If set, runs before a PROXY header is made, to fill in what only that needs.
+    // Optional. Runs before a PROXY header is built, to fill in the fields that only it needs.
     void (*complete_origin)(struct dial *dial);
     uint64_t socket_buffer; // 0: the kernel's choice
-    bool passes_alpn;       // the client has agreed on `origin->alpn`, so a TLS server must too
+    bool passes_alpn;       // the client negotiated `origin->alpn`, so a TLS server must too
 };
 
 struct dial {
-    struct server_request request; // `claim.server` is the one being tried, or the last that was
+    struct server_request request; // `request.server` is the server of the latest attempt
     struct upstream *upstream;
     const struct proxy_header *origin;
     void (*complete_origin)(struct dial *dial);
@@ -66,12 +67,13 @@ struct dial {
     bool has_waited_for_port;
     int fd;
     struct server_handshake handshake;
-    int early_error; // the server accepted and then failed; what it sent can still be read
+    int early_error; // the server accepted and then failed; its data can still be read
     unsigned attempts;
     nanoseconds started_at, deadline; // of this attempt, or of the wait in the queue
     ev_io io;
     ev_timer timer;
-    // May take `fd`, `greeting.tls` and `claim.server`, call dial_free and free the dial.
+    // The callback may take `fd`, `handshake.tls` and `request.server`. It may also call dial_free
+    // and free the dial.
     void (*on_done)(struct dial *dial, enum dial_outcome outcome);
 };
 
@@ -79,16 +81,17 @@ struct dial {
 void dial_start(struct dial *dial, const struct dial_params *params,
                 void (*on_done)(struct dial *, enum dial_outcome));
 
-// Ends a wait by another process's word: with the server of this key, or with none if it is NULL.
-// If the key is not known here, whatever is free here goes to those that wait. `on_done` may run.
+// For a finisher: ends the wait in the queue with the daemon's choice. `key` names the server, or
+// is NULL for no server. If this process does not know the key, the queue is served from the
+// servers that are free here. `on_done` may run before this returns.
 void dial_grant(struct dial *dial, const char *key);
 
-// Of a dial that has not begun a greeting.
+// The dial must not be in DIAL_HANDSHAKING.
 struct dial_progress dial_progress(const struct dial *dial);
 
 // For a finisher; see timeout_move. Safe on a zeroed dial.
 void dial_move_to_loop(struct dial *dial, struct ev_loop *from, struct ev_loop *to);
 
-// Stops the dial, and lets go of the socket and the server unless they were taken. Safe on a zeroed
-// dial, and on one that was freed before.
+// Stops the dial. Closes the socket and releases the server, unless `on_done` took them. Safe on a
+// zeroed dial, and safe to call twice.
 void dial_free(struct dial *dial);

@@ -1,5 +1,5 @@
-// What comes between the connect and the first relayed byte: a PROXY header, then a TLS handshake.
-// Dials and health checks share it.
+// The steps between the connect and the first relayed byte: a PROXY header, then a TLS handshake.
+// Dials and health checks both use this.
 #pragma once
 
 #include "spliced/conf/conf.h"
@@ -10,7 +10,7 @@
 struct server_handshake {
     struct text header;
     size_t sent;
-    struct tls_session *tls; // for the owner to take, once it is done
+    struct tls_session *tls; // the owner may take it once the handshake is done
     struct failure failure;
 };
 
@@ -19,7 +19,8 @@ int server_handshake_prepare(struct server_handshake *handshake, int fd, enum pr
                              const struct proxy_header *header, struct tls_client *tls,
                              const struct tls_peer *peer);
 
-// Returns 0 when it is done, the libev events to wait for, or a negative errno with the failure.
+// Returns 0 when the handshake is done, or the libev events to wait for. On failure it returns a
+// negative errno and sets `failure`.
 int server_handshake_step(struct server_handshake *handshake, int fd);
 
 void server_handshake_free(struct server_handshake *handshake);

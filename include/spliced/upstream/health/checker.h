@@ -1,8 +1,8 @@
-// Bounds the checks that run at one time, and shares that budget among the upstreams. Belongs to
-// the main thread.
+// Limits how many health checks run at once, and shares that budget among the upstreams. Main
+// thread only.
 //
-// Each upstream has a few slots reserved, so that checks which hang in another cannot delay its
-// own. Beyond those it borrows from the common rest, in turn with the others.
+// Each upstream has a few reserved slots, so checks that hang in one upstream cannot delay
+// another's. An upstream that needs more borrows from the unreserved slots, which go round robin.
 #pragma once
 
 #include <ev.h>
@@ -17,10 +17,10 @@ enum check_resource {
 };
 
 struct check_budget {
-    struct list within_share, past_share; // the queues in which checks wait
+    struct list within_share, past_share; // of struct check_queue: those with waiting checks
     unsigned running, limit;
     unsigned borrowed, borrow_limit;
-    unsigned share; // of each upstream
+    unsigned share; // the slots reserved for each upstream
 };
 
 struct checker {
@@ -37,7 +37,7 @@ struct check_queue {
     unsigned share_in_use;
 };
 
-// One check's claim on a slot.
+// One check's request for a slot.
 struct check_slot {
     struct checker *checker;
     struct check_budget *budget;
@@ -60,10 +60,10 @@ static inline enum check_resource check_resource(const struct check_conf *check)
 void checker_init(struct checker *checker, struct ev_loop *loop);
 void checker_free(struct checker *checker);
 
-// Returns the most descriptors that checks will then hold.
+// Divides the budgets for this conf. Returns the maximum number of descriptors that checks hold.
 unsigned checker_set_limit(struct checker *checker, const struct conf *conf,
                            unsigned descriptor_limit);
 
-// The slot is granted in a later turn of the loop.
+// `on_granted` runs in a later iteration of the loop.
 void check_slot_request(struct check_slot *slot);
 void check_slot_release(struct check_slot *slot); // in any state

@@ -6,15 +6,15 @@
 
 #include "spliced/base/list.h"
 #include "spliced/conf/conf.h"
-#include "spliced/upstream/dns/domains.h"
+#include "upstream/dns/domains.h"
 
 struct dns_channel {
     struct ev_loop *loop;
     ares_channel ares;  // NULL until a name needs it
     ares_channel hosts; // reads only /etc/hosts
     struct dns_domains domains;
-    unsigned query_count; // under way
-    unsigned retry_count; // ever, after a malformed answer
+    unsigned query_count; // in flight
+    unsigned retry_count; // total retries after malformed answers
     struct list sockets;
     ev_timer timeout;
     const struct conf *conf; // held, for its name servers
@@ -27,10 +27,10 @@ void dns_channel_free(struct dns_channel *channel);
 void dns_channel_configure(struct dns_channel *channel, const struct conf *conf);
 
 // Returns whether the conf's name servers or /etc/resolv.conf have changed since the last call. If
-// so, queries under way end with ARES_EDESTRUCTION. Not from a query's callback.
+// so, queries in flight end with ARES_EDESTRUCTION. Do not call this from a query's callback.
 bool dns_channel_follow_settings(struct dns_channel *channel);
 
-// Before a query: makes `ares`, `hosts` and `domains` usable, and returns a c-ares status. After
-// it: sets the timer.
+// Call before a query, to set up `ares`, `hosts` and `domains`. Returns a c-ares status.
 int dns_channel_open(struct dns_channel *channel);
+// Call after starting a query, to set the timer.
 void dns_channel_arm(struct dns_channel *channel);

@@ -11,10 +11,12 @@ struct dns_domains {
     unsigned long ndots;
 };
 
-// Returns 0, or a negative errno for a shortage. A missing file gives the defaults.
+// Returns 0, or a negative errno if memory or descriptors ran out. If the file is missing, the
+// defaults apply.
 int dns_domains_load(struct dns_domains *domains);
 void dns_domains_free(struct dns_domains *domains);
 
-// Writes the full name to try at `position`, counted from 0. Returns false past the last one.
-bool dns_domains_complete(const struct dns_domains *domains, const char *name, unsigned position,
-                          char *full, size_t size);
+// Writes the full name to try at `position`, counted from 0. Returns 0, or -ENOENT if `position` is
+// past the last name.
+int dns_domains_complete(const struct dns_domains *domains, const char *name, unsigned position,
+                         char *full, size_t size);

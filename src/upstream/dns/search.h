@@ -1,22 +1,22 @@
-// Looks for a name once: in /etc/hosts, and then under each search domain in turn. A and AAAA are
-// separate queries, but move through the domains together, so that both describe one host.
+// Resolves a name once: first in /etc/hosts, then under each search domain. A and AAAA are separate
+// queries. They move through the domains together, so that both answers describe the same host.
 #pragma once
 
-#include "spliced/upstream/dns/query.h"
+#include "upstream/dns/query.h"
 
 #define DNS_TYPE_BIT(type) (1U << (type))
 
 struct dns_search {
     struct dns_channel *channel;
     const char *name;
-    unsigned types;    // bits of those asked for
+    unsigned types;    // the DNS_TYPE_BIT of each type to query
     unsigned position; // in the list of full names
     bool is_single_label;
-    struct dns_query *queries[DNS_TYPE_COUNT]; // those under way
-    struct dns_answer answers[DNS_TYPE_COUNT]; // ARES_ENODATA if under way or not asked for
+    struct dns_query *queries[DNS_TYPE_COUNT]; // those in flight
+    struct dns_answer answers[DNS_TYPE_COUNT]; // ARES_ENODATA if in flight or not queried
     bool is_overdue;                           // a query has had no answer for seconds
     ev_timer on_answer, stop_waiting, overdue;
-    // Runs from the loop at the search's end, and also before that if a query is slow.
+    // Runs from the loop when the search ends. It also runs earlier if a query is slow.
     void (*on_progress)(struct dns_search *search);
 };
 

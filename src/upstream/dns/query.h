@@ -1,7 +1,8 @@
-// Asks for one type of record of one full name, and follows its CNAME records.
+// Queries one record type of one full name, and follows CNAME records. A "status" in this folder is
+// a c-ares status code, not an errno.
 #pragma once
 
-#include "spliced/upstream/dns/channel.h"
+#include "upstream/dns/channel.h"
 
 enum dns_type {
     DNS_A,
@@ -10,12 +11,12 @@ enum dns_type {
     DNS_TYPE_COUNT,
 };
 
-// A status beside those of c-ares.
+// Our one addition to the c-ares status codes.
 #define DNS_CNAME_LOOP (-1)
 
 struct dns_answer {
     int status;      // ARES_SUCCESS only with an address or a service
-    nanoseconds ttl; // the least of its records, CNAME records included
+    nanoseconds ttl; // the lowest among its records, including CNAME records
     struct endpoint *addresses;
     size_t address_count;
     struct ares_srv_reply *services;
@@ -24,7 +25,7 @@ struct dns_answer {
 // Returns ARES_SUCCESS or ARES_ENOMEM.
 int dns_answer_add(struct dns_answer *answer, const struct address *address);
 
-// Frees its records, and leaves ARES_ENODATA.
+// Frees the records, and sets the status to ARES_ENODATA.
 void dns_answer_clear(struct dns_answer *answer);
 
 // Whether the status says that there is no such record, rather than that the query failed.
@@ -35,8 +36,9 @@ const char *dns_type_word(enum dns_type type);
 
 struct dns_query;
 
-// The channel must be open. `*handle` is set while the query is under way. At its end, which may be
-// at once, `answer` is filled and `on_end` is started, so that no caller runs inside c-ares.
+// The channel must be open. `*handle` is non-NULL while the query is in flight. When the query
+// ends, which may be at once, it fills `answer` and starts the timer `on_end`. The timer ensures
+// that the caller's code never runs inside c-ares.
 void dns_query_start(struct dns_query **handle, struct dns_channel *channel, const char *name,
                      enum dns_type type, struct dns_answer *answer, ev_timer *on_end);
 void dns_query_cancel(struct dns_query **handle);
