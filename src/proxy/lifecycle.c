@@ -4,6 +4,7 @@
 
 #include "spliced/base/loop.h"
 #include "spliced/base/timer.h"
+#include "spliced/proxy/connection/keepalive.h"
 #include "spliced/proxy/connection/stream.h"
 #include "spliced/proxy/observe/connection_scan.h"
 #include "spliced/proxy/observe/tap.h"

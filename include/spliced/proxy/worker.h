@@ -3,7 +3,6 @@
 
 #include "spliced/base/mailbox.h"
 #include "spliced/mirror/scratch.h"
-#include "spliced/proxy/connection/keepalive.h"
 #include "spliced/relay/stream/relay.h"
 
 // What a worker's acceptors share. listen/acceptor.c explains pausing and yielding.
@@ -26,6 +25,13 @@ struct worker_shadows {
     struct shadow *holder;       // the shadow whose bytes are in the scratch pipe, or NULL
     size_t held;                 // how many bytes those are
     ev_prepare pass_on;          // empties the scratch pipe before the loop sleeps
+};
+
+// See connection/keepalive.h.
+struct keepalive_sweep {
+    ev_timer timer;
+    nanoseconds last_connect;
+    nanoseconds swept_at; // connections accepted since may owe their keepalive
 };
 
 struct worker {

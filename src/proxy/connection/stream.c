@@ -21,6 +21,7 @@
 #include "proxy/limits/slots.h"
 #include "spliced/base/loop.h"
 #include "spliced/base/socket.h"
+#include "spliced/proxy/connection/keepalive.h"
 #include "spliced/proxy/observe/mirror_observer.h"
 #include "spliced/proxy/proxy.h"
 #include "spliced/proxy/shadow/shadow.h"

@@ -3,6 +3,7 @@
 
 #include "proxy/connection/stream_internal.h"
 #include "spliced/base/socket.h"
+#include "spliced/proxy/connection/keepalive.h"
 #include "spliced/proxy/connection/saved.h"
 
 const char *stream_server_name(const struct stream *stream)

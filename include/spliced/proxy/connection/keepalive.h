@@ -2,16 +2,7 @@
 // While connections come quickly, it is set a moment later, on those that are still open.
 #pragma once
 
-#include <ev.h>
-
-#include "spliced/base/clock.h"
-
-// One for each worker.
-struct keepalive_sweep {
-    ev_timer timer;
-    nanoseconds last_connect;
-    nanoseconds swept_at; // connections accepted since may owe their keepalive
-};
+#include "spliced/proxy/worker.h"
 
 void keepalive_sweep_init(struct keepalive_sweep *sweep);
 
