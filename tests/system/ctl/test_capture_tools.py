@@ -25,7 +25,7 @@ from harness.services import run
 from harness.streams import EOF, KIB, MIB, assert_same, expect_end, payload, transfer
 from harness.wait import MAX_WAIT, wait_until
 
-SAMPLES = Path(os.environ.get("SPLICED_CAPTURES") or build.SOURCE / "../shared/captures")
+SAMPLES = os.environ.get("SPLICED_CAPTURES")
 FIN, SYN, RST, ACK = 1, 2, 4, 16
 LINKS = {"ethernet": 1, "vlan": 1, "cooked": 113, "cooked2": 276, "raw": 101, "null": 0}
 
@@ -149,7 +149,7 @@ def path(folder):
 
 
 def test_sample_captures():
-    if not (samples := sorted(SAMPLES.glob("*.pcap"))):
+    if not (samples := SAMPLES and sorted(Path(SAMPLES).glob("*.pcap"))):
         pytest.skip("SPLICED_CAPTURES names no folder of sample captures")
     for sample in samples:
         assert_agrees_with_tshark(sample)

@@ -25,6 +25,7 @@ def test_drain_keeps_connections_and_checks(farm):
     assert farm.total("server_state", server="a", state="draining") == 1
     farm.admin("drain", "a")
     farm.admin("enable", farm["a"].address)
+    farm.wait_for(a="up")
     assert farm.visit() == "a"
     farm.log.wait_for("server a .* is enabled")
     assert len(farm.log.find("server a .* is draining")) == 1

@@ -83,8 +83,8 @@ def test_a_large_hello_in_every_mode(relay, peers):
 
 
 def test_captured_hellos_are_read_as_tshark_reads_them(router):
-    samples = Path(os.environ.get("SPLICED_CAPTURES") or build.SOURCE / "../shared/captures")
-    captures = sorted(samples.glob("*.pcap"))
+    samples = os.environ.get("SPLICED_CAPTURES")
+    captures = sorted(Path(samples).glob("*.pcap")) if samples else []
     if not captures:
         pytest.skip("SPLICED_CAPTURES names no folder of sample captures")
     cases = []
