@@ -46,8 +46,8 @@ int handover_open(struct state *state, unsigned *workers, struct failure *failur
     return *workers ? 0 : failure_set(failure, -EINVAL, "the state has no count of workers");
 }
 
-int handover_judge(const struct state *state, const struct state_codec *codec, int result,
-                   struct failure *failure)
+int handover_check_record(const struct state *state, const struct state_codec *codec, int result,
+                          struct failure *failure)
 {
     size_t number = (size_t)(codec->record - state->records) + 1;
     const char *kind = codec->record->kind;
@@ -94,7 +94,7 @@ int handover_load(struct restore *restore)
         for (size_t kind = 0; kind < ARRAY_LENGTH(loaders); kind++)
             if (state_record_is(codec.record, loaders[kind].kind))
                 result = loaders[kind].load(restore, &codec);
-        result = handover_judge(restore->state, &codec, result, restore->failure);
+        result = handover_check_record(restore->state, &codec, result, restore->failure);
     }
     return result;
 }
@@ -123,7 +123,7 @@ static void update_clocks(struct proxy *proxy)
         ev_now_update(proxy->workers[i]->loop);
 }
 
-size_t handover_take_relaying(struct restore *restore)
+size_t handover_restore_relaying(struct restore *restore)
 {
     struct proxy *proxy = restore->proxy;
     restore->listen_socket_count = want_all(&proxy->listen_sockets);
@@ -137,7 +137,7 @@ size_t handover_take_relaying(struct restore *restore)
     return count;
 }
 
-size_t handover_take_deferred(struct restore *restore)
+size_t handover_restore_deferred(struct restore *restore)
 {
     update_clocks(restore->proxy);
     return restore_deferred(restore);
@@ -161,7 +161,7 @@ void handover_complete(struct restore *restore)
     proxy_pause_sweeping(proxy, false);
 }
 
-void handover_close_rest(const struct state *state)
+void handover_close_unused(const struct state *state)
 {
     for (size_t i = 0; i < state->record_count; i++) {
         const struct state_record *record = &state->records[i];
@@ -188,8 +188,8 @@ static int list_names(const struct conf *conf, struct names *names)
     return result;
 }
 
-static int try_connections(struct restore *restore, const struct conf *conf,
-                           void (*decline)(uint64_t id))
+static int check_connections(struct restore *restore, const struct conf *conf,
+                             void (*decline)(uint64_t id))
 {
     struct names names = {0};
     int result = conf && list_names(conf, &names) < 0 ? failure_out_of_memory(restore->failure) : 0;
@@ -203,15 +203,15 @@ static int try_connections(struct restore *restore, const struct conf *conf,
             if (conf && !restore_is_possible(restore, &names.listeners, &names.upstreams, &saved))
                 decline(saved.id);
         }
-        result = handover_judge(restore->state, &codec, 0, restore->failure);
+        result = handover_check_record(restore->state, &codec, 0, restore->failure);
     }
     map_free(&names.listeners);
     map_free(&names.upstreams);
     return result;
 }
 
-int handover_try(struct state *state, const struct conf *conf, void (*decline)(uint64_t id),
-                 struct failure *failure)
+int handover_dry_run(struct state *state, const struct conf *conf, void (*decline)(uint64_t id),
+                     struct failure *failure)
 {
     unsigned workers;
     int result = handover_open(state, &workers, failure);
@@ -232,7 +232,7 @@ int handover_try(struct state *state, const struct conf *conf, void (*decline)(u
     if (result == 0)
         result = handover_load(&restore);
     if (result == 0)
-        result = try_connections(&restore, conf, decline);
+        result = check_connections(&restore, conf, decline);
     proxy_free(&proxy);
     ev_loop_destroy(loop);
     return result;

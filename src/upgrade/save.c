@@ -168,7 +168,7 @@ static void leave_to_finisher(struct handover *handover, struct connection *conn
     connection->stays_in_finisher = true;
 }
 
-void handover_leave(struct handover *handover, uint64_t *ids, size_t count)
+void handover_keep_in_finisher(struct handover *handover, uint64_t *ids, size_t count)
 {
     if (count == 0)
         return;
@@ -199,12 +199,12 @@ static void enable_checks(struct proxy *proxy, bool checks)
     }
 }
 
-int handover_let_go(struct handover *handover, struct failure *failure)
+int handover_prepare_exec(struct handover *handover, struct failure *failure)
 {
     struct proxy *proxy = handover->proxy;
     // After the exec, nobody would kill a check's program that hangs.
     enable_checks(proxy, false);
-    handover->has_let_go = true;
+    handover->has_stopped_checks = true;
     if (handover->staying == 0)
         return 0;
     return finisher_fork(proxy, handover->finisher_keeps_sockmap, &handover->finisher_pid,
@@ -220,7 +220,7 @@ int handover_resume(struct handover *handover)
     }
     line_writer_resume(proxy->access_log.writer);
     line_writer_resume(log_writer());
-    if (handover->has_let_go)
+    if (handover->has_stopped_checks)
         enable_checks(proxy, true);
     list_for_each (const struct sink, sink, &proxy->sinks.sinks.entries, entry.node)
         mirror_sink_resume(sink->mirror);

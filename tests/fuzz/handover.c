@@ -42,7 +42,7 @@ static bool is_taken(struct bytes state)
     struct state parsed = {0};
     int result = state_parse(copy, state.length, &parsed, &failure);
     if (result == 0)
-        result = handover_try(&parsed, NULL, NULL, &failure);
+        result = handover_dry_run(&parsed, NULL, NULL, &failure);
     state_free(&parsed);
     require(result == 0 || (result < 0 && failure.message[0]));
     return result == 0;

@@ -167,9 +167,9 @@ static int relay_or_roll_back(struct after_exec *after_exec)
 {
     descriptors_close_all_on_exec();
     restore_counts_and_callers(after_exec);
-    after_exec->connections = handover_take_relaying(&after_exec->restore);
+    after_exec->connections = handover_restore_relaying(&after_exec->restore);
     int result = after_exec_start_workers(after_exec, after_exec->saved.paused_at);
-    handover_close_rest(&after_exec->state);
+    handover_close_unused(&after_exec->state);
     if (result < 0) {
         struct failure failure;
         failure_set(&failure, result, "cannot start threads: %s", error_text(result));

@@ -135,7 +135,7 @@ static int start_accepting(struct attempt *attempt)
     if (restore_gather_deferred(&after_exec->restore)) {
         nanoseconds paused_at = clock_now();
         proxy_pause_workers(proxy);
-        after_exec->connections += handover_take_deferred(&after_exec->restore);
+        after_exec->connections += handover_restore_deferred(&after_exec->restore);
         result = after_exec_start_workers(after_exec, paused_at);
     }
     plan_start_accepting(proxy->plan);

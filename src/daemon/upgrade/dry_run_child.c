@@ -52,7 +52,7 @@ static int check_state(const struct conf *conf, bool is_whole, struct failure *f
                saved_daemon_load(&state, &saved, failure) == 0) {
         if (change_check_needs_no_restart(&saved.conf, workers, conf, failure) < 0)
             status = EXIT_BAD_CONF;
-        else if (!is_whole || handover_try(&state, conf, decline, failure) == 0)
+        else if (!is_whole || handover_dry_run(&state, conf, decline, failure) == 0)
             status = EXIT_SUCCESS;
     }
     if (status == EXIT_SUCCESS) {

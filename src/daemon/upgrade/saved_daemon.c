@@ -91,7 +91,7 @@ int saved_daemon_load(struct state *state, struct saved_daemon *saved, struct fa
         struct state_codec codec = {.record = &state->records[i]};
         if (state_record_is(codec.record, "daemon")) {
             codec_daemon(&codec, saved);
-            return handover_judge(state, &codec, 0, failure);
+            return handover_check_record(state, &codec, 0, failure);
         }
     }
     return failure_set(failure, -EINVAL, "the state has no record of the daemon");
@@ -113,7 +113,7 @@ static int adopt_sockets(struct request_server *server, const char *kind, struct
         if (!codec.bad_key && result == 0)
             result = request_sockets_add(server, &sockets, &socket.address, failure);
         codec.record->is_adopted = true;
-        result = handover_judge(state, &codec, result, failure);
+        result = handover_check_record(state, &codec, result, failure);
     }
     // A commit would sweep, and could close a socket that the old program needs after a rollback.
     server->live = sockets;

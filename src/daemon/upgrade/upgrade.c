@@ -177,8 +177,9 @@ static void save_and_exec(struct saved_state *saved_state)
     if (handover_pause(handover, failure) < 0 || write_state(saved_state, true) < 0 ||
         dry_run_check_state(&upgrade->dry_run, &declined, &saved_state->reason) < 0)
         return;
-    handover_leave(handover, (uint64_t *)(void *)declined.data, declined.length / sizeof(uint64_t));
-    if (handover_let_go(handover, failure) < 0 ||
+    handover_keep_in_finisher(handover, (uint64_t *)(void *)declined.data,
+                              declined.length / sizeof(uint64_t));
+    if (handover_prepare_exec(handover, failure) < 0 ||
         (handover->is_partly_saved && write_state(saved_state, false) < 0))
         return;
     int result = descriptors_keep_on_exec(&saved_state->descriptors);

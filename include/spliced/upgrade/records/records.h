@@ -1,24 +1,25 @@
-// What the parts of the state share while they are loaded. For the upgrade's own use.
+// Saves and loads each kind of record, except connections.
 #pragma once
 
 #include "spliced/proxy/proxy.h"
 #include "spliced/wire/state/codec.h"
 
+// What the loaders share.
 struct restore {
     struct proxy *proxy;
     struct list *finishers;
     struct state *state;
     unsigned workers;
     bool is_dry_run; // the descriptors are another process's, and nothing outside may be touched
-    struct upstream *upstream; // of the last such record
-    struct lookup *lookup;     // likewise
+    struct upstream *upstream; // from the last `upstream` record, which its servers follow
+    struct lookup *lookup;     // from the last `lookup` record, which its answers follow
     bool has_sockmap;
     struct failure *failure;
     nanoseconds paused_at;
-    struct deferred_connection *deferred; // with room for one for each record
+    struct deferred_connection *deferred; // has room for as many as there are records
     size_t deferred_count;
-    size_t listen_socket_count,
-        sink_count; // the first so many of each registry came from the state
+    // The first so many entries of these registries came from the state.
+    size_t listen_socket_count, sink_count;
 };
 
 // Each load_KIND takes a record of that kind, and returns 0 or a negative errno. It does nothing
@@ -33,11 +34,11 @@ record_loader load_totals, load_listener, load_shadows;
 void save_servers(struct proxy *proxy, struct state_codec *codec);
 record_loader load_lookup, load_answer, load_service_record, load_upstream, load_server;
 
-// ports.c
+// listen_sockets.c
 void save_listen_sockets(struct proxy *proxy, struct state_codec *codec);
 record_loader load_listen_socket, load_systemd_socket;
 
-// fittings.c
+// sinks.c, sockmap.c and secrets.c
 void save_sinks(struct proxy *proxy, struct state_codec *codec);
 void save_sockmap(struct proxy *proxy, struct state_codec *codec);
 void save_secrets(struct state_codec *codec);
