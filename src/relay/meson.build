@@ -4,11 +4,14 @@ sources += files(
   'stream/bandwidth.c',
   'stream/coalesce.c',
   'stream/deadline.c',
+  'stream/extra.c',
   'stream/file_source.c',
   'stream/pool.c',
   'stream/ready_queue.c',
   'stream/relay.c',
+  'stream/relay_hooks.c',
   'stream/saved.c',
+  'stream/state.c',
   'stream/transfer.c',
 )
 

@@ -4,9 +4,9 @@
 
 #include <errno.h>
 #include <openssl/err.h>
-#include <sys/socket.h>
 
 #include "spliced/base/log.h"
+#include "spliced/base/socket.h"
 
 #define HEADER_SIZE 5
 #define HEADER_LENGTH_AT 3
@@ -48,12 +48,6 @@ static size_t follow_records(struct tls_input *input, const uint8_t *bytes, size
     return at;
 }
 
-static ssize_t fail_with(int error)
-{
-    errno = error;
-    return -1;
-}
-
 void tls_input_begin_turn(struct tls_input *input)
 {
     input->handshake_records += input->turn_records;
@@ -67,9 +61,9 @@ static ssize_t read_handshake(struct tls_session *session, char *bytes, size_t m
     struct tls_input *input = &session->input;
     if (is_between_records(input) && (input->turn_records >= HANDSHAKE_RECORDS_PER_TURN ||
                                       input->turn_bytes >= HANDSHAKE_BYTES_PER_TURN))
-        return fail_with(EAGAIN);
+        return -EAGAIN;
     errno = 0;
-    ssize_t length = recv(session->fd, bytes, max, 0);
+    ssize_t length = count_or_errno(recv(session->fd, bytes, max, 0));
     if (length > 0)
         input->turn_bytes +=
             follow_records(input, (const uint8_t *)bytes, (size_t)length, UINT_MAX);
@@ -83,7 +77,7 @@ ssize_t tls_input_supply(struct tls_session *session, char *bytes, size_t max)
         return read_handshake(session, bytes, max);
     size_t length = MIN(max, unread->length);
     if (length == 0 || session->input.control_messages > MAX_CONTROL_MESSAGES)
-        return fail_with(EAGAIN);
+        return -EAGAIN;
     memcpy(bytes, unread->data, length);
     *unread = (struct bytes){unread->data + length, unread->length - length};
     return (ssize_t)length;
@@ -125,7 +119,7 @@ static void fail_protocol(struct tls_session *session, const char *reason)
     else
         log_limited(&server_log, LOG_LEVEL_WARN, "TLS with server %s failed: %s",
                     session->server_name, reason);
-    fail(session, ECONNRESET);
+    fail(session, -ECONNRESET);
 }
 
 static void note_fin(struct tls_session *session)
@@ -143,14 +137,14 @@ static void note_fin(struct tls_session *session)
                     "that is its habit, add close-notify=optional to the \"tls\" line",
                     peer == SIDE_CLIENT ? "listen" : "upstream", session->block_name,
                     side_word(peer));
-    fail(session, ECONNRESET);
+    fail(session, -ECONNRESET);
 }
 
 // A socket that is closed with unread bytes resets, and drops what it had yet to send.
 static void note_socket_error(struct tls_session *session, int error)
 {
     static struct log_limit hint_log;
-    if (error == ECONNRESET && session->has_sent_only_tickets && session->input.has_had_data)
+    if (error == -ECONNRESET && session->has_sent_only_tickets && session->input.has_had_data)
         log_limited(&hint_log, LOG_LEVEL_INFO,
                     "listen %s: a TLS 1.3 client that only wrote has reset, and its last bytes may "
                     "be lost; if it never reads, add tickets=off to the \"tls\" line",
@@ -168,7 +162,7 @@ static void note_read_stop(struct tls_session *session)
     else if (session->input.control_messages > MAX_CONTROL_MESSAGES)
         fail_protocol(session, "it sent too many key updates, tickets or other such messages");
     else if (kind != SSL_ERROR_WANT_READ && kind != SSL_ERROR_WANT_WRITE)
-        fail(session, ECONNRESET);
+        fail(session, -ECONNRESET);
     if (kind != SSL_ERROR_WANT_READ)
         ERR_clear_error();
 }
@@ -199,14 +193,14 @@ static size_t decrypt(struct tls_session *session, struct bytes records, uint8_t
 static size_t receive_more(struct tls_session *session, uint8_t *buffer, size_t max, int *error)
 {
     ssize_t seen = recv(session->fd, buffer, max, MSG_PEEK);
-    if (seen < 0 && errno != EAGAIN && errno != EINTR)
-        *error = errno;
+    if (seen < 0 && !error_is_transient(-errno))
+        *error = -errno;
     size_t length = follow_records(&session->input, buffer, (size_t)MAX(seen, 0), RECORDS_PER_TURN);
     for (size_t done = 0; done < length && !*error;) {
         // With this flag, TCP does not copy them again.
         ssize_t taken = recv(session->fd, buffer + done, length - done, MSG_TRUNC);
         if (taken == 0 || (taken < 0 && errno != EINTR))
-            *error = taken ? errno : ECONNRESET;
+            *error = taken ? -errno : -ECONNRESET;
         done += (size_t)MAX(taken, 0);
     }
     return length;
@@ -219,8 +213,8 @@ static size_t read_records(struct tls_session *session, uint8_t *out, size_t max
     ssize_t first = recv(session->fd, buffer, MIN(max, FIRST_READ), 0);
     if (first == 0)
         note_fin(session);
-    else if (first < 0 && errno != EAGAIN && errno != EINTR)
-        note_socket_error(session, errno);
+    else if (first < 0 && !error_is_transient(-errno))
+        note_socket_error(session, -errno);
     if (first <= 0)
         return 0;
     input->turn_records = 0;
@@ -242,7 +236,7 @@ ssize_t tls_read(struct tls_session *session, uint8_t *out, size_t max)
         input->state == INPUT_OPEN ? read_records(session, out, MIN(max, TLS_MAX_PER_CALL)) : 0;
     if (length > 0 || input->state == INPUT_ENDED)
         return (ssize_t)length;
-    return fail_with(input->state == INPUT_FAILED ? input->error : EAGAIN);
+    return input->state == INPUT_FAILED ? input->error : -EAGAIN;
 }
 
 bool tls_read_is_over(const struct tls_session *session)

@@ -56,7 +56,7 @@ static int on_bio_read(BIO *bio, char *bytes, size_t max, size_t *length)
 {
     ssize_t supplied = tls_input_supply(BIO_get_data(bio), bytes, max);
     BIO_clear_retry_flags(bio);
-    if (supplied < 0 && (errno == EAGAIN || errno == EINTR))
+    if (supplied < 0 && error_is_transient((int)supplied))
         BIO_set_retry_read(bio);
     *length = (size_t)MAX(supplied, 0);
     return supplied > 0;
@@ -127,12 +127,6 @@ void tls_records_end(struct tls_session *session)
     free_backlog(session);
 }
 
-static ssize_t fail_with(int error)
-{
-    errno = error;
-    return -1;
-}
-
 static int send_backlog(struct tls_session *session)
 {
     struct tls_backlog *backlog = session->backlog;
@@ -141,7 +135,7 @@ static int send_backlog(struct tls_session *session)
     ssize_t sent = send(session->fd, backlog->bytes.data + backlog->sent,
                         backlog->bytes.length - backlog->sent, MSG_NOSIGNAL);
     backlog->sent += (size_t)MAX(sent, 0);
-    return sent < 0 && errno != EAGAIN && errno != EINTR ? -errno : 0;
+    return sent < 0 && !error_is_transient(-errno) ? -errno : 0;
 }
 
 // Plain bytes count as written once the socket has taken their whole record.
@@ -172,20 +166,20 @@ static ssize_t encrypt_and_send(struct tls_session *session, const uint8_t *byte
     session->outgoing = NULL;
     if (!is_whole) {
         ERR_clear_error();
-        return fail_with(session->input.state == INPUT_FAILED ? session->input.error : ENOMEM);
+        return session->input.state == INPUT_FAILED ? session->input.error : -ENOMEM;
     }
     ssize_t sent = send(session->fd, tls_scratch(), session->outgoing_length, MSG_NOSIGNAL);
     if (sent == (ssize_t)session->outgoing_length)
         return (ssize_t)length;
-    if (sent < 0 && errno != EAGAIN && errno != EINTR)
-        return -1;
+    if (sent < 0 && !error_is_transient(-errno))
+        return -errno;
     if (!add_to_backlog(session, tls_scratch(), session->outgoing_length))
-        return fail_with(ENOMEM);
+        return -ENOMEM;
     batch.bytes = session->backlog->bytes;
     batch.sent = (size_t)MAX(sent, 0);
     *session->backlog = batch;
     size_t plain = count_sent_records(session);
-    return plain ? (ssize_t)plain : fail_with(EAGAIN);
+    return plain ? (ssize_t)plain : -EAGAIN;
 }
 
 void tls_note_direct_write(struct tls_session *session, size_t length)
@@ -203,7 +197,7 @@ ssize_t tls_write(struct tls_session *session, const void *bytes, size_t length)
 {
     session->has_sent_only_tickets = false;
     if (session->is_offloaded) {
-        ssize_t sent = send(session->fd, bytes, length, MSG_NOSIGNAL);
+        ssize_t sent = count_or_errno(send(session->fd, bytes, length, MSG_NOSIGNAL));
         tls_note_direct_write(session, (size_t)MAX(sent, 0));
         return sent;
     }
@@ -213,7 +207,7 @@ ssize_t tls_write(struct tls_session *session, const void *bytes, size_t length)
         if (plain)
             return (ssize_t)plain;
         if (session->backlog)
-            return fail_with(error ? -error : EAGAIN);
+            return error ? error : -EAGAIN;
     }
     return encrypt_and_send(session, bytes, MIN(length, TLS_MAX_PER_CALL));
 }
@@ -222,7 +216,7 @@ static int send_notify_by_kernel(struct tls_session *session)
 {
     int error = offload_send_notify(&session->offload, session->fd);
     if (error)
-        return error == -EAGAIN || error == -EINTR ? 0 : error;
+        return error_is_transient(error) ? 0 : error;
     // Or OpenSSL would take the session for a broken one, which is not resumed.
     SSL_set_shutdown(session->ssl, SSL_get_shutdown(session->ssl) | SSL_SENT_SHUTDOWN);
     session->output = OUTPUT_OWES_FIN;

@@ -27,7 +27,7 @@ struct tls_input {
         INPUT_ENDED,
         INPUT_FAILED,
     } state;
-    int error;
+    int error; // a negative errno, once INPUT_FAILED
     bool has_had_data;
     size_t header_seen, body_left; // of the record that is arriving
     unsigned turn_records, handshake_records, control_messages;
@@ -88,7 +88,7 @@ uint8_t *tls_scratch(void);
 void tls_input_begin_turn(struct tls_input *input);
 void tls_input_open(struct tls_session *session);
 
-// Bytes for OpenSSL, as from recv.
+// Supplies bytes to OpenSSL. Returns a count, 0 at the end, or a negative errno.
 ssize_t tls_input_supply(struct tls_session *session, char *bytes, size_t max);
 
 int tls_context_new(bool is_server, const struct tls_settings *settings, struct tls_loader *loader,

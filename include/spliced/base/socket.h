@@ -1,6 +1,7 @@
 // Opening and setting up stream sockets. All are non-blocking and close on exec.
 #pragma once
 
+#include <errno.h>
 #include <sys/syscall.h>
 #include <sys/types.h>
 
@@ -60,6 +61,18 @@ static inline ssize_t socket_discard(int fd, size_t max)
 static inline ssize_t socket_send(int fd, const void *bytes, size_t length)
 {
     return syscall(SYS_sendto, (long)fd, bytes, length, (long)MSG_NOSIGNAL, NULL, 0L);
+}
+
+// Turns the result of a system call into a count or a negative errno.
+static inline ssize_t count_or_errno(ssize_t result)
+{
+    return result < 0 ? -errno : result;
+}
+
+// Whether a read or write that failed with this negative errno should be tried again.
+static inline bool error_is_transient(int error)
+{
+    return error == -EAGAIN || error == -EINTR;
 }
 
 // Whether an error from socket_connect_result came only after the handshake.

@@ -20,7 +20,7 @@ struct relay_observer_calls {
                     const struct pending_buffer *pipe, size_t length);
     void (*finished)(struct relay_observer *observer, enum side sender);
     void (*closed)(struct relay_observer *observer, enum close_reason reason);
-    // The stream has reached this offset unseen: in another process, or by sendfile.
+    // The observer did not see the bytes up to this offset: another process or sendfile moved them.
     void (*missed)(struct relay_observer *observer, enum side sender, uint64_t offset);
 };
 

@@ -65,14 +65,15 @@ void tls_note_direct_write(struct tls_session *session, size_t length);
 // Whether the kernel has records that TCP has yet to take, and that a close would cut off.
 bool tls_kernel_holds_records(const struct tls_session *session);
 
-// As recv, with errno: 0 is a close_notify, and an end without one is ECONNRESET unless the
-// settings allow it. `out` must have room for TLS_RECORD_SIZE more than `most`.
+// Returns a count, 0 after close_notify, or a negative errno. An end without close_notify is
+// -ECONNRESET unless the settings allow it. `out` needs room for `max` + TLS_RECORD_SIZE bytes.
 ssize_t tls_read(struct tls_session *session, uint8_t *out, size_t max);
 
 // Whether the next tls_read reports the end or an error, with no event to announce it.
 bool tls_read_is_over(const struct tls_session *session);
 
-// As send, with errno. Bytes that it did not count must be offered again, unchanged.
+// Returns a count or a negative errno. Bytes that were not counted must be offered again,
+// unchanged.
 ssize_t tls_write(struct tls_session *session, const void *bytes, size_t length);
 
 // Sends close_notify and then FIN. These two return 0 or a negative errno.

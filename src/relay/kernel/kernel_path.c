@@ -1,19 +1,24 @@
-// A redirected segment waits in a queue of the kernel's that no system call shows. What can be seen
-// is how much the receiver's socket has been given, and that tells when the queue is empty.
+// A BPF program (sockmap.bpf.c) sees each segment that arrives on either socket. It redirects a
+// small segment straight to the other socket. It passes any other segment up to user space, where
+// the relay handles it as usual.
+//
+// The relay must never write ahead of redirected bytes. Those wait in a kernel queue that no system
+// call shows. But TCP_INFO shows how many bytes the receiver's socket has been given, and that
+// tells when the queue is empty. No event reports that moment, so the direction closes its gate and
+// checks again later.
 #include "relay/kernel/kernel_path.h"
 
 #include <errno.h>
 #include <linux/tcp.h>
 
-#include "relay/stream/extra.h"
+#include "relay/stream/extra_state.h"
 #include "spliced/base/socket.h"
 #include "spliced/relay/kernel/sockmap.h"
-#include "spliced/relay/stream/saved.h"
 
 #define ESTABLISHED 1
 // The kernel's worker usually needs microseconds, so the first tries come at once.
 #define QUICK_TRIES 16
-#define LONGEST_REST (64 * MILLISECOND)
+#define MAX_PAUSE (64 * MILLISECOND)
 // After a reset the kernel may have dropped bytes that it had passed up.
 #define TIMEOUT_AFTER_RESET SECOND
 
@@ -32,7 +37,7 @@ static uint64_t load(const __u64 *field)
     return __atomic_load_n(field, __ATOMIC_ACQUIRE);
 }
 
-// This takes the socket's lock, and so also waits for a verdict that is under way.
+// This takes the socket's lock, and so also waits for a verdict that is in progress.
 static struct tcp_info info_of(int fd)
 {
     struct tcp_info info = {0};
@@ -40,7 +45,7 @@ static struct tcp_info info_of(int fd)
     return info;
 }
 
-// All that the socket has been given to send, on the scale of bytes_acked. An acknowledgement
+// The value that bytes_acked will reach once all queued bytes are acknowledged. An acknowledgement
 // between the two calls makes it too low, never too high.
 static uint64_t written_to(int fd)
 {
@@ -88,7 +93,7 @@ static int enter(struct relay_context *context, struct relay *relay)
         sockmap_release(&path->pair);
         return result;
     }
-    relay_extra(relay)->kernel = path;
+    relay->extra->kernel = path;
     path = NULL;
     return 0;
 }
@@ -106,7 +111,7 @@ static void try_to_enter(struct relay_context *context, struct relay *relay)
     if (!is_quiet(relay, SIDE_CLIENT) || !is_quiet(relay, SIDE_SERVER))
         return;
     int result = enter(context, relay);
-    relay_extra(relay)->wants_kernel = result == -EAGAIN;
+    relay->extra->wants_kernel = result == -EAGAIN;
     if (result != -ENOSPC)
         return;
     counter_add(&context->sockmap_refusals, 1);
@@ -117,9 +122,9 @@ static void try_to_enter(struct relay_context *context, struct relay *relay)
 
 void kernel_path_settle(struct relay_context *context, struct relay *relay)
 {
-    if (relay_extra(relay)->wants_kernel)
+    if (relay->extra->wants_kernel)
         try_to_enter(context, relay);
-    struct kernel_path *path = relay_kernel(relay);
+    struct kernel_path *path = relay->extra->kernel;
     for (enum side sender = SIDE_CLIENT; path && sender <= SIDE_SERVER; sender++) {
         uint64_t resume_at =
             is_quiet(relay, sender) ? path->directions[sender].consumed : SOCKMAP_HELD;
@@ -129,8 +134,8 @@ void kernel_path_settle(struct relay_context *context, struct relay *relay)
 
 bool kernel_path_catch_up(struct relay *relay, enum side sender)
 {
-    const struct sockmap_direction *shared = &relay_kernel(relay)->pair.directions[sender];
-    struct kernel_direction *own = &relay_kernel(relay)->directions[sender];
+    const struct sockmap_direction *shared = &relay->extra->kernel->pair.directions[sender];
+    struct kernel_direction *own = &relay->extra->kernel->directions[sender];
     struct direction *direction = &relay->directions[sender];
     uint64_t redirected = load(&shared->redirected);
     direction->offset += redirected - own->seen;
@@ -150,29 +155,24 @@ bool kernel_path_catch_up(struct relay *relay, enum side sender)
 
 uint64_t kernel_path_unconfirmed(const struct relay *relay, enum side sender)
 {
-    const struct kernel_direction *own = &relay_kernel(relay)->directions[sender];
+    const struct kernel_direction *own = &relay->extra->kernel->directions[sender];
     return own->seen - own->confirmed;
 }
 
 void kernel_path_hold(struct relay *relay)
 {
     for (enum side sender = SIDE_CLIENT; sender <= SIDE_SERVER; sender++) {
-        __atomic_store_n(&relay_kernel(relay)->pair.directions[sender].resume_at, SOCKMAP_HELD,
+        __atomic_store_n(&relay->extra->kernel->pair.directions[sender].resume_at, SOCKMAP_HELD,
                          __ATOMIC_SEQ_CST);
         info_of(relay_fd(relay, sender));
         kernel_path_catch_up(relay, sender);
     }
 }
 
-bool kernel_path_is_damaged(const struct relay *relay, enum side sender)
-{
-    return load(&relay_kernel(relay)->pair.directions[sender].is_damaged);
-}
-
 void kernel_path_note_read(struct relay *relay, enum side sender, size_t length)
 {
-    struct kernel_direction *own = &relay_kernel(relay)->directions[sender];
-    // These bytes come behind all that was redirected, and their offset must say so.
+    struct kernel_direction *own = &relay->extra->kernel->directions[sender];
+    // These bytes follow all redirected bytes, so the offset must include those first.
     kernel_path_catch_up(relay, sender);
     own->consumed += length;
     own->tries = 0;
@@ -180,12 +180,13 @@ void kernel_path_note_read(struct relay *relay, enum side sender, size_t length)
 
 void kernel_path_note_written(struct relay *relay, enum side sender, size_t length)
 {
-    relay_kernel(relay)->pair.directions[sender].written += length;
+    relay->extra->kernel->pair.directions[sender].written += length;
 }
 
-bool kernel_path_confirms_end(struct relay *relay, enum side sender, nanoseconds now)
+// Whether the end that recv has just reported is certain. May find that it was a reset.
+static bool confirms_end(struct relay *relay, enum side sender, nanoseconds now)
 {
-    struct kernel_path *path = relay_kernel(relay);
+    struct kernel_path *path = relay->extra->kernel;
     const struct kernel_direction *own = &path->directions[sender];
     bool has_failed = relay->has_failed[sender];
     if (relay->has_failed[other_side(sender)])
@@ -198,19 +199,48 @@ bool kernel_path_confirms_end(struct relay *relay, enum side sender, nanoseconds
     uint64_t relayed = own->seen + own->consumed;
     if (received > relayed + 1 || load(&path->pair.directions[sender].passed) > own->consumed)
         return has_failed && now - relay->directions[sender].moved_at > TIMEOUT_AFTER_RESET;
-    // A FIN counts as one byte. Without it, the kernel's own send has taken the socket's error.
+    // A FIN counts as one byte. If it is missing, there was a reset, and a redirect consumed
+    // the socket's error.
     if (received != relayed + 1)
         relay_fail(relay, sender, -ECONNRESET);
     return true;
 }
 
-void kernel_path_wait(struct relay *relay, enum side sender, nanoseconds now)
+static void pause_direction(struct relay *relay, enum side sender, nanoseconds now)
 {
-    unsigned tries = ++relay_kernel(relay)->directions[sender].tries;
-    nanoseconds rest =
-        tries <= QUICK_TRIES ? 0 : MIN((tries - QUICK_TRIES) * MILLISECOND, LONGEST_REST);
-    relay->directions[sender].is_paused = true;
-    relay_extra(relay)->paused_until[sender] = now + rest;
+    unsigned tries = ++relay->extra->kernel->directions[sender].tries;
+    nanoseconds delay =
+        tries <= QUICK_TRIES ? 0 : MIN((tries - QUICK_TRIES) * MILLISECOND, MAX_PAUSE);
+    gate_close(&relay->extra->gates[sender], GATE_KERNEL, now + delay);
+}
+
+ssize_t kernel_path_check_read(struct relay *relay, enum side sender, ssize_t result,
+                               bool is_first_read, nanoseconds now)
+{
+    // The kernel had no memory to trim repeated bytes, so what was read must not be relayed.
+    if (load(&relay->extra->kernel->pair.directions[sender].is_damaged)) {
+        relay_fail(relay, sender, -ENOMEM);
+        return -EAGAIN;
+    }
+    if (result > 0)
+        return result;
+    // On a mapped socket, neither an end nor an error proves that all earlier bytes have arrived.
+    bool is_transient = error_is_transient((int)result);
+    if (result < 0 && !is_transient)
+        relay_fail(relay, sender, (int)result);
+    if (!is_transient && confirms_end(relay, sender, now))
+        return 0;
+    if (!is_transient || is_first_read)
+        pause_direction(relay, sender, now);
+    return -EAGAIN;
+}
+
+int kernel_path_prepare_send(struct relay *relay, enum side sender, nanoseconds now)
+{
+    if (kernel_path_catch_up(relay, sender))
+        return 0;
+    pause_direction(relay, sender, now);
+    return -EAGAIN;
 }
 
 void kernel_path_save(const struct kernel_path *path, struct saved_relay *saved)
@@ -227,7 +257,7 @@ void kernel_path_save(const struct kernel_path *path, struct saved_relay *saved)
 struct kernel_path *kernel_path_restore(struct sockmap *map, const struct saved_relay *saved)
 {
     struct kernel_path *path = map ? calloc(1, sizeof(*path)) : NULL;
-    if (!path || !sockmap_find(map, saved->kernel_slot, &path->pair)) {
+    if (!path || sockmap_find(map, saved->kernel_slot, &path->pair) < 0) {
         free(path);
         return NULL;
     }

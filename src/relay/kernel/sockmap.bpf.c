@@ -1,4 +1,4 @@
-// The verdict on each segment of a mapped socket: to its peer, or up to user space.
+// Decides for each segment of a mapped socket whether it goes to the other socket or to user space.
 // A slot is a connection's number times two, plus the side.
 #include <linux/bpf.h>
 
@@ -6,7 +6,7 @@
 
 #include "spliced/relay/kernel/sockmap_state.h"
 
-#define LONGEST_CUT 4095U // that the kernel makes at once
+#define LONGEST_CUT 4095U // the most that one bpf_skb_adjust_room removes
 #define MAX_CUTS 128
 
 // Only the fields that we read. The loader finds their offsets in the running kernel.
@@ -28,8 +28,8 @@ struct tcp_sock {
     __u32 rcv_nxt;
 } __attribute__((preserve_access_index));
 
-// A redirect to a socket that is in no map drops the bytes, so both first enter this one, which has
-// no program, and only then `senders`.
+// A redirect to a socket that is in no map drops the bytes, so both sockets first enter
+// `receivers`, which has no program, and only then `senders`.
 struct {
     __uint(type, BPF_MAP_TYPE_SOCKMAP);
     __type(key, __u32);
@@ -70,8 +70,8 @@ static int has_room(__u32 receiver, const struct sockmap_direction *direction, _
     return fits;
 }
 
-// A retransmission may begin with bytes that have come before. recv would skip them, but the kernel
-// hands us the segment whole. Returns how many they are, or less than 0 if bytes are missing.
+// A retransmission may begin with bytes that arrived earlier. recv would skip them, but this
+// program gets the whole segment. Returns their number, which is negative if bytes are missing.
 static int repeated_bytes(struct __sk_buff *segment, const struct sockmap_direction *direction)
 {
     struct bpf_sock *socket = segment->sk;

@@ -73,7 +73,7 @@ static int load(struct sockmap *map)
     {
         bpf_map__set_max_entries(each, 2 * map->capacity);
     }
-    // The section's name would say this, but not to every libbpf.
+    // Not every version of libbpf derives the type from the section's name.
     bpf_program__set_type(skeleton->progs.verdict, BPF_PROG_TYPE_SK_SKB);
     int result = sockmap_bpf__load(skeleton);
     if (result < 0)
@@ -173,13 +173,13 @@ int sockmap_inherit(const struct saved_sockmap *saved, struct sockmap **map)
     return result;
 }
 
-bool sockmap_find(struct sockmap *map, uint32_t number, struct sockmap_pair *pair)
+int sockmap_find(struct sockmap *map, uint32_t number, struct sockmap_pair *pair)
 {
     if (number >= map->ever_used)
-        return false;
+        return -ENOENT;
     *pair = (struct sockmap_pair){
         .map = map, .directions = &map->directions[2 * (size_t)number], .number = number};
-    return true;
+    return 0;
 }
 
 unsigned sockmap_capacity(const struct sockmap *map)
@@ -224,8 +224,8 @@ static int map_sender(struct sockmap_pair *pair, enum side side, int fd)
     if (result == 0)
         result = put_socket(pair->map->senders_fd, slot, fd);
     pair->is_mapped[side] = result == 0;
-    // Bytes that came a moment ago would wait for the next. Setting this announces them, and unlike
-    // a recv it leaves the socket's read position right.
+    // Bytes that arrived just before would wait for the next segment. Setting SO_RCVLOWAT runs the
+    // program on them. A recv would too, but would leave the socket's read position wrong.
     if (result == 0)
         socket_set(fd, SOL_SOCKET, SO_RCVLOWAT, 1);
     return result;
@@ -240,7 +240,8 @@ int sockmap_insert(struct sockmap_pair *pair, const int fds[2])
     if (result == 0)
         result = map_sender(pair, SIDE_CLIENT, fds[SIDE_CLIENT]);
     if (result == 0) {
-        // Too late to turn back. If the server has just closed, user space reads its last bytes.
+        // The insertion cannot be undone now. This step fails if the server has just closed, and
+        // user space then reads its last bytes.
         map_sender(pair, SIDE_SERVER, fds[SIDE_SERVER]);
         return 0;
     }

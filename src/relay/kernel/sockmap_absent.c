@@ -1,4 +1,4 @@
-// Stands in for sockmap.c in a build without libbpf. No map can be opened, so the rest never runs.
+// Replaces sockmap.c in a build without libbpf. No map can be opened, so the rest never runs.
 #include "spliced/relay/kernel/sockmap.h"
 
 #include <errno.h>
@@ -26,10 +26,10 @@ int sockmap_inherit(UNUSED const struct saved_sockmap *saved, UNUSED struct sock
     return -ENOSYS;
 }
 
-bool sockmap_find(UNUSED struct sockmap *map, UNUSED uint32_t number,
-                  UNUSED struct sockmap_pair *pair)
+int sockmap_find(UNUSED struct sockmap *map, UNUSED uint32_t number,
+                 UNUSED struct sockmap_pair *pair)
 {
-    return false;
+    return -ENOENT;
 }
 
 unsigned sockmap_capacity(UNUSED const struct sockmap *map)

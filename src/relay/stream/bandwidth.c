@@ -1,6 +1,6 @@
 #include "relay/stream/bandwidth.h"
 
-#include "relay/stream/extra.h"
+#include "relay/stream/extra_state.h"
 
 #define STEP (20 * MILLISECOND)
 
@@ -13,8 +13,8 @@ size_t bandwidth_allowance(const struct relay *relay, size_t wanted)
 // A direction may fall one step behind its rate and catch up, which covers a late timer.
 void bandwidth_note_read(struct relay *relay, enum side sender, size_t length, nanoseconds now)
 {
-    nanoseconds *until = &relay_extra(relay)->paused_until[sender];
-    *until =
-        MAX(*until, now - STEP) + (nanoseconds)(length * (uint64_t)SECOND / relay->conf->bandwidth);
-    relay->directions[sender].is_paused = *until > now;
+    struct gate *gate = &relay->extra->gates[sender];
+    nanoseconds cost = (nanoseconds)(length * (uint64_t)SECOND / relay->conf->bandwidth);
+    gate_close(gate, GATE_BANDWIDTH, MAX(gate->until, now - STEP) + cost);
+    gate_open_if_due(gate, now);
 }

@@ -1,7 +1,7 @@
-// `bandwidth`: a direction reads a little at a time, and rests in between. For the relay's own use.
+// `bandwidth`: a direction reads a little at a time, and its gate is closed in between.
 #pragma once
 
-#include "spliced/relay/stream/relay.h"
+#include "spliced/relay/stream/state.h"
 
 // How much of `wanted` one read may take.
 size_t bandwidth_allowance(const struct relay *relay, size_t wanted);

@@ -1,18 +1,13 @@
-// `coalesce`: on a paced stream the cost is wake-ups, so such a direction is read in batches. Its
-// socket gets a high low-water mark, and what stays below that is fetched at the next tick. For
-// the relay's own use.
+// `coalesce`: wake-ups are the main cost of a paced stream, so such a direction is read in batches.
+// Its socket gets a high SO_RCVLOWAT, and a timer tick fetches the bytes that stay below that mark.
+// A FIN or a reset wakes the reader whatever the mark, so neither is delayed.
 #pragma once
 
-#include "spliced/relay/stream/relay.h"
+#include "spliced/relay/stream/state.h"
 
-struct batching {
-    nanoseconds run_began, last_read; // of reads with no answer and no pause between them
-    nanoseconds tick_at;              // 0 unless it is batching
-    unsigned run_length;
-};
-
-// After each read that brought bytes.
+// Call after each read that returned bytes.
 void coalesce_note_read(struct relay *relay, enum side sender, size_t length, nanoseconds now);
 
-// Fetches the batches that are due.
-void coalesce_tick(struct relay_context *context, struct relay *relay);
+// Fetches the batches that are due, by calling `read_turn`.
+typedef void coalesce_reader(struct relay_context *context, struct relay *relay, enum side sender);
+void coalesce_tick(struct relay_context *context, struct relay *relay, coalesce_reader *read_turn);

@@ -2,12 +2,12 @@
 
 #include <netinet/tcp.h>
 
-#include "relay/stream/extra.h"
+#include "relay/stream/extra_state.h"
 #include "spliced/base/socket.h"
 
 #define ABORT_TIMEOUT (30 * SECOND)
 
-// Polls come as long after the last movement again, within these bounds.
+// The wait for the next poll equals the time since the last movement, within these bounds.
 #define FIRST_ABORT_POLL MILLISECOND
 #define FIRST_ERROR_POLL (100 * MILLISECOND)
 #define SLOWEST_ABORT_POLL (250 * MILLISECOND)
@@ -38,7 +38,7 @@ static nanoseconds time_left(const struct relay_context *context, const struct r
 {
     nanoseconds since = last_movement(relay);
     nanoseconds deadline = MIN(since + timeout(relay), DURATION_OFF);
-    // A pause can only put the deadline off, so until then there is no need to ask.
+    // A stalled loop can only extend the deadline, so timeout_left is not needed before then.
     return context->now < deadline ? deadline - context->now
                                    : timeout_left(context->loop, since, deadline);
 }
@@ -48,10 +48,10 @@ nanoseconds deadline_next(const struct relay_context *context, const struct rela
     nanoseconds now = context->now;
     nanoseconds quiet = now - last_movement(relay);
     nanoseconds due = now + time_left(context, relay);
-    const struct relay_extra *extra = relay_extra(relay);
+    const struct relay_extra *extra = relay->extra;
     for (enum side side = SIDE_CLIENT; extra && side <= SIDE_SERVER; side++) {
-        if (relay->directions[side].is_paused)
-            due = MIN(due, extra->paused_until[side]);
+        if (!gate_allows_read(&extra->gates[side]))
+            due = MIN(due, extra->gates[side].until);
         if (extra->batching[side].tick_at)
             due = MIN(due, extra->batching[side].tick_at);
     }
@@ -63,23 +63,25 @@ nanoseconds deadline_next(const struct relay_context *context, const struct rela
 }
 
 // A slow reader can take long to empty our send buffer, and that is movement too.
-static void note_kernel_movement(struct relay *relay, enum side receiver, nanoseconds now)
+static void note_socket_movement(struct relay *relay, enum side receiver, nanoseconds now)
 {
     struct tcp_info info;
     if (!relay_is_tcp(relay, receiver) || relay->has_failed[receiver] ||
         getsockopt(relay_fd(relay, receiver), IPPROTO_TCP, TCP_INFO, &info,
                    &(socklen_t){sizeof(info)}) < 0)
         return;
-    // Window probes are acknowledged but carry no data; retransmissions to the dead, the reverse.
+    // Movement needs both data and an acknowledgement. Window probes have no data, and
+    // retransmissions to a dead peer get no acknowledgement.
     nanoseconds quiet = MAX(info.tcpi_last_data_sent, info.tcpi_last_ack_recv) * MILLISECOND;
     struct direction *direction = &relay->directions[other_side(receiver)];
     direction->moved_at = MAX(direction->moved_at, now - quiet);
 }
 
-// Bytes that we are free to read wait for us, or for a tick of `coalesce`, and not for a peer.
+// Unread bytes that we may read are waiting for us or for a `coalesce` tick. No peer is idle then.
 static void note_unread_bytes(struct relay *relay, enum side sender, nanoseconds now)
 {
-    if (!relay_is_aborting(relay) && !relay_file(relay) && relay_may_read(relay, sender) &&
+    bool sends_file = relay->extra && relay->extra->file;
+    if (!relay_is_aborting(relay) && !sends_file && relay_may_read(relay, sender) &&
         socket_unread(relay_fd(relay, sender)) > 0)
         relay->directions[sender].moved_at = now;
 }
@@ -87,24 +89,16 @@ static void note_unread_bytes(struct relay *relay, enum side sender, nanoseconds
 enum close_reason deadline_check(const struct relay_context *context, struct relay *relay)
 {
     nanoseconds now = context->now;
-    relay_catch_up(relay);
     for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
-        struct direction *direction = &relay->directions[side];
-        if (direction->is_paused) {
-            // Waiting for our own limit is not idleness.
-            if (relay->conf->bandwidth)
-                direction->moved_at = now;
-            direction->is_paused = now < relay_extra(relay)->paused_until[side];
-        }
         int error = is_unwatched(relay, side) ? socket_take_error(relay_fd(relay, side)) : 0;
         if (error) {
             relay_fail(relay, side, error);
-            direction->moved_at = now;
+            relay->directions[side].moved_at = now;
         }
     }
     if (time_left(context, relay) == 0) {
         for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
-            note_kernel_movement(relay, side, now);
+            note_socket_movement(relay, side, now);
             note_unread_bytes(relay, side, now);
         }
     }

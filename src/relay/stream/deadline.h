@@ -1,8 +1,8 @@
-// What time does to a relay: timeouts, the end of an abort, and sockets that no watcher covers.
-// For the relay's own use.
+// A relay's timer: its timeouts, and the polls that detect what no event reports. Those are the
+// end of an abort, and an error on a socket that is not being watched.
 #pragma once
 
-#include "spliced/relay/stream/relay.h"
+#include "spliced/relay/stream/state.h"
 
 // When deadline_check must next run, or DURATION_OFF.
 nanoseconds deadline_next(const struct relay_context *context, const struct relay *relay);

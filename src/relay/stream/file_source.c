@@ -1,5 +1,5 @@
 // If the file is replaced, the client still gets the old one whole. If it shrinks or is written to,
-// the client gets a reset, since a clean end would pass off a part or a mixture as the file.
+// the client gets a reset, so that a partial or mixed copy never looks complete.
 #include "relay/stream/file_source.h"
 
 #include <errno.h>
@@ -8,11 +8,11 @@
 #include <sys/stat.h>
 
 #include "relay/stream/bandwidth.h"
+#include "relay/stream/extra_state.h"
 #include "relay/stream/transfer.h"
 #include "spliced/base/map.h"
 #include "spliced/base/socket.h"
 #include "spliced/base/thread_pool.h"
-#include "spliced/relay/stream/saved.h"
 
 #define MAX_PER_TURN (8 * MIB)
 #define READ_PER_TURN (128 * KIB)
@@ -25,7 +25,7 @@ struct file_source {
     bool is_busy;
     int client_fd;
 
-    // The pool's while it is busy.
+    // Only the pool's thread may touch these while `is_busy` is set.
     int fd;
     off_t offset, size;
     nanoseconds modified;
@@ -36,13 +36,14 @@ struct file_source {
     char path[];
 };
 
-// Only compared, so it may wrap.
+// The value is only compared for equality, so it may wrap.
 static nanoseconds modified_at(const struct stat *status)
 {
     return (nanoseconds)((uint64_t)status->st_mtim.tv_sec * SECOND +
                          (uint64_t)status->st_mtim.tv_nsec);
 }
 
+// These two return NULL, or the problem in words.
 static const char *open_file(struct file_source *source)
 {
     struct stat status;
@@ -127,7 +128,7 @@ static void on_done(struct message *message)
     } else if (source->offset == source->size && !relay->directions[SIDE_SERVER].pending) {
         transfer_end(context, relay, SIDE_SERVER);
     }
-    relay_settle(context, relay);
+    context->settle(context, relay);
 }
 
 static void close_file(struct task *task)
@@ -141,7 +142,7 @@ static void destroy(struct task *task)
     free(CONTAINER_OF(task, struct file_source, task));
 }
 
-// The last close of a replaced file frees its blocks, so it too is left to the pool.
+// The last close of a replaced file frees its blocks, which can be slow, so the pool does it.
 static void discard(struct task *task)
 {
     struct file_source *source = CONTAINER_OF(task, struct file_source, task);
@@ -183,12 +184,13 @@ bool file_source_wants_turn(const struct file_source *source)
 {
     const struct relay *relay = source->relay;
     return !source->is_busy && !relay->directions[SIDE_SERVER].is_at_end &&
-           !relay->directions[SIDE_SERVER].is_paused && !relay_is_aborting(relay);
+           gate_allows_read(&relay->extra->gates[SIDE_SERVER]) && !relay_is_aborting(relay);
 }
 
 void file_source_take_turn(struct file_source *source)
 {
-    bool must_copy = source->relay->observers || !relay_takes_plain(source->relay, SIDE_CLIENT);
+    bool must_copy =
+        source->relay->observers || !extra_takes_plaintext(source->relay->extra, SIDE_CLIENT);
     source->max = bandwidth_allowance(source->relay, must_copy ? READ_PER_TURN : MAX_PER_TURN);
     source->buffer = must_copy ? malloc(READ_PER_TURN) : NULL;
     source->moved = 0;
@@ -228,7 +230,7 @@ void file_source_free(struct file_source *source)
         return;
     }
     // Only the worker may close the socket. libev tells epoll of a stopped watcher at its next
-    // event, and builds the whole set anew if the descriptor has gone meanwhile.
+    // event, and rebuilds the whole epoll set if the descriptor was closed meanwhile.
     source->task.done.deliver = on_orphan_done;
     list_append(&source->context->orphaned_files, &source->orphan);
 }

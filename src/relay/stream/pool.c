@@ -11,7 +11,7 @@
 #define READ_WHEN_OVER_BUDGET (16 * KIB)
 #define MAX_PIPES 1024U
 #define MAX_IDLE_PIPES 16U
-// With less, splice costs more than a copy.
+// With a smaller pipe, splice costs more than a copy.
 #define SMALLEST_GOOD_PIPE (64 * KIB)
 #define TRIM_PERIOD SECOND
 #define RETRY_PERIOD SECOND
@@ -21,7 +21,7 @@ unsigned pool_budget_set(struct pool_budget *budget, uint64_t pipe_size, unsigne
 {
     pipe_budget_refresh();
     pipe_size = pipe_budget_largest(pipe_size);
-    // As the kernel rounds it.
+    // The kernel rounds a pipe's size up to a power of two.
     uint64_t capacity = (uint64_t)getpagesize();
     while (capacity < pipe_size)
         capacity *= 2;
@@ -167,7 +167,7 @@ struct pending_buffer *pool_adopt_pipe(struct pool *pool, int read_fd, int write
         close(write_fd);
         return NULL;
     }
-    // With no size, it is closed once it is empty.
+    // Its `size_asked` is 0, so pool_return closes it.
     *pipe = (struct pending_buffer){.read_fd = read_fd, .write_fd = write_fd};
     pool->budget->pipes_open++;
     counter_add(&pool->lent, 1);

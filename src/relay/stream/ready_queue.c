@@ -1,5 +1,7 @@
-// libev runs pending watchers last in, first out. Feeding them to it once more turns that round.
+// libev runs pending watchers last in, first out. Feeding them to it once more reverses that order.
 #include "spliced/relay/stream/ready_queue.h"
+
+#include <errno.h>
 
 #define FIRST_CAPACITY 64
 
@@ -36,20 +38,20 @@ void ready_queue_free(struct ready_queue *queue)
     free(queue->sockets);
 }
 
-static bool grow(struct ready_queue *queue)
+static int grow(struct ready_queue *queue)
 {
     size_t capacity = MAX(2 * queue->capacity, FIRST_CAPACITY);
     struct ready_socket *sockets = reallocarray(queue->sockets, capacity, sizeof(*sockets));
-    if (sockets) {
-        queue->sockets = sockets;
-        queue->capacity = capacity;
-    }
-    return sockets;
+    if (!sockets)
+        return -ENOMEM;
+    queue->sockets = sockets;
+    queue->capacity = capacity;
+    return 0;
 }
 
 void ready_queue_join(struct ev_loop *loop, struct ready_queue *queue, struct ready_socket ready)
 {
-    if (queue->count == queue->capacity && !grow(queue)) {
+    if (queue->count == queue->capacity && grow(queue) < 0) {
         feed_all(loop, queue);
         feed(loop, &ready);
         return;

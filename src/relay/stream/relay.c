@@ -1,15 +1,30 @@
-// An event that does more than pass bytes through ends in relay_settle(), which derives all that
-// follows from the relay's state: whether it is over, which events each socket waits for, and when
-// the timer is due.
+// A relay is two sockets and two directions, one for each sender. It is only data between
+// callbacks.
 //
-// An abort stays an abort. When one side fails, what it sent is read to the end and delivered, the
-// survivor's input is discarded, and once the survivor has acknowledged everything it is reset.
+// When a socket is readable, transfer.c reads from it and writes to the other socket at once. Bytes
+// that the receiver does not take stay pending. The direction then waits until the receiver is
+// writable, and reads nothing meanwhile. That is the backpressure.
+//
+// If an event only passed bytes through, nothing else happens. Every other event ends in
+// relay_settle(), which derives three things from the relay's state: whether the relay is over,
+// which events each socket waits for, and when the timer is due (deadline.c).
+//
+// The end of one stream is passed on as a FIN, and the relay is over when both streams have ended.
+// If one side fails, the other side (the survivor) gets a reset, so a truncated transfer never
+// looks complete. First, what the failed side sent is read to the end and delivered, while the
+// survivor's input is discarded. The reset follows once the survivor has acknowledged everything.
+//
+// This file and transfer.c describe a plain relay. TLS, files, `relay kernel`, `bandwidth` and
+// `coalesce` keep their state in relay->extra and act through the hook_ functions. A feature pauses
+// a direction by closing its gate (gate.h), and the timer opens the gate again.
 #include "spliced/relay/stream/relay.h"
 
 #include <errno.h>
 
 #include "relay/stream/deadline.h"
+#include "relay/stream/extra_state.h"
 #include "relay/stream/file_source.h"
+#include "relay/stream/relay_hooks.h"
 #include "relay/stream/transfer.h"
 #include "spliced/base/loop.h"
 #include "spliced/base/socket.h"
@@ -21,92 +36,29 @@ static struct relay_context *context_of(struct ev_loop *loop)
     return CONTAINER_OF(ev_userdata(loop), struct relay_context, pauses);
 }
 
-int relay_context_init(struct relay_context *context, struct mailbox *mailbox,
-                       struct pool_budget *budget, const struct relay_callbacks *callbacks)
-{
-    struct ev_loop *loop = mailbox->loop;
-    *context = (struct relay_context){.loop = loop, .mailbox = mailbox, .callbacks = callbacks};
-    pool_init(&context->pool, loop, budget);
-    ready_queue_init(&context->ready_queue);
-    list_init(&context->orphaned_files);
-    pause_log_init(&context->pauses, loop);
-    context->buffer = aligned_alloc(4 * KIB, COPY_BUFFER_SIZE + TLS_RECORD_SIZE);
-    return context->buffer ? 0 : -ENOMEM;
-}
-
-void relay_context_free(struct relay_context *context)
-{
-    file_source_abandon_orphans(context);
-    pool_free(&context->pool);
-    ready_queue_free(&context->ready_queue);
-    free(context->buffer);
-}
-
-void relay_abort(struct relay *relay, enum side side, enum close_reason reason)
-{
-    relay->has_failed[side] = true;
-    if (!relay_is_aborting(relay))
-        relay->abort_reason = (uint8_t)reason;
-}
-
-void relay_fail(struct relay *relay, enum side side, int error)
-{
-    static const enum close_reason resets[] = {CLOSE_CLIENT_RESET, CLOSE_SERVER_RESET};
-    static const enum close_reason losses[] = {CLOSE_CLIENT_LOST, CLOSE_SERVER_LOST};
-    if (error_is_our_shortage(error)) {
-        // Neither peer is at fault, and neither socket will report an end to wait for.
-        relay_abort(relay, SIDE_CLIENT, CLOSE_NO_RESOURCES);
-        relay_abort(relay, SIDE_SERVER, CLOSE_NO_RESOURCES);
-    } else {
-        relay_abort(relay, side,
-                    error == -ECONNRESET || error == -EPIPE ? resets[side] : losses[side]);
-    }
-}
-
-struct relay_extra *relay_need_extra(struct relay *relay)
-{
-    if (!relay_extra(relay))
-        relay->timer.data = calloc(1, sizeof(struct relay_extra));
-    return relay_extra(relay);
-}
-
-struct tls_session *relay_tls(const struct relay *relay, enum side side)
-{
-    return relay_extra(relay) ? relay_extra(relay)->tls[side] : NULL;
-}
-
-static bool owes_tls_output(const struct relay *relay, enum side side)
-{
-    const struct tls_session *tls = relay_tls(relay, side);
-    return tls && !relay->has_failed[side] && tls_wants_flush(tls);
-}
-
 static bool is_over(const struct relay *relay)
 {
-    if (relay_file(relay) && file_source_is_busy(relay_file(relay)))
-        return false;
-    if (!relay_is_aborting(relay))
-        return relay_is_finished(relay, SIDE_CLIENT) && relay_is_finished(relay, SIDE_SERVER) &&
-               !owes_tls_output(relay, SIDE_CLIENT) && !owes_tls_output(relay, SIDE_SERVER);
+    bool is_aborting = relay_is_aborting(relay);
     enum side survivor = relay->has_failed[SIDE_CLIENT] ? SIDE_SERVER : SIDE_CLIENT;
-    if (relay->has_failed[survivor] || relay_fd(relay, survivor) < 0)
-        return true;
-    // A reset throws away what TCP still has queued. A unix socket's peer keeps its queue.
-    const struct tls_session *tls = relay_tls(relay, survivor);
-    return relay_is_finished(relay, other_side(survivor)) &&
-           !(tls && tls_kernel_holds_records(tls)) &&
-           (!relay_is_tcp(relay, survivor) || socket_unsent(relay_fd(relay, survivor)) == 0);
+    bool has_survivor =
+        is_aborting && !relay->has_failed[survivor] && relay_fd(relay, survivor) >= 0;
+    bool has_passed_on_all =
+        is_aborting
+            ? !has_survivor || relay_is_finished(relay, other_side(survivor))
+            : relay_is_finished(relay, SIDE_CLIENT) && relay_is_finished(relay, SIDE_SERVER);
+    if (!has_passed_on_all || (relay->extra && hook_delays_close(relay)))
+        return false;
+    // A reset discards what TCP still has queued. A unix socket's peer keeps its queue.
+    return !has_survivor || !relay_is_tcp(relay, survivor) ||
+           socket_unsent(relay_fd(relay, survivor)) == 0;
 }
 
 static int wanted_events(const struct relay *relay, enum side side)
 {
-    const struct direction *inward = &relay->directions[other_side(side)];
     if (relay_fd(relay, side) < 0)
         return 0;
-    // A direction that waits for the kernel may not write either.
-    bool is_held = inward->is_paused && relay_kernel(relay);
-    bool has_output = (inward->pending && !is_held) || owes_tls_output(relay, side) ||
-                      (relay_file(relay) && file_source_wants_turn(relay_file(relay)));
+    bool has_output = relay->extra ? hook_has_output(relay, side)
+                                   : relay->directions[other_side(side)].pending > 0;
     return (relay_may_read(relay, side) ? EV_READ : 0) | (has_output ? EV_WRITE : 0);
 }
 
@@ -117,32 +69,12 @@ static void watch(struct ev_loop *loop, ev_io *socket, int events)
         ev_feed_event(loop, socket, waiting | EV_DEQUEUED);
 }
 
-static void drop_undeliverable(struct relay_context *context, struct relay *relay)
+// Must follow every change of state, except of counts and times. May end the relay.
+static void relay_settle(struct relay_context *context, struct relay *relay)
 {
-    for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++)
-        if (relay->has_failed[side])
-            transfer_drop(context, &relay->directions[other_side(side)]);
-}
-
-// The end of a TLS stream can come in one read with its last bytes, and then no event follows.
-static void take_tls_ends(struct relay_context *context, struct relay *relay)
-{
-    for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
-        const struct tls_session *tls = relay_tls(relay, side);
-        if (tls && tls_read_is_over(tls) && wanted_events(relay, side) & EV_READ) {
-            transfer_read(context, relay, side);
-            drop_undeliverable(context, relay);
-        }
-    }
-}
-
-void relay_settle(struct relay_context *context, struct relay *relay)
-{
-    drop_undeliverable(context, relay);
-    if (relay_extra(relay)) {
-        take_tls_ends(context, relay);
-        kernel_path_settle(context, relay);
-    }
+    transfer_drop_undeliverable(context, relay);
+    if (relay->extra)
+        hook_settle(context, relay);
     if (is_over(relay)) {
         context->callbacks->on_end(relay, (enum close_reason)relay->abort_reason);
         return;
@@ -151,7 +83,7 @@ void relay_settle(struct relay_context *context, struct relay *relay)
         context->callbacks->on_ending(relay);
     for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++)
         watch(context->loop, &relay->sockets[side], wanted_events(relay, side));
-    // Activity only moves the deadline later, and then the timer is left to fire early.
+    // The timer restarts only for an earlier deadline. If it fires too soon, it is set again.
     nanoseconds delay = deadline_next(context, relay) - context->now;
     if (delay < DURATION_OFF / 2 &&
         (!ev_is_active(&relay->timer) ||
@@ -161,21 +93,16 @@ void relay_settle(struct relay_context *context, struct relay *relay)
 
 static void on_writable(struct relay_context *context, struct relay *relay, enum side side)
 {
-    if (relay->directions[other_side(side)].pending) {
+    if (relay->directions[other_side(side)].pending)
         transfer_flush(context, relay, other_side(side));
-    } else if (owes_tls_output(relay, side)) {
-        int error = tls_flush(relay_tls(relay, side));
-        if (error)
-            relay_fail(relay, side, error);
-    } else {
-        file_source_take_turn(relay_file(relay));
-    }
+    else
+        hook_writable(relay, side); // a plain relay waits to write only while bytes are pending
 }
 
-// From one such state to the next, only the deadline moves, and only to later.
+// An event that begins and ends in this state needs no relay_settle: it only delays the deadline.
 static inline bool is_flowing(const struct relay *relay)
 {
-    return !relay_extra(relay) && !relay_is_aborting(relay) && relay_may_read(relay, SIDE_CLIENT) &&
+    return !relay->extra && !relay_is_aborting(relay) && relay_may_read(relay, SIDE_CLIENT) &&
            relay_may_read(relay, SIDE_SERVER);
 }
 
@@ -219,13 +146,35 @@ static void on_timer(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
     struct relay_context *context = context_of(loop);
     struct relay *relay = CONTAINER_OF(timer, struct relay, timer);
     context->now = clock_now();
-    if (relay_coalesces(relay))
-        coalesce_tick(context, relay);
+    if (relay->extra)
+        hook_timer(context, relay);
     enum close_reason reason = deadline_check(context, relay);
     if (reason == CLOSE_NONE)
         relay_settle(context, relay);
     else
         context->callbacks->on_end(relay, reason);
+}
+
+int relay_context_init(struct relay_context *context, struct mailbox *mailbox,
+                       struct pool_budget *budget, const struct relay_callbacks *callbacks)
+{
+    struct ev_loop *loop = mailbox->loop;
+    *context = (struct relay_context){
+        .loop = loop, .mailbox = mailbox, .callbacks = callbacks, .settle = relay_settle};
+    pool_init(&context->pool, loop, budget);
+    ready_queue_init(&context->ready_queue);
+    list_init(&context->orphaned_files);
+    pause_log_init(&context->pauses, loop);
+    context->buffer = aligned_alloc(4 * KIB, COPY_BUFFER_SIZE + TLS_RECORD_SIZE);
+    return context->buffer ? 0 : -ENOMEM;
+}
+
+void relay_context_free(struct relay_context *context)
+{
+    file_source_abandon_orphans(context);
+    pool_free(&context->pool);
+    ready_queue_free(&context->ready_queue);
+    free(context->buffer);
 }
 
 void relay_init(struct relay *relay, const struct relay_conf *conf, struct relay_counts *counts)
@@ -243,37 +192,20 @@ void relay_attach(struct relay *relay, enum side side, int fd, enum transport tr
     relay->transports[side] = (uint8_t)transport;
 }
 
-int relay_attach_file(struct relay_context *context, struct relay *relay, const char *path)
-{
-    struct relay_extra *extra = relay_need_extra(relay);
-    if (extra)
-        extra->file = file_source_new(context, relay, path);
-    return extra && extra->file ? 0 : -ENOMEM;
-}
-
-int relay_attach_tls(struct relay *relay, enum side side, struct tls_session *session)
-{
-    if (!session || !relay_need_extra(relay)) {
-        tls_session_free(session);
-        return -ENOMEM;
-    }
-    relay_extra(relay)->tls[side] = session;
-    return 0;
-}
-
 void relay_start(struct relay_context *context, struct relay *relay, struct bytes first)
 {
     context->now = clock_now();
     relay->directions[SIDE_CLIENT].moved_at = context->now;
     relay->directions[SIDE_SERVER].moved_at = context->now;
-    if (relay->conf->mode == RELAY_KERNEL && context->sockmap && relay_is_tcp(relay, SIDE_CLIENT) &&
-        relay_is_tcp(relay, SIDE_SERVER) && relay_need_extra(relay))
-        relay_extra(relay)->wants_kernel = true;
-    if ((relay->conf->bandwidth || relay->conf->coalesce != DURATION_OFF) &&
-        !relay_need_extra(relay))
+    if (hook_start(context, relay) < 0)
         relay_fail(relay, SIDE_CLIENT, -ENOMEM);
-    else if (first.length && !relay_file(relay) && !relay_is_aborting(relay))
+    else if (first.length && relay_fd(relay, SIDE_SERVER) >= 0 && !relay_is_aborting(relay))
         transfer_take(context, relay, SIDE_CLIENT, (const uint8_t *)first.data, first.length);
+    relay_settle(context, relay);
+}
+
+void relay_resume(struct relay_context *context, struct relay *relay)
+{
     relay_settle(context, relay);
 }
 
@@ -287,15 +219,13 @@ void relay_close(struct relay_context *context, struct relay *relay, enum close_
         ev_io_stop(context->loop, &relay->sockets[side]);
         if (reason == CLOSE_DONE && relay_is_tcp(relay, side))
             socket_reset_on_close(relay_fd(relay, side), false);
-        tls_session_free(relay_tls(relay, side));
-        if (relay_file(relay))
-            file_source_free(relay_file(relay));
+        if (relay->extra)
+            hook_close_socket(relay, side);
         else
             close(relay_fd(relay, side));
     }
-    kernel_path_free(relay_kernel(relay));
-    free(relay_extra(relay));
-    relay->timer.data = NULL;
+    if (relay->extra)
+        hook_free(relay);
     observers_close(&relay->observers, reason);
 }
 
@@ -310,38 +240,16 @@ uint64_t relay_delivered(const struct relay *relay, enum side sender)
 {
     const struct direction *direction = &relay->directions[sender];
     return direction->offset - direction->pending -
-           (relay_kernel(relay) ? kernel_path_unconfirmed(relay, sender) : 0);
-}
-
-void relay_catch_up(struct relay *relay)
-{
-    for (enum side sender = SIDE_CLIENT; relay_kernel(relay) && sender <= SIDE_SERVER; sender++)
-        kernel_path_catch_up(relay, sender);
-}
-
-void relay_prepare_to_observe(struct relay *relay)
-{
-    if (relay_kernel(relay))
-        kernel_path_hold(relay);
+           (relay->extra ? hook_in_transit(relay, sender) : 0);
 }
 
 uint64_t relay_queued(const struct relay *relay, enum side sender)
 {
     enum side receiver = other_side(sender);
     uint64_t unsent = relay_is_tcp(relay, receiver) ? socket_unsent(relay_fd(relay, receiver)) : 0;
-    // A FIN that waits behind them counts as one more.
+    // The kernel counts a queued FIN as one byte.
     if (unsent > 0 && relay_is_finished(relay, sender) && !relay_is_aborting(relay))
         unsent--;
     uint64_t with_us = relay->directions[sender].offset - relay_delivered(relay, sender);
     return socket_unread(relay_fd(relay, sender)) + with_us + unsent;
-}
-
-const char *byte_path_word(enum byte_path path)
-{
-    return (const char *const[PATH_COUNT]){"splice", "copy", "sendfile", "kernel"}[path];
-}
-
-const char *relay_call_word(enum relay_call call)
-{
-    return (const char *const[CALL_COUNT]){"splice", "recv", "send", "sendfile"}[call];
 }

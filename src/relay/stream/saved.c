@@ -2,8 +2,9 @@
 
 #include <errno.h>
 
+#include "relay/kernel/kernel_path.h"
+#include "relay/stream/extra_state.h"
 #include "relay/stream/file_source.h"
-#include "relay/stream/transfer.h"
 #include "spliced/base/socket.h"
 
 static const char *path_word(unsigned path)
@@ -78,7 +79,7 @@ void saved_relay_codec(struct state_codec *codec, struct saved_relay *saved)
 
 void relay_save(const struct relay *relay, struct saved_relay *saved)
 {
-    const struct relay_extra *extra = relay_extra(relay);
+    const struct relay_extra *extra = relay->extra;
     *saved = (struct saved_relay){.abort_reason = (enum close_reason)relay->abort_reason,
                                   .wants_kernel = extra && extra->wants_kernel};
     for (enum side sender = SIDE_CLIENT; sender <= SIDE_SERVER; sender++) {
@@ -95,7 +96,7 @@ void relay_save(const struct relay *relay, struct saved_relay *saved)
             .last_path = (enum byte_path)direction->last_path,
             .offset = direction->offset,
             .moved_at = direction->moved_at,
-            .paused_until = extra && direction->is_paused ? extra->paused_until[sender] : 0,
+            .paused_until = extra ? gate_paused_until(&extra->gates[sender]) : 0,
         };
         if (buffer && pending_buffer_is_pipe(buffer)) {
             side->piped = direction->pending;
@@ -106,14 +107,14 @@ void relay_save(const struct relay *relay, struct saved_relay *saved)
                 (struct bytes){(const char *)buffer->bytes + buffer->start, direction->pending};
         }
     }
-    if (relay_file(relay))
-        file_source_save(relay_file(relay), &saved->file);
-    if (relay_kernel(relay))
-        kernel_path_save(relay_kernel(relay), saved);
+    if (extra && extra->file)
+        file_source_save(extra->file, &saved->file);
+    if (extra && extra->kernel)
+        kernel_path_save(extra->kernel, saved);
 }
 
-static bool restore_direction(struct relay_context *context, struct direction *direction,
-                              const struct saved_side *side)
+static int restore_direction(struct relay_context *context, struct direction *direction,
+                             const struct saved_side *side)
 {
     *direction = (struct direction){
         .offset = side->offset,
@@ -130,7 +131,7 @@ static bool restore_direction(struct relay_context *context, struct direction *d
     else if (direction->pending)
         direction->buffer =
             pool_borrow_buffer(&context->pool, side->buffered.data, side->buffered.length);
-    return direction->buffer || !direction->pending;
+    return direction->buffer || !direction->pending ? 0 : -ENOMEM;
 }
 
 static int restore_extra(struct relay_context *context, struct relay *relay,
@@ -145,11 +146,13 @@ static int restore_extra(struct relay_context *context, struct relay *relay,
     if (extra->file)
         file_source_restore(extra->file, &saved->file);
     extra->wants_kernel = saved->wants_kernel && context->sockmap;
+    // A conf cannot combine `relay kernel` with `bandwidth`, so a pause has only one possible
+    // reason.
+    enum gate_reason reason = saved->is_in_kernel ? GATE_KERNEL : GATE_BANDWIDTH;
     for (enum side sender = SIDE_CLIENT; sender <= SIDE_SERVER; sender++) {
-        // No rest is longer: `bandwidth` allows at least a byte a second.
-        extra->paused_until[sender] = MIN(saved->sides[sender].paused_until, context->now + MINUTE);
-        relay->directions[sender].is_paused = extra->paused_until[sender] > context->now;
-        // Batching begins anew, and until then no timer would fetch what waits below the mark.
+        extra->gates[sender] =
+            gate_restore(reason, saved->sides[sender].paused_until, context->now);
+        // Batching is not saved, so no tick would fetch the bytes below the old low-water mark.
         if (relay->conf->coalesce != DURATION_OFF && relay_is_tcp(relay, sender))
             socket_set(relay_fd(relay, sender), SOL_SOCKET, SO_RCVLOWAT, 1);
     }
@@ -168,20 +171,10 @@ int relay_restore(struct relay_context *context, struct relay *relay,
         const struct saved_side *side = &saved->sides[sender];
         relay_attach(relay, sender, side->fd, side->is_tcp ? TRANSPORT_TCP : TRANSPORT_UNIX);
         relay->has_failed[sender] = side->has_failed;
-        is_whole &= restore_direction(context, &relay->directions[sender], side);
+        is_whole &= restore_direction(context, &relay->directions[sender], side) == 0;
     }
     if (saved->file.path || saved->wants_kernel || saved->is_in_kernel || relay->conf->bandwidth ||
         relay->conf->coalesce != DURATION_OFF)
         is_whole &= restore_extra(context, relay, saved) == 0;
     return is_whole ? 0 : -ENOMEM;
-}
-
-void relay_resume(struct relay_context *context, struct relay *relay)
-{
-    relay_settle(context, relay);
-}
-
-bool relay_is_in_kernel(const struct relay *relay)
-{
-    return relay_kernel(relay) != NULL;
 }

@@ -1,23 +1,23 @@
-// A turn reads and at once writes, by splice through a borrowed pipe or by a copy through the
-// worker's buffer. It reads again only while reads come back full, up to a fair share: the loop is
-// level-triggered, so whatever is left brings another turn, and no read is spent on EAGAIN.
-// What the receiver does not take stays pending, and nothing more is read until that has gone.
+// In a turn, a direction reads and then writes at once. It either splices through a borrowed pipe
+// or copies through the worker's buffer. It reads again only after a full read, and only up to a
+// quota. The loop is level-triggered, so any bytes left over cause another turn, and no read is
+// wasted on EAGAIN. Bytes that the receiver does not take stay pending, and end the turn.
 #include "relay/stream/transfer.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <netinet/tcp.h>
 
-#include "relay/stream/bandwidth.h"
+#include "relay/stream/transfer_hooks.h"
 #include "spliced/base/socket.h"
 
-#define FAIR_SHARE (2 * MIB)
-// A stream's turn is a wait for everyone else, so it is shorter while some exchange small messages.
+#define FULL_QUOTA (2 * MIB)
+// Other connections wait during a turn, so turns are shorter while some exchange small messages.
 #define CONTENDED_QUOTA (256 * KIB)
 #define CONTENDED_PERIOD (5 * MILLISECOND)
 
 // `auto` starts to splice after one large read, and stops after some small ones in a row.
-// Large is the break-even that `./run bench methods` finds. Below it the two cost about the same.
+// LARGE_READ is the break-even that `./run bench methods` finds. Below it, a splice saves nothing.
 #define FIRST_READ (64 * KIB)
 #define LARGE_READ (48 * KIB)
 #define SMALL_READ (8 * KIB)
@@ -28,7 +28,8 @@ struct turn {
     struct relay *relay;
     struct direction *direction;
     enum side sender, receiver;
-    size_t moved, share;
+    size_t moved, quota;
+    bool has_extra; // whether to call the hooks
 };
 
 static struct turn begin_turn(struct relay_context *context, struct relay *relay, enum side sender)
@@ -39,14 +40,10 @@ static struct turn begin_turn(struct relay_context *context, struct relay *relay
         .direction = &relay->directions[sender],
         .sender = sender,
         .receiver = other_side(sender),
-        .share = context->now - context->last_small_message_at < CONTENDED_PERIOD ? CONTENDED_QUOTA
-                                                                                  : FAIR_SHARE,
+        .has_extra = relay->extra != NULL,
+        .quota = context->now - context->last_small_message_at < CONTENDED_PERIOD ? CONTENDED_QUOTA
+                                                                                  : FULL_QUOTA,
     };
-}
-
-static bool is_passing_error(int error)
-{
-    return error == -EAGAIN || error == -EINTR;
 }
 
 static void count_call(const struct turn *turn, enum relay_call call)
@@ -68,36 +65,34 @@ void transfer_drop(struct relay_context *context, struct direction *direction)
     direction->pending = 0;
 }
 
-// Takes the result of a write. Returns how many bytes it moved.
+// `written` is a count or a negative errno. Returns how many bytes it moved.
 static size_t note_written(struct turn *turn, enum byte_path path, ssize_t written)
 {
     if (written < 0) {
-        if (!is_passing_error(-errno))
-            relay_fail(turn->relay, turn->receiver, -errno);
+        if (!error_is_transient((int)written))
+            relay_fail(turn->relay, turn->receiver, (int)written);
         return 0;
     }
     turn->direction->pending -= (uint32_t)written;
     turn->direction->moved_at = turn->context->now;
     relay_count_delivery(turn->relay, turn->sender, path, (uint64_t)written);
-    if (relay_kernel(turn->relay))
-        kernel_path_note_written(turn->relay, turn->sender, (size_t)written);
-    if (path != PATH_COPY && relay_tls(turn->relay, turn->receiver))
-        tls_note_direct_write(relay_tls(turn->relay, turn->receiver), (size_t)written);
+    if (turn->has_extra)
+        hook_note_written(turn->relay, turn->sender, path, (size_t)written);
     return (size_t)written;
 }
 
 static size_t send_pending(struct turn *turn, const uint8_t *bytes)
 {
-    if (relay_kernel(turn->relay) && !kernel_path_catch_up(turn->relay, turn->sender)) {
-        kernel_path_wait(turn->relay, turn->sender, turn->context->now);
+    struct relay *relay = turn->relay;
+    if (turn->has_extra && hook_prepare_send(relay, turn->sender, turn->context->now) < 0)
         return 0;
-    }
     count_call(turn, CALL_SEND);
     turn->direction->is_corked = false;
-    struct tls_session *tls = relay_tls(turn->relay, turn->receiver);
     size_t length = turn->direction->pending;
-    ssize_t written = tls ? tls_write(tls, bytes, length)
-                          : socket_send(relay_fd(turn->relay, turn->receiver), bytes, length);
+    ssize_t written =
+        turn->has_extra
+            ? hook_send(relay, turn->receiver, bytes, length)
+            : count_or_errno(socket_send(relay_fd(relay, turn->receiver), bytes, length));
     return note_written(turn, PATH_COPY, written);
 }
 
@@ -106,11 +101,11 @@ static void splice_pending(struct turn *turn, bool expects_more)
     struct direction *direction = turn->direction;
     count_call(turn, CALL_SPLICE);
     direction->is_corked = expects_more;
-    // The exact count: asking for more than the pipe holds can cork the tail.
+    // Ask for the exact count. Asking for more than the pipe holds can leave the last bytes corked.
     ssize_t written =
         splice(direction->buffer->read_fd, NULL, relay_fd(turn->relay, turn->receiver), NULL,
                direction->pending, SPLICE_F_NONBLOCK | (expects_more ? SPLICE_F_MORE : 0));
-    note_written(turn, PATH_SPLICE, written);
+    note_written(turn, PATH_SPLICE, count_or_errno(written));
 }
 
 static void pass_on_end(struct turn *turn)
@@ -118,16 +113,12 @@ static void pass_on_end(struct turn *turn)
     struct relay *relay = turn->relay;
     for (struct relay_observer *observer = relay->observers; observer; observer = observer->next)
         observer->calls->finished(observer, turn->sender);
-    struct tls_session *tls = relay_tls(relay, turn->receiver);
-    // A server that has ended its TLS stream may still be waiting for our FIN.
-    if (turn->receiver == SIDE_SERVER)
-        relay->has_shut_server_first = tls || !relay->directions[SIDE_SERVER].is_at_end;
-    if (tls) {
-        int error = tls_close_output(tls);
-        if (error)
-            relay_fail(relay, turn->receiver, error);
+    if (turn->has_extra && hook_encrypts(relay, turn->receiver)) {
+        hook_close_output(relay, turn->receiver);
         return;
     }
+    if (turn->receiver == SIDE_SERVER)
+        relay->has_shut_server_first = !relay->directions[SIDE_SERVER].is_at_end;
     // If the other stream has ended too, the close that follows sends the FIN.
     if (!relay_is_finished(relay, turn->receiver) && relay_fd(relay, turn->receiver) >= 0 &&
         shutdown(relay_fd(relay, turn->receiver), SHUT_WR) < 0) {
@@ -140,7 +131,7 @@ static void pass_on_end(struct turn *turn)
 
 static void note_end(struct turn *turn)
 {
-    // A splice that ends short may have swallowed this socket's reset. The next write tells.
+    // A short splice to this socket may have consumed its reset error. Another write reveals that.
     if (turn->relay->directions[turn->receiver].pending && !relay_is_aborting(turn->relay))
         transfer_flush(turn->context, turn->relay, turn->receiver);
     turn->direction->is_at_end = true;
@@ -151,9 +142,9 @@ static void note_end(struct turn *turn)
 
 static void note_read_error(struct turn *turn, int error)
 {
-    if (is_passing_error(error))
+    if (error_is_transient(error))
         return;
-    // The kernel hands out all received bytes before the error.
+    // The kernel returns all received bytes before the error.
     turn->direction->is_at_end = true;
     relay_fail(turn->relay, turn->sender, error);
 }
@@ -161,16 +152,12 @@ static void note_read_error(struct turn *turn, int error)
 static void note_read(struct turn *turn, size_t length, bool is_full)
 {
     struct direction *direction = turn->direction;
-    if (relay_kernel(turn->relay))
-        kernel_path_note_read(turn->relay, turn->sender, length);
+    if (turn->has_extra)
+        hook_note_read(turn->relay, turn->sender, length, turn->context->now);
     direction->offset += length;
     direction->pending = (uint32_t)length;
     direction->moved_at = turn->context->now;
     turn->moved += length;
-    if (turn->relay->conf->bandwidth)
-        bandwidth_note_read(turn->relay, turn->sender, length, turn->context->now);
-    if (relay_coalesces(turn->relay))
-        coalesce_note_read(turn->relay, turn->sender, length, turn->context->now);
 
     if (length >= LARGE_READ)
         direction->is_streaming = true;
@@ -187,39 +174,20 @@ static bool wants_pipe(const struct turn *turn)
 {
     enum relay_mode mode = turn->relay->conf->mode;
     return (mode == RELAY_SPLICE || (mode != RELAY_COPY && turn->direction->is_streaming)) &&
-           !relay_kernel(turn->relay) && !relay_tls(turn->relay, turn->sender) &&
-           relay_takes_plain(turn->relay, turn->receiver);
-}
-
-// On a mapped socket, neither an end nor an error proves that all bytes before it have come.
-static void note_mapped_stop(struct turn *turn, int error)
-{
-    struct relay *relay = turn->relay;
-    bool is_passing = is_passing_error(error);
-    if (error && !is_passing)
-        relay_fail(relay, turn->sender, error);
-    if (!is_passing && kernel_path_confirms_end(relay, turn->sender, turn->context->now))
-        note_end(turn);
-    else if (!is_passing || turn->moved == 0)
-        kernel_path_wait(relay, turn->sender, turn->context->now);
+           (!turn->has_extra || hook_allows_splice(turn->relay, turn->sender));
 }
 
 // Reads into the worker's buffer. Returns 0 if there was nothing, for whatever reason.
 static size_t receive(struct turn *turn, size_t max)
 {
     count_call(turn, CALL_RECV);
-    struct tls_session *tls = relay_tls(turn->relay, turn->sender);
-    uint8_t *buffer = turn->context->buffer;
-    ssize_t length = tls ? tls_read(tls, buffer, max)
-                         : socket_receive(relay_fd(turn->relay, turn->sender), buffer, max);
-    if (relay_kernel(turn->relay) && kernel_path_is_damaged(turn->relay, turn->sender)) {
-        relay_fail(turn->relay, turn->sender, -ENOMEM);
-        return 0;
-    }
-    if (length <= 0 && relay_kernel(turn->relay))
-        note_mapped_stop(turn, length < 0 ? -errno : 0);
-    else if (length < 0)
-        note_read_error(turn, -errno);
+    struct relay_context *context = turn->context;
+    int fd = relay_fd(turn->relay, turn->sender);
+    ssize_t length = turn->has_extra
+                         ? hook_receive(context, turn->relay, turn->sender, max, turn->moved == 0)
+                         : count_or_errno(socket_receive(fd, context->buffer, max));
+    if (length < 0)
+        note_read_error(turn, (int)length);
     else if (length == 0)
         note_end(turn);
     return (size_t)MAX(length, 0);
@@ -229,7 +197,7 @@ static void pass_on_copy(struct turn *turn, const uint8_t *bytes, size_t length)
 {
     struct direction *direction = turn->direction;
     size_t written = send_pending(turn, bytes);
-    // After the send, so that watching adds no latency.
+    // Observers come after the send, so that they add no latency.
     for (struct relay_observer *at = turn->relay->observers; at; at = at->next)
         at->calls->copied(at, turn->sender, direction->offset - length, bytes, length);
     if (written == length)
@@ -240,25 +208,22 @@ static void pass_on_copy(struct turn *turn, const uint8_t *bytes, size_t length)
 }
 
 // What is read may have to wait in a pipe or a buffer, so `socket-buffer` bounds it too.
-static size_t read_allowance(const struct relay *relay, size_t wanted)
+static size_t read_allowance(const struct turn *turn, size_t wanted)
 {
-    uint64_t limit = relay->conf->socket_buffer;
-    return bandwidth_allowance(relay, limit ? (size_t)MIN(wanted, limit) : wanted);
+    uint64_t limit = turn->relay->conf->socket_buffer;
+    size_t max = limit ? (size_t)MIN(wanted, limit) : wanted;
+    return turn->has_extra ? hook_read_allowance(turn->relay, turn->sender, max) : max;
 }
 
-// The steps return whether the read came back full.
+// A step is one read and its write. Each kind returns whether the read was full.
 
 static bool copy_step(struct turn *turn)
 {
     struct direction *direction = turn->direction;
     bool is_probing = turn->relay->conf->mode != RELAY_COPY &&
                       turn->relay->conf->mode != RELAY_SPLICE && !direction->is_streaming;
-    size_t max = pool_read_allowance(
-        &turn->context->pool,
-        read_allowance(turn->relay, is_probing ? FIRST_READ : COPY_BUFFER_SIZE));
-    // A read from TLS can overshoot by a record, and what it gives should fit into one write.
-    if (max == COPY_BUFFER_SIZE && relay_tls(turn->relay, turn->sender))
-        max -= TLS_RECORD_SIZE;
+    size_t wanted = is_probing ? FIRST_READ : COPY_BUFFER_SIZE;
+    size_t max = read_allowance(turn, pool_read_allowance(&turn->context->pool, wanted));
     size_t length = receive(turn, max);
     if (length == 0)
         return false;
@@ -269,12 +234,12 @@ static bool copy_step(struct turn *turn)
     return length == max;
 }
 
-// What waits unsent leaves in bursts as acknowledgements come, and messages wait behind those.
-// A short queue costs a lone stream more CPU, so it too is only for company.
+// Unsent bytes leave the socket in bursts as acknowledgements arrive, and delay small messages.
+// A low TCP_NOTSENT_LOWAT costs CPU, so set it only while small messages share this worker.
 static void limit_unsent(struct turn *turn)
 {
     struct direction *direction = turn->direction;
-    bool wants_limit = turn->share == CONTENDED_QUOTA && direction->is_streaming;
+    bool wants_limit = turn->quota == CONTENDED_QUOTA && direction->is_streaming;
     if (wants_limit != direction->limits_unsent && relay_is_tcp(turn->relay, turn->receiver))
         socket_set(relay_fd(turn->relay, turn->receiver), IPPROTO_TCP, TCP_NOTSENT_LOWAT,
                    wants_limit ? CONTENDED_QUOTA : 0);
@@ -288,12 +253,12 @@ static bool splice_step(struct turn *turn, struct pending_buffer *pipe)
     count_call(turn, CALL_SPLICE);
     ssize_t result =
         splice(relay_fd(turn->relay, turn->sender), NULL, pipe->write_fd, NULL,
-               read_allowance(turn->relay, MIN(pipe->capacity, turn->share)), SPLICE_F_NONBLOCK);
+               read_allowance(turn, MIN(pipe->capacity, turn->quota)), SPLICE_F_NONBLOCK);
     if (result <= 0) {
         int error = result < 0 ? -errno : 0;
         pool_return(&turn->context->pool, pipe, true);
         // splice stops at an urgent byte, with EAGAIN on a readable socket or with a false EOF.
-        // recv gets past it, and tells a real EOF.
+        // recv skips the urgent byte, and reports only a real EOF.
         if (error == 0 || (error == -EAGAIN && turn->moved == 0))
             return copy_step(turn);
         note_read_error(turn, error);
@@ -305,9 +270,9 @@ static bool splice_step(struct turn *turn, struct pending_buffer *pipe)
         at->calls->spliced(at, turn->sender, direction->offset, pipe, length);
     direction->buffer = pipe;
     note_read(turn, length, is_full);
-    // Nothing would push out a record that kernel TLS has left open.
-    splice_pending(turn,
-                   is_full && turn->moved < turn->share && !relay_tls(turn->relay, turn->receiver));
+    // TLS is never corked, because nothing would flush a record that the kernel has left open.
+    bool may_cork = !turn->has_extra || !hook_encrypts(turn->relay, turn->receiver);
+    splice_pending(turn, is_full && turn->moved < turn->quota && may_cork);
     if (direction->pending == 0)
         release_buffer(turn->context, direction);
     return is_full;
@@ -327,14 +292,14 @@ static bool step(struct turn *turn)
     return is_full;
 }
 
-// In one piece, since the CPU mispredicts each return that follows a system call.
-__attribute__((flatten)) void transfer_read(struct relay_context *context, struct relay *relay,
-                                            enum side sender)
+static void read_turn(struct relay_context *context, struct relay *relay, enum side sender,
+                      bool has_extra)
 {
     struct turn turn = begin_turn(context, relay, sender);
     struct direction *direction = turn.direction;
+    turn.has_extra = has_extra;
     if (relay->has_failed[turn.receiver] || relay_fd(relay, turn.receiver) < 0) {
-        // Nobody will get this, but a peer that is blocked in a write may never read.
+        // Read and discard, because a peer that is blocked in a write might never read from us.
         nanoseconds moved_at = direction->moved_at;
         receive(&turn, COPY_BUFFER_SIZE);
         direction->moved_at = moved_at;
@@ -343,15 +308,25 @@ __attribute__((flatten)) void transfer_read(struct relay_context *context, struc
     bool is_full;
     do {
         is_full = step(&turn);
-    } while (is_full && direction->pending == 0 && !direction->is_paused &&
-             turn.moved < turn.share);
+    } while (is_full && relay_may_read(relay, sender) && turn.moved < turn.quota);
 
-    // A full pipe was no proof of more. Setting TCP_NODELAY again pushes the tail out.
+    // The pipe was full, but no more bytes followed. Setting TCP_NODELAY again uncorks the socket.
     if (direction->is_corked && direction->pending == 0) {
         direction->is_corked = false;
         if (relay_is_tcp(relay, turn.receiver))
             socket_set(relay_fd(relay, turn.receiver), IPPROTO_TCP, TCP_NODELAY, 1);
     }
+}
+
+// Everything is inlined here, because the CPU mispredicts each return that follows a system call.
+// The constant argument makes the compiler leave all hooks out of the plain relay's copy.
+__attribute__((flatten)) void transfer_read(struct relay_context *context, struct relay *relay,
+                                            enum side sender)
+{
+    if (relay->extra)
+        read_turn(context, relay, sender, true);
+    else
+        read_turn(context, relay, sender, false);
 }
 
 void transfer_flush(struct relay_context *context, struct relay *relay, enum side sender)

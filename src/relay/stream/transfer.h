@@ -1,7 +1,8 @@
-// One turn of one direction: the system calls that move bytes. For the relay's own use.
+// One turn of one direction: the system calls that move bytes.
 #pragma once
 
-#include "relay/stream/extra.h"
+#include "spliced/relay/stream/state.h"
+#include "spliced/tls/session.h"
 
 #define COPY_BUFFER_SIZE TLS_MAX_PER_CALL
 
@@ -11,18 +12,21 @@ void transfer_read(struct relay_context *context, struct relay *relay, enum side
 // Passes on pending bytes.
 void transfer_flush(struct relay_context *context, struct relay *relay, enum side sender);
 
-// Gives up the pending bytes. They no longer count as read.
+// Discards the pending bytes. They no longer count as read.
 void transfer_drop(struct relay_context *context, struct direction *direction);
+
+// Discards the bytes that are pending for a side that has failed.
+static inline void transfer_drop_undeliverable(struct relay_context *context, struct relay *relay)
+{
+    for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++)
+        if (relay->has_failed[side])
+            transfer_drop(context, &relay->directions[other_side(side)]);
+}
 
 // Notes the clean end of the sender's stream, and passes it on.
 void transfer_end(struct relay_context *context, struct relay *relay, enum side sender);
 
-// Takes bytes that were read elsewhere, and passes them on. With NULL, sendfile has done so.
+// Passes on bytes that were read elsewhere. If `bytes` is NULL, sendfile has already sent them,
+// and they are only counted.
 void transfer_take(struct relay_context *context, struct relay *relay, enum side sender,
                    const uint8_t *bytes, size_t length);
-
-// Marks a side as failed.
-void relay_abort(struct relay *relay, enum side side, enum close_reason reason);
-
-// Must follow every change of state but counts and times. May end the relay.
-void relay_settle(struct relay_context *context, struct relay *relay);

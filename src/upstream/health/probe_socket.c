@@ -56,10 +56,10 @@ static ssize_t receive(struct probe *probe)
     size_t room = MIN(TLS_RECORD_SIZE, CHECK_REPLY_LIMIT - probe->reply.length);
     if (room == 0)
         return -EMSGSIZE;
-    ssize_t length =
-        tls_of(probe) ? tls_read(tls_of(probe), bytes, room) : recv(probe->io.fd, bytes, room, 0);
+    ssize_t length = tls_of(probe) ? tls_read(tls_of(probe), bytes, room)
+                                   : count_or_errno(recv(probe->io.fd, bytes, room, 0));
     if (length < 0)
-        return errno == EINTR ? -EAGAIN : -errno;
+        return length == -EINTR ? -EAGAIN : length;
     // The end of a TLS stream may have arrived with these bytes, and no event would report it.
     if (tls_of(probe) && tls_read_is_over(tls_of(probe)))
         ev_feed_event(probe->loop, &probe->io, EV_READ);
@@ -84,9 +84,9 @@ static enum progress send_bytes(struct probe *probe, struct bytes bytes)
     const char *start = bytes.data + probe->sent;
     size_t length = bytes.length - probe->sent;
     ssize_t sent = tls_of(probe) ? tls_write(tls_of(probe), start, length)
-                                 : send(probe->io.fd, start, length, MSG_NOSIGNAL);
-    if (sent < 0 && errno != EAGAIN && errno != EINTR) {
-        finish_unsent(probe, -errno);
+                                 : count_or_errno(send(probe->io.fd, start, length, MSG_NOSIGNAL));
+    if (sent < 0 && !error_is_transient((int)sent)) {
+        finish_unsent(probe, (int)sent);
         return STEP_FINISHED_PROBE;
     }
     probe->sent += (size_t)MAX(sent, 0);

@@ -6,7 +6,7 @@
 
 struct sockmap;
 
-// One connection's place in the maps.
+// One connection's entries in the maps.
 struct sockmap_pair {
     struct sockmap *map;
     struct sockmap_direction *directions; // by sender
@@ -15,12 +15,12 @@ struct sockmap_pair {
     bool is_mapped[2]; // by sender: the program sees its bytes
 };
 
-// Loads the program, which needs privileges. The failure says why it cannot be had.
+// Loads the program, which needs privileges. The failure says why it could not be loaded.
 int sockmap_open(unsigned connections, struct sockmap **map, struct failure *failure);
 void sockmap_close(struct sockmap *map); // takes NULL
 
-// The maps on their way into a new program, which may lack the privileges to load its own. They
-// keep the BPF program that they have.
+// An upgrade passes the maps to the new process, which may lack the privileges to load its own.
+// The maps keep their current BPF program.
 struct saved_sockmap {
     unsigned layout;
     int receivers_fd, senders_fd, slots_fd, directions_fd;
@@ -35,21 +35,21 @@ bool sockmap_can_inherit(const struct saved_sockmap *saved);
 // Owns the descriptors if it returns 0.
 int sockmap_inherit(const struct saved_sockmap *saved, struct sockmap **map);
 
-// A place that was reserved before the map was inherited. False if there is none of that number.
-bool sockmap_find(struct sockmap *map, uint32_t number, struct sockmap_pair *pair);
+// Finds a pair that was reserved before the map was inherited. Returns 0 or -ENOENT.
+int sockmap_find(struct sockmap *map, uint32_t number, struct sockmap_pair *pair);
 
-// Moves real bytes through the maps. Blocks, for a moment if all is well.
+// A self-test that moves real bytes through the maps. It blocks, but only briefly if it passes.
 int sockmap_test(struct sockmap *map, struct failure *failure);
 
 unsigned sockmap_capacity(const struct sockmap *map);
 unsigned sockmap_in_use(const struct sockmap *map);
 
-// Takes a place, with its directions zeroed. Returns 0, or -ENOSPC.
+// Reserves a pair, with its directions zeroed. Returns 0, or -ENOSPC.
 int sockmap_reserve(struct sockmap *map, struct sockmap_pair *pair);
 
-// Both sockets must be established, with no segment half read. After a negative errno they are as
-// they were. After 0 they may be read only by recv, for good; one may still not be mapped.
+// Both sockets must be established, with no segment half read. A failure leaves them unchanged.
+// After success, only recv may ever read them, and the server's socket may still be unmapped.
 int sockmap_insert(struct sockmap_pair *pair, const int fds[2]);
 
-// After the sockets are closed, or if they never were inserted.
+// Call after the sockets are closed, or if they were never inserted.
 void sockmap_release(struct sockmap_pair *pair);

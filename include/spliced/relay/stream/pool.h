@@ -29,10 +29,10 @@ struct pool_budget {
     struct log_limit shortage_log;
 };
 
-// A pipe, or else a buffer.
+// Holds the bytes that a receiver has not taken yet: either in a pipe, or in memory (`bytes`).
 struct pending_buffer {
     struct pending_buffer *next;
-    int read_fd, write_fd; // -1 in a buffer
+    int read_fd, write_fd; // -1 unless it is a pipe
     uint32_t capacity;
     union {
         uint32_t size_asked; // of a pipe
@@ -46,7 +46,7 @@ struct pool {
     struct pool_budget *budget;
     struct pending_buffer *idle;
     unsigned idle_count;
-    unsigned fewest_idle; // since the last trim: so many were never needed
+    unsigned fewest_idle; // since the last trim; the next trim closes this many
     ev_timer trim;
     nanoseconds retry_at; // after the kernel has refused a pipe
     enum pipe_shortage last_shortage;
@@ -55,20 +55,20 @@ struct pool {
     struct counter shortage_bytes[SHORTAGE_COUNT]; // copied instead
 };
 
-// Fits the budget to the kernel's limits for this user. Returns the most descriptors it may use.
+// Fits the budget to the kernel's limits for this user. Returns the descriptors it may need.
 unsigned pool_budget_set(struct pool_budget *budget, uint64_t pipe_size, unsigned workers,
                          unsigned descriptor_limit);
 
 void pool_init(struct pool *pool, struct ev_loop *loop, struct pool_budget *budget);
 void pool_free(struct pool *pool);
 
-// An empty pipe, or NULL if no good one can be had.
+// An empty pipe, or NULL if none of a useful size is available.
 struct pending_buffer *pool_borrow_pipe(struct pool *pool);
 
-// Lends out a pipe that an earlier program filled. Closes it and returns NULL when out of memory.
+// Lends a pipe that was filled before an upgrade. Closes it and returns NULL when out of memory.
 struct pending_buffer *pool_adopt_pipe(struct pool *pool, int read_fd, int write_fd);
 
-// A copy of the bytes, or NULL.
+// A copy of the bytes, or NULL when out of memory.
 struct pending_buffer *pool_borrow_buffer(struct pool *pool, const void *bytes, size_t length);
 
 // How much of `wanted` may be read, given that it may have to wait in a buffer.

@@ -1,14 +1,14 @@
-// The order in which one turn of the loop serves sockets. libev would serve last those that have
-// waited longest. Here they come first, and messages go before streams. For the relay's own use.
+// Orders the sockets that are ready in one iteration of the loop. libev would serve the socket that
+// has waited longest last. This queue serves it first, and serves small messages before streams.
 #pragma once
 
 #include <ev.h>
 
 #include "spliced/base/basics.h"
 
-// Of the watchers, and of no others: nothing else may run while they line up.
+// Only the relays' watchers may have this priority, so that nothing else runs while they queue.
 #define READY_QUEUE_PRIORITY EV_MAXPRI
-// Among the events when it is the watcher's turn.
+// Set in the events when the queue calls the watcher back.
 #define EV_DEQUEUED EV_CUSTOM
 
 struct ready_queue {
@@ -24,11 +24,11 @@ struct ready_queue {
 void ready_queue_init(struct ready_queue *queue);
 void ready_queue_free(struct ready_queue *queue);
 
-// From a watcher's callback. If not, it need not join.
+// Call from a watcher's callback. If no other watcher is waiting, this one need not join.
 static inline bool ready_queue_has_others(struct ev_loop *loop, const struct ready_queue *queue)
 {
     return queue->count > 0 || ev_pending_count(loop) > 0;
 }
 
-// From the watcher's callback, which then runs again, unless the watcher is stopped first.
+// Call from the watcher's callback. The callback runs again later, unless the watcher is stopped.
 void ready_queue_join(struct ev_loop *loop, struct ready_queue *queue, struct ready_socket ready);
