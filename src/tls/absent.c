@@ -1,5 +1,5 @@
-// Stands in for this layer in a build without OpenSSL. No conf with TLS loads, so there never is
-// a session.
+// Replaces this layer in a build without OpenSSL. No conf with TLS loads, so a session never
+// exists.
 #include "spliced/tls/session.h"
 
 #include <errno.h>

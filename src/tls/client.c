@@ -1,10 +1,11 @@
 #include "tls/state.h"
 
+#include <errno.h>
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
 #include <stdatomic.h>
 
-// Servers that share a slot displace each other's session, and then shake hands in full.
+// Servers that share a slot replace each other's session, and then need a full handshake.
 #define RESUME_SLOTS 256
 
 struct tls_client {
@@ -29,7 +30,8 @@ static int on_new_session(SSL *ssl, SSL_SESSION *granted)
     const struct tls_session *session = SSL_get_app_data(ssl);
     if (!session->resume_key)
         return 0;
-    // A copy, since OpenSSL spoils its own when a connection ends without close_notify.
+    // Keep a copy, because OpenSSL invalidates the original when a connection ends without
+    // close_notify.
     struct resume_slot fresh = {strdup(session->resume_key), SSL_SESSION_dup(granted)};
     struct resume_slot *slot = slot_for(session->client, session->resume_key);
     pthread_mutex_lock(&session->client->lock);
@@ -53,13 +55,15 @@ static void offer_session(struct tls_session *session)
     SSL_SESSION_free(copy);
 }
 
-static bool take_settings(struct tls_client *client, const struct tls_settings *settings)
+static int copy_settings(struct tls_client *client, const struct tls_settings *settings)
 {
     client->allows_bare_fin = settings->allows_bare_fin;
     if (settings->block_name && !(client->block_name = strdup(settings->block_name)))
-        return false;
-    return SSL_CTX_set_alpn_protos(client->context, (const uint8_t *)settings->alpn_list.data,
-                                   (unsigned)settings->alpn_list.length) == 0;
+        return -ENOMEM;
+    struct bytes list = settings->alpn_list;
+    int failed =
+        SSL_CTX_set_alpn_protos(client->context, (const uint8_t *)list.data, (unsigned)list.length);
+    return failed ? -ENOMEM : 0;
 }
 
 int tls_client_new(const struct tls_settings *settings, struct tls_loader *loader,
@@ -71,7 +75,7 @@ int tls_client_new(const struct tls_settings *settings, struct tls_loader *loade
     made->references = 1;
     pthread_mutex_init(&made->lock, NULL);
     int result = tls_context_new(false, settings, loader, &made->context, failure);
-    if (result == 0 && !take_settings(made, settings))
+    if (result == 0 && copy_settings(made, settings) < 0)
         result = failure_out_of_memory(failure);
     if (result < 0) {
         tls_client_drop(made);
@@ -107,24 +111,25 @@ void tls_client_drop(struct tls_client *client)
 }
 
 // An IP is checked against the certificate, but never sent as a server name.
-static bool name_peer(SSL *ssl, const char *name)
+static int set_peer_name(SSL *ssl, const char *name)
 {
     if (X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(ssl), name) == 1)
-        return true;
+        return 0;
     struct server_name_text host = server_name_normalize((struct bytes){name, strlen(name)});
     SSL_set_hostflags(ssl, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
     // An empty name would switch the check off.
-    return host.text[0] && X509_VERIFY_PARAM_set1_host(SSL_get0_param(ssl), host.text, 0) &&
-           SSL_set_tlsext_host_name(ssl, host.text);
+    bool is_set = host.text[0] && X509_VERIFY_PARAM_set1_host(SSL_get0_param(ssl), host.text, 0) &&
+                  SSL_set_tlsext_host_name(ssl, host.text);
+    return is_set ? 0 : -EINVAL;
 }
 
-static bool offer_protocol(SSL *ssl, struct bytes protocol)
+static int offer_protocol(SSL *ssl, struct bytes protocol)
 {
     if (protocol.length == 0)
-        return true;
+        return 0;
     uint8_t list[256] = {(uint8_t)protocol.length};
     memcpy(list + 1, protocol.data, list[0]);
-    return SSL_set_alpn_protos(ssl, list, list[0] + 1U) == 0;
+    return SSL_set_alpn_protos(ssl, list, list[0] + 1U) == 0 ? 0 : -ENOMEM;
 }
 
 struct tls_session *tls_connect(struct tls_client *client, const struct tls_peer *peer, int fd)
@@ -138,12 +143,13 @@ struct tls_session *tls_connect(struct tls_client *client, const struct tls_peer
     session->allows_bare_fin = client->allows_bare_fin;
     session->block_name = client->block_name ? strdup(client->block_name) : NULL;
     if (!session->server_name || (client->block_name && !session->block_name) ||
-        !name_peer(session->ssl, peer->name) || !offer_protocol(session->ssl, peer->alpn)) {
+        set_peer_name(session->ssl, peer->name) < 0 ||
+        offer_protocol(session->ssl, peer->alpn) < 0) {
         ERR_clear_error();
         tls_session_free(session);
         return NULL;
     }
-    // A resumed session skips verification, so it must have been verified for this very name.
+    // A resumed session skips verification, so it must have been verified for the same name.
     if (peer->resume_key &&
         asprintf(&session->resume_key, "%s %s", peer->resume_key, peer->name) < 0)
         session->resume_key = NULL;

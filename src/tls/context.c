@@ -22,7 +22,7 @@ const char *tls_take_error(void)
 
 bool tls_kernel_is_able(void)
 {
-    // With the module there, the complaint is about the socket not being connected.
+    // If the tls module is present, the call fails only because the socket is not connected.
     AUTO_CLOSE int fd = socket_open(AF_INET);
     return fd >= 0 && (setsockopt(fd, IPPROTO_TCP, TCP_ULP, "tls", 4) == 0 || errno == ENOTCONN);
 }
@@ -40,7 +40,7 @@ int tls_context_new(bool is_server, const struct tls_settings *settings, struct 
     SSL_CTX_set_mode(made, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
     int result = settings->certificate ? tls_load_identity(made, settings, loader, failure) : 0;
     bool verifies = is_server ? settings->authorities != NULL : settings->verifies;
-    // A file that is named must be good even while it is not used.
+    // A CA file that the conf names must be valid, even if verification is off.
     if (result < 0 || !(verifies || settings->authorities))
         return result;
     if (verifies)

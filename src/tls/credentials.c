@@ -34,8 +34,8 @@ static bool has_signed_another(const STACK_OF(X509) * certificates, EVP_PKEY *ke
     return false;
 }
 
-// Takes the first certificate that there is a key for off the list, wherever it stands. The key of
-// an authority further down the chain is a mix-up, and no client would accept that certificate.
+// Removes and returns the first certificate that matches one of the keys. A CA further down the
+// chain is skipped: its key was given by mistake, and no client would accept that certificate.
 static X509 *take_own(STACK_OF(X509) * certificates, const struct key_file *keys, EVP_PKEY **key)
 {
     for (int i = 0; i < sk_X509_num(certificates); i++) {
@@ -58,7 +58,7 @@ static int find_issuer(const STACK_OF(X509) * certificates, int from, const X509
     return -1;
 }
 
-// Under TLS 1.2, each must be followed by its issuer. Any others stay at the end.
+// Under TLS 1.2, each certificate must be followed by its issuer. Unrelated ones stay at the end.
 static void sort_chain(const X509 *own, STACK_OF(X509) * chain)
 {
     for (int i = sk_X509_num(chain) - 1; i >= 0; i--)
@@ -72,12 +72,12 @@ static void sort_chain(const X509 *own, STACK_OF(X509) * chain)
     }
 }
 
-static bool note_all(struct tls_loader *loader, const char *path, const STACK_OF(X509) * list)
+static int note_all(struct tls_loader *loader, const char *path, const STACK_OF(X509) * list)
 {
     for (int i = 0; i < sk_X509_num(list); i++)
-        if (!tls_loader_note(loader, path, sk_X509_value(list, i)))
-            return false;
-    return true;
+        if (tls_loader_note(loader, path, sk_X509_value(list, i)) < 0)
+            return -ENOMEM;
+    return 0;
 }
 
 static int use_identity(SSL_CTX *context, const struct tls_settings *settings,
@@ -97,7 +97,7 @@ static int use_identity(SSL_CTX *context, const struct tls_settings *settings,
         SSL_CTX_set1_chain(context, chain) != 1)
         result = failure_set(failure, -EINVAL, "%s holds no usable certificate: %s", path,
                              tls_take_error());
-    else if (!tls_loader_note(loader, path, own) || !note_all(loader, path, chain))
+    else if (tls_loader_note(loader, path, own) < 0 || note_all(loader, path, chain) < 0)
         result = failure_out_of_memory(failure);
     X509_free(own);
     return result;
@@ -125,7 +125,7 @@ static bool lacks_a_root(const STACK_OF(X509) * authorities)
 {
     for (int i = 0; i < sk_X509_num(authorities); i++) {
         const X509 *certificate = sk_X509_value(authorities, i);
-        // From its own place first, where a root finds itself.
+        // Search from its own index first, so that a root finds itself at once.
         if (find_issuer(authorities, i, certificate) < 0 &&
             find_issuer(authorities, 0, certificate) < 0)
             return true;
@@ -151,10 +151,10 @@ static int load_store(const char *path, X509_STORE *store, struct tls_loader *lo
     for (int i = 0; i < sk_X509_num(file.certificates); i++)
         if (!X509_STORE_add_cert(store, sk_X509_value(file.certificates, i)))
             return failure_out_of_memory(failure);
-    // Only then, since a chain that ends early escapes the limits that its root sets.
+    // Allow partial chains only if needed, because they bypass the constraints that a root sets.
     if (lacks_a_root(file.certificates))
         X509_STORE_set_flags(store, X509_V_FLAG_PARTIAL_CHAIN);
-    return note_all(loader, path, file.certificates) ? 0 : failure_out_of_memory(failure);
+    return note_all(loader, path, file.certificates) == 0 ? 0 : failure_out_of_memory(failure);
 }
 
 int tls_load_authorities(SSL_CTX *context, const char *path, struct tls_loader *loader,

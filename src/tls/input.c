@@ -1,5 +1,5 @@
-// What OpenSSL reads. Its work goes by records and not by bytes, so each turn has a budget of
-// records. The rest stays in the socket, which is then still readable.
+// The receiving side of a session. OpenSSL's cost depends on the number of records, so each turn
+// may read only so many. The rest stays in the socket, which therefore stays readable.
 #include "tls/state.h"
 
 #include <errno.h>
@@ -14,10 +14,11 @@
 #define HANDSHAKE_RECORDS_PER_TURN 32
 #define HANDSHAKE_BYTES_PER_TURN (64 * KIB)
 
-// So much is taken unseen: a whole record, or several hundred of the smallest.
+// This much is read without a peek: one full record, or several hundred of the smallest.
 #define FIRST_READ (TLS_RECORD_SIZE + KIB)
 #define RECORDS_PER_TURN 256
-// Key updates and tickets cost far more than data. A peer may send so many in a row, in a second.
+// Key updates and tickets cost far more than data. A peer may send this many within one second,
+// unless data comes between them.
 #define MAX_CONTROL_MESSAGES 128
 
 static bool is_between_records(const struct tls_input *input)
@@ -25,8 +26,8 @@ static bool is_between_records(const struct tls_input *input)
     return input->header_seen == 0;
 }
 
-// Follows the records through these bytes, and stops before one that the turn has no room for.
-// Returns how far it came.
+// Tracks record boundaries through these bytes, and stops before the record that would exceed
+// `max_records` in this turn. Returns the number of bytes before that point.
 static size_t follow_records(struct tls_input *input, const uint8_t *bytes, size_t length,
                              unsigned max_records)
 {
@@ -140,7 +141,7 @@ static void note_fin(struct tls_session *session)
     fail(session, -ECONNRESET);
 }
 
-// A socket that is closed with unread bytes resets, and drops what it had yet to send.
+// A client that closes without reading our tickets sends a reset, and drops its unsent bytes.
 static void note_socket_error(struct tls_session *session, int error)
 {
     static struct log_limit hint_log;
@@ -188,8 +189,8 @@ static size_t decrypt(struct tls_session *session, struct bytes records, uint8_t
     return total;
 }
 
-// Looks at what else has come, and takes as many records as the turn has room for. Returns their
-// length. The socket reports an error only once, so that is passed on.
+// Peeks at the remaining input, and consumes as many records as the turn allows. Returns their
+// length. The socket reports an error only once, so the error is stored in `error`.
 static size_t receive_more(struct tls_session *session, uint8_t *buffer, size_t max, int *error)
 {
     ssize_t seen = recv(session->fd, buffer, max, MSG_PEEK);

@@ -1,5 +1,6 @@
-// OpenSSL's PEM reader passes over a block that is indented or shares a line, and says nothing. So
-// we find the blocks, and OpenSSL decodes what is in them.
+// OpenSSL's PEM reader silently skips a block that is indented or shares a line. So this file finds
+// the blocks, and OpenSSL decodes their contents. The decode_ functions answer whether the bytes
+// were in their format.
 #include "tls/key_file.h"
 
 #include <ctype.h>
@@ -134,7 +135,7 @@ static bool decode_anything(struct reading *reading, const uint8_t *der, long le
     return true;
 }
 
-// With the uses that it is marked as trusted or rejected for.
+// Also reads the uses for which the certificate is marked as trusted or rejected.
 static bool decode_trusted(struct reading *reading, const uint8_t *der, long length)
 {
     return add_certificate(reading, d2i_X509_AUX(NULL, &der, length));
@@ -157,7 +158,7 @@ static bool decode_base64(struct reading *reading, struct bytes text,
             digits[count++] = (uint8_t)text.data[i];
     }
     int length = EVP_DecodeBlock(digits + count, digits, count);
-    // It counts the padding as zeros.
+    // EVP_DecodeBlock counts the padding as zeros.
     for (int at = count - 1; at >= MAX(count - 2, 0) && digits[at] == '='; at--)
         length--;
     bool is_good = length > 0 && decode(reading, digits + count, length);
@@ -234,7 +235,7 @@ static bool read_block(struct reading *reading, const struct block *block)
     return true;
 }
 
-// Text before a block may be how someone took an authority out of use, so that is respected.
+// Text before a block may be meant to comment out a CA, so such a block is not used.
 static bool is_disabled(struct reading *reading, const struct block *block, const char *from)
 {
     const char *newline = memrchr(from, '\n', (size_t)(block->start - from));
@@ -256,7 +257,7 @@ static int report_damage(const struct reading *reading, const struct block *bloc
     failure_set(failure, -EINVAL, "the certificate on line %u of %s %s", line_of(reading, block),
                 reading->path,
                 block->body.data ? "is damaged" : "is cut short: it has no END line");
-    // One that is indented may be meant as a comment.
+    // An indented block may be meant as a comment, so it only causes a warning.
     if (block->start == reading->contents.data || block->start[-1] == '\n')
         return -EINVAL;
     tls_loader_warn(reading->loader, "%s", failure->message);
@@ -303,7 +304,7 @@ static int read_contents(struct reading *reading, struct failure *failure)
     if ((uint64_t)status.st_size > LARGEST_FILE)
         return failure_set(failure, -EFBIG, "the %s %s is over %zu MiB long", what, path,
                            LARGEST_FILE / MIB);
-    // In one piece, so that no copy of a key is left in freed memory.
+    // Allocate once, so that no copy of a key is left in freed memory.
     struct text *contents = &reading->contents;
     contents->capacity = (size_t)status.st_size + 1;
     if (!(contents->data = calloc(1, contents->capacity)))
@@ -318,7 +319,8 @@ static int read_contents(struct reading *reading, struct failure *failure)
     return 0;
 }
 
-// Kubernetes and CI systems wrap a whole PEM file in base64. That text is shorter, so it fits.
+// Kubernetes and CI systems wrap a whole PEM file in base64. The decoded text is shorter, so it
+// fits in the same buffer.
 static bool decode_wrapped(struct reading *reading, const uint8_t *bytes, long length)
 {
     if (!has((struct bytes){(const char *)bytes, (size_t)length}, BEGIN))

@@ -6,7 +6,8 @@
 
 #include "spliced/tls/context.h"
 
-// What a file holds that is of no use to us.
+// Unusable things that a file may hold. A later entry makes a better explanation than an earlier
+// one.
 enum key_file_extra {
     EXTRA_NOTHING,
     EXTRA_DISABLED_BLOCK,
@@ -26,7 +27,7 @@ struct key_file {
     STACK_OF(X509) * certificates; // in the file's order
     EVP_PKEY **keys;
     size_t key_count;
-    enum key_file_extra extra; // the last in the list above
+    enum key_file_extra extra; // the highest that was found
 };
 
 enum key_file_role {
@@ -35,7 +36,7 @@ enum key_file_role {
     KEY_FILE_AUTHORITIES,
 };
 
-// Fails if it cannot be read, or if a certificate that the role needs is damaged.
+// Fails if the file cannot be read, or if a certificate that the role needs is damaged.
 int key_file_read(const char *path, enum key_file_role role, struct tls_loader *loader,
                   struct key_file *file, struct failure *failure);
 void key_file_free(struct key_file *file);

@@ -1,5 +1,6 @@
 #include "tls/state.h"
 
+#include <errno.h>
 #include <openssl/x509v3.h>
 
 #define SECONDS_IN_DAY 86400
@@ -41,7 +42,7 @@ static void add_name(struct text *out, const X509 *certificate)
     GENERAL_NAMES_free(names);
 }
 
-// From now, and with no time_t, which may end in 2038. A date that is malformed counts as now.
+// Avoids time_t, which may overflow in 2038. Returns 0 for a malformed date.
 static int64_t seconds_until(const ASN1_TIME *now, const ASN1_TIME *then)
 {
     int days, seconds;
@@ -60,13 +61,13 @@ static void warn_of_date(struct tls_loader *loader, const struct tls_certificate
                     date);
 }
 
-static bool check_dates(struct tls_loader *loader, const X509 *certificate,
-                        struct tls_certificate *item)
+static int check_dates(struct tls_loader *loader, const X509 *certificate,
+                       struct tls_certificate *item)
 {
     time_t wall = time(NULL);
     ASN1_TIME *now = ASN1_TIME_set(NULL, wall);
     if (!now)
-        return false;
+        return -ENOMEM;
     const ASN1_TIME *start = X509_get0_notBefore(certificate);
     const ASN1_TIME *end = X509_get0_notAfter(certificate);
     int64_t left = seconds_until(now, end);
@@ -78,7 +79,7 @@ static bool check_dates(struct tls_loader *loader, const X509 *certificate,
     else if (left < (int64_t)SOON_DAYS * SECONDS_IN_DAY)
         warn_of_date(loader, item, "expires soon, on", end);
     ASN1_TIME_free(now);
-    return true;
+    return 0;
 }
 
 static struct tls_certificate *add_item(struct tls_certificates *list, const char *path)
@@ -95,25 +96,25 @@ static struct tls_certificate *add_item(struct tls_certificates *list, const cha
     return item;
 }
 
-bool tls_loader_note(struct tls_loader *loader, const char *path, const X509 *certificate)
+int tls_loader_note(struct tls_loader *loader, const char *path, const X509 *certificate)
 {
     uint8_t digest[EVP_MAX_MD_SIZE];
     unsigned length;
     char fingerprint[2 * EVP_MAX_MD_SIZE + 1];
     if (!X509_digest(certificate, EVP_sha256(), digest, &length) ||
         !OPENSSL_buf2hexstr_ex(fingerprint, sizeof(fingerprint), NULL, digest, length, '\0'))
-        return false;
+        return -ENOMEM;
     if (map_get(&loader->by_fingerprint, fingerprint))
-        return true;
+        return 0;
     AUTO_TEXT struct text name = {0};
     add_name(&name, certificate);
     struct tls_certificate *item = name.failed ? NULL : add_item(loader->certificates, path);
     if (!item)
-        return false;
+        return -ENOMEM;
     memcpy(item->fingerprint, fingerprint, sizeof(item->fingerprint));
     memcpy(item->name, text_string(&name), name.length + 1);
-    return check_dates(loader, certificate, item) &&
-           map_put(&loader->by_fingerprint, item->fingerprint, item) == 0;
+    int result = check_dates(loader, certificate, item);
+    return result < 0 ? result : map_put(&loader->by_fingerprint, item->fingerprint, item);
 }
 
 void tls_loader_free(struct tls_loader *loader)

@@ -10,38 +10,40 @@
 #define RECORD_ALERT 21
 #define HEADER_AND_TAG (5 + 16)
 
-static bool get_tcp_info(int fd, struct tcp_info *info)
+static int get_tcp_info(int fd, struct tcp_info *info)
 {
-    return getsockopt(fd, IPPROTO_TCP, TCP_INFO, info, &(socklen_t){sizeof(*info)}) == 0 &&
-           info->tcpi_state != STATE_CLOSED;
+    if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, info, &(socklen_t){sizeof(*info)}) < 0)
+        return -errno;
+    return info->tcpi_state == STATE_CLOSED ? -ENOTCONN : 0;
 }
 
-static bool count_given_to_tcp(int fd, uint64_t *given)
+static int count_given_to_tcp(int fd, uint64_t *given)
 {
     struct tcp_info before, after;
     do {
-        if (!get_tcp_info(fd, &before))
-            return false;
+        if (get_tcp_info(fd, &before) < 0)
+            return -ENOTCONN;
         *given = before.tcpi_bytes_acked + socket_unsent(fd);
-        if (!get_tcp_info(fd, &after))
-            return false;
+        if (get_tcp_info(fd, &after) < 0)
+            return -ENOTCONN;
     } while (before.tcpi_bytes_acked != after.tcpi_bytes_acked);
-    return true;
+    return 0;
 }
 
-// Of all records so far, whose number is the sequence number of the next.
-static bool count_overhead(int fd, uint64_t *overhead)
+// The overhead of all records so far. Their number is the sequence number of the next record.
+static int count_overhead(int fd, uint64_t *overhead)
 {
     union {
         struct tls_crypto_info info;
         uint8_t bytes[sizeof(struct tls12_crypto_info_aes_gcm_256)];
     } keys;
-    // The kernel wants the exact size. ChaCha20's is that of AES-256, and each ends in the number.
+    // The kernel requires the exact size, which is the same for ChaCha20 and AES-256. Each struct
+    // ends with the sequence number.
     socklen_t size = sizeof(struct tls12_crypto_info_aes_gcm_128);
     if (getsockopt(fd, SOL_TLS, TLS_TX, &keys, &(socklen_t){size}) < 0) {
         size = sizeof(keys);
         if (getsockopt(fd, SOL_TLS, TLS_TX, &keys, &(socklen_t){size}) < 0)
-            return false;
+            return -errno;
     }
     uint64_t records, each = HEADER_AND_TAG;
     memcpy(&records, keys.bytes + size - sizeof(records), sizeof(records));
@@ -51,16 +53,17 @@ static bool count_overhead(int fd, uint64_t *overhead)
         each += TLS_CIPHER_AES_GCM_128_IV_SIZE;
     explicit_bzero(&keys, sizeof(keys));
     *overhead = be64toh(records) * each;
-    return true;
+    return 0;
 }
 
-static bool measure(int fd, uint64_t *position)
+// The bytes that TCP has been given, less the records' overhead.
+static int measure(int fd, uint64_t *position)
 {
-    uint64_t given, overhead;
-    if (!count_overhead(fd, &overhead) || !count_given_to_tcp(fd, &given))
-        return false;
+    uint64_t given, overhead = 0;
+    if (count_overhead(fd, &overhead) < 0 || count_given_to_tcp(fd, &given) < 0)
+        return -ENOTCONN;
     *position = given - overhead;
-    return true;
+    return 0;
 }
 
 void offload_begin(struct offload *offload, int fd)
@@ -72,7 +75,8 @@ void offload_begin(struct offload *offload, int fd)
 bool offload_holds_records(const struct offload *offload, int fd)
 {
     uint64_t position;
-    return measure(fd, &position) && (int64_t)(offload->origin + offload->plain - position) > 0;
+    return measure(fd, &position) == 0 &&
+           (int64_t)(offload->origin + offload->plain - position) > 0;
 }
 
 int offload_send_notify(struct offload *offload, int fd)

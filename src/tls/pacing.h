@@ -1,7 +1,7 @@
 // Shares a thread between handshakes, which are costly, and everything else on its loop.
 //
-// Handshakes get a budget of time for each round of the loop. One that must wait does nothing, so
-// its socket stays ready and brings it back in the next round. The oldest go first.
+// Handshakes get a budget of time for each round of the loop. A postponed handshake reads nothing,
+// so its socket stays ready and it is called again in the next round. The oldest go first.
 #pragma once
 
 #include "spliced/base/basics.h"
@@ -19,5 +19,5 @@ struct pacing {
 bool pacing_begin_step(struct pacing *pacing, enum side peer);
 void pacing_end_step(struct pacing *pacing, enum side peer);
 
-// The time that it has had to wait since the last call.
+// The time that the handshake has had to wait since the last call.
 nanoseconds pacing_take_delay(struct pacing *pacing);

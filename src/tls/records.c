@@ -1,5 +1,4 @@
-// After the handshake OpenSSL reads and writes memory, through a BIO of ours, and we make the
-// system calls: one for many records. This is the BIO and the sending side; input.c receives.
+// The BIO through which OpenSSL reads and writes memory, and the sending side of a session.
 #include "tls/state.h"
 
 #include <errno.h>
@@ -10,7 +9,7 @@
 
 // Room for the records' overhead, even if the client has asked for the smallest fragments.
 #define SCRATCH_SIZE (TLS_MAX_PER_CALL + TLS_MAX_PER_CALL / 8)
-// A peer that provokes answers and never reads them is cut off.
+// A peer that keeps causing replies and never reads them is disconnected.
 #define MAX_BACKLOG (2 * SCRATCH_SIZE)
 // BIO_CTRL_SET_KTLS_SEND, which bio.h lists but does not define. Its number is 0 for a receiving
 // key.
@@ -28,23 +27,24 @@ static void free_backlog(struct tls_session *session)
     session->backlog = NULL;
 }
 
-static bool add_to_backlog(struct tls_session *session, const void *bytes, size_t length)
+static int add_to_backlog(struct tls_session *session, const void *bytes, size_t length)
 {
     if (!session->backlog && !(session->backlog = calloc(1, sizeof(*session->backlog))))
-        return false;
+        return -ENOMEM;
     text_add_bytes(&session->backlog->bytes, bytes, length);
-    return !session->backlog->bytes.failed && session->backlog->bytes.length <= MAX_BACKLOG;
+    const struct text *all = &session->backlog->bytes;
+    return all->failed || all->length > MAX_BACKLOG ? -ENOMEM : 0;
 }
 
 static int on_bio_write(BIO *bio, const char *bytes, size_t length, size_t *written)
 {
     struct tls_session *session = BIO_get_data(bio);
     *written = length;
-    // The kernel cannot change its key, so the peer must not hear that OpenSSL has changed its own.
+    // The kernel cannot change its key, so drop the record that announces OpenSSL's new key.
     if (session->is_offloaded)
         return 1;
     if (!session->outgoing)
-        return add_to_backlog(session, bytes, length);
+        return add_to_backlog(session, bytes, length) == 0;
     if (length > SCRATCH_SIZE - session->outgoing_length)
         return 0;
     memcpy(session->outgoing + session->outgoing_length, bytes, length);
@@ -65,7 +65,7 @@ static int on_bio_read(BIO *bio, char *bytes, size_t max, size_t *length)
 static long on_bio_control(BIO *bio, int command, long number, UNUSED void *pointer)
 {
     // Once the kernel sends, OpenSSL 3.5 fails the session unless its next sending key is taken
-    // too. We take it and drop it, as we drop the record that would tell the peer of it.
+    // too. So accept that key and ignore it, as on_bio_write ignores the record that announces it.
     if (command == CONTROL_SET_KERNEL_KEY)
         return number != 0 && ((const struct tls_session *)BIO_get_data(bio))->is_offloaded;
     return command == BIO_CTRL_FLUSH;
@@ -92,34 +92,37 @@ uint8_t *tls_scratch(void)
     return NULL;
 }
 
-static bool use_memory(struct tls_session *session, void (*set_bio)(SSL *, BIO *))
+static int use_memory(struct tls_session *session, void (*set_bio)(SSL *, BIO *))
 {
     BIO *bio = BIO_new(memory_method);
     if (!bio)
-        return false;
+        return -ENOMEM;
     BIO_set_data(bio, session);
     BIO_set_init(bio, 1);
     set_bio(session->ssl, bio);
-    return true;
+    return 0;
 }
 
-// OpenSSL hands a key to the kernel only through a socket's BIO, so it can offload only sending.
-// A kernel that decrypts would fail on the peer's next key update.
-bool tls_records_attach(struct tls_session *session)
+// OpenSSL hands a key to the kernel only through a socket's BIO, and only the writing side gets
+// one. A kernel that decrypted would fail on the peer's next key update.
+int tls_records_attach(struct tls_session *session)
 {
     pthread_once(&once, set_up);
-    return memory_method && SSL_set_wfd(session->ssl, session->fd) &&
-           use_memory(session, SSL_set0_rbio);
+    if (!memory_method || !SSL_set_wfd(session->ssl, session->fd))
+        return -ENOMEM;
+    return use_memory(session, SSL_set0_rbio);
 }
 
-bool tls_records_begin(struct tls_session *session)
+int tls_records_begin(struct tls_session *session)
 {
     tls_input_open(session);
     session->is_offloaded = BIO_get_ktls_send(SSL_get_wbio(session->ssl));
     if (session->is_offloaded)
         offload_begin(&session->offload, session->fd);
     bool writes_to_socket = session->is_offloaded && SSL_version(session->ssl) < TLS1_3_VERSION;
-    return tls_scratch() && (writes_to_socket || use_memory(session, SSL_set0_wbio));
+    if (!tls_scratch())
+        return -ENOMEM;
+    return writes_to_socket ? 0 : use_memory(session, SSL_set0_wbio);
 }
 
 void tls_records_end(struct tls_session *session)
@@ -173,7 +176,7 @@ static ssize_t encrypt_and_send(struct tls_session *session, const uint8_t *byte
         return (ssize_t)length;
     if (sent < 0 && !error_is_transient(-errno))
         return -errno;
-    if (!add_to_backlog(session, tls_scratch(), session->outgoing_length))
+    if (add_to_backlog(session, tls_scratch(), session->outgoing_length) < 0)
         return -ENOMEM;
     batch.bytes = session->backlog->bytes;
     batch.sent = (size_t)MAX(sent, 0);
@@ -217,7 +220,7 @@ static int send_notify_by_kernel(struct tls_session *session)
     int error = offload_send_notify(&session->offload, session->fd);
     if (error)
         return error_is_transient(error) ? 0 : error;
-    // Or OpenSSL would take the session for a broken one, which is not resumed.
+    // Otherwise OpenSSL would treat the session as broken, and not let it be resumed.
     SSL_set_shutdown(session->ssl, SSL_get_shutdown(session->ssl) | SSL_SENT_SHUTDOWN);
     session->output = OUTPUT_OWES_FIN;
     return 0;

@@ -1,5 +1,5 @@
-// Under TLS 1.3 our handshake ends before the server has judged our certificate. It refuses with an
-// alert, which a later read finds. It accepts in silence, or by sending a ticket or data.
+// Under TLS 1.3 our handshake ends before the server has checked our certificate. A refusal is an
+// alert, which a later read finds. Acceptance has no message, but a ticket or data implies it.
 #include "tls/state.h"
 
 static bool is_about_certificate(int alert)
@@ -50,7 +50,7 @@ bool tls_may_yet_refuse(const struct tls_session *session)
 
 const char *tls_refusal(const struct tls_session *session)
 {
-    // OpenSSL 3.0 has no words for this one.
+    // OpenSSL 3.0 has no text for this alert.
     if (session->refusal_alert == SSL_AD_CERTIFICATE_REQUIRED)
         return "certificate required";
     return session->refusal_alert ? SSL_alert_desc_string_long(session->refusal_alert) : NULL;

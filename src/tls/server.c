@@ -6,6 +6,7 @@
 
 #include "spliced/wire/hello.h"
 
+// One certificate of a listener, with its settings.
 struct identity {
     struct identity *next;
     SSL_CTX *context;
@@ -44,8 +45,9 @@ void tls_server_free(struct tls_server *server)
     free(server);
 }
 
-// Clients take a certificate's `*` for one label, but a route's spans more. Were the default
-// certificate to answer for those names, they would reach the route without its client-ca=.
+// A client matches a certificate's `*` against one label, but a route's `*` matches several. This
+// lookup matches as a route does. Otherwise the default certificate would serve the deeper names,
+// and they would reach the route without its client-ca= check.
 static const struct identity *identity_for(const struct tls_server *server,
                                            struct server_name_text name)
 {
@@ -56,15 +58,16 @@ static const struct identity *identity_for(const struct tls_server *server,
 }
 
 // A session resumes only under the name that it was made for (RFC 6066, section 3).
-static bool bind_to_name(SSL *ssl, const struct identity *identity, const char *name)
+static int bind_to_name(SSL *ssl, const struct identity *identity, const char *name)
 {
     uint8_t input[sizeof(identity->digest) + sizeof(struct server_name_text)];
     uint8_t id[SHA256_DIGEST_LENGTH];
     size_t length = strlen(name);
     memcpy(input, identity->digest, sizeof(identity->digest));
     memcpy(input + sizeof(identity->digest), name, length + 1);
-    return SHA256(input, sizeof(identity->digest) + length, id) &&
-           SSL_set_session_id_context(ssl, id, sizeof(id));
+    bool is_set = SHA256(input, sizeof(identity->digest) + length, id) &&
+                  SSL_set_session_id_context(ssl, id, sizeof(id));
+    return is_set ? 0 : -ENOMEM;
 }
 
 // Runs before OpenSSL looks for a session to resume, so one that was made under a certificate
@@ -84,7 +87,7 @@ static int on_hello(SSL *ssl, int *alert, void *server)
     const struct identity *identity = identity_for(server, name);
     session->block_name = strdup(identity->block_name);
     if (!session->server_name || !session->block_name || !SSL_set_SSL_CTX(ssl, identity->context) ||
-        !bind_to_name(ssl, identity, name.text)) {
+        bind_to_name(ssl, identity, name.text) < 0) {
         *alert = SSL_AD_INTERNAL_ERROR;
         return SSL_CLIENT_HELLO_ERROR;
     }
@@ -151,30 +154,31 @@ static int add_names(struct tls_server *server, X509 *certificate)
     return add_name(server, X509_NAME_ENTRY_get_data(X509_NAME_get_entry(subject, common)));
 }
 
-static bool digest_certificate(EVP_MD_CTX *sum, const X509 *certificate)
+static int digest_certificate(EVP_MD_CTX *sum, const X509 *certificate)
 {
     uint8_t digest[EVP_MAX_MD_SIZE];
     unsigned length;
-    return X509_digest(certificate, EVP_sha256(), digest, &length) &&
-           EVP_DigestUpdate(sum, digest, length);
+    bool is_added = X509_digest(certificate, EVP_sha256(), digest, &length) &&
+                    EVP_DigestUpdate(sum, digest, length);
+    return is_added ? 0 : -ENOMEM;
 }
 
-// A session resumes only under the same certificate and the same authorities. Those are also
-// named to clients, to help them choose a certificate.
-static bool bind_sessions(struct identity *identity)
+// A session resumes only under the same certificate and the same CAs. The CAs' names are also
+// sent to clients, to help them choose a certificate.
+static int bind_sessions(struct identity *identity)
 {
     SSL_CTX *context = identity->context;
     EVP_MD_CTX *sum = EVP_MD_CTX_new();
     STACK_OF(X509) *authorities = X509_STORE_get1_all_certs(SSL_CTX_get_cert_store(context));
     bool is_whole = sum && authorities && EVP_DigestInit(sum, EVP_sha256()) &&
-                    digest_certificate(sum, SSL_CTX_get0_certificate(context));
+                    digest_certificate(sum, SSL_CTX_get0_certificate(context)) == 0;
     for (int i = 0; is_whole && i < sk_X509_num(authorities); i++)
-        is_whole = digest_certificate(sum, sk_X509_value(authorities, i)) &&
+        is_whole = digest_certificate(sum, sk_X509_value(authorities, i)) == 0 &&
                    SSL_CTX_add_client_CA(context, sk_X509_value(authorities, i));
     is_whole = is_whole && EVP_DigestFinal(sum, identity->digest, NULL);
     sk_X509_pop_free(authorities, X509_free);
     EVP_MD_CTX_free(sum);
-    return is_whole;
+    return is_whole ? 0 : -ENOMEM;
 }
 
 int tls_server_add(struct tls_server *server, const struct tls_settings *settings,
@@ -200,7 +204,7 @@ int tls_server_add(struct tls_server *server, const struct tls_settings *setting
     identity->sends_tickets = settings->sends_tickets;
     identity->allows_bare_fin = settings->allows_bare_fin;
     identity->block_name = strdup(settings->block_name);
-    if (!identity->block_name || !bind_sessions(identity) ||
+    if (!identity->block_name || bind_sessions(identity) < 0 ||
         add_names(server, SSL_CTX_get0_certificate(context)) < 0)
         return failure_out_of_memory(failure);
     return 0;

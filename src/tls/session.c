@@ -1,4 +1,18 @@
-// The handshake writes to the socket itself, since only there can OpenSSL hand keys to the kernel.
+// How TLS works here. A conf's certificates and settings become OpenSSL contexts: server.c for
+// listeners and client.c for upstreams, with credentials.c and key_file.c reading the files. Each
+// connection then gets a session, which has two phases.
+//
+// The handshake (this file) advances one step for each socket event. pacing.c may postpone a step,
+// so that handshakes cannot starve established connections. OpenSSL writes straight to the socket
+// in this phase, because only then can it hand the sending key to the kernel.
+//
+// After the handshake, OpenSSL reads and writes memory and we make the system calls, so that one
+// call moves many records. input.c receives and decrypts. records.c encrypts and sends, and keeps
+// what the socket does not take in a backlog.
+//
+// If the kernel took the sending key, the session is "offloaded" (kernel TLS): plaintext goes
+// straight to the socket, even by splice or sendfile (offload.h). OpenSSL always does the
+// decrypting.
 #include "tls/state.h"
 
 #include <errno.h>
@@ -14,7 +28,7 @@ struct tls_session *tls_session_new(SSL *ssl, int fd)
         session->ssl = ssl;
         session->fd = fd;
         session->awaited = SSL_is_server(ssl) ? TLS_WANTS_READ : TLS_WANTS_WRITE;
-        if (tls_records_attach(session) && SSL_set_app_data(ssl, session))
+        if (tls_records_attach(session) == 0 && SSL_set_app_data(ssl, session))
             return session;
     }
     SSL_free(ssl);
@@ -57,7 +71,7 @@ static enum tls_step explain(struct tls_session *session, int kind, struct failu
                     X509_verify_cert_error_string(verdict));
     else
         failure_set(failure, 0, "TLS handshake failed: %s", reason);
-    // OpenSSL has many reasons that stand for this.
+    // OpenSSL reports a lack of memory under many different reasons, so errno decides.
     if (error == ENOMEM) {
         failure_out_of_memory(failure);
         return TLS_NO_MEMORY;
@@ -79,17 +93,17 @@ static enum tls_step step(struct tls_session *session, struct failure *failure)
     int kind = SSL_get_error(session->ssl, result);
     if (result != 1 && kind != SSL_ERROR_WANT_READ && kind != SSL_ERROR_WANT_WRITE)
         return explain(session, kind, failure);
-    // OpenSSL overlooks a reset that it meets in sending tickets, and recv then reports a FIN.
+    // OpenSSL ignores a reset while it sends tickets. recv then reports a FIN, which is not clean.
     if (errno == ECONNRESET)
         session->allows_bare_fin = false;
-    // The queue is the thread's: what a good step leaves in it would fail another session's read.
+    // The error queue belongs to the thread. An entry left in it would fail another session's read.
     ERR_clear_error();
     if (result != 1)
         return kind == SSL_ERROR_WANT_READ ? TLS_WANTS_READ : TLS_WANTS_WRITE;
     session->has_sent_only_tickets = SSL_is_server(session->ssl) &&
                                      SSL_version(session->ssl) == TLS1_3_VERSION &&
                                      SSL_get_num_tickets(session->ssl) > 0;
-    if (tls_records_begin(session))
+    if (tls_records_begin(session) == 0)
         return TLS_DONE;
     failure_out_of_memory(failure);
     return TLS_NO_MEMORY;

@@ -13,7 +13,7 @@
 struct tls_backlog {
     struct text bytes;
     size_t sent;
-    // The caller's records among them that are not yet counted as written.
+    // The records from tls_write whose plaintext has not been counted as written yet.
     size_t first_record, record_count;
     struct {
         uint32_t end, plain_length;
@@ -39,7 +39,7 @@ struct tls_input {
 struct tls_session {
     SSL *ssl;
     int fd;
-    enum tls_step awaited; // by the handshake
+    enum tls_step awaited; // the result of the handshake's last step
     struct pacing pacing;
     bool is_offloaded, allows_bare_fin, has_sent_only_tickets;
     struct offload offload;
@@ -57,7 +57,7 @@ struct tls_session {
     size_t outgoing_length;
 
     char *server_name;
-    char *block_name; // as in its settings
+    char *block_name; // from tls_settings
     struct tls_client *client;
     char *resume_key;
     uint8_t refusal_alert; // or 0
@@ -71,20 +71,21 @@ static inline enum side tls_peer_side(const struct tls_session *session)
 // Takes over `ssl`, which may be NULL.
 struct tls_session *tls_session_new(SSL *ssl, int fd);
 
-// Resuming skips verification and earns a new ticket, so it could outlast a certificate for ever.
+// Resumption skips verification and issues a new ticket. Without this check, a peer could resume
+// forever after its certificate has expired.
 bool tls_peer_has_expired(SSL_SESSION *resumable);
 
-// Before the handshake, and after it, when the session moves from its socket to our buffers.
-// Both return false if out of memory.
-bool tls_records_attach(struct tls_session *session);
-bool tls_records_begin(struct tls_session *session);
+// Call the first before the handshake. Call the second after it, to switch OpenSSL from the socket
+// to our buffers. Both return 0 or -ENOMEM.
+int tls_records_attach(struct tls_session *session);
+int tls_records_begin(struct tls_session *session);
 void tls_records_end(struct tls_session *session);
 
-// This thread's buffer for records. A session stays on the thread of its handshake, which has made
-// sure of it.
+// This thread's buffer for records. tls_records_begin allocates it, and a session stays on that
+// thread, so later calls cannot fail.
 uint8_t *tls_scratch(void);
 
-// Before each step of the handshake, and after the last.
+// Call the first before each step of the handshake, and the second after the last step.
 void tls_input_begin_turn(struct tls_input *input);
 void tls_input_open(struct tls_session *session);
 
@@ -97,18 +98,18 @@ int tls_context_new(bool is_server, const struct tls_settings *settings, struct 
 int tls_load_identity(SSL_CTX *context, const struct tls_settings *settings,
                       struct tls_loader *loader, struct failure *failure);
 
-// A NULL path means the system's.
+// A NULL path means the system's CAs.
 int tls_load_authorities(SSL_CTX *context, const char *path, struct tls_loader *loader,
                          struct failure *failure);
 
-// Lists a certificate as in use, and warns about its dates. False if out of memory.
-bool tls_loader_note(struct tls_loader *loader, const char *path, const X509 *certificate);
+// Lists a certificate as in use, and warns about its dates. Returns 0 or -ENOMEM.
+int tls_loader_note(struct tls_loader *loader, const char *path, const X509 *certificate);
 
-// Takes OpenSSL's queued errors off this thread, and returns the words for the first.
+// Clears this thread's OpenSSL error queue, and returns the text of its first error.
 const char *tls_take_error(void);
 
-// For a client's context: makes tls_refusal work.
+// Sets up a client context for tls_refusal.
 void tls_refusals_watch(SSL_CTX *context);
 
-// Lets clients resume through reloads, with keys that last an hour.
+// Lets clients resume across reloads, with keys that last an hour.
 void tls_tickets_install(SSL_CTX *context);

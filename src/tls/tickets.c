@@ -1,7 +1,8 @@
-// Ticket keys belong to the process, not to a conf. Whoever steals one can read what was resumed
-// with it, so each seals for an hour and is forgotten when the one after next comes.
+// Ticket keys belong to the process, not to a conf. A stolen key exposes the sessions that were
+// resumed with it. So each key encrypts new tickets for one hour, and decrypts for one more.
 #include "tls/state.h"
 
+#include <errno.h>
 #include <openssl/core_names.h>
 #include <openssl/rand.h>
 
@@ -17,11 +18,11 @@ struct ticket_key {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ticket_key keys[2]; // the newest first
 
-// With a NULL name, the key to seal with. Returns its index, or -1.
+// A NULL name finds the key for new tickets. Returns the key's index, or -ENOENT.
 static int find_key(const uint8_t *name, struct ticket_key *key)
 {
     nanoseconds now = clock_now();
-    int found = -1;
+    int found = -ENOENT;
     pthread_mutex_lock(&lock);
     if ((!keys[0].made_at || now - keys[0].made_at > KEY_LIFE) &&
         RAND_priv_bytes((uint8_t *)key, sizeof(*key)) == 1) {
@@ -41,24 +42,25 @@ static int find_key(const uint8_t *name, struct ticket_key *key)
 }
 
 static int on_ticket(SSL *ssl, unsigned char *name, unsigned char *iv, EVP_CIPHER_CTX *cipher,
-                     EVP_MAC_CTX *mac, int is_sealing)
+                     EVP_MAC_CTX *mac, int is_encrypting)
 {
     struct ticket_key key;
-    int index = find_key(is_sealing ? NULL : name, &key);
+    int index = find_key(is_encrypting ? NULL : name, &key);
     if (index < 0)
         return 0;
-    if (is_sealing)
+    if (is_encrypting)
         memcpy(name, key.name, sizeof(key.name));
     OSSL_PARAM digest[] = {OSSL_PARAM_utf8_string(OSSL_MAC_PARAM_DIGEST, "SHA256", 6),
                            OSSL_PARAM_END};
-    bool is_set = (!is_sealing || RAND_bytes(iv, 16) == 1) &&
-                  EVP_CipherInit_ex(cipher, EVP_aes_256_cbc(), NULL, key.cipher, iv, is_sealing) &&
-                  EVP_MAC_init(mac, key.mac, sizeof(key.mac), digest);
+    bool is_set =
+        (!is_encrypting || RAND_bytes(iv, 16) == 1) &&
+        EVP_CipherInit_ex(cipher, EVP_aes_256_cbc(), NULL, key.cipher, iv, is_encrypting) &&
+        EVP_MAC_init(mac, key.mac, sizeof(key.mac), digest);
     OPENSSL_cleanse(&key, sizeof(key));
     if (!is_set)
         return -1;
-    // 2 asks for a fresh ticket. A TLS 1.3 client uses each only once.
-    return !is_sealing && (index > 0 || SSL_version(ssl) == TLS1_3_VERSION) ? 2 : 1;
+    // Returning 2 makes OpenSSL issue a new ticket. A TLS 1.3 client uses each ticket only once.
+    return !is_encrypting && (index > 0 || SSL_version(ssl) == TLS1_3_VERSION) ? 2 : 1;
 }
 
 static SSL_TICKET_RETURN on_opened(UNUSED SSL *ssl, SSL_SESSION *resumable,

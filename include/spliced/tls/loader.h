@@ -1,11 +1,11 @@
-// What the files of one conf share while they are loaded, and the list of certificates that
-// results.
+// The state that is shared while one conf's TLS files are loaded, and the resulting list of
+// certificates.
 #pragma once
 
 #include "spliced/base/map.h"
 #include "spliced/base/text.h"
 
-// A certificate in use: our own, one of its chain, or one in a file of authorities.
+// A certificate in use: our own, one of its chain, or one in a CA file.
 struct tls_certificate {
     char fingerprint[65]; // SHA-256, in hex
     char name[256];       // its common name or first host name, escaped
@@ -13,7 +13,7 @@ struct tls_certificate {
     char path[];          // of the first file that has it
 };
 
-// Each is there once, however many files and lines have it. Starts zeroed.
+// Lists each certificate once, however many files contain it. Starts zeroed.
 struct tls_certificates {
     struct tls_certificate **items;
     size_t count;
@@ -21,14 +21,14 @@ struct tls_certificates {
 
 void tls_certificates_free(struct tls_certificates *certificates);
 
-// Starts zeroed, but for the first two members. The paths that it is given must outlive it.
+// Set the first two members and zero the rest. The paths that the loader is given must outlive it.
 struct tls_loader {
     struct text *report; // for warnings
     struct tls_certificates *certificates;
-    // The place in the conf that is being loaded.
+    // The location in the conf that is being loaded.
     const char *file;
     unsigned line, column;
-    struct map stores; // keeps each file of authorities parsed once
+    struct map stores; // by path, so that each CA file is parsed once
     struct map by_fingerprint;
 };
 

@@ -1,7 +1,7 @@
 // One TLS connection on a non-blocking socket, which the caller owns and watches.
 //
-// After the handshake, records are gathered so that many take one system call, and a read leaves
-// no plain text behind: the socket's readiness alone tells when to call again.
+// After the handshake, one system call moves many records. A read leaves no decrypted bytes inside
+// the session, so the socket's readiness tells when to read again.
 #pragma once
 
 #include "spliced/base/clock.h"
@@ -14,7 +14,7 @@
 
 struct tls_session;
 
-// Whom a client session is for.
+// The server that a client session connects to.
 struct tls_peer {
     const char *name;       // a host name or an IP: what the certificate must be for
     const char *resume_key; // tells servers apart; NULL never resumes
@@ -35,41 +35,41 @@ enum tls_step {
     TLS_NO_MEMORY,
 };
 
-// Says why, if it returns one of the last three. It may leave a ready socket for a later call, so
-// that the thread's other work goes on.
+// Sets `failure` if it returns one of the last three. It may ask to wait although the socket is
+// ready, so that the thread's other work can run.
 enum tls_step tls_handshake(struct tls_session *session, struct failure *failure);
 
-// How long the handshake has waited for us since the last call, which is not the peer's fault.
+// How long we have delayed the handshake since the last call. A timeout should not count this.
 nanoseconds tls_take_delay(struct tls_session *session);
 
 // Whether this thread is behind with its clients' handshakes.
 bool tls_clients_are_waiting(void);
 
-// What the client asked for, on the accepting side; and what was agreed, which may be empty.
+// The name that the client asked for (SNI), and the agreed protocol (ALPN). Either may be empty.
 const char *tls_server_name(const struct tls_session *session);
 struct bytes tls_protocol(const struct tls_session *session);
 bool tls_was_resumed(const struct tls_session *session);
 
-// On the connecting side. Under TLS 1.3, a server that asked for our certificate may refuse it
-// after the handshake. Once tls_read has failed for that, the second gives the server's reason;
-// else NULL.
+// For client sessions. Under TLS 1.3, a server that asked for our certificate may refuse it after
+// the handshake. Once tls_read has failed for that reason, tls_refusal returns the server's alert
+// in words. Otherwise it returns NULL.
 bool tls_may_yet_refuse(const struct tls_session *session);
 const char *tls_refusal(const struct tls_session *session);
 
-// Whether the kernel encrypts, so that plain bytes may be sent, spliced or sendfiled to the socket.
+// Whether the kernel encrypts, so that send, splice and sendfile may write plaintext to the socket.
 bool tls_is_offloaded(const struct tls_session *session);
 
-// The caller must tell of the bytes that it so passes to the socket itself.
+// The caller must report all bytes that it writes to the socket in that way.
 void tls_note_direct_write(struct tls_session *session, size_t length);
 
-// Whether the kernel has records that TCP has yet to take, and that a close would cut off.
+// Whether the kernel has records that TCP has not taken yet. A close would lose them.
 bool tls_kernel_holds_records(const struct tls_session *session);
 
 // Returns a count, 0 after close_notify, or a negative errno. An end without close_notify is
 // -ECONNRESET unless the settings allow it. `out` needs room for `max` + TLS_RECORD_SIZE bytes.
 ssize_t tls_read(struct tls_session *session, uint8_t *out, size_t max);
 
-// Whether the next tls_read reports the end or an error, with no event to announce it.
+// Whether the next tls_read returns the end or an error. No socket event announces that.
 bool tls_read_is_over(const struct tls_session *session);
 
 // Returns a count or a negative errno. Bytes that were not counted must be offered again,
@@ -79,6 +79,6 @@ ssize_t tls_write(struct tls_session *session, const void *bytes, size_t length)
 // Sends close_notify and then FIN. These two return 0 or a negative errno.
 int tls_close_output(struct tls_session *session);
 
-// Whether output of the session's own waits for the socket, to be sent by tls_flush.
+// Whether the session has output to send. If so, call tls_flush when the socket is writable.
 bool tls_wants_flush(const struct tls_session *session);
 int tls_flush(struct tls_session *session);
