@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from harness import build
 from harness.capture import lossless, tshark
 from harness.control import Control
 from harness.preread import hello, send_apart, v2
