@@ -69,12 +69,6 @@ static inline ssize_t count_or_errno(ssize_t result)
     return result < 0 ? -errno : result;
 }
 
-// Whether a read or write that failed with this negative errno should be tried again.
-static inline bool error_is_transient(int error)
-{
-    return error == -EAGAIN || error == -EINTR;
-}
-
 // Whether an error from socket_connect_result came only after the handshake.
 bool socket_error_follows_connect(int error);
 

@@ -9,7 +9,7 @@ static int run(const struct invocation *invocation)
     AUTO_JSON json_t *reply = NULL;
     int result = client_ask(&client, client_request("upgrade"), &reply);
     if (result == -EREMOTE)
-        output_error("the upgrade failed, and the old program serves on:");
+        output_error("the upgrade failed, and the old program keeps running:");
     if (result < 0)
         return output_error(text_string(&client.error));
     if (invocation->wants_json)

@@ -267,7 +267,7 @@ void overview_add(struct text *out, const struct style *style, json_t *status, s
     add_upstream_trouble(&page, max_lines);
     add_losses(&page);
     add_failure(&page, "reloads.last_error", "Last reload", "the earlier conf is in force");
-    add_failure(&page, "upgrades.last_error", "Last upgrade", "the old program serves on");
+    add_failure(&page, "upgrades.last_error", "Last upgrade", "the old program keeps running");
 }
 
 json_t *overview_servers(json_t *status)

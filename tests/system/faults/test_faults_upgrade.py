@@ -1,4 +1,4 @@
-"""Each allocation of an upgrade fails in turn. It succeeds or the old program serves on."""
+"""Each allocation of an upgrade fails in turn. It succeeds or the old program keeps running."""
 
 import contextlib
 import errno
