@@ -8,7 +8,8 @@
 //    queue's ring. A byte in a pipe is duplicated by tee(2) into the worker's empty scratch pipe,
 //    and moved on to the queue's staging pipe; the ring records only the length. If the staging
 //    pipe is full, the byte is read into the ring.
-// 4. The sink's writer thread (writer.c) takes records from all queues, and formats them.
+// 4. The sink's writer thread (writer.c) takes records from all queues, and formats them with
+//    wire/capture/pcapng.c or dump.c.
 // 5. output.c writes the result in batches to a destination: file.c, fifo.c or destination.c.
 //
 // A byte is dropped and counted if the ring is full, or if the pipe budget keeps the scratch pipe
@@ -302,7 +303,8 @@ static int stage_or_copy(struct piece *piece, int pipe_fd, size_t pipe_capacity)
     return teed > 0 ? queue_scratch(piece, teed) : 0;
 }
 
-// Queues without copying: one tee, or none while the staging pipe is known to be full.
+// For an overloaded queue: tees straight into the staging pipe, and never copies. Does nothing
+// while that pipe is known to be full.
 static void stage(struct piece *piece, int pipe_fd)
 {
     struct worker_queue *queue = queue_of(piece->flow);

@@ -30,7 +30,7 @@ struct output {
     // For the writer alone.
     struct destination destination;
     void (*on_stall)(struct output *output); // called now and then during a long wait
-    uint64_t epoch;                          // changes with each header; flows then rejoin
+    uint64_t epoch;                          // when it changes, flows are introduced again
     bool is_attached;                        // a capture is under way
     bool is_blank;                           // the file holds a header at most
     bool is_writing_remainder;               // it is writing `unwritten`

@@ -1,6 +1,6 @@
-// A lock-free queue of records from one worker to one writer. It allocates chunks as needed, from a
-// budget that a sink's rings share. So one busy worker can use all of `buffer=`, and an idle worker
-// holds almost nothing.
+// A lock-free queue of records from one worker to one writer. It is a linked list of chunks, not a
+// fixed circle. It allocates them as needed, from a budget that a sink's rings share. So one busy
+// worker can use all of `buffer=`, and an idle worker holds almost nothing.
 #pragma once
 
 #include <stdalign.h>

@@ -1,8 +1,9 @@
 // The state that a sink's workers and its writer thread share.
 //
-// A worker allocates a flow. Once the flow has queued anything, the writer frees it. Opens and
-// closes survive a full ring: a close is stored in the flow itself, and the writer introduces a
-// flow at the first of its events that it sees.
+// A worker allocates a flow, and the writer frees it after its close. Only a flow that never queued
+// a record may be freed by the worker instead. Opens and closes survive a full ring: a close is
+// stored in the flow itself, and the writer introduces a flow (writes its opening packets or line)
+// at the first of its events that it sees.
 #pragma once
 
 #include <pthread.h>
@@ -24,7 +25,7 @@ struct worker_queue {
     size_t backlog; // the worker's: roughly the bytes queued since the last urgent wake-up
     _Atomic nanoseconds overflowed_at; // when a stream filled the ring; an idle writer clears it
     nanoseconds next_growth;           // the worker's: when to retry growing the staging pipe
-    uint64_t staging_full_until;       // the worker's: a future value of `unstaged`
+    uint64_t staging_full_until;       // the worker's: full until `unstaged` reaches this
 };
 
 enum writer_state {

@@ -1,5 +1,5 @@
-// A PROXY header is peeked at and then taken off the stream to the byte, so that OpenSSL finds the
-// socket at its first record. What is read for routing is kept, and goes to the server first.
+// A PROXY header is peeked at, and then exactly its bytes are read, so that OpenSSL's first read
+// starts at a TLS record. What is read for routing is kept, and goes to the server first.
 #include "proxy/connection/preread.h"
 
 #include <errno.h>

@@ -56,12 +56,12 @@ bool preread_hello(struct preread *preread);
 // Whether routing or balancing needs this client's first bytes.
 bool preread_needs_hello(const struct preread *preread);
 
-// Whether a client that has said nothing clear has a target all the same. It may be waiting for the
-// server to speak first.
+// Whether a client whose bytes show no protocol yet can be routed by its address alone. It may be
+// waiting for the server to speak first.
 bool preread_may_route_silence(const struct preread *preread);
 
-// These go by the TLS session, or by the hello if `tls` is NULL. The first must come first: it
-// notes the server name and protocol, which the second and the server's PROXY header need.
+// These use the TLS session, or the hello if `tls` is NULL. Call preread_describe_client first: it
+// notes the server name and protocol, which routing and the server's PROXY header need.
 void preread_describe_client(struct preread *preread, const struct tls_session *tls,
                              struct proxy_header *origin);
 unsigned preread_choose_target(const struct preread *preread, const struct tls_session *tls);

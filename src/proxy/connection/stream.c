@@ -1,10 +1,11 @@
 // The life of a stream connection, from accept to close. The functions follow in that order.
+// proxy/listen/acceptor.c accepts the client, and calls stream_open.
 //
 //   ACCEPTED          stream_open. A listener that needs nothing from the client admits it at once.
 //   READING_HEADER    With `accept-proxy`, the PROXY header gives the client's real address. Only
 //                     then can it be admitted: checked against the listener's rules and limits.
 //   TLS_HANDSHAKE     With `tls`, the handshake gives the name and protocol to route by.
-//   READING_HELLO     Without it, routes by name or protocol need the client's first bytes.
+//   READING_HELLO     Without `tls`, routes by name or protocol need the client's first bytes.
 //   CONNECTING        The route has a target. A dial queues for a server, connects and retries. If
 //                     it fails, the fallback is tried.
 //   OPEN              The relay moves the bytes, and mirrors and shadows observe them. This file
@@ -177,7 +178,8 @@ static void admit(struct stream *stream)
     struct connection *connection = &stream->connection;
     const struct preread *preread = stream->setup->preread;
     const struct listen_conf *conf = preread ? preread->conf : connection->settings->conf;
-    // Clients that came at a fair rate during a pause of ours are all accepted at once.
+    // After spliced has paused, the backlog is accepted in one burst. `connection-rate` must not
+    // hold that against a client, so it is told how long the client has waited.
     nanoseconds waited = conf->connection_rate && relay_is_tcp(&stream->relay, SIDE_CLIENT)
                              ? socket_time_since_send(client_fd(stream))
                              : 0;
@@ -226,7 +228,8 @@ void stream_connect(struct stream *stream, nanoseconds routed_at,
     connect_to_target(stream, progress);
 }
 
-// Only a PROXY header needs it, and on a wildcard address it costs a system call.
+// Finds the address that the client connected to. That costs a system call on a wildcard address,
+// so the dial asks only when it sends a PROXY header.
 static void find_destination(struct dial *dial)
 {
     struct setup *setup = CONTAINER_OF(dial, struct setup, dial);
@@ -379,7 +382,7 @@ void stream_close(struct connection *connection, enum close_reason reason)
     struct stream *stream = stream_of(connection);
     struct relay *relay = &stream->relay;
     struct server *server = connection->server;
-    relay_catch_up(relay);
+    relay_catch_up(relay); // so that the log includes what `relay kernel` has moved
     connection_record_close(connection, reason);
     if (connection_is_relaying(connection))
         free(stream->server_name);

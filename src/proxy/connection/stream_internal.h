@@ -34,8 +34,8 @@ static inline struct setup *stream_setup(const struct stream *stream)
     return connection_is_relaying(&stream->connection) ? NULL : stream->setup;
 }
 
-// From stream.c. `common` is the common part, less its operations and settings. Returns NULL when
-// out of memory.
+// From stream.c. stream_new copies `common`, and fills in its `ops` and `settings`. It returns NULL
+// when out of memory.
 struct stream *stream_new(struct connection common, struct listener_settings *settings);
 struct preread *stream_add_preread(struct stream *stream); // NULL when out of memory
 void stream_wait_for_client(struct stream *stream, enum connection_state state);

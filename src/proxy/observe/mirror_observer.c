@@ -11,7 +11,7 @@ struct mirror_observer {
     struct relay_observer observer;
     struct mirror_flow *flow;
     const struct mirror_sink *sink;
-    struct sink *owner; // held; NULL for a tap
+    struct sink *owner; // the registry's entry for `sink`, held; NULL for a tap
 };
 
 static struct mirror_flow *flow_of(struct relay_observer *observer)

@@ -99,7 +99,8 @@ static void on_writable(struct relay_context *context, struct relay *relay, enum
         hook_writable(relay, side); // a plain relay waits to write only while bytes are pending
 }
 
-// An event that begins and ends in this state needs no relay_settle: it only delays the deadline.
+// Whether a plain relay waits only to read, from both sides. An event that begins and ends in this
+// state needs no relay_settle: it only delays the deadline.
 static inline bool is_flowing(const struct relay *relay)
 {
     return !relay->extra && !relay_is_aborting(relay) && relay_may_read(relay, SIDE_CLIENT) &&

@@ -18,7 +18,8 @@
 
 // `auto` starts to splice after one large read, and stops after some small ones in a row.
 // LARGE_READ is the break-even that `./run bench methods` finds. Below it, a splice saves nothing.
-#define FIRST_READ (64 * KIB)
+// Until it splices, `auto` reads at most UNDECIDED_READ at a time.
+#define UNDECIDED_READ (64 * KIB)
 #define LARGE_READ (48 * KIB)
 #define SMALL_READ (8 * KIB)
 #define SMALL_READS_TO_STOP 4
@@ -220,9 +221,9 @@ static size_t read_allowance(const struct turn *turn, size_t wanted)
 static bool copy_step(struct turn *turn)
 {
     struct direction *direction = turn->direction;
-    bool is_probing = turn->relay->conf->mode != RELAY_COPY &&
-                      turn->relay->conf->mode != RELAY_SPLICE && !direction->is_streaming;
-    size_t wanted = is_probing ? FIRST_READ : COPY_BUFFER_SIZE;
+    bool is_undecided = turn->relay->conf->mode != RELAY_COPY &&
+                        turn->relay->conf->mode != RELAY_SPLICE && !direction->is_streaming;
+    size_t wanted = is_undecided ? UNDECIDED_READ : COPY_BUFFER_SIZE;
     size_t max = read_allowance(turn, pool_read_allowance(&turn->context->pool, wanted));
     size_t length = receive(turn, max);
     if (length == 0)

@@ -19,7 +19,7 @@ struct connection {
     struct list node; // in its worker's connections
     struct worker *worker;
     struct listener_settings *settings; // held
-    struct server *server;              // NULL until one is connected, or has failed
+    struct server *server;              // NULL until the dial ends; set even if it failed
     uint64_t id;
     nanoseconds accepted_at;
     uint32_t connect_microseconds; // if `has_connected`
@@ -113,7 +113,7 @@ const char *connection_upstream_name(const struct connection *connection);
 nanoseconds connection_idle(const struct connection *connection,
                             const struct direction_traffic *direction, nanoseconds now);
 
-// The rest is for the kinds.
+// Only the code of a kind (stream or remote) calls the functions below.
 
 static inline struct listener_counts *connection_counts(const struct connection *connection)
 {

@@ -1,5 +1,5 @@
-// A stream connection: a TCP or unix client, relayed to a server or sent a file. stream.c has its
-// life, and stream_ops.c shows it to the rest and takes it through an upgrade.
+// A stream connection: a TCP or unix client, relayed to a server or sent a file. stream.c takes it
+// from accept to close. stream_ops.c implements its connection_ops, and restores it in an upgrade.
 #pragma once
 
 #include "spliced/proxy/connection/connection.h"
