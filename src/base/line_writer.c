@@ -1,5 +1,6 @@
 // Callers fill one buffer under a mutex while the thread writes the other.
 #include "spliced/base/line_writer.h"
+#include "spliced/base/failure.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -87,7 +88,7 @@ static size_t write_until_error(struct line_writer *writer, const char *bytes, s
     size_t done = 0;
     while (done < length && (writer->is_file || wait_for_room(writer))) {
         ssize_t written = write(writer->fd, bytes + done, MIN(length - done, max));
-        if (written < 0 && (errno == EAGAIN || errno == EINTR))
+        if (written < 0 && error_is_transient(-errno))
             continue;
         writer->error = written < 0 ? -errno : 0;
         if (written <= 0)

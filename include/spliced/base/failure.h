@@ -1,6 +1,8 @@
 // Why something failed, in words for the operator: what failed, on what, and what to do.
 #pragma once
 
+#include <errno.h>
+
 #include "spliced/base/basics.h"
 
 struct failure {
@@ -21,3 +23,9 @@ bool error_is_our_shortage(int error);
 
 // A thread-safe strerror. The errno may have either sign.
 const char *error_text(int error);
+
+// Whether a read or write that failed with this negative errno should be tried again.
+static inline bool error_is_transient(int error)
+{
+    return error == -EAGAIN || error == -EINTR;
+}

@@ -155,7 +155,7 @@ int tap_output_pump(struct tap_output *output, int stream_fd)
     ssize_t length = read(stream_fd, output->buffer + output->buffer_length,
                           BUFFER_CAPACITY - output->buffer_length);
     if (length <= 0)
-        return length == 0 ? 0 : errno == EAGAIN || errno == EINTR ? 1 : -errno;
+        return length == 0 ? 0 : error_is_transient(-errno) ? 1 : -errno;
     output->buffer_length += (size_t)length;
     size_t whole = whole_length(output);
     int error = output->style.has_color ? write_colored(output, whole)

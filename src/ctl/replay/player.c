@@ -154,7 +154,7 @@ static int send_recorded(struct player *player, const struct step *step, struct 
             deadline = stall_deadline(player);
         } else if (sent == 0) {
             result = read_recorded(player, step, done, 1, failure);
-        } else if (errno != EAGAIN && errno != EINTR) {
+        } else if (!error_is_transient(-errno)) {
             fail(session, "send", -errno);
         } else if (clock_now() >= deadline) {
             fail(session, "send", -ETIMEDOUT);

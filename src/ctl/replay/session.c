@@ -42,7 +42,7 @@ static size_t receive(struct session *session, char *bytes, size_t max)
         return 0;
     ssize_t length = recv(session->fd, bytes, max, 0);
     if (length <= 0) {
-        session->is_at_end = length == 0 || (errno != EAGAIN && errno != EINTR);
+        session->is_at_end = length == 0 || !error_is_transient(-errno);
         return 0;
     }
     session->received += (size_t)length;

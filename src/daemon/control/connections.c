@@ -102,7 +102,7 @@ static json_t *describe_endpoint(const struct endpoint *endpoint)
     return json_text(endpoint->family ? endpoint_text(endpoint).text : NULL);
 }
 
-static json_t *describe_direction(const struct direction_view *view)
+static json_t *describe_direction(const struct direction_listing *view)
 {
     json_t *out = json_with(json_object(), "bytes", json_count(view->bytes));
     out = json_with(out, "idle_seconds", json_seconds(view->idle));
@@ -111,7 +111,7 @@ static json_t *describe_direction(const struct direction_view *view)
     return json_with(out, "finished", json_boolean(view->is_finished));
 }
 
-static void add_connection(const struct connection_view *view, void *argument)
+static void add_connection(const struct connection_listing *view, void *argument)
 {
     struct text *reply = argument;
     const struct server *server = view->server;

@@ -81,8 +81,8 @@ static void on_client(UNUSED struct ev_loop *loop, ev_io *client, int events)
 {
     // Closing a socket that has unread bytes would send a reset.
     char discarded[KIB];
-    if (recv(client->fd, discarded, sizeof(discarded), 0) >= 0 ||
-        (errno != EAGAIN && errno != EINTR) || events & EV_ERROR)
+    if (recv(client->fd, discarded, sizeof(discarded), 0) >= 0 || !error_is_transient(-errno) ||
+        events & EV_ERROR)
         stop(CONTAINER_OF(client, struct session, client), "stopped");
 }
 

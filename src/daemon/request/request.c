@@ -53,7 +53,7 @@ static void send_reply(struct request *request)
     const struct text *reply = request->report ? &request->report->text : &request->reply;
     ssize_t sent = send(request->io.fd, text_string(reply) + request->sent,
                         reply->length - request->sent, MSG_NOSIGNAL);
-    if (sent < 0 && errno != EAGAIN && errno != EINTR) {
+    if (sent < 0 && !error_is_transient(-errno)) {
         request_close(request);
         return;
     }
@@ -93,7 +93,7 @@ static bool read_request(struct request *request)
     char bytes[64 * KIB];
     ssize_t length =
         recv(request->io.fd, bytes, MIN(sizeof(bytes), protocol->limit - input->length), 0);
-    if (length < 0 ? errno == EAGAIN || errno == EINTR : length > 0 && is_closing)
+    if (length < 0 ? error_is_transient(-errno) : length > 0 && is_closing)
         return true;
     text_add_bytes(input, bytes, (size_t)MAX(length, 0));
     if (length < 0 || input->failed || input->length == 0) {

@@ -22,7 +22,7 @@ static bool read_output(struct dry_run *dry_run)
     char bytes[4 * KIB];
     ssize_t length = recv(dry_run->output.fd, bytes, sizeof(bytes), MSG_DONTWAIT);
     if (length < 0)
-        return errno == EAGAIN || errno == EINTR;
+        return error_is_transient(-errno);
     text_add_bytes(&dry_run->printed, bytes, (size_t)length);
     return length > 0 && !dry_run->printed.failed && dry_run->printed.length < MAX_OUTPUT;
 }

@@ -112,7 +112,7 @@ static ssize_t receive(struct preread *preread, struct text *into, int flags)
 {
     uint8_t *buffer = preread->connection->worker->relay.buffer;
     ssize_t length = recv(preread->io.fd, buffer, READ_SIZE, flags);
-    if (length < 0 && errno != EAGAIN && errno != EINTR)
+    if (length < 0 && !error_is_transient(-errno))
         fail(preread, CLOSE_HANDSHAKE_ABORTED);
     if (length <= 0)
         return length < 0 ? -errno : 0;

@@ -54,29 +54,29 @@ size_t connection_scan_apply(struct proxy *proxy, const struct filter *filter,
                &(struct connection_scan){.filter = filter, .act = act, .argument = argument});
 }
 
-static void do_nothing(UNUSED struct connection *connection, UNUSED void *argument)
+static void count_kernel_bytes(struct connection *connection, UNUSED void *argument)
 {
+    connection_view(connection, VIEW_KERNEL_BYTES);
 }
 
 void connection_scan_count_kernel_bytes(struct proxy *proxy)
 {
-    // filter_matches does the counting.
     if (proxy->kernel.map && sockmap_in_use(proxy->kernel.map) > 0)
-        connection_scan_apply(proxy, &(struct filter){0}, do_nothing, NULL);
+        connection_scan_apply(proxy, &(struct filter){0}, count_kernel_bytes, NULL);
 }
 
 struct views {
-    struct connection_view items[BATCH];
+    struct connection_listing items[BATCH];
     size_t count;
-    void (*show)(const struct connection_view *, void *);
+    void (*show)(const struct connection_listing *, void *);
     void *argument;
 };
 
-static struct direction_view view_direction(const struct connection *connection,
-                                            const struct direction_traffic *traffic,
-                                            nanoseconds now)
+static struct direction_listing view_direction(const struct connection *connection,
+                                               const struct direction_traffic *traffic,
+                                               nanoseconds now)
 {
-    return (struct direction_view){
+    return (struct direction_listing){
         .bytes = traffic->delivered,
         .queued = traffic->queued,
         .idle = connection_idle(connection, traffic, now),
@@ -96,7 +96,7 @@ static void take_view(struct connection *connection, void *argument)
     struct views *views = argument;
     nanoseconds now = clock_now();
     struct traffic_view traffic = connection_view(connection, VIEW_SOURCE | VIEW_QUEUED);
-    views->items[views->count++] = (struct connection_view){
+    views->items[views->count++] = (struct connection_listing){
         .id = connection->id,
         .listener = listener_settings_name(connection->settings),
         .upstream = connection_upstream_name(connection),
@@ -126,7 +126,7 @@ static void show_views(void *argument)
 }
 
 void connection_scan_view(struct proxy *proxy, const struct filter *filter,
-                          void (*show)(const struct connection_view *, void *), void *argument)
+                          void (*show)(const struct connection_listing *, void *), void *argument)
 {
     struct views views = {.show = show, .argument = argument};
     struct connection_scan scan = {

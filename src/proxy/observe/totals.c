@@ -3,17 +3,7 @@
 #include "spliced/proxy/proxy.h"
 #include "spliced/proxy/worker.h"
 
-static void add_counters(uint64_t *sums, const struct counter *counters, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        sums[i] += counter_read(&counters[i]);
-}
-
-// For one counter, or an array of any shape.
-#define SUM(sums, counters)                                                                        \
-    add_counters((uint64_t *)&(sums), (const struct counter *)&(counters),                         \
-                 sizeof(sums) / (sizeof(uint64_t)))
-#define SUM_ROW(member, ...) SUM(totals.member, counts->member);
+#define SUM_ROW(member, ...) COUNTERS_SUM(totals.member, counts->member);
 
 struct listener_totals listener_totals(const struct listener *listener)
 {
@@ -23,9 +13,9 @@ struct listener_totals listener_totals(const struct listener *listener)
         // Read `closed` before `accepted`, so that no close is seen without its accept.
         LISTENER_COUNTERS(SKIP_COUNTER, SUM_ROW)
         LISTENER_COUNTERS(SUM_ROW, SKIP_COUNTER)
-        SUM(totals.bytes, counts->relay.bytes);
-        SUM(totals.connects, counts->connects);
-        SUM(totals.connect_nanoseconds, counts->connect_nanoseconds);
+        COUNTERS_SUM(totals.bytes, counts->relay.bytes);
+        COUNTERS_SUM(totals.connects, counts->connects);
+        COUNTERS_SUM(totals.connect_nanoseconds, counts->connect_nanoseconds);
     }
     totals.open = totals.accepted;
     for (size_t i = 0; i < CLOSE_REASON_COUNT; i++)
@@ -49,9 +39,9 @@ struct proxy_totals proxy_totals(const struct proxy *proxy)
         const struct pool *pool = &worker->relay.pool;
         uint64_t returned = counter_read(&pool->returned);
         totals.pipes_in_use += MAX(counter_read(&pool->lent), returned) - returned;
-        SUM(totals.calls, worker->relay.calls);
-        SUM(totals.fallbacks, pool->shortages);
-        SUM(totals.fallback_bytes, pool->shortage_bytes);
+        COUNTERS_SUM(totals.calls, worker->relay.calls);
+        COUNTERS_SUM(totals.fallbacks, pool->shortages);
+        COUNTERS_SUM(totals.fallback_bytes, pool->shortage_bytes);
         totals.sockmap_refusals += counter_read(&worker->relay.sockmap_refusals);
         totals.accept_pauses += counter_read(&worker->accept_pauses);
     }

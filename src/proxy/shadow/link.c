@@ -87,7 +87,7 @@ void shadow_link_end(struct shadow *shadow, enum shadow_end how)
 
 static void note_error(struct shadow *shadow, int error)
 {
-    if (!shadow->error && error != -EAGAIN && error != -EINTR)
+    if (!shadow->error && !error_is_transient(error))
         shadow->error = error;
 }
 

@@ -298,7 +298,7 @@ static void read_turn(struct relay_context *context, struct relay *relay, enum s
 {
     struct turn turn = begin_turn(context, relay, sender);
     struct direction *direction = turn.direction;
-    turn.has_extra = has_extra;
+    turn.has_extra = has_extra; // a constant, so the compiler drops the hooks from the plain copy
     if (relay->has_failed[turn.receiver] || relay_fd(relay, turn.receiver) < 0) {
         // Read and discard, because a peer that is blocked in a write might never read from us.
         nanoseconds moved_at = direction->moved_at;

@@ -72,7 +72,7 @@ bool channel_flush(struct channel *channel)
         const struct text *records = &message->records;
         if (!records->failed && records->length &&
             send(channel->fd, records->data, records->length, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 &&
-            (errno == EAGAIN || errno == EINTR || errno == ENOBUFS || errno == ENOMEM))
+            (error_is_transient(-errno) || error_is_our_shortage(-errno)))
             return false;
         discard(message);
     }
@@ -85,7 +85,7 @@ int channel_receive(struct channel *channel, void (*take)(struct state *message,
     char first;
     ssize_t length = recv(channel->fd, &first, 1, MSG_DONTWAIT | MSG_PEEK | MSG_TRUNC);
     // A peer that left with commands unread shows as a reset, once and before its last messages.
-    if (length < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNRESET))
+    if (length < 0 && (error_is_transient(-errno) || errno == ECONNRESET))
         return errno == EAGAIN ? -EAGAIN : 0;
     if (length <= 0)
         return -EPIPE;

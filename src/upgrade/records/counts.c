@@ -9,17 +9,7 @@
 #include "spliced/tls/context.h"
 #include "spliced/upgrade/records/records.h"
 
-static void add_all(struct counter *counters, const uint64_t *amounts, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        counter_add(&counters[i], amounts[i]);
-}
-
-// For one counter, or an array of any shape.
-#define ADD(counters, amounts)                                                                     \
-    add_all((struct counter *)&(counters), (const uint64_t *)&(amounts),                           \
-            sizeof(amounts) / (sizeof(uint64_t)))
-#define ADD_ROW(member, ...) ADD(counts->member, totals.member);
+#define ADD_ROW(member, ...) COUNTERS_ADD(counts->member, totals.member);
 #define CODEC_ROW(member, key, ...) codec_count(codec, key, &totals->member);
 
 static void codec_totals(struct state_codec *codec, struct proxy *proxy,
@@ -53,9 +43,9 @@ int load_totals(struct restore *restore, struct state_codec *codec)
     struct worker *worker = restore->proxy->workers[0];
     counter_add(&worker->accept_pauses, totals.accept_pauses);
     counter_add(&worker->relay.sockmap_refusals, totals.sockmap_refusals);
-    ADD(worker->relay.calls, totals.calls);
-    ADD(worker->relay.pool.shortages, totals.fallbacks);
-    ADD(worker->relay.pool.shortage_bytes, totals.fallback_bytes);
+    COUNTERS_ADD(worker->relay.calls, totals.calls);
+    COUNTERS_ADD(worker->relay.pool.shortages, totals.fallbacks);
+    COUNTERS_ADD(worker->relay.pool.shortage_bytes, totals.fallback_bytes);
     return 0;
 }
 
@@ -99,9 +89,9 @@ int load_listener(struct restore *restore, struct state_codec *codec)
         return -ENOMEM;
     struct listener_counts *counts = &listener->counts[0];
     LISTENER_COUNTERS(ADD_ROW, ADD_ROW)
-    ADD(counts->relay.bytes, totals.bytes);
-    ADD(counts->connects, totals.connects);
-    ADD(counts->connect_nanoseconds, totals.connect_nanoseconds);
+    COUNTERS_ADD(counts->relay.bytes, totals.bytes);
+    COUNTERS_ADD(counts->connects, totals.connects);
+    COUNTERS_ADD(counts->connect_nanoseconds, totals.connect_nanoseconds);
     return 0;
 }
 
@@ -137,7 +127,7 @@ int load_shadows(struct restore *restore, struct state_codec *codec)
     counter_add(&counts->bytes, saved.totals.bytes);
     counter_add(&counts->teed_bytes, saved.totals.teed_bytes);
     counter_add(&counts->dropped_bytes, saved.totals.dropped_bytes);
-    ADD(counts->ended, saved.totals.ended);
+    COUNTERS_ADD(counts->ended, saved.totals.ended);
     return 0;
 }
 

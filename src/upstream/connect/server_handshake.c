@@ -21,7 +21,7 @@ int server_handshake_step(struct server_handshake *handshake, int fd)
     if (handshake->sent < header->length) {
         ssize_t sent = send(fd, header->data + handshake->sent, header->length - handshake->sent,
                             MSG_NOSIGNAL);
-        if (sent < 0 && errno != EAGAIN && errno != EINTR)
+        if (sent < 0 && !error_is_transient(-errno))
             return failure_set(&handshake->failure, -errno, "%s", error_text(-errno));
         handshake->sent += (size_t)MAX(sent, 0);
         if (handshake->sent < header->length)

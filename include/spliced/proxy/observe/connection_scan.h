@@ -4,7 +4,7 @@
 
 #include "spliced/proxy/observe/filter.h"
 
-struct direction_view {
+struct direction_listing {
     uint64_t bytes;
     uint64_t queued; // in the sender's socket, with us, and in the receiver's socket
     nanoseconds idle;
@@ -12,7 +12,7 @@ struct direction_view {
     bool is_finished;
 };
 
-struct connection_view {
+struct connection_listing {
     uint64_t id;
     const char *listener, *upstream, *state;
     struct server *server; // or NULL
@@ -20,7 +20,7 @@ struct connection_view {
     struct server_name_text server_name;
     const char *tls[2]; // by side: what does the encryption, or NULL without TLS
     nanoseconds age;
-    struct direction_view directions[2]; // by sender
+    struct direction_listing directions[2]; // by sender
 };
 
 // `act` runs on the connection's worker, and may close it. Returns how many matched.
@@ -32,4 +32,4 @@ void connection_scan_count_kernel_bytes(struct proxy *proxy);
 
 // `show` runs on the calling thread.
 void connection_scan_view(struct proxy *proxy, const struct filter *filter,
-                          void (*show)(const struct connection_view *, void *), void *argument);
+                          void (*show)(const struct connection_listing *, void *), void *argument);
