@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 
 #include "ctl/capture/spool.h"
+#include "spliced/base/failure.h"
 
 struct session *session_new(struct list *sessions, uint64_t number)
 {
