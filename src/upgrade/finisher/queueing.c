@@ -17,7 +17,7 @@ void queueing_join(struct remote_queue *queue, struct connection *connection)
         .answered.deliver = on_answered,
         .key = balance_key_of(&connection->client, (struct bytes){name, name ? strlen(name) : 0})};
     queue->upstream = upstream;
-    queue->is_answered = !upstream || upstream_request_server(upstream, &queue->request);
+    queue->is_answered = !upstream || upstream_request_server(upstream, &queue->request) == 0;
 }
 
 void queueing_leave(struct remote_queue *queue)
