@@ -210,7 +210,7 @@ async def soak(options, folder, addresses, network):
         for task in state.tasks:
             task.cancel()
         if daemon.running():
-            for pid in reversed(machine.family(daemon.pid)):
+            for pid in reversed(machine.process_tree(daemon.pid)):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
             daemon.process.wait()

@@ -53,7 +53,8 @@ def rounds(rng, style, largest):
         if style in ("long", "persistent"):
             kind = rng.choices(["idle", "ping-pong", "bulk", "stall"], [40, 158, 1, 1])[0]
         if kind == "bulk":
-            duplex = rng.random() < 0.4
+            # In a duplex round the server sends unasked, which would disturb a quiet point.
+            duplex = rng.random() < 0.4 and style != "persistent"
             yield Round((large // 2, large // 2) if duplex else asymmetric, duplex=duplex)
         elif kind == "stall":
             yield Round(asymmetric, stalls=(rng.uniform(0, 0.4), rng.uniform(0, 0.4)))
@@ -125,13 +126,13 @@ class Reader:
     """Verifies one stream as it arrives."""
 
     def __init__(self, session, sender, link, who):
-        self._conversation, self._link, self._who = session, link, who
+        self._session, self._link, self._who = session, link, who
         self._stream = session.streams[sender]
         self.received = 0
 
     async def _read_some(self, limit):
         data = await self._link.receive(limit)
-        session, stream = self._conversation, self._stream
+        session, stream = self._session, self._stream
         expected = session.state.pattern.at(stream.start + self.received, len(data))
         if data != expected:
             at = next(at for at, pair in enumerate(zip(data, expected)) if pair[0] != pair[1])
@@ -170,14 +171,14 @@ class Peer:
     """Runs the client's or the server's side of a session."""
 
     def __init__(self, session, side, link):
-        self._conversation, self._side, self._link = session, side, link
+        self._session, self._side, self._link = session, side, link
         self._own = session.streams[side]
         self.reader = Reader(session, 1 - side, link, SIDES[side])
 
     async def _write(self, size, drip=0):
         while size:
             count = min(size, 1400 if drip else CHUNK)
-            data = self._conversation.state.pattern.at(self._own.start + self._own.sent, count)
+            data = self._session.state.pattern.at(self._own.start + self._own.sent, count)
             self._own.sent += count
             size -= count
             await self._link.send(data)
@@ -202,7 +203,7 @@ class Peer:
 
     async def _lead(self, number, step):
         """The client sets the pace, and makes this round the last when a quiet point is near."""
-        session, state = self._conversation, self._conversation.state
+        session, state = self._session, self._session.state
         if step.pause:
             await asyncio.sleep(step.pause)
         if session.style == "persistent":
@@ -221,7 +222,7 @@ class Peer:
         await self._link.finish()
 
     async def run(self):
-        session = self._conversation
+        session = self._session
         for number, step in enumerate(session.rounds()):
             await (self._lead(number, step) if self._side == CLIENT else self._run_round(step))
             if number == session.last_round:
