@@ -27,6 +27,7 @@ install_data(
   'systemd/kernel-relay.conf',
   'systemd/spliced.socket',
   'systemd/transparent.conf',
+  'examples/ftp.conf',
   'examples/galera.conf',
   'examples/kube-apiserver.conf',
   'examples/load-balancer.conf',

@@ -105,6 +105,12 @@ static int parse_host(char *host, struct address_spec *spec, struct failure *fai
 int address_spec_parse(const char *word, const char *folder, struct address_spec *spec,
                        struct failure *failure)
 {
+    return address_spec_parse_forms(word, folder, 0, spec, failure);
+}
+
+int address_spec_parse_forms(const char *word, const char *folder, unsigned forms,
+                             struct address_spec *spec, struct failure *failure)
+{
     memset(spec, 0, sizeof(*spec));
     if (strncasecmp(word, "unix:", 5) == 0) {
         spec->kind = ADDRESS_UNIX;
@@ -129,25 +135,55 @@ int address_spec_parse(const char *word, const char *folder, struct address_spec
     int result = parse_host(host, spec, failure);
     if (result < 0)
         return result;
-    if (number_parse(colon + 1, UINT16_MAX, &port) < 0 || port == 0)
-        return failure_set(failure, -EINVAL, "the port must be a number from 1 to 65535");
-    spec->port = (uint16_t)port;
+    struct ports ports;
+    result = ports_parse(colon + 1, forms, &ports, failure);
+    if (result < 0)
+        return result;
+    spec->port = ports.first;
+    spec->last_port = ports.last;
+    spec->shift = ports.shift;
     address_set_port(&spec->address, spec->port);
     return 0;
 }
 
+struct address_spec address_spec_at(const struct address_spec *spec, uint16_t port)
+{
+    struct address_spec one = *spec;
+    one.port = port;
+    one.last_port = 0;
+    one.shift = (struct port_shift){0};
+    address_set_port(&one.address, port);
+    return one;
+}
+
+static struct address_text text_with_ports(const struct address *address, struct ports ports)
+{
+    struct address_text out = address_text(address);
+    char *colon = strrchr(out.text, ':');
+    if (colon && (ports.last || ports.shift.is_set))
+        snprintf(colon, sizeof(out.text) - (size_t)(colon - out.text), ":%s",
+                 ports_text(ports).text);
+    return out;
+}
+
+struct address_text address_shifted_text(const struct address *address, struct port_shift shift)
+{
+    return text_with_ports(address, (struct ports){.shift = shift});
+}
+
 struct address_text address_spec_text(const struct address_spec *spec)
 {
+    struct ports ports = {spec->port, spec->last_port, spec->shift};
     if (spec->kind == ADDRESS_IP || spec->kind == ADDRESS_UNIX)
-        return address_text(&spec->address);
+        return text_with_ports(&spec->address, ports);
     struct address_text out;
     if (spec->kind == ADDRESS_SYSTEMD)
         snprintf(out.text, sizeof(out.text), "systemd:%s", spec->host);
     else if (spec->kind == ADDRESS_SERVICE)
         snprintf(out.text, sizeof(out.text), "srv:%s", spec->host);
     else
-        snprintf(out.text, sizeof(out.text), "%s:%u", spec->kind == ADDRESS_NAME ? spec->host : "*",
-                 spec->port);
+        snprintf(out.text, sizeof(out.text), "%s:%s", spec->kind == ADDRESS_NAME ? spec->host : "*",
+                 ports_text(ports).text);
     return out;
 }
 

@@ -15,6 +15,7 @@ sources += files(
   'mailbox.c',
   'map.c',
   'pipe_budget.c',
+  'ports.c',
   'registry.c',
   'secrets.c',
   'socket.c',

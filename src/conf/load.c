@@ -47,8 +47,8 @@ static int start(struct loader *loader, bool show_secrets, struct text *report)
 static const struct conf *finish(struct loader *loader, struct source *source, int open_result,
                                  struct text *report)
 {
-    static void (*const checks[])(struct loader *) = {check_names, check_addresses, check_shadows,
-                                                      check_paths, check_kernel_relays};
+    static void (*const checks[])(struct loader *) = {
+        check_names, check_addresses, check_ports, check_shadows, check_paths, check_kernel_relays};
     if (open_result == 0) {
         parse_source(loader, source, &conf_shape, loader->conf);
         if (loader_is_running(loader))

@@ -4,6 +4,7 @@ sources += files(
   'checks/kernel.c',
   'checks/names.c',
   'checks/paths.c',
+  'checks/ports.c',
   'checks/shadows.c',
   'conf.c',
   'directives/address_values.c',

@@ -212,10 +212,19 @@ static int hide_secret(const char *secret)
     struct address_spec spec;
     struct failure ignored;
     const char *part = "";
-    if (address_spec_parse(secret, "/", &spec, &ignored) == 0 && spec.kind == ADDRESS_NAME)
+    bool is_address =
+        address_spec_parse_forms(secret, "/", PORTS_RANGE | PORTS_DIALLED, &spec, &ignored) == 0;
+    struct address_text host;
+    if (is_address && spec.kind == ADDRESS_IP && (spec.last_port || spec.shift.is_set)) {
+        // Messages have one real port in place of the range or the shift.
+        host = address_text(&spec.address);
+        strrchr(host.text, ':')[1] = '\0';
+        part = host.text;
+    } else if (is_address && spec.kind == ADDRESS_NAME) {
         part = spec.host;
-    else if (strncmp(secret, "unix:", strlen("unix:")) == 0)
+    } else if (strncmp(secret, "unix:", strlen("unix:")) == 0) {
         part = secret + strlen("unix:");
+    }
     int result = secrets_add(part);
     return result < 0 ? result : secrets_add(secret);
 }

@@ -103,7 +103,7 @@ int proxy_init(struct proxy *proxy, struct ev_loop *loop, unsigned workers)
     mailbox_init(&proxy->mailbox, loop);
     pause_log_init(&proxy->pauses, loop);
     ev_init(&proxy->sweep, on_sweep);
-    listen_socket_registry_init(&proxy->listen_sockets);
+    listen_socket_registry_init(proxy);
     listener_registry_init(&proxy->listeners);
     shadow_stats_registry_init(&proxy->shadow_stats);
     sink_set_init(&proxy->sinks);

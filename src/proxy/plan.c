@@ -1,6 +1,7 @@
 #include "spliced/proxy/plan.h"
 
 #include <errno.h>
+#include <ifaddrs.h>
 
 #include "proxy/limits/capacity.h"
 #include "spliced/base/socket.h"
@@ -11,20 +12,56 @@ struct planned_sink {
     struct sink *sink;
 };
 
+static bool sends_to(const struct listen_conf *listener, const struct upstream_conf *upstream)
+{
+    const struct target_conf *target;
+    for (size_t at = 0; (target = listen_target(listener, at)); at++)
+        if (target->upstream == upstream)
+            return true;
+    return false;
+}
+
+// Whether some port of the upstream's listeners, once shifted, leads back to one of them.
+static bool shift_loops_back(const struct plan *plan, const struct upstream_conf *upstream,
+                             struct address address, struct port_shift shift)
+{
+    uint8_t shifted[(UINT16_MAX + 1) / 8] = {0}; // a bit for each port
+    const struct binding *end = plan->bindings.items + plan->bindings.count;
+    for (const struct binding *at = plan->bindings.items; at < end; at++) {
+        uint16_t port = port_shifted(address_port(&at->address), shift);
+        if (port && sends_to(&plan->conf->listeners[at->listener], upstream))
+            shifted[port / 8] |= (uint8_t)(1U << port % 8);
+    }
+    struct ifaddrs *interfaces;
+    if (getifaddrs(&interfaces) < 0)
+        interfaces = NULL;
+    bool loops = false;
+    for (const struct binding *at = plan->bindings.items; at < end && !loops; at++) {
+        uint16_t port = address_port(&at->address);
+        address_set_port(&address, port);
+        loops = (shifted[port / 8] & 1U << port % 8) &&
+                at->transport == stream_transport(address.any.sa_family) &&
+                address_reaches_among(&address, &at->address, interfaces) &&
+                sends_to(&plan->conf->listeners[at->listener], upstream);
+    }
+    if (interfaces)
+        freeifaddrs(interfaces);
+    return loops;
+}
+
 static bool loops_back(const struct loop_guard *guard, const struct upstream_conf *upstream,
-                       const struct address *address)
+                       const struct address *address, struct port_shift shift)
 {
     const struct plan *plan = CONTAINER_OF(guard, struct plan, loop_guard);
+    if (shift.is_set)
+        return shift_loops_back(plan, upstream, *address, shift);
     for (size_t i = 0; i < plan->bindings.count; i++) {
         const struct binding *binding = &plan->bindings.items[i];
-        const struct listen_conf *listener = &plan->conf->listeners[binding->listener];
-        if (binding->transport != stream_transport(address->any.sa_family) ||
-            address_port(address) != address_port(&binding->address))
-            continue;
-        const struct target_conf *target;
-        for (size_t at = 0; (target = listen_target(listener, at)); at++)
-            if (target->upstream == upstream && address_reaches(address, &binding->address))
-                return true;
+        if (binding->transport == stream_transport(address->any.sa_family) &&
+            address_port(address) == address_port(&binding->address) &&
+            sends_to(&plan->conf->listeners[binding->listener], upstream) &&
+            address_reaches(address, &binding->address))
+            return true;
     }
     return false;
 }
@@ -90,10 +127,37 @@ static int check_bound_once(const struct plan *plan, struct map *seen, struct bi
                : 0;
 }
 
+// The live sockets count too, since those that the plan drops close only after its commit.
+static int check_room_for_ranges(const struct plan *plan, struct failure *failure)
+{
+    AUTO_CLOSE int ipv6 = socket_open(AF_INET6);
+    size_t count = 0;
+    bool adds_to_range = false;
+    for (size_t i = 0; i < plan->bindings.count; i++) {
+        const struct binding *binding = &plan->bindings.items[i];
+        unsigned cost =
+            binding_may_lack(binding, ipv6) ? 0 : listen_socket_cost(plan->proxy, binding);
+        count += cost;
+        adds_to_range |= cost && binding->is_in_range;
+    }
+    list_for_each (const struct listen_socket, live, &plan->proxy->listen_sockets.entries,
+                   entry.node)
+        count += live->socket_count;
+    return adds_to_range ? capacity_check_listening(plan->proxy, count, failure) : 0;
+}
+
+static bool has_range(const struct plan *plan)
+{
+    for (size_t i = 0; i < plan->bindings.count; i++)
+        if (plan->bindings.items[i].is_in_range)
+            return true;
+    return false;
+}
+
 int plan_bind(struct plan *plan, struct failure *failure)
 {
     struct map seen = {0};
-    int result = 0;
+    int result = has_range(plan) ? check_room_for_ranges(plan, failure) : 0;
     for (size_t i = 0; i < plan->bindings.count && result == 0; i++) {
         struct binding *binding = &plan->bindings.items[i];
         result = listen_socket_want(plan->proxy, binding, &binding->listen_socket, failure);
@@ -232,6 +296,7 @@ void plan_commit(struct plan *plan)
         server_source_commit(plan->server_sources[i]);
     proxy->conf = plan->conf;
     proxy->listening_descriptors = 0;
+    proxy->range_descriptors = 0;
     for (size_t i = 0; i < plan->bindings.count; i++) {
         const struct binding *binding = &plan->bindings.items[i];
         if (!binding->listen_socket)
@@ -239,6 +304,9 @@ void plan_commit(struct plan *plan)
         listen_socket_commit(binding->listen_socket, &binding->access,
                              &plan->listener_settings[binding->listener]->relay);
         proxy->listening_descriptors += binding->listen_socket->socket_count;
+        if (binding->is_in_range)
+            proxy->range_descriptors += binding->listen_socket->socket_count;
+        binding->listen_socket->listener = binding->listener;
     }
     if (plan->kernel.map)
         proxy_call_workers(proxy, give_sockmap, plan->kernel.map);
@@ -254,18 +322,22 @@ void plan_commit(struct plan *plan)
     proxy_sweep(proxy);
 }
 
+static bool replaces(const struct listen_socket *other, const struct listen_socket *old)
+{
+    return other->entry.wanted > 0 &&
+           listen_socket_overlaps(old, other->transport, &other->address);
+}
+
 static struct listener_settings *find_settings(const struct listen_socket *old,
                                                const struct endpoint *local, void *argument)
 {
     const struct plan *plan = argument;
-    for (size_t i = 0; i < plan->bindings.count; i++) {
-        const struct binding *binding = &plan->bindings.items[i];
-        if (!binding->listen_socket ||
-            !listen_socket_overlaps(old, binding->transport, &binding->address))
-            continue;
-        struct endpoint bound = endpoint_of(&binding->address);
-        if (endpoint_is_wildcard(&bound) || memcmp(bound.ip, local->ip, sizeof(bound.ip)) == 0)
-            return plan->listener_settings[binding->listener];
+    struct list *near = listen_sockets_near(plan->proxy, &old->address);
+    list_for_each (const struct listen_socket, other, near, port_node) {
+        struct endpoint bound = endpoint_of(&other->address);
+        if (replaces(other, old) &&
+            (endpoint_is_wildcard(&bound) || memcmp(bound.ip, local->ip, sizeof(bound.ip)) == 0))
+            return plan->listener_settings[other->listener];
     }
     return NULL;
 }
@@ -274,25 +346,24 @@ static bool has_moved(const struct plan *plan, const struct listen_socket *old)
 {
     if (old->entry.wanted > 0 || old->is_inherited || !listen_socket_is_tcp(old))
         return false;
-    for (size_t i = 0; i < plan->bindings.count; i++) {
-        const struct binding *binding = &plan->bindings.items[i];
-        if (listen_socket_overlaps(old, binding->transport, &binding->address))
+    struct list *near = listen_sockets_near(plan->proxy, &old->address);
+    list_for_each (const struct listen_socket, other, near, port_node)
+        if (replaces(other, old))
             return true;
-    }
     return false;
 }
 
-static void empty_queue(struct worker *worker, void *argument)
+static void empty_moved_queues(struct worker *worker, void *argument)
 {
-    struct listen_socket *old = argument;
-    acceptor_empty_queue(&old->acceptors[worker->index], find_settings, worker->proxy->plan);
+    struct plan *plan = argument;
+    list_for_each (struct listen_socket, old, &plan->proxy->listen_sockets.entries, entry.node)
+        if (has_moved(plan, old))
+            acceptor_empty_queue(&old->acceptors[worker->index], find_settings, plan);
 }
 
 void plan_accept_from_moved_sockets(struct plan *plan)
 {
-    list_for_each (struct listen_socket, old, &plan->proxy->listen_sockets.entries, entry.node)
-        if (has_moved(plan, old))
-            proxy_call_workers(plan->proxy, empty_queue, old);
+    proxy_call_workers(plan->proxy, empty_moved_queues, plan);
 }
 
 static void stop_unwanted_listen_sockets(struct worker *worker, UNUSED void *argument)

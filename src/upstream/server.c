@@ -7,9 +7,10 @@ struct server_name {
     char text[];
 };
 
-struct server *server_new(struct upstream *upstream, const struct address *address)
+struct server *server_new(struct upstream *upstream, const struct address *address,
+                          struct port_shift shift)
 {
-    struct address_text text = address_text(address);
+    struct address_text text = address_shifted_text(address, shift);
     size_t head =
         sizeof(struct server) + upstream->set->worker_count * sizeof(struct server_counts);
     struct server *server = allocate_aligned(head + strlen(text.text) + 1);
@@ -17,6 +18,7 @@ struct server *server_new(struct upstream *upstream, const struct address *addre
         return NULL;
     server->upstream = upstream;
     server->address = *address;
+    server->shift = shift;
     server->address_text = memcpy((char *)server + head, text.text, strlen(text.text) + 1);
     server->name = server->address_text;
     server->admin_state = SERVER_UP;
@@ -82,6 +84,21 @@ const char *server_state_word(enum server_state state)
     static const char *const words[SERVER_STATE_COUNT] = {"unchecked", "up", "down", "draining",
                                                           "disabled"};
     return words[state];
+}
+
+struct address server_address_for(const struct server *server, uint16_t dialled)
+{
+    struct address address = server->address;
+    if (server->shift.is_set)
+        address_set_port(&address, port_shifted(dialled, server->shift));
+    return address;
+}
+
+struct address_text server_address_text_for(const struct server *server, uint16_t dialled)
+{
+    struct address address = server_address_for(server, dialled);
+    return address_port(&address) ? address_text(&address)
+                                  : address_shifted_text(&address, server->shift);
 }
 
 bool server_is_called(const struct server *server, const char *name)

@@ -54,7 +54,7 @@ static struct server *find_or_add_server(struct server_source *source,
                                          struct server_settings *settings)
 {
     struct registry *servers = &source->upstream->servers;
-    struct address_text text = address_text(address);
+    struct address_text text = address_shifted_text(address, settings->shift);
     char key[sizeof(text.text) + 16];
     snprintf(key, sizeof(key), "%s", text.text);
     for (unsigned repeat = 2;; repeat++) {
@@ -67,7 +67,7 @@ static struct server *find_or_add_server(struct server_source *source,
     struct registry_entry *entry = registry_find(servers, key);
     if (entry)
         return CONTAINER_OF(entry, struct server, entry);
-    struct server *server = server_new(source->upstream, address);
+    struct server *server = server_new(source->upstream, address, settings->shift);
     return server && registry_add(servers, &server->entry, key) == 0 ? server : NULL;
 }
 
@@ -118,10 +118,11 @@ static int add_addresses(struct server_source *source, const struct lookup *look
             continue;
         struct address address = endpoint_address(&lookup->addresses[i]);
         address_set_port(&address, port);
-        if (source->guard->loops_back(source->guard, source->conf, &address))
+        if (source->guard->loops_back(source->guard, source->conf, &address, settings.shift))
             log_error("upstream %s: %s resolves to %s, where the listener would point at itself; "
                       "that address is not used",
-                      source->conf->name, lookup->entry.key, address_text(&address).text);
+                      source->conf->name, lookup->entry.key,
+                      address_shifted_text(&address, settings.shift).text);
         else
             result = add_member(source, &address, settings);
     }
@@ -135,6 +136,7 @@ static int add_line(struct server_source *source, const struct server_conf *line
                                        .weight = line->weight,
                                        .rank = line->is_backup ? BACKUP_RANK : 0,
                                        .max_connections = line->max_connections,
+                                       .shift = line->address.shift,
                                        .check_port = line->check_port};
     if (!lookup)
         return add_member(source, &line->address.address, settings);

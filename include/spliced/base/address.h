@@ -7,6 +7,7 @@
 
 #include "spliced/base/basics.h"
 #include "spliced/base/failure.h"
+#include "spliced/base/ports.h"
 
 // The protocol of a socket. The address alone does not tell it, since TCP and UDP share addresses.
 enum transport {
@@ -60,23 +61,38 @@ enum address_kind {
 // An ADDR as it was written.
 struct address_spec {
     enum address_kind kind;
-    uint16_t port;
+    uint16_t port;      // the first of a range; 0 with a shift
+    uint16_t last_port; // 0 unless it is a range
+    struct port_shift shift;
     struct address address;           // of ADDRESS_IP and ADDRESS_UNIX
     char host[HOST_NAME_LONGEST + 2]; // of the other kinds; a DNS name may end in a dot
 };
 
 // Returned by value, so that `address_text(a).text` can be an argument of printf.
 struct address_text {
-    char text[HOST_NAME_LONGEST + 11];
+    char text[HOST_NAME_LONGEST + 17];
 };
 
 // A relative unix path starts from `folder`, unless that is NULL. The failure's message never
 // repeats `word`, which may be a secret.
 int address_spec_parse(const char *word, const char *folder, struct address_spec *spec,
                        struct failure *failure);
+// The same, but also takes the `forms` of ports.h.
+int address_spec_parse_forms(const char *word, const char *folder, unsigned forms,
+                             struct address_spec *spec, struct failure *failure);
 int host_name_check(const char *host, struct failure *failure);
 struct address_text address_spec_text(const struct address_spec *spec);
 
+static inline uint16_t address_spec_last_port(const struct address_spec *spec)
+{
+    return spec->last_port ? spec->last_port : spec->port;
+}
+
+// The spec with one port in place of its range or shift.
+struct address_spec address_spec_at(const struct address_spec *spec, uint16_t port);
+
+// With a shift that is set, the text ends in that and not in the address's port.
+struct address_text address_shifted_text(const struct address *address, struct port_shift shift);
 struct address_text address_text(const struct address *address);
 struct address address_wildcard(int family, uint16_t port);
 uint16_t address_port(const struct address *address);

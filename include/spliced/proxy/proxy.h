@@ -31,6 +31,8 @@ enum process_role {
 
 struct connection;
 
+#define PORT_BUCKETS 1024
+
 struct proxy {
     enum process_role role;
     struct ev_loop *loop;
@@ -43,6 +45,8 @@ struct proxy {
     const struct conf *conf;      // the plan's
     size_t listening_descriptors; // that the plan uses
     struct registry listen_sockets, listeners;
+    struct list listen_sockets_by_port[PORT_BUCKETS]; // by the port's remainder
+    size_t range_descriptors; // the part of `listening_descriptors` that port ranges hold
     struct registry shadow_stats;
     struct sink_set sinks;
     struct list taps;

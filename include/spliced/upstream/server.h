@@ -30,9 +30,10 @@ struct server_settings {
     unsigned weight;
     unsigned rank;
     unsigned max_connections; // 0: no limit
-    uint16_t check_port;      // 0: the check's, or else the server's own
-    const char *tls_name;     // the name that its certificate must have
-    bool is_repeat;           // an earlier server has the same name and address
+    struct port_shift shift;
+    uint16_t check_port;  // 0: the check's, or else the server's own
+    const char *tls_name; // the name that its certificate must have
+    bool is_repeat;       // an earlier server has the same name and address
 };
 
 // One worker's counts, on a cache line of their own.
@@ -43,7 +44,8 @@ struct server_counts {
 struct server {
     struct registry_entry entry; // in its upstream; each hold counts as a user
     struct upstream *upstream;
-    struct address address;
+    struct address address; // with a shift, its port is 0; see server_address_for
+    struct port_shift shift;
     const char *address_text;
     _Atomic(const char *) name, tls_name;
 
@@ -92,7 +94,8 @@ struct server {
 };
 
 // These return NULL when out of memory.
-struct server *server_new(struct upstream *upstream, const struct address *address);
+struct server *server_new(struct upstream *upstream, const struct address *address,
+                          struct port_shift shift);
 const char *server_keep_name(struct server *server, const char *name);
 
 void server_free(struct server *server);
@@ -107,6 +110,10 @@ void server_drop(struct server *server); // takes NULL
 // The admin state if that is draining or disabled, and otherwise the health.
 enum server_state server_state(const struct server *server);
 const char *server_state_word(enum server_state state);
+
+// Where a client that dialled this port is sent. The port is 0 if a shift gives none.
+struct address server_address_for(const struct server *server, uint16_t dialled);
+struct address_text server_address_text_for(const struct server *server, uint16_t dialled);
 
 // Whether `name` is the server's name or its address.
 bool server_is_called(const struct server *server, const char *name);

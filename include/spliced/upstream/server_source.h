@@ -7,7 +7,7 @@
 // Tells whether a listener at `address` would send a connection straight back to `upstream`.
 struct loop_guard {
     bool (*loops_back)(const struct loop_guard *guard, const struct upstream_conf *upstream,
-                       const struct address *address);
+                       const struct address *address, struct port_shift shift);
 };
 
 struct server_source;

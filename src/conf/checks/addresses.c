@@ -1,10 +1,13 @@
 // Finds overlapping binds and forwarding loops. Binds go into hash tables by address, so the checks
-// take linear time.
+// take linear time. A range has an entry for each port. Port 0 stands for any port of a host.
 #include "conf/checks/checks.h"
 
 #include <ctype.h>
 #include <ifaddrs.h>
 #include <string.h>
+
+// Bounds the memory that a check takes.
+#define MAX_RANGE_PORTS 262144
 
 struct binding {
     const struct listen_conf *listener;
@@ -15,6 +18,7 @@ struct bind_table {
     struct loader *loader;
     struct map exact;   // address -> binding
     struct map by_port; // wildcard address and port -> the first binding that it covers
+    size_t range_ports;
     struct ifaddrs *interfaces;
     bool has_asked_for_interfaces;
 };
@@ -96,6 +100,31 @@ static struct phrase quote_address(const struct loader *loader, const void *item
     return item_quote(loader, item, "address", address_spec_text(spec).text);
 }
 
+// Returns an earlier binding that overlaps this port of the bind, or NULL.
+static const struct binding *add_port(struct bind_table *table, const struct binding *binding,
+                                      uint16_t port)
+{
+    struct address_spec spec = address_spec_at(&binding->bind->address, port);
+    struct address addresses[2];
+    size_t count = known_addresses(&spec, addresses);
+    const struct binding *conflict =
+        count ? NULL : put_if_absent(table, &table->exact, name_key(&spec).text, binding);
+    for (size_t i = 0; i < count && !conflict; i++)
+        conflict = add_address(table, &addresses[i], binding);
+    return conflict;
+}
+
+static void add_host(struct bind_table *table, const struct binding *binding)
+{
+    struct address_spec spec = address_spec_at(&binding->bind->address, 0);
+    struct address addresses[2];
+    size_t count = known_addresses(&spec, addresses);
+    if (count == 0)
+        put_if_absent(table, &table->exact, name_key(&spec).text, binding);
+    for (size_t i = 0; i < count; i++)
+        put_if_absent(table, &table->exact, address_text(&addresses[i]).text, binding);
+}
+
 static void add_bind(struct bind_table *table, const struct listen_conf *listener,
                      const struct bind_conf *bind)
 {
@@ -104,12 +133,19 @@ static void add_bind(struct bind_table *table, const struct listen_conf *listene
     if (!binding || !item_has(bind, "address"))
         return;
     *binding = (struct binding){listener, bind};
-    struct address addresses[2];
-    size_t count = known_addresses(&bind->address, addresses);
-    const struct binding *conflict =
-        count ? NULL : put_if_absent(table, &table->exact, name_key(&bind->address).text, binding);
-    for (size_t i = 0; i < count && !conflict; i++)
-        conflict = add_address(table, &addresses[i], binding);
+    const struct address_spec *spec = &bind->address;
+    if (spec->last_port)
+        table->range_ports += spec->last_port - spec->port + 1U;
+    if (spec->last_port && table->range_ports > MAX_RANGE_PORTS) {
+        loader_error(loader, bind->location, "the ranges of a conf may have %d ports in all",
+                     MAX_RANGE_PORTS);
+        return;
+    }
+    if (spec->port)
+        add_host(table, binding);
+    const struct binding *conflict = NULL;
+    for (unsigned port = spec->port; port <= address_spec_last_port(spec) && !conflict; port++)
+        conflict = add_port(table, binding, (uint16_t)port);
     if (conflict)
         loader_error(loader, bind->location,
                      "%s overlaps %s at %s; an address can be bound only once",
@@ -140,18 +176,31 @@ static const struct binding *binding_reached(struct bind_table *table, struct ad
 
 // The bind at which a connection to the server would arrive, or NULL if it is not one of ours.
 static const struct binding *server_reaches(struct bind_table *table,
-                                            const struct server_conf *server)
+                                            const struct server_conf *server, uint16_t port)
 {
     if (!item_has(server, "address"))
         return NULL;
+    struct address_spec spec = address_spec_at(&server->address, port);
     struct address addresses[2];
-    size_t count = known_addresses(&server->address, addresses);
-    const struct binding *binding =
-        count ? NULL : map_get(&table->exact, name_key(&server->address).text);
+    size_t count = known_addresses(&spec, addresses);
+    const struct binding *binding = count ? NULL : map_get(&table->exact, name_key(&spec).text);
     for (size_t i = 0; i < count && !binding; i++)
         binding = binding_reached(table, addresses[i]);
     return binding;
 }
+
+// One of the listeners that send to an upstream.
+struct sender {
+    const struct listen_conf *listener;
+    const struct sender *next;
+};
+
+// A place among the ports on which an upstream's clients arrive.
+struct port_cursor {
+    const struct sender *sender;
+    size_t bind;
+    unsigned offset;
+};
 
 // An upstream's state in the depth-first search for loops. The search does not recurse, because a
 // chain of listeners may be long.
@@ -162,9 +211,69 @@ struct visit {
         DONE
     } state;
     size_t next_server;
-    size_t next_target; // of the listener that this server reaches
+    const struct sender *senders;
+    struct port_cursor cursor;     // for a `:*` server
+    const struct binding *reached; // by this server; NULL before the first
+    size_t next_target;            // of that binding's listener
     struct visit *from;
 };
+
+// Returns 0 after the last port.
+static unsigned next_dialled_port(struct port_cursor *cursor)
+{
+    while (cursor->sender) {
+        const struct listen_conf *listener = cursor->sender->listener;
+        if (cursor->bind == listener->bind_count) {
+            *cursor = (struct port_cursor){.sender = cursor->sender->next};
+            continue;
+        }
+        const struct address_spec *spec = &listener->binds[cursor->bind].address;
+        unsigned port = spec->port + cursor->offset++;
+        if (spec->port && port <= address_spec_last_port(spec))
+            return port;
+        cursor->bind++;
+        cursor->offset = 0;
+    }
+    return 0;
+}
+
+// The next bind that the server reaches, or NULL. Only a `:*` server can reach several.
+static const struct binding *next_reached(struct bind_table *table, struct visit *at,
+                                          const struct server_conf *server)
+{
+    if (!server->address.shift.is_set)
+        return at->reached ? NULL : server_reaches(table, server, server->address.port);
+    if (!at->reached) {
+        if (table->range_ports > MAX_RANGE_PORTS || !server_reaches(table, server, 0))
+            return NULL;
+        at->cursor = (struct port_cursor){.sender = at->senders};
+    }
+    for (unsigned dialled; (dialled = next_dialled_port(&at->cursor));) {
+        uint16_t port = port_shifted(dialled, server->address.shift);
+        const struct binding *binding = port ? server_reaches(table, server, port) : NULL;
+        if (binding && binding != at->reached)
+            return binding;
+    }
+    return NULL;
+}
+
+static void add_sender(struct loader *loader, struct visit *visits,
+                       const struct listen_conf *listener)
+{
+    const struct target_conf *target;
+    for (size_t at = 0; (target = listen_target(listener, at)); at++) {
+        if (!target->upstream)
+            continue;
+        struct visit *visit = &visits[target->upstream - loader->conf->upstreams];
+        if (visit->senders && visit->senders->listener == listener)
+            continue;
+        struct sender *sender = arena_take(&loader->scratch, sizeof(*sender));
+        if (!sender)
+            return;
+        *sender = (struct sender){listener, visit->senders};
+        visit->senders = sender;
+    }
+}
 
 static void report_loop(struct loader *loader, const struct server_conf *server,
                         const struct binding *binding, bool is_direct)
@@ -191,11 +300,12 @@ static void walk(struct bind_table *table, struct visit *visits, struct visit *a
             continue;
         }
         const struct server_conf *server = &upstream->servers[at->next_server];
-        const struct binding *binding = server_reaches(table, server);
+        const struct binding *binding = at->reached;
         const struct target_conf *target =
             binding ? listen_target(binding->listener, at->next_target++) : NULL;
         if (!target) {
-            at->next_server++;
+            at->reached = next_reached(table, at, server);
+            at->next_server += !at->reached;
             at->next_target = 0;
         }
         if (!target || !target->upstream)
@@ -235,6 +345,8 @@ void check_addresses(struct loader *loader)
             add_bind(&table, &conf->listeners[i], &conf->listeners[i].binds[j]);
 
     struct visit *visits = arena_take(&loader->scratch, conf->upstream_count * sizeof(*visits));
+    for (size_t i = 0; visits && i < conf->listener_count; i++)
+        add_sender(loader, visits, &conf->listeners[i]);
     for (size_t i = 0; visits && i < conf->upstream_count; i++)
         if (visits[i].state == UNSEEN)
             walk(&table, visits, &visits[i]);

@@ -13,6 +13,9 @@ void check_names(struct loader *loader);
 // Finds binds that overlap, and listeners whose traffic would loop back to them.
 void check_addresses(struct loader *loader);
 
+// Finds `:*` servers that would lack a port, and ranges among the kernel's local ports.
+void check_ports(struct loader *loader);
+
 // Finds shadows that would interfere with real traffic.
 void check_shadows(struct loader *loader);
 

@@ -24,7 +24,8 @@ static void print_cidr(const struct field *field UNUSED, const void *value, stru
 const struct value_type cidr_type = {"a network, such as 10.0.0.0/8", parse_cidr, print_cidr,
                                      false};
 
-static int parse_address(const struct value_input *input, void *value, struct failure *failure)
+static int parse_address(const struct value_input *input, unsigned forms, void *value,
+                         struct failure *failure)
 {
     const char *text = input->word->text;
     if (strncasecmp(text, "unix:", 5) == 0 && text[5] && text[5] != '@') {
@@ -32,7 +33,8 @@ static int parse_address(const struct value_input *input, void *value, struct fa
         const char *path = value_path(input, strlen("unix:"), arena);
         text = path ? arena_printf(arena, "unix:%s", path) : NULL;
     }
-    return text ? address_spec_parse(text, NULL, value, failure) : failure_out_of_memory(failure);
+    return text ? address_spec_parse_forms(text, NULL, forms, value, failure)
+                : failure_out_of_memory(failure);
 }
 
 static void print_address(const struct field *field UNUSED, const void *value, struct text *out)
@@ -44,7 +46,7 @@ static int parse_bind_address(const struct value_input *input, void *value, stru
 {
     static const char prefix[] = "systemd:";
     if (strncasecmp(input->word->text, prefix, strlen(prefix)) != 0)
-        return parse_address(input, value, failure);
+        return parse_address(input, PORTS_RANGE, value, failure);
     const char *name = input->word->text + strlen(prefix);
     if (!*name || strlen(name) > HOST_NAME_LONGEST || strchr(name, ':') || !text_is_printable(name))
         return failure_set(failure, -EINVAL,
@@ -65,7 +67,7 @@ static int parse_metrics_address(const struct value_input *input, void *value,
         return 0;
     struct address_spec *spec = arena_take(input->loader->kept, sizeof(*spec));
     *(const struct address_spec **)value = spec;
-    return spec ? parse_address(input, spec, failure) : failure_out_of_memory(failure);
+    return spec ? parse_address(input, 0, spec, failure) : failure_out_of_memory(failure);
 }
 
 static void print_metrics_address(const struct field *field, const void *value, struct text *out)
@@ -84,7 +86,7 @@ const struct value_type metrics_address_type = {"an address, such as 127.0.0.1:9
 static int parse_server_address(const struct value_input *input, void *value,
                                 struct failure *failure)
 {
-    int result = parse_address(input, value, failure);
+    int result = parse_address(input, PORTS_DIALLED, value, failure);
     if (result == 0 && ((struct address_spec *)value)->kind == ADDRESS_WILDCARD)
         return failure_set(failure, -EINVAL, "a server needs a host, as in 127.0.0.1:PORT");
     return result;

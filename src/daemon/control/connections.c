@@ -123,7 +123,9 @@ static void add_connection(const struct connection_listing *view, void *argument
     out = json_with(out, "client_address", describe_endpoint(&view->client));
     out = json_with(out, "listener_address", describe_endpoint(&view->local));
     out = json_with(out, "source_address", describe_endpoint(&view->source));
-    out = json_with(out, "server_address", json_text(server ? server->address_text : NULL));
+    out = json_with(
+        out, "server_address",
+        json_text(server ? server_address_text_for(server, view->local.port).text : NULL));
     out =
         json_with(out, "sni", json_text(view->server_name.text[0] ? view->server_name.text : NULL));
     out = json_with(out, "client_tls", json_text(view->tls[SIDE_CLIENT]));

@@ -20,6 +20,21 @@ const struct endpoint *connection_local(struct connection *connection)
     return &connection->local;
 }
 
+// The conf's checks cover only the bound ports, and a header must not open the server's others.
+uint16_t connection_dialled_port(struct connection *connection)
+{
+    uint16_t port = connection_local(connection)->port;
+    const struct listen_conf *conf = connection->settings->conf;
+    if (!conf || !conf->accept_proxy)
+        return port;
+    for (size_t i = 0; i < conf->bind_count; i++) {
+        const struct address_spec *spec = &conf->binds[i].address;
+        if (spec->port <= port && port <= address_spec_last_port(spec))
+            return port;
+    }
+    return 0;
+}
+
 const struct target *connection_target(const struct connection *connection)
 {
     return &connection->settings
@@ -63,12 +78,15 @@ void connection_count_tls(const struct connection *connection, enum side side, s
 static void log_close(struct connection *connection, enum close_reason reason)
 {
     struct traffic_view view = connection_view(connection, 0);
-    log_debug("connection %" PRIu64 " closed: %s listener=%s client=%s server=%s "
-              "client_bytes=%" PRIu64 " server_bytes=%" PRIu64,
-              connection->id, close_reason_word(reason),
-              listener_settings_name(connection->settings), endpoint_text(&connection->client).text,
-              connection->server ? connection->server->address_text : "-",
-              view.directions[SIDE_CLIENT].delivered, view.directions[SIDE_SERVER].delivered);
+    log_debug(
+        "connection %" PRIu64 " closed: %s listener=%s client=%s server=%s "
+        "client_bytes=%" PRIu64 " server_bytes=%" PRIu64,
+        connection->id, close_reason_word(reason), listener_settings_name(connection->settings),
+        endpoint_text(&connection->client).text,
+        connection->server
+            ? server_address_text_for(connection->server, connection_local(connection)->port).text
+            : "-",
+        view.directions[SIDE_CLIENT].delivered, view.directions[SIDE_SERVER].delivered);
 }
 
 void connection_record_close(struct connection *connection, enum close_reason reason)

@@ -236,6 +236,11 @@ static void find_destination(struct dial *dial)
     setup->origin.destination = *connection_local(&setup->stream->connection);
 }
 
+static uint16_t dialled_port(struct dial *dial)
+{
+    return connection_dialled_port(&CONTAINER_OF(dial, struct setup, dial)->stream->connection);
+}
+
 static void connect_to_target(struct stream *stream, const struct dial_progress *progress)
 {
     struct connection *connection = &stream->connection;
@@ -248,6 +253,7 @@ static void connect_to_target(struct stream *stream, const struct dial_progress 
             .upstream = target->upstream,
             .origin = &stream->setup->origin,
             .complete_origin = find_destination,
+            .dialled_port = dialled_port,
             .socket_buffer = connection->settings->relay.socket_buffer,
             .passes_alpn = relay_tls(&stream->relay, SIDE_CLIENT) != NULL,
         };

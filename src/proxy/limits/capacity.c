@@ -1,5 +1,6 @@
 #include "proxy/limits/capacity.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <string.h>
@@ -14,6 +15,9 @@
 #define WORKER_DESCRIPTORS 6
 // The scratch pipe that a worker's shadows share. Each shadow also has a socket.
 #define WORKER_SHADOW_DESCRIPTORS 2
+
+// The least that port ranges must leave for connections, pipes, checks and requests.
+#define MIN_SPARE_DESCRIPTORS 128
 
 // Without max-connections, shadows get an eighth of the descriptors that are left.
 #define SHADOW_SHARE 8
@@ -59,17 +63,37 @@ static unsigned tap_descriptors(const struct proxy *proxy)
            (count ? 2 * proxy->worker_count : 0);
 }
 
-void capacity_apply(struct proxy *proxy)
+static unsigned descriptor_limit(void)
 {
     struct rlimit descriptors = {0};
     getrlimit(RLIMIT_NOFILE, &descriptors);
-    unsigned limit = (unsigned)MIN(descriptors.rlim_cur, INT_MAX);
+    return (unsigned)MIN(descriptors.rlim_cur, INT_MAX);
+}
+
+int capacity_check_listening(const struct proxy *proxy, size_t listening, struct failure *failure)
+{
+    size_t needed = listening + PROCESS_DESCRIPTORS + MIN_SPARE_DESCRIPTORS +
+                    (size_t)proxy->worker_count * WORKER_DESCRIPTORS;
+    if (needed <= descriptor_limit())
+        return 0;
+    return failure_set(failure, -EMFILE,
+                       "the port ranges and other binds need %zu sockets, but the descriptor limit "
+                       "is %u; raise it to at least %zu with ulimit -n or LimitNOFILE=",
+                       listening, descriptor_limit(), needed);
+}
+
+void capacity_apply(struct proxy *proxy)
+{
+    unsigned limit = descriptor_limit();
+    // Ranges may take most of the limit, so the shares are parts of what they leave.
+    unsigned shared = limit - (unsigned)MIN(proxy->range_descriptors, limit);
 
     size_t reserved = PROCESS_DESCRIPTORS + proxy->worker_count * WORKER_DESCRIPTORS;
-    reserved += pool_budget_set(&proxy->budget, proxy->conf->pipe_size, proxy->worker_count, limit);
-    reserved += checker_set_limit(&proxy->upstreams.checker, proxy->conf, limit);
+    reserved +=
+        pool_budget_set(&proxy->budget, proxy->conf->pipe_size, proxy->worker_count, shared);
+    reserved += checker_set_limit(&proxy->upstreams.checker, proxy->conf, shared);
     reserved += proxy->sinks.sinks.by_key.count * mirror_sink_descriptors(proxy->worker_count);
-    reserved += share_with_requests(proxy, limit);
+    reserved += share_with_requests(proxy, shared);
     reserved += tap_descriptors(proxy);
     reserved += proxy->listening_descriptors;
     reserved += share_with_shadows(proxy, limit - MIN(reserved, limit));

@@ -162,7 +162,7 @@ static bool wake_lighter_worker(const struct acceptor *acceptor)
 static bool yield_if_ahead(struct acceptor *acceptor)
 {
     struct worker *worker = acceptor->worker;
-    if (!listen_socket_is_shared(acceptor->listen_socket) || is_at_limit(worker->proxy) ||
+    if (!acceptor->listen_socket->is_shared || is_at_limit(worker->proxy) ||
         !wake_lighter_worker(acceptor))
         return false;
     set_aside(acceptor, &worker->accepting.yielding);

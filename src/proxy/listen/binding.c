@@ -68,8 +68,8 @@ static int add_inherited(struct bindings *bindings, const char *name,
                        name, names.length ? names.data : "none");
 }
 
-int bindings_add(struct bindings *bindings, const struct address_spec *spec,
-                 const struct inherited *inherited, struct failure *failure)
+static int add_first_port(struct bindings *bindings, const struct address_spec *spec,
+                          const struct inherited *inherited, struct failure *failure)
 {
     if (spec->kind == ADDRESS_NAME)
         return add_name(bindings, spec, failure);
@@ -81,6 +81,23 @@ int bindings_add(struct bindings *bindings, const struct address_spec *spec,
     struct binding v6 = {.address = address_wildcard(AF_INET6, spec->port), .is_optional = true};
     int result = add(bindings, v4, failure);
     return result < 0 ? result : add(bindings, v6, failure);
+}
+
+int bindings_add(struct bindings *bindings, const struct address_spec *spec,
+                 const struct inherited *inherited, struct failure *failure)
+{
+    size_t first = bindings->count;
+    int result = add_first_port(bindings, spec, inherited, failure);
+    size_t end = bindings->count;
+    for (size_t i = first; spec->last_port && i < end; i++) {
+        bindings->items[i].is_in_range = true;
+        struct binding binding = bindings->items[i];
+        for (unsigned port = spec->port + 1U; port <= spec->last_port && result == 0; port++) {
+            address_set_port(&binding.address, (uint16_t)port);
+            result = add(bindings, binding, failure);
+        }
+    }
+    return result;
 }
 
 bool binding_may_lack(const struct binding *binding, int error)

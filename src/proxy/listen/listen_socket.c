@@ -2,7 +2,8 @@
 // them. So a reload passes them to the new conf, and no client is refused in between.
 //
 // For TCP, each worker has its own socket (SO_REUSEPORT), and the kernel spreads the clients. All
-// workers share a unix socket, or one that systemd passed.
+// workers share a unix socket, one that systemd passed, and each port of a range. A port that moves
+// into or out of a range keeps the sockets that it has, since closing one could reset a client.
 //
 // A reload may move a port between one address and the wildcard. The old and the new socket then
 // overlap for a moment. The new one is bound at once, but listens only when the plan is built.
@@ -23,15 +24,23 @@
 static void destroy_listen_socket(struct registry_entry *entry)
 {
     struct listen_socket *listen_socket = CONTAINER_OF(entry, struct listen_socket, entry);
+    list_remove(&listen_socket->port_node);
     socket_file_remove(&listen_socket->address, listen_socket->file_inode);
     for (unsigned i = 0; i < listen_socket->socket_count; i++)
         close(listen_socket->acceptors[i].readable.fd);
     free(listen_socket);
 }
 
-void listen_socket_registry_init(struct registry *listen_sockets)
+void listen_socket_registry_init(struct proxy *proxy)
 {
-    registry_init(listen_sockets, destroy_listen_socket);
+    registry_init(&proxy->listen_sockets, destroy_listen_socket);
+    for (size_t i = 0; i < PORT_BUCKETS; i++)
+        list_init(&proxy->listen_sockets_by_port[i]);
+}
+
+struct list *listen_sockets_near(struct proxy *proxy, const struct address *address)
+{
+    return &proxy->listen_sockets_by_port[address_port(address) % PORT_BUCKETS];
 }
 
 // `inherited_fd` is -1 for a socket that spliced opens itself.
@@ -60,10 +69,36 @@ static struct socket_key key_of(enum transport transport, struct address_text na
     return key;
 }
 
-static bool overlaps_own_socket(const struct proxy *proxy, const struct listen_socket *made)
+static struct socket_key key_of_binding(const struct binding *binding)
 {
-    list_for_each (const struct listen_socket, listen_socket, &proxy->listen_sockets.entries,
-                   entry.node)
+    return key_of(binding->transport,
+                  name_of(&binding->address, binding->inherited ? binding->inherited->fd : -1));
+}
+
+static bool wants_shared_socket(const struct binding *binding)
+{
+    return binding->inherited || binding->transport == TRANSPORT_UNIX || binding->is_in_range;
+}
+
+unsigned listen_socket_cost(const struct proxy *proxy, const struct binding *binding)
+{
+    if (binding->inherited || registry_find(&proxy->listen_sockets, key_of_binding(binding).text))
+        return 0;
+    return wants_shared_socket(binding) ? 1 : proxy->worker_count;
+}
+
+// Destroys the listen socket when out of memory.
+static int add_to_registry(struct proxy *proxy, struct listen_socket *listen_socket,
+                           const char *key)
+{
+    list_append(listen_sockets_near(proxy, &listen_socket->address), &listen_socket->port_node);
+    return registry_add(&proxy->listen_sockets, &listen_socket->entry, key);
+}
+
+static bool overlaps_own_socket(struct proxy *proxy, const struct listen_socket *made)
+{
+    struct list *near = listen_sockets_near(proxy, &made->address);
+    list_for_each (const struct listen_socket, listen_socket, near, port_node)
         if (listen_socket_overlaps(listen_socket, made->transport, &made->address))
             return true;
     return false;
@@ -77,7 +112,7 @@ static int bind_sockets(struct proxy *proxy, struct listen_socket *listen_socket
         return result;
     int fd = -1;
     for (unsigned i = 0; i < proxy->worker_count; i++) {
-        if (i == 0 || !listen_socket_is_shared(listen_socket)) {
+        if (i == 0 || !listen_socket->is_shared) {
             fd = socket_bind(&listen_socket->address,
                              socket_access_first_mode(&listen_socket->access));
             if (fd < 0)
@@ -130,21 +165,22 @@ static struct listen_socket *new_listen_socket(const struct proxy *proxy, enum t
 
 int listen_socket_adopt(struct proxy *proxy, enum transport transport,
                         const struct address *address, ino_t file_inode,
-                        const struct socket_access *access, const int *fds)
+                        const struct socket_access *access, bool is_shared, const int *fds)
 {
     struct listen_socket *listen_socket = new_listen_socket(proxy, transport, address);
     if (!listen_socket)
         return -ENOMEM;
+    listen_socket->is_shared = is_shared;
     for (unsigned i = 0; i < proxy->worker_count; i++)
         acceptor_init(&listen_socket->acceptors[i], listen_socket, proxy->workers[i],
-                      fds[listen_socket_is_shared(listen_socket) ? 0 : i]);
+                      fds[is_shared ? 0 : i]);
     struct socket_key key = key_of(transport, listen_socket_name(listen_socket));
-    if (registry_add(&proxy->listen_sockets, &listen_socket->entry, key.text) < 0)
+    if (add_to_registry(proxy, listen_socket, key.text) < 0)
         return -ENOMEM;
     // Take ownership last. After a failure, the rollback needs the sockets and the file intact.
     listen_socket->file_inode = file_inode;
     listen_socket->access = *access;
-    listen_socket->socket_count = listen_socket_is_shared(listen_socket) ? 1 : proxy->worker_count;
+    listen_socket->socket_count = is_shared ? 1 : proxy->worker_count;
     return 0;
 }
 
@@ -153,7 +189,7 @@ int listen_socket_want(struct proxy *proxy, const struct binding *binding,
 {
     const struct address *address = &binding->address;
     int inherited_fd = binding->inherited ? binding->inherited->fd : -1;
-    struct socket_key key = key_of(binding->transport, name_of(address, inherited_fd));
+    struct socket_key key = key_of_binding(binding);
     struct registry_entry *entry = registry_find(&proxy->listen_sockets, key.text);
     if (!entry) {
         struct listen_socket *made = new_listen_socket(proxy, binding->transport, address);
@@ -161,6 +197,7 @@ int listen_socket_want(struct proxy *proxy, const struct binding *binding,
             return failure_out_of_memory(failure);
         entry = &made->entry;
         made->is_inherited = binding->inherited != NULL;
+        made->is_shared = wants_shared_socket(binding);
         for (unsigned i = 0; made->is_inherited && i < proxy->worker_count; i++)
             acceptor_init(&made->acceptors[i], made, proxy->workers[i], inherited_fd);
         made->access = binding->access;
@@ -169,7 +206,7 @@ int listen_socket_want(struct proxy *proxy, const struct binding *binding,
             destroy_listen_socket(entry);
             return result;
         }
-        if (registry_add(&proxy->listen_sockets, entry, key.text) < 0)
+        if (add_to_registry(proxy, made, key.text) < 0)
             return failure_out_of_memory(failure);
     }
     entry->wanted++;

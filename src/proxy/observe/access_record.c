@@ -90,6 +90,9 @@ void access_record_write(struct access_log *log, struct connection *connection,
     struct address_text local = endpoint_text(connection_local(connection));
     struct traffic_view view = connection_view(connection, VIEW_SOURCE);
     struct address_text source = endpoint_text(&view.source);
+    struct address_text server_address = {""};
+    if (server)
+        server_address = server_address_text_for(server, connection_local(connection)->port);
     struct text scratch[5] = {0};
     const struct field fields[] = {
         {"time", STRING, .string = time.text},
@@ -101,7 +104,7 @@ void access_record_write(struct access_log *log, struct connection *connection,
         {"upstream", STRING, .string = masked(connection_upstream_name(connection), &scratch[1])},
         {"server", STRING, .string = server ? masked(server->name, &scratch[2]) : NULL},
         {"server_address", STRING,
-         .string = server ? masked(server->address_text, &scratch[3]) : NULL},
+         .string = server ? masked(server_address.text, &scratch[3]) : NULL},
         {"source_address", STRING, .string = view.source.family ? source.text : NULL},
         {"client_bytes", COUNT, .count = view.directions[SIDE_CLIENT].delivered},
         {"server_bytes", COUNT, .count = view.directions[SIDE_SERVER].delivered},

@@ -78,9 +78,12 @@ static struct mirror_identity identify(struct connection *connection,
         .server = connection->server ? connection->server->name : "file",
         .client = connection->client,
         .local = *connection_local(connection),
-        .server_port = connection->server ? address_port(&connection->server->address) : 0,
         .offsets = {view->directions[SIDE_CLIENT].read, view->directions[SIDE_SERVER].read},
     };
+    if (connection->server) {
+        struct address address = server_address_for(connection->server, identity.local.port);
+        identity.server_port = address_port(&address);
+    }
     // A PROXY header can pair IPv4 with IPv6, but a captured packet has only one family.
     if (identity.local.family != identity.client.family)
         identity.local.family = identity.client.family = AF_INET6;

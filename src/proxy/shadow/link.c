@@ -330,6 +330,11 @@ static void on_dialled(struct dial *dial, enum dial_outcome outcome)
     shadow_link_settle(shadow);
 }
 
+static uint16_t dialled_port(struct dial *dial)
+{
+    return CONTAINER_OF(dial, struct shadow, dial)->dialled_port;
+}
+
 void shadow_link_connect(struct shadow *shadow)
 {
     struct worker *worker = shadow->worker;
@@ -339,6 +344,7 @@ void shadow_link_connect(struct shadow *shadow)
         .mailbox = &worker->mailbox,
         .upstream = shadow->conf->upstream,
         .origin = &shadow->origin,
+        .dialled_port = dialled_port,
         .never_waits = true,
         .client_fd = -1,
         .socket_buffer = shadow->settings->relay.socket_buffer,

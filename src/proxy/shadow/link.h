@@ -28,6 +28,7 @@ struct shadow {
     struct listener_settings *settings;
     const struct listener_shadow *conf;
     struct proxy_header origin;
+    uint16_t dialled_port;
     struct dial dial;
     struct server *server; // in LINK_CONNECTED
     ev_io socket;

@@ -108,6 +108,7 @@ static void start(struct connection *connection, const struct listener_shadow *c
         .settings = listener_settings_hold(connection->settings),
         .conf = conf,
         .origin = {.source = connection->client, .destination = *connection_local(connection)},
+        .dialled_port = connection_dialled_port(connection),
         .queue = {.held = &conf->stats->buffered, .max_held = conf->buffer},
         .real_end_at = DURATION_OFF,
     };

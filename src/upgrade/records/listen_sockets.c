@@ -6,9 +6,10 @@
 #include "spliced/upgrade/records/records.h"
 
 static void codec_listen_socket(struct state_codec *codec, struct address *address,
-                                ino_t *file_inode, struct socket_access *access)
+                                ino_t *file_inode, struct socket_access *access, bool *is_shared)
 {
     codec_address(codec, "address", address);
+    *is_shared = codec_flag(codec, "shared", *is_shared);
     *file_inode = (ino_t)codec_number(codec, "inode", *file_inode, UINT64_MAX);
     if ((access->has_mode = codec_flag(codec, "has_mode", access->has_mode)))
         access->mode = (mode_t)codec_number(codec, "mode", access->mode, 0777);
@@ -43,9 +44,11 @@ void save_listen_sockets(struct proxy *proxy, struct state_codec *codec)
                    entry.node) {
         if (listen_socket->is_inherited)
             continue;
+        // A unix socket is always shared.
+        bool is_shared = listen_socket->is_shared && listen_socket_is_tcp(listen_socket);
         codec_begin(codec, "port");
         codec_listen_socket(codec, &listen_socket->address, &listen_socket->file_inode,
-                            &listen_socket->access);
+                            &listen_socket->access, &is_shared);
         codec_end(codec);
         for (unsigned i = 0; i < listen_socket->socket_count; i++) {
             codec_begin(codec, "port_socket");
@@ -72,11 +75,13 @@ int load_listen_socket(struct restore *restore, struct state_codec *codec)
     struct address address;
     ino_t file_inode = 0;
     struct socket_access access = {0};
-    codec_listen_socket(codec, &address, &file_inode, &access);
+    bool is_shared = false;
+    codec_listen_socket(codec, &address, &file_inode, &access, &is_shared);
     if (codec->bad_key)
         return 0;
     enum transport transport = stream_transport(address.any.sa_family);
-    size_t count = transport == TRANSPORT_UNIX ? 1 : restore->workers;
+    is_shared |= transport == TRANSPORT_UNIX;
+    size_t count = is_shared ? 1 : restore->workers;
     AUTO_FREE int *fds = calloc(count, sizeof(int));
     if (!fds)
         return -ENOMEM;
@@ -93,7 +98,7 @@ int load_listen_socket(struct restore *restore, struct state_codec *codec)
     }
     if (found < count)
         return -EINVAL;
-    return restore->is_dry_run
-               ? 0
-               : listen_socket_adopt(proxy, transport, &address, file_inode, &access, fds);
+    return restore->is_dry_run ? 0
+                               : listen_socket_adopt(proxy, transport, &address, file_inode,
+                                                     &access, is_shared, fds);
 }

@@ -43,6 +43,11 @@ static enum transport transport_of(const struct dial *dial)
     return stream_transport(dial->request.server->address.any.sa_family);
 }
 
+static uint16_t port_for_shift(struct dial *dial)
+{
+    return dial->request.server->shift.is_set ? dial->dialled_port(dial) : 0;
+}
+
 static void start_timeout(struct dial *dial, nanoseconds timeout)
 {
     dial->started_at = clock_now();
@@ -124,11 +129,12 @@ static void try_again(struct dial *dial)
     request_another_server(dial);
 }
 
-static void log_failure(const struct dial *dial, const char *reason)
+static void log_failure(struct dial *dial, const char *reason)
 {
     struct server *server = dial->request.server;
     log_limited(&server->failure_log, LOG_LEVEL_WARN, "upstream %s: cannot connect to %s: %s",
-                dial->upstream->entry.key, server->address_text, reason);
+                dial->upstream->entry.key,
+                server_address_text_for(server, port_for_shift(dial)).text, reason);
 }
 
 // Ends a failed attempt without counting it against the server's health.
@@ -146,7 +152,12 @@ static void end_attempt(struct dial *dial, int error, const char *reason)
 
 static void fail_attempt(struct dial *dial, int error, const char *reason)
 {
-    if (!error_is_our_shortage(error) && !was_long_paused_since(loop_of(dial), dial->started_at))
+    struct server *server = dial->request.server;
+    // The client chose the port, and one closed port says nothing about the server's others.
+    if (server->shift.is_set && (error == -ECONNREFUSED || socket_error_follows_connect(error)))
+        server->connect_failures++;
+    else if (!error_is_our_shortage(error) &&
+             !was_long_paused_since(loop_of(dial), dial->started_at))
         health_note_connect(&dial->request, false);
     end_attempt(dial, error, reason);
 }
@@ -297,7 +308,8 @@ static int open_and_connect(struct dial *dial, const struct endpoint *source)
             source_ports_prepare_search(&server->source_ports, fd, server->connections);
     }
     int error = uses_client_address(dial) ? socket_make_transparent(fd, family) : 0;
-    return error ? error : socket_connect(fd, source, &server->address);
+    struct address address = server_address_for(server, port_for_shift(dial));
+    return error ? error : socket_connect(fd, source, &address);
 }
 
 // Like open_and_connect, but for a port of our own choice. Returns 0 if the connect has begun.
@@ -375,6 +387,12 @@ static void connect_server(struct dial *dial)
     // down for clients of the other.
     if (uses_client_address(dial) && dial->origin->source.family != family) {
         end_attempt(dial, -EAFNOSUPPORT, "source client needs a server of the client's IP version");
+        return;
+    }
+    struct port_shift shift = dial->request.server->shift;
+    if (shift.is_set && !port_shifted(port_for_shift(dial), shift)) {
+        log_failure(dial, "the port that the client dialled is not one of its listener's");
+        dial->on_done(dial, DIAL_FAILED);
         return;
     }
     dial->early_error = 0;
@@ -536,6 +554,7 @@ void dial_start(struct dial *dial, const struct dial_params *params,
                     .key = balance_key_of(&origin->source, origin->authority)},
         .origin = origin,
         .complete_origin = params->complete_origin,
+        .dialled_port = params->dialled_port,
         .socket_buffer = params->socket_buffer,
         .passes_alpn = params->passes_alpn,
         .upstream = params->upstream,

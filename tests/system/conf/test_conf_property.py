@@ -165,6 +165,9 @@ class Writer:
 
     def addresses(self, directive):
         made = [address(self.rng, next(self.ports)) for _ in range(self.rng.randint(1, 3))]
+        if directive == "bind" and self.rng.random() < 0.3:
+            low, high = next(self.ports), next(self.ports)
+            made.append(same(f"{self.rng.choice(['*', '[::1]', 'host.example'])}:{low}-{high}"))
         return (
             [self.line(directive, [one]) for one in made],
             [f"{directive} {word(one[1])}" for one in made],
@@ -236,9 +239,12 @@ class Writer:
         values = {**presets, **{name: value[1] for name, value in own.items()}}
         return own, "".join(f" {name}={value}" for name, value in values.items() if value)
 
-    def server(self):
+    def server(self, may_shift):
         port = next(self.ports)
         where = self.rng.choice([address(self.rng, port), same(f"srv:_s{port}._tcp.example")])
+        if may_shift and self.rng.random() < 0.7:
+            where = self.rng.choice([same(f"192.0.2.1:*+{port}"), same(f"[2001:db8::1]:*-{port}"),
+                                     (f"h{port}.example:*+0", f"h{port}.example:*")])
         own, shown = self.numbers({"weight": "1", "max-connections": None})
         return self.line("server", [where], own), f"server {word(where[1])}{shown}"
 
@@ -274,9 +280,11 @@ class Writer:
         steps, lines = zip(*(self.step() for _ in range(rng.randint(1, 5))))
         return f"{typed} {{ {self.shuffled(steps)}}}", [printed + " {", *lines, "}"]
 
-    def upstream(self, name):
-        servers, served = zip(*(self.server() for _ in range(self.rng.randint(1, 3))))
+    def upstream(self, name, is_used):
         checks = [self.check() for _ in range(self.rng.randint(0, 2))]
+        # A `:*` server does not go with a unix bind, or with a check that names no port.
+        may_shift = not is_used and not checks
+        servers, served = zip(*(self.server(may_shift) for _ in range(self.rng.randint(1, 3))))
         on_down = choice(self.rng, "keep close")
         tls = {"ca": self.file("cert.pem"), "name": ("::0:1", "::1"),
                "verify": choice(self.rng, "on off"),
@@ -303,8 +311,9 @@ class Writer:
             "drain-delay": duration(rng, 1, 10**6),
             "drain-timeout": duration(rng, 1, 10**9),
         }
-        listeners = [self.listener(name, rng.choice(names)) for name in names]
-        upstreams = [self.upstream(name) for name in names]
+        used = [rng.choice(names) for _ in names]
+        listeners = [self.listener(name, upstream) for name, upstream in zip(names, used)]
+        upstreams = [self.upstream(name, name in used) for name in [*names, "an unused one"]]
         text = self.shuffled(
             *([self.line(k, [v])] for k, v in {**top, **self.defaults}.items()),
             [one[0] for one in listeners],

@@ -103,6 +103,10 @@ static inline bool connection_is_relaying(const struct connection *connection)
 
 const struct endpoint *connection_local(struct connection *connection);
 
+// The port that a `:*` server follows. 0 if a PROXY header names one that the listener does not
+// bind.
+uint16_t connection_dialled_port(struct connection *connection);
+
 // Its route's target or, once it has fallen back, the fallback.
 const struct target *connection_target(const struct connection *connection);
 

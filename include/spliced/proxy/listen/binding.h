@@ -9,9 +9,10 @@ struct binding {
     struct address address;
     const struct inherited_socket *inherited; // or NULL
     bool is_optional;                         // this machine may lack the address, as with IPv6
-    struct socket_access access;              // of a unix socket's file
-    size_t listener;                          // an index into the conf's listeners
-    struct listen_socket *listen_socket;      // NULL until bound, or if the address is missing
+    bool is_in_range;
+    struct socket_access access;         // of a unix socket's file
+    size_t listener;                     // an index into the conf's listeners
+    struct listen_socket *listen_socket; // NULL until bound, or if the address is missing
 };
 
 struct bindings {
@@ -19,7 +20,7 @@ struct bindings {
     size_t count;
 };
 
-// May block on DNS. The caller frees `items`.
+// Adds a binding for each address and port. May block on DNS. The caller frees `items`.
 int bindings_add(struct bindings *bindings, const struct address_spec *spec,
                  const struct inherited *inherited, struct failure *failure);
 

@@ -7,29 +7,38 @@
 
 struct listen_socket {
     struct registry_entry entry; // keyed by transport and name
+    struct list port_node;       // in the proxy's listen_sockets_by_port
+    size_t listener;             // an index into the listeners of the conf that last wanted it
     enum transport transport;
     struct address address;
     ino_t file_inode;            // of a unix socket
     struct socket_access access; // what the conf last asked of that file
     bool is_inherited;           // from systemd
+    bool is_shared;              // all workers accept from one socket
     nanoseconds keepalive;
     uint64_t socket_buffer;
-    // The descriptors that it owns: one for each worker for TCP, one for unix, none if inherited.
+    // The descriptors that it owns: one for each worker, one if shared, none if inherited.
     unsigned socket_count;
     struct acceptor acceptors[]; // by worker
 };
 
-void listen_socket_registry_init(struct registry *listen_sockets);
+void listen_socket_registry_init(struct proxy *proxy);
+
+// A short list that includes every listen socket with this address's port, linked by `port_node`.
+struct list *listen_sockets_near(struct proxy *proxy, const struct address *address);
+
+// How many descriptors listen_socket_want would open.
+unsigned listen_socket_cost(const struct proxy *proxy, const struct binding *binding);
 
 // Finds or binds the listen socket, and counts it as wanted.
 int listen_socket_want(struct proxy *proxy, const struct binding *binding,
                        struct listen_socket **listen_socket, struct failure *failure);
 
 // Adds a listen socket that was opened before an upgrade. `fds` has a descriptor for each worker,
-// or just one for a unix socket. No plan wants the socket yet. Returns 0 or -ENOMEM.
+// or just one if it is shared. No plan wants the socket yet. Returns 0 or -ENOMEM.
 int listen_socket_adopt(struct proxy *proxy, enum transport transport,
                         const struct address *address, ino_t file_inode,
-                        const struct socket_access *access, const int *fds);
+                        const struct socket_access *access, bool is_shared, const int *fds);
 
 // A new socket that overlaps a live one does not listen until this call.
 int listen_socket_listen(struct listen_socket *listen_socket, struct failure *failure);
@@ -52,10 +61,4 @@ static inline bool listen_socket_overlaps(const struct listen_socket *listen_soc
 static inline bool listen_socket_is_tcp(const struct listen_socket *listen_socket)
 {
     return listen_socket->transport == TRANSPORT_TCP;
-}
-
-// Whether all workers accept from one socket.
-static inline bool listen_socket_is_shared(const struct listen_socket *listen_socket)
-{
-    return listen_socket->is_inherited || listen_socket->transport == TRANSPORT_UNIX;
 }

@@ -50,6 +50,8 @@ struct dial_params {
     const struct proxy_header *origin;
     // Optional. Runs before a PROXY header is built, to fill in the fields that only it needs.
     void (*complete_origin)(struct dial *dial);
+    // Runs only for a `:*` server. Returns the port that the client dialled, or 0 if it has none.
+    uint16_t (*dialled_port)(struct dial *dial);
     uint64_t socket_buffer; // 0: the kernel's choice
     bool passes_alpn;       // the client negotiated `origin->alpn`, so a TLS server must too
 };
@@ -59,6 +61,7 @@ struct dial {
     struct upstream *upstream;
     const struct proxy_header *origin;
     void (*complete_origin)(struct dial *dial);
+    uint16_t (*dialled_port)(struct dial *dial);
     uint64_t socket_buffer;
     bool passes_alpn;
     int client_fd, client_error;
