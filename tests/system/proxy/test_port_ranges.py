@@ -115,6 +115,14 @@ def test_the_real_port_is_dialled_listed_logged_and_captured(start, namespace, f
     assert ["3009"] in tshark(capture, "tcp.dstport")
 
 
+def test_a_secret_server_stays_hidden_with_its_real_port(start, namespace, folder):
+    (folder / "secret").write_text(f"{ONE}:*")
+    daemon = start(listener(f"{FRONT}:2000-2009", f'"${{file:{folder}/secret}}"'))
+    namespace.peers.outcome(f"{FRONT}:2003")
+    daemon.log.wait_for("cannot connect")
+    assert ONE not in str(daemon.log)
+
+
 def test_a_proxy_header_chooses_only_among_the_bound_ports(start, namespace):
     daemon = start(listener(f"{FRONT}:2000-2009", inside=f"accept-proxy from={FRONT}"))
     for port in (2005, 22):
