@@ -27,11 +27,23 @@ static int read_duration(const char *word, nanoseconds *duration)
     return word && duration_parse(word, duration) == 0 && *duration != DURATION_OFF ? 0 : -EINVAL;
 }
 
+// Whether `name` is the host of a `:*` server, with a real port.
+static bool is_port_of(const struct server *server, const char *name)
+{
+    struct address_spec spec;
+    struct failure ignored;
+    if (!server->shift.is_set || address_spec_parse(name, NULL, &spec, &ignored) < 0)
+        return false;
+    struct address address = server->address;
+    address_set_port(&address, spec.port);
+    return strcmp(address_text(&address).text, name) == 0;
+}
+
 static bool has_server(const struct proxy *proxy, const char *name)
 {
     list_for_each (const struct upstream, upstream, &proxy->upstreams.upstreams.entries, entry.node)
         list_for_each (const struct server, server, &upstream->servers.entries, entry.node)
-            if (server_is_called(server, name))
+            if (server_is_called(server, name) || is_port_of(server, name))
                 return true;
     return false;
 }

@@ -23,16 +23,7 @@ const struct endpoint *connection_local(struct connection *connection)
 // The conf's checks cover only the bound ports, and a header must not open the server's others.
 uint16_t connection_dialled_port(struct connection *connection)
 {
-    uint16_t port = connection_local(connection)->port;
-    const struct listen_conf *conf = connection->settings->conf;
-    if (!conf || !conf->accept_proxy)
-        return port;
-    for (size_t i = 0; i < conf->bind_count; i++) {
-        const struct address_spec *spec = &conf->binds[i].address;
-        if (spec->port <= port && port <= address_spec_last_port(spec))
-            return port;
-    }
-    return 0;
+    return connection->has_unbound_port ? 0 : connection_local(connection)->port;
 }
 
 const struct target *connection_target(const struct connection *connection)

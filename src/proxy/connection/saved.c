@@ -46,6 +46,7 @@ static void codec_setup(struct state_codec *codec, struct saved_connection *save
 {
     codec_bytes(codec, "header", &saved->header);
     codec_bytes(codec, "input", &saved->input);
+    saved->has_unbound_port = codec_flag(codec, "unbound_port", saved->has_unbound_port);
     codec_time(codec, "routed_at", &saved->routed_at);
     codec->group = "dial";
     codec_descriptor(codec, "fd", &saved->dial.fd);
@@ -130,6 +131,7 @@ void connection_save_common(const struct connection *connection, struct saved_co
         .is_client_counted = connection->is_client_counted,
         .has_fallen_back = connection->has_fallen_back,
         .has_connected = connection->has_connected,
+        .has_unbound_port = connection->has_unbound_port,
         .connect_microseconds = connection->connect_microseconds,
         .server = connection->server ? connection->server->entry.key : NULL,
     };
@@ -170,6 +172,7 @@ struct connection connection_of_saved(struct worker *worker, const struct saved_
         .connect_microseconds = saved->connect_microseconds,
         .has_fallen_back = saved->has_fallen_back,
         .has_connected = saved->has_connected,
+        .has_unbound_port = saved->has_unbound_port,
         .client = saved->client,
         .local = saved->local,
     };

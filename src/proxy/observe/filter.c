@@ -9,9 +9,15 @@ static bool name_matches(const char *wanted, const char *name)
     return !wanted || (name && strcmp(wanted, name) == 0);
 }
 
-static bool server_matches(const char *wanted, const struct server *server)
+static bool server_matches(const char *wanted, struct connection *connection)
 {
-    return !wanted || (server && server_is_called(server, wanted));
+    const struct server *server = connection->server;
+    if (!wanted || (server && server_is_called(server, wanted)))
+        return true;
+    if (!server || !server->shift.is_set)
+        return false;
+    uint16_t dialled = connection_local(connection)->port;
+    return strcmp(server_address_text_for(server, dialled).text, wanted) == 0;
 }
 
 bool filter_matches(const struct filter *filter, struct connection *connection, nanoseconds now)
@@ -24,7 +30,7 @@ bool filter_matches(const struct filter *filter, struct connection *connection, 
            (!filter->id || filter->id == connection->id) &&
            name_matches(filter->listener, listener_settings_name(connection->settings)) &&
            name_matches(filter->upstream, connection_upstream_name(connection)) &&
-           server_matches(filter->server, connection->server) &&
+           server_matches(filter->server, connection) &&
            (!filter->has_client || cidr_contains(&filter->client, &connection->client)) &&
            (!filter->client_port || filter->client_port == connection->client.port) &&
            idle >= filter->idle && (!filter->moved_within || idle <= filter->moved_within) &&

@@ -107,6 +107,8 @@ def test_the_real_port_is_dialled_listed_logged_and_captured(start, namespace, f
     copy = shadow.accept()
     assert read_exactly(copy, 4) == b"ping"
     assert [each["server_address"] for each in Control(daemon).connections()] == [server.address]
+    assert len(Control(daemon).connections("--server", server.address)) == 1
+    assert Control(daemon).connections("--server", f"{ONE}:3008") == []
     for end in (*ends, copy):
         end.close()
     wait_until(lambda: log.read_text().endswith("\n"), "the line")
@@ -133,6 +135,45 @@ def test_a_proxy_header_chooses_only_among_the_bound_ports(start, namespace):
         if port == 2005:
             assert read_exactly(client, 4) == b"2005"
     daemon.log.wait_for("is not one of its listener's")
+
+
+@pytest.mark.parametrize("change", ["reload", "upgrade"])
+def test_a_queued_client_stays_among_the_bound_ports(start, namespace, change):
+    daemon = start(listener(f"{FRONT}:2000-2009", "pool", f"accept-proxy from={FRONT}",
+                            pool(f"server {ONE}:* max-connections=1; queue-timeout 1m")))
+    control = Control(daemon)
+    server = namespace.peers.listen(f"{ONE}:2005")
+    namespace.peers.named_server("22", f"{ONE}:22")
+    clients = []
+    for port in (2005, 22, 2005):
+        clients.append(namespace.peers.connect(f"{FRONT}:2000"))
+        clients[-1].sendall(f"PROXY TCP4 192.0.2.1 192.0.2.2 5 {port}\r\n".encode())
+        if len(clients) == 1:
+            first = server.accept()
+        wait_until(lambda: control.status()["upstreams"][0]["queued"] == len(clients) - 1,
+                   "the queue")
+    getattr(control, change)()
+    first.close()
+    clients[0].close()
+    daemon.log.wait_for("is not one of its listener's")
+    transfer(clients[2], server.accept(), b"ping")
+
+
+def test_a_shadow_starts_for_a_client_that_was_queued_through_a_reload(start, namespace):
+    daemon = start(listener(f"{FRONT}:2000", "pool", f"mirror shadow {TWO}:3000",
+                            pool(f"server {ONE}:3000 max-connections=1; queue-timeout 1m")))
+    control = Control(daemon)
+    server, shadow = (namespace.peers.listen(f"{host}:3000") for host in (ONE, TWO))
+    ends = link(namespace, 2000, server)
+    first_copy = shadow.accept()
+    assert read_exactly(first_copy, 4) == b"ping"
+    client = namespace.peers.connect(f"{FRONT}:2000")
+    wait_until(lambda: control.status()["upstreams"][0]["queued"] == 1, "the queue")
+    control.reload()
+    for end in (*ends, first_copy):
+        end.close()
+    transfer(client, server.accept(), b"late")
+    assert read_exactly(shadow.accept(), 4) == b"late"
 
 
 def test_a_name_that_leads_back_into_the_range_is_not_used(start, namespace):

@@ -11,7 +11,7 @@
 #include "spliced/proxy/listen/listener.h"
 #include "spliced/proxy/worker.h"
 
-#define CONNECTION_TARGET_MASK ((1U << 23) - 1)
+#define CONNECTION_TARGET_MASK ((1U << 22) - 1)
 
 // The bit fields keep an idle connection within its budget of memory.
 struct connection {
@@ -24,9 +24,10 @@ struct connection {
     nanoseconds accepted_at;
     uint32_t connect_microseconds; // if `has_connected`
     enum connection_state state : 3;
-    unsigned target : 23; // an index into the settings' targets, as routing chose it
+    unsigned target : 22; // an index into the settings' targets, as routing chose it
     bool has_fallen_back : 1;
     bool has_connected : 1;
+    bool has_unbound_port : 1;  // its PROXY header named a port that its listener does not bind
     bool is_admitted : 1;       // counted under its listener's limit
     bool is_client_counted : 1; // and under its client's
     bool owes_keepalive : 1;    // see keepalive.h

@@ -31,7 +31,7 @@ struct saved_connection {
     bool is_admitted, is_client_counted, owes_keepalive;
 
     struct saved_target target, fallback;
-    bool has_fallen_back, has_connected;
+    bool has_fallen_back, has_connected, has_unbound_port;
     unsigned connect_microseconds;
     const char *server; // its key
     const char *server_name;
