@@ -9,6 +9,7 @@
 #define V2_LOCAL 0x20
 #define V2_PROXY 0x21
 #define V2_STREAM 1
+#define V2_DATAGRAM 2
 #define TLV_HEAD 3
 #define UNIX_BLOCK 216
 
@@ -152,7 +153,7 @@ static ssize_t parse_v2(struct bytes input, struct proxy_header *header, const c
     if (command != V2_LOCAL && command != V2_PROXY)
         return reject(problem, "its version or command is unknown");
     header->is_local = command == V2_LOCAL;
-    if (!header->is_local && (family > V2_UNIX || transport > 2))
+    if (!header->is_local && (family > V2_UNIX || transport > V2_DATAGRAM))
         return reject(problem, "its address family or transport is unknown");
     if (!header->is_local && length < V2_FIXED + block_sizes[family])
         return reject(problem, "it is too short for its addresses");
@@ -170,10 +171,11 @@ static ssize_t parse_v2(struct bytes input, struct proxy_header *header, const c
     if (has_wrong_checksum((struct bytes){input.data, length}, tlvs))
         return reject(problem, "its CRC32C is wrong");
     header->tlvs = tlvs;
-    if (transport == V2_STREAM && family == V2_UNIX) {
+    bool has_addresses = transport == V2_STREAM || (header->is_datagram && transport);
+    if (!header->is_datagram && has_addresses && family == V2_UNIX) {
         header->source.family = header->destination.family = AF_UNIX;
         header->unix_paths = (struct bytes){block, UNIX_BLOCK};
-    } else if (transport == V2_STREAM && family != V2_UNSPEC) {
+    } else if (has_addresses && (family == V2_INET || family == V2_INET6)) {
         int ip_family = family == V2_INET ? AF_INET : AF_INET6;
         size_t size = family == V2_INET ? 4 : 16;
         header->source = endpoint_from(ip_family, block, read_u16(block + 2 * size));
@@ -193,6 +195,16 @@ ssize_t proxy_header_parse(struct bytes input, struct proxy_header *header, cons
     if (memcmp(input.data, v2_start, MIN(input.length, sizeof(v2_start) - 1)) == 0)
         return parse_v2(input, header, problem);
     return reject(problem, "the connection does not begin with one");
+}
+
+ssize_t proxy_header_parse_datagram(struct bytes datagram, struct proxy_header *header,
+                                    const char **problem)
+{
+    *header = (struct proxy_header){.is_datagram = true};
+    if (datagram.length < V2_FIXED || memcmp(datagram.data, v2_start, sizeof(v2_start) - 1) != 0)
+        return reject(problem, "the datagram does not begin with one of version 2");
+    ssize_t length = parse_v2(datagram, header, problem);
+    return length ? length : reject(problem, "it is longer than its datagram");
 }
 
 static bool is_ip(const struct endpoint *endpoint)
@@ -260,10 +272,11 @@ void proxy_header_add_v2(struct text *out, const struct proxy_header *header)
     size_t start = out->length;
     size_t end = start + PROXY_V2_LONGEST;
     unsigned family = header->is_local ? V2_UNSPEC : family_to_send(header);
+    unsigned transport = header->is_datagram ? V2_DATAGRAM : V2_STREAM;
     text_add_bytes(out, v2_start, sizeof(v2_start) - 1);
     text_add_bytes(out,
                    (uint8_t[]){header->is_local ? V2_LOCAL : V2_PROXY,
-                               (uint8_t)(family ? family << 4 | V2_STREAM : 0), 0, 0},
+                               (uint8_t)(family ? family << 4 | transport : 0), 0, 0},
                    4);
     add_addresses(out, header, family);
 

@@ -13,6 +13,7 @@
 enum transport {
     TRANSPORT_TCP,
     TRANSPORT_UNIX,
+    TRANSPORT_UDP,
 };
 
 // The transport of a stream socket in this address family.
@@ -61,6 +62,7 @@ enum address_kind {
 // An ADDR as it was written.
 struct address_spec {
     enum address_kind kind;
+    bool is_udp;        // udp:ADDR; only `bind` takes it
     uint16_t port;      // the first of a range; 0 with a shift
     uint16_t last_port; // 0 unless it is a range
     struct port_shift shift;

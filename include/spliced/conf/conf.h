@@ -10,6 +10,7 @@
 #include "spliced/base/log.h"
 #include "spliced/base/map.h"
 #include "spliced/base/text.h"
+#include "spliced/conf/datagram_conf.h"
 #include "spliced/conf/edge_conf.h"
 #include "spliced/conf/mirror_conf.h"
 #include "spliced/conf/relay_conf.h"
@@ -48,6 +49,7 @@ struct listen_conf {
     size_t certificate_count;
 
     struct relay_conf relay;
+    struct datagram_conf datagrams;
     struct mirror_conf *mirrors;
     size_t mirror_count;
 };

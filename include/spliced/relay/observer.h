@@ -1,5 +1,6 @@
 // An observer sees each byte of a connection once, when it is read. Mirrors, taps and shadows are
-// observers. Those of one connection form a list.
+// observers. Those of one connection form a list. For UDP, each call of `copied` is one datagram,
+// which may be empty, and the only other call is `closed`.
 #pragma once
 
 #include "spliced/relay/close_reason.h"

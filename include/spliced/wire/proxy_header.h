@@ -10,6 +10,7 @@
 // The `struct bytes` members point into the caller's memory.
 struct proxy_header {
     bool is_local; // the connection is the sender's own, such as a health check
+    bool is_datagram;
     struct endpoint source, destination; // AF_UNSPEC if the header names none
     struct bytes unix_paths;             // version 2's address block, for unix sockets
     struct bytes tlvs;
@@ -18,6 +19,10 @@ struct proxy_header {
 
 // Returns the header's length, 0 if more bytes are needed, or -EPROTO and the `problem`.
 ssize_t proxy_header_parse(struct bytes input, struct proxy_header *header, const char **problem);
+
+// The same for a datagram, which must begin with a whole header of version 2. Never returns 0.
+ssize_t proxy_header_parse_datagram(struct bytes datagram, struct proxy_header *header,
+                                    const char **problem);
 
 void proxy_header_add_v1(struct text *out, const struct proxy_header *header);
 

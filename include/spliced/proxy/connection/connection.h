@@ -2,6 +2,7 @@
 // access log use only this part. Each kind embeds it and supplies a table of operations:
 //
 //   stream   two sockets and a relay; its whole life is in src/proxy/connection/stream.c
+//   session  a UDP client with a socket of its own towards a server; see src/proxy/udp/session.c
 //   remote   one that a finisher relays; see src/upgrade/finisher/remote.c
 //
 // A connection belongs to one worker, and only that worker's thread may touch it.
@@ -40,7 +41,8 @@ struct connection {
 struct traffic_view {
     struct direction_traffic {
         uint64_t read, delivered;
-        uint64_t queued; // in the sender's socket, with us, and in the receiver's socket
+        uint64_t datagrams; // 0 for a stream
+        uint64_t queued;    // in the sender's socket, with us, and in the receiver's socket
         nanoseconds moved_at;
         enum byte_path path;
         bool is_at_end;   // the sender has ended the stream
@@ -69,6 +71,7 @@ enum {
 struct saved_connection;
 
 struct connection_ops {
+    bool is_udp;
     void (*close)(struct connection *connection, enum close_reason reason);
     void (*view)(struct connection *connection, unsigned parts, struct traffic_view *view);
     // Its list of observers, or NULL if it cannot have any yet. A caller that will add one must say
@@ -91,6 +94,12 @@ static inline void connection_close(struct connection *connection, enum close_re
 
 // `parts` is 0 or a sum of VIEW_ flags. The view's strings point into the connection.
 struct traffic_view connection_view(struct connection *connection, unsigned parts);
+
+// The client's transport. Behind a PROXY header, a stream goes by the address in that header.
+static inline enum transport connection_transport(const struct connection *connection)
+{
+    return connection->ops->is_udp ? TRANSPORT_UDP : stream_transport(connection->client.family);
+}
 
 static inline bool connection_is_routed(const struct connection *connection)
 {
@@ -118,7 +127,7 @@ const char *connection_upstream_name(const struct connection *connection);
 nanoseconds connection_idle(const struct connection *connection,
                             const struct direction_traffic *direction, nanoseconds now);
 
-// Only the code of a kind (stream or remote) calls the functions below.
+// Only the code of a kind (stream, session or remote) calls the functions below.
 
 static inline struct listener_counts *connection_counts(const struct connection *connection)
 {

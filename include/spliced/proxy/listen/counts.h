@@ -1,6 +1,7 @@
 // What the workers count for each listener.
 #pragma once
 
+#include "spliced/relay/datagram/counts.h"
 #include "spliced/relay/stream/relay.h"
 
 // The list of a listener's counters. It feeds the workers' storage, the sums, the state of an
@@ -32,6 +33,7 @@ extern const nanoseconds connect_bucket_bounds[CONNECT_BUCKET_COUNT];
 // One worker's counts, on cache lines of their own.
 struct listener_counts {
     _Alignas(CACHE_LINE) struct relay_counts relay;
+    struct datagram_counts datagrams;
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments form a declaration.
 #define PLAIN(member, ...) struct counter member;
 #define ARRAY(member, size, ...) struct counter member size;
