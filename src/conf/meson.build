@@ -9,6 +9,7 @@ sources += files(
   'conf.c',
   'directives/address_values.c',
   'directives/bind_directive.c',
+  'directives/check_directives.c',
   'directives/directives.c',
   'directives/edge_directives.c',
   'directives/edge_values.c',

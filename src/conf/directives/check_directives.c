@@ -1,0 +1,107 @@
+// The `check` directive of `upstream` blocks, with its defaults and ranges.
+#include "conf/directives/directives.h"
+
+#include "conf/syntax/printer.h"
+
+#define IN_CHECK(member) VALUE_AT(struct check_conf, member)
+#define IN_STEP(member) VALUE_AT(struct script_step, member)
+
+const char *const check_kind_words[] = {"tcp", "http", "script", "exec", NULL};
+
+static void finish_expect(struct loader *loader UNUSED, void *item)
+{
+    ((struct script_step *)item)->is_expect = true;
+}
+
+static void reject_off(struct loader *loader, const void *item, const char *name, nanoseconds value)
+{
+    if (value == DURATION_OFF && item_has(item, name))
+        loader_error(loader, item_given(item, name)->location, "a check's %s cannot be off", name);
+}
+
+static void finish_check(struct loader *loader, void *item)
+{
+    struct check_conf *check = item;
+    if (!item_given(check, "timeout"))
+        check->timeout = check->interval;
+    check->has_send_proxy = item_has(check, "send-proxy");
+    check->has_tls = item_has(check, "tls") || check->authorities || check->name;
+    if (check->has_tls && !item_given(check, "tls"))
+        check->tls = CHECK_TLS_ON;
+    if (item_has(check, "tls") && check->tls == CHECK_TLS_OFF &&
+        (check->authorities || check->name))
+        loader_error(loader, item_given(check, "tls")->location,
+                     "ca= and name= have no use with tls=off");
+    reject_off(loader, check, "interval", check->interval);
+    reject_off(loader, check, "timeout", check->timeout);
+    if (check->kind == CHECK_SCRIPT && check->step_count == 0 && item_is_valid(check))
+        loader_error(loader, check->location,
+                     "this check script needs a \"send\" or an \"expect\"");
+    if (loader->error_count == 0)
+        check->probe_hash = item_hash(loader, &check_shape, check);
+}
+
+void finish_checks(struct loader *loader, const struct upstream_conf *upstream)
+{
+    for (size_t i = 0; i < upstream->server_count && upstream->check_count == 0; i++)
+        if (upstream->servers[i].check_port && item_is_valid(upstream) &&
+            !item_given(upstream, "check"))
+            loader_error(loader, item_given(&upstream->servers[i], "check-port")->location,
+                         "check-port= needs a check in this upstream, such as \"check tcp\"");
+}
+
+// clang-format off
+
+static const struct field send_fields[] = {
+    {"text", FIELD_WORD, IN_STEP(text), BYTES, .is_secret = true},
+    {0},
+};
+
+static const struct field expect_fields[] = {
+    {"text", FIELD_WORD, IN_STEP(text), BYTES},
+    {"fail", FIELD_OPTION, IN_STEP(fail), BYTES},
+    {0},
+};
+
+static const struct shape send_shape = {.fields = send_fields};
+static const struct shape expect_shape = {.fields = expect_fields, .finish = finish_expect};
+
+#define HTTP .kinds = KIND(CHECK_HTTP)
+#define SOCKET .kinds = ~KIND(CHECK_EXEC)
+#define EXEC .kinds = KIND(CHECK_EXEC)
+#define STEP ARRAY_AT(struct check_conf, steps, step_count), .repeats = true, .shares_list = true, \
+    .kinds = KIND(CHECK_SCRIPT)
+
+static const struct field check_fields[] = {
+    {"kind", FIELD_WORD, IN_CHECK(kind), .type = &choice_type, .choices = check_kind_words},
+    {"path", FIELD_WORD, IN_CHECK(path), .type = &http_path_type, HTTP},
+    {"program", FIELD_WORD, IN_CHECK(program), .type = &program_type, EXEC},
+    {"argument", FIELD_WORD, ARRAY_AT(struct check_conf, arguments, argument_count),
+        .type = &argument_type, .may_be_empty = true, EXEC},
+    {"status", FIELD_OPTION, IN_CHECK(statuses), .type = &status_set_type, .preset = "200-299",
+        HTTP},
+    {"method", FIELD_OPTION, IN_CHECK(method), .type = &http_word_type, .preset = "GET", HTTP},
+    {"host", FIELD_OPTION, IN_CHECK(host), .type = &http_word_type, HTTP},
+    {"header", FIELD_OPTION, ARRAY_AT(struct check_conf, headers, header_count),
+        .type = &http_header_type, .repeats = true, HTTP},
+    {"port", FIELD_OPTION, IN_CHECK(port), NUMBER(1, UINT16_MAX)},
+    {"send-proxy", FIELD_OPTION, IN_CHECK(send_proxy), CHOICES("off", "v1", "v2"), SOCKET},
+    {"tls", FIELD_OPTION, IN_CHECK(tls), CHOICES("off", "on", "no-verify"), SOCKET},
+    {"ca", FIELD_OPTION, IN_CHECK(authorities), .type = &pem_path_type, SOCKET},
+    {"name", FIELD_OPTION, IN_CHECK(name), .type = &host_type, SOCKET},
+    {"interval", FIELD_OPTION, IN_CHECK(interval), TIMEOUT, .preset = "2s", .is_timing = true},
+    {"timeout", FIELD_OPTION, IN_CHECK(timeout), TIMEOUT, .preset = "2s", .is_timing = true},
+    {"rise", FIELD_OPTION, IN_CHECK(rise), NUMBER(1, 1000), .preset = "2", .is_timing = true},
+    {"fall", FIELD_OPTION, IN_CHECK(fall), NUMBER(1, 1000), .preset = "3", .is_timing = true},
+    {"wrong-answer", FIELD_OPTION, IN_CHECK(wrong_answer), CHOICES("down", "count"),
+        .preset = "down", .is_timing = true},
+    {"close", FIELD_OPTION, IN_CHECK(close), CHOICES("reset", "fin"), .preset = "reset",
+        .is_timing = true, .kinds = KIND(CHECK_TCP)},
+    {"send", STEP, .shape = &send_shape},
+    {"expect", STEP, .shape = &expect_shape},
+    {0},
+};
+
+const struct shape check_shape = {.fields = check_fields, .finish = finish_check};
+
+// clang-format on
