@@ -187,6 +187,17 @@ struct address_text address_spec_text(const struct address_spec *spec)
     return out;
 }
 
+bool transport_parse(const char *word, enum transport *transport)
+{
+    for (enum transport each = TRANSPORT_TCP; each <= TRANSPORT_UDP; each++) {
+        if (strcmp(word, transport_word(each)) == 0) {
+            *transport = each;
+            return true;
+        }
+    }
+    return false;
+}
+
 struct address_text address_text(const struct address *address)
 {
     struct address_text out;

@@ -16,6 +16,14 @@ enum transport {
     TRANSPORT_UDP,
 };
 
+static inline const char *transport_word(enum transport transport)
+{
+    return transport == TRANSPORT_UDP ? "udp" : transport == TRANSPORT_UNIX ? "unix" : "tcp";
+}
+
+// Returns whether the word names a transport.
+bool transport_parse(const char *word, enum transport *transport);
+
 // The transport of a stream socket in this address family.
 static inline enum transport stream_transport(int family)
 {

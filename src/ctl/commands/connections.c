@@ -7,7 +7,7 @@ static const struct column columns[] = {
     {"ID", "id", FIELD_COUNT, 0},
     {"LISTENER", "listener", FIELD_TEXT, 1},
     {"STATE", "state", FIELD_STATE, 3},
-    {"CLIENT", "client_address", FIELD_TEXT, 0},
+    {"CLIENT", "client_address", FIELD_PEER, 0},
     {"LOCAL", "listener_address", FIELD_TEXT, 7},
     {"SOURCE", "source_address", FIELD_TEXT, 6},
     {"SERVER", "server_address", FIELD_TEXT, 0},
@@ -67,7 +67,8 @@ const struct command connections_command = {
     .arguments = "[--wide] [FILTER]",
     .summary = "list live connections",
     .description = "Lists live connections, oldest first. IN is what the client sends, and OUT\n"
-                   "what the server sends. SOURCE is spliced's address as the server sees it.",
+                   "what the server sends. SOURCE is spliced's address as the server sees it.\n"
+                   "The CLIENT of a UDP session starts with 'udp:'.",
     .options = (const struct command_option[]){WIDE_OPTION, {0}},
     .filter = filter_options,
     .run = run,

@@ -11,6 +11,7 @@ const struct command_option filter_options[] = {
     {"upstream", "NAME", "sent to this upstream", 0},
     {"server", "NAME", "sent to this server, by name or address", 0},
     {"client", "CIDR|IP:PORT", "from this address or network", 0},
+    {"transport", "tcp|udp|unix", "whose client uses this transport", 0},
     {"sni", "PATTERN", "with this TLS server name; *.NAME matches subdomains", 0},
     {"idle", "DURATION", "idle for at least this long", 0},
     {"source-port", "N", "with this source port towards the server", 0},
@@ -18,14 +19,33 @@ const struct command_option filter_options[] = {
     {0},
 };
 
-static int check_client(const struct invocation *invocation)
+// Tables show a UDP client as udp:IP:PORT, so --client takes that too.
+static void split_client(const char **client, const char **transport)
 {
-    const char *word = invocation_option(invocation, "client");
+    static const char prefix[] = "udp:";
+    bool may_be_udp = !*transport || strcmp(*transport, "udp") == 0;
+    if (*client && may_be_udp && strncmp(*client, prefix, strlen(prefix)) == 0) {
+        *client += strlen(prefix);
+        *transport = "udp";
+    }
+}
+
+static int check_transport(const struct invocation *invocation, const char *word)
+{
+    enum transport transport;
+    if (!word || transport_parse(word, &transport))
+        return 0;
+    return usage_error(invocation, "--transport takes tcp, udp or unix, not '%s'", word);
+}
+
+static int check_client(const struct invocation *invocation, const char *word)
+{
     struct cidr network;
     struct address_spec spec;
     struct failure ignored;
     if (!word || cidr_parse(word, &network) == 0 ||
-        (address_spec_parse(word, NULL, &spec, &ignored) == 0 && spec.kind == ADDRESS_IP))
+        (address_spec_parse(word, NULL, &spec, &ignored) == 0 && spec.kind == ADDRESS_IP &&
+         !spec.is_udp))
         return 0;
     return usage_error(invocation, "--client takes an IP, a network or IP:PORT, not '%s'", word);
 }
@@ -41,13 +61,17 @@ static int check_sni(const struct invocation *invocation)
 
 int filter_options_request(const struct invocation *invocation, json_t **request)
 {
-    static const char *const words[] = {"listener", "upstream", "server", "client", "sni", "idle"};
+    static const char *const words[] = {"listener", "upstream", "server", "sni", "idle"};
+    const char *client = invocation_option(invocation, "client");
+    const char *transport = invocation_option(invocation, "transport");
+    split_client(&client, &transport);
     uint64_t id = 0;
     uint64_t source_port = 0;
     nanoseconds idle;
     if (invocation_number(invocation, "id", INT64_MAX, &id) ||
         invocation_number(invocation, "source-port", UINT16_MAX, &source_port) ||
-        invocation_duration(invocation, "idle", 0, &idle) || check_client(invocation) ||
+        invocation_duration(invocation, "idle", 0, &idle) ||
+        check_transport(invocation, transport) || check_client(invocation, client) ||
         check_sni(invocation))
         return EXIT_USAGE;
 
@@ -56,6 +80,10 @@ int filter_options_request(const struct invocation *invocation, json_t **request
         filter = json_with(filter, "id", json_count(id));
     if (source_port)
         filter = json_with(filter, "source_port", json_count(source_port));
+    if (client)
+        filter = json_with(filter, "client", json_text(client));
+    if (transport)
+        filter = json_with(filter, "transport", json_text(transport));
     for (size_t i = 0; i < ARRAY_LENGTH(words); i++) {
         const char *word = invocation_option(invocation, words[i]);
         if (word)

@@ -57,8 +57,9 @@ static json_t *find_earlier(json_t *rows, json_t *row, size_t hint)
 
 static int add_row_rates(json_t *now, json_t *before, const char *list, double seconds)
 {
-    static const char *const keys[] = {"accepted",     "connected",    "connect_failures",
-                                       "client_bytes", "server_bytes", "bytes"};
+    static const char *const keys[] = {"accepted",         "connected",        "connect_failures",
+                                       "client_bytes",     "server_bytes",     "bytes",
+                                       "client_datagrams", "server_datagrams", "dropped_datagrams"};
     json_t *rows = field_get(now, list);
     for (size_t i = 0; i < json_array_size(rows); i++) {
         json_t *row = json_array_get(rows, i);

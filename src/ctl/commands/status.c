@@ -16,6 +16,14 @@ static const struct column listener_columns[] = {
     {0},
 };
 
+static const struct column udp_columns[] = {
+    {"UDP-LISTENER", "name", FIELD_TEXT, 0},
+    {"DATAGRAMS-IN", "client_datagrams", FIELD_COUNT, 0},
+    {"DATAGRAMS-OUT", "server_datagrams", FIELD_COUNT, 0},
+    {"DROPPED", "dropped", FIELD_COUNT, 0},
+    {0},
+};
+
 static const struct column server_columns[] = {
     {"UPSTREAM", "upstream", FIELD_TEXT, 0},
     {"SERVER", "name", FIELD_TEXT, 0},
@@ -84,12 +92,14 @@ static int run(const struct invocation *invocation)
     if (invocation->wants_json)
         return output_json(status);
     AUTO_JSON json_t *servers = overview_servers(status);
+    AUTO_JSON json_t *udp_listeners = overview_udp_listeners(status);
     struct style style = output_style();
     if (invocation_option(invocation, "wide"))
         style.width = 0;
-    AUTO_TEXT struct text out = {.failed = !servers};
+    AUTO_TEXT struct text out = {.failed = !servers || !udp_listeners};
     overview_add(&out, &style, status, SIZE_MAX);
     size_t hidden = add_section(&out, &style, listener_columns, field_get(status, "listeners"));
+    hidden += add_section(&out, &style, udp_columns, udp_listeners);
     hidden += add_section(&out, &style, server_columns, servers);
     hidden += add_section(&out, &style, mirror_columns, field_get(status, "mirrors"));
     hidden += add_section(&out, &style, shadow_columns, field_get(status, "shadows"));

@@ -26,6 +26,15 @@ const char *field_string(json_t *object, const char *path)
     return string ? string : "";
 }
 
+double field_sum(json_t *object, const char *path)
+{
+    json_t *parts = field_get(object, path);
+    double sum = 0;
+    for (void *at = json_object_iter(parts); at; at = json_object_iter_next(parts, at))
+        sum += json_number_value(json_object_iter_value(at));
+    return sum;
+}
+
 static void add_word(struct text *out, const struct style *style, json_t *value)
 {
     const char *word = json_string_length(value) ? json_string_value(value) : "-";
@@ -98,6 +107,8 @@ void field_add(struct text *out, const struct style *style, enum field_kind kind
                const char *path)
 {
     json_t *value = field_get(object, path);
+    if (kind == FIELD_PEER && strcmp(field_string(object, "transport"), "udp") == 0)
+        text_add(out, "udp:");
     if (kind == FIELD_STATE)
         add_state(out, style, value);
     else if (json_is_boolean(value))

@@ -7,6 +7,7 @@
 enum field_kind {
     FIELD_TEXT,  // a list is joined by commas
     FIELD_STATE, // text, colored by what it means
+    FIELD_PEER,  // an address, after `udp:` if that is the object's "transport"
     FIELD_COUNT,
     FIELD_SIZE,
     FIELD_SECONDS,
@@ -20,6 +21,7 @@ enum field_kind {
 json_t *field_get(json_t *object, const char *path);
 double field_number(json_t *object, const char *path);
 const char *field_string(json_t *object, const char *path);
+double field_sum(json_t *object, const char *path); // of an object of numbers
 
 // Adds the field as safe text, or "-" if it has no value.
 void field_add(struct text *out, const struct style *style, enum field_kind kind, json_t *object,

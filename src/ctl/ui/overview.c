@@ -35,14 +35,6 @@ static void add_size(const struct page *page, enum field_kind kind, json_t *obje
         text_add(page->out, kind == FIELD_SIZE_RATE ? " B/s" : " B");
 }
 
-static double sum_of(json_t *object)
-{
-    double sum = 0;
-    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at))
-        sum += json_number_value(json_object_iter_value(at));
-    return sum;
-}
-
 static void add_daemon(const struct page *page)
 {
     add_label(page, COLOR_BOLD, "spliced");
@@ -66,7 +58,7 @@ static void add_paths(const struct page *page)
 {
     json_t *rates = field_get(page->status, "bytes_per_second");
     json_t *bytes = rates ? rates : field_get(page->status, "bytes");
-    double total = sum_of(bytes);
+    double total = field_sum(page->status, rates ? "bytes_per_second" : "bytes");
     const char *separator = "";
     add_label(page, COLOR_BOLD, "Bytes");
     for (void *at = json_object_iter(bytes); at; at = json_object_iter_next(bytes, at)) {
@@ -120,10 +112,10 @@ static void add_fast_path(const struct page *page)
 {
     json_t *status = page->status;
     add_label(page, COLOR_BOLD, "Fast path");
-    if (sum_of(field_get(status, "pipes.fallback_bytes_per_second")) > 0) {
+    if (field_sum(status, "pipes.fallback_bytes_per_second") > 0) {
         output_add_colored(page->out, page->style, COLOR_BAD, "BEING LOST");
         text_add(page->out, ": streams are copied because no pipe is available");
-    } else if (sum_of(field_get(status, "pipes.fallbacks")) > 0) {
+    } else if (field_sum(status, "pipes.fallbacks") > 0) {
         output_add_colored(page->out, page->style, COLOR_WARNING, "LOST AT TIMES");
         text_add(page->out, ": streams were copied because no pipe was available");
     } else {
@@ -175,7 +167,7 @@ static void add_losses(const struct page *page)
         field_add(page->out, page->style, FIELD_TEXT, mirror, "path");
         text_add(page->out, "\n");
     }
-    if (sum_of(field_get(page->status, "dropped_log_lines")) > 0) {
+    if (field_sum(page->status, "dropped_log_lines") > 0) {
         add_label(page, COLOR_BAD, "Log loss");
         add_field(page, "lines dropped: access log ", FIELD_COUNT, "dropped_log_lines.access");
         add_field(page, ", error log ", FIELD_COUNT, "dropped_log_lines.error");
@@ -228,6 +220,14 @@ static void add_kernel_relay(const struct page *page)
     }
 }
 
+static void add_omitted(const struct page *page, size_t lines, size_t max_lines)
+{
+    if (lines <= max_lines)
+        return;
+    add_label(page, COLOR_NONE, "");
+    text_printf(page->out, "... and %zu more\n", lines - max_lines);
+}
+
 static void add_upstream_trouble(const struct page *page, size_t max_lines)
 {
     json_t *upstreams = field_get(page->status, "upstreams");
@@ -250,10 +250,41 @@ static void add_upstream_trouble(const struct page *page, size_t max_lines)
             add_string(page, server, "reason", "\n");
         }
     }
-    if (lines > max_lines) {
-        add_label(page, COLOR_NONE, "");
-        text_printf(page->out, "... and %zu more\n", lines - max_lines);
+    add_omitted(page, lines, max_lines);
+}
+
+static void add_drop_reasons(const struct page *page, json_t *counts, bool are_rates)
+{
+    const char *separator = "";
+    for (void *at = json_object_iter(counts); at; at = json_object_iter_next(counts, at)) {
+        const char *reason = json_object_iter_key(at);
+        if (field_number(counts, reason) <= 0)
+            continue;
+        text_add(page->out, separator);
+        output_add_safe(page->out, reason, strlen(reason));
+        text_add(page->out, " ");
+        field_add(page->out, page->style, FIELD_COUNT, counts, reason);
+        text_add(page->out, are_rates ? "/s" : "");
+        separator = ", ";
     }
+    text_add(page->out, "\n");
+}
+
+static void add_datagram_drops(const struct page *page, size_t max_lines)
+{
+    bool has_rates = field_get(page->status, "bytes_per_second") != NULL;
+    const char *key = has_rates ? "dropped_datagrams_per_second" : "dropped_datagrams";
+    json_t *listeners = field_get(page->status, "listeners");
+    size_t lines = 0;
+    for (size_t i = 0; i < json_array_size(listeners); i++) {
+        json_t *listener = json_array_get(listeners, i);
+        if (field_sum(listener, key) <= 0 || lines++ >= max_lines)
+            continue;
+        add_label(page, COLOR_WARNING, "UDP drops");
+        add_string(page, listener, "name", ": ");
+        add_drop_reasons(page, field_get(listener, key), has_rates);
+    }
+    add_omitted(page, lines, max_lines);
 }
 
 void overview_add(struct text *out, const struct style *style, json_t *status, size_t max_lines)
@@ -265,9 +296,28 @@ void overview_add(struct text *out, const struct style *style, json_t *status, s
     add_kernel_relay(&page);
     add_tls(&page);
     add_upstream_trouble(&page, max_lines);
+    add_datagram_drops(&page, max_lines);
     add_losses(&page);
     add_failure(&page, "reloads.last_error", "Last reload", "the earlier conf is in force");
     add_failure(&page, "upgrades.last_error", "Last upgrade", "the old program keeps running");
+}
+
+json_t *overview_udp_listeners(json_t *status)
+{
+    json_t *rows = json_array();
+    json_t *listeners = field_get(status, "listeners");
+    for (size_t i = 0; i < json_array_size(listeners); i++) {
+        json_t *listener = json_array_get(listeners, i);
+        if (!field_get(listener, "dropped_datagrams"))
+            continue;
+        double dropped = MIN(MAX(field_sum(listener, "dropped_datagrams"), 0), 0x1p62);
+        json_t *row = json_with(json_copy(listener), "dropped", json_count((uint64_t)dropped));
+        if (field_get(listener, "dropped_datagrams_per_second"))
+            row = json_with(row, "dropped_per_second",
+                            json_real(field_sum(listener, "dropped_datagrams_per_second")));
+        rows = json_appended(rows, row);
+    }
+    return rows;
 }
 
 json_t *overview_servers(json_t *status)

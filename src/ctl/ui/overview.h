@@ -10,3 +10,7 @@ void overview_add(struct text *out, const struct style *style, json_t *status, s
 // Returns a new array of every upstream's servers, with "upstream" and "balance" added to each.
 // Returns NULL if out of memory.
 json_t *overview_servers(json_t *status);
+
+// The listeners that count datagrams, each with the sums "dropped" and, in a sample of `top`,
+// "dropped_per_second". NULL when out of memory.
+json_t *overview_udp_listeners(json_t *status);

@@ -53,7 +53,8 @@ static void add_row(struct text *out, struct table *table, json_t *row)
             continue;
         size_t padding = table->widths[i] - fill_cell(table, row, i, out);
         enum field_kind kind = table->columns[i].kind;
-        size_t before = kind == FIELD_TEXT || kind == FIELD_STATE ? 0 : padding;
+        bool is_text = kind == FIELD_TEXT || kind == FIELD_STATE || kind == FIELD_PEER;
+        size_t before = is_text ? 0 : padding;
         text_printf(out, "%*s%s", (int)(pending_spaces + before), "", text_string(&table->cell));
         pending_spaces = padding - before + GAP;
     }

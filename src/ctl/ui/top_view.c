@@ -18,6 +18,14 @@ static const struct column listener_columns[] = {
     {0},
 };
 
+static const struct column udp_columns[] = {
+    {"UDP-LISTENER", "name", FIELD_TEXT, 0},
+    {"DATAGRAMS-IN/S", "client_datagrams_per_second", FIELD_COUNT_RATE, 0},
+    {"DATAGRAMS-OUT/S", "server_datagrams_per_second", FIELD_COUNT_RATE, 0},
+    {"DROPPED/S", "dropped_per_second", FIELD_COUNT_RATE, 0},
+    {0},
+};
+
 static const struct column server_columns[] = {
     {"UPSTREAM", "upstream", FIELD_TEXT, 3},
     {"SERVER", "name", FIELD_TEXT, 0},
@@ -35,7 +43,7 @@ static const struct column server_columns[] = {
 static const struct column connection_columns[] = {
     {"ID", "id", FIELD_COUNT, 0},
     {"LISTENER", "listener", FIELD_TEXT, 1},
-    {"CLIENT", "client_address", FIELD_TEXT, 0},
+    {"CLIENT", "client_address", FIELD_PEER, 0},
     {"SERVER", "server", FIELD_TEXT, 2},
     {"AGE", "age_seconds", FIELD_SECONDS, 3},
     {"IN/S", "from_client.bytes_per_second", FIELD_SIZE_RATE, 0},
@@ -52,6 +60,11 @@ struct section {
     json_t *rows;
     size_t lines; // for rows
 };
+
+static bool is_shown(const struct section *section)
+{
+    return section->columns != udp_columns || json_array_size(section->rows) > 0;
+}
 
 static double traffic_of(json_t *row)
 {
@@ -103,16 +116,21 @@ void top_view_add(struct text *out, const struct style *style, json_t *sample, s
     overview_add(out, style, sample, TROUBLE_LINES);
     AUTO_JSON json_t *listeners = json_copy(field_get(sample, "listeners"));
     AUTO_JSON json_t *servers = overview_servers(sample);
-    out->failed |= !servers;
+    AUTO_JSON json_t *udp_listeners = overview_udp_listeners(sample);
+    out->failed |= !servers || !udp_listeners;
     struct section sections[] = {
         {listener_columns, listeners, 0},
+        {udp_columns, udp_listeners, 0},
         {server_columns, servers, 0},
         {connection_columns, field_get(sample, "busiest_connections"), 0},
     };
-    size_t used = ARRAY_LENGTH(sections) * SECTION_OVERHEAD;
+    size_t used = 0;
+    for (size_t i = 0; i < ARRAY_LENGTH(sections); i++)
+        used += is_shown(&sections[i]) ? SECTION_OVERHEAD : 0;
     for (size_t i = start; i < out->length; i++)
         used += out->data[i] == '\n';
     share_lines(sections, ARRAY_LENGTH(sections), height > used ? height - used : 0);
     for (size_t i = 0; i < ARRAY_LENGTH(sections); i++)
-        add_section(out, style, &sections[i]);
+        if (is_shown(&sections[i]))
+            add_section(out, style, &sections[i]);
 }

@@ -14,7 +14,8 @@ static int read_client(const char *word, struct filter *filter)
         return 0;
     struct address_spec spec;
     struct failure ignored;
-    if (address_spec_parse(word, NULL, &spec, &ignored) < 0 || spec.kind != ADDRESS_IP)
+    if (address_spec_parse(word, NULL, &spec, &ignored) < 0 || spec.kind != ADDRESS_IP ||
+        spec.is_udp)
         return -EINVAL;
     memcpy(filter->client.ip, endpoint_of(&spec.address).ip, sizeof(filter->client.ip));
     filter->client.bits = 128;
@@ -77,6 +78,10 @@ static const char *read_filter_key(const struct proxy *proxy, const char *key, j
     }
     if (strcmp(key, "client") == 0)
         return word && read_client(word, filter) == 0 ? NULL : "an IP, a network or IP:PORT";
+    if (strcmp(key, "transport") == 0) {
+        filter->has_transport = true;
+        return word && transport_parse(word, &filter->transport) ? NULL : "tcp, udp or unix";
+    }
     if (strcmp(key, "sni") == 0)
         return word && server_name_pattern_parse(word, &filter->sni) == 0
                    ? NULL
@@ -114,9 +119,12 @@ static json_t *describe_endpoint(const struct endpoint *endpoint)
     return json_text(endpoint->family ? endpoint_text(endpoint).text : NULL);
 }
 
-static json_t *describe_direction(const struct direction_listing *view)
+static json_t *describe_direction(const struct connection_listing *connection, enum side sender)
 {
+    const struct direction_listing *view = &connection->directions[sender];
     json_t *out = json_with(json_object(), "bytes", json_count(view->bytes));
+    if (connection->transport == TRANSPORT_UDP)
+        out = json_with(out, "datagrams", json_count(view->datagrams));
     out = json_with(out, "idle_seconds", json_seconds(view->idle));
     out = json_with(out, "queued_bytes", json_count(view->queued));
     out = json_with(out, "path", json_text(view->bytes ? byte_path_word(view->path) : NULL));
@@ -128,6 +136,7 @@ static void add_connection(const struct connection_listing *view, void *argument
     struct text *reply = argument;
     const struct server *server = view->server;
     json_t *out = json_with(json_object(), "id", json_count(view->id));
+    out = json_with(out, "transport", json_text(transport_word(view->transport)));
     out = json_with(out, "state", json_text(view->state));
     out = json_with(out, "listener", json_text(view->listener));
     out = json_with(out, "upstream", json_text(view->upstream));
@@ -143,8 +152,8 @@ static void add_connection(const struct connection_listing *view, void *argument
     out = json_with(out, "client_tls", json_text(view->tls[SIDE_CLIENT]));
     out = json_with(out, "server_tls", json_text(view->tls[SIDE_SERVER]));
     out = json_with(out, "age_seconds", json_seconds(view->age));
-    out = json_with(out, "from_client", describe_direction(&view->directions[SIDE_CLIENT]));
-    out = json_with(out, "from_server", describe_direction(&view->directions[SIDE_SERVER]));
+    out = json_with(out, "from_client", describe_direction(view, SIDE_CLIENT));
+    out = json_with(out, "from_server", describe_direction(view, SIDE_SERVER));
     if (reply->length && reply->data[reply->length - 1] != '[')
         text_add(reply, ",");
     text_add_json(reply, out);

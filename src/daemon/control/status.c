@@ -62,6 +62,19 @@ static json_t *describe_binds(const struct listen_conf *conf)
     return out;
 }
 
+static json_t *with_datagrams(json_t *out, const struct listener_totals *totals)
+{
+    if (!totals->has_datagrams)
+        return out;
+    json_t *dropped = json_object();
+    for (enum drop_reason reason = 0; reason < DROP_REASON_COUNT; reason++)
+        dropped = json_with(dropped, drop_reason_word(reason),
+                            json_count(totals->dropped_datagrams[reason]));
+    out = json_with(out, "client_datagrams", json_count(totals->datagrams[SIDE_CLIENT]));
+    out = json_with(out, "server_datagrams", json_count(totals->datagrams[SIDE_SERVER]));
+    return json_with(out, "dropped_datagrams", dropped);
+}
+
 // `conf` is NULL for a listener that was removed from the conf but still has connections.
 static json_t *describe_listener(const struct listener *listener, const struct listen_conf *conf)
 {
@@ -90,6 +103,7 @@ static json_t *describe_listener(const struct listener *listener, const struct l
     out = json_with(out, "client_bytes", json_count(by_sender[SIDE_CLIENT]));
     out = json_with(out, "server_bytes", json_count(by_sender[SIDE_SERVER]));
     out = json_with(out, "bytes", describe_paths(by_path));
+    out = with_datagrams(out, &totals);
     json_t *tls = json_object();
     for (size_t offload = 0; offload < 2; offload++)
         tls = json_with(tls, tls_encrypter_word(offload),

@@ -64,6 +64,26 @@ static void write_bytes(struct exposition *out, const char *name,
                          sums->bytes[side][path]);
 }
 
+static void write_datagrams(struct exposition *out, const char *name,
+                            const struct listener_totals *sums)
+{
+    if (!sums->has_datagrams)
+        return;
+    for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++)
+        expose_count(out, LABELS("listener", name, "direction", side_word(side)),
+                     sums->datagrams[side]);
+}
+
+static void write_dropped_datagrams(struct exposition *out, const char *name,
+                                    const struct listener_totals *sums)
+{
+    if (!sums->has_datagrams)
+        return;
+    for (enum drop_reason reason = 0; reason < DROP_REASON_COUNT; reason++)
+        expose_count(out, LABELS("listener", name, "reason", drop_reason_word(reason)),
+                     sums->dropped_datagrams[reason]);
+}
+
 static void write_connect_times(struct exposition *out, const char *name,
                                 const struct listener_totals *sums)
 {
@@ -93,6 +113,10 @@ static const struct {
     LISTENER_COUNTERS(FAMILY, FAMILY) // each row ends with a comma
     {"spliced_bytes_total", "counter", "Bytes passed on, by their sender and the path they took.",
      write_bytes},
+    {"spliced_datagrams_total", "counter", "Datagrams passed on, by their sender.",
+     write_datagrams},
+    {"spliced_datagrams_dropped_total", "counter", "Datagrams that were not passed on.",
+     write_dropped_datagrams},
     {"spliced_connect_duration_seconds", "histogram",
      "Time to get a connected server, with queueing and retries.", write_connect_times},
 };

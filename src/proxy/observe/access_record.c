@@ -85,6 +85,7 @@ void access_record_write(struct access_log *log, struct connection *connection,
     if (!log->is_on)
         return;
     const struct server *server = connection->server;
+    enum transport transport = connection_transport(connection);
     struct unit_text time = time_text(clock_wall());
     struct address_text client = endpoint_text(&connection->client);
     struct address_text local = endpoint_text(connection_local(connection));
@@ -114,9 +115,15 @@ void access_record_write(struct access_log *log, struct connection *connection,
         {"duration_seconds", SECONDS, .duration = clock_now() - connection->accepted_at},
         {"sni", STRING, .string = view.server_name},
         {"reason", STRING, .string = close_reason_word(reason)},
+        {"transport", STRING, .string = transport_word(transport)},
+        {"client_datagrams", COUNT, .count = view.directions[SIDE_CLIENT].datagrams},
+        {"server_datagrams", COUNT, .count = view.directions[SIDE_SERVER].datagrams},
     };
+    // A stream has no datagram counts. Its text line ends with the reason, which scripts rely on.
+    enum access_format format = log->format;
+    size_t left_out = transport == TRANSPORT_UDP ? 0 : format == ACCESS_JSON ? 2 : 3;
     AUTO_TEXT struct text line = {0};
-    format_line(&line, log->format, fields, ARRAY_LENGTH(fields));
+    format_line(&line, format, fields, ARRAY_LENGTH(fields) - left_out);
     for (size_t i = 0; i < ARRAY_LENGTH(scratch); i++)
         text_free(&scratch[i]);
     access_log_append(log, &line);

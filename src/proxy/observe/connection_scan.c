@@ -78,6 +78,7 @@ static struct direction_listing view_direction(const struct connection *connecti
 {
     return (struct direction_listing){
         .bytes = traffic->delivered,
+        .datagrams = traffic->datagrams,
         .queued = traffic->queued,
         .idle = connection_idle(connection, traffic, now),
         .path = traffic->path,
@@ -98,6 +99,7 @@ static void take_view(struct connection *connection, void *argument)
     struct traffic_view traffic = connection_view(connection, VIEW_SOURCE | VIEW_QUEUED);
     views->items[views->count++] = (struct connection_listing){
         .id = connection->id,
+        .transport = connection_transport(connection),
         .listener = listener_settings_name(connection->settings),
         .upstream = connection_upstream_name(connection),
         .state = connection_state_word(connection->state),

@@ -28,6 +28,7 @@ bool filter_matches(const struct filter *filter, struct connection *connection, 
     const char *name = view.server_name;
     return (!filter->sni.text[0] || (name && server_name_matches(filter->sni.text, name))) &&
            (!filter->id || filter->id == connection->id) &&
+           (!filter->has_transport || filter->transport == connection_transport(connection)) &&
            name_matches(filter->listener, listener_settings_name(connection->settings)) &&
            name_matches(filter->upstream, connection_upstream_name(connection)) &&
            server_matches(filter->server, connection) &&

@@ -16,7 +16,13 @@ struct listener_totals listener_totals(const struct listener *listener)
         COUNTERS_SUM(totals.bytes, counts->relay.bytes);
         COUNTERS_SUM(totals.connects, counts->connects);
         COUNTERS_SUM(totals.connect_nanoseconds, counts->connect_nanoseconds);
+        COUNTERS_SUM(totals.datagrams, counts->datagrams.sent);
+        COUNTERS_SUM(totals.dropped_datagrams, counts->datagrams.dropped);
     }
+    totals.has_datagrams =
+        listener->serves_udp || totals.datagrams[SIDE_CLIENT] || totals.datagrams[SIDE_SERVER];
+    for (size_t i = 0; i < DROP_REASON_COUNT; i++)
+        totals.has_datagrams |= totals.dropped_datagrams[i] > 0;
     totals.open = totals.accepted;
     for (size_t i = 0; i < CLOSE_REASON_COUNT; i++)
         totals.open -= MIN(totals.closed[i], totals.open);

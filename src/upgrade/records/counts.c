@@ -68,6 +68,12 @@ static void codec_listener(struct state_codec *codec, const char **name,
     codec->group = "closed";
     for (enum close_reason reason = 0; reason < CLOSE_REASON_COUNT; reason++)
         codec_count(codec, close_reason_word(reason), &totals->closed[reason]);
+    codec->group = "datagrams";
+    for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++)
+        codec_count(codec, side_word(side), &totals->datagrams[side]);
+    codec->group = "dropped_datagrams";
+    for (enum drop_reason reason = 0; reason < DROP_REASON_COUNT; reason++)
+        codec_count(codec, drop_reason_word(reason), &totals->dropped_datagrams[reason]);
     for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
         codec->group = side == SIDE_CLIENT ? "client_bytes" : "server_bytes";
         for (enum byte_path path = 0; path < PATH_COUNT; path++)
@@ -92,6 +98,8 @@ int load_listener(struct restore *restore, struct state_codec *codec)
     COUNTERS_ADD(counts->relay.bytes, totals.bytes);
     COUNTERS_ADD(counts->connects, totals.connects);
     COUNTERS_ADD(counts->connect_nanoseconds, totals.connect_nanoseconds);
+    COUNTERS_ADD(counts->datagrams.sent, totals.datagrams);
+    COUNTERS_ADD(counts->datagrams.dropped, totals.dropped_datagrams);
     return 0;
 }
 
@@ -140,7 +148,7 @@ void save_counts(struct proxy *proxy, struct state_codec *codec)
     list_for_each (const struct listener, listener, &proxy->listeners.entries, entry.node) {
         const char *name = listener->entry.key;
         struct listener_totals own = listener_totals(listener);
-        if (own.accepted == 0)
+        if (own.accepted == 0 && !own.has_datagrams)
             continue;
         codec_begin(codec, "listener");
         codec_listener(codec, &name, &own);

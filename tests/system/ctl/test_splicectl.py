@@ -48,6 +48,8 @@ def table(text, title):
     ("kill --source-port 65536", "1 to 65535"),
     ("kill --idle 5", "with a unit"),
     ("kill --client host:80", "an IP"),
+    ("kill --transport sctp", "tcp, udp or unix"),
+    ("kill --transport tcp --client udp:127.0.0.1:80", "an IP"),
     ("kill --sni a.*", "a host name"),
     ("top --interval 0s", "10ms or more"),
 ])

@@ -11,6 +11,7 @@
 struct listener {
     struct registry_entry entry; // keyed by name
     struct proxy *proxy;
+    bool serves_udp; // it has a UDP bind under the conf in force; main thread only
     _Atomic unsigned admitted;
     _Atomic unsigned evicted; // admitted handshakes that are evicted, but not closed yet
     struct client_table clients;

@@ -5,7 +5,7 @@
 #include "spliced/proxy/observe/filter.h"
 
 struct direction_listing {
-    uint64_t bytes;
+    uint64_t bytes, datagrams;
     uint64_t queued; // in the sender's socket, with us, and in the receiver's socket
     nanoseconds idle;
     enum byte_path path;
@@ -14,6 +14,7 @@ struct direction_listing {
 
 struct connection_listing {
     uint64_t id;
+    enum transport transport;
     const char *listener, *upstream, *state;
     struct server *server; // or NULL
     struct endpoint client, local, source;

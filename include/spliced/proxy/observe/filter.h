@@ -8,7 +8,8 @@ struct filter {
     const char *listener, *upstream;
     const char *server;          // a name or an address
     struct server_name_text sni; // a pattern
-    bool has_client;
+    bool has_transport, has_client;
+    enum transport transport;
     struct cidr client;
     uint16_t client_port;
     uint16_t source_port;     // ours, towards the server

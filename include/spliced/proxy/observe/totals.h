@@ -15,6 +15,9 @@ struct listener_totals {
     uint64_t bytes[2][PATH_COUNT];
     uint64_t connects[CONNECT_BUCKET_COUNT];
     uint64_t connect_nanoseconds;
+    uint64_t datagrams[2]; // by sender
+    uint64_t dropped_datagrams[DROP_REASON_COUNT];
+    bool has_datagrams; // the listener serves UDP, or has counted a datagram
 };
 
 struct proxy_totals {
