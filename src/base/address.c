@@ -108,10 +108,45 @@ int address_spec_parse(const char *word, const char *folder, struct address_spec
     return address_spec_parse_forms(word, folder, 0, spec, failure);
 }
 
+// In `udp:53`, `udp:5000-5010` and `udp:*`, udp is a host's name.
+static bool has_prefix(const char *word, const char *prefix)
+{
+    size_t length = strlen(prefix);
+    return strncasecmp(word, prefix, length) == 0 &&
+           word[length + strspn(word + length, "0123456789*+-")];
+}
+
+// `rest` follows the prefix.
+static int check_udp_prefix(const char *rest, unsigned forms, struct failure *failure)
+{
+    if (!(forms & UDP_PREFIX))
+        return failure_set(
+            failure, -EINVAL, "only a bind takes udp:, so leave it out%s",
+            forms & PORTS_DIALLED ? "; a client of a udp: bind reaches its server over UDP" : "");
+    if (strncmp(rest, "//", 2) == 0)
+        return failure_set(failure, -EINVAL, "write udp:HOST:PORT, not a URL");
+    if (strncasecmp(rest, "unix:", 5) == 0 || rest[0] == '/')
+        return failure_set(failure, -EINVAL,
+                           "a unix socket carries only streams; write udp:HOST:PORT or unix:PATH");
+    if (strncasecmp(rest, "systemd:", 8) == 0)
+        return failure_set(failure, -EINVAL,
+                           "a socket from systemd keeps its own type, so leave out udp: and write "
+                           "ListenDatagram= in the socket unit");
+    return 0;
+}
+
 int address_spec_parse_forms(const char *word, const char *folder, unsigned forms,
                              struct address_spec *spec, struct failure *failure)
 {
     memset(spec, 0, sizeof(*spec));
+    if (has_prefix(word, "udp:")) {
+        word += strlen("udp:");
+        spec->is_udp = true;
+        if (check_udp_prefix(word, forms, failure) < 0)
+            return -EINVAL;
+    } else if (has_prefix(word, "tcp:") && !strstr(word, "://")) {
+        return failure_set(failure, -EINVAL, "TCP needs no prefix, so leave out tcp:");
+    }
     if (strncasecmp(word, "unix:", 5) == 0) {
         spec->kind = ADDRESS_UNIX;
         return parse_unix(word + 5, folder, &spec->address, failure);
@@ -174,16 +209,18 @@ struct address_text address_shifted_text(const struct address *address, struct p
 struct address_text address_spec_text(const struct address_spec *spec)
 {
     struct ports ports = {spec->port, spec->last_port, spec->shift};
-    if (spec->kind == ADDRESS_IP || spec->kind == ADDRESS_UNIX)
-        return text_with_ports(&spec->address, ports);
+    const char *prefix = spec->is_udp ? "udp:" : "";
     struct address_text out;
-    if (spec->kind == ADDRESS_SYSTEMD)
+    if (spec->kind == ADDRESS_IP || spec->kind == ADDRESS_UNIX)
+        snprintf(out.text, sizeof(out.text), "%s%.*s", prefix, HOST_NAME_LONGEST,
+                 text_with_ports(&spec->address, ports).text);
+    else if (spec->kind == ADDRESS_SYSTEMD)
         snprintf(out.text, sizeof(out.text), "systemd:%s", spec->host);
     else if (spec->kind == ADDRESS_SERVICE)
         snprintf(out.text, sizeof(out.text), "srv:%s", spec->host);
     else
-        snprintf(out.text, sizeof(out.text), "%s:%s", spec->kind == ADDRESS_NAME ? spec->host : "*",
-                 ports_text(ports).text);
+        snprintf(out.text, sizeof(out.text), "%s%s:%s", prefix,
+                 spec->kind == ADDRESS_NAME ? spec->host : "*", ports_text(ports).text);
     return out;
 }
 

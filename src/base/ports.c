@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "spliced/base/file.h"
 #include "spliced/base/units.h"
 
 // Returns 0 if the word is not a port.
@@ -71,4 +72,39 @@ struct ports_text ports_text(struct ports ports)
     else if (!ports.shift.is_set)
         snprintf(out.text, sizeof(out.text), "%u", ports.first);
     return out;
+}
+
+struct port_range local_port_range(void)
+{
+    char text[32];
+    if (file_read_start("/proc/sys/net/ipv4/ip_local_port_range", text, sizeof(text)) <= 0)
+        return (struct port_range){32768, 28232};
+    char *rest;
+    unsigned first = (unsigned)strtoul(text, &rest, 10);
+    unsigned last = (unsigned)strtoul(rest, NULL, 10);
+    return (struct port_range){first, MAX(last, first) - first + 1};
+}
+
+int reserved_ports_read(struct reserved_ports *reserved)
+{
+    ssize_t length = file_read_start("/proc/sys/net/ipv4/ip_local_reserved_ports", reserved->list,
+                                     sizeof(reserved->list));
+    if (length <= 0) {
+        reserved->list[0] = '\0';
+        return length < 0 ? (int)length : -ENODATA;
+    }
+    return reserved->list[length - 1] == '\n' ? 0 : -EFBIG;
+}
+
+// The kernel joins neighbours, so one entry must cover all the ports.
+bool reserved_ports_cover(const struct reserved_ports *reserved, unsigned first, unsigned last)
+{
+    char *end;
+    for (const char *at = reserved->list; *at; at = end + (*end != '\0')) {
+        unsigned long low = strtoul(at, &end, 10);
+        unsigned long high = *end == '-' ? strtoul(end + 1, &end, 10) : low;
+        if (low <= first && last <= high)
+            return true;
+    }
+    return false;
 }

@@ -10,6 +10,7 @@ sources += files(
   'directives/address_values.c',
   'directives/bind_directive.c',
   'directives/check_directives.c',
+  'directives/datagram_directive.c',
   'directives/directives.c',
   'directives/edge_directives.c',
   'directives/edge_values.c',

@@ -18,7 +18,7 @@ static const char usage[] =
     "Usage: spliced [-t | -T] [-c FILE]\n"
     "       spliced --listen ADDR --to ADDR [--to ADDR]... [--mirror PATH|-]\n"
     "\n"
-    "Relays TCP and unix stream connections. Runs in the foreground.\n"
+    "Relays TCP, UDP and unix stream sockets. Runs in the foreground.\n"
     "\n"
     "  -c, --conf FILE     read FILE (default " DEFAULT_CONF "); - is stdin\n"
     "  -t, --check         check the conf and exit\n"
@@ -31,6 +31,7 @@ static const char usage[] =
     "  -V, --version       show the version\n"
     "\n"
     "ADDR is 1.2.3.4:80, [::1]:80, name:80, *:80, unix:PATH or unix:@abstract.\n"
+    "--listen udp:ADDR takes datagrams, and sends them on over UDP.\n"
     "See spliced(8) and spliced.conf(5).\n";
 
 enum {
@@ -212,8 +213,8 @@ static int hide_secret(const char *secret)
     struct address_spec spec;
     struct failure ignored;
     const char *part = "";
-    bool is_address =
-        address_spec_parse_forms(secret, "/", PORTS_RANGE | PORTS_DIALLED, &spec, &ignored) == 0;
+    unsigned forms = PORTS_RANGE | PORTS_DIALLED | UDP_PREFIX;
+    bool is_address = address_spec_parse_forms(secret, "/", forms, &spec, &ignored) == 0;
     struct address_text host;
     if (is_address && spec.kind == ADDRESS_IP && (spec.last_port || spec.shift.is_set)) {
         // Messages have one real port in place of the range or the shift.
@@ -222,6 +223,8 @@ static int hide_secret(const char *secret)
         part = host.text;
     } else if (is_address && spec.kind == ADDRESS_NAME) {
         part = spec.host;
+    } else if (is_address && spec.is_udp) {
+        part = secret + strlen("udp:");
     } else if (strncmp(secret, "unix:", strlen("unix:")) == 0) {
         part = secret + strlen("unix:");
     }

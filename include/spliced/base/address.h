@@ -80,14 +80,15 @@ struct address_spec {
 
 // Returned by value, so that `address_text(a).text` can be an argument of printf.
 struct address_text {
-    char text[HOST_NAME_LONGEST + 17];
+    char text[HOST_NAME_LONGEST + 21];
 };
 
 // A relative unix path starts from `folder`, unless that is NULL. The failure's message never
 // repeats `word`, which may be a secret.
 int address_spec_parse(const char *word, const char *folder, struct address_spec *spec,
                        struct failure *failure);
-// The same, but also takes the `forms` of ports.h.
+// The same, but also takes `forms`: UDP_PREFIX, and those of ports.h.
+#define UDP_PREFIX 4
 int address_spec_parse_forms(const char *word, const char *folder, unsigned forms,
                              struct address_spec *spec, struct failure *failure);
 int host_name_check(const char *host, struct failure *failure);

@@ -37,3 +37,20 @@ static inline uint16_t port_shifted(unsigned dialled, struct port_shift shift)
     int port = (int)dialled + shift.by;
     return dialled && port > 0 && port <= UINT16_MAX ? (uint16_t)port : 0;
 }
+
+struct port_range {
+    unsigned first, size;
+};
+
+// Reads net.ipv4.ip_local_port_range, which IPv6 follows too. If that fails, returns the kernel's
+// default.
+struct port_range local_port_range(void);
+
+// net.ipv4.ip_local_reserved_ports: the ports that the kernel never picks by itself.
+struct reserved_ports {
+    char list[4096]; // as in "8080,9000-9010"
+};
+
+// Returns 0, or a negative errno if the list is unreadable or too long. It then has what was read.
+int reserved_ports_read(struct reserved_ports *reserved);
+bool reserved_ports_cover(const struct reserved_ports *reserved, unsigned first, unsigned last);

@@ -16,6 +16,12 @@
 #include "spliced/conf/relay_conf.h"
 #include "spliced/wire/server_name.h"
 
+enum {
+    BINDS_STREAM = 1, // TCP or unix
+    BINDS_UDP = 2,
+    BINDS_SYSTEMD = 4, // either of them; known only at run time
+};
+
 // A `listen` block.
 struct listen_conf {
     struct conf_location location;
@@ -23,6 +29,7 @@ struct listen_conf {
     const char *name;
     struct bind_conf *binds;
     size_t bind_count;
+    unsigned bind_kinds; // BINDS_ flags
 
     // Where connections go.
     struct target_conf to, fallback;
@@ -50,9 +57,21 @@ struct listen_conf {
 
     struct relay_conf relay;
     struct datagram_conf datagrams;
+    struct datagram_line *datagram_line; // or NULL
+    size_t datagram_line_count;
     struct mirror_conf *mirrors;
     size_t mirror_count;
 };
+
+static inline bool listen_may_serve_streams(const struct listen_conf *listener)
+{
+    return listener->bind_kinds & (BINDS_STREAM | BINDS_SYSTEMD);
+}
+
+static inline bool listen_may_serve_udp(const struct listen_conf *listener)
+{
+    return listener->bind_kinds & (BINDS_UDP | BINDS_SYSTEMD);
+}
 
 // A listener's targets are numbered: `to`, `fallback`, the targets of routes, then one for each
 // mirror.
@@ -66,6 +85,16 @@ const struct target_conf *listen_target(const struct listen_conf *listener, size
 
 // How many targets may get real traffic, which is all but those of the mirrors.
 size_t listen_real_target_count(const struct listen_conf *listener);
+
+// Whether a datagram that arrives at the listener can be sent to the target with this number.
+bool listen_target_takes_udp(const struct listen_conf *listener, size_t index);
+
+// Why the listener must not serve a UDP socket, with the remedy, or NULL if it may. A conf with
+// such a udp: bind does not load, so only a socket from systemd needs this test.
+const char *listen_udp_problem(const struct listen_conf *listener);
+
+// The same for one upstream that the listener's datagrams can reach.
+const char *upstream_udp_problem(const struct upstream_conf *upstream, enum datagram_mode mode);
 
 enum access_format {
     ACCESS_TEXT,

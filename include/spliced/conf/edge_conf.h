@@ -1,6 +1,7 @@
 // The lines of a listener that face the client: routes, access rules, limits, PROXY, TLS and binds.
 #pragma once
 
+#include "spliced/conf/datagram_conf.h"
 #include "spliced/conf/upstream_conf.h"
 #include "spliced/wire/hello.h"
 
@@ -16,10 +17,20 @@ struct route_conf {
     struct target_conf to; // as written; routing_choose returns the target to use
 };
 
+// Whether the route can match a datagram. Only a session waits for a QUIC client's hello.
+static inline bool route_takes_udp(const struct route_conf *route, enum datagram_mode mode)
+{
+    if (route->has_protocol && route->protocol != PROTOCOL_TLS)
+        return false;
+    return mode == DATAGRAMS_SESSION ||
+           !(route->has_protocol || route->sni || route->sni_map || route->alpn.length);
+}
+
 // A target of a listener's routes or SNI maps. Each distinct target is listed once.
 struct route_target {
     struct target_conf target;
     const struct conf_given *written;
+    bool takes_udp; // one of its routes can match a datagram
 };
 
 // `all`, a file of networks, or one network.
@@ -69,6 +80,13 @@ struct certificate_conf {
     struct bytes alpn_list;         // in wire format
     bool sends_tickets;
     enum close_notify close_notify;
+};
+
+// The `datagrams` line. The settings in force are in listen_conf.datagrams.
+struct datagram_line {
+    struct conf_location location;
+    struct conf_given *given;
+    struct datagram_conf values;
 };
 
 struct bind_conf {

@@ -4,6 +4,9 @@
 
 #include "spliced/base/clock.h"
 
+// A shorter `coalesce` applies only to UDP.
+#define MIN_STREAM_COALESCE (2 * MILLISECOND)
+
 enum relay_mode {
     RELAY_AUTO,
     RELAY_SPLICE,

@@ -1,5 +1,6 @@
 // Finds overlapping binds and forwarding loops. Binds go into hash tables by address, so the checks
 // take linear time. A range has an entry for each port. Port 0 stands for any port of a host.
+// A client keeps its transport, so streams and UDP are checked apart.
 #include "conf/checks/checks.h"
 
 #include <ctype.h>
@@ -16,9 +17,10 @@ struct binding {
 
 struct bind_table {
     struct loader *loader;
+    bool is_udp;
     struct map exact;   // address -> binding
     struct map by_port; // wildcard address and port -> the first binding that it covers
-    size_t range_ports;
+    size_t range_ports; // of both transports
     struct ifaddrs *interfaces;
     bool has_asked_for_interfaces;
 };
@@ -58,7 +60,9 @@ static size_t known_addresses(const struct address_spec *spec, struct address ad
 
 static struct address_text name_key(const struct address_spec *spec)
 {
-    struct address_text key = address_spec_text(spec);
+    struct address_spec bare = *spec;
+    bare.is_udp = false;
+    struct address_text key = address_spec_text(&bare);
     for (char *at = key.text; *at; at++)
         *at = (char)tolower((unsigned char)*at);
     return key;
@@ -129,8 +133,10 @@ static void add_bind(struct bind_table *table, const struct listen_conf *listene
                      const struct bind_conf *bind)
 {
     struct loader *loader = table->loader;
+    if (!item_is_valid(bind) || bind->address.is_udp != table->is_udp)
+        return;
     struct binding *binding = arena_take(&loader->scratch, sizeof(*binding));
-    if (!binding || !item_has(bind, "address"))
+    if (!binding)
         return;
     *binding = (struct binding){listener, bind};
     const struct address_spec *spec = &bind->address;
@@ -219,7 +225,7 @@ struct visit {
 };
 
 // Returns 0 after the last port.
-static unsigned next_dialled_port(struct port_cursor *cursor)
+static unsigned next_dialled_port(struct port_cursor *cursor, bool is_udp)
 {
     while (cursor->sender) {
         const struct listen_conf *listener = cursor->sender->listener;
@@ -229,7 +235,7 @@ static unsigned next_dialled_port(struct port_cursor *cursor)
         }
         const struct address_spec *spec = &listener->binds[cursor->bind].address;
         unsigned port = spec->port + cursor->offset++;
-        if (spec->port && port <= address_spec_last_port(spec))
+        if (spec->port && spec->is_udp == is_udp && port <= address_spec_last_port(spec))
             return port;
         cursor->bind++;
         cursor->offset = 0;
@@ -248,7 +254,7 @@ static const struct binding *next_reached(struct bind_table *table, struct visit
             return NULL;
         at->cursor = (struct port_cursor){.sender = at->senders};
     }
-    for (unsigned dialled; (dialled = next_dialled_port(&at->cursor));) {
+    for (unsigned dialled; (dialled = next_dialled_port(&at->cursor, table->is_udp));) {
         uint16_t port = port_shifted(dialled, server->address.shift);
         const struct binding *binding = port ? server_reaches(table, server, port) : NULL;
         if (binding && binding != at->reached)
@@ -257,12 +263,20 @@ static const struct binding *next_reached(struct bind_table *table, struct visit
     return NULL;
 }
 
-static void add_sender(struct loader *loader, struct visit *visits,
+static bool can_reach(const struct bind_table *table, const struct listen_conf *listener,
+                      size_t target)
+{
+    return listen_target(listener, target)->upstream &&
+           (!table->is_udp || listen_target_takes_udp(listener, target));
+}
+
+static void add_sender(const struct bind_table *table, struct visit *visits,
                        const struct listen_conf *listener)
 {
+    struct loader *loader = table->loader;
     const struct target_conf *target;
     for (size_t at = 0; (target = listen_target(listener, at)); at++) {
-        if (!target->upstream)
+        if (!can_reach(table, listener, at))
             continue;
         struct visit *visit = &visits[target->upstream - loader->conf->upstreams];
         if (visit->senders && visit->senders->listener == listener)
@@ -281,11 +295,12 @@ static void report_loop(struct loader *loader, const struct server_conf *server,
     const struct listen_conf *listener = binding->listener;
     loader_error(loader, server->location,
                  "listener %s points at itself%s: %s is its own address (bound at %s), so each "
-                 "connection would loop",
+                 "%s would loop",
                  item_quote(loader, listener, "name", listener->name ? listener->name : "").text,
                  is_direct ? "" : " through other listeners",
                  quote_address(loader, server, &server->address).text,
-                 loader_location(loader, binding->bind->location).text);
+                 loader_location(loader, binding->bind->location).text,
+                 binding->bind->address.is_udp ? "datagram" : "connection");
 }
 
 static void walk(struct bind_table *table, struct visit *visits, struct visit *at)
@@ -308,7 +323,7 @@ static void walk(struct bind_table *table, struct visit *visits, struct visit *a
             at->next_server += !at->reached;
             at->next_target = 0;
         }
-        if (!target || !target->upstream)
+        if (!target || !can_reach(table, binding->listener, at->next_target - 1))
             continue;
         struct visit *next = &visits[target->upstream - upstreams];
         if (next->state == ON_PATH) {
@@ -336,24 +351,32 @@ static void check_metrics(struct bind_table *table)
                      loader_location(loader, conflict->bind->location).text);
 }
 
-void check_addresses(struct loader *loader)
+static void check_transport(struct bind_table *table)
 {
-    const struct conf *conf = loader->conf;
-    struct bind_table table = {.loader = loader};
+    const struct conf *conf = table->loader->conf;
     for (size_t i = 0; i < conf->listener_count; i++)
         for (size_t j = 0; j < conf->listeners[i].bind_count; j++)
-            add_bind(&table, &conf->listeners[i], &conf->listeners[i].binds[j]);
+            add_bind(table, &conf->listeners[i], &conf->listeners[i].binds[j]);
 
-    struct visit *visits = arena_take(&loader->scratch, conf->upstream_count * sizeof(*visits));
+    struct visit *visits =
+        arena_take(&table->loader->scratch, conf->upstream_count * sizeof(*visits));
     for (size_t i = 0; visits && i < conf->listener_count; i++)
-        add_sender(loader, visits, &conf->listeners[i]);
+        add_sender(table, visits, &conf->listeners[i]);
     for (size_t i = 0; visits && i < conf->upstream_count; i++)
         if (visits[i].state == UNSEEN)
-            walk(&table, visits, &visits[i]);
-    check_metrics(&table);
+            walk(table, visits, &visits[i]);
+    if (!table->is_udp)
+        check_metrics(table);
+    map_free(&table->exact);
+    map_free(&table->by_port);
+}
 
-    map_free(&table.exact);
-    map_free(&table.by_port);
+void check_addresses(struct loader *loader)
+{
+    struct bind_table table = {.loader = loader};
+    check_transport(&table);
+    table.is_udp = true;
+    check_transport(&table);
     if (table.interfaces)
         freeifaddrs(table.interfaces);
 }

@@ -32,7 +32,8 @@ void check_kernel_relays(struct loader *loader)
 {
     for (size_t i = 0; i < loader->conf->listener_count; i++) {
         const struct listen_conf *listener = &loader->conf->listeners[i];
-        if (!item_has(listener, "relay") || listener->relay.mode != RELAY_KERNEL)
+        if (!item_has(listener, "relay") || listener->relay.mode != RELAY_KERNEL ||
+            !listen_may_serve_streams(listener))
             continue;
         struct conflict conflict = find_conflict(listener);
         if (conflict.given)

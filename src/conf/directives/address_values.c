@@ -46,7 +46,7 @@ static int parse_bind_address(const struct value_input *input, void *value, stru
 {
     static const char prefix[] = "systemd:";
     if (strncasecmp(input->word->text, prefix, strlen(prefix)) != 0)
-        return parse_address(input, PORTS_RANGE, value, failure);
+        return parse_address(input, PORTS_RANGE | UDP_PREFIX, value, failure);
     const char *name = input->word->text + strlen(prefix);
     if (!*name || strlen(name) > HOST_NAME_LONGEST || strchr(name, ':') || !text_is_printable(name))
         return failure_set(failure, -EINVAL,

@@ -59,7 +59,7 @@ static const char *why_no_file(const struct address_spec *spec)
     if (spec->kind == ADDRESS_SYSTEMD)
         return "set SocketMode=, SocketUser= or SocketGroup= in the socket unit";
     if (spec->kind != ADDRESS_UNIX)
-        return "a TCP port has no file, so limit its clients with \"allow\" and \"deny\"";
+        return "a port has no file, so limit its clients with \"allow\" and \"deny\"";
     return spec->address.local.sun_path[0]
                ? NULL
                : "an abstract socket has no file, so any local user can connect";

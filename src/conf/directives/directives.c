@@ -10,6 +10,7 @@
 #define IN_TOP(member) VALUE_AT(struct conf, member)
 #define IN_LISTEN(member) VALUE_AT(struct listen_conf, member)
 #define IN_MIRROR(member) VALUE_AT(struct mirror_conf, member)
+#define STREAMS .is_unused = serves_only_udp
 #define CAPTURES (~KIND(MIRROR_SHADOW))
 
 const char *const relay_mode_words[] = {"auto", "splice", "copy", "kernel", NULL};
@@ -63,10 +64,28 @@ static void finish_mirror(struct loader *loader, void *item)
                      "keep= needs max-size=, since only a file with a size limit is rotated");
 }
 
+static const struct shape listen_shape;
+
+static unsigned bind_kind(const struct address_spec *address)
+{
+    if (address->kind == ADDRESS_SYSTEMD)
+        return BINDS_SYSTEMD;
+    return address->is_udp ? BINDS_UDP : BINDS_STREAM;
+}
+
+static bool serves_only_udp(const void *item)
+{
+    return !listen_may_serve_streams(item);
+}
+
 static void finish_listen(struct loader *loader, void *item)
 {
     struct listen_conf *listener = item;
     struct relay_conf *relay = &listener->relay;
+    for (size_t i = 0; i < listener->bind_count; i++)
+        listener->bind_kinds |= bind_kind(&listener->binds[i].address);
+    datagrams_resolve(loader, shape_find(&listen_shape, true, "datagrams", strlen("datagrams")),
+                      listener);
     if (!item_given(item, "half-close-timeout"))
         relay->half_close_timeout = MIN(relay->half_close_timeout, relay->idle_timeout);
     if (!item_given(item, "to") && !item_given(item, "route") && !item_note(item, NULL))
@@ -87,6 +106,8 @@ static const struct field listen_fields[] = {
     {"name", FIELD_WORD, IN_LISTEN(name), .type = &name_type},
     {"bind", ARRAY_AT(struct listen_conf, binds, bind_count), .shape = &bind_shape,
         .repeats = true, .is_required = true},
+    {"datagrams", ARRAY_AT(struct listen_conf, datagram_line, datagram_line_count),
+        .shape = &datagram_shape},
     {"to", IN_LISTEN(to), .type = &target_type},
     {"route", ARRAY_AT(struct listen_conf, routes, route_count), .shape = &route_shape,
         .repeats = true},
@@ -98,22 +119,24 @@ static const struct field listen_fields[] = {
     {"max-connections", ARRAY_AT(struct listen_conf, limit, limit_count), .shape = &limit_shape},
     {"connection-rate", IN_LISTEN(connection_rate), .type = &rate_type, .min = 1,
         .max = 1000000},
-    {"bandwidth", IN_LISTEN(relay.bandwidth), .type = &bandwidth_type, .min = 1, .max = PIB},
+    {"bandwidth", IN_LISTEN(relay.bandwidth), .type = &bandwidth_type, .min = 1, .max = PIB,
+        STREAMS},
     {"accept-proxy", ARRAY_AT(struct listen_conf, accept_proxy, accept_proxy_count),
         .shape = &accept_proxy_shape},
     {"tls", ARRAY_AT(struct listen_conf, certificates, certificate_count),
-        .shape = &certificate_shape, .repeats = true},
+        .shape = &certificate_shape, .repeats = true, STREAMS},
     {"handshake-timeout", IN_LISTEN(handshake_timeout), TIMEOUT, .preset = "5s", .inherits = true},
     {"relay", IN_LISTEN(relay.mode), .type = &choice_type, .choices = relay_mode_words,
-        .preset = "auto", .inherits = true},
-    {"coalesce", IN_LISTEN(relay.coalesce), .type = &duration_type, .min = 2 * MILLISECOND,
+        .preset = "auto", .inherits = true, STREAMS},
+    {"coalesce", IN_LISTEN(datagrams.coalesce), .type = &duration_type, .min = MILLISECOND / 10,
         .max = MINUTE, .preset = "off", .inherits = true},
-    {"idle-timeout", IN_LISTEN(relay.idle_timeout), TIMEOUT, .preset = "off", .inherits = true},
+    {"idle-timeout", IN_LISTEN(relay.idle_timeout), TIMEOUT, .preset = "off", .inherits = true,
+        STREAMS},
     {"half-close-timeout", IN_LISTEN(relay.half_close_timeout), TIMEOUT, .preset = "10m",
-        .inherits = true},
+        .inherits = true, STREAMS},
     // The kernel takes at most 32767 seconds.
     {"keepalive", IN_LISTEN(relay.keepalive), .type = &duration_type, .min = SECOND,
-        .max = 9 * HOUR, .preset = "60s", .inherits = true},
+        .max = 9 * HOUR, .preset = "60s", .inherits = true, STREAMS},
     {"socket-buffer", IN_LISTEN(relay.socket_buffer), SIZE(16 * KIB, GIB), .inherits = true},
     {"mirror", ARRAY_AT(struct listen_conf, mirrors, mirror_count), .shape = &mirror_shape,
         .repeats = true},

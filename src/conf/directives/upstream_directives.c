@@ -130,7 +130,7 @@ static const struct field upstream_fields[] = {
     {"on-down", IN_UPSTREAM(on_down), CHOICES("keep", "close"), .preset = "keep"},
     {"on-up", IN_UPSTREAM(on_up), CHOICES("keep", "close-backups"), .preset = "keep"},
     {"source", ARRAY_AT(struct upstream_conf, sources, source_count), .type = &source_type},
-    {"send-proxy", IN_UPSTREAM(send_proxy), CHOICES("off", "v1", "v2"), .preset = "off"},
+    {"send-proxy", IN_UPSTREAM(send_proxy), .type = &send_proxy_type, .preset = "off"},
     {"tls", ARRAY_AT(struct upstream_conf, tls, tls_count), .shape = &tls_shape},
     {0},
 };

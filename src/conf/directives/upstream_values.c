@@ -1,4 +1,4 @@
-// The types of value that only `balance` and `check` use.
+// The types of value that only `balance`, `send-proxy` and `check` use.
 #include "conf/directives/values.h"
 
 #include <ctype.h>
@@ -22,7 +22,7 @@ const char *balance_words(enum balance balance)
 }
 
 static int parse_among(const struct value_input *input, struct word *word,
-                       const char *const *choices, enum balance *index, struct failure *failure)
+                       const char *const *choices, unsigned *index, struct failure *failure)
 {
     struct field field = {.size = sizeof(*index), .type = &choice_type, .choices = choices};
     struct value_input choice = {input->loader, &field, word, input->folder, NULL};
@@ -50,6 +50,35 @@ static void print_balance(const struct field *field UNUSED, const void *value, s
 
 const struct value_type balance_type = {"a method, such as least-connections", parse_balance,
                                         print_balance, false};
+
+static const char *const proxy_versions[] = {"off", "v1", "v2", NULL};
+
+static int parse_send_proxy(const struct value_input *input, void *value, struct failure *failure)
+{
+    struct upstream_conf *upstream = CONTAINER_OF(value, struct upstream_conf, send_proxy);
+    struct arguments *rest = input->rest;
+    unsigned version = PROXY_OFF;
+    int result = parse_among(input, input->word, proxy_versions, &version, failure);
+    upstream->send_proxy = version;
+    if (result < 0 || !rest || rest->next == rest->end ||
+        !spell_is_keyword(rest->next->text, rest->next->length, "once"))
+        return result;
+    rest->next++;
+    upstream->sends_proxy_once = version == PROXY_V2;
+    return upstream->sends_proxy_once
+               ? 0
+               : failure_set(failure, -EINVAL, "\"once\" is for UDP, which needs v2");
+}
+
+static void print_send_proxy(const struct field *field UNUSED, const void *value, struct text *out)
+{
+    const struct upstream_conf *upstream = CONTAINER_OF(value, struct upstream_conf, send_proxy);
+    text_printf(out, "%s%s", proxy_versions[upstream->send_proxy],
+                upstream->sends_proxy_once ? " once" : "");
+}
+
+const struct value_type send_proxy_type = {"off, v1 or v2", parse_send_proxy, print_send_proxy,
+                                           false};
 
 static int parse_bytes(const struct value_input *input, void *value, struct failure *failure)
 {

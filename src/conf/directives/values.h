@@ -26,6 +26,7 @@ extern const struct value_type target_type;          // struct target_conf
 extern const struct value_type source_type;          // struct endpoint
 extern const struct value_type resolver_type;        // struct endpoint
 extern const struct value_type balance_type;         // enum balance
+extern const struct value_type send_proxy_type;      // an upstream_conf's send_proxy
 extern const struct value_type bytes_type;           // struct bytes
 extern const struct value_type argument_type;        // const char *
 extern const struct value_type program_type;         // const char *, absolute

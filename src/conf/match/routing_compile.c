@@ -21,13 +21,16 @@ static size_t number_target(struct builder *builder, const struct target_conf *t
 {
     struct listen_conf *listener = builder->listener;
     size_t number = (size_t)map_get(&builder->target_numbers, target->name);
-    if (number)
+    bool takes_udp = route_takes_udp(builder->route, listener->datagrams.mode);
+    if (number) {
+        listener->route_targets[number - TARGET_FALLBACK - 1].takes_udp |= takes_udp;
         return number;
+    }
     struct route_target *added = arena_append(builder->loader->kept, &listener->route_targets,
                                               &listener->route_target_count, sizeof(*added));
     if (!added)
         return TARGET_TO;
-    *added = (struct route_target){*target, written};
+    *added = (struct route_target){*target, written, takes_udp};
     number = TARGET_FALLBACK + listener->route_target_count;
     loader_map_put(builder->loader, &builder->target_numbers, target->name, (void *)number);
     return number;
@@ -147,12 +150,14 @@ static void warn_if_impossible(struct builder *builder)
     const struct route_conf *route = builder->route;
     const struct listen_conf *listener = builder->listener;
     const char *why = NULL;
+    bool passes_quic =
+        listener->bind_kinds & BINDS_UDP && listener->datagrams.mode == DATAGRAMS_SESSION;
     bool wants_plain = route->has_protocol && route->protocol != PROTOCOL_TLS;
     if (wants_plain && (route->sni || route->sni_map || route->alpn.length))
         why = "sni=, sni-map= and alpn= match only TLS clients";
     else if (wants_plain && listener->certificate_count)
         why = "every client of a listener with \"tls\" speaks TLS";
-    else if (listener->certificate_count && route->alpn.length &&
+    else if (listener->certificate_count && route->alpn.length && !passes_quic &&
              !is_offered(listener, route->alpn))
         why = "no \"tls\" line of this listener has that protocol in alpn=";
     if (why)

@@ -10,7 +10,8 @@ static void print_block(struct printer *printer, const struct shape *shape, cons
 
 static bool has_value(const struct shape *shape, const struct field *field, const void *item)
 {
-    return field_applies(shape, field, item) && (field->preset || item_note(item, field));
+    return field_applies(shape, field, item) && (field->preset || item_note(item, field)) &&
+           !(field->is_unused && field->is_unused(item));
 }
 
 static void print_value(struct printer *printer, const struct field *field, const void *item)

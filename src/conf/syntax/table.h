@@ -41,6 +41,8 @@ struct field {
     bool repeats;      // may be given again; needs an array
     bool inherits;     // may be written at the top level, as the default for every block
     unsigned kinds;    // KIND() bits: the values of the first word that allow this field; 0: all
+    // Whether the field has no effect on this item, and so is not printed. May be NULL.
+    bool (*is_unused)(const void *item);
 
     uint64_t min, max;          // of a number, size or duration
     const char *zero_word;      // a keyword that stands for the number 0, such as `auto`

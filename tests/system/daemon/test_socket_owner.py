@@ -39,7 +39,7 @@ def start_for_nobody(site, folder, conf):
 
 
 @pytest.mark.parametrize("line, words", [
-    ("127.0.0.1:1 mode=660", "a TCP port has no file"),
+    ("127.0.0.1:1 mode=660", "a port has no file"),
     ("unix:@a owner=root", "an abstract socket has no file"),
     ("systemd:a group=0", "SocketGroup="),
     *((f"unix:/a mode={mode}", "octal digits") for mode in ("rw", "668", "1777", "6", "-660")),
