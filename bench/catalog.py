@@ -16,7 +16,10 @@ MAX_REGRESSION = 0.02  # the share of CPU time that the subject may use beyond t
 @dataclass(frozen=True)
 class Workload:
     """Each connection repeats an exchange: it sends `request` bytes and gets `response` bytes. If
-    `request` is 0, the server sends at each `interval`, and latency is the one-way delay."""
+    `request` is 0, the server sends at each `interval`, and latency is the one-way delay.
+
+    On UDP, a connection is a client's socket and the sizes are those of single datagrams. If
+    `response` is 0, the clients send at each `interval`, or else as fast as `window` allows."""
 
     name: str
     about: str
@@ -38,6 +41,11 @@ class Workload:
     interval: float = 0  # seconds between a connection's exchanges, which fixes the work done
     beside: "Workload | None" = None  # background traffic; its latency is not recorded
     stretch: float = 1  # multiplies the length of a measurement
+    datagrams: str = ""  # the subject's mode on a UDP workload; empty on TCP
+    window: int = 0  # datagrams in flight from each client
+    burst: int = 1  # datagrams that a client sends at once
+    offload: bool = False  # the clients use GSO, and the server uses GRO
+    aim_subject: str = ""  # the contender that `aim` is for, if not the subject
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,7 @@ class Contender:
 
     In `command` and `conf`, $listen, $server, $conf, $folder, $fifo, $descriptors, $build, $spliced
     and $nginx_modules are filled in. A conf that names $fifo gets a reader to drain it.
+    $datagrams is the workload's, and $responses the number of answers to each datagram.
 
     On TLS workloads, $tls is replaced by `tls`, in which $pem is a file with certificate and
     key."""
@@ -90,7 +99,7 @@ listen bench
 """)
 
 
-def nginx(name: str, options: str = "") -> Contender:
+def nginx(name: str, options: str = "", listen: str = "backlog=16384") -> Contender:
     return Contender(name, ("nginx", "-p", "$folder", "-c", "$conf"), peer=True, check="-t",
                      tuned=bool(options),
                      tls="ssl; ssl_protocols TLSv1.3; ssl_certificate $pem;"
@@ -101,19 +110,19 @@ worker_processes 1;
 pid $folder/nginx.pid;
 error_log stderr;
 events {{ worker_connections $descriptors; }}
-stream {{ server {{ listen $listen backlog=16384 $tls; proxy_pass $server; {options} }} }}
+stream {{ server {{ listen $listen {listen} $tls; proxy_pass $server; {options} }} }}
 """)
 
 
 def spliced(name: str, options: str = "", tap: str = "", bound: Bound | None = None,
-            workers: int = 1) -> Contender:
+            workers: int = 1, bind: str = "$listen") -> Contender:
     return Contender(name, ("$spliced", "-c", "$conf"), tap=tap, bound=bound, check="-t",
                      workers=workers, in_kernel=options == "relay kernel",
                      tls='tls cert="$pem"' if name == SUBJECT else "", conf=f"""
 workers {workers}
 control "$folder/control"
 listen bench {{
-    bind $listen
+    bind {bind}
     to $server
     $tls
     {options}
@@ -121,9 +130,30 @@ listen bench {{
 """)
 
 
-def baseline_contender(build: Path) -> Contender:
+def udp_nginx(name: str, options: str = "", multi_accept: bool = False) -> Contender:
+    """Large socket buffers, a small buffer for each session, and no timeout on each wait."""
+    return replace(nginx(name), tuned=True, conf=f"""
+$nginx_modules
+daemon off;
+worker_processes 1;
+timer_resolution 100ms;
+pid $folder/nginx.pid;
+error_log stderr;
+events {{ worker_connections $descriptors; multi_accept {"on" if multi_accept else "off"}; }}
+stream {{
+    server {{
+        listen $listen udp reuseport rcvbuf=4m sndbuf=4m;
+        proxy_pass $server;
+        proxy_buffer_size 2k;
+        {options}
+    }}
+}}
+""")
+
+
+def baseline_contender(subject: Contender, build: Path) -> Contender:
     """The subject's conf, run by another build of spliced."""
-    return replace(spliced(SUBJECT), name=BASELINE, build=build)
+    return replace(subject, name=BASELINE, build=build)
 
 
 CONTENDERS = [
@@ -182,3 +212,50 @@ WORKLOADS = [
     Workload("tls-handshakes", "full TLS 1.3 handshakes with X25519 and ECDSA P-256, 16 at a time, "
              "then 64 bytes each way", 16, 64, 64, 1, None, UNTUNED, tls=True, reconnect=True),
 ]
+
+RESPONSES = "proxy_responses $responses;"  # ends a session when all its datagrams are answered
+UDP_CONTENDERS = [
+    nginx("nginx", listen="udp"),
+    udp_nginx("nginx-tuned"),
+    udp_nginx("nginx-multi", multi_accept=True),
+    udp_nginx("nginx-responses", RESPONSES),
+    udp_nginx("nginx-responses-multi", RESPONSES, multi_accept=True),
+    udp_nginx("nginx-requests", f"{RESPONSES} proxy_requests 1;"),
+    udp_nginx("nginx-requests-multi", f"{RESPONSES} proxy_requests 1;", multi_accept=True),
+    spliced(SUBJECT, "datagrams $datagrams", bind="udp:$listen"),
+    spliced("spliced-request", "datagrams request", bind="udp:$listen"),
+    spliced("spliced-coalesce", "datagrams $datagrams\n    coalesce 0.2ms", bind="udp:$listen"),
+]
+
+SESSIONS = ("nginx", "nginx-tuned", "nginx-multi", SUBJECT)
+FLOOD_RATE = 100_000
+
+
+def flood(rate: int) -> Workload:
+    return Workload("flood", f"{rate:,} one-way messages of 200 bytes a second, evenly paced, from "
+                    "16 clients", 16, 200, 0, 0.8, 0.4,
+                    (*SESSIONS, "nginx-responses-multi", "spliced-coalesce"), interval=16 / rate,
+                    datagrams="one-way", aim_subject="spliced-coalesce")
+
+
+# The bulk window fits in 416 KiB, the largest receive buffer that a stock kernel grants.
+UDP_WORKLOADS = [
+    Workload("dns", "64 clients on fixed ports, each with one query in flight; 40 bytes out and "
+             "120 back", 64, 40, 120, 0.9, 0.8, (*SESSIONS, "nginx-responses", "spliced-request"),
+             datagrams="session"),
+    # An nginx that kept these sessions would run out of ports.
+    Workload("dns-new-port", "the clients of dns, with a new port for each query", 64, 40, 120, 0.6,
+             0.45, ("nginx-responses", "nginx-responses-multi", "nginx-requests",
+                    "nginx-requests-multi", SUBJECT), reconnect=True, datagrams="request"),
+    flood(FLOOD_RATE),
+    Workload("bulk", "one client sends 1,200-byte datagrams, one for each call, in bursts of 50 "
+             "within a window of 150", 1, 1200, 0, 0.65, 0.5, SESSIONS, datagrams="session",
+             window=150, burst=50),
+    Workload("bulk-gso", "as bulk, but each burst is one GSO send, and the server uses GRO", 1,
+             1200, 0, 0.15, 0.07, SESSIONS, datagrams="session", window=150, burst=50,
+             offload=True),
+]
+
+
+def contenders_for(workload: Workload) -> list[Contender]:
+    return UDP_CONTENDERS if workload.datagrams else CONTENDERS

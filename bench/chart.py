@@ -2,7 +2,7 @@
 
 from html import escape
 
-from catalog import CONTENDERS, SUBJECT
+from catalog import SUBJECT, contenders_for
 from summary import Result, Row, Run
 
 COLUMNS, PANEL, LABEL, BAR, LINE, HEADING = 2, 400, 120, 210, 17, 40
@@ -15,7 +15,9 @@ def text(x: float, y: float, words: str, style: str = "") -> str:
 
 
 def shown(result: Result) -> list[Row]:
-    names = {SUBJECT, result.workload.subject, *(each.name for each in CONTENDERS if each.peer)}
+    workload = result.workload
+    names = {SUBJECT, workload.subject, workload.aim_subject,
+             *(each.name for each in contenders_for(workload) if each.peer)}
     return [row for row in result.rows if row.contender in names]
 
 

@@ -17,6 +17,9 @@ static _Noreturn void usage(void)
           "                   [--tls 0|1] [--reconnect 0|1] [--interval S] [--second 0|1]\n"
           "       load paced --port N --listener FD --interval S [the client's options]\n"
           "       load short --port N --first-source IP --interval S [the client's options]\n"
+          "       load queries --port N --listener FD [--loss-timeout S] [the client's options]\n"
+          "       load one-way --port N --listener FD (--interval S | --window N) [--burst N]\n"
+          "                    [--offload 0|1] [--loss-timeout S] [the client's options]\n"
           "Both ends use 127.0.0.1 or --host IP, and must be given the same sizes.\n",
           stderr);
     exit(2);
@@ -63,6 +66,10 @@ static struct plan read_options(int count, char **words)
         {"listener", required_argument, NULL, 'f'},
         {"second", required_argument, NULL, 'e'},
         {"second-response", required_argument, NULL, 'R'},
+        {"window", required_argument, NULL, 'W'},
+        {"burst", required_argument, NULL, 'b'},
+        {"offload", required_argument, NULL, 'g'},
+        {"loss-timeout", required_argument, NULL, 'L'},
         {0},
     };
     struct plan plan = {
@@ -73,8 +80,10 @@ static struct plan read_options(int count, char **words)
         .response = 64,
         .connections = 1,
         .depth = 1,
+        .burst = 1,
         .duration = SECOND,
         .timeout = 10 * SECOND,
+        .loss_timeout = 100 * MILLISECOND,
     };
     int index = 0;
     for (int option; (option = getopt_long(count, words, "", options, &index)) != -1;) {
@@ -96,7 +105,7 @@ static struct plan read_options(int count, char **words)
         else if (option == 'q')
             plan.request = (uint64_t)number(name, 1, 1e12);
         else if (option == 'r')
-            plan.response = (uint64_t)number(name, 1, 1e12);
+            plan.response = (uint64_t)number(name, 0, 1e12);
         else if (option == 'c')
             plan.connections = (size_t)number(name, 1, UINT16_MAX);
         else if (option == 'd')
@@ -111,6 +120,14 @@ static struct plan read_options(int count, char **words)
             plan.uses_tls = number(name, 0, 1) > 0;
         else if (option == 'n')
             plan.reconnects = number(name, 0, 1) > 0;
+        else if (option == 'L')
+            plan.loss_timeout = duration(name, 0.001);
+        else if (option == 'W')
+            plan.window = (size_t)number(name, 0, 1e6);
+        else if (option == 'b')
+            plan.burst = (size_t)number(name, 1, 64);
+        else if (option == 'g')
+            plan.offloads = number(name, 0, 1) > 0;
         else
             usage();
     }
@@ -124,11 +141,18 @@ int main(int count, char **words)
     struct plan plan = read_options(count, words);
     const char *role = optind == count - 1 ? words[optind] : "";
     pattern_init();
+    bool is_one_way = strcmp(role, "one-way") == 0 && plan.listener >= 0;
+    if (is_one_way)
+        plan.response = 0;
+    else if (plan.response == 0)
+        usage();
     if (strcmp(role, "server") == 0)
         server_run(&plan);
     bool is_paced = strcmp(role, "paced") == 0 && plan.listener >= 0 && plan.interval > 0;
     bool is_short = strcmp(role, "short") == 0 && plan.first_source.s_addr && plan.interval > 0;
-    if ((!is_paced && !is_short && strcmp(role, "client") != 0) || plan.address.sin_port == 0)
+    bool is_queries = strcmp(role, "queries") == 0 && plan.listener >= 0;
+    bool is_known = is_paced || is_short || is_queries || is_one_way || strcmp(role, "client") == 0;
+    if (!is_known || plan.address.sin_port == 0)
         usage();
     if (plan.uses_tls)
         tls_init(!plan.reconnects);
@@ -136,6 +160,10 @@ int main(int count, char **words)
         paced_run(&plan);
     else if (is_short)
         short_run(&plan);
+    else if (is_queries)
+        queries_run(&plan);
+    else if (is_one_way)
+        one_way_run(&plan);
     else
         client_run(&plan);
     return 0;

@@ -19,14 +19,15 @@ import checks
 import machine
 import measurement
 import network
+import perf
 import report
 import short
 import summary
-import syscalls
+import udp
 import upgrade
-from catalog import (BASELINE, CONTENDERS, MAX_REGRESSION, SUBJECT, WORKLOADS, Contender, Workload,
-                     baseline_contender)
-from measurement import BenchError, Figures, LeftOut, Setup, add_options
+from catalog import (BASELINE, CONTENDERS, FLOOD_RATE, MAX_REGRESSION, SUBJECT, UDP_CONTENDERS,
+                     UDP_WORKLOADS, WORKLOADS, Contender, Workload, baseline_contender, flood)
+from measurement import BenchError, Figures, LeftOut, Measurement, Setup, add_options
 
 Entry = TypeVar("Entry", Contender, Workload)
 
@@ -55,14 +56,23 @@ def add_baseline(parser: argparse.ArgumentParser, options: argparse.Namespace) -
         parser.error(f"--baseline needs {SUBJECT} among the contenders of --only")
     # Right after the subject, so that the machine drifts least between the two.
     at = names.index(SUBJECT) + 1
-    options.only = [*options.only[:at], baseline_contender(program.parent), *options.only[at:]]
+    baseline = baseline_contender(options.only[at - 1], program.parent)
+    options.only = [*options.only[:at], baseline, *options.only[at:]]
 
 
-def read_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
-    add_choice(parser, "--only", CONTENDERS)
-    add_choice(parser, "--workload", WORKLOADS)
-    add_options(parser, rounds=7, seconds=0.2)
+def json_name(is_udp: bool) -> str:
+    return "bench-udp.json" if is_udp else "bench.json"
+
+
+def read_options(arguments: list[str], is_udp: bool) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./run bench udp" if is_udp else "./run bench",
+                                     description=__doc__)
+    add_choice(parser, "--only", UDP_CONTENDERS if is_udp else CONTENDERS)
+    add_choice(parser, "--workload", UDP_WORKLOADS if is_udp else WORKLOADS)
+    add_options(parser, rounds=7, seconds=0.15 if is_udp else 0.2)
+    if is_udp:
+        parser.add_argument("--flood-rate", type=int, default=FLOOD_RATE, metavar="N",
+                            help=f"the flood's messages a second ({FLOOD_RATE})")
     parser.add_argument("--baseline", type=Path, metavar="FOLDER",
                         help="also measure the spliced in this build folder, and report where the "
                              f"current build uses over {MAX_REGRESSION:.0%}% more CPU; the verdict "
@@ -70,22 +80,33 @@ def read_options() -> argparse.Namespace:
     parser.add_argument("--short", action="store_true", help="3 rounds of 0.1 s")
     parser.add_argument("--no-calls", action="store_true",
                         help="skip the extra round that counts system calls with perf")
+    parser.add_argument("--perf", type=Path, metavar="FOLDER",
+                        help="in an extra round, record each proxy's profile with perf, as "
+                             "FOLDER/WORKLOAD.CONTENDER.data")
     parser.add_argument("--network", choices=("loopback", "veth"), default="loopback",
                         help="veth, which needs root, joins two namespaces at MTU 1500 (loopback)")
     parser.add_argument("--chart", type=Path, help="where to write the SVG chart (beside the JSON)")
     parser.add_argument("--markdown", type=Path, help="where to write the tables as Markdown")
     parser.add_argument("--from", type=Path, dest="saved", metavar="JSON",
                         help="make the tables and the chart from a saved run, without measuring")
-    parser.add_argument("--json", type=Path, help="where to save all figures (BUILD/bench.json)")
+    parser.add_argument("--json", type=Path,
+                        help=f"where to save all figures (BUILD/{json_name(is_udp)})")
     parser.add_argument("--host-network", action="store_true",
                         help="use the host's loopback and congestion control")
-    if parser.parse_args().short:
+    if parser.parse_args(arguments).short:
         parser.set_defaults(rounds=3, seconds=0.1)
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     if options.host_network and options.network == "veth":
         parser.error("--host-network cannot go with --network veth")
     if options.rounds < 1 or not options.seconds > 0:
         parser.error("--rounds and --seconds must be above 0")
+    if is_udp:
+        if not 1 <= options.flood_rate <= 10_000_000:
+            parser.error("--flood-rate must be from 1 to 10000000")
+        options.workload = [flood(options.flood_rate) if each.name == "flood" else each
+                            for each in options.workload]
+    if options.perf and not shutil.which("perf"):
+        parser.error("--perf needs perf, which is not installed")
     if options.baseline:
         add_baseline(parser, options)
     return options
@@ -115,7 +136,8 @@ def compare(setup: Setup, workloads: list[Workload], options: argparse.Namespace
 
     def attempt(setup: Setup, workload: Workload, contender: Contender) -> Figures:
         try:
-            return measurement.run(setup, workload, contender)
+            kind = udp.UdpMeasurement if workload.datagrams else Measurement
+            return measurement.run(setup, workload, contender, kind)
         except LeftOut as reason:
             results[workload.name].left_out[contender.name] = str(reason)
         except BenchError as error:
@@ -128,6 +150,9 @@ def compare(setup: Setup, workloads: list[Workload], options: argparse.Namespace
         # Reverse the order in every other round, so that a steady drift favours no contender.
         for pair, rounds in list(samples.items())[::-1 if number % 2 else 1]:
             rounds.append(attempt(setup, *pair))
+    for workload, contender in list(samples) if options.perf else []:
+        if contender.command:
+            attempt(replace(setup, profiles=options.perf), workload, contender)
     counting = replace(setup, counts_calls=True, seconds=setup.seconds / 2)
     for (workload, contender), rounds in list(samples.items()):
         calls = attempt(counting, workload, contender) if counts_calls and contender.command else {}
@@ -141,7 +166,7 @@ def compare(setup: Setup, workloads: list[Workload], options: argparse.Namespace
 
 def measure(options: argparse.Namespace, path: Path, cleanup: ExitStack) -> summary.Run:
     machine.raise_descriptor_limit()
-    no_calls = "not asked for" if options.no_calls else syscalls.why_unavailable()
+    no_calls = "not asked for" if options.no_calls else perf.why_unavailable()
     private = not options.host_network and machine.enter_private_network()
     setup = Setup(options.build.resolve(), *machine.choose_cores(), options.seconds)
     path_taken = "loopback, " + ("in a private namespace" if private else "the host's")
@@ -167,6 +192,12 @@ def measure(options: argparse.Namespace, path: Path, cleanup: ExitStack) -> summ
         "memory": "the proxy's proportional resident set, without the kernel's pipes and sockets",
         "system_calls": f"not counted: {no_calls}" if no_calls else "counted in an extra round",
     }
+    if options.workload[0].datagrams:
+        del setting["congestion_control"]
+        setting["datagrams"] = udp.METHOD
+    if options.perf:
+        options.perf.mkdir(parents=True, exist_ok=True)
+        setting["profiles"] = str(options.perf)
     if options.baseline:
         setting[BASELINE] = str(options.baseline.resolve())
     for name, value in setting.items():
@@ -184,15 +215,17 @@ def measure(options: argparse.Namespace, path: Path, cleanup: ExitStack) -> summ
     return run
 
 
-def main() -> None:
-    options = read_options()
-    path = options.saved or options.json or options.build / "bench.json"
+def main(arguments: list[str], is_udp: bool = False) -> None:
+    options = read_options(arguments, is_udp)
+    path = options.saved or options.json or options.build / json_name(is_udp)
     if options.saved:
         run = summary.load(path)
         print("\n\n".join(map(report.table, run.results)))
     else:
         with ExitStack() as cleanup:
             run = measure(options, path, cleanup)
+    if is_udp and any(result.verdicts for result in run.results):
+        print("\n" + report.verdict_table(run))
     if BASELINE in run.setting:
         print("\n" + report.baseline_table(run))
     chart_path = options.chart or path.with_suffix(".svg")
@@ -212,10 +245,12 @@ if __name__ == "__main__":
             checks.main(sys.argv[2:])
         elif sys.argv[1:2] == ["short"]:
             short.main(sys.argv[2:])
+        elif sys.argv[1:2] == ["udp"]:
+            main(sys.argv[2:], is_udp=True)
         elif sys.argv[1:2] == ["upgrade"]:
             upgrade.main(sys.argv[2:])
         else:
-            main()
+            main(sys.argv[1:])
     except (BenchError, OSError) as error:
         sys.exit(f"bench: {error}")
     except KeyboardInterrupt:

@@ -12,13 +12,14 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 
 import machine
-import syscalls
+import perf
 from catalog import GIB, Contender, Workload
 from network import Network
 
@@ -42,6 +43,7 @@ class Setup:
     seconds: float
     network: Network = Network()
     counts_calls: bool = False  # counting slows the proxy, so the other figures are discarded
+    profiles: Path | None = None  # a folder for perf's recordings, which slow the proxy too
 
 
 def add_options(parser: argparse.ArgumentParser, rounds: int, seconds: float) -> None:
@@ -151,15 +153,22 @@ class Measurement:
             tls=int(workload.tls), reconnect=int(workload.reconnect),
             second=int(workload is beside))
 
+    def choose_port(self) -> int:
+        return free_port(self.setup.network.near)
+
+    def wait_for_proxy(self, process: "subprocess.Popen[str]", port: int) -> None:
+        wait_until_listening(process, self.setup.network.near, port)
+
     def start_proxy(self, contender: Contender, server_port: int) -> int:
         setup, network = self.setup, self.setup.network
         if contender.name == "go":
             build_go_proxy(setup.build)
-        port, conf, fifo = free_port(network.near), self.folder / "conf", self.folder / "mirror"
+        port, conf, fifo = self.choose_port(), self.folder / "conf", self.folder / "mirror"
         values = {
             "listen": f"{network.near}:{port}", "server": f"{network.far}:{server_port}",
             "conf": conf, "folder": self.folder, "fifo": fifo, "build": setup.build,
             "descriptors": 512 + 2 * self.workload.connections,
+            "datagrams": self.workload.datagrams, "responses": min(self.workload.response, 1),
             "spliced": (contender.build or setup.build) / "spliced",
             "nginx_modules": nginx_modules() if "$nginx_modules" in contender.conf else "",
         }
@@ -176,7 +185,7 @@ class Measurement:
         cpus = [setup.proxy_cpu, machine.second_proxy_cpu(setup.proxy_cpu, setup.load_cpu)]
         process = self.start(command, *cpus[:contender.workers])
         try:
-            wait_until_listening(process, network.near, port)
+            self.wait_for_proxy(process, port)
         except BenchError:
             if contender.check:
                 check = subprocess.run([*command, contender.check], capture_output=True, text=True)
@@ -221,6 +230,15 @@ class Measurement:
             raise LeftOut("the kernel relayed none of its bytes")
         return float(status["bytes"].get("kernel", 0) / sum(status["bytes"].values()))
 
+    @contextmanager
+    def under_perf(self, contender: Contender, proxy: list[int]) -> Iterator[list[int]]:
+        """Runs perf as the setup asks. Yields what perf.counting does."""
+        with ExitStack() as stack:
+            if self.setup.profiles:
+                path = self.setup.profiles / f"{self.workload.name}.{contender.name}.data"
+                stack.enter_context(perf.recording(proxy, path))
+            yield stack.enter_context(perf.counting(proxy if self.setup.counts_calls else []))
+
     def measure(self, contender: Contender) -> Figures:
         workload, network = self.workload, self.setup.network
         # With no proxy, the server takes the proxy's side of the network.
@@ -251,7 +269,7 @@ class Measurement:
                     machine.busy_ns(), machine.worker_cpu_ns(self.proxy) if self.proxy else 0,
                     machine.bytes_read(self.mirror_reader) if self.mirror_reader else 0]
 
-        with syscalls.counting(proxy if self.setup.counts_calls else []) as calls:
+        with self.under_perf(contender, proxy) as calls:
             before = counters()
             for client in clients:
                 print(file=client.stdin, flush=True)
@@ -281,13 +299,15 @@ class Measurement:
         return figures
 
 
-def run(setup: Setup, workload: Workload, contender: Contender) -> Figures:
-    """CPU figures are per unit of work, and `rate` is units a second: GiB, or exchanges."""
+def run(setup: Setup, workload: Workload, contender: Contender,
+        kind: type[Measurement] = Measurement) -> Figures:
+    """CPU figures are per unit of work, and `rate` is units a second: GiB, exchanges or
+    datagrams."""
     with tempfile.TemporaryDirectory(prefix="spliced-bench-") as name:
         folder = Path(name)
         try:
             with ExitStack() as cleanup:
-                figures = Measurement(setup, workload, folder, cleanup).measure(contender)
+                figures = kind(setup, workload, folder, cleanup).measure(contender)
             return figures
         except (BenchError, OSError, subprocess.CalledProcessError) as error:
             log = (folder / "log").read_text(errors="replace")

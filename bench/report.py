@@ -19,6 +19,11 @@ def ratio_cell(ratio: Spread | None) -> str:
         f" ({ratio.low:.2f}-{ratio.high:.2f})" if ratio.rounds[1:] else "")
 
 
+def loss_cell(share: float) -> str:
+    """Two significant digits, so that one lost datagram does not show as none."""
+    return f"{float(f'{share * 100:.2g}'):g}%"
+
+
 def cells(result: Result) -> list[list[str]]:
     """Two lines of headings, then one for each contender."""
     workload = result.workload
@@ -32,14 +37,19 @@ def cells(result: Result) -> list[list[str]]:
         ("p50_ns", "p50", "µs", 1e3, 1 if workload.connections == 1 else 0),
         ("p99_ns", "p99", "µs", 1e3, 0),
         *([] if workload.request else [("max_ns", "max", "µs", 1e3, 0)]),
+        ("proxy_busy", "proxy's core", "% busy", 0.01, 0),
         ("load_busy", "load's core", "% busy", 0.01, 0),
     ]
     columns = [each for each in columns if any(each[0] in row.figures for row in result.rows)]
-    return [["", "against", *(column[1] for column in columns)],
+    grid = [["", "against", *(column[1] for column in columns)],
             ["", "best peer", *(column[2] for column in columns)],
             *([row.contender, ratio_cell(row.ratio),
                *(cell(row.figures.get(name), unit, decimals)
                  for name, _, _, unit, decimals in columns)] for row in result.rows)]
+    if workload.datagrams:
+        for line, text in zip(grid, ["loss", "", *(loss_cell(row.loss()) for row in result.rows)]):
+            line.insert(3, text)
+    return grid
 
 
 def sentence(verdict: Verdict) -> str:
@@ -52,7 +62,11 @@ def sentence(verdict: Verdict) -> str:
         text += ", which is within the noise"
     if verdict.aim:
         text += f"; the aim of {verdict.aim:g}x is "
-        text += "met" if verdict.ratio.median <= verdict.aim else "not met"
+        text += "met" if verdict.meets_aim() else "not met"
+    if verdict.losses:
+        ours, theirs = verdict.losses
+        text += f"; it lost {loss_cell(ours)} against {loss_cell(theirs)}"
+        text += ", which is more" if ours > theirs else ""
     return text
 
 
@@ -82,6 +96,23 @@ def align(grid: list[list[str]]) -> list[str]:
 def table(result: Result) -> str:
     lines = align(cells(result))
     return "\n".join([f"{result.workload.name}: {result.workload.about}", *lines, *notes(result)])
+
+
+def verdict_cells(run: Run) -> list[list[str]]:
+    """A line of headings, then one for each verdict."""
+    verdicts = [(result.workload.name, each) for result in run.results for each in result.verdicts]
+    has_losses = any(each.losses for _, each in verdicts)
+    return [["workload", "contender", "figure", "against", "ratio",
+             *(["loss", "peer's loss"] if has_losses else []), "must reach", "aim", "verdict"],
+            *([name, each.contender, each.about, each.against, ratio_cell(each.ratio),
+               *map(loss_cell, each.losses or ()),
+               f"{'≥' if each.is_floor else '≤'} {each.target:g}x",
+               f"{each.aim:g}x" if each.aim else "-", "pass" if each.met else "miss"]
+              for name, each in verdicts)]
+
+
+def verdict_table(run: Run) -> str:
+    return "\n".join(align(verdict_cells(run)))
 
 
 def baseline_row(result: Result) -> list[str]:
@@ -114,13 +145,9 @@ def markdown_table(headings: list[str], rows: list[list[str]]) -> str:
 
 def markdown(run: Run) -> str:
     """Every verdict in one table, then the setting, each workload, and the baseline if any."""
-    parts = [markdown_table(
-        ["workload", "contender", "figure", "against", "ratio", "must reach", "aim", "verdict"],
-        [[result.workload.name, each.contender, each.about, each.against, ratio_cell(each.ratio),
-          f"{'≥' if each.is_floor else '≤'} {each.target:g}x",
-          f"{each.aim:g}x" if each.aim else "-", "pass" if each.met else "miss"]
-         for result in run.results for each in result.verdicts]),
-        "\n".join(f"- {name.replace('_', ' ')}: {value}" for name, value in run.setting.items())]
+    headings, *rows = verdict_cells(run)
+    setting = (f"- {name.replace('_', ' ')}: {value}" for name, value in run.setting.items())
+    parts = [markdown_table(headings, rows), "\n".join(setting)]
     for result in run.results:
         names, units, *rows = cells(result)
         parts += [f"### {result.workload.name}: {result.workload.about}",

@@ -40,9 +40,10 @@ void round_measure(struct round *round, const struct plan *plan, uint64_t size,
     nanoseconds elapsed = clock_now() - round->start;
     const struct histogram *latencies = &round->latencies;
     printf("{\"exchanges\": %" PRIu64 ", \"bytes\": %" PRIu64 ", \"elapsed_ns\": %" PRId64
-           ", \"p50_ns\": %" PRId64 ", \"p99_ns\": %" PRId64 ", \"max_ns\": %" PRId64 "}\n",
+           ", \"p50_ns\": %" PRId64 ", \"p99_ns\": %" PRId64 ", \"max_ns\": %" PRId64
+           ", \"datagrams_sent\": %" PRIu64 "}\n",
            latencies->count, latencies->count * size, elapsed, histogram_percentile(latencies, 50),
-           histogram_percentile(latencies, 99), latencies->longest);
+           histogram_percentile(latencies, 99), latencies->longest, round->datagrams_sent);
     wait_for_caller();
 }
 

@@ -11,6 +11,7 @@ struct round {
     const struct plan *plan;
     nanoseconds start, end;
     uint64_t next_send, send_count;
+    uint64_t datagrams_sent;
     struct histogram latencies;
 };
 

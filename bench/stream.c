@@ -26,10 +26,15 @@ void pattern_init(void)
     }
 }
 
+const uint8_t *pattern_from(uint64_t offset)
+{
+    return pattern + offset % PERIOD;
+}
+
 static const uint8_t *pattern_at(const struct stream *stream, enum side sender, uint64_t offset)
 {
     uint64_t shift = ((uint64_t)stream->seed * 2 + sender) * 127;
-    return pattern + (offset + shift) % PERIOD;
+    return pattern_from(offset + shift);
 }
 
 int poller_open(void)

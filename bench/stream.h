@@ -20,6 +20,8 @@ struct stream {
 };
 
 void pattern_init(void);
+// At least 256 KiB of the pattern.
+const uint8_t *pattern_from(uint64_t offset);
 int poller_open(void);
 
 // Takes a connected socket. The poller's events point to the stream.

@@ -5,10 +5,10 @@ from dataclasses import asdict, dataclass, field, fields
 from itertools import accumulate
 from math import comb
 from pathlib import Path
-from statistics import quantiles
+from statistics import fmean, quantiles
 from typing import Any
 
-from catalog import BASELINE, CONTENDERS, MAX_GROWTH, SUBJECT, Workload
+from catalog import BASELINE, MAX_GROWTH, SUBJECT, Workload, contenders_for
 from measurement import BenchError, Figures
 
 FIGURE_LABELS = {"proxy_cpu_ns": "CPU", "p50_ns": "round trip"}
@@ -36,6 +36,10 @@ class Row:
     figures: dict[str, Spread]
     ratio: Spread | None = None  # of the workload's figure to the best peer's
 
+    def loss(self) -> float:
+        """The mean, because a median would hide losses in fewer than half of the rounds."""
+        return fmean(self.figures["loss"].rounds)
+
 
 @dataclass
 class Verdict:
@@ -47,6 +51,10 @@ class Verdict:
     is_floor: bool
     met: bool
     aim: float | None = None
+    losses: tuple[float, float] | None = None  # of datagrams: the contender's, and the other's
+
+    def meets_aim(self) -> bool:
+        return self.met and self.aim is not None and self.ratio.median <= self.aim
 
 
 @dataclass
@@ -97,7 +105,7 @@ def ratio_to_baseline(result: Result) -> Spread | None:
 def judge(result: Result, smaller: Result | None = None) -> None:
     workload, figure = result.workload, result.workload.figure
     rows = {row.contender: row for row in result.rows}
-    present = [each for each in CONTENDERS if each.name in rows]
+    present = [each for each in contenders_for(workload) if each.name in rows]
 
     # Pick one peer for all rounds. The minimum of each round would be lower than any real peer.
     def best(names: list[str]) -> Row | None:
@@ -109,15 +117,21 @@ def judge(result: Result, smaller: Result | None = None) -> None:
                     aim: float | None = None) -> None:
         if row and other and target and (found := ratio(row, other, name)):
             met = found.median >= target if is_floor else found.median <= target
+            losses = (row.loss(), other.loss()) if workload.datagrams else None
+            if losses and losses[0] > losses[1]:
+                met = False
             result.verdicts.append(Verdict(row.contender, about, against.format(other.contender),
-                                           found, target, is_floor, met, aim))
+                                           found, target, is_floor, met, aim, losses))
 
     subject = rows.get(workload.subject)
     if peer := best([each.name for each in present if each.peer]):
         result.best_peer = peer.contender
         for row in result.rows:
             row.ratio = ratio(row, peer, figure)
-    add_verdict(subject, peer, workload.target, aim=workload.aim)
+    aim_subject = workload.aim_subject or workload.subject
+    if aim_subject != workload.subject:
+        add_verdict(subject, peer, workload.target)
+    add_verdict(rows.get(aim_subject), peer, workload.target, aim=workload.aim)
     if workload.beside:
         add_verdict(subject, peer, 1, "p99_ns", "p99")
     add_verdict(subject, best([each.name for each in present if each.peer and not each.tuned]),

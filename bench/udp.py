@@ -1,0 +1,76 @@
+"""One measurement of a UDP workload. Its figures are for each datagram that was delivered."""
+
+import json
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import machine
+from catalog import Contender
+from measurement import TIMEOUT, BenchError, Figures, Measurement, read_line
+
+METHOD = ("every contender gets the same schedule or window; the load polls, and checks the "
+          "length, bytes and order of each datagram; latency is one datagram's delay; loss is the "
+          "mean of the rounds")
+
+
+def is_bound(port: int) -> bool:
+    sockets = Path("/proc/self/net/udp").read_text().splitlines()[1:]
+    return any(line.split()[1].endswith(f":{port:04X}") for line in sockets)
+
+
+class UdpMeasurement(Measurement):
+    server: socket.socket
+
+    def choose_port(self) -> int:
+        with socket.socket(type=socket.SOCK_DGRAM) as holder:
+            holder.bind((self.setup.network.near, 0))
+            return int(holder.getsockname()[1])
+
+    def wait_for_proxy(self, process: "subprocess.Popen[str]", port: int) -> None:
+        """Sends only one probe, because the load would take a late one for a damaged datagram."""
+        deadline = time.monotonic() + TIMEOUT
+        while not is_bound(port):
+            if process.poll() is not None or time.monotonic() > deadline:
+                raise BenchError(f"the proxy did not bind port {port}")
+            time.sleep(0.002)
+        # It stays open, so that no client of the load gets its port, and with that its session.
+        probe = self.cleanup.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+        probe.sendto(b"probe", (self.setup.network.near, port))
+        self.server.settimeout(TIMEOUT)
+        try:
+            self.server.recv(1)
+        except TimeoutError:
+            raise BenchError("the proxy did not relay a first datagram") from None
+        self.server.settimeout(None)
+
+    def measure(self, contender: Contender) -> Figures:
+        workload, network, seconds = self.workload, self.setup.network, self.setup.seconds
+        with network.side(far=True):
+            self.server = self.cleanup.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+        self.server.bind((network.far, 0))
+        port = self.start_proxy(contender, self.server.getsockname()[1])
+        load = self.start_load(
+            "queries" if workload.response else "one-way", workload, True, (self.server.fileno(),),
+            host=network.near, port=port, listener=self.server.fileno(),
+            connections=workload.connections, seconds=seconds, warm_up=min(seconds / 5, 0.2),
+            timeout=TIMEOUT, interval=workload.interval, window=workload.window,
+            burst=workload.burst, offload=int(workload.offload), reconnect=int(workload.reconnect))
+        read_line(load)
+        assert self.proxy
+        proxy = machine.process_tree(self.proxy)
+        with self.under_perf(contender, proxy) as calls:
+            before = machine.cpu_ns(proxy)
+            print(file=load.stdin, flush=True)
+            result = json.loads(read_line(load))
+            used = machine.cpu_ns(proxy) - before
+
+        delivered, elapsed = result["exchanges"], result["elapsed_ns"]
+        figures = {"proxy_cpu_ns": used / delivered, "proxy_busy": used / elapsed,
+                   "loss": 1 - delivered / result["datagrams_sent"],
+                   "rate": delivered * 1e9 / elapsed, "memory_bytes": machine.memory_bytes(proxy),
+                   "p50_ns": result["p50_ns"], "p99_ns": result["p99_ns"]}
+        if calls:
+            figures["system_calls"] = calls[0] / delivered
+        return figures
