@@ -1,8 +1,10 @@
-// Replaces this layer in a build without OpenSSL. No conf with TLS loads, so a session never
-// exists.
+// Replaces this layer in a build without OpenSSL. No conf that needs it loads, so neither a
+// session nor a QUIC reader ever exists.
 #include "spliced/tls/session.h"
 
 #include <errno.h>
+
+#include "spliced/tls/quic.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 // NOLINTBEGIN(misc-unused-parameters,readability-non-const-parameter)
@@ -55,7 +57,24 @@ bool tls_clients_are_waiting(void)
     return false;
 }
 
+int quic_prepare(struct failure *failure)
+{
+    return refuse(failure);
+}
+
+bool quic_is_initial(struct bytes datagram)
+{
+    return false;
+}
+
+// An upgrade from a build with OpenSSL may hand over a client whose hello is not yet whole.
+struct quic_reader *quic_reader_new(void)
+{
+    return NULL;
+}
+
 // clang-format off
+void quic_reader_free(struct quic_reader *reader) {}
 void tls_loader_free(struct tls_loader *loader) {}
 void tls_certificates_free(struct tls_certificates *certificates) {}
 void tls_server_free(struct tls_server *server) {}
@@ -85,4 +104,7 @@ ssize_t tls_write(struct tls_session *session, const void *bytes, size_t length)
 int tls_close_output(struct tls_session *session) NEVER_CALLED
 bool tls_wants_flush(const struct tls_session *session) NEVER_CALLED
 int tls_flush(struct tls_session *session) NEVER_CALLED
+enum hello_progress quic_reader_add(struct quic_reader *reader, struct bytes datagram) NEVER_CALLED
+const struct hello *quic_reader_hello(const struct quic_reader *reader) NEVER_CALLED
+size_t quic_reader_size(const struct quic_reader *reader) NEVER_CALLED
 // NOLINTEND(misc-unused-parameters,readability-non-const-parameter)

@@ -8,6 +8,8 @@ with_tls = files(
   'loader.c',
   'offload.c',
   'pacing.c',
+  'quic.c',
+  'quic_keys.c',
   'records.c',
   'refusal.c',
   'server.c',

@@ -5,7 +5,6 @@
 
 #define RECORD_HEAD 5
 #define RECORD_HANDSHAKE 22
-#define MESSAGE_HEAD 4
 #define MESSAGE_CLIENT_HELLO 1
 #define VERSION_AND_RANDOM 34
 #define EXTENSION_SERVER_NAME 0
@@ -138,20 +137,21 @@ static enum hello_progress not_tls(struct hello *hello)
     return HELLO_KNOWN;
 }
 
-static enum hello_progress parse_message(struct hello *hello)
+enum hello_progress hello_read_message(struct hello *hello, size_t available, size_t longest)
 {
-    struct bytes message = {hello->message.data, hello->message.length};
+    struct bytes message = {hello->message.data, available};
     if (hello->message.failed)
         return HELLO_NO_MEMORY;
-    if (message.length < MESSAGE_HEAD)
+    if (message.length < HELLO_MESSAGE_HEAD)
         return HELLO_PARTIAL;
     if (take_number(&message, 1) != MESSAGE_CLIENT_HELLO)
         return not_tls(hello);
     size_t length = take_number(&message, 3);
-    if (length > HELLO_LONGEST)
+    if (length > longest)
         return HELLO_TOO_LONG;
     if (message.length < length)
         return HELLO_PARTIAL;
+    hello->protocol = PROTOCOL_TLS;
     parse_body(hello, take(&message, length));
     return HELLO_KNOWN;
 }
@@ -175,7 +175,7 @@ static enum hello_progress read_records(struct hello *hello, struct bytes input)
         text_add_bytes(&hello->message, rest.data, length);
         hello->scanned += length;
         hello->record_left -= length;
-        progress = parse_message(hello);
+        progress = hello_read_message(hello, hello->message.length, HELLO_LONGEST);
     }
     return progress;
 }

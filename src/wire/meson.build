@@ -12,6 +12,8 @@ sources += files(
   'exposition.c',
   'hello.c',
   'proxy_header.c',
+  'quic_hello.c',
+  'quic_packet.c',
   'server_name.c',
   'state/codec.c',
   'state/state.c',

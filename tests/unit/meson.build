@@ -5,7 +5,7 @@ endif
 
 # Each folder adds its programs, one a file, to `unit_tests` as 'folder/name'.
 unit_tests = []
-foreach layer : ['base', 'wire', 'conf', 'relay', 'mirror', 'upstream', 'proxy', 'ctl']
+foreach layer : ['base', 'wire', 'conf', 'tls', 'relay', 'mirror', 'upstream', 'proxy', 'ctl']
   subdir(layer)
 endforeach
 

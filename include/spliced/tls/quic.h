@@ -2,9 +2,13 @@
 // follow from the packet itself, so no certificate is needed.
 #pragma once
 
+#include "spliced/base/failure.h"
 #include "spliced/wire/hello.h"
 
 struct quic_reader;
+
+// Says whether this build can read QUIC, and does the slow part of the first quic_reader_new.
+int quic_prepare(struct failure *failure);
 
 // Whether the datagram starts as a client's Initial packet does. It decrypts nothing.
 bool quic_is_initial(struct bytes datagram);

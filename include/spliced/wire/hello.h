@@ -4,6 +4,7 @@
 #include "spliced/base/text.h"
 
 #define HELLO_LONGEST (64 * KIB)
+#define HELLO_MESSAGE_HEAD 4
 
 enum protocol {
     PROTOCOL_TLS,
@@ -33,6 +34,10 @@ struct hello {
 // `input` is everything that the client has sent. Each call resumes where the last one stopped.
 enum hello_progress hello_read(struct hello *hello, struct bytes input);
 void hello_free(struct hello *hello);
+
+// For QUIC, which has no records: the caller fills `message`, and this reads its first `available`
+// bytes. `longest` limits what follows the message's head.
+enum hello_progress hello_read_message(struct hello *hello, size_t available, size_t longest);
 
 // The host name in the body of a server_name extension; empty if there is none.
 struct bytes hello_parse_server_name(struct bytes extension);

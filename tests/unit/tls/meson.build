@@ -1,0 +1,3 @@
+if openssl.found()
+  unit_tests += ['tls/quic']
+endif
