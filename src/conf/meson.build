@@ -12,6 +12,7 @@ sources += files(
   'directives/check_directives.c',
   'directives/datagram_directive.c',
   'directives/directives.c',
+  'directives/dns_values.c',
   'directives/edge_directives.c',
   'directives/edge_values.c',
   'directives/upstream_directives.c',

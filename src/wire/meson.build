@@ -9,6 +9,7 @@ sources += files(
   'capture/segment.c',
   'capture/tap_options.c',
   'check_reply.c',
+  'dns_message.c',
   'exposition.c',
   'hello.c',
   'proxy_header.c',

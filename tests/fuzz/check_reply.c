@@ -1,17 +1,28 @@
 // Checks that a health check's result matches a simple reference model, however the reply is split
 // into reads. An input is a line with the expected text, a line with the fail= text, and the reply.
+// The reply is also read as one datagram, the answer to a DNS query.
 #include "spliced/wire/check_reply.h"
 
+#include <arpa/inet.h>
+#include <arpa/nameser.h>
 #include <errno.h>
 #include <regex.h>
+#include <strings.h>
+
+#include "spliced/wire/dns_message.h"
 
 #include "fuzz.h"
 
+#define QUERY_ID 0x1234
+#define QUERY_NAME "x.test"
+
 static regex_t status_line;
+static struct dns_query_message query;
 
 void fuzz_prepare(void)
 {
     require(regcomp(&status_line, "^HTTP/[0-9]\\.[0-9] [1-5][0-9][0-9]$", REG_EXTENDED) == 0);
+    require(dns_message_make_query(&query, QUERY_ID, QUERY_NAME, ns_t_a) == 0);
 }
 
 static struct bytes take_line(struct bytes *input)
@@ -90,11 +101,40 @@ static void check_script(struct bytes reply, struct bytes expected, struct bytes
     }
 }
 
+// libc's parser reads the question. Its length shows whether the name was compressed.
+static int model_rcode(const uint8_t *message, size_t length)
+{
+    HEADER header;
+    if (length < sizeof(header))
+        return -ENOMSG;
+    memcpy(&header, message, sizeof(header));
+    if (ntohs(header.id) != QUERY_ID || !header.qr || header.opcode != ns_o_query)
+        return -ENOMSG;
+    if (header.qdcount == 0 && header.rcode != ns_r_noerror)
+        return header.rcode;
+    const uint8_t *question = message + sizeof(header), *end = message + length;
+    char name[NS_MAXDNAME];
+    int used = ns_name_uncompress(message, end, question, name, sizeof(name));
+    if (ntohs(header.qdcount) != 1 || used < 0 || end - question < used + NS_QFIXEDSZ ||
+        strcasecmp(name, QUERY_NAME) != 0 || used != sizeof(QUERY_NAME) + 1)
+        return -ENOMSG;
+    bool is_same = ns_get16(question + used) == ns_t_a && ns_get16(question + used + 2) == ns_c_in;
+    return is_same ? header.rcode : -ENOMSG;
+}
+
+static void check_dns(struct bytes reply)
+{
+    AUTO_FREE char *copy = exact_copy(reply.data, reply.length);
+    require(dns_message_rcode(&query, (struct bytes){copy, reply.length}) ==
+            model_rcode((const uint8_t *)reply.data, reply.length));
+}
+
 void fuzz_one(struct bytes input)
 {
     struct bytes expected = take_line(&input);
     struct bytes fail = take_line(&input);
     check_status(input);
+    check_dns(input);
     if (expected.length)
         check_script(input, expected, fail);
 }

@@ -9,6 +9,7 @@ enum check_kind {
     CHECK_HTTP,
     CHECK_SCRIPT,
     CHECK_EXEC,
+    CHECK_DNS,
 };
 
 extern const char *const check_kind_words[];
@@ -59,6 +60,11 @@ enum check_close {
     CHECK_CLOSE_FIN,
 };
 
+enum script_transport {
+    SCRIPT_OVER_TCP,
+    SCRIPT_OVER_UDP,
+};
+
 struct check_conf {
     struct conf_location location;
     struct conf_given *given;
@@ -87,9 +93,19 @@ struct check_conf {
     // `check script`
     struct script_step *steps;
     size_t step_count;
+    enum script_transport transport;
 
     // `check exec`
     const char *program;
     const char **arguments;
     size_t argument_count;
+
+    // `check dns`
+    const char *domain;
+    uint16_t record_type;
 };
+
+static inline bool check_uses_udp(const struct check_conf *check)
+{
+    return check->kind == CHECK_DNS || check->transport == SCRIPT_OVER_UDP;
+}

@@ -6,7 +6,10 @@
 #define IN_CHECK(member) VALUE_AT(struct check_conf, member)
 #define IN_STEP(member) VALUE_AT(struct script_step, member)
 
-const char *const check_kind_words[] = {"tcp", "http", "script", "exec", NULL};
+// The most that UDP over IPv4 carries, less a PROXY header.
+#define LONGEST_UDP_SEND (65507 - 16)
+
+const char *const check_kind_words[] = {"tcp", "http", "script", "exec", "dns", NULL};
 
 static void finish_expect(struct loader *loader UNUSED, void *item)
 {
@@ -17,6 +20,37 @@ static void reject_off(struct loader *loader, const void *item, const char *name
 {
     if (value == DURATION_OFF && item_has(item, name))
         loader_error(loader, item_given(item, name)->location, "a check's %s cannot be off", name);
+}
+
+static void check_udp_options(struct loader *loader, const struct check_conf *check)
+{
+    if (check->has_tls && check->tls != CHECK_TLS_OFF)
+        loader_error(loader, check->location,
+                     "a check over UDP cannot use TLS; remove tls=, ca= and name=");
+    if (check->has_send_proxy && check->send_proxy == PROXY_V1)
+        loader_error(loader, item_given(check, "send-proxy")->location,
+                     "version 1 of the PROXY protocol does not support UDP; write send-proxy=v2");
+}
+
+static void check_udp_steps(struct loader *loader, const struct check_conf *check)
+{
+    bool has_expect = false;
+    for (size_t i = 0; i < check->step_count; i++) {
+        const struct script_step *step = &check->steps[i];
+        has_expect |= step->is_expect;
+        if (!step->is_expect && step->text.length > LONGEST_UDP_SEND)
+            loader_error(loader, step->location,
+                         "over UDP, a \"send\" is one datagram of at most %d bytes",
+                         LONGEST_UDP_SEND);
+    }
+    if (check->steps[0].is_expect)
+        loader_error(loader, check->steps[0].location,
+                     "over UDP, a script must start with \"send\", since the server cannot speak "
+                     "first");
+    if (!has_expect)
+        loader_error(loader, check->location,
+                     "over UDP, a script needs an \"expect\", since a dead server is silent too; "
+                     "for a server that never answers, use another kind of check or none");
 }
 
 static void finish_check(struct loader *loader, void *item)
@@ -37,12 +71,53 @@ static void finish_check(struct loader *loader, void *item)
     if (check->kind == CHECK_SCRIPT && check->step_count == 0 && item_is_valid(check))
         loader_error(loader, check->location,
                      "this check script needs a \"send\" or an \"expect\"");
+    if (check_uses_udp(check) && item_is_valid(check)) {
+        check_udp_options(loader, check);
+        if (check->step_count)
+            check_udp_steps(loader, check);
+    }
     if (loader->error_count == 0)
         check->probe_hash = item_hash(loader, &check_shape, check);
 }
 
+static bool uses_traffic_port(const struct check_conf *check, const struct server_conf *server)
+{
+    uint16_t port = server->check_port ? server->check_port : check->port;
+    return port == 0 || port == server->address.port;
+}
+
+static void check_udp_servers(struct loader *loader, const struct upstream_conf *upstream,
+                              const struct check_conf *check)
+{
+    // On the traffic's port, a check takes the upstream's `tls` and `send-proxy`.
+    bool inherits = false;
+    for (size_t i = 0; i < upstream->server_count; i++) {
+        const struct server_conf *server = &upstream->servers[i];
+        if (!item_is_valid(server))
+            continue;
+        inherits |= uses_traffic_port(check, server);
+        if (server->address.kind == ADDRESS_UNIX) {
+            loader_error(loader, check->location,
+                         "a check over UDP cannot reach the unix socket of the server at %s",
+                         loader_location(loader, server->location).text);
+            return;
+        }
+    }
+    if (inherits && upstream->tls && !check->has_tls)
+        loader_error(loader, check->location,
+                     "a check over UDP cannot use this upstream's TLS; add tls=off to the check, "
+                     "or give it another port=");
+    if (inherits && upstream->send_proxy == PROXY_V1 && !check->has_send_proxy)
+        loader_error(loader, check->location,
+                     "a check over UDP cannot use this upstream's \"send-proxy v1\"; add "
+                     "send-proxy=v2 or send-proxy=off to the check");
+}
+
 void finish_checks(struct loader *loader, const struct upstream_conf *upstream)
 {
+    for (size_t i = 0; i < upstream->check_count; i++)
+        if (check_uses_udp(&upstream->checks[i]) && item_is_valid(&upstream->checks[i]))
+            check_udp_servers(loader, upstream, &upstream->checks[i]);
     for (size_t i = 0; i < upstream->server_count && upstream->check_count == 0; i++)
         if (upstream->servers[i].check_port && item_is_valid(upstream) &&
             !item_given(upstream, "check"))
@@ -69,15 +144,21 @@ static const struct shape expect_shape = {.fields = expect_fields, .finish = fin
 #define HTTP .kinds = KIND(CHECK_HTTP)
 #define SOCKET .kinds = ~KIND(CHECK_EXEC)
 #define EXEC .kinds = KIND(CHECK_EXEC)
+#define DNS .kinds = KIND(CHECK_DNS)
 #define STEP ARRAY_AT(struct check_conf, steps, step_count), .repeats = true, .shares_list = true, \
     .kinds = KIND(CHECK_SCRIPT)
 
+// A new option of an existing kind must have no preset, or it would change every probe_hash.
 static const struct field check_fields[] = {
     {"kind", FIELD_WORD, IN_CHECK(kind), .type = &choice_type, .choices = check_kind_words},
     {"path", FIELD_WORD, IN_CHECK(path), .type = &http_path_type, HTTP},
     {"program", FIELD_WORD, IN_CHECK(program), .type = &program_type, EXEC},
     {"argument", FIELD_WORD, ARRAY_AT(struct check_conf, arguments, argument_count),
         .type = &argument_type, .may_be_empty = true, EXEC},
+    {"domain", FIELD_WORD, IN_CHECK(domain), .type = &domain_type, DNS},
+    {"type", FIELD_OPTION, IN_CHECK(record_type), .type = &record_type_type, .preset = "A", DNS},
+    {"transport", FIELD_OPTION, IN_CHECK(transport), CHOICES("tcp", "udp"),
+        .kinds = KIND(CHECK_SCRIPT)},
     {"status", FIELD_OPTION, IN_CHECK(statuses), .type = &status_set_type, .preset = "200-299",
         HTTP},
     {"method", FIELD_OPTION, IN_CHECK(method), .type = &http_word_type, .preset = "GET", HTTP},

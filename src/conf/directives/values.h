@@ -34,6 +34,8 @@ extern const struct value_type http_path_type;       // const char *
 extern const struct value_type http_word_type;       // const char *
 extern const struct value_type http_header_type;     // const char *
 extern const struct value_type status_set_type;      // struct status_set
+extern const struct value_type domain_type;          // const char *: a name in DNS, or "."
+extern const struct value_type record_type_type;     // uint16_t, as in a DNS query
 extern const struct value_type host_type;            // const char *: a host name or an IP
 extern const struct value_type sni_pattern_type;     // const char *, normalized
 extern const struct value_type alpn_type;            // struct bytes

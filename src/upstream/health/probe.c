@@ -1,8 +1,9 @@
 #include "upstream/health/probe.h"
 
+#include <errno.h>
 #include <signal.h>
 
-#include "spliced/base/units.h"
+#include "spliced/upstream/upstream.h"
 
 void probe_stop(struct probe *probe)
 {
@@ -49,6 +50,28 @@ void probe_finish_error(struct probe *probe, int error)
                  error_text(error));
 }
 
+void probe_finish_unconnected(struct probe *probe, int error)
+{
+    struct address target = probe_target(probe);
+    struct endpoint source = upstream_source(probe->server, 0);
+    if (error == -EADDRINUSE)
+        probe_finish(probe, PROBE_INCONCLUSIVE, "no local port is free");
+    else if (error == -EADDRNOTAVAIL && source.family != AF_UNSPEC)
+        probe_finish(probe, PROBE_INCONCLUSIVE, "this machine does not have the source address %s",
+                     endpoint_ip_text(&source).text);
+    else if ((error == -EPERM || error == -EACCES) &&
+             stream_transport(target.any.sa_family) == TRANSPORT_TCP)
+        probe_finish(probe, PROBE_INCONCLUSIVE, "a rule on this machine forbids connecting: %s",
+                     error_text(error));
+    else
+        probe_finish_error(probe, error);
+}
+
+struct bytes probe_reply(const struct probe *probe)
+{
+    return (struct bytes){text_string(&probe->reply), probe->reply.length};
+}
+
 struct address probe_target(const struct probe *probe)
 {
     struct address address = probe->server->address;
@@ -64,14 +87,26 @@ bool probe_uses_traffic_port(const struct probe *probe)
     return address_port(&target) == address_port(&probe->server->address);
 }
 
+enum proxy_version probe_proxy_version(const struct probe *probe)
+{
+    if (probe->conf->has_send_proxy)
+        return probe->conf->send_proxy;
+    return probe_uses_traffic_port(probe) ? probe->server->upstream->conf->send_proxy : PROXY_OFF;
+}
+
+static const struct probe_ops *ops_of(const struct check_conf *conf)
+{
+    if (conf->kind == CHECK_EXEC)
+        return &program_probe_ops;
+    if (conf->kind == CHECK_DNS)
+        return &dns_probe_ops;
+    return check_uses_udp(conf) ? &udp_script_probe_ops : &stream_probe_ops;
+}
+
 static void on_timeout(struct timeout *timeout)
 {
     struct probe *probe = CONTAINER_OF(timeout, struct probe, timeout);
-    if (probe->conf->kind == CHECK_EXEC)
-        probe_finish(probe, PROBE_FAILED, "still running after %s",
-                     duration_text(probe->conf->timeout).text);
-    else
-        probe_socket_time_out(probe);
+    ops_of(probe->conf)->time_out(probe);
 }
 
 void probe_start(struct probe *probe)
@@ -81,8 +116,5 @@ void probe_start(struct probe *probe)
     ev_set_priority(&probe->timeout.timer, EV_MINPRI);
     probe->started_at = clock_now();
     timeout_start(probe->loop, &probe->timeout, probe->started_at, probe->conf->timeout);
-    if (probe->conf->kind == CHECK_EXEC)
-        probe_program_start(probe);
-    else
-        probe_socket_start(probe);
+    ops_of(probe->conf)->start(probe);
 }

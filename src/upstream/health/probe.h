@@ -35,21 +35,43 @@ struct probe {
     size_t step;                        // of a script
     size_t sent;                        // of that step, or of the request
     size_t matched;                     // how far the reply has been searched
-    struct text reply;
+    struct text reply;                  // over UDP, the latest datagram
+    struct {
+        void (*run)(struct probe *probe);
+        unsigned reads_left; // until the loop's next iteration
+        unsigned ignored;    // datagrams that did not match the DNS query
+        uint16_t query_id;
+    } udp;
 };
 
 // `on_result` may run before this returns. The probe has stopped by the time `on_result` runs.
 void probe_start(struct probe *probe);
 void probe_stop(struct probe *probe); // safe on a zeroed probe
 
-// Shared by probe.c, probe_socket.c and probe_program.c.
+// The rest serves the probe_*.c files, which each run one type of check.
+
+struct probe_ops {
+    void (*start)(struct probe *probe);
+    void (*time_out)(struct probe *probe); // must finish the probe
+};
+
+extern const struct probe_ops stream_probe_ops, program_probe_ops, dns_probe_ops,
+    udp_script_probe_ops;
+
+// The outcome of one step. After STEP_FINISHED_PROBE the probe has stopped and must not be used.
+enum progress {
+    STEP_DONE,
+    STEP_WAITS,
+    STEP_FINISHED_PROBE,
+};
+
 void probe_finish(struct probe *probe, enum probe_result result, const char *format, ...)
     PRINTF_LIKE(3);
 void probe_finish_error(struct probe *probe, int error);
+void probe_finish_unconnected(struct probe *probe, int error); // of socket_connect
+struct bytes probe_reply(const struct probe *probe);
 struct address probe_target(const struct probe *probe);
 
 // Whether the probe goes to the port that traffic uses, where `tls` and `send-proxy` apply.
 bool probe_uses_traffic_port(const struct probe *probe);
-void probe_socket_start(struct probe *probe);
-void probe_socket_time_out(struct probe *probe);
-void probe_program_start(struct probe *probe);
+enum proxy_version probe_proxy_version(const struct probe *probe);

@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 
 #include "spliced/base/child.h"
+#include "spliced/base/units.h"
 
 #define QUOTED_BYTES 100
 
@@ -90,7 +91,7 @@ static int run_program(const struct probe *probe, pid_t *pid, int output_fd)
                                (char *const *)environment, fds, ARRAY_LENGTH(fds));
 }
 
-void probe_program_start(struct probe *probe)
+static void start(struct probe *probe)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0) {
@@ -111,3 +112,11 @@ void probe_program_start(struct probe *probe)
     ev_child_init(&probe->child, on_child_exit, pid, 0);
     ev_child_start(probe->loop, &probe->child);
 }
+
+static void time_out(struct probe *probe)
+{
+    probe_finish(probe, PROBE_FAILED, "still running after %s",
+                 duration_text(probe->conf->timeout).text);
+}
+
+const struct probe_ops program_probe_ops = {start, time_out};

@@ -1,32 +1,20 @@
-// The tcp, http and script checks.
+// The tcp, http and script checks, over a stream socket.
 #include "upstream/health/probe.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
 #include <netinet/tcp.h>
-#include <stdio.h>
 
 #include "spliced/base/loop.h"
 #include "spliced/base/socket.h"
 #include "spliced/base/units.h"
 #include "spliced/upstream/upstream.h"
 #include "spliced/wire/check_reply.h"
+#include "upstream/health/script_report.h"
 
 // Servers log an error if we close in the middle of their answer, so we read on for this long.
 #define LINGER_TIME (50 * MILLISECOND)
 #define QUOTED_BYTES 40
-
-// The outcome of one step. After STEP_FINISHED_PROBE the probe has stopped and must not be used.
-enum progress {
-    STEP_DONE,
-    STEP_WAITS,
-    STEP_FINISHED_PROBE,
-};
-
-static struct bytes reply_of(const struct probe *probe)
-{
-    return (struct bytes){text_string(&probe->reply), probe->reply.length};
-}
 
 static struct tls_session *tls_of(const struct probe *probe)
 {
@@ -98,30 +86,10 @@ static enum progress send_bytes(struct probe *probe, struct bytes bytes)
     return STEP_DONE;
 }
 
-// Appends a quote of the reply since the script's last match. If `focus` lies far into that text,
-// the quote starts at its line.
-static void quote_answer(const struct probe *probe, struct bytes focus, struct text *out)
-{
-    AUTO_TEXT struct text sent = {0};
-    for (size_t i = 0; i < probe->conf->step_count && i <= probe->step; i++) {
-        const struct script_step *step = &probe->conf->steps[i];
-        if (!step->is_expect) {
-            text_add_bytes(&sent, step->text.data, step->text.length);
-            text_add(&sent, "\n");
-        }
-    }
-    AUTO_TEXT struct text quote = {0};
-    if (probe->conf->kind == CHECK_SCRIPT && !sent.failed)
-        check_reply_quote(reply_of(probe), probe->matched, focus,
-                          (struct bytes){text_string(&sent), sent.length}, &quote);
-    if (quote.length)
-        text_printf(out, "; it said \"%s\"", text_string(&quote));
-}
-
 static void finish_unanswered(struct probe *probe, ssize_t ending, const char *awaited)
 {
     AUTO_TEXT struct text quote = {0};
-    quote_answer(probe, (struct bytes){0}, &quote);
+    script_quote_answer(probe, (struct bytes){0}, &quote);
     const char *said = text_string(&quote);
     if (refusal_of(probe))
         finish_refused(probe);
@@ -190,7 +158,7 @@ static void read_http_response(struct probe *probe)
     } else if (length <= 0) {
         finish_unanswered(probe, length, "an HTTP status");
     } else if (!probe->http_status) {
-        probe->http_status = check_reply_http_status(reply_of(probe));
+        probe->http_status = check_reply_http_status(probe_reply(probe));
         if (probe->http_status > 0)
             timeout_start(probe->loop, &probe->timeout, clock_now(), LINGER_TIME);
         if (probe->http_status >= 0)
@@ -212,28 +180,15 @@ static void run_http(struct probe *probe)
     }
 }
 
-// Names the step by its number, since its text may be a secret.
-static struct unit_text name_step(const struct probe *probe)
-{
-    struct unit_text name;
-    const struct script_step *step = &probe->conf->steps[probe->step];
-    snprintf(name.text, sizeof(name.text), "the %s of step %zu",
-             step->is_expect ? "expected answer" : "sending", probe->step + 1);
-    return name;
-}
-
 static enum progress expect(struct probe *probe, const struct script_step *step)
 {
     for (;;) {
         enum reply_match match =
-            check_reply_match(reply_of(probe), &probe->matched, step->text, step->fail);
+            check_reply_match(probe_reply(probe), &probe->matched, step->text, step->fail);
         if (match == MATCH_EXPECTED)
             return STEP_DONE;
         if (match == MATCH_FAIL) {
-            AUTO_TEXT struct text quote = {0};
-            quote_answer(probe, step->fail, &quote);
-            probe_finish(probe, PROBE_WRONG_ANSWER, "the answer matched fail= of step %zu%s",
-                         probe->step + 1, text_string(&quote));
+            script_finish_on_fail_text(probe);
             return STEP_FINISHED_PROBE;
         }
         ssize_t length = receive(probe);
@@ -242,7 +197,7 @@ static enum progress expect(struct probe *probe, const struct script_step *step)
             return STEP_WAITS;
         }
         if (length <= 0) {
-            finish_unanswered(probe, length, name_step(probe).text);
+            finish_unanswered(probe, length, script_name_step(probe).text);
             return STEP_FINISHED_PROBE;
         }
     }
@@ -308,12 +263,9 @@ static int prepare_handshake(struct probe *probe)
     const struct check_conf *check = probe->conf;
     const struct upstream *upstream = probe->server->upstream;
     struct address target = probe_target(probe);
-    bool uses_traffic_port = probe_uses_traffic_port(probe);
-    enum proxy_version version = uses_traffic_port ? upstream->conf->send_proxy : PROXY_OFF;
-    if (check->has_send_proxy)
-        version = check->send_proxy;
+    enum proxy_version version = probe_proxy_version(probe);
     struct tls_client *tls = NULL;
-    if (upstream->tls && (check->has_tls || uses_traffic_port))
+    if (upstream->tls && (check->has_tls || probe_uses_traffic_port(probe)))
         tls = upstream->tls->checks[check - upstream->conf->checks];
     if (version == PROXY_OFF && !tls)
         return 0;
@@ -340,23 +292,6 @@ static enum progress continue_handshake(struct probe *probe)
     probe_finish(probe, error_is_our_shortage(result) ? PROBE_INCONCLUSIVE : PROBE_FAILED, "%s",
                  probe->handshake->failure.message);
     return STEP_FINISHED_PROBE;
-}
-
-static void finish_unconnected(struct probe *probe, int error)
-{
-    struct address target = probe_target(probe);
-    struct endpoint source = upstream_source(probe->server, 0);
-    if (error == -EADDRINUSE)
-        probe_finish(probe, PROBE_INCONCLUSIVE, "no local port is free");
-    else if (error == -EADDRNOTAVAIL && source.family != AF_UNSPEC)
-        probe_finish(probe, PROBE_INCONCLUSIVE, "this machine does not have the source address %s",
-                     endpoint_ip_text(&source).text);
-    else if ((error == -EPERM || error == -EACCES) &&
-             stream_transport(target.any.sa_family) == TRANSPORT_TCP)
-        probe_finish(probe, PROBE_INCONCLUSIVE, "a rule on this machine forbids connecting: %s",
-                     error_text(error));
-    else
-        probe_finish_error(probe, error);
 }
 
 static enum progress check_connect_result(struct probe *probe)
@@ -393,7 +328,7 @@ static void on_socket(UNUSED struct ev_loop *loop, ev_io *io, int events)
         run_tcp(probe);
 }
 
-void probe_socket_time_out(struct probe *probe)
+static void time_out(struct probe *probe)
 {
     if (probe->http_status)
         finish_http(probe);
@@ -406,10 +341,10 @@ void probe_socket_time_out(struct probe *probe)
     else if (probe->conf->kind == CHECK_HTTP)
         finish_unanswered(probe, -ETIMEDOUT, "an HTTP status");
     else
-        finish_unanswered(probe, -ETIMEDOUT, name_step(probe).text);
+        finish_unanswered(probe, -ETIMEDOUT, script_name_step(probe).text);
 }
 
-void probe_socket_start(struct probe *probe)
+static void start(struct probe *probe)
 {
     struct address target = probe_target(probe);
     int fd = socket_open(target.any.sa_family);
@@ -425,5 +360,7 @@ void probe_socket_start(struct probe *probe)
     if (error == 0 || error == -EINPROGRESS)
         io_watch(probe->loop, &probe->io, EV_WRITE);
     else
-        finish_unconnected(probe, error);
+        probe_finish_unconnected(probe, error);
 }
+
+const struct probe_ops stream_probe_ops = {start, time_out};
