@@ -139,11 +139,13 @@ int socket_try_bind(const struct address *address)
     return fd < 0 ? fd : bind_tcp(fd, address, false);
 }
 
-static const char *bind_advice(const struct address *address, int error)
+static const char *bind_advice(enum transport transport, int error)
 {
-    bool is_unix = address->any.sa_family == AF_UNIX;
+    bool is_unix = transport == TRANSPORT_UNIX;
     if (error == -EADDRINUSE && is_unix)
         return "; another program listens there, or the path is not a socket";
+    if (error == -EADDRINUSE && transport == TRANSPORT_UDP)
+        return "; another program has the port (`ss -lunp` shows which)";
     if (error == -EADDRINUSE)
         return "; another program has the port (`ss -ltnp` shows which)";
     if (error == -EACCES && !is_unix)
@@ -155,10 +157,12 @@ static const char *bind_advice(const struct address *address, int error)
     return error == -EMFILE ? "; raise the descriptor limit" : "";
 }
 
-int socket_explain_bind(const struct address *address, int error, struct failure *failure)
+int socket_explain_bind(enum transport transport, const struct address *address, int error,
+                        struct failure *failure)
 {
-    return failure_set(failure, error, "cannot bind %s: %s%s", address_text(address).text,
-                       error_text(error), bind_advice(address, error));
+    return failure_set(failure, error, "cannot bind %s%s: %s%s",
+                       transport == TRANSPORT_UDP ? "udp:" : "", address_text(address).text,
+                       error_text(error), bind_advice(transport, error));
 }
 
 void socket_reset_on_close(int fd, bool resets)

@@ -61,3 +61,14 @@ const struct access_log_conf *conf_access_log(const struct conf *conf)
     bool is_on = conf->access_log_count && strcmp(conf->access_logs->target, "off") != 0;
     return is_on ? conf->access_logs : NULL;
 }
+
+bool listen_binds_port(const struct listen_conf *listener, uint16_t port, enum transport transport)
+{
+    for (size_t i = 0; i < listener->bind_count; i++) {
+        const struct address_spec *spec = &listener->binds[i].address;
+        if (spec->is_udp == (transport == TRANSPORT_UDP) && spec->port <= port &&
+            port <= address_spec_last_port(spec))
+            return true;
+    }
+    return false;
+}

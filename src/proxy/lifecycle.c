@@ -10,6 +10,7 @@
 #include "spliced/proxy/observe/tap.h"
 #include "spliced/proxy/plan.h"
 #include "spliced/proxy/shadow/shadow.h"
+#include "spliced/proxy/udp/udp.h"
 
 int worker_init(struct worker *worker, struct proxy *proxy, unsigned index)
 {
@@ -129,6 +130,8 @@ void proxy_drain(struct proxy *proxy, void (*on_drained)(struct proxy *))
     proxy->listening_descriptors = 0;
     proxy->on_drained = on_drained;
     proxy->is_draining = true;
+    proxy_call_workers(proxy, udp_worker_drain, NULL);
+    proxy_sweep(proxy);
     mailbox_post(&proxy->mailbox, &proxy->drained);
 }
 
@@ -140,6 +143,8 @@ void proxy_free(struct proxy *proxy)
         worker_stop(proxy->workers[i]);
     tap_end_all(proxy);
     plan_free(proxy->plan);
+    for (unsigned i = 0; i < proxy->worker_count; i++)
+        udp_worker_free(proxy->workers[i]);
     registry_free(&proxy->listen_sockets);
     registry_free(&proxy->listeners);
     registry_free(&proxy->shadow_stats);

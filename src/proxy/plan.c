@@ -5,6 +5,7 @@
 
 #include "proxy/limits/capacity.h"
 #include "spliced/base/socket.h"
+#include "spliced/proxy/udp/udp.h"
 
 struct planned_sink {
     const struct sink_conf *conf;
@@ -25,12 +26,12 @@ static bool sends_to(const struct listen_conf *listener, const struct upstream_c
 static bool shift_loops_back(const struct plan *plan, const struct upstream_conf *upstream,
                              struct address address, struct port_shift shift)
 {
-    uint8_t shifted[(UINT16_MAX + 1) / 8] = {0}; // a bit for each port
+    uint8_t shifted[2][(UINT16_MAX + 1) / 8] = {0}; // a bit for each port, of TCP and of UDP
     const struct binding *end = plan->bindings.items + plan->bindings.count;
     for (const struct binding *at = plan->bindings.items; at < end; at++) {
         uint16_t port = port_shifted(address_port(&at->address), shift);
         if (port && sends_to(&plan->conf->listeners[at->listener], upstream))
-            shifted[port / 8] |= (uint8_t)(1U << port % 8);
+            shifted[at->transport == TRANSPORT_UDP][port / 8] |= (uint8_t)(1U << port % 8);
     }
     struct ifaddrs *interfaces;
     if (getifaddrs(&interfaces) < 0)
@@ -39,8 +40,7 @@ static bool shift_loops_back(const struct plan *plan, const struct upstream_conf
     for (const struct binding *at = plan->bindings.items; at < end && !loops; at++) {
         uint16_t port = address_port(&at->address);
         address_set_port(&address, port);
-        loops = (shifted[port / 8] & 1U << port % 8) &&
-                at->transport == stream_transport(address.any.sa_family) &&
+        loops = (shifted[at->transport == TRANSPORT_UDP][port / 8] & 1U << port % 8) &&
                 address_reaches_among(&address, &at->address, interfaces) &&
                 sends_to(&plan->conf->listeners[at->listener], upstream);
     }
@@ -57,8 +57,7 @@ static bool loops_back(const struct loop_guard *guard, const struct upstream_con
         return shift_loops_back(plan, upstream, *address, shift);
     for (size_t i = 0; i < plan->bindings.count; i++) {
         const struct binding *binding = &plan->bindings.items[i];
-        if (binding->transport == stream_transport(address->any.sa_family) &&
-            address_port(address) == address_port(&binding->address) &&
+        if (address_port(address) == address_port(&binding->address) &&
             sends_to(&plan->conf->listeners[binding->listener], upstream) &&
             address_reaches(address, &binding->address))
             return true;
@@ -80,8 +79,16 @@ static int resolve_binds(struct plan *plan, size_t index, struct failure *failur
         if (result < 0)
             return failure_prefix(failure, result, "listen %s", listener->name);
     }
-    for (size_t i = first; i < plan->bindings.count; i++)
-        plan->bindings.items[i].listener = index;
+    for (size_t i = first; i < plan->bindings.count; i++) {
+        struct binding *binding = &plan->bindings.items[i];
+        binding->listener = index;
+        const char *problem = binding->inherited && binding->transport == TRANSPORT_UDP
+                                  ? listen_udp_problem(listener)
+                                  : NULL;
+        if (problem)
+            return failure_set(failure, -EINVAL, "listen %s: systemd:%s is a UDP socket, but %s",
+                               listener->name, binding->inherited->name, problem);
+    }
     return 0;
 }
 
@@ -235,6 +242,20 @@ static int check_transparency(const struct conf *conf, struct failure *failure)
     return 0;
 }
 
+static int note_transports(struct plan *plan, struct failure *failure)
+{
+    for (size_t i = 0; i < plan->bindings.count; i++) {
+        const struct binding *binding = &plan->bindings.items[i];
+        struct listener_settings *settings = plan->listener_settings[binding->listener];
+        if (binding->transport == TRANSPORT_UDP)
+            plan->serves_udp = settings->serves_udp = true;
+        else
+            plan->serves_streams = settings->serves_streams = true;
+    }
+    return plan->serves_udp && udp_prepare_workers(plan->proxy) < 0 ? failure_out_of_memory(failure)
+                                                                    : 0;
+}
+
 int plan_build(struct plan *plan, struct failure *failure)
 {
     const struct conf *conf = plan->conf;
@@ -259,6 +280,7 @@ int plan_build(struct plan *plan, struct failure *failure)
         if (!plan->listener_settings[i])
             return failure_out_of_memory(failure);
     }
+    result = note_transports(plan, failure);
     for (size_t i = 0; i < plan->bindings.count && result == 0; i++)
         if (plan->bindings.items[i].listen_socket)
             result = listen_socket_listen(plan->bindings.items[i].listen_socket, failure);
@@ -271,8 +293,8 @@ static void serve_listen_sockets(struct worker *worker, void *argument)
     for (size_t i = 0; i < plan->bindings.count; i++) {
         const struct binding *binding = &plan->bindings.items[i];
         if (binding->listen_socket)
-            acceptor_serve(&binding->listen_socket->acceptors[worker->index],
-                           plan->listener_settings[binding->listener]);
+            listen_socket_serve(binding->listen_socket, worker,
+                                plan->listener_settings[binding->listener]);
     }
 }
 
@@ -294,7 +316,10 @@ void plan_commit(struct plan *plan)
     resolver_configure(proxy->upstreams.resolver, plan->conf);
     for (size_t i = 0; i < plan->conf->upstream_count; i++)
         server_source_commit(plan->server_sources[i]);
+    for (size_t i = 0; i < plan->conf->listener_count; i++)
+        plan->listener_settings[i]->listener->serves_udp = plan->listener_settings[i]->serves_udp;
     proxy->conf = plan->conf;
+    proxy->serves_streams = plan->serves_streams;
     proxy->listening_descriptors = 0;
     proxy->range_descriptors = 0;
     for (size_t i = 0; i < plan->bindings.count; i++) {
@@ -366,14 +391,6 @@ void plan_accept_from_moved_sockets(struct plan *plan)
     proxy_call_workers(plan->proxy, empty_moved_queues, plan);
 }
 
-static void stop_unwanted_listen_sockets(struct worker *worker, UNUSED void *argument)
-{
-    list_for_each (struct listen_socket, listen_socket, &worker->proxy->listen_sockets.entries,
-                   entry.node)
-        if (listen_socket->entry.wanted == 0)
-            acceptor_stop(&listen_socket->acceptors[worker->index]);
-}
-
 void plan_close_listen_sockets(struct plan *plan)
 {
     for (size_t i = 0; i < plan->bindings.count; i++) {
@@ -381,8 +398,7 @@ void plan_close_listen_sockets(struct plan *plan)
             plan->bindings.items[i].listen_socket->entry.wanted--;
         plan->bindings.items[i].listen_socket = NULL;
     }
-    proxy_call_workers(plan->proxy, stop_unwanted_listen_sockets, NULL);
-    registry_sweep(&plan->proxy->listen_sockets);
+    listen_sockets_close_unwanted(plan->proxy);
 }
 
 void plan_free(struct plan *plan)

@@ -22,7 +22,8 @@ void proxy_sweep(struct proxy *proxy)
 {
     if (proxy->is_sweeping_paused)
         return;
-    bool has_lingering = registry_sweep(&proxy->listeners);
+    bool has_lingering = registry_sweep(&proxy->listen_sockets);
+    has_lingering |= registry_sweep(&proxy->listeners);
     has_lingering |= registry_sweep(&proxy->shadow_stats);
     has_lingering |= upstream_set_sweep(&proxy->upstreams);
     has_lingering |= sink_set_sweep(&proxy->sinks);

@@ -1,4 +1,8 @@
 sources += files(
+  'datagram/options.c',
+  'datagram/receive.c',
+  'datagram/send.c',
+  'datagram/socket.c',
   'kernel/kernel_path.c',
   'kernel/sockmap_test.c',
   'stream/bandwidth.c',

@@ -19,14 +19,24 @@ static const struct {
     const char *kind;
     record_loader *load;
 } loaders[] = {
-    {"secret", load_secret},      {"tickets", load_tickets},
-    {"totals", load_totals},      {"listener", load_listener},
-    {"shadows", load_shadows},    {"lookup", load_lookup},
-    {"answer", load_answer},      {"srv", load_service_record},
-    {"upstream", load_upstream},  {"server", load_server},
-    {"port", load_listen_socket}, {"systemd_socket", load_systemd_socket},
-    {"sink", load_sink},          {"sockmap", load_sockmap},
+    {"secret", load_secret},
+    {"tickets", load_tickets},
+    {"totals", load_totals},
+    {"listener", load_listener},
+    {"shadows", load_shadows},
+    {"lookup", load_lookup},
+    {"answer", load_answer},
+    {"srv", load_service_record},
+    {"upstream", load_upstream},
+    {"server", load_server},
+    {"port", load_listen_socket},
+    {"systemd_socket", load_systemd_socket},
+    {"sink", load_sink},
+    {"sockmap", load_sockmap},
     {"finisher", load_finisher},
+    {"udp_port", load_udp_port},
+    {"udp_socket", load_udp_socket},
+    {"datagram", load_datagram},
 };
 
 int handover_open(struct state *state, unsigned *workers, struct failure *failure)
@@ -72,7 +82,8 @@ static bool is_past_sample(struct sample *sample, const struct state_record *rec
 {
     if (state_record_is(record, "upstream") || state_record_is(record, "server"))
         return ++sample->servers > DRY_RUN_SAMPLE;
-    return state_record_is(record, "port") && ++sample->listen_sockets > DRY_RUN_SAMPLE;
+    return (state_record_is(record, "port") || state_record_is(record, "udp_port")) &&
+           ++sample->listen_sockets > DRY_RUN_SAMPLE;
 }
 
 int handover_load(struct restore *restore)
@@ -87,7 +98,7 @@ int handover_load(struct restore *restore)
     for (size_t i = 0; i < restore->state->record_count && result == 0; i++) {
         struct state_codec codec = {.record = &restore->state->records[i]};
         // Most records are these, and they are loaded later.
-        if (state_record_is(codec.record, "connection"))
+        if (record_is_connection(codec.record))
             continue;
         if (restore->is_dry_run && is_past_sample(&sample, codec.record))
             continue;
@@ -157,7 +168,7 @@ void handover_complete(struct restore *restore)
     upstream_set_forget_saved_checks(&proxy->upstreams);
     handover_release(restore);
     plan_accept_from_moved_sockets(proxy->plan);
-    registry_sweep(&proxy->listen_sockets);
+    listen_sockets_close_unwanted(proxy);
     proxy_pause_sweeping(proxy, false);
 }
 
@@ -197,7 +208,7 @@ static int check_connections(struct restore *restore, const struct conf *conf,
         struct state_codec codec = {.record = &restore->state->records[i]};
         if (state_record_is(codec.record, "flow"))
             mirror_flow_codec(&codec, NULL);
-        if (state_record_is(codec.record, "connection")) {
+        if (record_is_connection(codec.record)) {
             struct saved_connection saved = {0};
             saved_connection_codec(&codec, &saved);
             if (conf && !restore_is_possible(restore, &names.listeners, &names.upstreams, &saved))

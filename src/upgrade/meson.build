@@ -11,6 +11,7 @@ sources += files(
   'records/servers.c',
   'records/sinks.c',
   'records/sockmap.c',
+  'records/udp_sockets.c',
   'restore.c',
   'save.c',
   'settings_cache.c',

@@ -31,7 +31,7 @@ bool restore_is_possible(const struct restore *restore, const struct map *listen
     case PHASE_HEADER:
         return listener;
     case PHASE_HELLO:
-        return listener && listener->certificate_count == 0;
+        return listener && (saved->is_udp || listener->certificate_count == 0);
     case PHASE_DIAL:
         return is_in(upstreams, &saved->target) && is_in(upstreams, &saved->fallback);
     default:
@@ -43,8 +43,7 @@ static void restore_flows(struct restore_pass *pass, struct connection *connecti
                           struct state_record *record)
 {
     const struct state *state = pass->restore->state;
-    for (record++;
-         record < state->records + state->record_count && !state_record_is(record, "connection");
+    for (record++; record < state->records + state->record_count && !record_is_connection(record);
          record++) {
         struct state_codec codec = {.record = record};
         const char *path = NULL;
@@ -67,6 +66,8 @@ static struct connection *new_connection(struct restore_pass *pass,
     struct listener_settings *settings = settings_cache_find(&pass->cache, saved, &target);
     if (!settings)
         return NULL;
+    if (saved->is_udp)
+        return session_new_saved(proxy, settings, saved);
     if (saved->phase != PHASE_REMOTE)
         return stream_new_saved(proxy->workers[saved->worker % proxy->worker_count], settings,
                                 target, saved);
@@ -88,13 +89,14 @@ static int adopt(struct restore_pass *pass, struct saved_connection *saved,
         restore_flows(pass, connection, record);
         finisher_add_remote(pass->restore->finishers, remote_connection_of(connection),
                             saved->finisher);
-    } else if (stream_restore(connection, saved) < 0) {
+    } else if ((saved->is_udp ? session_restore : stream_restore)(connection, saved) < 0) {
         connection_close(connection, CLOSE_NO_RESOURCES);
         pass->lost++;
         return 0;
     } else if (saved->phase == PHASE_RELAY) {
         restore_flows(pass, connection, record);
-        stream_resume(connection);
+        if (!saved->is_udp)
+            stream_resume(connection);
     }
     pass->count++;
     return 0;
@@ -142,7 +144,7 @@ size_t restore_relaying(struct restore *restore)
     settings_cache_init(&pass.cache, restore->proxy);
     for (size_t i = 0; i < state->record_count; i++) {
         struct state_record *record = &state->records[i];
-        if (!state_record_is(record, "connection"))
+        if (!record_is_connection(record))
             continue;
         struct saved_connection saved;
         bool is_valid = load_record(record, &saved);

@@ -125,6 +125,7 @@ void handover_save(struct handover *handover, bool is_for_dry_run, struct state_
     save_counts(proxy, codec);
     save_servers(proxy, codec);
     save_listen_sockets(proxy, codec);
+    save_udp_sockets(proxy, codec);
     save_sinks(proxy, codec);
     if (!handover->finisher_keeps_sockmap)
         save_sockmap(proxy, codec);
@@ -150,7 +151,9 @@ void handover_save(struct handover *handover, bool is_for_dry_run, struct state_
 void handover_save_start(struct proxy *proxy, struct state_codec *codec)
 {
     codec_begin(codec, "spliced-state");
-    codec_number(codec, "format", STATE_FORMAT, STATE_FORMAT);
+    // A release without UDP would ignore the sessions, and so end them.
+    codec_number(codec, "format", proxy->sessions ? STATE_FORMAT : STATE_FORMAT_WITHOUT_UDP,
+                 STATE_FORMAT);
     codec_unsigned(codec, "workers", &proxy->worker_count);
     codec_end(codec);
 }

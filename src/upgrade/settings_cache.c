@@ -40,7 +40,9 @@ static struct listener_settings *shared_settings(struct settings_cache *cache,
     const char *names[] = {saved->listener, saved->target.upstream, saved->target.file,
                            saved->fallback.upstream, saved->fallback.file};
 #define X(type, member, key, codec) (uint64_t) relay_conf->member,
-    uint64_t numbers[] = {RELAY_SETTINGS(X)};
+    const struct datagram_conf *datagrams = &saved->datagrams;
+    uint64_t numbers[] = {datagrams->mode, (uint64_t)datagrams->timeout, datagrams->responses,
+                          (uint64_t)datagrams->coalesce, RELAY_SETTINGS(X)};
 #undef X
     struct text *key = &cache->key;
     text_clear(key);

@@ -339,6 +339,8 @@ static void commit(struct server_source *source, bool is_reload)
         .connect_timeout = conf->connect_timeout,
         .retries = conf->retries,
         .send_proxy = conf->send_proxy,
+        .sends_proxy_once = conf->sends_proxy_once,
+        .version = upstream->rules.version + 1,
         .is_transparent = upstream_is_transparent(conf),
         .has_alternatives = draft->server_set->member_count > 1,
     };

@@ -129,7 +129,8 @@ int upstream_request_server(struct upstream *upstream, struct server_request *re
     bool asks_daemon = upstream->is_copy && !balance_key_is_retry(&request->key);
     if (asks_daemon)
         request->queue_timeout = MAX(request->queue_timeout, DAEMON_TIMEOUT);
-    bool is_answered = (!asks_daemon && answer(upstream, request) == 0) || request->never_waits;
+    request->would_wait = asks_daemon || answer(upstream, request) < 0;
+    bool is_answered = !request->would_wait || request->never_waits;
     if (!is_answered) {
         list_append(&upstream->waiting, &request->node);
         upstream->waiting_count++;
@@ -160,6 +161,47 @@ void upstream_cancel_request(struct upstream *upstream, struct server_request *r
     }
     pthread_mutex_unlock(&upstream->lock);
     mailbox_cancel(request->mailbox, &request->answered);
+}
+
+bool server_request_was_tried(const struct server_request *request)
+{
+    for (size_t i = 0; i < MAX_TRIED_SERVERS; i++)
+        if (request->key.tried[i] == request->server)
+            return true;
+    return false;
+}
+
+static void release_server(struct server_request *request)
+{
+    upstream_release(request->server);
+    request->server = NULL;
+}
+
+void upstream_request_another(struct server_request *request)
+{
+    struct upstream *upstream = request->server->upstream;
+    size_t count = 0;
+    while (count < MAX_TRIED_SERVERS && request->key.tried[count])
+        count++;
+    if (count < MAX_TRIED_SERVERS)
+        request->key.tried[count] = server_hold(request->server);
+    release_server(request);
+    request->never_waits = true;
+    if (count < MAX_TRIED_SERVERS)
+        upstream_request_server(upstream, request);
+    if (request->server && server_request_was_tried(request))
+        release_server(request);
+}
+
+void server_request_free(struct server_request *request)
+{
+    release_server(request);
+    for (size_t i = 0; i < MAX_TRIED_SERVERS; i++) {
+        server_drop(request->key.tried[i]);
+        request->key.tried[i] = NULL;
+    }
+    tls_client_drop(request->tls);
+    request->tls = NULL;
 }
 
 void upstream_release(struct server *server)

@@ -25,7 +25,8 @@ int socket_start_listening(int fd);
 int socket_try_bind(const struct address *address);
 
 // Describes a failed bind and its remedy. Returns `error`.
-int socket_explain_bind(const struct address *address, int error, struct failure *failure);
+int socket_explain_bind(enum transport transport, const struct address *address, int error,
+                        struct failure *failure);
 
 // The inode of a unix socket's file, or 0. socket_file_remove removes the file only if it still has
 // that inode.

@@ -83,6 +83,9 @@ enum {
 // The target with this number, or NULL past the last one. A target that is not set is empty.
 const struct target_conf *listen_target(const struct listen_conf *listener, size_t index);
 
+// Whether one of its `bind` lines has this port.
+bool listen_binds_port(const struct listen_conf *listener, uint16_t port, enum transport transport);
+
 // How many targets may get real traffic, which is all but those of the mirrors.
 size_t listen_real_target_count(const struct listen_conf *listener);
 

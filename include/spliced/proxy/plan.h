@@ -21,7 +21,8 @@ struct plan {
     size_t sink_count;
     struct server_source **server_sources;        // one for each upstream of the conf
     struct listener_settings **listener_settings; // one for each listener of the conf
-    bool defers_accepting;                        // allowed only in a program's first plan
+    bool serves_streams, serves_udp;
+    bool defers_accepting; // allowed only in a program's first plan
 };
 
 // Holds the loaded conf, and resolves the names in `bind` lines. The caller frees `*plan`, even

@@ -47,6 +47,7 @@ struct proxy {
     struct registry listen_sockets, listeners;
     struct list listen_sockets_by_port[PORT_BUCKETS]; // by the port's remainder
     size_t range_descriptors; // the part of `listening_descriptors` that port ranges hold
+    bool serves_streams;      // under the plan
     struct registry shadow_stats;
     struct sink_set sinks;
     struct list taps;
@@ -67,6 +68,9 @@ struct proxy {
     void (*report_close)(struct connection *connection, enum close_reason reason);
     struct pool_budget budget;
     _Atomic unsigned connections, max_connections;
+    _Atomic unsigned sessions, max_sessions; // the part of `connections` that is UDP
+    _Atomic unsigned max_spare_sockets;      // for each worker, and as many again for `one-way`
+    _Atomic unsigned local_port_count;
     _Atomic unsigned waiting_workers; // for a slot
     _Atomic unsigned shadows_open, max_shadows;
     unsigned max_requests; // on the control socket, and again on the metrics port

@@ -43,6 +43,7 @@ struct worker {
     struct mailbox mailbox;
     struct message pause;
     struct relay_context relay;
+    struct udp_worker *udp;       // NULL until udp_prepare_workers
     struct mirror_feeder *feeder; // NULL until proxy_open_feeders
     struct worker_taps *taps;     // NULL while there is no tap
     struct list connections;

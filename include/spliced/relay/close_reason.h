@@ -10,6 +10,7 @@
     X(CLIENT_LOST, "client-lost")                                                                  \
     X(SERVER_LOST, "server-lost")                                                                  \
     X(IDLE_TIMEOUT, "idle-timeout")                                                                \
+    X(RESPONSE_TIMEOUT, "response-timeout")                                                        \
     X(HALF_CLOSE_TIMEOUT, "half-close-timeout")                                                    \
     X(CONNECT_FAILED, "connect-failed")                                                            \
     X(CONNECT_TIMEOUT, "connect-timeout")                                                          \

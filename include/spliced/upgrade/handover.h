@@ -17,7 +17,8 @@
 
 #include "spliced/upgrade/finisher/parent.h"
 
-#define STATE_FORMAT 1
+#define STATE_FORMAT 2
+#define STATE_FORMAT_WITHOUT_UDP 1
 
 // The caller sets the first two members, and zeroes the rest.
 struct handover {

@@ -84,6 +84,7 @@ struct server {
     _Atomic unsigned failures_in_a_row;
     _Atomic unsigned evictions; // an increase cancels the dials in progress
     _Atomic bool is_being_evicted;
+    _Atomic bool sheds_sessions;     // it is down or disabled, so its UDP sessions move
     _Atomic bool is_slow_to_connect; // the last TCP handshake outlasted connect()
     _Atomic bool has_no_route;       // at the last dial
     struct source_ports source_ports;

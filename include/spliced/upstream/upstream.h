@@ -13,6 +13,8 @@ struct dial_rules {
     nanoseconds connect_timeout;
     unsigned retries;
     enum proxy_version send_proxy;
+    bool sends_proxy_once;
+    unsigned version;      // changes whenever the rules or the source addresses may have
     bool is_transparent;   // `source client`
     bool has_alternatives; // more than one server
 };
@@ -52,6 +54,7 @@ struct server_request {
     struct message answered; // posted when a queued request ends, with or without a server
     struct balance_key key;
     bool never_waits; // fail rather than wait in the queue
+    bool would_wait;  // set if it failed for that reason
     nanoseconds queue_timeout;
 
     // Any thread may write these while the request is queued, so its owner must not read them then.
@@ -82,6 +85,15 @@ void upstream_restore_request(struct server *server, struct server_request *requ
 // With `takes_best_now`, a request that was only waiting for a better server gets the current best.
 void upstream_cancel_request(struct upstream *upstream, struct server_request *request,
                              bool takes_best_now);
+
+// For a request whose server has failed at once: gives it one that it has not tried, or none. It
+// never waits.
+void upstream_request_another(struct server_request *request);
+
+bool server_request_was_tried(const struct server_request *request);
+
+// Releases all that the request holds. It must not be queued. May be repeated.
+void server_request_free(struct server_request *request);
 
 // Ends a connection's use of its server. Takes NULL.
 void upstream_release(struct server *server);

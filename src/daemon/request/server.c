@@ -208,7 +208,8 @@ int request_sockets_add(struct request_server *server, struct request_sockets *s
     bool is_new = !registry_find(&server->sockets, key.text);
     int result = is_new ? open_socket(server, address) : 0;
     if (result < 0)
-        return socket_explain_bind(address, result, failure);
+        return socket_explain_bind(stream_transport(address->any.sa_family), address, result,
+                                   failure);
     struct registry_entry *entry = registry_find(&server->sockets, key.text);
     struct request_socket *socket = CONTAINER_OF(entry, struct request_socket, entry);
     entry->wanted++;

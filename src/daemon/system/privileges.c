@@ -91,7 +91,7 @@ void privileges_chown_sockets(const struct plan *plan, const struct request_sock
     list_for_each (const struct listen_socket, listen_socket, &plan->proxy->listen_sockets.entries,
                    entry.node)
         for (unsigned i = 0; i < listen_socket->socket_count; i++)
-            chown_socket(listen_socket->acceptors[i].readable.fd, user);
+            chown_socket(listen_socket_fd(listen_socket, i), user);
     for (size_t i = 0; i < metrics->count; i++) {
         struct request_socket_view socket = request_socket_view(metrics->items[i]);
         chown_socket(socket.fd, user);

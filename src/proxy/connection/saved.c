@@ -79,6 +79,19 @@ static void codec_remote(struct state_codec *codec, struct saved_connection *sav
     codec->group = NULL;
 }
 
+static void codec_session(struct state_codec *codec, struct saved_connection *saved)
+{
+    codec_datagram_conf(codec, &saved->datagrams);
+    saved_session_codec(codec, &saved->session);
+    codec_bytes(codec, "header", &saved->header);
+    codec_bytes(codec, "input", &saved->input);
+    saved->has_unbound_port = codec_flag(codec, "unbound_port", saved->has_unbound_port);
+    if (saved->phase != PHASE_RELAY && saved->phase != PHASE_HELLO)
+        codec_refuse(codec, "phase");
+    if ((saved->phase == PHASE_RELAY) != (saved->session.fd >= 0))
+        codec_refuse(codec, "fd");
+}
+
 void saved_connection_codec(struct state_codec *codec, struct saved_connection *saved)
 {
     saved->id = codec_number(codec, "id", saved->id, INT64_MAX);
@@ -94,6 +107,12 @@ void saved_connection_codec(struct state_codec *codec, struct saved_connection *
     saved->is_client_counted = codec_flag(codec, "client_counted", saved->is_client_counted);
     saved->owes_keepalive = codec_flag(codec, "owes_keepalive", saved->owes_keepalive);
     codec_route(codec, saved);
+    if (codec_is_loading(codec))
+        saved->is_udp = state_record_is(codec->record, "session");
+    if (saved->is_udp) {
+        codec_session(codec, saved);
+        return;
+    }
     saved_relay_codec(codec, &saved->relay);
     if (saved->phase == PHASE_REMOTE)
         codec_remote(codec, saved);
@@ -105,7 +124,10 @@ void saved_connection_codec(struct state_codec *codec, struct saved_connection *
 
 void saved_connection_add(struct state_codec *codec, struct saved_connection *saved)
 {
-    codec_begin(codec, "connection");
+    if (saved->is_udp)
+        codec_begin(codec, "session");
+    else
+        codec_begin(codec, "connection");
     saved_connection_codec(codec, saved);
     codec_end(codec);
 }
@@ -124,6 +146,8 @@ void connection_save_common(const struct connection *connection, struct saved_co
         .worker = connection->worker->index,
         .listener = listener_settings_name(settings),
         .relay_conf = settings->relay,
+        .is_udp = connection->ops->is_udp,
+        .datagrams = settings->datagrams,
         .accepted_at = connection->accepted_at,
         .client = connection->client,
         .local = connection->local,
@@ -137,7 +161,7 @@ void connection_save_common(const struct connection *connection, struct saved_co
     };
     if (connection_is_routed(connection))
         saved->target = save_target(&settings->targets[connection->target]);
-    if (connection->has_fallen_back || connection->state == CONNECTION_CONNECTING)
+    if (connection->has_fallen_back || connection->state == CONNECTION_CONNECTING || saved->is_udp)
         saved->fallback = save_target(&settings->targets[TARGET_FALLBACK]);
 }
 
@@ -217,5 +241,9 @@ struct listener_settings *listener_settings_for_saved(struct proxy *proxy,
 {
     struct target targets[] = {[TARGET_TO] = find_target(proxy, &saved->target),
                                [TARGET_FALLBACK] = find_target(proxy, &saved->fallback)};
-    return listener_settings_new_bare(proxy, saved->listener, &saved->relay_conf, targets);
+    struct listener_settings *settings =
+        listener_settings_new_bare(proxy, saved->listener, &saved->relay_conf, targets);
+    if (settings)
+        settings->datagrams = saved->datagrams;
+    return settings;
 }

@@ -105,16 +105,6 @@ void stream_wait_for_client(struct stream *stream, enum connection_state state)
     io_watch(stream->connection.worker->loop, &preread->io, EV_READ);
 }
 
-static bool binds_port(const struct listen_conf *conf, uint16_t port)
-{
-    for (size_t i = 0; i < conf->bind_count; i++) {
-        const struct address_spec *spec = &conf->binds[i].address;
-        if (spec->port <= port && port <= address_spec_last_port(spec))
-            return true;
-    }
-    return false;
-}
-
 static void on_header(struct stream *stream)
 {
     const struct proxy_header *header = &stream->setup->origin;
@@ -122,8 +112,8 @@ static void on_header(struct stream *stream)
         stream->connection.client = header->source;
         stream->connection.local = header->destination;
         // Decided now, since a reload or an upgrade may take the conf away before the dial.
-        stream->connection.has_unbound_port =
-            !binds_port(stream->setup->preread->conf, header->destination.port);
+        stream->connection.has_unbound_port = !listen_binds_port(
+            stream->setup->preread->conf, header->destination.port, TRANSPORT_TCP);
     }
     admit(stream);
 }

@@ -27,6 +27,37 @@
 #define MIN_REQUESTS 6
 #define MAX_REQUESTS 48
 
+// Each worker keeps spare UDP sockets, and as many for `one-way`. Together they get 1/16.
+#define SPARE_SOCKET_SHARE 32
+#define MAX_SPARE_SOCKETS 256
+
+static size_t share_with_spare_sockets(struct proxy *proxy, unsigned limit)
+{
+    // Sessions and their sockets may outlast the conf that had UDP.
+    if (!proxy->workers[0]->udp)
+        return 0;
+    proxy->local_port_count = local_port_range().size;
+    unsigned share = MIN(limit, proxy->local_port_count) / SPARE_SOCKET_SHARE / proxy->worker_count;
+    proxy->max_spare_sockets = MIN(MAX(share, 1), MAX_SPARE_SOCKETS);
+    // And a timer, and a moving session's second socket.
+    return (size_t)proxy->worker_count * (2 * proxy->max_spare_sockets + 2);
+}
+
+// A session takes a whole local port, of which other programs need some too.
+static void limit_sessions(struct proxy *proxy)
+{
+    size_t addresses = 1;
+    for (size_t i = 0; i < proxy->conf->upstream_count; i++) {
+        const struct upstream_conf *upstream = &proxy->conf->upstreams[i];
+        addresses =
+            MAX(addresses, upstream_is_transparent(upstream) ? UINT16_MAX : upstream->source_count);
+    }
+    unsigned ports = proxy->local_port_count;
+    unsigned slots = proxy->max_connections;
+    proxy->max_sessions = (unsigned)MIN(proxy->serves_streams ? slots - slots / 2 : slots,
+                                        (uint64_t)addresses * (ports - ports / 8));
+}
+
 static size_t share_with_requests(struct proxy *proxy, unsigned limit)
 {
     const struct conf *conf = proxy->conf;
@@ -94,6 +125,7 @@ void capacity_apply(struct proxy *proxy)
     reserved += checker_set_limit(&proxy->upstreams.checker, proxy->conf, shared);
     reserved += proxy->sinks.sinks.by_key.count * mirror_sink_descriptors(proxy->worker_count);
     reserved += share_with_requests(proxy, shared);
+    reserved += share_with_spare_sockets(proxy, shared);
     reserved += tap_descriptors(proxy);
     reserved += proxy->listening_descriptors;
     reserved += share_with_shadows(proxy, limit - MIN(reserved, limit));
@@ -105,6 +137,7 @@ void capacity_apply(struct proxy *proxy)
                  "raise it with ulimit -n or LimitNOFILE=",
                  asked, limit, allowed);
     proxy->max_connections = asked ? MIN(asked, allowed) : allowed;
+    limit_sessions(proxy);
 }
 
 void capacity_check_buffers(const struct conf *conf)

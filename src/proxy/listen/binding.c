@@ -11,7 +11,6 @@ static int add(struct bindings *bindings, struct binding binding, struct failure
     struct binding *items = array_with_room(bindings->items, bindings->count, sizeof(*items));
     if (!items)
         return failure_out_of_memory(failure);
-    binding.transport = stream_transport(binding.address.any.sa_family);
     bindings->items = items;
     bindings->items[bindings->count++] = binding;
     return 0;
@@ -53,8 +52,8 @@ static int add_inherited(struct bindings *bindings, const char *name,
             continue;
         if (!socket->is_usable)
             return failure_set(failure, -EINVAL,
-                               "systemd:%s is not a listening stream socket; use ListenStream= "
-                               "with Accept=no",
+                               "systemd:%s is not a listening stream socket or a UDP socket; use "
+                               "ListenStream= with Accept=no, or ListenDatagram= with a port",
                                name);
         struct binding binding = {.address = socket->address, .inherited = socket};
         if (add(bindings, binding, failure) < 0)
@@ -89,6 +88,12 @@ int bindings_add(struct bindings *bindings, const struct address_spec *spec,
     size_t first = bindings->count;
     int result = add_first_port(bindings, spec, inherited, failure);
     size_t end = bindings->count;
+    for (size_t i = first; i < end; i++) {
+        struct binding *binding = &bindings->items[i];
+        bool is_udp = binding->inherited ? binding->inherited->is_udp : spec->is_udp;
+        binding->transport =
+            is_udp ? TRANSPORT_UDP : stream_transport(binding->address.any.sa_family);
+    }
     for (size_t i = first; spec->last_port && i < end; i++) {
         bindings->items[i].is_in_range = true;
         struct binding binding = bindings->items[i];

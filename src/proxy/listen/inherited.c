@@ -18,9 +18,11 @@ static int option_of(int fd, int option)
 static void examine(struct inherited_socket *socket)
 {
     socket->address.length = sizeof(socket->address.local);
-    socket->is_usable = option_of(socket->fd, SO_TYPE) == SOCK_STREAM &&
-                        option_of(socket->fd, SO_ACCEPTCONN) &&
-                        getsockname(socket->fd, &socket->address.any, &socket->address.length) == 0;
+    int type = option_of(socket->fd, SO_TYPE);
+    socket->is_udp = type == SOCK_DGRAM && option_of(socket->fd, SO_PROTOCOL) == IPPROTO_UDP;
+    socket->is_usable =
+        (socket->is_udp || (type == SOCK_STREAM && option_of(socket->fd, SO_ACCEPTCONN))) &&
+        getsockname(socket->fd, &socket->address.any, &socket->address.length) == 0;
     if (socket->is_usable)
         fcntl(socket->fd, F_SETFL, fcntl(socket->fd, F_GETFL) | O_NONBLOCK);
 }

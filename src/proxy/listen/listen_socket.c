@@ -14,8 +14,10 @@
 #include <libgen.h>
 #include <stdio.h>
 
+#include "proxy/listen/udp_listen_socket.h"
 #include "spliced/base/socket.h"
 #include "spliced/proxy/proxy.h"
+#include "spliced/relay/datagram/options.h"
 
 #ifndef SO_BUF_LOCK
 #define SO_BUF_LOCK 72 // since Linux 5.14
@@ -27,7 +29,10 @@ static void destroy_listen_socket(struct registry_entry *entry)
     list_remove(&listen_socket->port_node);
     socket_file_remove(&listen_socket->address, listen_socket->file_inode);
     for (unsigned i = 0; i < listen_socket->socket_count; i++)
-        close(listen_socket->acceptors[i].readable.fd);
+        close(listen_socket_fd(listen_socket, i));
+    for (unsigned i = 0; i < listen_socket->receiver_count; i++)
+        receiver_free(&listen_socket->receivers[i]);
+    free(listen_socket->receivers);
     free(listen_socket);
 }
 
@@ -52,27 +57,42 @@ static struct address_text name_of(const struct address *address, int inherited_
     return name;
 }
 
+static struct address_text name_with_transport(enum transport transport, struct address_text name)
+{
+    struct address_text whole = name;
+    if (transport == TRANSPORT_UDP)
+        snprintf(whole.text, sizeof(whole.text), "udp:%.*s", (int)sizeof(whole.text) - 5,
+                 name.text);
+    return whole;
+}
+
+// This is its key in the registry too.
 struct address_text listen_socket_name(const struct listen_socket *listen_socket)
 {
-    return name_of(&listen_socket->address,
-                   listen_socket->is_inherited ? listen_socket->acceptors[0].readable.fd : -1);
+    int inherited_fd = listen_socket->is_inherited ? listen_socket_fd(listen_socket, 0) : -1;
+    return name_with_transport(listen_socket->transport,
+                               name_of(&listen_socket->address, inherited_fd));
 }
 
-struct socket_key {
-    char text[sizeof(struct address_text) + 16];
-};
-
-static struct socket_key key_of(enum transport transport, struct address_text name)
+static struct address_text key_of_binding(const struct binding *binding)
 {
-    struct socket_key key;
-    snprintf(key.text, sizeof(key.text), "%d %s", transport, name.text);
-    return key;
+    int inherited_fd = binding->inherited ? binding->inherited->fd : -1;
+    return name_with_transport(binding->transport, name_of(&binding->address, inherited_fd));
 }
 
-static struct socket_key key_of_binding(const struct binding *binding)
+const char *listen_socket_udp_name(const struct listen_socket *listen_socket)
 {
-    return key_of(binding->transport,
-                  name_of(&binding->address, binding->inherited ? binding->inherited->fd : -1));
+    return listen_socket->entry.key;
+}
+
+struct receiver *listen_socket_find_receiver(struct proxy *proxy, const char *name, unsigned worker)
+{
+    struct registry_entry *entry = registry_find(&proxy->listen_sockets, name);
+    struct listen_socket *found = entry ? CONTAINER_OF(entry, struct listen_socket, entry) : NULL;
+    if (!found || found->receiver_count == 0)
+        return NULL;
+    struct receiver *receiver = &found->receivers[worker % found->receiver_count];
+    return receiver->listener ? receiver : NULL;
 }
 
 static bool wants_shared_socket(const struct binding *binding)
@@ -95,21 +115,30 @@ static int add_to_registry(struct proxy *proxy, struct listen_socket *listen_soc
     return registry_add(&proxy->listen_sockets, &listen_socket->entry, key);
 }
 
-static bool overlaps_own_socket(struct proxy *proxy, const struct listen_socket *made)
+static const struct listen_socket *overlapping_socket(struct proxy *proxy,
+                                                      const struct listen_socket *made)
 {
     struct list *near = listen_sockets_near(proxy, &made->address);
     list_for_each (const struct listen_socket, listen_socket, near, port_node)
         if (listen_socket_overlaps(listen_socket, made->transport, &made->address))
-            return true;
-    return false;
+            return listen_socket;
+    return NULL;
 }
 
 static int bind_sockets(struct proxy *proxy, struct listen_socket *listen_socket, bool *overlaps)
 {
-    int result = socket_try_bind(&listen_socket->address);
-    *overlaps = result == -EADDRINUSE && overlaps_own_socket(proxy, listen_socket);
-    if (result < 0 && !*overlaps)
+    bool is_udp = listen_socket->transport == TRANSPORT_UDP;
+    int result = (is_udp ? udp_try_bind : socket_try_bind)(&listen_socket->address);
+    const struct listen_socket *live =
+        result == -EADDRINUSE ? overlapping_socket(proxy, listen_socket) : NULL;
+    *overlaps = live != NULL;
+    if (result < 0 && !live)
         return result;
+    // The live socket's sessions must keep their workers.
+    if (is_udp && live)
+        listen_socket->is_shared = live->is_shared;
+    if (is_udp)
+        return udp_listen_socket_open(proxy, listen_socket);
     int fd = -1;
     for (unsigned i = 0; i < proxy->worker_count; i++) {
         if (i == 0 || !listen_socket->is_shared) {
@@ -144,7 +173,8 @@ static int open_sockets(struct proxy *proxy, struct listen_socket *listen_socket
                            "cannot write; choose another folder, or restart as root",
                            address_text(&listen_socket->address).text);
     if (result < 0)
-        return socket_explain_bind(&listen_socket->address, result, failure);
+        return socket_explain_bind(listen_socket->transport, &listen_socket->address, result,
+                                   failure);
     if (listen_socket->file_inode)
         result = socket_access_set(&listen_socket->address, &listen_socket->access, failure);
     // Listening now would take clients from the live socket, for a reload that may yet fail.
@@ -154,8 +184,9 @@ static int open_sockets(struct proxy *proxy, struct listen_socket *listen_socket
 static struct listen_socket *new_listen_socket(const struct proxy *proxy, enum transport transport,
                                                const struct address *address)
 {
+    size_t acceptors = transport == TRANSPORT_UDP ? 0 : proxy->worker_count;
     struct listen_socket *listen_socket =
-        calloc(1, sizeof(*listen_socket) + proxy->worker_count * sizeof(struct acceptor));
+        calloc(1, sizeof(*listen_socket) + acceptors * sizeof(struct acceptor));
     if (!listen_socket)
         return NULL;
     listen_socket->transport = transport;
@@ -174,8 +205,7 @@ int listen_socket_adopt(struct proxy *proxy, enum transport transport,
     for (unsigned i = 0; i < proxy->worker_count; i++)
         acceptor_init(&listen_socket->acceptors[i], listen_socket, proxy->workers[i],
                       fds[is_shared ? 0 : i]);
-    struct socket_key key = key_of(transport, listen_socket_name(listen_socket));
-    if (add_to_registry(proxy, listen_socket, key.text) < 0)
+    if (add_to_registry(proxy, listen_socket, listen_socket_name(listen_socket).text) < 0)
         return -ENOMEM;
     // Take ownership last. After a failure, the rollback needs the sockets and the file intact.
     listen_socket->file_inode = file_inode;
@@ -184,12 +214,43 @@ int listen_socket_adopt(struct proxy *proxy, enum transport transport,
     return 0;
 }
 
+struct listen_socket *listen_socket_adopt_udp(struct proxy *proxy,
+                                              const struct udp_adoption *adoption)
+{
+    struct listen_socket *made = new_listen_socket(proxy, TRANSPORT_UDP, adoption->address);
+    if (!made)
+        return NULL;
+    made->is_shared = adoption->is_shared;
+    made->is_inherited = adoption->is_inherited;
+    if (udp_listen_socket_add_receivers(proxy, made, adoption->owner, adoption->fds) < 0) {
+        free(made);
+        return NULL;
+    }
+    if (add_to_registry(proxy, made, listen_socket_name(made).text) < 0)
+        return NULL;
+    made->socket_count = made->is_inherited ? 0 : made->receiver_count;
+    return made;
+}
+
+static int use_inherited(struct proxy *proxy, struct listen_socket *made, int fd,
+                         struct failure *failure)
+{
+    if (made->transport != TRANSPORT_UDP) {
+        for (unsigned i = 0; i < proxy->worker_count; i++)
+            acceptor_init(&made->acceptors[i], made, proxy->workers[i], fd);
+        return 0;
+    }
+    udp_prepare_listener(fd, &made->address);
+    return udp_listen_socket_add_receivers(proxy, made, (unsigned)fd, &fd) < 0
+               ? failure_out_of_memory(failure)
+               : 0;
+}
+
 int listen_socket_want(struct proxy *proxy, const struct binding *binding,
                        struct listen_socket **listen_socket, struct failure *failure)
 {
     const struct address *address = &binding->address;
-    int inherited_fd = binding->inherited ? binding->inherited->fd : -1;
-    struct socket_key key = key_of_binding(binding);
+    struct address_text key = key_of_binding(binding);
     struct registry_entry *entry = registry_find(&proxy->listen_sockets, key.text);
     if (!entry) {
         struct listen_socket *made = new_listen_socket(proxy, binding->transport, address);
@@ -198,10 +259,10 @@ int listen_socket_want(struct proxy *proxy, const struct binding *binding,
         entry = &made->entry;
         made->is_inherited = binding->inherited != NULL;
         made->is_shared = wants_shared_socket(binding);
-        for (unsigned i = 0; made->is_inherited && i < proxy->worker_count; i++)
-            acceptor_init(&made->acceptors[i], made, proxy->workers[i], inherited_fd);
         made->access = binding->access;
-        int result = made->is_inherited ? 0 : open_sockets(proxy, made, failure);
+        int result = binding->inherited
+                         ? use_inherited(proxy, made, binding->inherited->fd, failure)
+                         : open_sockets(proxy, made, failure);
         if (result < 0) {
             destroy_listen_socket(entry);
             return result;
@@ -217,12 +278,41 @@ int listen_socket_want(struct proxy *proxy, const struct binding *binding,
 
 int listen_socket_listen(struct listen_socket *listen_socket, struct failure *failure)
 {
-    for (unsigned i = 0; i < listen_socket->socket_count; i++) {
-        int result = socket_start_listening(listen_socket->acceptors[i].readable.fd);
-        if (result < 0)
-            return socket_explain_bind(&listen_socket->address, result, failure);
+    bool is_udp = listen_socket->transport == TRANSPORT_UDP;
+    int result = is_udp ? udp_listen_socket_bind(listen_socket) : 0;
+    for (unsigned i = 0; !is_udp && result == 0 && i < listen_socket->socket_count; i++)
+        result = socket_start_listening(listen_socket_fd(listen_socket, i));
+    return result < 0 ? socket_explain_bind(listen_socket->transport, &listen_socket->address,
+                                            result, failure)
+                      : 0;
+}
+
+void listen_socket_serve(struct listen_socket *listen_socket, struct worker *worker,
+                         struct listener_settings *settings)
+{
+    if (listen_socket->transport == TRANSPORT_UDP)
+        udp_listen_socket_serve(listen_socket, worker, settings);
+    else
+        acceptor_serve(&listen_socket->acceptors[worker->index], settings);
+}
+
+static void stop_unwanted(struct worker *worker, UNUSED void *argument)
+{
+    list_for_each (struct listen_socket, listen_socket, &worker->proxy->listen_sockets.entries,
+                   entry.node) {
+        if (listen_socket->entry.wanted > 0)
+            continue;
+        if (listen_socket->transport == TRANSPORT_UDP)
+            udp_listen_socket_stop(listen_socket, worker);
+        else
+            acceptor_stop(&listen_socket->acceptors[worker->index]);
     }
-    return 0;
+}
+
+void listen_sockets_close_unwanted(struct proxy *proxy)
+{
+    proxy_call_workers(proxy, stop_unwanted, NULL);
+    registry_sweep(&proxy->listen_sockets);
 }
 
 static void set_keepalive(struct listen_socket *listen_socket, nanoseconds keepalive)
@@ -231,7 +321,7 @@ static void set_keepalive(struct listen_socket *listen_socket, nanoseconds keepa
         return;
     listen_socket->keepalive = keepalive;
     for (unsigned i = 0; i < listen_socket->socket_count; i++)
-        socket_set_keepalive(listen_socket->acceptors[i].readable.fd, keepalive);
+        socket_set_keepalive(listen_socket_fd(listen_socket, i), keepalive);
 }
 
 static int option_of(int fd, int option)
@@ -247,7 +337,7 @@ static int unlimit_buffers(const struct listen_socket *listen_socket)
     AUTO_CLOSE int fresh = socket_open(listen_socket->address.any.sa_family);
     int result = 0;
     for (unsigned i = 0; i < listen_socket->socket_count && result == 0; i++) {
-        int fd = listen_socket->acceptors[i].readable.fd;
+        int fd = listen_socket_fd(listen_socket, i);
         if (fresh >= 0) {
             socket_set(fd, SOL_SOCKET, SO_RCVBUF, option_of(fresh, SO_RCVBUF) / 2);
             socket_set(fd, SOL_SOCKET, SO_SNDBUF, option_of(fresh, SO_SNDBUF) / 2);
@@ -263,11 +353,11 @@ static void set_buffers(struct listen_socket *listen_socket, uint64_t size)
     if (!listen_socket_is_tcp(listen_socket) || listen_socket->is_inherited)
         return;
     for (unsigned i = 0; size && i < listen_socket->socket_count; i++)
-        socket_limit_buffers(listen_socket->acceptors[i].readable.fd, size);
+        socket_limit_buffers(listen_socket_fd(listen_socket, i), size);
     // After an upgrade, only the socket itself knows whether its buffers were limited.
     if (!size &&
         (listen_socket->socket_buffer ||
-         option_of(listen_socket->acceptors[0].readable.fd, SO_BUF_LOCK)) &&
+         option_of(listen_socket_fd(listen_socket, 0), SO_BUF_LOCK)) &&
         unlimit_buffers(listen_socket) < 0)
         log_warn("%s: this kernel cannot undo socket-buffer; restart to get its own sizes back",
                  listen_socket_name(listen_socket).text);
@@ -289,5 +379,8 @@ void listen_socket_commit(struct listen_socket *listen_socket, const struct sock
 {
     set_access(listen_socket, access);
     set_keepalive(listen_socket, relay->keepalive);
-    set_buffers(listen_socket, relay->socket_buffer);
+    if (listen_socket->transport == TRANSPORT_UDP)
+        udp_listen_socket_set_buffers(listen_socket, relay->socket_buffer);
+    else
+        set_buffers(listen_socket, relay->socket_buffer);
 }

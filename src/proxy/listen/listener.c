@@ -42,10 +42,12 @@ struct listener *listener_get(struct proxy *proxy, const char *name)
     if (entry)
         return CONTAINER_OF(entry, struct listener, entry);
     size_t size = sizeof(struct listener) + proxy->worker_count * sizeof(struct listener_counts);
-    struct listener *listener = allocate_aligned(size);
+    struct listener *listener =
+        allocate_aligned(size + proxy->worker_count * sizeof(struct unanswered_sessions));
     if (!listener)
         return NULL;
     listener->proxy = proxy;
+    listener->unanswered = (void *)((char *)listener + size);
     client_table_init(&listener->clients);
     list_init(&listener->pending_handshakes);
     return registry_add(&proxy->listeners, &listener->entry, name) < 0 ? NULL : listener;

@@ -68,6 +68,7 @@ struct listener_settings *listener_settings_new(struct proxy *proxy,
     settings->conf = conf;
     settings->loaded_conf = loaded_conf;
     settings->relay = conf->relay;
+    settings->datagrams = conf->datagrams;
     settings->listener = listener;
     listener->entry.wanted++;
     listener->entry.users++;

@@ -42,7 +42,7 @@ void save_listen_sockets(struct proxy *proxy, struct state_codec *codec)
     }
     list_for_each (struct listen_socket, listen_socket, &proxy->listen_sockets.entries,
                    entry.node) {
-        if (listen_socket->is_inherited)
+        if (listen_socket->is_inherited || listen_socket->transport == TRANSPORT_UDP)
             continue;
         // A unix socket is always shared.
         bool is_shared = listen_socket->is_shared && listen_socket_is_tcp(listen_socket);

@@ -152,13 +152,8 @@ static void end_attempt(struct dial *dial, int error, const char *reason)
 
 static void fail_attempt(struct dial *dial, int error, const char *reason)
 {
-    struct server *server = dial->request.server;
-    // The client chose the port, and one closed port says nothing about the server's others.
-    if (server->shift.is_set && (error == -ECONNREFUSED || socket_error_follows_connect(error)))
-        server->connect_failures++;
-    else if (!error_is_our_shortage(error) &&
-             !was_long_paused_since(loop_of(dial), dial->started_at))
-        health_note_connect(&dial->request, false);
+    if (!error_is_our_shortage(error) && !was_long_paused_since(loop_of(dial), dial->started_at))
+        health_note_failure(dial->request.server, error);
     end_attempt(dial, error, reason);
 }
 
@@ -177,7 +172,7 @@ static void on_no_route(struct dial *dial, int error)
         return;
     }
     log_failure(dial, error_text(error));
-    health_note_connect(request, false);
+    health_note_failure(request->server, error);
     request->key.avoids_no_route = true;
     dial->attempts--;
     request_another_server(dial);
@@ -190,7 +185,7 @@ static void on_handshake_done(struct dial *dial)
         try_again(dial);
         return;
     }
-    health_note_connect(&dial->request, true);
+    health_note_success(dial->request.server);
     dial->on_done(dial, DIAL_CONNECTED);
 }
 
@@ -421,14 +416,6 @@ static void connect_server(struct dial *dial)
     }
 }
 
-static bool was_tried(const struct server_request *request)
-{
-    for (size_t i = 0; i < MAX_TRIED_SERVERS; i++)
-        if (request->key.tried[i] == request->server)
-            return true;
-    return false;
-}
-
 static void begin_attempt(struct dial *dial, enum dial_outcome without_server)
 {
     bool has_queued = dial->state == DIAL_QUEUED;
@@ -441,7 +428,7 @@ static void begin_attempt(struct dial *dial, enum dial_outcome without_server)
     }
     dial->attempts++;
     dial->port = DIAL_PORT_FRESH;
-    nanoseconds pause = was_tried(&dial->request) ? SAME_SERVER_PAUSE : 0;
+    nanoseconds pause = server_request_was_tried(&dial->request) ? SAME_SERVER_PAUSE : 0;
     start_timeout(dial, dial->request.rules.connect_timeout + pause);
     // Go through the loop to bound the recursion: any number of servers may lack a route.
     if (pause || dial->request.key.avoids_no_route)
@@ -580,9 +567,6 @@ void dial_free(struct dial *dial)
     if (dial->state == DIAL_QUEUED)
         upstream_cancel_request(dial->upstream, &dial->request, false);
     close_socket(dial);
-    upstream_release(dial->request.server);
-    for (size_t i = 0; i < MAX_TRIED_SERVERS; i++)
-        server_drop(dial->request.key.tried[i]);
-    tls_client_drop(dial->request.tls);
+    server_request_free(&dial->request);
     dial->upstream = NULL;
 }

@@ -12,6 +12,7 @@
 
 #include <stdio.h>
 
+#include "spliced/base/socket.h"
 #include "spliced/base/timer.h"
 
 #define FAILURES_TO_SIDELINE 3
@@ -76,10 +77,11 @@ void health_take_down(struct server *server, const char *reason, bool may_close)
     if (has_evicted)
         return;
     server->keeps_connections = !may_close;
-    if (may_close && closes_on_down(server->upstream)) {
+    if (!may_close)
+        return;
+    if (closes_on_down(server->upstream))
         server->is_being_evicted = true;
-        schedule_update(server->upstream);
-    }
+    schedule_update(server->upstream);
 }
 
 void health_stop_expecting(struct server *server)
@@ -149,6 +151,8 @@ static void rebalance(struct upstream *upstream)
             (server->is_usable && server->health == SERVER_DOWN))
             server->evictions++;
         server->is_usable = is_wanted(server) && server->health == SERVER_UP;
+        server->sheds_sessions = server->admin_state == SERVER_DISABLED ||
+                                 (server->health == SERVER_DOWN && !server->keeps_connections);
         server->is_chosen &= stays_chosen;
         expects_servers |= is_expected(server);
     }
@@ -310,16 +314,19 @@ void health_note_refused_certificate(struct server *server)
     mailbox_post(server->upstream->set->mailbox, &server->refuses_certificate);
 }
 
-void health_note_connect(const struct server_request *request, bool has_succeeded)
+void health_note_success(struct server *server)
 {
-    struct server *server = request->server;
-    if (has_succeeded) {
-        server->connected++;
-        if (server->failures_in_a_row)
-            server->failures_in_a_row = 0;
-        return;
-    }
+    server->connected++;
+    if (server->failures_in_a_row)
+        server->failures_in_a_row = 0;
+}
+
+void health_note_failure(struct server *server, int error)
+{
     server->connect_failures++;
+    // The client chose the port, and one closed port says nothing about the server's others.
+    if (server->shift.is_set && (error == -ECONNREFUSED || socket_error_follows_connect(error)))
+        return;
     if (++server->failures_in_a_row >= FAILURES_TO_SIDELINE)
         mailbox_post(server->upstream->set->mailbox, &server->keeps_failing);
 }

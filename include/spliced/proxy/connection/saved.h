@@ -1,8 +1,9 @@
-// A connection as plain values: a `connection` record in an upgrade's state, or in a finisher's
-// report. docs/upgrade-state.md describes the fields.
+// A connection as plain values: a `connection` or `session` record in an upgrade's state, or in a
+// finisher's report. docs/upgrade-state.md describes the fields.
 #pragma once
 
 #include "spliced/proxy/connection/connection.h"
+#include "spliced/proxy/udp/saved.h"
 #include "spliced/relay/stream/saved.h"
 #include "spliced/upstream/connect/dial.h"
 
@@ -42,6 +43,11 @@ struct saved_connection {
     nanoseconds routed_at;
     struct dial_progress dial;
 
+    // A UDP session has PHASE_RELAY, or PHASE_HELLO with its held datagrams as `input`.
+    bool is_udp;
+    struct datagram_conf datagrams;
+    struct saved_session session;
+
     // In PHASE_REMOTE.
     unsigned finisher; // its pid
     enum connection_state state;
@@ -50,6 +56,11 @@ struct saved_connection {
     bool is_queued, is_closed;
     enum close_reason close_reason;
 };
+
+static inline bool record_is_connection(const struct state_record *record)
+{
+    return state_record_is(record, "connection") || state_record_is(record, "session");
+}
 
 void saved_connection_codec(struct state_codec *codec, struct saved_connection *saved);
 

@@ -7,7 +7,8 @@
 struct inherited_socket {
     int fd;
     char *name;
-    bool is_usable; // a listening stream socket
+    bool is_usable; // a listening stream socket, or a UDP socket
+    bool is_udp;
     struct address address;
 };
 

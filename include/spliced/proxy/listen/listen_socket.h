@@ -1,9 +1,11 @@
-// The listening sockets of one transport and address, with an acceptor for each worker.
+// The listening sockets of one transport and address, with an acceptor for each worker or, for UDP,
+// a receiver for each socket.
 #pragma once
 
 #include "spliced/base/registry.h"
 #include "spliced/proxy/listen/acceptor.h"
 #include "spliced/proxy/listen/binding.h"
+#include "spliced/proxy/udp/receiver.h"
 
 struct listen_socket {
     struct registry_entry entry; // keyed by transport and name
@@ -14,12 +16,15 @@ struct listen_socket {
     ino_t file_inode;            // of a unix socket
     struct socket_access access; // what the conf last asked of that file
     bool is_inherited;           // from systemd
-    bool is_shared;              // all workers accept from one socket
+    bool is_shared;              // there is one socket for all workers
+    bool is_unbound;             // a UDP socket that does not take traffic yet
     nanoseconds keepalive;
     uint64_t socket_buffer;
     // The descriptors that it owns: one for each worker, one if shared, none if inherited.
     unsigned socket_count;
-    struct acceptor acceptors[]; // by worker
+    unsigned receiver_count;
+    struct receiver *receivers;
+    struct acceptor acceptors[]; // by worker; none for UDP
 };
 
 void listen_socket_registry_init(struct proxy *proxy);
@@ -40,6 +45,30 @@ int listen_socket_adopt(struct proxy *proxy, enum transport transport,
                         const struct address *address, ino_t file_inode,
                         const struct socket_access *access, bool is_shared, const int *fds);
 
+// The same for UDP. Returns NULL when out of memory.
+struct udp_adoption {
+    const struct address *address;
+    bool is_shared, is_inherited;
+    unsigned owner; // the worker that reads a shared socket
+    const int *fds;
+};
+struct listen_socket *listen_socket_adopt_udp(struct proxy *proxy,
+                                              const struct udp_adoption *adoption);
+
+// A UDP socket's name, which outlasts an upgrade, and the way back from it. The second returns NULL
+// if there is no such socket.
+const char *listen_socket_udp_name(const struct listen_socket *listen_socket);
+struct receiver *listen_socket_find_receiver(struct proxy *proxy, const char *name,
+                                             unsigned worker);
+
+// Runs on the worker. New clients get `settings`, which the caller keeps alive.
+void listen_socket_serve(struct listen_socket *listen_socket, struct worker *worker,
+                         struct listener_settings *settings);
+
+// Closes those that no plan wants, after serving the clients that are waiting. A UDP socket stays
+// open while it has sessions, and a later sweep closes it.
+void listen_sockets_close_unwanted(struct proxy *proxy);
+
 // A new socket that overlaps a live one does not listen until this call.
 int listen_socket_listen(struct listen_socket *listen_socket, struct failure *failure);
 
@@ -56,6 +85,12 @@ static inline bool listen_socket_overlaps(const struct listen_socket *listen_soc
 {
     return listen_socket->transport == transport &&
            address_overlaps(&listen_socket->address, address);
+}
+
+static inline int listen_socket_fd(const struct listen_socket *listen_socket, unsigned index)
+{
+    return listen_socket->transport == TRANSPORT_UDP ? listen_socket->receivers[index].socket.io.fd
+                                                     : listen_socket->acceptors[index].readable.fd;
 }
 
 static inline bool listen_socket_is_tcp(const struct listen_socket *listen_socket)

@@ -7,13 +7,21 @@
 #include "spliced/proxy/shadow/stats.h"
 #include "spliced/relay/stream/relay.h"
 
+// One worker's UDP sessions that no server has answered; see udp/session_limits.c.
+struct unanswered_sessions {
+    struct list node;     // in its worker's lists, while there are any
+    struct list sessions; // oldest first
+};
+
 // The part that outlasts reloads.
 struct listener {
     struct registry_entry entry; // keyed by name
     struct proxy *proxy;
     bool serves_udp; // it has a UDP bind under the conf in force; main thread only
     _Atomic unsigned admitted;
-    _Atomic unsigned evicted; // admitted handshakes that are evicted, but not closed yet
+    _Atomic unsigned evicted;  // admitted handshakes that are evicted, but not closed yet
+    _Atomic unsigned sessions; // the part of `admitted` that is UDP
+    struct unanswered_sessions *unanswered; // by worker
     struct client_table clients;
     struct list pending_handshakes;
     struct listener_counts counts[]; // by worker
@@ -47,7 +55,9 @@ struct listener_settings {
     const struct listen_conf *conf;
     struct loaded_conf *loaded_conf;
     struct relay_conf relay;
-    struct target *targets; // numbered as listen_target numbers them
+    struct datagram_conf datagrams;
+    bool serves_streams, serves_udp; // only the plan knows, because of sockets from systemd
+    struct target *targets;          // numbered as listen_target numbers them
     size_t target_count;
     struct listener_shadow *shadows;
     size_t shadow_count;

@@ -11,8 +11,10 @@ struct restore {
     struct state *state;
     unsigned workers;
     bool is_dry_run; // the descriptors are another process's, and nothing outside may be touched
-    struct upstream *upstream; // from the last `upstream` record, which its servers follow
-    struct lookup *lookup;     // from the last `lookup` record, which its answers follow
+    struct upstream *upstream;      // from the last `upstream` record, which its servers follow
+    struct lookup *lookup;          // from the last `lookup` record, which its answers follow
+    struct listen_socket *udp_port; // likewise, with its sockets
+    struct receiver *receiver;      // and with its datagrams
     bool has_sockmap;
     struct failure *failure;
     nanoseconds paused_at;
@@ -37,6 +39,10 @@ record_loader load_lookup, load_answer, load_service_record, load_upstream, load
 // listen_sockets.c
 void save_listen_sockets(struct proxy *proxy, struct state_codec *codec);
 record_loader load_listen_socket, load_systemd_socket;
+
+// udp_sockets.c
+void save_udp_sockets(struct proxy *proxy, struct state_codec *codec);
+record_loader load_udp_port, load_udp_socket, load_datagram;
 
 // sinks.c, sockmap.c and secrets.c
 void save_sinks(struct proxy *proxy, struct state_codec *codec);

@@ -30,8 +30,10 @@ void health_set_reason(struct server *server, const char *reason);
 // passes false for `may_evict`, so that no connection is closed.
 void health_end_change(struct upstream *upstream, bool may_evict);
 
-// Called by the worker whose request got the server.
-void health_note_connect(const struct server_request *request, bool has_succeeded);
+// Called by the worker whose request got the server. For UDP, a success is a first answer, and a
+// failure is an ICMP error.
+void health_note_success(struct server *server);
+void health_note_failure(struct server *server, int error);
 
 // Called by a worker that holds the server. In TLS 1.3 the refusal arrives after the connect has
 // succeeded.
