@@ -25,6 +25,18 @@ add_project_arguments(
   language: 'c',
 )
 
+# These warnings need the analysis that -O2 does. With less, gcc reports correct code.
+if get_option('optimization') in ['0', '1']
+  add_project_arguments(
+    cc.get_supported_arguments(
+      '-Wno-format-overflow',
+      '-Wno-format-truncation',
+      '-Wno-maybe-uninitialized',
+    ),
+    language: 'c',
+  )
+endif
+
 # musl would give a thread only 128 KiB of stack. glibc ignores this.
 add_project_link_arguments('-Wl,-z,stack-size=8388608', language: 'c')
 
@@ -63,9 +75,16 @@ core = declare_dependency(
   dependencies: libraries,
 )
 
+# The tests start these programs thousands of times, and static sanitizers load faster.
+static_sanitizers = []
+if cc.get_id() == 'gcc' and get_option('b_sanitize') == 'address,undefined'
+  static_sanitizers = cc.get_supported_link_arguments('-static-libasan', '-static-libubsan')
+endif
+
 spliced = executable(
   'spliced',
   'src/daemon/main.c',
+  link_args: static_sanitizers,
   dependencies: core,
   install: true,
   install_dir: get_option('sbindir'),
@@ -82,6 +101,7 @@ splicectl = executable(
   'splicectl',
   ctl_sources,
   link_with: common,
+  link_args: static_sanitizers,
   include_directories: headers,
   dependencies: [libraries, zlib],
   install: true,

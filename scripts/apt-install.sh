@@ -52,5 +52,7 @@ printf '#!/bin/sh\n# Left by an install for spliced; safe to delete.\nexit 101\n
 chmod 755 "$policy"
 
 apt=(apt-get -q -o DPkg::Lock::Timeout=300 -o Acquire::Retries=3)
+# A CI machine is thrown away, so its files need not survive a crash.
+[[ ${CI-} == true ]] && apt+=(-o Dpkg::Options::=--force-unsafe-io)
 "${apt[@]}" update || echo "some package lists are stale; trying with what there is" >&2
 "${apt[@]}" install --yes --no-install-recommends --no-remove "$@" </dev/null

@@ -29,19 +29,26 @@ copy_musl_headers() {
 # configure plain|sanitize|thread|fuzz|release|32bit|musl: sets up build/NAME. An existing build is
 # reconfigured only if its options or the installed packages have changed.
 configure() {
-    local folder=build/$1 options=(-Dwerror=false) again=() output
-    [[ ${CI-} == true ]] && options=(-Dwerror=true)
+    local folder=build/$1 options=(-Dwerror=false) debug=true again=() output
+    # A sanitizer's report needs only line numbers, and -O1 -g1 compiles twice as fast as -O2 -g.
+    local sanitized=(-Doptimization=1 -Ddebug=false)
+    [[ ${CI-} == true ]] && options=(-Dwerror=true) debug=false
     case $1 in
-    sanitize) options+=('-Db_sanitize=address,undefined' -Dc_args=-fno-sanitize-recover=all) ;;
-    thread) options+=(-Db_sanitize=thread) ;;
+    plain) options+=("-Ddebug=$debug") ;;
+    sanitize)
+        options+=("${sanitized[@]}" '-Db_sanitize=address,undefined'
+            '-Dc_args=-g1 -fno-sanitize-recover=all')
+        ;;
+    thread) options+=("${sanitized[@]}" -Db_sanitize=thread -Dc_args=-g1) ;;
     fuzz)
-        options+=('-Db_sanitize=address,undefined' -Db_lundef=false -Doptimization=1
-            '-Dc_args=-fsanitize=fuzzer-no-link -fno-sanitize-recover=all'
+        options+=("${sanitized[@]}" '-Db_sanitize=address,undefined' -Db_lundef=false
+            '-Dc_args=-g1 -fsanitize=fuzzer-no-link -fno-sanitize-recover=all'
             -Dtests=disabled -Dman=disabled -Dbpf=disabled)
         ;;
     release) options+=(-Doptimization=2 -Dtests=disabled -Dman=disabled) ;;
     32bit | musl)
-        options+=(--cross-file "scripts/cross/$1.ini" -Ddebug=false -Dtls=enabled -Dbpf=enabled)
+        options+=(--cross-file "scripts/cross/$1.ini" -Doptimization=0 -Ddebug=false
+            -Dtls=enabled -Dbpf=enabled)
         [[ $1 == musl ]] && copy_musl_headers
         ;;
     esac

@@ -25,6 +25,14 @@ done < <(find "${roots[@]:-.}" \( -path ./build -o -name .git -o -name '.*_cache
     -o -name .hypothesis -o -name __pycache__ -o -type d -exec test -d {}/meson-info \; \) -prune \
     -o -type f -print0 | sort -z)
 
+# Checks that take time but add nothing: those for other languages and systems, and the second names
+# of two checks that stay on.
+idle_checks=(
+    clang-analyzer-{osx,optin.osx,optin.mpi,fuchsia,webkit,cplusplus,optin.cplusplus}.'*'
+    clang-analyzer-{nullability,apiModeling.google,apiModeling.llvm}.'*'
+    misc-unused-using-decls bugprone-dangling-handle cert-str34-c cert-fio38-c
+)
+
 # Headers are checked through the sources that include them. The largest files go first, to keep
 # every core busy to the end, and each file's findings are printed in one piece.
 tidy() {
@@ -44,9 +52,9 @@ tidy() {
     # shellcheck disable=SC2016 # the inner shell expands these
     stat -c '%s %n' "${sources[@]}" | sort -rn | cut -d ' ' -f 2- |
         xargs -d '\n' -n 1 -P "$(nproc)" bash -c '
-            found=$(clang-tidy --quiet -p build/plain "$0" 2>&1) && exit
+            found=$(clang-tidy --quiet -p build/plain --checks="$0" "$1" 2>&1) && exit
             grep -v "warnings\? generated" <<<"$found"
-            exit 1'
+            exit 1' "$(printf -- '-%s,' "${idle_checks[@]}")"
 }
 
 render_man_pages() {
