@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# ./run test [unit|system|vm|races|platforms] [plain|sanitize|thread|32bit] [ARGUMENT...]
+# ./run test [unit|system|vm|races|package|platforms] [plain|sanitize|thread|32bit] [ARGUMENT...]
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
@@ -7,7 +7,7 @@ suites=() builds=() extras=()
 while (($#)); do
     case $1 in
     unit | system | vm) suites+=("$1") ;;
-    races | platforms) extras+=("$1") ;;
+    races | package | platforms) extras+=("$1") ;;
     plain | sanitize | thread | 32bit) builds+=("$1") ;;
     *) break ;;
     esac
@@ -43,21 +43,42 @@ run_system() {
     for argument in "${@:3}"; do
         [[ $argument == tests/* ]] && paths=()
     done
-    # The sanitized run covers all but the tests that do less in it.
-    if [[ $1 == plain ]] && ! $repeats_in_plain; then
-        mapfile -t paths < <(grep -lF 'sanitized()' tests/system/*/test_*.py)
+    # The sanitized run covers all but the tests that do less in it, and the suite `package`.
+    if [[ $1 == plain ]] && ! $repeats_in_plain && ((${#paths[@]})); then
+        mapfile -t paths < <(grep -lF 'sanitized()' --exclude='test_package*' \
+            tests/system/*/test_*.py)
+        paths+=(--plain-only)
     fi
-    # The tests mostly wait, so two of them share a core.
-    local jobs=$(($(nproc) * 2))
+    # The tests mostly wait, so five of them share two cores.
+    local jobs=$(($(nproc) * 5 / 2))
     SPLICED_BUILD=build/$1 "$PYTHON" -m pytest -q -n $((jobs < 16 ? jobs : 16)) \
         --junitxml="$2" "${paths[@]}" "${@:3}"
 }
 
 # The system tests in which threads meet.
 run_races() {
+    local udp
+    mapfile -t udp < <(find tests/system -name 'test_udp*.py' -regex '.*_\(upgrade\|workers\).*py')
     run_system "$1" "$2" \
         tests/system/*/test_{access_log,balance,control,files,health,reload,shadow}.py \
-        tests/system/*/test_{mirror,tap,upgrade}*.py "${@:3}"
+        tests/system/*/test_{mirror,tap,upgrade}*.py "${udp[@]}" "${@:3}"
+}
+
+# The system tests that compile the whole tree again.
+run_package() {
+    run_system "$1" "$2" tests/system/project/test_package*.py "${@:3}"
+}
+
+# run_extra SUITE BUILD [ARGUMENT...]: builds the array `targets`, and adds a step for the suite.
+run_extra() {
+    local status=0
+    if ! build "$2" "${targets[@]}"; then
+        steps+=(--step build "$2" 1 /dev/null)
+        return
+    fi
+    say "$1 tests in build/$2"
+    "run_$1" "$2" "$reports/$1" "${@:3}" || status=$?
+    steps+=(--step system "$2" "$status" "$reports/$1")
 }
 
 # Adds a step for each kernel. Outside CI, one that cannot be had is left out if another can.
@@ -106,7 +127,7 @@ if [[ ${suites[*]} == *system* ]]; then
 fi
 [[ ${builds[*]} == 32bit ]] && targets=(spliced spliced-without-{bpf,tls} splicectl)
 [[ ${suites[*]} == *vm* ]] && groups+=(test vm)
-[[ ${extras[*]} == *races* ]] && groups+=(test)
+[[ ${extras[*]} =~ races|package ]] && groups+=(test)
 scripts/packages.sh "${groups[@]}"
 
 reports=$(mktemp -d)
@@ -130,14 +151,12 @@ for name in "${builds[@]}"; do
     done
 done
 if [[ ${extras[*]} == *races* ]]; then
-    if build thread spliced spliced-without-{bpf,tls} splicectl; then
-        say "tests for races in build/thread"
-        status=0
-        run_races thread "$reports/races" "$@" || status=$?
-        steps+=(--step system thread "$status" "$reports/races")
-    else
-        steps+=(--step build thread 1 /dev/null)
-    fi
+    targets=(spliced spliced-without-{bpf,tls} splicectl)
+    run_extra races thread "$@"
+fi
+if [[ ${extras[*]} == *package* ]]; then
+    targets=(all)
+    run_extra package plain "$@"
 fi
 [[ ${extras[*]} == *platforms* ]] && run_platforms
 "$PYTHON" scripts/count_tests.py "${steps[@]}"

@@ -1,6 +1,7 @@
 """The fixtures of the system tests. Each is documented by its class in harness/."""
 
 import contextlib
+import gc
 import os
 import resource
 import socket
@@ -21,6 +22,7 @@ from harness.namespace import Namespace  # noqa: E402
 from harness.peers import Peers  # noqa: E402
 from harness.relay import MODES, SIDES, Relays  # noqa: E402
 from harness.router import Router  # noqa: E402
+from harness.selection import users_of_sanitized  # noqa: E402
 from harness.services import Services, openssl as run_openssl  # noqa: E402
 from harness.site import Site  # noqa: E402
 from harness.tap import Tap  # noqa: E402
@@ -32,12 +34,28 @@ from harness.zone import Zone  # noqa: E402
 def pytest_addoption(parser):
     parser.addoption("--share", nargs=2, type=int, default=(0, 1), metavar=("FIRST", "STEP"),
                      help="run every STEPth test, from number FIRST on")
+    parser.addoption("--plain-only", action="store_true",
+                     help="run only the tests that check less under a sanitizer")
+
+
+def checks_less_if_sanitized(item):
+    names = {item.originalname, item.cls and item.cls.__name__, "pytestmark", *item.fixturenames}
+    return bool(names & users_of_sanitized(item.path))
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
+    if config.getoption("plain_only"):
+        items[:] = filter(checks_less_if_sanitized, items)
     first, step = config.getoption("share")
-    items[:] = items[first::step]
+    # Tests with a timeout of their own are the longest. They go first, so that none is left to
+    # run alone at the end.
+    items[:] = sorted(items[first::step], key=lambda item: not item.get_closest_marker("timeout"))
+
+
+def pytest_collection_finish():
+    # What exists now lasts for the whole run, so the garbage collector need not visit it again.
+    gc.freeze()
 
 
 def pytest_configure():

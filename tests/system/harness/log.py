@@ -37,9 +37,17 @@ class Log:
 
     def wait_for(self, pattern: str, count: int = 1, timeout: float = MAX_WAIT) -> re.Match[str]:
         """Return the count-th match since the start. Fails at once if the log ends without it."""
+        search, searched = re.compile(pattern).search, 0
+        matches: list[re.Match[str]] = []
+
+        def is_over() -> bool:
+            nonlocal searched
+            matches.extend(filter(None, map(search, self.lines[searched:])))
+            searched = len(self.lines)
+            return self._ended or len(matches) >= count
+
         with self._changed:
-            self._changed.wait_for(lambda: self._ended or len(self.find(pattern)) >= count, timeout)
-        matches = self.find(pattern)
+            self._changed.wait_for(is_over, timeout)
         assert len(matches) >= count, (
             f"{len(matches)} of {count} lines match {pattern!r} in this log:\n{self.tail()}")
         return matches[count - 1]

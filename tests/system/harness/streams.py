@@ -26,10 +26,18 @@ EOF = "clean end"
 RESET = "reset"
 
 
-@functools.lru_cache(maxsize=8)
+def _random_bytes(size: int, seed: int) -> bytes:
+    return random.Random(seed).randbytes(size)
+
+
+# A flood is slow to make, so smaller payloads must not push it out of the cache.
+_floods = functools.lru_cache(maxsize=3)(_random_bytes)
+_others = functools.lru_cache(maxsize=8)(_random_bytes)
+
+
 def payload(size: int, seed: int = 0) -> bytes:
     """Bytes with no period, so that any loss, repeat or swap shows."""
-    return random.Random(seed).randbytes(size)
+    return (_floods if size == FLOOD else _others)(size, seed)
 
 
 def assert_same(actual: bytes, expected: bytes) -> None:
