@@ -1,6 +1,7 @@
 """One measurement of a UDP workload. Its figures are for each datagram that was delivered."""
 
 import json
+import signal
 import socket
 import subprocess
 import time
@@ -35,6 +36,8 @@ class UdpMeasurement(Measurement):
             if process.poll() is not None or time.monotonic() > deadline:
                 raise BenchError(f"the proxy did not bind port {port}")
             time.sleep(0.002)
+        # Given this and then SIGTERM, spliced exits without waiting for its sessions to end.
+        self.cleanup.callback(process.send_signal, signal.SIGINT)
         # It stays open, so that no client of the load gets its port, and with that its session.
         probe = self.cleanup.enter_context(socket.socket(type=socket.SOCK_DGRAM))
         probe.sendto(b"probe", (self.setup.network.near, port))
