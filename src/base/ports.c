@@ -76,13 +76,17 @@ struct ports_text ports_text(struct ports ports)
 
 struct port_range local_port_range(void)
 {
+    // The read fails when the process is out of descriptors.
+    static _Atomic unsigned first = 32768, last = 60999;
     char text[32];
-    if (file_read_start("/proc/sys/net/ipv4/ip_local_port_range", text, sizeof(text)) <= 0)
-        return (struct port_range){32768, 28232};
-    char *rest;
-    unsigned first = (unsigned)strtoul(text, &rest, 10);
-    unsigned last = (unsigned)strtoul(rest, NULL, 10);
-    return (struct port_range){first, MAX(last, first) - first + 1};
+    if (file_read_start("/proc/sys/net/ipv4/ip_local_port_range", text, sizeof(text)) > 0) {
+        char *rest;
+        first = (unsigned)strtoul(text, &rest, 10);
+        last = (unsigned)strtoul(rest, NULL, 10);
+    }
+    unsigned low = first;
+    unsigned high = last;
+    return (struct port_range){low, MAX(high, low) - low + 1};
 }
 
 int reserved_ports_read(struct reserved_ports *reserved)

@@ -6,6 +6,7 @@ sources += files(
   'checks/paths.c',
   'checks/ports.c',
   'checks/shadows.c',
+  'checks/transports.c',
   'conf.c',
   'directives/address_values.c',
   'directives/bind_directive.c',

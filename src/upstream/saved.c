@@ -115,35 +115,13 @@ static int restore_server(struct server *server, const struct saved_server *save
     return 0;
 }
 
-// The shift is part of `address`, so that a release without shifts refuses the record.
-static void codec_server_address(struct state_codec *codec, struct address *address,
-                                 struct port_shift *shift)
-{
-    struct address_text text = {""};
-    if (!codec_is_loading(codec))
-        text = address_shifted_text(address, *shift);
-    const char *word = text.text;
-    codec_name(codec, "address", &word);
-    if (!codec_is_loading(codec))
-        return;
-    struct address_spec spec;
-    struct failure ignored;
-    if (address_spec_parse_forms(word, NULL, PORTS_DIALLED, &spec, &ignored) < 0 ||
-        (spec.kind != ADDRESS_IP && spec.kind != ADDRESS_UNIX)) {
-        codec_refuse(codec, "address");
-        return;
-    }
-    *address = spec.address;
-    *shift = spec.shift;
-}
-
 int server_load(struct upstream *upstream, struct state_codec *codec)
 {
     const char *key = NULL;
     struct address address = {0};
     struct port_shift shift = {0};
     codec_name(codec, "key", &key);
-    codec_server_address(codec, &address, &shift);
+    codec_shifted_address(codec, "address", &address, &shift);
     if (codec->bad_key || !upstream || registry_find(&upstream->servers, key))
         return -EINVAL;
     struct server *server = server_new(upstream, &address, shift);
@@ -177,7 +155,7 @@ static void save_server(struct state_codec *codec, struct ev_loop *loop, struct 
     codec->out->failed |= checks.failed;
     codec_begin(codec, "server");
     codec_name(codec, "key", &key);
-    codec_server_address(codec, &server->address, &server->shift);
+    codec_shifted_address(codec, "address", &server->address, &server->shift);
     codec_server(codec, server, &saved);
     codec_end(codec);
     if (server->monitor)

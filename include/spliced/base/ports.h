@@ -42,8 +42,8 @@ struct port_range {
     unsigned first, size;
 };
 
-// Reads net.ipv4.ip_local_port_range, which IPv6 follows too. If that fails, returns the kernel's
-// default.
+// Reads net.ipv4.ip_local_port_range, which IPv6 follows too. If that fails, returns the last
+// value read, or the kernel's default.
 struct port_range local_port_range(void);
 
 // net.ipv4.ip_local_reserved_ports: the ports that the kernel never picks by itself.

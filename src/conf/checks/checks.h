@@ -16,6 +16,9 @@ void check_addresses(struct loader *loader);
 // Finds `:*` servers that would lack a port, and ranges among the kernel's local ports.
 void check_ports(struct loader *loader);
 
+// Finds directives and targets that do not suit the transports of a listener's binds.
+void check_transports(struct loader *loader);
+
 // Finds shadows that would interfere with real traffic.
 void check_shadows(struct loader *loader);
 

@@ -1,46 +1,37 @@
 // Checks port ranges, and the servers that take the port which the client dialled.
 #include "conf/checks/checks.h"
 
-#include "spliced/base/file.h"
-
 // An upstream's `:*` servers with the lowest and the highest shift. NULL if it has none.
 struct shifts {
     const struct server_conf *lowest, *highest;
     const struct listen_conf *checked_for; // the latest listener
 };
 
-// The list looks like "8080,9000-9010", and the kernel joins neighbours.
-static bool are_reserved(unsigned long first, unsigned long last)
-{
-    char list[4096];
-    if (file_read_start("/proc/sys/net/ipv4/ip_local_reserved_ports", list, sizeof(list)) <= 0)
-        return false;
-    for (char *at = list; *at; at += *at != '\0') {
-        unsigned long low = strtoul(at, &at, 10);
-        unsigned long high = *at == '-' ? strtoul(at + 1, &at, 10) : low;
-        if (low <= first && last <= high)
-            return true;
-    }
-    return false;
-}
+// The kernel's settings, read when the first range needs them.
+struct local_ports {
+    struct port_range range; // empty until then
+    struct reserved_ports reserved;
+};
 
-static void warn_of_local_ports(struct loader *loader, const struct bind_conf *bind)
+static void warn_of_local_ports(struct loader *loader, const struct bind_conf *bind,
+                                struct local_ports *local)
 {
-    char range[32];
-    if (!bind->address.last_port ||
-        file_read_start("/proc/sys/net/ipv4/ip_local_port_range", range, sizeof(range)) <= 0)
+    if (!bind->address.last_port)
         return;
-    char *rest;
-    unsigned long low = strtoul(range, &rest, 10);
-    unsigned long high = strtoul(rest, NULL, 10);
-    unsigned long first = MAX(low, (unsigned long)bind->address.port);
-    unsigned long last = MIN(high, (unsigned long)bind->address.last_port);
-    if (first <= last && !are_reserved(first, last))
+    if (local->range.size == 0) {
+        local->range = local_port_range();
+        reserved_ports_read(&local->reserved);
+    }
+    unsigned low = local->range.first;
+    unsigned high = low + local->range.size - 1;
+    unsigned first = MAX(low, (unsigned)bind->address.port);
+    unsigned last = MIN(high, (unsigned)bind->address.last_port);
+    if (first <= last && !reserved_ports_cover(&local->reserved, first, last))
         loader_warn(loader, bind->location,
-                    "this range overlaps net.ipv4.ip_local_port_range (%lu-%lu), so an outgoing "
-                    "connection may hold a port when it is to be bound; move the range, or list it "
-                    "in net.ipv4.ip_local_reserved_ports",
-                    low, high);
+                    "this range overlaps net.ipv4.ip_local_port_range (%u-%u), so an outgoing "
+                    "%s may hold a port when it is to be bound; move the range, or list it in "
+                    "net.ipv4.ip_local_reserved_ports",
+                    low, high, bind->address.is_udp ? "UDP socket" : "connection");
 }
 
 static void check_has_check_port(struct loader *loader, const struct upstream_conf *upstream,
@@ -96,11 +87,11 @@ static void check_bind(struct loader *loader, const struct bind_conf *bind,
 }
 
 static void check_listener(struct loader *loader, const struct listen_conf *listener,
-                           struct shifts *by_upstream)
+                           struct shifts *by_upstream, struct local_ports *local)
 {
     for (size_t i = 0; i < listener->bind_count; i++)
         if (item_has(&listener->binds[i], "address"))
-            warn_of_local_ports(loader, &listener->binds[i]);
+            warn_of_local_ports(loader, &listener->binds[i], local);
     const struct target_conf *target;
     for (size_t at = 0; (target = listen_target(listener, at)); at++) {
         if (!target->upstream)
@@ -110,7 +101,8 @@ static void check_listener(struct loader *loader, const struct listen_conf *list
             continue;
         shifts->checked_for = listener;
         for (size_t i = 0; i < listener->bind_count; i++)
-            if (item_has(&listener->binds[i], "address"))
+            if (item_has(&listener->binds[i], "address") &&
+                (!listener->binds[i].address.is_udp || listen_target_takes_udp(listener, at)))
                 check_bind(loader, &listener->binds[i], shifts);
     }
 }
@@ -123,6 +115,7 @@ void check_ports(struct loader *loader)
         return;
     for (size_t i = 0; i < conf->upstream_count; i++)
         shifts[i] = check_servers(loader, &conf->upstreams[i]);
+    struct local_ports local = {0};
     for (size_t i = 0; i < conf->listener_count; i++)
-        check_listener(loader, &conf->listeners[i], shifts);
+        check_listener(loader, &conf->listeners[i], shifts, &local);
 }

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "conf/syntax/arguments.h"
 #include "conf/syntax/spelling.h"
 
 #define DNS_PORT 53
@@ -42,11 +43,35 @@ static void print_address(const struct field *field UNUSED, const void *value, s
     spell_word(out, address_spec_text(value).text);
 }
 
+// HAProxy has `udp@:53` and `quic4@:443`, Docker `53:53/udp`, and nginx `53 udp`.
+static bool is_foreign_udp(const struct value_input *input)
+{
+    const char *text = input->word->text;
+    const char *slash = strrchr(text, '/');
+    const struct arguments *rest = input->rest;
+    return (slash && strcasecmp(slash, "/udp") == 0) ||
+           (strchr(text, '@') &&
+            (strncasecmp(text, "udp", 3) == 0 || strncasecmp(text, "quic", 4) == 0)) ||
+           (rest && rest->next < rest->end && strcasecmp(rest->next->text, "udp") == 0);
+}
+
+static int parse_own_socket(const struct value_input *input, struct address_spec *spec,
+                            struct failure *failure)
+{
+    int result = parse_address(input, PORTS_RANGE | UDP_PREFIX, spec, failure);
+    if (result == -EINVAL && !spec->is_udp && is_foreign_udp(input))
+        return failure_set(failure, result, "for UDP, write udp:HOST:PORT, as in udp:*:53");
+    if (result == 0 && !spec->is_udp && strcasecmp(spec->host, "udp") == 0)
+        loader_warn(input->loader, input->word->location,
+                    "this binds TCP on a host named udp; for UDP, write udp:*:PORT");
+    return result;
+}
+
 static int parse_bind_address(const struct value_input *input, void *value, struct failure *failure)
 {
     static const char prefix[] = "systemd:";
     if (strncasecmp(input->word->text, prefix, strlen(prefix)) != 0)
-        return parse_address(input, PORTS_RANGE | UDP_PREFIX, value, failure);
+        return parse_own_socket(input, value, failure);
     const char *name = input->word->text + strlen(prefix);
     if (!*name || strlen(name) > HOST_NAME_LONGEST || strchr(name, ':') || !text_is_printable(name))
         return failure_set(failure, -EINVAL,

@@ -70,6 +70,8 @@ void datagrams_resolve(struct loader *loader, const struct field *field,
     listener->relay.coalesce = coalesce < MIN_STREAM_COALESCE ? DURATION_OFF : coalesce;
     listener->datagrams = listener->datagram_line ? listener->datagram_line->values
                                                   : add_default_line(loader, field, listener);
-    listener->datagrams.coalesce =
-        listen_may_serve_udp(listener) ? coalesce : listener->relay.coalesce;
+    // A listener without UDP must not print a short default as its own value.
+    const struct conf_given *note = item_given(listener, "coalesce");
+    bool is_for_others = note && note->is_inherited && !listen_may_serve_udp(listener);
+    listener->datagrams.coalesce = is_for_others ? listener->relay.coalesce : coalesce;
 }

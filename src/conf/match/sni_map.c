@@ -26,7 +26,7 @@ static size_t number_target(struct loader *loader, struct reader *reader,
         return 0;
     written->location = word->location;
     written->secret = word->secret ? "[hidden]" : NULL;
-    *added = (struct route_target){*target, written};
+    *added = (struct route_target){.target = *target, .written = written};
     loader_map_put(loader, &reader->target_numbers, target->name, (void *)map->target_count);
     return map->target_count - 1;
 }

@@ -16,6 +16,9 @@ static const struct foreign_line lines[] = {
     {"backend", "upstream", "NAME { server ADDR }"},
     {"default-backend|proxy-pass", "to", "TARGET"},
     {"acl|use-backend|use-server|ssl-preread|map|server-name", "route", "sni=NAME to=TARGET"},
+    {"dgram-bind", "bind", "udp:*:514"},
+    {"proxy-responses", "datagrams", "request responses=1, or for 0 responses: datagrams one-way"},
+    {"proxy-requests", "datagrams", "request, which balances each datagram alone"},
     {"server-template", "server", "HOST:PORT"},
     {"default-server", NULL, "write each option on its server, or on the check"},
 
@@ -99,6 +102,9 @@ static const struct {
 
     {"bind", "accept-proxy|proxy-protocol", OWN_LINE("accept-proxy from=CIDR")},
     {"bind", "ssl|tls|crt", OWN_LINE("tls cert=PATH key=PATH")},
+    {"bind", "udp|quic", "write udp: before the address, as in \"bind udp:*:53\""},
+    {"bind", "tcp", "delete it, as TCP is the default"},
+    {"bind", "rcvbuf|sndbuf", OWN_LINE("socket-buffer 4m")},
     {"bind", "maxconn", OWN_LINE("max-connections N")},
     {"bind", "so-keepalive", OWN_LINE("keepalive 60s")},
     {"bind", "v4v6|v6only|ipv6only", "delete it, as *:PORT takes both IPv4 and IPv6"},
@@ -121,6 +127,7 @@ static const struct {
     {"server", "resolve|resolvers|init-addr", "delete it, as spliced always follows DNS"},
     {"server", "resolve-prefer", "write family=ipv4 or family=ipv6"},
     {"server", "slowstart|slow-start", "delete it, as spliced has no such setting"},
+    {"server", "udp", "delete it, as a client of a udp: bind reaches its server over UDP"},
     {"server", "service", "write \"server srv:NAME\""},
 
     {"check", "inter|interval", "write it as in \"check tcp interval=2s\""},

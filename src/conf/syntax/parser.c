@@ -250,6 +250,15 @@ static void parse_unknown(struct lexer *lexer, struct scope *scope)
     skip_block(lexer);
 }
 
+// For nginx's `listen 53 udp`, or any other `listen` line that stands for a bind.
+static const char *suggest_bind(const struct statement *statement)
+{
+    for (size_t i = 1; i < statement->count; i++)
+        if (spell_is_keyword(statement->words[i].text, statement->words[i].length, "udp"))
+            return "; did you mean \"bind\"? Write it as in: bind udp:*:53";
+    return "; did you mean \"bind\"? Write it as in: bind *:80";
+}
+
 // Handles a top-level directive inside a block. Returns whether the block is still open.
 static bool parse_misplaced(struct lexer *lexer, struct scope *scope, const struct field *field,
                             bool is_in_braces)
@@ -267,7 +276,7 @@ static bool parse_misplaced(struct lexer *lexer, struct scope *scope, const stru
         struct phrase owners = describe_owners(top_of(scope)->shape, field);
         loader_error(loader, statement->location, "\"%s\" belongs at the top level, %s%s%s",
                      field->name, owners.text[0] ? "or in " : "outside any block", owners.text,
-                     means_bind ? "; did you mean \"bind\"? Write it as in: bind *:80" : "");
+                     means_bind ? suggest_bind(statement) : "");
         if (means_bind)
             mark_incomplete(loader, scope);
         skip_block(lexer);

@@ -149,8 +149,10 @@ static void fill_default(struct loader *loader, const struct field *field, void 
     if (top && top->inherited) {
         memcpy(field_value(field, item), top->inherited, field->size);
         struct conf_given *note = item_add_note(loader, item, field, top->location);
-        if (note)
+        if (note) {
             note->secret = top->secret;
+            note->is_inherited = true;
+        }
     } else if (field->preset) {
         struct word word = {.text = field->preset, .length = strlen(field->preset)};
         struct value_input input = {loader, field, &word, "/", NULL};

@@ -95,7 +95,8 @@ struct conf_given {
     const char **element_secrets; // the same for each value of an array
     size_t element_count;
     bool is_bad;
-    void *inherited; // at the top level: the default that blocks copy
+    bool is_inherited; // in a block: the value came from the top level
+    void *inherited;   // at the top level: the default that blocks copy
 };
 
 extern const struct shape conf_shape;

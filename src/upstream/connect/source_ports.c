@@ -47,13 +47,9 @@ static void read_sysctls(nanoseconds now)
     if (now - sysctls_read_at < SYSCTL_PERIOD)
         return;
     sysctls_read_at = now;
-    char range[32];
-    char *rest;
-    if (file_read_start("/proc/sys/net/ipv4/ip_local_port_range", range, sizeof(range)) > 0) {
-        unsigned long first = strtoul(range, &rest, 10);
-        range_first = (unsigned)first;
-        range_size = (unsigned)(MAX(strtoul(rest, NULL, 10), first) - first + 1);
-    }
+    struct port_range range = local_port_range();
+    range_first = range.first;
+    range_size = range.size;
     tcp_tw_reuse = (unsigned)file_read_number("/proc/sys/net/ipv4/tcp_tw_reuse", tcp_tw_reuse);
 }
 
@@ -194,21 +190,11 @@ int source_ports_take(struct source_ports *ports, struct endpoint *source)
     return has_port ? 0 : -ENOENT;
 }
 
-// The list looks like "8080,9000-9010". In doubt, the port counts as reserved.
+// In doubt, the port counts as reserved.
 static bool is_reserved(unsigned port)
 {
-    char list[4096];
-    ssize_t length =
-        file_read_start("/proc/sys/net/ipv4/ip_local_reserved_ports", list, sizeof(list));
-    if (length <= 0 || list[length - 1] != '\n')
-        return true;
-    for (char *at = list; *at; at += *at != '\0') {
-        unsigned long first = strtoul(at, &at, 10);
-        unsigned long last = *at == '-' ? strtoul(at + 1, &at, 10) : first;
-        if (first <= port && port <= last)
-            return true;
-    }
-    return false;
+    struct reserved_ports reserved;
+    return reserved_ports_read(&reserved) < 0 || reserved_ports_cover(&reserved, port, port);
 }
 
 int source_ports_guess(struct source_ports *ports, uint16_t *port)

@@ -229,20 +229,32 @@ void codec_endpoint(struct state_codec *codec, const char *key, struct endpoint 
         codec_refuse(codec, key);
 }
 
-void codec_address(struct state_codec *codec, const char *key, struct address *address)
+// The shift is part of the text, so that a release without shifts refuses the record.
+void codec_shifted_address(struct state_codec *codec, const char *key, struct address *address,
+                           struct port_shift *shift)
 {
     struct address_text text = {""};
     if (!codec_is_loading(codec))
-        text = address_text(address);
+        text = address_shifted_text(address, *shift);
     const char *word = text.text;
     codec_name(codec, key, &word);
     if (!codec_is_loading(codec))
         return;
     struct address_spec spec;
     struct failure ignored;
-    if (address_spec_parse(word, NULL, &spec, &ignored) == 0 &&
-        (spec.kind == ADDRESS_IP || spec.kind == ADDRESS_UNIX))
-        *address = spec.address;
-    else
+    if (address_spec_parse_forms(word, NULL, PORTS_DIALLED, &spec, &ignored) < 0 ||
+        (spec.kind != ADDRESS_IP && spec.kind != ADDRESS_UNIX)) {
+        codec_refuse(codec, key);
+        return;
+    }
+    *address = spec.address;
+    *shift = spec.shift;
+}
+
+void codec_address(struct state_codec *codec, const char *key, struct address *address)
+{
+    struct port_shift shift = {0};
+    codec_shifted_address(codec, key, address, &shift);
+    if (shift.is_set)
         codec_refuse(codec, key);
 }

@@ -85,13 +85,14 @@ def test_ranges_and_shifts_are_printed_back(conf):
 
 
 def test_a_range_among_the_local_ports_gets_a_warning_unless_it_is_reserved(namespace):
-    def warnings():
-        done = conf_tool.run("-t", "--listen", f"{FRONT}:32000-33000", "--to", f"{ONE}:*",
+    def warnings(kind=""):
+        done = conf_tool.run("-t", "--listen", f"{kind}{FRONT}:32000-33000", "--to", f"{ONE}:*",
                              prefix=namespace.prefix)
         assert done.returncode == 0, done.stderr
         return done.stderr
 
     assert "overlaps net.ipv4.ip_local_port_range" in warnings()
+    assert "an outgoing UDP socket may hold a port" in warnings("udp:")
     namespace.run("sysctl", "net.ipv4.ip_local_reserved_ports=80,32000-33000")
     assert warnings() == ""
 

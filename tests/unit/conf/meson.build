@@ -1,4 +1,4 @@
-unit_tests += ['conf/checks', 'conf/errors', 'conf/load', 'conf/lookups', 'conf/table']
+unit_tests += ['conf/checks', 'conf/errors', 'conf/load', 'conf/lookups', 'conf/table', 'conf/udp']
 
 # Linked apart, because it makes allocations fail.
 test(

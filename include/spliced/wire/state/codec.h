@@ -55,6 +55,8 @@ void codec_string(struct state_codec *codec, const char *key, const char **strin
 void codec_name(struct state_codec *codec, const char *key, const char **name); // required
 void codec_endpoint(struct state_codec *codec, const char *key, struct endpoint *endpoint);
 void codec_address(struct state_codec *codec, const char *key, struct address *address); // required
+void codec_shifted_address(struct state_codec *codec, const char *key, struct address *address,
+                           struct port_shift *shift); // required
 
 // The key must end in "fd"; see state_field_descriptor.
 void codec_descriptor(struct state_codec *codec, const char *key, int *fd);
