@@ -1,6 +1,7 @@
 #include "spliced/proxy/loaded_conf.h"
 
 #include "proxy/client_cert_bypass_check.h"
+#include "spliced/tls/quic.h"
 
 static int report_failure(int error, const struct failure *failure, struct text *report)
 {
@@ -44,6 +45,33 @@ static int load_listener(const struct listen_conf *conf, struct tls_loader *load
     return error;
 }
 
+// The line that makes the listener read the hellos of QUIC clients, or NULL.
+static const struct conf_location *line_that_needs_quic(const struct listen_conf *conf)
+{
+    if (!(conf->bind_kinds & BINDS_UDP) || conf->datagrams.mode != DATAGRAMS_SESSION)
+        return NULL;
+    for (size_t i = 0; i < conf->route_count; i++) {
+        const struct route_conf *route = &conf->routes[i];
+        if (route_takes_udp(route, DATAGRAMS_SESSION) && !route_takes_udp(route, DATAGRAMS_REQUEST))
+            return &route->location;
+    }
+    for (size_t i = 0; i < listen_real_target_count(conf); i++)
+        if (listen_target_takes_udp(conf, i) && target_hashes_names(listen_target(conf, i)))
+            return &conf->location;
+    return NULL;
+}
+
+static int load_quic(const struct listen_conf *conf, struct text *report)
+{
+    const struct conf_location *line = line_that_needs_quic(conf);
+    struct failure failure;
+    int error = line ? quic_prepare(&failure) : 0;
+    if (error == 0)
+        return 0;
+    failure_prefix(&failure, error, "cannot read the names that QUIC clients ask for");
+    return report_failure(conf_location_failure(*line, error, &failure), &failure, report);
+}
+
 static int load_all(struct loaded_conf *loaded_conf, struct text *report)
 {
     const struct conf *conf = loaded_conf->conf;
@@ -53,6 +81,8 @@ static int load_all(struct loaded_conf *loaded_conf, struct text *report)
     for (size_t i = 0; i < conf->listener_count; i++) {
         int result =
             load_listener(&conf->listeners[i], &loader, &loaded_conf->listeners[i], report);
+        if (result == 0)
+            result = load_quic(&conf->listeners[i], report);
         if (result < 0)
             error = result;
     }

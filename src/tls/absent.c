@@ -4,6 +4,7 @@
 
 #include <errno.h>
 
+#include "spliced/base/log.h"
 #include "spliced/tls/quic.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -67,9 +68,14 @@ bool quic_is_initial(struct bytes datagram)
     return false;
 }
 
-// An upgrade from a build with OpenSSL may hand over a client whose hello is not yet whole.
+// Loading a conf cannot tell that a socket from systemd will be UDP.
 struct quic_reader *quic_reader_new(void)
 {
+    static struct log_limit limit;
+    struct failure failure;
+    refuse(&failure);
+    log_limited(&limit, LOG_LEVEL_ERROR, "cannot read the names that QUIC clients ask for: %s",
+                failure.message);
     return NULL;
 }
 
