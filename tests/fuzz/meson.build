@@ -33,6 +33,7 @@ fuzz_targets = {
   'hello': [],
   'metrics': [],
   'proxy_header': [],
+  'quic': [],
   'resume': [],
 }
 
