@@ -63,11 +63,6 @@ int quic_prepare(struct failure *failure)
     return refuse(failure);
 }
 
-bool quic_is_initial(struct bytes datagram)
-{
-    return false;
-}
-
 // Loading a conf cannot tell that a socket from systemd will be UDP.
 struct quic_reader *quic_reader_new(void)
 {

@@ -29,12 +29,6 @@ int quic_prepare(struct failure *failure)
     return failure_set(failure, -ENOTSUP, "cannot set up OpenSSL: %s", tls_take_error());
 }
 
-bool quic_is_initial(struct bytes datagram)
-{
-    struct quic_packet packet;
-    return quic_packet_next(&datagram, &packet) && packet.type == QUIC_INITIAL;
-}
-
 struct quic_reader *quic_reader_new(void)
 {
     if (!quic_keys_prepare()) {

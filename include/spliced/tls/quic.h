@@ -4,14 +4,20 @@
 
 #include "spliced/base/failure.h"
 #include "spliced/wire/hello.h"
+#include "spliced/wire/quic_packet.h"
 
 struct quic_reader;
 
 // Says whether this build can read QUIC, and does the slow part of the first quic_reader_new.
 int quic_prepare(struct failure *failure);
 
-// Whether the datagram starts as a client's Initial packet does. It decrypts nothing.
-bool quic_is_initial(struct bytes datagram);
+// Whether the datagram starts as a client's Initial packet does, or as a 0-RTT packet, which may
+// arrive before its Initial. It decrypts nothing.
+static inline bool quic_is_initial(struct bytes datagram)
+{
+    struct quic_packet packet;
+    return quic_packet_next(&datagram, &packet) && packet.type != QUIC_HANDSHAKE;
+}
 
 // NULL when out of memory.
 struct quic_reader *quic_reader_new(void);

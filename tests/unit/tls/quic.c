@@ -200,7 +200,7 @@ UNIT_TEST(early_data_may_come_before_and_between_coalesced_initials)
         AUTO_READER struct quic_reader *reader = quic_reader_new();
         AUTO_TEXT struct text datagram = {0};
         add_packet(&datagram, early, LITERAL("GET /"));
-        assert_false(quic_is_initial(bytes_of(&datagram)));
+        assert_true(quic_is_initial(bytes_of(&datagram)));
         assert_int_equal(quic_reader_add(reader, bytes_of(&datagram)), HELLO_PARTIAL);
         add_part(&datagram, initial, &hello, 100, 300);
         add_packet(&datagram, early, LITERAL("more"));
