@@ -31,6 +31,7 @@ install_data(
   'examples/ftp.conf',
   'examples/syslog.conf',
   'examples/galera.conf',
+  'examples/http3.conf',
   'examples/kube-apiserver.conf',
   'examples/load-balancer.conf',
   'examples/patroni.conf',
