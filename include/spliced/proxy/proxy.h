@@ -73,7 +73,8 @@ struct proxy {
     _Atomic unsigned local_port_count;
     _Atomic unsigned waiting_workers; // for a slot
     _Atomic unsigned shadows_open, max_shadows;
-    unsigned max_requests; // on the control socket, and again on the metrics port
+    _Atomic unsigned udp_shadows_open; // the part of `shadows_open` that is UDP sockets
+    unsigned max_requests;             // on the control socket, and again on the metrics port
     _Atomic uint64_t last_connection_id;
     _Atomic bool is_draining;
     struct log_limit limit_log;

@@ -20,11 +20,15 @@ struct accept_state {
 
 // What a worker's shadows share.
 struct worker_shadows {
-    struct list shadows;         // those that have not ended
+    struct list shadows;         // those of streams, until they end
     struct scratch_pipe scratch; // opened when first needed
     struct shadow *holder;       // the shadow whose bytes are in the scratch pipe, or NULL
     size_t held;                 // how many bytes those are
     ev_prepare pass_on;          // empties the scratch pipe before the loop sleeps
+
+    struct list udp_shadows;    // those of sessions, while they are open
+    struct list shared_sockets; // see shadow/udp_shared.h
+    ev_timer udp_sweep;
 };
 
 // See connection/keepalive.h.

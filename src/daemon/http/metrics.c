@@ -275,7 +275,7 @@ static void write_shadows(struct exposition *out, const struct proxy *proxy)
                          totals.ended[end]);
     }
     expose_family(out, "spliced_shadow_bytes_total", "counter",
-                  "Bytes that the shadow has acknowledged.");
+                  "Bytes that the shadow has acknowledged, or was sent over UDP.");
     list_for_each (const struct shadow_stats, stats, all_stats, entry.node)
         expose_count(out, LABELS(SHADOW_LABELS(stats)), shadow_stats_totals(stats).bytes);
     expose_family(out, "spliced_shadow_dropped_bytes_total", "counter",

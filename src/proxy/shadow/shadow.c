@@ -7,9 +7,11 @@
 // take are copied, into the shadow's queue.
 //
 // This file selects the connections and the bytes. link.c sends them, and link.h has the states.
+// All this is about streams. UDP has udp.c.
 #include "spliced/proxy/shadow/shadow.h"
 
 #include "proxy/shadow/link.h"
+#include "proxy/shadow/udp.h"
 #include "spliced/proxy/connection/connection.h"
 #include "spliced/proxy/proxy.h"
 
@@ -125,9 +127,15 @@ void shadow_attach(struct connection *connection)
 {
     const struct listener_settings *settings = connection->settings;
     // A client that is sent a file has no server. Its bytes are discarded, so it gets no shadow.
-    for (size_t i = 0; i < settings->shadow_count && connection->server; i++)
-        if (mirror_selects(&settings->shadows[i].selection, connection->id, &connection->client))
-            start(connection, &settings->shadows[i]);
+    for (size_t i = 0; i < settings->shadow_count && connection->server; i++) {
+        const struct listener_shadow *conf = &settings->shadows[i];
+        if (!mirror_selects(&conf->selection, connection->id, &connection->client))
+            continue;
+        if (connection->ops->is_udp)
+            udp_shadow_start(connection, conf);
+        else
+            start(connection, conf);
+    }
 }
 
 void worker_shadows_init(struct worker_shadows *shared)
@@ -135,6 +143,7 @@ void worker_shadows_init(struct worker_shadows *shared)
     *shared = (struct worker_shadows){.scratch = SCRATCH_PIPE_NONE};
     list_init(&shared->shadows);
     ev_prepare_init(&shared->pass_on, on_pass_on);
+    udp_shadows_init(shared);
 }
 
 void worker_shadows_stop(struct worker_shadows *shared, enum shadow_end cause)
@@ -148,4 +157,5 @@ void worker_shadows_stop(struct worker_shadows *shared, enum shadow_end cause)
                             ? SHADOW_DONE
                             : cause);
     shadow_scratch_close(worker);
+    udp_shadows_stop(worker, cause);
 }

@@ -15,8 +15,8 @@ static const struct {
                          "the shadow server is too slow; lower sample= or raise buffer="},
     [SHADOW_STALLED] = {"stalled", "the shadow server did not take its bytes in time"},
     [SHADOW_EVICTED] = {"evicted", "its server is out of use, or real clients wait for it"},
-    [SHADOW_LIMIT] = {"limit", "shadows have used their share of descriptors; lower sample= or "
-                               "raise the descriptor limit"},
+    [SHADOW_LIMIT] = {"limit", "shadows have used their share of descriptors or ports; lower "
+                               "sample= or raise the descriptor limit"},
     [SHADOW_NO_RESOURCES] = {"no-resources", "out of memory, sockets or pipes"},
     [SHADOW_SHUTDOWN] = {"shutdown", "spliced is stopping"},
     [SHADOW_UPGRADE] = {"upgrade", "spliced is being upgraded"},
@@ -55,6 +55,8 @@ struct shadow_stats *shadow_stats_get(struct registry *registry, const char *lis
     if (!stats)
         return NULL;
     stats->worker_count = worker_count;
+    for (unsigned i = 0; i < worker_count; i++)
+        list_init(&stats->counts[i].shared_sockets);
     stats->listener = strdup(listener);
     stats->target = strdup(target);
     if (!stats->listener || !stats->target) {

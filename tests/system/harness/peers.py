@@ -49,7 +49,7 @@ class Peers:
 
     def adopt(self, peer: socket.socket) -> socket.socket:
         peer.settimeout(MAX_WAIT)
-        if peer.family != socket.AF_UNIX:
+        if peer.family != socket.AF_UNIX and peer.type == socket.SOCK_STREAM:
             peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._sockets.append(peer)
         if self._closed:

@@ -31,9 +31,10 @@ const char *shadow_end_word(enum shadow_end end);
 // One worker's counts, on cache lines of their own.
 struct shadow_counts {
     _Alignas(CACHE_LINE) struct counter opened;
-    struct counter bytes; // that the shadow server has acknowledged
+    struct counter bytes; // that the shadow server has acknowledged or, for UDP, that were sent
     struct counter teed_bytes, dropped_bytes;
     struct counter ended[SHADOW_END_COUNT];
+    struct list shared_sockets; // only this worker touches them; see shadow/udp_shared.h
 };
 
 struct shadow_stats {
