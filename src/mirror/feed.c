@@ -15,6 +15,8 @@
 // A byte is dropped and counted if the ring is full, or if the pipe budget keeps the scratch pipe
 // too small. Each record has its stream offset, so the capture then shows a gap.
 //
+// A datagram takes the same path through mirror_flow_datagram(), as one record of the ring.
+//
 // The ring is for bursts. Once a stream has filled it, the writer is the limit, and copying would
 // waste the worker's time. So for a second, large pieces go only to the staging pipe.
 #include <assert.h>
@@ -157,6 +159,7 @@ static struct mirror_flow *new_flow(struct mirror_sink *sink, struct mirror_feed
     flow->sink = sink;
     flow->feeder = feeder;
     flow->shown = (struct capture_flow){
+        .kind = identity->kind,
         .id = identity->id,
         .listener = memcpy(flow->names, identity->listener, listener_length),
         .server = memcpy(flow->names + listener_length + 1, identity->server, server_length),
@@ -184,7 +187,7 @@ struct mirror_flow *mirror_flow_open(struct mirror_sink *sink, struct mirror_fee
                                      const struct mirror_identity *identity)
 {
     struct mirror_flow *flow = new_flow(sink, feeder, selection, identity);
-    if (flow)
+    if (flow && identity->kind != CAPTURE_ONE_WAY)
         push_event(flow, RECORD_OPEN, SIDE_CLIENT);
     return flow;
 }
@@ -243,6 +246,30 @@ void mirror_flow_copied(struct mirror_flow *flow, enum side sender, uint64_t off
         push(&piece, record, RECORD_COPIED, fits);
     }
     drop(&piece);
+}
+
+void mirror_flow_datagram(struct mirror_flow *flow, enum side sender, const void *bytes,
+                          size_t length)
+{
+    uint64_t offset = flow->relayed[sender];
+    flow->relayed[sender] += length;
+    if (offset >= flow->limits[sender])
+        return;
+    flow->selected[sender] = offset + length;
+    uint64_t number = flow->selected_datagrams[sender]++;
+    size_t size = sizeof(struct queued_datagram) + length;
+    struct record *record = NULL;
+    if (length <= CAPTURE_DATAGRAM_LONGEST && flow->sink->output.reader_state != READER_ABSENT)
+        record = ring_reserve_whole(&queue_of(flow)->ring, size);
+    if (!record) {
+        counter_add(&queue_of(flow)->dropped_bytes, length);
+        return;
+    }
+    struct queued_datagram *datagram = (void *)record->bytes;
+    datagram->number = number;
+    if (length > 0)
+        memcpy(datagram->bytes, bytes, length);
+    push(&(struct piece){flow, sender, offset, size, clock_wall()}, record, RECORD_DATAGRAM, size);
 }
 
 // Empties the scratch pipe, which holds the piece's next `held` bytes. Returns 0 or -ENOBUFS.
@@ -361,7 +388,7 @@ void mirror_flow_close(struct mirror_flow *flow, const char *reason, enum captur
             return;
         }
     }
-    flow->reason = reason;
+    flow->reason = flow->shown.kind == CAPTURE_ONE_WAY ? NULL : reason;
     bool is_finished = flow->is_finished[SIDE_CLIENT] && flow->is_finished[SIDE_SERVER];
     flow->reset = reset == CAPTURE_RESET_NONE && !is_finished ? CAPTURE_RESET_PROXY : reset;
     flow->closed_at = clock_wall();

@@ -1,5 +1,6 @@
 #include "mirror/ring.h"
 
+#include <assert.h>
 #include <errno.h>
 
 // A piece shorter than this is never split between chunks, so a small message stays one packet.
@@ -11,11 +12,12 @@ struct ring_chunk {
     alignas(struct record) uint8_t bytes[];
 };
 
-#define CHUNK_ROOM (RING_CHUNK_SIZE - sizeof(struct ring_chunk))
+// The headers come on top of the size, so that the largest datagram fits in one chunk.
+#define CHUNK_ROOM (sizeof(struct record) + RING_CHUNK_SIZE)
 
 static size_t size_of(const struct record *record)
 {
-    size_t payload = record->kind == RECORD_COPIED ? record->length : 0;
+    size_t payload = record->kind == RECORD_STAGED ? 0 : record->length;
     return sizeof(*record) + roundup(payload, alignof(struct record));
 }
 
@@ -31,7 +33,7 @@ static int add_chunk(struct ring *ring)
         return -ENOBUFS;
     struct ring_chunk *chunk = atomic_exchange(&ring->spare, NULL);
     if (!chunk)
-        chunk = malloc(RING_CHUNK_SIZE);
+        chunk = malloc(sizeof(*chunk) + CHUNK_ROOM);
     if (!chunk)
         return -ENOMEM;
     budget->used += RING_CHUNK_SIZE;
@@ -46,14 +48,21 @@ static int add_chunk(struct ring *ring)
     return 0;
 }
 
-struct record *ring_reserve(struct ring *ring, size_t *length)
+struct record *ring_reserve_whole(struct ring *ring, size_t length)
 {
-    size_t needed = sizeof(struct record) + MIN(*length, MIN_PIECE);
+    assert(length <= RING_CHUNK_SIZE);
+    size_t needed = sizeof(struct record) + length;
     if ((!ring->writing || CHUNK_ROOM - filled(ring->writing) < needed) && add_chunk(ring) < 0)
         return NULL;
-    size_t at = filled(ring->writing);
-    *length = MIN(*length, CHUNK_ROOM - at - sizeof(struct record));
-    return (struct record *)(void *)(ring->writing->bytes + at);
+    return (struct record *)(void *)(ring->writing->bytes + filled(ring->writing));
+}
+
+struct record *ring_reserve(struct ring *ring, size_t *length)
+{
+    struct record *record = ring_reserve_whole(ring, MIN(*length, MIN_PIECE));
+    if (record)
+        *length = MIN(*length, CHUNK_ROOM - filled(ring->writing) - sizeof(*record));
+    return record;
 }
 
 void ring_push(struct ring *ring, const struct record *record)

@@ -17,8 +17,9 @@ struct ring_budget {
 
 enum record_kind {
     RECORD_OPEN,
-    RECORD_COPIED, // its bytes follow it
-    RECORD_STAGED, // its bytes are the next in the staging pipe
+    RECORD_COPIED,   // its bytes follow it
+    RECORD_STAGED,   // its bytes are the next in the staging pipe
+    RECORD_DATAGRAM, // a `struct queued_datagram` follows it, and `length` is the size of that
     RECORD_FINISH,
 };
 
@@ -29,6 +30,11 @@ struct record {
     uint32_t length;
     uint8_t kind, sender;
     alignas(8) uint8_t bytes[];
+};
+
+struct queued_datagram {
+    uint64_t number; // how many of the sender's datagrams were selected before it
+    uint8_t bytes[];
 };
 
 // A zeroed ring with a budget is empty. It may always hold two chunks, even over the budget,
@@ -49,6 +55,8 @@ struct ring {
 // For the worker. Finds room for a record and up to `*length` bytes, and lowers `*length` to what
 // fits. Returns NULL if the ring is full. Nothing is queued until ring_push.
 struct record *ring_reserve(struct ring *ring, size_t *length);
+// Like ring_reserve, for all of `length`, which is at most RING_CHUNK_SIZE.
+struct record *ring_reserve_whole(struct ring *ring, size_t length);
 void ring_push(struct ring *ring, const struct record *record);
 
 // For the writer. The oldest record or NULL; it stays valid until ring_pop.

@@ -78,6 +78,8 @@ static void codec_stream(struct state_codec *codec, struct mirror_flow *flow, en
     codec_count(codec, "selected", &flow->selected[sender]);
     codec_count(codec, "relayed", &flow->relayed[sender]);
     codec_count(codec, "shown", &shown->offsets[sender]);
+    codec_count(codec, "selected_datagrams", &flow->selected_datagrams[sender]);
+    codec_count(codec, "shown_datagrams", &shown->datagrams[sender]);
     flow->is_finished[sender] = codec_flag(codec, "finished", flow->is_finished[sender]);
     shown->is_finished[sender] = codec_flag(codec, "finish_shown", shown->is_finished[sender]);
     shown->is_taken[sender] = codec_flag(codec, "taken", shown->is_taken[sender]);

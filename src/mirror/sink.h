@@ -85,13 +85,14 @@ struct mirror_flow {
     struct mirror_feeder *feeder;
     uint64_t limits[2];   // bytes from this offset on are not selected
     uint64_t selected[2]; // the offset after the last byte that was selected
+    uint64_t selected_datagrams[2];
     uint64_t relayed[2];
     bool is_finished[2];
     bool has_queued;
 
     // The close.
     enum capture_reset reset;
-    const char *reason; // NULL if the connection stays open
+    const char *reason; // NULL if the capture shows no close
     nanoseconds closed_at;
     uint64_t closed_after; // the close follows this many of the ring's records
     struct mirror_flow *next;

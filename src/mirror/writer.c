@@ -22,7 +22,7 @@ static void format_event(struct mirror_sink *sink, struct mirror_flow *flow,
 {
     struct output *output = &sink->output;
     const struct capture_format *format = output->destination.format;
-    size_t payload = event->kind == CAPTURE_DATA ? (size_t)event->length : 0;
+    size_t payload = capture_has_payload(event) ? (size_t)event->length : 0;
     while (output->is_attached) {
         struct capture_flow before = flow->shown;
         if (flow->epoch != output->epoch)
@@ -71,7 +71,14 @@ static void format_record(struct mirror_sink *sink, struct worker_queue *queue,
         .time = record->time,
         .offset = record->offset,
     };
-    if (record->length > 0)
+    if (record->kind == RECORD_DATAGRAM) {
+        const struct queued_datagram *datagram = (const void *)record->bytes;
+        event.kind = CAPTURE_DATAGRAM;
+        event.number = datagram->number;
+        event.bytes = datagram->bytes;
+        event.length = record->length - sizeof(*datagram);
+    }
+    if (event.kind == CAPTURE_DATA && record->length > 0)
         format_data(sink, queue, record, &event);
     else
         format_event(sink, record->flow, &event);
@@ -84,6 +91,7 @@ static void format_close(struct mirror_sink *sink, struct mirror_flow *flow)
     for (event.sender = SIDE_CLIENT; event.sender <= SIDE_SERVER; event.sender++) {
         event.kind = flow->is_finished[event.sender] ? CAPTURE_FINISH : CAPTURE_DATA;
         event.offset = flow->selected[event.sender];
+        event.number = flow->selected_datagrams[event.sender];
         event.relayed[event.sender] = flow->relayed[event.sender];
         format_event(sink, flow, &event);
     }

@@ -12,7 +12,8 @@ static const struct tracker_limits limits = {
 
 struct observed {
     struct bytes file;
-    uint64_t opened, ended, hash;
+    uint64_t opened[2]; // TCP and UDP
+    uint64_t ended, hash;
 };
 
 int __real_tracker_init(struct tracker *, struct tracker_limits, flow_handler *, void *);
@@ -39,7 +40,10 @@ static void follow_stream(const struct observed *observed, const struct flow_eve
                           struct flow_stream *seen)
 {
     require(!seen->is_finished && event->offset == seen->offset);
-    require((event->length == 0) == (event->kind == FLOW_FINISH));
+    if (event->flow->is_udp)
+        require(event->kind != FLOW_FINISH);
+    else
+        require((event->length == 0) == (event->kind == FLOW_FINISH));
     require(!__builtin_add_overflow(seen->offset, event->length, &seen->offset));
     seen->is_finished = event->kind == FLOW_FINISH;
     *(event->kind == FLOW_DATA ? &seen->bytes : &seen->missing_bytes) += event->length;
@@ -56,8 +60,8 @@ static void on_event(void *context, const struct flow_event *event)
     require((flow->user == NULL) == (event->kind == FLOW_OPEN));
     require(event->time >= 0 && flow->first_time <= flow->last_time);
     if (event->kind == FLOW_OPEN) {
-        require(flow->number == observed->opened);
-        observed->opened++;
+        require(flow->number == observed->opened[flow->is_udp]);
+        observed->opened[flow->is_udp]++;
         flow->user = exact_copy((const char *)flow->streams, sizeof(flow->streams));
     }
     struct flow_stream *seen = flow->user;
@@ -70,7 +74,8 @@ static void on_event(void *context, const struct flow_event *event)
         require(reported->bytes == seen[side].bytes &&
                 reported->missing_bytes == seen[side].missing_bytes);
         require(reported->offset == reported->start + reported->bytes + reported->missing_bytes);
-        require((reported->gaps == 0) == (reported->missing_bytes == 0));
+        require(reported->gaps > 0 || reported->missing_bytes == 0);
+        require(reported->gaps == 0 || reported->missing_bytes > 0 || flow->is_udp);
     }
     uint64_t fields[] = {event->kind,   flow->number,  flow->ending,         event->sender,
                          event->offset, event->length, (uint64_t)event->time};
@@ -91,11 +96,14 @@ static struct observed read_as_file(const char *path, struct bytes file)
     require(reader);
     while (reader_step(reader) > 0) {
         require(reader->tracker.open_count <= limits.open);
+        require(reader->udp_tracker.open_count <= limits.open);
         require(reader->tracker.shared.held_bytes <= limits.held_bytes);
         // Old fragments are evicted before a new one is added, so one may exceed the limit.
         require(reader->decoder.fragments.held_bytes <= limits.fragment_bytes + 256 * KIB);
     }
-    require(observed.ended == observed.opened && observed.opened == reader->tracker.flow_count);
+    require(observed.ended == observed.opened[0] + observed.opened[1]);
+    require(observed.opened[0] == reader->tracker.flow_count &&
+            observed.opened[1] == reader->udp_tracker.flow_count);
     require(reader->tracker.shared.held_bytes == 0 && reader->decoder.fragments.held_bytes == 0);
     require(!reader->has_offsets || reader->offset <= file.length);
     return observed;

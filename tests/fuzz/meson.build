@@ -10,6 +10,7 @@ fuzz_helpers = static_library(
   'mutate.c',
   'test_daemon.c',
   ctl / 'capture/decoder.c',
+  ctl / 'capture/flow.c',
   ctl / 'capture/flow_table.c',
   ctl / 'capture/fragments.c',
   ctl / 'capture/input.c',
@@ -18,6 +19,7 @@ fuzz_helpers = static_library(
   ctl / 'capture/reorder.c',
   ctl / 'capture/skipped.c',
   ctl / 'capture/tracker.c',
+  ctl / 'capture/udp_tracker.c',
   ctl / 'ui/output.c',
   dependencies: [core, zlib],
 )

@@ -62,6 +62,7 @@ void mirror_feeder_close(struct mirror_feeder *feeder); // accepts NULL
 struct mirror_flow;
 
 struct mirror_identity {
+    enum capture_flow_kind kind;
     uint64_t id;
     const char *listener, *server; // names; copied
     struct endpoint client, local;
@@ -81,6 +82,11 @@ struct mirror_flow *mirror_flow_open(struct mirror_sink *sink, struct mirror_fee
 // Mirrors bytes that the relay has in memory.
 void mirror_flow_copied(struct mirror_flow *flow, enum side sender, uint64_t offset,
                         const void *bytes, size_t length);
+
+// Mirrors the next datagram of a UDP flow, whole or not at all. It may be empty. `first=` takes
+// each datagram that starts within it.
+void mirror_flow_datagram(struct mirror_flow *flow, enum side sender, const void *bytes,
+                          size_t length);
 
 // Mirrors the first `length` bytes of the relay's pipe. The pipe is only duplicated, never changed.
 void mirror_flow_spliced(struct mirror_flow *flow, enum side sender, uint64_t offset, int pipe_fd,

@@ -11,7 +11,8 @@
 #define MAX_COMPLETE 256
 #define TIMEOUT (30 * SECOND)    // Linux's for IPv4
 #define TCP_IDENTITY ((size_t)8) // the ports and the sequence number
-// After this many TCP segments, an IPv4 id may have been reused. It is half of all ids.
+// After this many TCP segments and UDP datagrams, an IPv4 id may have been reused. It is half of
+// all ids.
 #define ID_LIFETIME (32 * KIB)
 
 // It has no padding, so it is hashed and compared as bytes.
@@ -219,6 +220,7 @@ int fragments_add(struct fragments *fragments, const struct dissection *dissecti
     fragments->held_bytes += sizeof(*fragment) + fragment->captured;
 
     size_t old_length = datagram->start.length;
+    bool was_identified = datagram->state == DATAGRAM_IDENTIFIED;
     join(fragments, datagram);
     *joined = (struct joined){
         .datagram = datagram,
@@ -226,6 +228,7 @@ int fragments_add(struct fragments *fragments, const struct dissection *dissecti
         .old_length = old_length,
         .whole = datagram->total ? datagram->total : datagram->furthest + 1,
         .is_complete = datagram->state == DATAGRAM_COMPLETE,
+        .was_identified = was_identified,
     };
     return datagram->start.failed ? -ENOMEM : 0;
 }

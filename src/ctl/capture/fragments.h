@@ -29,6 +29,7 @@ struct joined {
     size_t old_length; // how many of the bytes earlier calls returned
     size_t whole;      // the packet's length; a lower bound until it is complete
     bool is_complete;
+    bool was_identified; // by fragments_identify, after an earlier call
 };
 
 void fragments_init(struct fragments *fragments, size_t max_held_bytes,

@@ -27,20 +27,24 @@ struct search {
 static void add_json_match(struct search *search, const struct flow_event *event, uint64_t offset)
 {
     const struct flow *flow = event->flow;
-    text_add_json(&search->line,
-                  json_pack("{so so so ss so ss ss ss}", "file", json_text(search->path), "flow",
-                            json_count(flow->number), "id",
-                            flow->is_ours ? json_count(flow->id) : json_null(), "direction",
-                            side_word(event->sender), "offset", json_count(offset), "before",
-                            text_string(&search->parts[0]), "match", text_string(&search->parts[1]),
-                            "after", text_string(&search->parts[2])));
+    json_t *match =
+        json_pack("{so so so ss so ss ss ss}", "file", json_text(search->path), "flow",
+                  flow_name_json(flow), "id", flow->has_id ? json_count(flow->id) : json_null(),
+                  "direction", side_word(event->sender), "offset", json_count(offset), "before",
+                  text_string(&search->parts[0]), "match", text_string(&search->parts[1]), "after",
+                  text_string(&search->parts[2]));
+    if (flow->is_udp)
+        match =
+            json_with(match, "datagram", json_count(flow->datagrams[event->sender].captured - 1));
+    text_add_json(&search->line, match);
 }
 
 static void add_text_match(struct search *search, const struct flow_event *event, uint64_t offset)
 {
     struct text *line = &search->line;
     output_add_safe(line, search->path, strlen(search->path));
-    text_printf(line, ":%" PRIu64 ":%s:%" PRIu64 ":%s", event->flow->number,
+    text_printf(line, ":%s%" PRIu64 ":%s:%" PRIu64 ":%s",
+                event->flow->is_udp ? UDP_FLOW_PREFIX : "", event->flow->number,
                 side_word(event->sender), offset, text_string(&search->parts[0]));
     output_add_colored(line, &search->style, COLOR_BAD, text_string(&search->parts[1]));
     text_add(line, text_string(&search->parts[2]));
@@ -84,17 +88,24 @@ static void handle(void *context, const struct flow_event *event)
         free(flow->user);
     if ((event->kind != FLOW_DATA && event->kind != FLOW_GAP) || search->findings.wants_stop)
         return;
+    if (event->kind == FLOW_GAP)
+        search->missing_bytes += event->length;
+    if (flow->is_udp) {
+        // Each datagram is searched alone.
+        if (event->kind == FLOW_DATA && event->length > 0)
+            matcher_feed(&search->matcher, &(struct match_state){0}, event,
+                         clear_length(&search->findings, event));
+        return;
+    }
     if (!flow->user && !(flow->user = calloc(2, sizeof(struct match_state)))) {
         search->lacks_memory = search->findings.wants_stop = true;
         return;
     }
     struct match_state *state = (struct match_state *)flow->user + event->sender;
-    if (event->kind == FLOW_GAP) {
+    if (event->kind == FLOW_GAP)
         *state = (struct match_state){0};
-        search->missing_bytes += event->length;
-    } else {
+    else
         matcher_feed(&search->matcher, state, event, clear_length(&search->findings, event));
-    }
 }
 
 // Returns 0 if the whole file was searched, or a negative errno.
@@ -174,8 +185,8 @@ const struct command grep_command = {
     .arguments = "[--hex] PATTERN FILE...",
     .summary = "find bytes in the streams of captures",
     .description = "Finds literal bytes in TCP streams, across packets but never across gaps, and\n"
-                   "prints FILE:FLOW:DIRECTION:OFFSET:CONTEXT for each match. FILE may be -.\n"
-                   "Exits 0 on a match, 1 on none, and 2 on failure.",
+                   "inside each UDP datagram. Prints FILE:FLOW:DIRECTION:OFFSET:CONTEXT for each\n"
+                   "match. FILE may be -. Exits 0 on a match, 1 on none, and 2 on failure.",
     .options =
         (const struct command_option[]){
             {"hex", NULL, "PATTERN is pairs of hex digits, such as 16:03:01", 0},

@@ -29,6 +29,7 @@ void reader_end_flows(struct reader *reader)
 {
     decoder_finish(&reader->decoder);
     tracker_finish(&reader->tracker);
+    udp_tracker_finish(&reader->udp_tracker);
 }
 
 static int fail(struct reader *reader, int error, const char *message)
@@ -52,7 +53,8 @@ static int prepare(struct reader *reader, const char *path, flow_handler *handle
     reader->buffer = malloc(reader->capacity);
     if (!reader->buffer || tracker_init(&reader->tracker, TRACKER_LIMITS, handler, context) < 0)
         return fail(reader, -ENOMEM, "out of memory");
-    decoder_init(&reader->decoder, &reader->tracker);
+    udp_tracker_init(&reader->udp_tracker, reader->tracker.limits.open, handler, context);
+    decoder_init(&reader->decoder, &reader->tracker, &reader->udp_tracker);
     return 0;
 }
 
@@ -131,7 +133,7 @@ static void warn_of_losses(struct reader *reader)
     AUTO_TEXT struct text skipped = {0};
     skipped_describe(&decoder->skipped, &skipped);
     if (skipped.length > 0 && !reader->is_quiet)
-        reader_log(reader, "warning: packets skipped, as no TCP was found in them: %s",
+        reader_log(reader, "warning: packets skipped, as no TCP or UDP was found in them: %s",
                    text_string(&skipped));
     if (decoder->unknown_links > 0 && !reader->is_quiet)
         reader_log(reader,
@@ -145,6 +147,8 @@ static void warn_of_losses(struct reader *reader)
          "some flows go on over a second after a reset; bytes left out");
     warn(reader, reader->tracker.forgotten_count,
          "too many flows are open at once, so numbers may differ from Wireshark's; ended early");
+    warn(reader, reader->udp_tracker.forgotten_count,
+         "too many UDP flows to follow at once, so some may be split; ended early");
     warn(reader, reader->tracker.shared.holes_skipped,
          "too much waited for missing segments; holes taken as gaps");
 }

@@ -1,9 +1,9 @@
-// Reads a pcap or pcapng file, gzipped or not, in bounded memory, and reports its TCP flows to a
+// Reads a pcap or pcapng file, gzipped or not, in bounded memory, and reports its flows to a
 // handler as events. It writes its own errors, warnings and progress to standard error.
 //
 // input.c reads the bytes, and wire/capture parses them into packets. decoder.c finds the TCP
 // segments, with fragments.c. tracker.c assigns each segment to a flow. reorder.c puts each
-// direction in sequence and calls the handler.
+// direction in sequence and calls the handler. UDP datagrams go to udp_tracker.c instead.
 //
 //     AUTO_READER struct reader *reader = reader_open(path, handler, context);
 //     int result = reader ? 1 : -1;
@@ -22,7 +22,8 @@ struct reader {
     bool is_quiet;    // set it to leave out warnings, as for a second pass
     uint64_t offset;  // of the next block, unpacked
     struct progress progress;
-    struct tracker tracker; // its `flow_count` is the number of flows so far
+    struct tracker tracker; // its `flow_count` is the number of TCP flows so far
+    struct udp_tracker udp_tracker;
 
     struct block_parser parser;
     struct decoder decoder;

@@ -42,7 +42,6 @@ static void add_name(struct text *out, struct layer layer)
         {{LAYER_ETHERTYPE, 0x88e5}, "MACsec"},
         {{LAYER_PROTOCOL, 1}, "ICMP"},
         {{LAYER_PROTOCOL, 2}, "IGMP"},
-        {{LAYER_PROTOCOL, 17}, "UDP"},
         {{LAYER_PROTOCOL, 47}, "GRE"},
         {{LAYER_PROTOCOL, 50}, "ESP"},
         {{LAYER_PROTOCOL, 58}, "ICMPv6"},

@@ -1,4 +1,4 @@
-// Counts the packets in which no TCP was found, by their kind. A zeroed one has none.
+// Counts the packets in which no TCP or UDP was found, by their kind. A zeroed one has none.
 #pragma once
 
 #include "spliced/base/text.h"
@@ -17,5 +17,5 @@ struct skipped {
 
 void skipped_count(struct skipped *skipped, struct layer layer);
 
-// Adds a list such as "12 UDP, 1 EtherType 0x88b5".
+// Adds a list such as "12 ARP, 1 EtherType 0x88b5".
 void skipped_describe(const struct skipped *skipped, struct text *out);

@@ -49,7 +49,7 @@ int tracker_init(struct tracker *tracker, struct tracker_limits limits, flow_han
     return hash_table_resize(&tracker->table, limits.open, NULL);
 }
 
-static struct tracked *find(const struct tracker *tracker, const struct tcp_segment *segment,
+static struct tracked *find(const struct tracker *tracker, const struct segment *segment,
                             int64_t tunnel)
 {
     struct flow *flow = flow_table_find(&tracker->table, &segment->from, &segment->to, tunnel);
@@ -101,9 +101,7 @@ static void end_flow(struct tracker *tracker, struct tracked *tracked)
         flow->streams[SIDE_SERVER].is_finished)
         flow->ending = FLOW_CLOSED;
     announce(tracker, FLOW_END, flow);
-    free(flow->listener);
-    free(flow->server);
-    free(flow->reason);
+    flow_free_names(flow);
     tracked->has_ended = true;
     move_to(&tracker->ended, tracked);
     tracker->open_count--;
@@ -141,36 +139,8 @@ static void make_room(struct tracker *tracker)
         remove_flow(tracker, oldest(&tracker->ended));
 }
 
-static int read_open_comment(struct flow *flow, struct bytes comment)
-{
-    flow->is_ours = true;
-    flow->id = comment_number(comment, "id");
-    flow->first = comment_number(comment, "first");
-    flow->listener = comment_name(comment, "listener");
-    flow->server = comment_name(comment, "server");
-    for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
-        struct flow_stream *stream = &flow->streams[side];
-        bool is_client = side == SIDE_CLIENT;
-        stream->start = comment_number(comment, is_client ? "client_offset" : "server_offset");
-        stream->offset = stream->start;
-        stream->lacks_start = stream->start > 0;
-        stream->is_left_out = comment_has(comment, "direction", is_client ? "server" : "client");
-    }
-    return flow->listener && flow->server ? 0 : -ENOMEM;
-}
-
-static int read_close_comment(struct flow *flow, struct bytes comment)
-{
-    flow->streams[SIDE_CLIENT].relayed = comment_number(comment, "client_bytes");
-    flow->streams[SIDE_SERVER].relayed = comment_number(comment, "server_bytes");
-    if (flow->ending != FLOW_RESET)
-        flow->ending = FLOW_CLOSED;
-    flow->reason = comment_name(comment, "reason");
-    return flow->reason ? 0 : -ENOMEM;
-}
-
 static int open_flow(struct tracker *tracker, const struct packet *packet,
-                     const struct tcp_segment *segment, struct tracked **opened)
+                     const struct segment *segment, struct tracked **opened)
 {
     make_room(tracker);
     struct tracked *tracked = *opened = calloc(1, sizeof(*tracked));
@@ -191,12 +161,12 @@ static int open_flow(struct tracker *tracker, const struct packet *packet,
     flow_table_add(&tracker->table, &tracked->key, flow, segment->tunnel);
     list_append(&tracker->open, &tracked->by_age);
     tracker->open_count++;
-    int error = comment_is(packet->comment, "open") ? read_open_comment(flow, packet->comment) : 0;
+    int error = comment_is(packet->comment, "open") ? flow_read_open(flow, packet->comment) : 0;
     announce(tracker, FLOW_OPEN, flow);
     return error;
 }
 
-static enum side sender_of(const struct tracked *tracked, const struct tcp_segment *segment)
+static enum side sender_of(const struct tracked *tracked, const struct segment *segment)
 {
     return flow_is_same_end(&tracked->flow.ends[SIDE_CLIENT], &segment->from) ? SIDE_CLIENT
                                                                               : SIDE_SERVER;
@@ -208,7 +178,7 @@ static bool is_near(uint32_t one, uint32_t other)
 }
 
 // Whether a segment belongs to the flow, although its tunnel differs from the flow's so far.
-static bool continues(const struct tracked *tracked, const struct tcp_segment *segment)
+static bool continues(const struct tracked *tracked, const struct segment *segment)
 {
     enum side sender = sender_of(tracked, segment);
     enum side receiver = other_side(sender);
@@ -227,8 +197,7 @@ static bool continues(const struct tracked *tracked, const struct tcp_segment *s
                    : is_near(acknowledged, 0);
 }
 
-static struct tracked *find_continued(const struct tracker *tracker,
-                                      const struct tcp_segment *segment)
+static struct tracked *find_continued(const struct tracker *tracker, const struct segment *segment)
 {
     struct tracked *tracked = find(tracker, segment, ANY_TUNNEL);
     if (tracked && continues(tracked, segment))
@@ -239,7 +208,7 @@ static struct tracked *find_continued(const struct tracker *tracker,
 
 // Adds a key for the segment's tunnel, unless the flow `was_found` by that tunnel.
 static int note_tunnel(struct tracker *tracker, struct tracked *tracked,
-                       const struct tcp_segment *segment, bool was_found)
+                       const struct segment *segment, bool was_found)
 {
     if (was_found && segment->tunnel == NO_TUNNEL)
         return 0;
@@ -261,7 +230,7 @@ static int note_tunnel(struct tracker *tracker, struct tracked *tracked,
 }
 
 // Whether the segment belongs to a new connection between the same ports.
-static bool is_new_connection(const struct tracked *tracked, const struct tcp_segment *segment)
+static bool is_new_connection(const struct tracked *tracked, const struct segment *segment)
 {
     enum side sender = sender_of(tracked, segment);
     if (!(segment->flags & TH_SYN) || !tracked->has_initial[sender])
@@ -273,7 +242,7 @@ static bool is_new_connection(const struct tracked *tracked, const struct tcp_se
 }
 
 // A client may try again after a reset, and a server may answer again with another number.
-static void resume_handshake(struct tracked *tracked, const struct tcp_segment *segment)
+static void resume_handshake(struct tracked *tracked, const struct segment *segment)
 {
     enum side sender = sender_of(tracked, segment);
     const struct flow_stream *streams = tracked->flow.streams;
@@ -295,7 +264,7 @@ static void note_initial(struct tracked *tracked, enum side side, uint32_t seque
 }
 
 static int add_payload(struct tracked *tracked, const struct packet *packet,
-                       const struct tcp_segment *segment, int64_t file_offset)
+                       const struct segment *segment, int64_t file_offset)
 {
     enum side sender = sender_of(tracked, segment);
     struct reorder *own = &tracked->directions[sender];
@@ -327,7 +296,7 @@ static int add_payload(struct tracked *tracked, const struct packet *packet,
 }
 
 static int advance(struct tracker *tracker, struct tracked *tracked, const struct packet *packet,
-                   const struct tcp_segment *segment, int64_t file_offset)
+                   const struct segment *segment, int64_t file_offset)
 {
     struct flow *flow = &tracked->flow;
     flow->last_time = MAX(flow->last_time, packet->time);
@@ -342,10 +311,10 @@ static int advance(struct tracker *tracker, struct tracked *tracked, const struc
         tracked->reset_time = packet->time;
         move_to(&tracker->reset, tracked);
     }
-    bool is_over = !flow->is_ours && flow->streams[SIDE_CLIENT].is_finished &&
+    bool is_over = !flow->has_id && flow->streams[SIDE_CLIENT].is_finished &&
                    flow->streams[SIDE_SERVER].is_finished;
     if (error == 0 && comment_is(packet->comment, "close")) {
-        error = read_close_comment(flow, packet->comment);
+        error = flow_read_close(flow, packet->comment);
         is_over = true;
     }
     if (is_over)
@@ -355,8 +324,8 @@ static int advance(struct tracker *tracker, struct tracked *tracked, const struc
     return error;
 }
 
-int tracker_add(struct tracker *tracker, const struct packet *packet,
-                const struct tcp_segment *segment, int64_t file_offset)
+int tracker_add(struct tracker *tracker, const struct packet *packet, const struct segment *segment,
+                int64_t file_offset)
 {
     struct tracked *tracked;
     while ((tracked = oldest(&tracker->reset)) && packet->time - tracked->reset_time > RESET_LINGER)

@@ -22,7 +22,8 @@ struct tracker {
     struct hash_table table;
     struct list open, reset, ended; // each with the longest idle first
     size_t open_count, ended_count; // reset ones count as open
-    uint64_t segment_count, flow_count, forgotten_count;
+    uint64_t segment_count; // the decoder adds the UDP datagrams, which use up IPv4's ids too
+    uint64_t flow_count, forgotten_count;
     uint64_t late_bytes; // left out, since their flows had ended
     struct tracker_loss {
         uint64_t position;
@@ -33,8 +34,8 @@ struct tracker {
 // These return 0 or -ENOMEM. `file_offset` is that of the payload, or -1.
 int tracker_init(struct tracker *tracker, struct tracker_limits limits, flow_handler *handler,
                  void *context);
-int tracker_add(struct tracker *tracker, const struct packet *packet,
-                const struct tcp_segment *segment, int64_t file_offset);
+int tracker_add(struct tracker *tracker, const struct packet *packet, const struct segment *segment,
+                int64_t file_offset);
 
 // A packet of an unknown flow was lost on this route, when `segment_count` was at `position`.
 void tracker_note_loss(struct tracker *tracker, uint32_t route, uint64_t position);

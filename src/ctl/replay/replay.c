@@ -46,7 +46,7 @@ static void inspect(void *context, const struct flow_event *event)
 {
     struct precheck *precheck = context;
     const struct flow *flow = event->flow;
-    if (event->kind != FLOW_END || precheck->is_over ||
+    if (event->kind != FLOW_END || flow->is_udp || precheck->is_over ||
         (precheck->only != ALL_FLOWS && flow->number != precheck->only))
         return;
     precheck->flows++;
@@ -74,11 +74,13 @@ static uint64_t scan_capture(const char *path, struct precheck *precheck)
         result = reader_stop(reader);
     if (result < 0)
         return 0;
+    if (precheck->only == ALL_FLOWS && reader->udp_tracker.flow_count > 0)
+        reader_log(reader, "warning: UDP flows skipped, as replay sends only TCP: %" PRIu64,
+                   reader->udp_tracker.flow_count);
     if (precheck->flows == 0 && precheck->only == ALL_FLOWS)
         reader_log(reader, "it has no TCP flows");
     else if (precheck->flows == 0)
-        reader_log(reader, "there is no flow %" PRIu64 ": it has %" PRIu64 ", numbered from 0",
-                   precheck->only, reader->tracker.flow_count);
+        report_no_flow(reader, false, precheck->only);
     else if (precheck->defective > 0 && !precheck->is_forced)
         reader_log(
             reader,
@@ -145,9 +147,13 @@ static int read_arguments(const struct invocation *invocation, struct player *pl
 {
     if (invocation->word_count == 0 || !invocation_option(invocation, "to"))
         return usage_error(invocation, "replay needs a capture file and --to");
-    if (invocation_flow(invocation, only) != 0 || read_speed(invocation, &player->speed) != 0 ||
+    bool is_udp;
+    if (invocation_flow(invocation, &is_udp, only) != 0 ||
+        read_speed(invocation, &player->speed) != 0 ||
         invocation_duration(invocation, "wait", MILLISECOND, &player->timeout) != 0)
         return EXIT_USAGE;
+    if (is_udp)
+        return usage_error(invocation, "replay sends only TCP, so --flow cannot be a UDP flow");
     return read_server(invocation, player);
 }
 
@@ -214,7 +220,8 @@ const struct command replay_command = {
     .summary = "replay a capture's client traffic against a server",
     .description = "Sends what the clients in a capture sent, in the same order and with the same\n"
                    "timing. Each send waits for the answers that came before it. This repeats\n"
-                   "side effects, and cannot get past TLS or a log-in with a challenge.",
+                   "side effects, and cannot get past TLS or a log-in with a challenge.\n"
+                   "UDP flows are skipped.",
     .options =
         (const struct command_option[]){
             {"to", "ADDR", "the server: HOST:PORT or unix:PATH", 0},

@@ -104,7 +104,8 @@ static void handle(void *context, const struct flow_event *event)
 {
     struct script *script = context;
     struct flow *flow = event->flow;
-    if (script->is_read || (script->only != ALL_FLOWS && flow->number != script->only))
+    if (script->is_read || flow->is_udp ||
+        (script->only != ALL_FLOWS && flow->number != script->only))
         return;
     if (event->kind == FLOW_OPEN)
         flow->user = session_new(&script->sessions, flow->number);

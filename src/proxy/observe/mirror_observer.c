@@ -11,6 +11,7 @@ struct mirror_observer {
     struct relay_observer observer;
     struct mirror_flow *flow;
     const struct mirror_sink *sink;
+    bool is_udp;
     struct sink *owner; // the registry's entry for `sink`, held; NULL for a tap
 };
 
@@ -22,7 +23,10 @@ static struct mirror_flow *flow_of(struct relay_observer *observer)
 static void on_copied(struct relay_observer *observer, enum side sender, uint64_t offset,
                       const void *bytes, size_t length)
 {
-    mirror_flow_copied(flow_of(observer), sender, offset, bytes, length);
+    if (CONTAINER_OF(observer, struct mirror_observer, observer)->is_udp)
+        mirror_flow_datagram(flow_of(observer), sender, bytes, length);
+    else
+        mirror_flow_copied(flow_of(observer), sender, offset, bytes, length);
 }
 
 static void on_spliced(struct relay_observer *observer, enum side sender, uint64_t offset,
@@ -69,10 +73,19 @@ static void on_missed(struct relay_observer *observer, enum side sender, uint64_
 static const struct relay_observer_calls calls = {on_copied, on_spliced, on_finished, on_closed,
                                                   on_missed};
 
+static enum capture_flow_kind kind_of(const struct connection *connection)
+{
+    if (connection_transport(connection) != TRANSPORT_UDP)
+        return CAPTURE_STREAM;
+    return connection->settings->datagrams.mode == DATAGRAMS_ONE_WAY ? CAPTURE_ONE_WAY
+                                                                     : CAPTURE_SESSION;
+}
+
 static struct mirror_identity identify(struct connection *connection,
                                        const struct traffic_view *view)
 {
     struct mirror_identity identity = {
+        .kind = kind_of(connection),
         .id = connection->id,
         .listener = listener_settings_name(connection->settings),
         .server = connection->server ? connection->server->name : "file",
@@ -104,6 +117,7 @@ static struct mirror_observer *attach(struct connection *connection, struct mirr
     *mirror = (struct mirror_observer){
         .observer.calls = &calls,
         .sink = sink,
+        .is_udp = identity.kind != CAPTURE_STREAM,
         .flow = selection ? mirror_flow_open(sink, feeder, selection, &identity)
                           : mirror_flow_inherit(sink, feeder, &identity),
     };

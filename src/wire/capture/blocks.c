@@ -195,6 +195,16 @@ static ssize_t parse_packet(struct block_parser *parser, uint32_t type, struct b
     return 0;
 }
 
+// Another program may use the same type of block, so one that does not look like ours is skipped.
+static void parse_event(struct block_parser *parser, struct bytes body, struct packet *packet)
+{
+    struct failure ignored;
+    if (parse_packet(parser, PCAPNG_PACKET, body, packet, &ignored) == 0 && packet->comment.data)
+        packet->is_event = true;
+    else
+        *packet = (struct packet){0};
+}
+
 static ssize_t parse_pcapng(struct block_parser *parser, struct bytes input, struct packet *packet,
                             struct failure *failure)
 {
@@ -222,6 +232,8 @@ static ssize_t parse_pcapng(struct block_parser *parser, struct bytes input, str
         error = parse_packet(parser, type, body, packet, failure);
     } else if (type == SIMPLE_PACKET) {
         error = parse_simple_packet(parser, body, packet, failure);
+    } else if (type == PCAPNG_EVENT) {
+        parse_event(parser, body, packet);
     }
     return error < 0 ? error : (ssize_t)length;
 }

@@ -41,6 +41,11 @@ bool comment_has(struct bytes comment, const char *key, const char *value)
     return skip(&found, value) && found.length == 0;
 }
 
+bool comment_has_key(struct bytes comment, const char *key)
+{
+    return comment_value(comment, key).length > 0;
+}
+
 uint64_t comment_number(struct bytes comment, const char *key)
 {
     struct bytes value = comment_value(comment, key);

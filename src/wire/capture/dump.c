@@ -33,7 +33,7 @@ static void add_text_event(struct text *out, struct capture_flow *flow,
                            const struct capture_event *event)
 {
     add_heading(out, flow, event);
-    if (event->kind != CAPTURE_DATA)
+    if (!capture_has_payload(event))
         return;
     const uint8_t *at = event->bytes;
     const uint8_t *end = at + event->length;
@@ -75,8 +75,10 @@ static void add_hex_event(struct text *out, struct capture_flow *flow,
                           const struct capture_event *event)
 {
     add_heading(out, flow, event);
-    for (size_t at = 0; event->kind == CAPTURE_DATA && at < event->length; at += ROW_BYTES)
-        add_row(out, event->offset + at, (const uint8_t *)event->bytes + at,
+    // A protocol's fields are found by their place in the datagram, so its rows count from 0.
+    uint64_t start = event->kind == CAPTURE_DATAGRAM ? 0 : event->offset;
+    for (size_t at = 0; capture_has_payload(event) && at < event->length; at += ROW_BYTES)
+        add_row(out, start + at, (const uint8_t *)event->bytes + at,
                 (size_t)MIN(ROW_BYTES, event->length - at));
 }
 

@@ -3,10 +3,12 @@
 #include "spliced/wire/capture/pcapng.h"
 
 #include <arpa/inet.h>
+#include <inttypes.h>
 #include <net/ethernet.h>
 #include <netinet/ip.h>
 #include <netinet/ip6.h>
 #include <netinet/tcp.h>
+#include <netinet/udp.h>
 #include <string.h>
 
 #include "spliced/base/map.h"
@@ -109,13 +111,17 @@ static uint8_t *put(uint8_t *at, const void *bytes, size_t length)
     return at + length;
 }
 
-// Writes the Ethernet and IP headers, and sums the pseudo-header that TCP's checksum covers.
+// Writes the Ethernet and IP headers, and sums the pseudo-header that TCP's and UDP's checksums
+// cover.
 static uint8_t *put_network(uint8_t *at, const struct capture_flow *flow, enum side sender,
-                            size_t tcp_length, uint64_t *sum)
+                            size_t length, uint64_t *sum)
 {
+    uint8_t protocol = flow->kind == CAPTURE_STREAM ? IPPROTO_TCP : IPPROTO_UDP;
     const uint8_t *from = sender == SIDE_CLIENT ? flow->client.ip : flow->local.ip;
     const uint8_t *to = sender == SIDE_CLIENT ? flow->local.ip : flow->client.ip;
-    bool is_v6 = flow->client.family == AF_INET6 || flow->local.family == AF_INET6;
+    // An IPv4 client's flow may have a datagram that only IPv6 can carry, as from an IPv6 server.
+    bool is_v6 = flow->client.family == AF_INET6 || flow->local.family == AF_INET6 ||
+                 sizeof(struct iphdr) + length > IP_MAXPACKET;
     struct ether_header link = {
         .ether_dhost = {2, 0, 0, 0, 0, (uint8_t)(1 + other_side(sender))},
         .ether_shost = {2, 0, 0, 0, 0, (uint8_t)(1 + sender)},
@@ -125,8 +131,8 @@ static uint8_t *put_network(uint8_t *at, const struct capture_flow *flow, enum s
     if (is_v6) {
         struct ip6_hdr ip = {0};
         ip.ip6_vfc = 6 << 4;
-        ip.ip6_plen = htons((uint16_t)tcp_length);
-        ip.ip6_nxt = IPPROTO_TCP;
+        ip.ip6_plen = htons((uint16_t)length);
+        ip.ip6_nxt = protocol;
         ip.ip6_hlim = HOP_LIMIT;
         memcpy(&ip.ip6_src, from, sizeof(ip.ip6_src));
         memcpy(&ip.ip6_dst, to, sizeof(ip.ip6_dst));
@@ -134,10 +140,10 @@ static uint8_t *put_network(uint8_t *at, const struct capture_flow *flow, enum s
     } else {
         struct iphdr ip = {.version = 4,
                            .ihl = sizeof(ip) / 4,
-                           .tot_len = htons((uint16_t)(sizeof(ip) + tcp_length)),
+                           .tot_len = htons((uint16_t)(sizeof(ip) + length)),
                            .frag_off = htons(IP_DF),
                            .ttl = HOP_LIMIT,
-                           .protocol = IPPROTO_TCP};
+                           .protocol = protocol};
         memcpy(&ip.saddr, from + V4_AT, sizeof(ip.saddr));
         memcpy(&ip.daddr, to + V4_AT, sizeof(ip.daddr));
         ip.check = checksum_finish(checksum_add(0, &ip, sizeof(ip)));
@@ -145,13 +151,34 @@ static uint8_t *put_network(uint8_t *at, const struct capture_flow *flow, enum s
     }
     // Both headers end with the two addresses.
     size_t addresses = 2 * (is_v6 ? sizeof(struct in6_addr) : sizeof(struct in_addr));
-    *sum = checksum_add((uint64_t)htons(IPPROTO_TCP) + htons((uint16_t)tcp_length), at - addresses,
+    *sum = checksum_add((uint64_t)htons(protocol) + htons((uint16_t)length), at - addresses,
                         addresses);
     return at;
 }
 
-static uint8_t *put_headers(uint8_t *at, const struct capture_flow *flow,
-                            const struct segment *segment)
+static uint16_t port_of(const struct capture_flow *flow, enum side side)
+{
+    return htons(side == SIDE_CLIENT ? flow->client.port : flow->server_port);
+}
+
+static uint8_t *put_udp_headers(uint8_t *at, const struct capture_flow *flow,
+                                const struct segment *segment)
+{
+    struct udphdr udp = {0};
+    udp.uh_sport = port_of(flow, segment->sender);
+    udp.uh_dport = port_of(flow, other_side(segment->sender));
+    udp.uh_ulen = htons((uint16_t)(sizeof(udp) + segment->length));
+
+    uint64_t sum;
+    at = put_network(at, flow, segment->sender, sizeof(udp) + segment->length, &sum);
+    sum = checksum_add(sum, &udp, sizeof(udp));
+    uint16_t checksum = checksum_finish(checksum_add(sum, segment->bytes, segment->length));
+    udp.uh_sum = checksum ? checksum : 0xffff; // 0 would mean that there is none
+    return put(at, &udp, sizeof(udp));
+}
+
+static uint8_t *put_tcp_headers(uint8_t *at, const struct capture_flow *flow,
+                                const struct segment *segment)
 {
     static const uint8_t syn_options[] = {TCPOPT_MAXSEG,
                                           TCPOLEN_MAXSEG,
@@ -162,12 +189,11 @@ static uint8_t *put_headers(uint8_t *at, const struct capture_flow *flow,
                                           TCPOLEN_WINDOW,
                                           WINDOW_SCALE};
     size_t options = segment->flags & TH_SYN ? sizeof(syn_options) : 0;
-    uint16_t ports[] = {[SIDE_CLIENT] = flow->client.port, [SIDE_SERVER] = flow->server_port};
     enum side receiver = other_side(segment->sender);
 
     struct tcphdr tcp = {0};
-    tcp.th_sport = htons(ports[segment->sender]);
-    tcp.th_dport = htons(ports[receiver]);
+    tcp.th_sport = port_of(flow, segment->sender);
+    tcp.th_dport = port_of(flow, receiver);
     tcp.th_seq = htonl(flow->sequence[segment->sender]);
     tcp.th_ack = segment->flags & TH_ACK ? htonl(flow->sequence[receiver]) : 0;
     tcp.th_off = (sizeof(tcp) + options) / 4 & 15;
@@ -188,27 +214,39 @@ static void add_comment(struct text *out, const struct capture_flow *flow,
     AUTO_TEXT struct text comment = {0};
     text_add(&comment, "spliced ");
     capture_describe(&comment, flow, event);
+    // Wireshark skips event blocks, so the datagrams repeat what its user needs of them.
+    if (event->kind == CAPTURE_DATAGRAM && flow->kind == CAPTURE_SESSION && !flow->has_packet)
+        capture_describe_names(&comment, flow);
+    if (event->kind == CAPTURE_DATAGRAM && event->lost > 0)
+        text_printf(&comment, " lost=%" PRIu64, event->lost);
     out->failed |= comment.failed;
     add_only_option(out, PCAPNG_OPTION_COMMENT, comment.data, comment.length);
+}
+
+static void add_packet_block(struct text *out, uint32_t type, const struct capture_flow *flow,
+                             nanoseconds time, const struct segment *segment)
+{
+    uint8_t headers[96];
+    uint8_t *end = flow->kind == CAPTURE_STREAM ? put_tcp_headers(headers, flow, segment)
+                                                : put_udp_headers(headers, flow, segment);
+    size_t headers_length = (size_t)(end - headers);
+    uint32_t length = (uint32_t)(headers_length + segment->length);
+    uint32_t packet[] = {0, (uint32_t)((uint64_t)time >> 32), (uint32_t)time, length, length};
+
+    size_t start = begin_block(out, type);
+    text_add_bytes(out, packet, sizeof(packet));
+    text_add_bytes(out, headers, headers_length);
+    text_add_bytes(out, segment->bytes, segment->length);
+    add_padding(out, length);
+    if (segment->comment)
+        add_comment(out, flow, segment->comment);
+    end_block(out, start);
 }
 
 static void add_segment(struct text *out, struct capture_flow *flow, nanoseconds time,
                         struct segment segment)
 {
-    uint8_t headers[96];
-    size_t headers_length = (size_t)(put_headers(headers, flow, &segment) - headers);
-    uint32_t length = (uint32_t)(headers_length + segment.length);
-    uint32_t packet[] = {0, (uint32_t)((uint64_t)time >> 32), (uint32_t)time, length, length};
-
-    size_t start = begin_block(out, PCAPNG_PACKET);
-    text_add_bytes(out, packet, sizeof(packet));
-    text_add_bytes(out, headers, headers_length);
-    text_add_bytes(out, segment.bytes, segment.length);
-    add_padding(out, length);
-    if (segment.comment)
-        add_comment(out, flow, segment.comment);
-    end_block(out, start);
-
+    add_packet_block(out, PCAPNG_PACKET, flow, time, &segment);
     enum side receiver = other_side(segment.sender);
     flow->sequence[segment.sender] +=
         (uint32_t)segment.length + (segment.flags & (TH_SYN | TH_FIN) ? 1 : 0);
@@ -277,14 +315,33 @@ static void add_close(struct text *out, struct capture_flow *flow,
                       event);
 }
 
+// Only a datagram is a packet. A packet for any other event would pass for a datagram.
+static void add_udp_event(struct text *out, struct capture_flow *flow,
+                          const struct capture_event *event)
+{
+    bool is_datagram = event->kind == CAPTURE_DATAGRAM;
+    add_packet_block(out, is_datagram ? PCAPNG_PACKET : PCAPNG_EVENT, flow, event->time,
+                     &(struct segment){.sender = event->sender,
+                                       .bytes = event->bytes,
+                                       .length = is_datagram ? (size_t)event->length : 0,
+                                       .comment = event});
+    if (event->kind != CAPTURE_GAP)
+        flow->has_packet = is_datagram;
+}
+
 static void add_event(struct text *out, struct capture_flow *flow,
                       const struct capture_event *event)
 {
+    if (flow->kind != CAPTURE_STREAM) {
+        add_udp_event(out, flow, event);
+        return;
+    }
     switch (event->kind) {
     case CAPTURE_OPEN:
         add_handshake(out, flow, event);
         break;
     case CAPTURE_DATA:
+    case CAPTURE_DATAGRAM:
         add_data(out, flow, event);
         break;
     case CAPTURE_GAP:

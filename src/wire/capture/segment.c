@@ -7,6 +7,7 @@ enum {
     V4_HEADER = 20,
     V6_HEADER = 40,
     TCP_HEADER = 20,
+    UDP_HEADER = 8,
     MAX_LAYERS = 64,
 };
 
@@ -31,7 +32,7 @@ static void set_ip(struct endpoint *endpoint, uint8_t family, const uint8_t *ip)
 }
 
 // Only the first call for a packet has an effect. The hash is never 0, so 0 means not set.
-static void note_route(struct tcp_segment *segment, uint16_t protocol)
+static void note_route(struct segment *segment, uint16_t protocol)
 {
     if (segment->route)
         return;
@@ -110,7 +111,7 @@ static struct layer skip_protocol(struct dissection *dissection, uint16_t protoc
     }
 }
 
-static enum segment_result read_tcp(struct cursor rest, struct tcp_segment *segment)
+static enum segment_result read_tcp(struct cursor rest, struct segment *segment)
 {
     const uint8_t *header = rest.at;
     size_t length = rest.captured < TCP_HEADER ? 0 : (size_t)(header[12] >> 4) * 4;
@@ -127,7 +128,32 @@ static enum segment_result read_tcp(struct cursor rest, struct tcp_segment *segm
     size_t start = MIN(length, rest.captured);
     segment->payload = (struct bytes){(const char *)header + start, rest.captured - start};
     segment->missing = rest.whole - length - segment->payload.length;
-    return SEGMENT_FOUND;
+    return SEGMENT_TCP;
+}
+
+static enum segment_result read_udp(struct cursor rest, struct segment *segment)
+{
+    const uint8_t *header = cursor_take(&rest, UDP_HEADER);
+    if (!header)
+        return SEGMENT_BROKEN;
+    // A jumbogram has 0 here, and goes by IP's length.
+    size_t length = big16(header + 4) ? big16(header + 4) : UDP_HEADER + rest.whole;
+    if (length < UDP_HEADER || length > BLOCK_LONGEST)
+        return SEGMENT_BROKEN;
+    length -= UDP_HEADER;
+    note_route(segment, IPPROTO_UDP);
+    segment->tunnel = rest.tunnel;
+    segment->from.port = big16(header);
+    segment->to.port = big16(header + 2);
+    segment->sequence = segment->acknowledged = segment->flags = 0;
+    segment->payload = (struct bytes){(const char *)rest.at, MIN(length, rest.captured)};
+    segment->missing = length - segment->payload.length;
+    return SEGMENT_UDP;
+}
+
+static bool is_at(const struct dissection *dissection, uint16_t protocol)
+{
+    return dissection->layer.kind == LAYER_PROTOCOL && dissection->layer.number == protocol;
 }
 
 static struct layer skip_header(struct dissection *dissection, struct layer layer)
@@ -144,24 +170,43 @@ static struct layer skip_header(struct dissection *dissection, struct layer laye
     }
 }
 
+static bool is_from_server_port(struct cursor udp)
+{
+    return udp.captured >= UDP_HEADER && big16(udp.at) < IPPORT_RESERVED;
+}
+
 enum segment_result segment_resume(struct dissection *dissection)
 {
     dissection->fragment = (struct ip_fragment){.is_last = true};
+    // A server's answer may go to a client whose port happens to be a tunnel's. So such a datagram
+    // counts as a tunnel only if it holds something that we can read.
+    struct dissection answer;
+    answer.rest.at = NULL;
+    enum segment_result result = SEGMENT_BROKEN;
     for (int i = 0; i < MAX_LAYERS; i++) {
-        if (dissection->layer.kind == LAYER_PROTOCOL && dissection->layer.number == IPPROTO_TCP)
+        if (is_at(dissection, IPPROTO_TCP))
             return read_tcp(dissection->rest, &dissection->segment);
+        struct cursor header = dissection->rest;
+        bool is_udp = is_at(dissection, IPPROTO_UDP);
+        if (is_udp && !answer.rest.at && is_from_server_port(header))
+            answer = *dissection;
         struct layer next = skip_header(dissection, dissection->layer);
-        if (next.kind == LAYER_UNKNOWN)
-            return SEGMENT_SKIPPED;
-        if (next.kind == LAYER_BROKEN)
+        if (is_udp && (next.kind == LAYER_UNKNOWN || dissection->is_ours))
+            return read_udp(header, &dissection->segment);
+        if (next.kind == LAYER_UNKNOWN || next.kind == LAYER_BROKEN) {
+            result = next.kind == LAYER_UNKNOWN ? SEGMENT_SKIPPED : SEGMENT_BROKEN;
             break;
+        }
         dissection->layer = next;
         if (dissection->fragment.offset > 0 || !dissection->fragment.is_last) {
             note_route(&dissection->segment, next.number);
             return SEGMENT_FRAGMENT;
         }
     }
-    return SEGMENT_BROKEN;
+    if (!answer.rest.at)
+        return result;
+    *dissection = answer;
+    return read_udp(dissection->rest, &dissection->segment);
 }
 
 enum segment_result segment_parse(const struct packet *packet, struct dissection *dissection)
@@ -169,6 +214,7 @@ enum segment_result segment_parse(const struct packet *packet, struct dissection
     dissection->rest = (struct cursor){(const uint8_t *)packet->frame.data, packet->frame.length,
                                        packet->original_length, NO_TUNNEL, packet->is_swapped};
     dissection->layer = (struct layer){LAYER_LINK, packet->link};
+    dissection->is_ours = packet->comment.data != NULL;
     dissection->segment.route = 0;
     dissection->segment.is_partial = false;
     return segment_resume(dissection);

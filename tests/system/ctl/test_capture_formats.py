@@ -144,13 +144,13 @@ def test_a_connection_that_takes_several_ways_is_one_flow(path, client, server, 
 
 
 def test_what_is_skipped_is_counted_and_named(path):
-    others = [outer(UDP, udp(53, b"query"))] * 3 + [
+    others = [outer(132, bytes(12))] * 3 + [
         outer(50, bytes(20)), outer(253, bytes(20)), ethernet(bytes(28), b"\x08\x06"),
         ethernet(bytes(28), b"\x88\xb5"), outer(UDP, vxlan(ip(1, bytes(8)))), outer(GRE, b"\0")]
     path.write_bytes(pcap(others + list(map(ethernet, packets(talk(b"hello")))), LINK_ETHERNET))
     for words in (["flows"], ["grep", "hello"], ["extract", "--flow=0", "--direction=client"]):
         said = splicectl(*words, path).stderr.decode()
-        assert "3 UDP, 1 ESP, 1 of IP protocol 253, 1 ARP, 1 of EtherType 0x88b5, 1 ICMP\n" in said
+        assert "3 SCTP, 1 ESP, 1 of IP protocol 253, 1 ARP, 1 of EtherType 0x88b5, 1 ICMP\n" in said
         assert "broken headers: 1\n" in said
 
 

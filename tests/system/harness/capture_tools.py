@@ -25,6 +25,11 @@ def extract(path, number, side, **options):
     return splicectl("extract", path, "--flow", number, "--direction", side, **options).stdout
 
 
+def datagrams(path, flow, side, **options):
+    done = splicectl("extract", path, "--flow", flow, "--direction", side, "--datagrams", **options)
+    return [bytes.fromhex(line) for line in done.stdout.decode().splitlines()]
+
+
 def grep(path, needle, **options):
     lines = splicectl("--json", "grep", "--hex", needle.hex(), path, **options).stdout.splitlines()
     return [(each["flow"], each["direction"], each["offset"]) for each in map(json.loads, lines)]

@@ -14,8 +14,8 @@ def tcp(sequence: int, flags: int, data: bytes = b"", acknowledged: int = 0,
                        65535) + data
 
 
-def udp(port: int, body: bytes) -> bytes:
-    return struct.pack(">HHH2x", 50000, port, 8 + len(body)) + body
+def udp(port: int, body: bytes, source_port: int = 50000) -> bytes:
+    return struct.pack(">HHH2x", source_port, port, 8 + len(body)) + body
 
 
 def ip(protocol: int, body: bytes, version: int = 4, hosts: tuple[int, ...] = (1, 2),

@@ -44,7 +44,7 @@ static size_t read_all(struct seen *seen, size_t length)
                                            &packet, &failure)) > 0;
          at += (size_t)size) {
         struct dissection found;
-        if (packet.frame.data && segment_parse(&packet, &found) == SEGMENT_FOUND)
+        if (packet.frame.data && segment_parse(&packet, &found) == SEGMENT_TCP)
             assert_int_equal(
                 tracker_add(&tracker, &packet, &found.segment, found.segment.payload.data - exact),
                 0);

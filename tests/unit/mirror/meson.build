@@ -1,1 +1,1 @@
-unit_tests += ['mirror/feed', 'mirror/fifo', 'mirror/file']
+unit_tests += ['mirror/datagrams', 'mirror/feed', 'mirror/fifo', 'mirror/file']

@@ -33,6 +33,7 @@ struct packet {
     size_t original_length;
     nanoseconds time; // from 0 to DURATION_OFF
     uint16_t link;
+    bool is_event;   // it is one of our event blocks, and no packet was sent
     bool is_swapped; // the file's byte order is not this machine's
 };
 

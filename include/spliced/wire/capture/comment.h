@@ -7,6 +7,8 @@ bool comment_is(struct bytes comment, const char *kind);
 
 bool comment_has(struct bytes comment, const char *key, const char *value);
 
+bool comment_has_key(struct bytes comment, const char *key);
+
 // Returns 0 unless the value is a number below 2^62.
 uint64_t comment_number(struct bytes comment, const char *key);
 

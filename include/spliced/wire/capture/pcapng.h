@@ -1,5 +1,6 @@
-// Writes capture format 1, which docs/mirror.md describes. It is pcapng in which each flow is a
-// synthetic but valid TCP connection. Packet comments carry what TCP cannot express.
+// Writes capture format 1, which docs/mirror.md describes. It is pcapng in which each stream is a
+// synthetic but valid TCP connection. Packet comments carry what TCP cannot express. A UDP flow has
+// one packet for each datagram, and its other events are in event blocks.
 #pragma once
 
 #include "spliced/wire/capture/capture.h"
@@ -7,6 +8,10 @@
 // A block starts with its type and its length, and ends with its length again.
 #define PCAPNG_BLOCK_SHORTEST 12U
 #define PCAPNG_BLOCK_LONGEST (128U * 1024) // of the blocks that spliced writes
+
+// An event block has a type from pcapng's range for local use, so other programs skip it. It is
+// laid out as a packet's block, and holds the headers of an empty datagram and a comment.
+#define PCAPNG_EVENT 0x8053504cU
 
 enum {
     PCAPNG_SECTION = 0x0a0d0d0a,

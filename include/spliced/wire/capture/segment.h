@@ -1,11 +1,12 @@
-// Finds the TCP segment in a captured packet, inside any tunnels. Checksums are not verified,
-// because checksum offloading makes them wrong in a machine's own packets.
+// Finds the TCP segment or UDP datagram in a captured packet, inside any tunnels. Checksums are not
+// verified, because checksum offloading makes them wrong in a machine's own packets.
 #pragma once
 
 #include "spliced/base/address.h"
 #include "spliced/wire/capture/layers.h"
 
-struct tcp_segment {
+// Also holds a UDP datagram, whose sequence numbers and flags are 0.
+struct segment {
     struct endpoint from, to;
     int64_t tunnel; // the innermost VNI or GRE key, or NO_TUNNEL
     uint32_t route; // a hash of the outermost addresses and protocol
@@ -26,12 +27,14 @@ struct ip_fragment {
 struct dissection {
     struct cursor rest;
     struct layer layer; // of the header at `rest`
-    struct tcp_segment segment;
+    struct segment segment;
     struct ip_fragment fragment;
+    bool is_ours; // spliced wrote it, so a datagram is payload even on a tunnel's port
 };
 
 enum segment_result {
-    SEGMENT_FOUND,
+    SEGMENT_TCP,
+    SEGMENT_UDP,
     // `rest` is the fragment's bytes, and `segment` has its addresses. Once the bytes are joined,
     // point `rest` at them and call segment_resume.
     SEGMENT_FRAGMENT,
