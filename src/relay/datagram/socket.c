@@ -72,35 +72,38 @@ static void on_coalesce_timer(struct ev_loop *loop, ev_io *timer, int events)
     struct socket_list *list = &context->coalescing;
     for (size_t i = 0; i < list->count; i++) {
         list->items[i]->watch = DATAGRAM_WATCHED;
+        ev_io_start(loop, &list->items[i]->io);
         ev_feed_event(loop, &list->items[i]->io, EV_READ);
     }
+    // libev would not offer the same descriptor to epoll again so soon.
+    if (events & EV_ERROR)
+        close_fd(&timer->fd);
     // Setting the timer again clears it, so it needs stopping only once nobody has done that.
     if (list->count == 0 && !(events & EV_ERROR))
         timerfd_settime(timer->fd, 0, &(struct itimerspec){0}, NULL);
     list->count = 0;
 }
 
-// Returns whether a timer will read the socket.
-static bool read_later(struct datagram_context *context, struct datagram_socket *socket,
+// If there is no timer to be had, the socket stays watched.
+static void read_later(struct datagram_context *context, struct datagram_socket *socket,
                        nanoseconds now)
 {
     ev_io *timer = &context->coalesce_timer;
     if (timer->fd < 0)
         ev_io_set(timer, timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC), EV_READ);
     if (timer->fd < 0 || context->coalescing.count == MAX_LISTED_SOCKETS)
-        return false;
+        return;
     nanoseconds until = now + socket->coalesce * MICROSECOND;
     if (!context->coalesce_until || until < context->coalesce_until) {
         struct itimerspec setting = {.it_value = to_timespec(until)};
         if (timerfd_settime(timer->fd, TFD_TIMER_ABSTIME, &setting, NULL) < 0)
-            return false;
+            return;
         context->coalesce_until = until;
     }
     ev_io_start(context->loop, timer);
     ev_io_stop(context->loop, &socket->io);
     socket->watch = DATAGRAM_COALESCING;
     context->coalescing.items[context->coalescing.count++] = socket;
-    return true;
 }
 
 static void coalesce(struct datagram_context *context, struct datagram_socket *socket,
@@ -109,10 +112,9 @@ static void coalesce(struct datagram_context *context, struct datagram_socket *s
     uint32_t now = (uint32_t)(batch->now / MICROSECOND);
     bool is_dense = now - socket->read_at < socket->coalesce || batch->count > 1;
     socket->read_at = now;
-    if (socket->watch != DATAGRAM_WATCHED)
-        return;
-    if (batch->count == 0 || is_full || !is_dense || !read_later(context, socket, batch->now))
-        ev_io_start(context->loop, &socket->io);
+    // A watcher that epoll has refused waits for the poll. libev would miss a restart made now.
+    if (ev_is_active(&socket->io) && batch->count > 0 && !is_full && is_dense)
+        read_later(context, socket, batch->now);
 }
 
 void datagram_socket_note_read(struct datagram_context *context, struct datagram_socket *socket,
