@@ -3,7 +3,8 @@ wrapped = [
   'malloc', 'calloc', 'realloc', 'reallocarray', 'aligned_alloc', 'strdup', 'strndup', 'asprintf',
   'mmap64', 'pthread_create', 'open64', 'accept4', 'socket', 'connect', 'shutdown', 'pipe2',
   'fcntl64', 'splice', 'tee', 'sendfile64', 'pread64', 'pwrite64', 'recv', '__recv_chk', 'send',
-  'sendmsg', 'syscall', 'ev_set_allocator',
+  'sendmsg', 'syscall', 'ev_set_allocator', 'bind', 'setsockopt', 'recvmmsg', 'sendmmsg', 'sendto',
+  'timerfd_create', 'timerfd_settime',
 ]
 
 executable(

@@ -9,6 +9,7 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/timerfd.h>
 
 #include "spliced/base/basics.h"
 #include "trigger.h"
@@ -36,6 +37,11 @@ static ssize_t note_written(ssize_t written, size_t offered)
     return written;
 }
 
+WRAP(int, setsockopt, int fd, int level, int name, const void *value, socklen_t length)
+{
+    return FAILS("setsockopt") ? -1 : __real_setsockopt(fd, level, name, value, length);
+}
+
 // A narrow peer must stall its sender. But the kernel sizes a send buffer by the reordering that
 // it remembers from earlier connections, and may make it take all that a test sends.
 static void fix_buffer_if_narrow(int fd)
@@ -44,7 +50,7 @@ static void fix_buffer_if_narrow(int fd)
     int segment = INT_MAX;
     getsockopt(fd, IPPROTO_TCP, TCP_MAXSEG, &segment, &(socklen_t){sizeof(segment)});
     if (segment <= NARROW_SEGMENT)
-        setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){32 * KIB}, sizeof(int));
+        __real_setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){32 * KIB}, sizeof(int));
     errno = error;
 }
 
@@ -63,6 +69,11 @@ WRAP(int, accept4, int fd, struct sockaddr *address, socklen_t *length, int flag
 WRAP(int, socket, int family, int type, int protocol)
 {
     return FAILS("socket") ? -1 : __real_socket(family, type, protocol);
+}
+
+WRAP(int, bind, int fd, const struct sockaddr *address, socklen_t length)
+{
+    return FAILS("bind") ? -1 : __real_bind(fd, address, length);
 }
 
 WRAP(int, connect, int fd, const struct sockaddr *address, socklen_t length)
@@ -157,6 +168,41 @@ WRAP(ssize_t, send, int fd, const void *bytes, size_t length, int flags)
 WRAP(ssize_t, sendmsg, int fd, const struct msghdr *message, int flags)
 {
     return FAILS("send") ? -1 : __real_sendmsg(fd, message, flags);
+}
+
+WRAP(ssize_t, sendto, int fd, const void *bytes, size_t length, int flags,
+     const struct sockaddr *address, socklen_t address_length)
+{
+    return FAILS("sendto") ? -1 : __real_sendto(fd, bytes, length, flags, address, address_length);
+}
+
+WRAP(int, sendmmsg, int fd, struct mmsghdr *messages, unsigned count, int flags)
+{
+    if (FAILS("sendmmsg"))
+        return -1;
+    return __real_sendmmsg(fd, messages, ALLOWED("sendmmsg", count), flags);
+}
+
+// A short call reads one message, since half of a batch is more than a test sends.
+WRAP(int, recvmmsg, int fd, struct mmsghdr *messages, unsigned max, int flags,
+     struct timespec *timeout)
+{
+    if (FAILS("recvmmsg"))
+        return -1;
+    return __real_recvmmsg(fd, messages, FALLS_SHORT("recvmmsg") ? 1 : max, flags, timeout);
+}
+
+WRAP(int, timerfd_create, int clock, int flags)
+{
+    return FAILS("timerfd") ? -1 : __real_timerfd_create(clock, flags);
+}
+
+// Stopping a timer cannot fail.
+WRAP(int, timerfd_settime, int fd, int flags, const struct itimerspec *setting,
+     struct itimerspec *old)
+{
+    bool is_stop = setting->it_value.tv_sec == 0 && setting->it_value.tv_nsec == 0;
+    return !is_stop && FAILS("timerfd") ? -1 : __real_timerfd_settime(fd, flags, setting, old);
 }
 
 WRAP(long, syscall, long number, long fd, long bytes, size_t length, long flags, long fifth,
