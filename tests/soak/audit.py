@@ -5,9 +5,10 @@ import collections
 import json
 import re
 
+from datagram_audit import DatagramAudit
 from harness import build, process
 from harness.streams import KIB
-from layout import ROUTES, UPSTREAMS
+from layout import DATAGRAM_ROUTES, ROUTES, UPSTREAMS
 from state import Failure, wait_until_ok
 
 FAULT_FREE = sorted({route.listener for route in ROUTES if not (route.faulty or route.far)})
@@ -61,6 +62,7 @@ class AccessLog:
 class Audit:
     def __init__(self, state):
         self.state = state
+        self.datagrams = DatagramAudit(state)
         self.at_start = None
         self.descriptors = []
         self._stable = None  # the sockets seen in every sample at this quiet point
@@ -77,16 +79,19 @@ class Audit:
                 raise Failure(f"a healthy server was marked down: {line}")
 
     def _descriptors(self, status):
-        """Counts open descriptors by kind. Leaves out the pool's idle pipes, and the FIFO, which is
-        open only while it has a reader. Health checks hold sockets briefly, so only sockets seen in
-        every sample count."""
-        names = list(process.descriptors(self.state.daemon.pid).values())
+        """Counts open descriptors by kind. Leaves out idle pipes, pooled UDP sockets, and
+        the FIFO, which is open only while it has a reader. Health checks hold sockets briefly, so
+        only sockets seen in every sample count."""
+        descriptors = process.descriptors(self.state.daemon.pid)
+        pooled = self.datagrams.pooled_sockets(descriptors, status["workers"])
+        names = [name.replace("anon_inode:[timerfd]", "timer") for name in descriptors.values()
+                 if name not in pooled]
         sockets = {name for name in names if name.startswith("socket:")}
         self._stable = sockets if self._stable is None else sockets & self._stable
         kinds = collections.Counter(name.partition(":[")[0] for name in names
                                     if name in self._stable or name not in sockets)
         kinds["pipe"] -= 2 * status["pipes"]["idle"]
-        kinds["socket"] -= 2 * status["connections"]
+        kinds["socket"] -= 2 * status["connections"] - self.datagrams.session_count()
         kinds[str(self.state.layout.folder / "mirror.fifo")] -= 1
         return +kinds
 
@@ -116,7 +121,9 @@ class Audit:
     async def _quiet_problem(self):
         state = self.state
         status = await state.status()
-        open_count = len(state.open_sessions())
+        if problem := self.datagrams.problem(status):
+            return problem
+        open_count = len(state.open_sessions()) + self.datagrams.session_count()
         if status["connections"] != open_count:
             return f"the daemon has {status['connections']} connections, not {open_count}"
         if left := status["finishers"] or process.children(state.daemon.pid):
@@ -126,8 +133,9 @@ class Audit:
         if mismatch := self._counter_mismatch(status):
             return mismatch
         now = self._descriptors(status)
-        # A worker opens a pipe for shadows when it first needs one.
-        allowed = self.at_start + collections.Counter(pipe=2 * status["workers"])
+        # A worker opens a pipe for shadows, and a timer for datagrams, when it first needs one.
+        allowed = self.at_start + collections.Counter(pipe=2 * status["workers"],
+                                                      timer=status["workers"])
         # Compare by kind. In a total, descriptors that an upgrade closes would hide as many leaks.
         if leaked := now - allowed:
             return f"descriptors have leaked: {dict(leaked)}"
@@ -137,6 +145,7 @@ class Audit:
         """Only the persistent connections are open, and they are silent."""
         self._stable = None
         await wait_until_ok(self._quiet_problem)
+        self.datagrams.close_flows()
         self.memory.append(process.anonymous_memory(self.state.daemon.pid))
 
     def check_memory(self, count):
@@ -176,5 +185,7 @@ class Audit:
                  for each in status["shadows"] if each["listener"] in FAULT_FREE}
         used |= {name: self.state.listener_counts[name]["server_bytes"]
                  for name in FAULT_FREE + FAR}
+        used |= {each["name"]: each["client_datagrams"] for each in status["listeners"]
+                 if each["name"] in [route.listener for route in DATAGRAM_ROUTES]}
         if idle := [name for name, count in used.items() if not count]:
             raise Failure(f"no traffic has reached {', '.join(idle)}")

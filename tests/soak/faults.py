@@ -15,7 +15,7 @@ from harness import build, metrics
 from harness.peers import Peers
 from harness.streams import RESET
 from harness.tap import Tap
-from layout import DENIED_CLIENT, HOSTS, NAME, ROUTES, SERVICE, SHORT_TIMEOUT
+from layout import DATAGRAM_ROUTES, DENIED_CLIENT, HOSTS, NAME, ROUTES, SERVICE, SHORT_TIMEOUT
 from link import CHUNK
 from state import Failure, wait_until_ok
 
@@ -44,13 +44,16 @@ class Faults:
     def __init__(self, state, servers, binary, access_log, pace):
         """`pace` is the mean time between two faults of a group, in seconds."""
         self.state, self.binary, self.access_log, self.pace = state, binary, access_log, pace
-        self.servers = [server for server in servers if server.upstream.faulty]
+        faulty = [server for server in servers if server.upstream.faulty]
+        self.servers = [server for server in faulty if not server.upstream.udp]
+        self.udp_servers = [server for server in faulty if server.upstream.udp]
         self.pauses = []
         self._deadline = 0
         self._groups = {
             "daemon": [self.reload, self.bad_reload, self.freeze, self.reopen, self.kill],
             "upgrade": [self.upgrade, self.bad_upgrade, self.upgrade],
             "servers": [self.stop_server, self.drain_server],
+            "udp": [self.stop_udp_server, self.withdraw_udp_server],
             "network": [self.change_dns, self.denied_client],
             "mirror": [self.read_mirror],
             "tap": [self.tap],
@@ -204,6 +207,23 @@ class Faults:
             await self.state.splicectl("server", "enable", name)
             self.state.note(f"{server.name} is enabled")
 
+    async def stop_udp_server(self, rng):
+        server = rng.choice(self.udp_servers)
+        self.state.note(f"{server.name} stops")
+        server.stop()
+        await asyncio.sleep(self._random_delay(rng))
+        self.state.note(f"{server.name} restarts")
+        server.start()
+
+    async def withdraw_udp_server(self, rng):
+        server, action = rng.choice(self.udp_servers), rng.choice(["drain", "disable"])
+        name = f"{server.upstream.name}/{server.name}"
+        self.state.note(f"{action} {server.name}")
+        await self.state.splicectl("server", action, name)
+        await asyncio.sleep(self._random_delay(rng))
+        await self.state.splicectl("server", "enable", name)
+        self.state.note(f"{server.name} is enabled")
+
     async def change_dns(self, rng):
         hosts = rng.sample(HOSTS, rng.randint(1, len(HOSTS)))
         layout = self.state.layout
@@ -257,7 +277,7 @@ class Faults:
         self.state.note("the mirror's reader closes the FIFO")
 
     async def tap(self, rng):
-        state, listener = self.state, rng.choice(ROUTES).listener
+        state, listener = self.state, rng.choice(ROUTES + DATAGRAM_ROUTES).listener
         async with state.control_lock:
             state.note(f"tap on {listener}")
             tap = await asyncio.to_thread(

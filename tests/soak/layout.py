@@ -22,6 +22,8 @@ DENIED_CLIENT, TRANSPARENT_CLIENT = "127.0.0.7", "127.0.0.6"
 USER = "nobody" if os.geteuid() == 0 else None
 # In seconds. It is long enough that only a pause by SIGSTOP can exceed it.
 SHORT_TIMEOUT = round(2 * TIME_SCALE)
+# The timeouts of UDP, in seconds. A quiet point waits for the brief one.
+BRIEF, LASTING = 0.4, 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Upstream:
     requires_certificate: bool = False
     proxy_header: bool = False
     faulty: bool = False
+    udp: bool = False
 
     @property
     def servers(self):
@@ -71,6 +74,45 @@ class Route:
     def servers(self):
         return [server for name in (self.upstream, self.fallback) if name
                 for server in UPSTREAMS[name].servers]
+
+
+@dataclass(frozen=True)
+class DatagramRoute:
+    """A UDP listener and its clients. Only a faulty or far one may lose a datagram uncounted."""
+
+    listener: str
+    upstream: str
+    mode: str
+    timeout: float = LASTING  # in seconds
+    options: str = ""
+    clients: int = 2
+
+    @property
+    def faulty(self):
+        return UPSTREAMS[self.upstream].faulty
+
+    @property
+    def kind(self):
+        return UPSTREAMS[self.upstream].kind
+
+    @property
+    def far(self):
+        return self.kind == "far"
+
+    @property
+    def is_lasting(self):
+        """Whether its sessions stay open for the whole run."""
+        return self.mode == "session" and self.timeout == LASTING
+
+    @property
+    def largest(self):
+        # A datagram is lost with any of its fragments.
+        return 4000 if self.far else 65507
+
+    @property
+    def directive(self):
+        key = {"session": "idle-timeout", "request": "timeout"}.get(self.mode)
+        return f"datagrams {self.mode} " + (f"{key}={self.timeout * 1000:.0f}ms" if key else "")
 
 
 # Timeouts are long, so that neither a stopped daemon nor a busy machine fails a check.
@@ -114,6 +156,11 @@ UPSTREAMS = {each.name: each for each in [
     Upstream("secure-pair", 2, f"{TLS_OUT}; {QUICK_CHECK} tls=off", tls=True, faulty=True),
     Upstream("solo", 1, QUICK_CHECK, faulty=True),
     Upstream("shadow", 1, QUICK_CHECK, faulty=True),
+    Upstream("udp", 2, "balance {method}", udp=True),
+    Upstream("udp-sink", 2, udp=True),
+    Upstream("udp-far", 2, kind="far", udp=True),
+    Upstream("udp-pair", 2, f"{QUICK_CHECK} port={{health}}", faulty=True, udp=True),
+    Upstream("udp-sink-pair", 2, f"{QUICK_CHECK} port={{health}}", faulty=True, udp=True),
 ]}
 
 ROUTES = [
@@ -157,6 +204,19 @@ ROUTES = [
     Route("faulty-refusing", "solo", "coalesce 5ms"),
 ]
 
+DATAGRAM_ROUTES = [
+    DatagramRoute("udp-lasting", "udp", "session", options=f"{FILE_MIRROR} first=64k", clients=3),
+    DatagramRoute("udp-brief", "udp", "session", BRIEF, "coalesce 1ms"),
+    DatagramRoute("udp-request", "udp", "request", options=PIPE_MIRROR),
+    DatagramRoute("udp-one-way", "udp-sink", "one-way", options="coalesce 1ms"),
+    DatagramRoute("udp-far-lasting", "udp-far", "session"),
+    DatagramRoute("udp-far-request", "udp-far", "request", BRIEF, clients=1),
+    DatagramRoute("udp-faulty-lasting", "udp-pair", "session"),
+    DatagramRoute("udp-faulty-brief", "udp-pair", "session", BRIEF, clients=1),
+    DatagramRoute("udp-faulty-request", "udp-pair", "request", BRIEF, clients=1),
+    DatagramRoute("udp-faulty-one-way", "udp-sink-pair", "one-way", clients=1),
+]
+
 
 class Layout:
     """Gives the listeners and servers their addresses, certificates and files."""
@@ -166,7 +226,8 @@ class Layout:
             return f"{veth_host}:{addresses.port()}" if kind == "far" else addresses.new(kind)
 
         self.folder, self.addresses, self.network = folder, addresses, network
-        self.listeners = {route.listener: new(route.kind, network.near) for route in ROUTES}
+        self.listeners = {route.listener: new(route.kind, network.near)
+                          for route in ROUTES + DATAGRAM_ROUTES}
         self.servers = {name: new(upstream.kind, network.far)
                         for upstream in UPSTREAMS.values() for name in upstream.servers}
         self._named_port = addresses.port()
@@ -226,6 +287,9 @@ class Layout:
             target = "" if route.passes_tls else f"to {route.upstream or 'file:{folder}/file'}"
             bind = "systemd:activated" if name == "activated" else self.listeners[name]
             lines += [f"listen {name} {{{{", f"bind {bind}", target, route.options, "}}"]
+        for route in DATAGRAM_ROUTES:
+            lines += [f"listen {route.listener} {{{{", f"bind udp:{self.listeners[route.listener]}",
+                      f"to {route.upstream}", route.directive, route.options, "}}"]
         for name, upstream in UPSTREAMS.items():
             lines += [f"upstream {name} {{{{", upstream.options, *self._server_lines(upstream),
                       "}}"]

@@ -1,8 +1,8 @@
 """Runs one daemon with all its features at once, under random traffic and injected faults. Every
-byte is verified, and every reset must be explained by a fault. Traffic pauses at regular quiet
-points, where counters, descriptors and memory are checked. The middle half of the run has no
-upgrade, because an exec would hide a leak. Memory growth is checked in that half, if the run lasts
-two minutes or more. The exit status is 1 if any check fails."""
+byte and datagram is verified, and every reset must be explained by a fault. Traffic pauses at
+regular quiet points, where counters, descriptors and memory are checked. The middle half of the run
+has no upgrade, because an exec would hide a leak. Memory growth is checked in that half, if the run
+lasts two minutes or more. The exit status is 1 if any check fails."""
 
 import argparse
 import asyncio
@@ -27,6 +27,7 @@ import machine  # noqa: E402
 import veth  # noqa: E402
 from audit import AccessLog, Audit  # noqa: E402
 from clients import client  # noqa: E402
+from datagrams import DatagramServer, datagram_client  # noqa: E402
 from faults import Binary, Faults  # noqa: E402
 from harness import process  # noqa: E402
 from harness.addresses import Addresses  # noqa: E402
@@ -34,11 +35,11 @@ from harness.control import Control  # noqa: E402
 from harness.daemon import Launcher  # noqa: E402
 from harness.streams import KIB, MIB  # noqa: E402
 from harness.wait import MAX_WAIT  # noqa: E402
-from layout import ROUTES, UPSTREAMS, USER, Layout  # noqa: E402
+from layout import DATAGRAM_ROUTES, ROUTES, UPSTREAMS, USER, Layout  # noqa: E402
 from network import Network  # noqa: E402
 from servers import Server, Shadow, answer_check, answer_check_slowly  # noqa: E402
 from session import Pattern  # noqa: E402
-from state import Failure, RunState  # noqa: E402
+from state import Failure, RunState, wait_until_ok  # noqa: E402
 
 CPU_SHARE = 0.5
 STALL = 2 * MAX_WAIT
@@ -64,11 +65,17 @@ def read_options():
     return options
 
 
+def server_class(upstream):
+    if upstream.udp:
+        return DatagramServer
+    return Shadow if upstream.name == "shadow" else Server
+
+
 class Soak:
     def __init__(self, state, binary, seconds):
         self.state, self.seconds = state, seconds
-        self.servers = [(Shadow if name == "shadow" else Server)(state, upstream, server)
-                        for name, upstream in UPSTREAMS.items() for server in upstream.servers]
+        self.servers = [server_class(upstream)(state, upstream, server)
+                        for upstream in UPSTREAMS.values() for server in upstream.servers]
         self.access_log = AccessLog(state.layout.folder)
         self.faults = Faults(state, self.servers, binary, self.access_log, min(seconds / 40, 2))
         self.audit = Audit(state)
@@ -107,11 +114,16 @@ class Soak:
                   f"verified, {faults} faults, {len(self.faults.pauses)} upgrades, "
                   f"{process.anonymous_memory(self.state.daemon.pid) // KIB} KiB", flush=True)
 
+    async def unfinished_flow(self):
+        return next((f"{flow} is still sending, or has had no answer"
+                     for flow in self.state.flows.values() if flow.is_sending), None)
+
     async def quiet_point(self):
         state = self.state
         state.note("quiet point")
         while any(state.is_over or each.style != "persistent" for each in state.open_sessions()):
             await asyncio.sleep(0.02)
+        await wait_until_ok(self.unfinished_flow)
         await self.audit.quiet_point()
         self.access_log.count_rotated()
         state.prune_history()
@@ -126,6 +138,9 @@ class Soak:
         for route_number, route in enumerate(ROUTES):
             for client_number in range(len(route.clients)):
                 state.spawn(client(state, route_number, client_number))
+        for route in DATAGRAM_ROUTES:
+            for client_number in range(route.clients):
+                state.spawn(datagram_client(state, route, client_number))
 
         quarter = 1 if self.seconds < 120 else max(3, math.ceil(self.seconds / 240))
         for period in range(4 * quarter):

@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import itertools
 import json
 import math
 import re
@@ -36,6 +37,8 @@ class RunState:
         self.stats = collections.Counter()
         self.events = collections.deque(maxlen=40)
         self.sessions = {}
+        self.flows = {}
+        self.flow_numbers = itertools.count()
         self.fault_windows = []
         # By listener, under the names of the daemon's own counters.
         self.listener_counts = collections.defaultdict(collections.Counter)
@@ -59,8 +62,12 @@ class RunState:
 
     def _reap(self, task):
         self.tasks.discard(task)
-        if not task.cancelled() and task.exception() and not self.failure.done():
-            self.failure.set_result(task.exception())
+        if not task.cancelled() and task.exception():
+            self.fail(task.exception())
+
+    def fail(self, error):
+        if not self.failure.done():
+            self.failure.set_result(error)
 
     def note(self, text):
         self.events.append(f"{time.monotonic() - self.began:9.3f} s  {text}")

@@ -11,5 +11,6 @@ def test_a_short_soak_finds_no_fault():
     soak = subprocess.run([sys.executable, SOURCE / "tests/soak/main.py", "--seconds=6"],
                           stdin=subprocess.DEVNULL, capture_output=True, text=True)
     assert soak.returncode == 0, soak.stdout + soak.stderr
-    for figure in ("bytes verified by clients", "bytes verified by servers", "injected: upgrade"):
+    for figure in ("bytes verified by clients", "bytes verified by servers", "injected: upgrade",
+                   "datagrams verified by clients", "datagrams verified by servers"):
         assert re.search(rf"^{figure} +[1-9]", soak.stdout, re.MULTILINE), soak.stdout
