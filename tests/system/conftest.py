@@ -27,6 +27,7 @@ from harness.services import Services, openssl as run_openssl  # noqa: E402
 from harness.site import Site  # noqa: E402
 from harness.tap import Tap  # noqa: E402
 from harness.tls import Authority, TlsMode, TlsRelays  # noqa: E402
+from harness.udp import Udp  # noqa: E402
 from harness.wait import wait_until  # noqa: E402
 from harness.zone import Zone  # noqa: E402
 
@@ -168,6 +169,19 @@ def site(spliced, addresses, peers):
 @pytest.fixture
 def farm(spliced, addresses, peers):
     return Farm(spliced, addresses, peers)
+
+
+@pytest.fixture
+def udp(spliced, addresses, folder):
+    with contextlib.closing(Udp(spliced, addresses, folder)) as made:
+        yield made
+
+
+@pytest.fixture
+def private_udp(namespace, udp):
+    """Like udp, but in the namespace."""
+    udp.namespace = namespace
+    return udp
 
 
 @pytest.fixture

@@ -16,10 +16,12 @@ import pytest
 from harness.streams import (
     KIB, MIB, RESET, events, payload, read_exactly, read_to_end, reset, unacknowledged, unread,
     wait_for_reset)
+from harness.udp import UDP_GRO, exchange
 from harness.wait import MAX_WAIT, wait_until
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
 SIOCOUTQNSD = 0x894B
+IP_RECVERR, SO_MEMINFO = 11, 55
 
 libc = ctypes.CDLL(None, use_errno=True)
 libc.tee.argtypes = [ctypes.c_int, ctypes.c_int, ctypes.c_size_t, ctypes.c_uint]
@@ -251,3 +253,57 @@ def test_splice_refuses_a_file_opened_for_appending(pipe, folder):
     with open(folder / "file", "ab") as file:
         with pytest.raises(OSError, match=os.strerror(errno.EINVAL)):
             source.drain(file, 1)
+
+
+def udp_link(udp):
+    receiver = udp.server()
+    return udp.client(receiver.address), receiver
+
+
+@pytest.mark.vm
+def test_port_unreachable_fails_one_send_and_stays_in_the_error_queue(udp):
+    sender, receiver = udp_link(udp)
+    address = receiver.address
+    sender.setsockopt(socket.IPPROTO_IP, IP_RECVERR, 1)
+    receiver.close()
+    sender.send(b"refused")
+    wait_until(sender.has_data, "the error")
+    receiver = udp.peer(address)
+    with pytest.raises(ConnectionRefusedError):
+        sender.send(b"not sent")
+    sender.send(b"sent")
+    assert receiver.take() == b"sent"
+    assert sender.recvmsg(64, 256, socket.MSG_ERRQUEUE)[0] == b"refused"
+
+
+@pytest.mark.vm
+def test_gso_takes_64_segments_and_gro_reports_their_size(udp):
+    sender, receiver = udp_link(udp)
+    receiver.setsockopt(socket.IPPROTO_UDP, UDP_GRO, 1)
+    with pytest.raises(OSError) as refusal:
+        sender.send_run(bytes(1000), 1)
+    assert refusal.value.errno == errno.EINVAL
+    sender.send_run(payload(6350), 100)
+    data, [(_, kind, size)], _, _ = receiver.recvmsg(1 << 16, 64)
+    assert (data, kind, int.from_bytes(size, sys.byteorder)) == (payload(6350), UDP_GRO, 100)
+
+
+@pytest.mark.vm
+def test_a_disconnect_frees_a_udp_port_but_keeps_what_is_queued(udp):
+    sender, receiver = udp_link(udp)
+    exchange(sender, receiver)
+    receiver.answer(b"queued")
+    wait_until(sender.has_data, "the datagram")
+    assert libc.connect(sender.fileno(), bytes(16), 16) == 0
+    assert (sender.getsockname()[1], sender.take()) == (0, b"queued")
+
+
+@pytest.mark.vm
+def test_meminfo_counts_udp_drops_at_once(udp):
+    sender, receiver = udp_link(udp)
+    receiver.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    for _ in range(50):
+        sender.send(bytes(500))
+    drops = int.from_bytes(receiver.getsockopt(socket.SOL_SOCKET, SO_MEMINFO, 36)[32:],
+                           sys.byteorder)
+    assert 0 < drops == 50 - len(receiver.take_all())

@@ -20,6 +20,7 @@ from harness.release import BUILD_TIMEOUT, previous_release
 from harness.streams import (
     FLOOD, KIB, assert_same, background, payload, read_exactly, send_until_stalled, transfer)
 from harness.tls import TlsMode, TlsRelays
+from harness.udp import exchange
 from harness.wait import MAX_WAIT, wait_until
 
 pytestmark = pytest.mark.timeout(BUILD_TIMEOUT + 120)
@@ -180,3 +181,19 @@ def test_tls_connections_continue_in_a_finisher_of_each_version(installation, de
         for traffic in busy:
             traffic.wait_for_progress()
     assert_all_ended_cleanly(proxy.daemon, [traffic.finish() for traffic in busy])
+
+
+def test_a_release_without_udp_is_refused_while_sessions_exist(udp, folder):
+    server, program = udp.server(), folder / "spliced"
+    shutil.copy(build.program(), program)
+    udp.start(server, launch={"program": program, "errors": ["upgrade failed"]})
+    client = udp.client()
+    before = exchange(client, server)
+    udp.reload(server, bind=udp.address)
+    program.unlink()
+    shutil.copy(previous_release() / "spliced", program)
+    assert "format 2" in udp.control.run("upgrade", status=1).stderr
+    assert exchange(client, server) == before
+    udp.control.run("kill", "--id", 1)
+    udp.control.upgrade()
+    udp.daemon.stop()
