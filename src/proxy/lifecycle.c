@@ -60,7 +60,10 @@ static int worker_open(struct proxy *proxy, unsigned index, struct worker **work
 
 static void on_sweep(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
-    proxy_sweep(CONTAINER_OF(timer, struct proxy, sweep));
+    struct proxy *proxy = CONTAINER_OF(timer, struct proxy, sweep);
+    if (!proxy->is_sweeping_paused)
+        listen_sockets_empty_unwanted(proxy);
+    proxy_sweep(proxy);
 }
 
 static void on_drained_message(struct message *message)

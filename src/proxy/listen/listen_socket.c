@@ -309,8 +309,41 @@ static void stop_unwanted(struct worker *worker, UNUSED void *argument)
     }
 }
 
+static bool is_unwanted_udp(const struct listen_socket *listen_socket)
+{
+    return listen_socket->transport == TRANSPORT_UDP && listen_socket->entry.wanted == 0;
+}
+
+static bool may_be_unwatched(const struct listen_socket *listen_socket)
+{
+    return is_unwanted_udp(listen_socket) && listen_socket->receiver_count > 1;
+}
+
+static void empty_unwatched(struct worker *worker, UNUSED void *argument)
+{
+    list_for_each (struct listen_socket, listen_socket, &worker->proxy->listen_sockets.entries,
+                   entry.node)
+        if (may_be_unwatched(listen_socket) &&
+            listen_socket->receivers[worker->index].session_count == 0)
+            udp_listen_socket_stop(listen_socket, worker);
+}
+
+void listen_sockets_empty_unwanted(struct proxy *proxy)
+{
+    list_for_each (struct listen_socket, listen_socket, &proxy->listen_sockets.entries,
+                   entry.node) {
+        if (may_be_unwatched(listen_socket) && proxy->workers[0]->is_running) {
+            proxy_call_workers(proxy, empty_unwatched, NULL);
+            return;
+        }
+    }
+}
+
 void listen_sockets_close_unwanted(struct proxy *proxy)
 {
+    list_for_each (struct listen_socket, listen_socket, &proxy->listen_sockets.entries, entry.node)
+        if (is_unwanted_udp(listen_socket))
+            udp_listen_socket_yield(proxy, listen_socket);
     proxy_call_workers(proxy, stop_unwanted, NULL);
     registry_sweep(&proxy->listen_sockets);
 }

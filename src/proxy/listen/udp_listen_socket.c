@@ -94,6 +94,29 @@ static struct receiver *find_successor(const struct receiver *old, const struct 
     return NULL;
 }
 
+static bool has_wildcard_successor(struct proxy *proxy, const struct listen_socket *old)
+{
+    struct list *near = listen_sockets_near(proxy, &old->address);
+    list_for_each (const struct listen_socket, other, near, port_node)
+        if (listen_socket_overlaps(other, TRANSPORT_UDP, &old->address) &&
+            other->entry.wanted > 0 && !other->is_inherited && other->is_shared == old->is_shared &&
+            endpoint_is_wildcard(&other->receivers[0].bound))
+            return true;
+    return false;
+}
+
+// The kernel prefers the old socket to a wildcard, so what came between its last read and its close
+// would be lost. Once connected to itself, it gets nothing more.
+void udp_listen_socket_yield(struct proxy *proxy, struct listen_socket *listen_socket)
+{
+    const struct address *address = &listen_socket->address;
+    if (listen_socket->is_unbound || !has_wildcard_successor(proxy, listen_socket))
+        return;
+    for (unsigned i = 0; i < listen_socket->socket_count; i++)
+        if (connect(listen_socket_fd(listen_socket, i), &address->any, address->length) < 0)
+            return;
+}
+
 void udp_listen_socket_stop(struct listen_socket *listen_socket, struct worker *worker)
 {
     struct receiver *receiver = receiver_on(listen_socket, worker);

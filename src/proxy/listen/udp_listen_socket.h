@@ -17,4 +17,8 @@ int udp_listen_socket_bind(struct listen_socket *listen_socket);
 void udp_listen_socket_set_buffers(struct listen_socket *listen_socket, uint64_t size);
 void udp_listen_socket_serve(struct listen_socket *listen_socket, struct worker *worker,
                              struct listener_settings *settings);
+
+// Sends the traffic of an unwanted socket to the wildcard that replaces it, if one does. Call it on
+// the main thread, before the workers stop the socket.
+void udp_listen_socket_yield(struct proxy *proxy, struct listen_socket *listen_socket);
 void udp_listen_socket_stop(struct listen_socket *listen_socket, struct worker *worker);

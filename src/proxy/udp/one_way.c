@@ -15,7 +15,7 @@
 
 struct one_way_key {
     struct listener *listener; // held
-    struct server *server;     // held
+    struct server *server;     // held, and so is its upstream
 };
 
 struct one_way_socket {
@@ -48,7 +48,9 @@ static void close_one_way(struct one_way_socket *one_way)
     hash_link_remove(find(udp, &one_way->key));
     list_remove(&one_way->node);
     udp->one_way_count--;
+    struct upstream *upstream = one_way->key.server->upstream;
     server_drop(one_way->key.server);
+    upstream->entry.users--;
     one_way->key.listener->entry.users--;
     free(one_way);
 }
@@ -101,6 +103,7 @@ static int open_one_way(struct udp_worker *udp, const struct one_way_key *key,
     server_socket_start(udp, one_way->socket, &key->listener->counts[worker->index], on_ready,
                         one_way);
     server_hold(key->server);
+    key->server->upstream->entry.users++;
     key->listener->entry.users++;
     hash_link_set(find(udp, key), &one_way->in_table);
     list_append(&udp->one_way_sockets, &one_way->node);

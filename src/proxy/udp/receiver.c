@@ -234,8 +234,9 @@ void receiver_retire(struct receiver *receiver, successor_finder *find)
     // It belongs to a reload that failed.
     if (!receiver->listener)
         return;
+    bool has_sessions = receiver->session_count > 0;
     pin(receiver);
-    if (find)
+    if (find && has_sessions)
         move_sessions(receiver, find);
     if (receiver->state == RECEIVER_WAITING)
         receiver->state = RECEIVER_RETIRED;

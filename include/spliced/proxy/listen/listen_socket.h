@@ -69,6 +69,10 @@ void listen_socket_serve(struct listen_socket *listen_socket, struct worker *wor
 // open while it has sessions, and a later sweep closes it.
 void listen_sockets_close_unwanted(struct proxy *proxy);
 
+// A removed UDP bind stays open for its sessions, but a worker that has none no longer watches its
+// socket. This drops and counts what has arrived there.
+void listen_sockets_empty_unwanted(struct proxy *proxy);
+
 // A new socket that overlaps a live one does not listen until this call.
 int listen_socket_listen(struct listen_socket *listen_socket, struct failure *failure);
 
