@@ -1,4 +1,4 @@
-"""Plays the old program that wrote fixtures/upgrade-state-1, in a namespace with its addresses."""
+"""Plays the old program that wrote a state in fixtures/, in a namespace with its addresses."""
 
 import os
 import shutil
@@ -17,6 +17,8 @@ from .tls import Authority
 
 FIXTURE = build.SOURCE / "tests/system/fixtures/upgrade-state-1"
 ACTIVATED = "127.0.0.1:8007"
+UDP_FIXTURE = FIXTURE.with_name("upgrade-state-2")
+UDP_SERVER = "127.0.0.1:81"
 
 
 class Handover:
@@ -26,19 +28,19 @@ class Handover:
     """
 
     def __init__(self, launcher: Launcher, namespace: Namespace, folder: Path,
-                 finisher_pid: int) -> None:
+                 finisher_pid: int = 0, fixture: Path = FIXTURE) -> None:
         self._launcher, self._namespace, self._folder = launcher, namespace, folder
         self._passed: list[int] = []
         self.peers = namespace.peers
         self.far: dict[Any, socket.socket] = {}
         self.control = Control(folder / "control.sock")
-        self.conf = self._fill_in(FIXTURE.with_suffix(".conf").read_text())
+        self.conf = self._fill_in(fixture.with_suffix(".conf").read_text())
         identity = Authority(folder).issue()
         shutil.copy(identity.cert, folder / "cert.pem")
         shutil.copy(identity.key, folder / "key.pem")
         (folder / "secret").write_text("hush")
 
-        self.records = state.parse(FIXTURE.read_bytes())
+        self.records = state.parse(fixture.read_bytes())
         shift = time.monotonic_ns() - int(self.fields("daemon")["paused_at"])
         for kind, fields in self.records:
             for key, value in fields.items():
@@ -73,6 +75,14 @@ class Handover:
             owner["inode"] = str(os.stat(target).st_ino)
         return self.pass_on(listener)
 
+    def _bind_udp(self, address: str, peer: str = "") -> str:
+        family, target = parse(address)
+        bound = self._namespace.new_socket(family, socket.SOCK_DGRAM)
+        bound.bind(target)
+        if peer:
+            bound.connect(parse(peer)[1])
+        return self.pass_on(bound)
+
     def _pair(self, name: Any, is_tcp: bool, kind: int = socket.SOCK_STREAM) -> str:
         if is_tcp:
             server = self.peers.listen()
@@ -86,8 +96,14 @@ class Handover:
     def _rebuild(self) -> None:
         port: dict[str, str] = {}
         for kind, fields in self.records:
-            if kind == "port":
+            if kind in ("port", "udp_port"):
                 port = fields
+            elif kind == "spent":
+                fields["fd"] = self.pass_on(os.eventfd(0))
+            elif kind == "udp_socket":
+                fields["fd"] = self._bind_udp(port["address"])
+            elif kind == "session" and "fd" in fields:
+                fields["fd"] = self._bind_udp(f"127.0.0.1:{7000 + int(fields['id'])}", UDP_SERVER)
             elif kind == "port_socket":
                 fields["fd"] = self._listen(port["address"], port)
             elif kind.endswith("_socket"):

@@ -4,7 +4,7 @@ import fcntl
 
 import pytest
 
-from harness import process
+from harness import process, quic
 from harness.tls import TlsPeer, client_context
 from harness.udp import exchange, header, traffic
 
@@ -79,6 +79,34 @@ def test_a_session_that_waits_for_a_server_keeps_its_datagrams_in_order(udp, rep
     udp.control.run("kill", "--id", 1)
     assert [server.take() for _ in range(3)] == [b"1", b"", b"3"]
     assert [row["id"] for row in udp.control.connections()] == [2]
+
+
+@pytest.mark.parametrize("old, new", [("listen main", "listen renamed"), ("udp:", ""),
+                                      ("to pool", "to pool; datagrams one-way")])
+def test_a_waiting_session_whose_listener_changes_harms_no_other(udp, old, new):
+    server = udp.server()
+    udp.start(f"{server.address} max-connections=1", upstream="queue-timeout 1m")
+    client = udp.client()
+    before = exchange(client, server)
+    udp.client().send(b"waiting")
+    udp.wait_for_sessions(2)
+    udp.daemon.conf_path.write_text(udp.daemon.conf_path.read_text().replace(old, new))
+    udp.daemon.allow_errors("1 connections could not be taken over")
+    udp.control.upgrade()
+    assert exchange(client, server) == before
+    assert udp.status()["finishers"] == []
+
+
+def test_a_session_goes_on_with_a_hello_that_is_half_read(udp, replace):
+    other, named = udp.servers(2)
+    udp.start(other, listen=f"route sni=a.test to={named.address}")
+    client, sent = udp.client(), quic.QuicClient().initials(quic.client_hello("a.test", size=2000))
+    client.send(sent[-1])
+    udp.wait_for_sessions(1)
+    replace()
+    for data in sent[:-1]:
+        client.send(data)
+    assert [named.take() for _ in sent] == sent[-1:] + sent[:-1]
 
 
 def test_one_way_datagrams_that_wait_for_a_check_are_kept(udp, replace):

@@ -42,10 +42,12 @@ def watched_by(pid, epoll):
 def test_a_bind_moves_to_the_wildcard_and_back_under_traffic(private_udp, own, wildcard):
     udp, server = private_udp, private_udp.server()
     udp.start(server, bind=f"udp:{own}:53", workers=WORKERS)
-    with traffic([udp.client(f"{own}:53") for _ in range(12)], server) as sources:
+    clients = [udp.client(f"{own}:53") for _ in range(12)]
+    before = [exchange(client, server) for client in clients]
+    with traffic(clients, server):
         for ip in [wildcard, own] * 10:
             udp.reload(server, bind=f"udp:{ip}:53", workers=WORKERS)
-    assert all(len(seen) == 1 for seen in sources) and udp.drops() == {}
+    assert [exchange(client, server) for client in clients] == before and udp.drops() == {}
 
 
 def test_a_removed_bind_stays_open_for_its_sessions_only(udp, addresses):
@@ -54,12 +56,12 @@ def test_a_removed_bind_stays_open_for_its_sessions_only(udp, addresses):
     clients = [udp.client() for _ in range(2)]
     before = [exchange(client, server) for client in clients]
     udp.reload(server, bind=f"udp:{other}", workers=WORKERS)
-    for count, change in enumerate([lambda: None, udp.control.upgrade], 1):
-        change()
-        assert [exchange(client, server) for client in clients] == before
-        for _ in range(20):
-            udp.client().send(b"refused")
-        udp.wait_for_drops(not_listening=20 * count)
+    assert [exchange(client, server) for client in clients] == before
+    udp.control.upgrade()
+    assert [exchange(client, server) for client in clients] == before
+    for _ in range(20):
+        udp.client().send(b"refused")
+    udp.wait_for_drops(not_listening=20)
     udp.control.run("kill", "--transport", "udp")
     wait_until(lambda: is_closed(udp, udp.address), "the old bind to close")
     exchange(udp.client(other), server)

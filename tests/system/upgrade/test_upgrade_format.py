@@ -1,4 +1,4 @@
-"""Every build can load the state that the first release wrote. Never regenerate that fixture."""
+"""Every build can load the stored state of each format. Never regenerate those fixtures."""
 
 import contextlib
 import json
@@ -9,11 +9,12 @@ import pytest
 
 from harness import state
 from harness.build import SOURCE
-from harness.handover import ACTIVATED, FIXTURE, Handover
+from harness.handover import ACTIVATED, FIXTURE, UDP_FIXTURE, UDP_SERVER, Handover
 from harness.preread import hello, v2
 from harness.relay import Link
 from harness.streams import (EOF, MIB, events, expect_end, payload, read_exactly, read_to_end,
                              send_and_finish, transfer)
+from harness.udp import header
 from harness.wait import wait_until
 
 METRICS = "127.0.0.1:9000"
@@ -188,6 +189,26 @@ def test_a_dry_run_refuses_with_the_reason(old):
             (changed(b"members=3", b"members=2"), r"\(server\) does not fit the others")]:
         said, complaint = old.dry_run(damaged, status=1)
         assert "accepted" not in said and re.search(reason, complaint), (reason, complaint)
+
+
+def test_the_sessions_and_datagrams_of_format_2_go_on(spliced, namespace, private_udp, folder):
+    server, checked = private_udp.peer(UDP_SERVER), private_udp.peer("127.0.0.1:82")
+    client = private_udp.peer("127.0.0.1:6000")
+    with contextlib.closing(Handover(spliced, namespace, folder, fixture=UDP_FIXTURE)) as old:
+        assert old.fields("spliced-state")["format"] == "2"
+        old.start()
+    behind = header("192.0.2.1")
+    client.sendto(behind + b"more", ("127.0.0.1", 8001))
+    assert (server.take(), server.sender[1]) == (behind + b"more", 7001)
+    for number, port in [(1, 8001), (2, 8002)]:
+        server.sendto(b"answer", ("127.0.0.1", 7000 + number))
+        assert (client.take(), client.sender[1]) == (b"answer", port)
+    assert [(row["id"], row["from_client"]["datagrams"])
+            for row in old.control.connections()] == [(1, 2), (3, 0)]
+    checked.take()
+    checked.answer(b"yes")
+    assert sorted(server.take() for _ in range(3)) == [b"", b"held\n", b"waiting"]
+    old.control.run("kill", "--transport", "udp")
 
 
 def written_by_the_code():
