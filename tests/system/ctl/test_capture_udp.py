@@ -36,7 +36,8 @@ def test_flows_and_datagrams_are_those_of_tshark(path):
     path.write_bytes(pcap([
         query(b"one"), query(b"", 2001), query(b"six", version=6), answer(b"two"), query(b"one"),
         query(b"padded") + bytes(9), *large,
-        *fragments(UDP, udp(999, payload(3000), 2001), 1000, 2), answer(payload(65507), 2001), query(b"")]))
+        *fragments(UDP, udp(999, payload(3000), 2001), 1000, 2), answer(payload(65507), 2001),
+        query(b"")]))
     theirs = {}
     for number, port, data in tshark(path, "udp.stream", "udp.srcport", "udp.payload",
                                      options=("-Yudp", "-dudp.port==999,data",
