@@ -339,11 +339,18 @@ void listen_sockets_empty_unwanted(struct proxy *proxy)
     }
 }
 
+static void yield_unwanted(struct worker *worker, UNUSED void *argument)
+{
+    list_for_each (struct listen_socket, listen_socket, &worker->proxy->listen_sockets.entries,
+                   entry.node)
+        if (is_unwanted_udp(listen_socket))
+            udp_listen_socket_yield(listen_socket, worker);
+}
+
 void listen_sockets_close_unwanted(struct proxy *proxy)
 {
-    list_for_each (struct listen_socket, listen_socket, &proxy->listen_sockets.entries, entry.node)
-        if (is_unwanted_udp(listen_socket))
-            udp_listen_socket_yield(proxy, listen_socket);
+    if (proxy->worker_count && proxy->workers[0]->udp)
+        proxy_call_workers(proxy, yield_unwanted, NULL);
     proxy_call_workers(proxy, stop_unwanted, NULL);
     registry_sweep(&proxy->listen_sockets);
 }

@@ -107,14 +107,16 @@ static bool has_wildcard_successor(struct proxy *proxy, const struct listen_sock
 
 // The kernel prefers the old socket to a wildcard, so what came between its last read and its close
 // would be lost. Once connected to itself, it gets nothing more.
-void udp_listen_socket_yield(struct proxy *proxy, struct listen_socket *listen_socket)
+void udp_listen_socket_yield(struct listen_socket *listen_socket, struct worker *worker)
 {
     const struct address *address = &listen_socket->address;
-    if (listen_socket->is_unbound || !has_wildcard_successor(proxy, listen_socket))
+    const struct receiver *receiver = receiver_on(listen_socket, worker);
+    if (!receiver || listen_socket->is_unbound || listen_socket->is_inherited ||
+        !has_wildcard_successor(worker->proxy, listen_socket))
         return;
-    for (unsigned i = 0; i < listen_socket->socket_count; i++)
-        if (connect(listen_socket_fd(listen_socket, i), &address->any, address->length) < 0)
-            return;
+    if (connect(receiver->socket.io.fd, &address->any, address->length) < 0)
+        log_warn("%s may lose datagrams as it moves to the wildcard: %s",
+                 listen_socket_udp_name(listen_socket), error_text(-errno));
 }
 
 void udp_listen_socket_stop(struct listen_socket *listen_socket, struct worker *worker)

@@ -18,7 +18,7 @@ void udp_listen_socket_set_buffers(struct listen_socket *listen_socket, uint64_t
 void udp_listen_socket_serve(struct listen_socket *listen_socket, struct worker *worker,
                              struct listener_settings *settings);
 
-// Sends the traffic of an unwanted socket to the wildcard that replaces it, if one does. Call it on
-// the main thread, before the workers stop the socket.
-void udp_listen_socket_yield(struct proxy *proxy, struct listen_socket *listen_socket);
+// Sends the traffic of an unwanted socket to the wildcard that replaces it, if one does. Every
+// worker must have done this before any stops the socket.
+void udp_listen_socket_yield(struct listen_socket *listen_socket, struct worker *worker);
 void udp_listen_socket_stop(struct listen_socket *listen_socket, struct worker *worker);

@@ -124,5 +124,5 @@ def test_an_idle_session_takes_one_descriptor_and_512_bytes(udp, is_answered):
     before = add(range(first))
     each = (add(range(first, first + count)) - before) / count
     print(f"{each:.0f} bytes for each session")
-    assert udp.daemon.extra_descriptors() == first + count
+    assert len(udp.daemon.descriptors().items() - udp.daemon.baseline.items()) == first + count
     assert build.sanitized() or each <= 512

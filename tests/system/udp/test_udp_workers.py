@@ -26,7 +26,7 @@ def test_clients_spread_over_workers_and_keep_their_sessions(udp, addresses, kin
     with traffic([udp.client() for _ in range(48)], server) as sources:
         udp.control.reload()
     assert all(len(seen) == 1 for seen in sources) and udp.status()["connections"] == 48
-    sockets = {int(fd) for fd in udp.daemon.descriptors().keys() - udp.daemon.baseline.keys()}
+    sockets = {fd for fd, _ in udp.daemon.descriptors().items() - udp.daemon.baseline.items()}
     watchers = [fd for fd, name in udp.daemon.descriptors().items() if "eventpoll" in name
                 and sockets & watched_by(udp.daemon.pid, fd)]
     assert len(watchers) == WORKERS

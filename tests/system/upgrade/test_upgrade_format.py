@@ -196,6 +196,7 @@ def test_the_sessions_and_datagrams_of_format_2_go_on(spliced, namespace, privat
     client = private_udp.peer("127.0.0.1:6000")
     with contextlib.closing(Handover(spliced, namespace, folder, fixture=UDP_FIXTURE)) as old:
         assert old.fields("spliced-state")["format"] == "2"
+        assert old.dry_run(state.write(old.records)) == ("ready\naccepted\n", "")
         old.start()
     behind = header("192.0.2.1")
     client.sendto(behind + b"more", ("127.0.0.1", 8001))
