@@ -27,8 +27,9 @@ def test_clients_spread_over_workers_and_keep_their_sessions(udp, addresses, kin
         udp.control.reload()
     assert all(len(seen) == 1 for seen in sources) and udp.status()["connections"] == 48
     sockets = {fd for fd, _ in udp.daemon.descriptors().items() - udp.daemon.baseline.items()}
+    # The main thread may still watch a control connection.
     watchers = [fd for fd, name in udp.daemon.descriptors().items() if "eventpoll" in name
-                and sockets & watched_by(udp.daemon.pid, fd)]
+                and len(sockets & watched_by(udp.daemon.pid, fd)) > 2]
     assert len(watchers) == WORKERS
 
 
