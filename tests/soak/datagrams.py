@@ -125,8 +125,10 @@ class Flow:
             self._sent.append((time.monotonic(), size))
             self._burst.add(number)
             self.socket.sendto(self.make(CLIENT, number), self._target)
-        with contextlib.suppress(asyncio.TimeoutError):
-            await asyncio.wait_for(self._burst_is_over.wait(), PATIENCE)
+        # wait_for() can swallow a cancellation, and a failed run would then never end.
+        timer = asyncio.get_running_loop().call_later(PATIENCE, self._burst_is_over.set)
+        await self._burst_is_over.wait()
+        timer.cancel()
 
     def close(self):
         close_socket(self.socket)
