@@ -254,7 +254,8 @@ static void start_setup(struct session *session)
             return;
         }
         connection_set_state(&session->connection, CONNECTION_READING_HELLO);
-        session_schedule(session, setup->conf->handshake_timeout);
+        // After an upgrade, a part of the timeout has passed.
+        session_schedule(session, 0);
     }
     go_on(session, bytes_of(&setup->held));
 }
