@@ -228,7 +228,7 @@ UDP_CONTENDERS = [
 ]
 
 SESSIONS = ("nginx", "nginx-tuned", "nginx-multi", SUBJECT)
-FLOOD_RATE = 100_000
+FLOOD_RATE = 200_000
 
 
 def flood(rate: int) -> Workload:

@@ -81,7 +81,7 @@ static int use_server(struct session *session, struct server_request *request,
         return -ENOMEM;
     }
     if (!session_is_request(session)) {
-        udp_allow_gro(socket->io.fd);
+        datagram_socket_read_singly(socket);
         udp_size_buffers(socket->io.fd, SIDE_SERVER, connection->settings->relay.socket_buffer);
     }
     server_socket_close(udp, session->socket, SOCKET_MAY_GET_ANSWERS);

@@ -5,6 +5,7 @@
 #include "spliced/base/socket.h"
 #include "spliced/proxy/connection/saved.h"
 #include "spliced/proxy/listen/listen_socket.h"
+#include "spliced/relay/datagram/options.h"
 
 static void view_session(struct connection *connection, unsigned parts, struct traffic_view *view)
 {
@@ -118,6 +119,8 @@ int session_restore(struct connection *connection, struct saved_connection *save
     session->socket->kernel_drops = own->kernel_drops;
     // Where it was bound is not saved, so it must not become a spare.
     session->socket->has_own_source = true;
+    // It may have GRO already, so it cannot be read singly.
+    udp_allow_gro(session->socket->io.fd);
     session_start_socket(session);
     session_schedule(session, WHEEL_TICK);
     if (own->may_resend)

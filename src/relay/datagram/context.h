@@ -9,6 +9,8 @@
 // The largest datagram or GRO run fits. The odd part spreads the slots over the cache's sets.
 #define SLOT_SIZE (64 * KIB + 21 * CACHE_LINE)
 
+#define MAX_SINGLE_READS 3
+
 #define QUEUE_LENGTH 1024
 #define SEND_BATCH 64
 #define HEADER_SPACE (128 * KIB)
@@ -69,4 +71,5 @@ void datagram_socket_note_read(struct datagram_context *context, struct datagram
                                const struct datagram_batch *batch, bool is_full);
 
 // From receive.c.
+void datagram_socket_read_batches(struct datagram_socket *socket);
 void datagram_slots_init(struct datagram_context *context);

@@ -7,6 +7,8 @@
 #include <linux/errqueue.h>
 
 #include "relay/datagram/context.h"
+#include "spliced/base/socket.h"
+#include "spliced/relay/datagram/options.h"
 
 #define MAX_ERRORS_AT_ONCE 64
 
@@ -100,6 +102,40 @@ static void describe(struct datagram_context *context, struct datagram_socket *s
     reset_slot(context, slot);
 }
 
+void datagram_socket_read_singly(struct datagram_socket *socket)
+{
+    socket->single_reads = MAX_SINGLE_READS;
+}
+
+void datagram_socket_read_batches(struct datagram_socket *socket)
+{
+    socket->single_reads = 0;
+    udp_allow_gro(socket->io.fd);
+}
+
+static size_t read_one(struct datagram_context *context, struct datagram_socket *socket)
+{
+    char *slot = context->slots[context->used_slots];
+    ssize_t length = socket_receive(socket->io.fd, slot, SLOT_SIZE);
+    if (length < 0)
+        return 0;
+    context->runs->rest = (struct bytes){slot, (size_t)length};
+    context->runs->segment = (size_t)length;
+    context->runs->count = 1;
+    if (--socket->single_reads == 0)
+        datagram_socket_read_batches(socket);
+    return 1;
+}
+
+static size_t read_many(struct datagram_context *context, struct datagram_socket *socket)
+{
+    size_t first = context->used_slots;
+    int count = recvmmsg(socket->io.fd, &context->messages[first], RECEIVE_BATCH, 0, NULL);
+    for (int i = 0; i < count; i++)
+        describe(context, socket, first + (size_t)i, &context->runs[i]);
+    return (size_t)MAX(count, 0);
+}
+
 struct datagram_batch datagram_receive(struct datagram_context *context,
                                        struct datagram_socket *socket)
 {
@@ -107,11 +143,8 @@ struct datagram_batch datagram_receive(struct datagram_context *context,
         datagram_flush(context);
     if (context->queued == 0)
         context->used_slots = 0;
-    size_t first = context->used_slots;
-    int count = recvmmsg(socket->io.fd, &context->messages[first], RECEIVE_BATCH, 0, NULL);
-    struct datagram_batch batch = {context->runs, (size_t)MAX(count, 0), clock_now()};
-    for (size_t i = 0; i < batch.count; i++)
-        describe(context, socket, first + i, &batch.runs[i]);
+    size_t count = socket->single_reads ? read_one(context, socket) : read_many(context, socket);
+    struct datagram_batch batch = {context->runs, count, clock_now()};
     context->used_slots += batch.count;
     datagram_socket_note_read(context, socket, &batch, count == RECEIVE_BATCH);
     return batch;

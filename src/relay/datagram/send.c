@@ -200,6 +200,10 @@ static int send_messages(int fd, struct send_call *call)
 static void flush_socket(const struct queued_datagram *queue, struct datagram_socket *socket,
                          bool is_repeat)
 {
+    if (socket->single_reads && socket->first_queued && socket->first_queued != socket->last_queued)
+        datagram_socket_read_batches(socket);
+    else if (socket->single_reads)
+        socket->single_reads = MIN(socket->single_reads + 1, MAX_SINGLE_READS);
     struct send_call call;
     unsigned singles = 0;
     unsigned retries = 0;

@@ -1,7 +1,8 @@
 // When a socket is read, and how the kernel's drops are counted.
 //
 // A socket is read when it is readable. With `coalesce`, one that gets datagrams in quick
-// succession is read by a timer, until a read finds nothing.
+// succession is read by a timer, until a read finds nothing. A bulk transfer gets a very short
+// wait in any case. Otherwise a worker that keeps up would wake for every few datagrams.
 //
 // The kernel drops datagrams only from a full buffer, so its count is polled only for sockets that
 // have just given a large read.
@@ -17,6 +18,8 @@
 #define LARGE_READ_BYTES (4 * KIB)
 // What a gigabit link adds to a buffer in a microsecond, counted as the kernel does, and doubled.
 #define BUFFER_PER_MICROSECOND 400
+#define BULK_WAIT (50 * MICROSECOND)
+#define BULK_DATAGRAM_SIZE 1000
 
 static void unlist(struct socket_list *list, const struct datagram_socket *socket)
 {
@@ -86,14 +89,13 @@ static void on_coalesce_timer(struct ev_loop *loop, ev_io *timer, int events)
 
 // If there is no timer to be had, the socket stays watched.
 static void read_later(struct datagram_context *context, struct datagram_socket *socket,
-                       nanoseconds now)
+                       nanoseconds until)
 {
     ev_io *timer = &context->coalesce_timer;
     if (timer->fd < 0)
         ev_io_set(timer, timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC), EV_READ);
     if (timer->fd < 0 || context->coalescing.count == MAX_LISTED_SOCKETS)
         return;
-    nanoseconds until = now + socket->coalesce * MICROSECOND;
     if (!context->coalesce_until || until < context->coalesce_until) {
         struct itimerspec setting = {.it_value = to_timespec(until)};
         if (timerfd_settime(timer->fd, TFD_TIMER_ABSTIME, &setting, NULL) < 0)
@@ -106,15 +108,27 @@ static void read_later(struct datagram_context *context, struct datagram_socket 
     context->coalescing.items[context->coalescing.count++] = socket;
 }
 
-static void coalesce(struct datagram_context *context, struct datagram_socket *socket,
-                     const struct datagram_batch *batch, bool is_full)
+// Several large datagrams from one sender, which GRO has not joined.
+static bool is_bulk(const struct datagram_socket *socket, const struct datagram_batch *batch)
 {
+    if (batch->count < LARGE_READ_COUNT)
+        return false;
+    const struct datagram_run *first = batch->runs;
+    const struct datagram_run *last = first + batch->count - 1;
+    return first->count == 1 && first->segment >= BULK_DATAGRAM_SIZE &&
+           last->segment >= BULK_DATAGRAM_SIZE &&
+           (socket->peer == SIDE_SERVER || datagram_paths_are_equal(&first->path, &last->path));
+}
+
+// How long to wait before the next read; 0 for not at all.
+static nanoseconds wait_after(struct datagram_socket *socket, const struct datagram_batch *batch)
+{
+    if (!socket->coalesce)
+        return is_bulk(socket, batch) ? BULK_WAIT : 0;
     uint32_t now = (uint32_t)(batch->now / MICROSECOND);
     bool is_dense = now - socket->read_at < socket->coalesce || batch->count > 1;
     socket->read_at = now;
-    // A watcher that epoll has refused waits for the poll. libev would miss a restart made now.
-    if (ev_is_active(&socket->io) && batch->count > 0 && !is_full && is_dense)
-        read_later(context, socket, batch->now);
+    return is_dense && batch->count ? socket->coalesce * MICROSECOND : 0;
 }
 
 void datagram_socket_note_read(struct datagram_context *context, struct datagram_socket *socket,
@@ -125,8 +139,10 @@ void datagram_socket_note_read(struct datagram_context *context, struct datagram
         bytes += batch->runs[i].rest.length;
     if (batch->count >= LARGE_READ_COUNT || bytes >= LARGE_READ_BYTES || !ev_is_active(&socket->io))
         poll_later(context, socket);
-    if (socket->coalesce)
-        coalesce(context, socket, batch, is_full);
+    nanoseconds wait = wait_after(socket, batch);
+    // A watcher that epoll has refused waits for the poll. libev would miss a restart made now.
+    if (wait && !is_full && ev_is_active(&socket->io))
+        read_later(context, socket, batch->now + wait);
 }
 
 void datagram_socket_init(struct datagram_socket *socket, int fd, int family, enum side peer,

@@ -42,6 +42,7 @@ struct datagram_socket {
     uint32_t kernel_drops;              // that have been counted
     uint32_t coalesce, read_at;         // in microseconds; 0 turns coalescing off
     uint16_t first_queued, last_queued; // indexes into the send queue, from 1
+    uint8_t single_reads;               // left before it is read in batches
     enum side peer : 1;                 // who is at the other end
     enum datagram_watch watch : 2;
     bool is_ipv6 : 1;
@@ -62,6 +63,10 @@ void datagram_socket_init(struct datagram_socket *socket, int fd, int family, en
 
 // Call this after the socket's buffers have been sized. `longest` may be DURATION_OFF.
 void datagram_socket_coalesce(struct datagram_socket *socket, nanoseconds longest);
+
+// For a new socket towards a server, without GRO. While one answer follows each datagram, a plain
+// read is cheaper than a batch. The socket changes to batches and GRO once more than that comes.
+void datagram_socket_read_singly(struct datagram_socket *socket);
 
 void datagram_socket_watch(struct datagram_context *context, struct datagram_socket *socket);
 
