@@ -50,9 +50,27 @@ static void poll_all(struct datagram_context *context)
     }
 }
 
+static void poll_soon(struct datagram_context *context)
+{
+    if (!ev_is_active(&context->poll))
+        timer_restart(context->loop, &context->poll, POLL_PERIOD);
+}
+
+static void close_coalesce_timer(struct datagram_context *context)
+{
+    ev_io_stop(context->loop, &context->coalesce_timer);
+    close_fd(&context->coalesce_timer.fd);
+    context->coalesce_until = 0;
+}
+
 static void on_poll(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
-    poll_all(CONTAINER_OF(timer, struct datagram_context, poll));
+    struct datagram_context *context = CONTAINER_OF(timer, struct datagram_context, poll);
+    poll_all(context);
+    if (context->coalescing.count)
+        poll_soon(context);
+    else
+        close_coalesce_timer(context);
 }
 
 static void poll_later(struct datagram_context *context, struct datagram_socket *socket)
@@ -63,8 +81,7 @@ static void poll_later(struct datagram_context *context, struct datagram_socket 
         poll_all(context);
     socket->is_polled = true;
     context->polled.items[context->polled.count++] = socket;
-    if (!ev_is_active(&context->poll))
-        timer_restart(context->loop, &context->poll, POLL_PERIOD);
+    poll_soon(context);
 }
 
 static void on_coalesce_timer(struct ev_loop *loop, ev_io *timer, int events)
@@ -103,6 +120,7 @@ static void read_later(struct datagram_context *context, struct datagram_socket 
         context->coalesce_until = until;
     }
     ev_io_start(context->loop, timer);
+    poll_soon(context);
     ev_io_stop(context->loop, &socket->io);
     socket->watch = DATAGRAM_COALESCING;
     context->coalescing.items[context->coalescing.count++] = socket;
@@ -214,7 +232,6 @@ void datagram_context_free(struct datagram_context *context)
         return;
     ev_clear_pending(context->loop, &context->flush);
     ev_timer_stop(context->loop, &context->poll);
-    ev_io_stop(context->loop, &context->coalesce_timer);
-    close_fd(&context->coalesce_timer.fd);
+    close_coalesce_timer(context);
     free(context);
 }
