@@ -145,6 +145,20 @@ def test_half_a_hello_outlasts_an_upgrade_and_a_reload(quic):
     assert (after["id"], after["state"], after["sni"]) == (before["id"], "open", "a.test")
 
 
+def test_half_a_hello_times_out_although_upgrades_keep_coming(quic):
+    quic.start(quic.conf(timeout="300ms", workers=1))
+    quic.send(initials("a.test")[1:])
+    wait_until(lambda: quic.sessions() or quic.daemon.log.find("handshake-timeout"), "the session")
+
+    def is_gone_after_an_upgrade():
+        quic.control.upgrade()
+        return not quic.sessions()
+
+    wait_until(is_gone_after_an_upgrade, "the session to time out")
+    assert quic.daemon.close_reason() == "handshake-timeout"
+    quic.assert_nothing_arrived()
+
+
 def test_a_flood_of_half_hellos_is_bounded_and_keeps_nobody_out(quic):
     quic.start(quic.conf(workers=1))
     first = initials("a.test")
