@@ -49,6 +49,9 @@ bool session_resend_first_datagram(struct session *session)
         return false;
     datagram_send_again(session_udp(session)->io, session->socket, next_header(session),
                         (struct bytes){retry->data, retry->length});
+    const struct connection *connection = &session->connection;
+    counter_add(&connection->server->counts[connection->worker->index].bytes[SIDE_CLIENT],
+                retry->length);
     return true;
 }
 

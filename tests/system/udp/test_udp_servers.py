@@ -48,6 +48,9 @@ def test_a_refused_datagram_reaches_another_server_once(udp, addresses, mode):
         exchange(udp.client(), server)
     udp.wait_for_states(a="down", b="down", c="up")
     assert not server.has_data() and udp.drops() == {}
+    status = udp.control.json("status")
+    [listener], [upstream] = status["listeners"], status["upstreams"]
+    assert upstream["servers"][2]["client_bytes"] == listener["client_bytes"] > 0
 
 
 def test_a_moved_session_sends_its_proxy_header_again(udp):
