@@ -110,6 +110,8 @@ static const struct {
     {"bind", "v4v6|v6only|ipv6only", "delete it, as *:PORT takes both IPv4 and IPv6"},
     {"bind", "reuseport|backlog", "delete it, as spliced needs no such setting"},
 
+    {"check", "udp", "write \"check dns NAME\" or \"check script transport=udp\""},
+
     {"server", "check|inter|rise|fall", OWN_LINE("check tcp interval=2s rise=2 fall=3")},
     {"server", "max-fails|fail-timeout|observe",
         "delete it, as failed connects always count, or " OWN_LINE("check tcp fall=3")},
