@@ -1,5 +1,6 @@
 // Reads datagrams, and the errors that ICMP reports.
 #include <errno.h>
+#include <netinet/icmp6.h>
 #include <netinet/udp.h>
 #include <time.h>
 
@@ -161,8 +162,11 @@ static void note_error(struct datagram_socket *socket, const struct cmsghdr *con
     // A local error was counted when its send failed.
     if (report.ee_origin != SO_EE_ORIGIN_ICMP && report.ee_origin != SO_EE_ORIGIN_ICMP6)
         return;
-    // The kernel has learnt the path's MTU, and fragments the next one.
-    if (report.ee_errno == EMSGSIZE) {
+    // Neither is the server's fault. After EMSGSIZE the kernel knows the path's MTU, and fragments.
+    bool lost_a_fragment = report.ee_origin == SO_EE_ORIGIN_ICMP6 &&
+                           report.ee_type == ICMP6_TIME_EXCEEDED &&
+                           report.ee_code == ICMP6_TIME_EXCEED_REASSEMBLY;
+    if (report.ee_errno == EMSGSIZE || lost_a_fragment) {
         datagram_drop(socket->counts, DROP_TOO_LARGE);
         return;
     }
