@@ -95,6 +95,17 @@ foreach feature, stand_in : {'tls': without_tls, 'bpf': without_bpf}
   executable('spliced-without-' + feature, 'src/daemon/main.c', stand_in, dependencies: core)
 endforeach
 
+# Only splicectl links the protocol decoders.
+subdir('src/decode')
+decode = declare_dependency(
+  link_with: [
+    static_library('decode', decode_sources, include_directories: headers, dependencies: decode_libraries),
+    common,
+  ],
+  include_directories: headers,
+  dependencies: decode_libraries,
+)
+
 subdir('src/ctl')
 zlib = dependency('zlib')
 splicectl = executable(
@@ -103,7 +114,7 @@ splicectl = executable(
   link_with: common,
   link_args: static_sanitizers,
   include_directories: headers,
-  dependencies: [libraries, zlib],
+  dependencies: [decode, libraries, zlib],
   install: true,
 )
 

@@ -14,7 +14,8 @@ RANKS = [{"daemon"}, {"upgrade"}, {"proxy"}, {"relay", "upstream", "mirror"}, {"
          {"wire"}, {"base"}]
 ALLOWED = {layer: {layer}.union(*RANKS[rank + 1:])
            for rank, layers in enumerate(RANKS) for layer in layers}
-ALLOWED["ctl"] = {"ctl", "wire", "base"}
+ALLOWED["decode"] = {"decode", "wire", "base"}
+ALLOWED["ctl"] = {"ctl", "decode", "wire", "base"}
 
 
 def may_use_private(path: Path, owner: str) -> bool:

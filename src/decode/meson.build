@@ -1,0 +1,5 @@
+decode_sources = files(
+  'conversation.c',
+  'exchange.c',
+)
+decode_libraries = []
