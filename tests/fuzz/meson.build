@@ -50,6 +50,6 @@ foreach name, wrapped : fuzz_targets
     link_whole: fuzz_entry,
     link_with: fuzz_helpers,
     link_args: link_args,
-    dependencies: [core, zlib],
+    dependencies: [core, decode, zlib],
   )
 endforeach

@@ -5,7 +5,7 @@ endif
 
 # Each folder adds its programs, one a file, to `unit_tests` as 'folder/name'.
 unit_tests = []
-foreach layer : ['base', 'wire', 'conf', 'tls', 'relay', 'mirror', 'upstream', 'proxy', 'ctl']
+foreach layer : ['base', 'wire', 'conf', 'tls', 'relay', 'mirror', 'upstream', 'proxy', 'decode', 'ctl']
   subdir(layer)
 endforeach
 
@@ -15,7 +15,7 @@ foreach unit : unit_tests
     unit + '.c',
     unit.startswith('ctl/') ? ctl_tested : [],
     include_directories: include_directories('.'),
-    dependencies: [core, cmocka],
+    dependencies: [core, decode, cmocka],
   )
   test(unit, program, suite: 'unit', protocol: 'tap', env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'}, timeout: 120)
 endforeach
