@@ -2,6 +2,7 @@ ctl_sources = files(
   'capture/commands.c',
   'capture/decoder.c',
   'capture/extract.c',
+  'capture/file_order.c',
   'capture/flow.c',
   'capture/flow_table.c',
   'capture/flows.c',

@@ -10,6 +10,7 @@ fuzz_helpers = static_library(
   'mutate.c',
   'test_daemon.c',
   ctl / 'capture/decoder.c',
+  ctl / 'capture/file_order.c',
   ctl / 'capture/flow.c',
   ctl / 'capture/flow_table.c',
   ctl / 'capture/fragments.c',

@@ -27,9 +27,22 @@ void report_no_flow(struct reader *reader, bool is_udp, uint64_t number)
                    is_udp ? UDP_FLOW_PREFIX : "", number, reader->tracker.flow_count, udp_count);
 }
 
-int invocation_flow(const struct invocation *invocation, bool *is_udp, uint64_t *number)
+void report_no_id(struct reader *reader, uint64_t id)
+{
+    reader_log(reader,
+               "there is no connection with the id %" PRIu64 "; 'splicectl flows' lists the ids, "
+               "which only spliced's own captures have",
+               id);
+}
+
+int invocation_flow(const struct invocation *invocation, bool *is_udp, uint64_t *number,
+                    uint64_t *id)
 {
     const char *word = invocation_option(invocation, "flow");
+    if (word && invocation_option(invocation, "id"))
+        return usage_error(invocation, "give --flow or --id, but not both");
+    if (invocation_number(invocation, "id", INT64_MAX, id) != 0)
+        return EXIT_USAGE;
     *is_udp = word && word[0] == UDP_FLOW_PREFIX[0];
     if (!word || number_parse(word + *is_udp, INT64_MAX, number) == 0)
         return 0;

@@ -9,7 +9,8 @@
 struct extraction {
     struct reader *reader;
     bool is_udp;
-    uint64_t number;
+    uint64_t number; // with an id, NO_FLOW until that connection has come
+    uint64_t id;     // or 0
     enum side side;
     enum {
         AS_BYTES,
@@ -106,6 +107,15 @@ static void report_defects(struct extraction *extraction, const struct flow *flo
 static void handle(void *context, const struct flow_event *event)
 {
     struct extraction *extraction = context;
+    if (extraction->number == NO_FLOW && flow_has_id(event->flow, extraction->id)) {
+        extraction->is_udp = event->flow->is_udp;
+        extraction->number = event->flow->number;
+        if (extraction->form == AS_HEX_LINES && !extraction->is_udp) {
+            reader_log(extraction->reader,
+                       "--datagrams needs UDP, and that connection is a stream");
+            extraction->has_failed = true;
+        }
+    }
     if (event->flow->is_udp != extraction->is_udp || event->flow->number != extraction->number ||
         extraction->has_failed)
         return;
@@ -128,18 +138,19 @@ static void handle(void *context, const struct flow_event *event)
 static int read_arguments(const struct invocation *invocation, struct extraction *extraction)
 {
     const char *direction = invocation_option(invocation, "direction");
-    if (invocation->word_count == 0 || !direction || !invocation_option(invocation, "flow"))
-        return usage_error(invocation, "extract needs a file, --flow and --direction");
+    if (invocation->word_count == 0 || !direction ||
+        !(invocation_option(invocation, "flow") || invocation_option(invocation, "id")))
+        return usage_error(invocation, "extract needs a file, --flow or --id, and --direction");
     if (invocation->wants_json)
         return usage_error(invocation, "extract writes bytes, so it takes no --json");
     extraction->side = strcmp(direction, "server") == 0 ? SIDE_SERVER : SIDE_CLIENT;
     if (strcmp(direction, side_word(extraction->side)) != 0)
         return usage_error(invocation, "--direction takes client or server, not '%s'", direction);
-    if (invocation_flow(invocation, &extraction->is_udp, &extraction->number) != 0)
+    if (invocation_flow(invocation, &extraction->is_udp, &extraction->number, &extraction->id) != 0)
         return EXIT_USAGE;
     if (invocation_option(invocation, "datagrams"))
         extraction->form = AS_HEX_LINES;
-    if (extraction->form == AS_HEX_LINES && !extraction->is_udp)
+    if (extraction->form == AS_HEX_LINES && !extraction->is_udp && !extraction->id)
         return usage_error(invocation, "--datagrams needs a UDP flow, such as --flow u0");
     return 0;
 }
@@ -147,14 +158,18 @@ static int read_arguments(const struct invocation *invocation, struct extraction
 static int run(const struct invocation *invocation)
 {
     struct extraction extraction = {.form = isatty(STDOUT_FILENO) ? AS_ESCAPED : AS_BYTES,
+                                    .number = NO_FLOW,
                                     .first_gap = UINT64_MAX};
     int status = read_arguments(invocation, &extraction);
     if (status != 0)
         return status;
-    AUTO_READER struct reader *reader = reader_open(invocation->words[0], handle, &extraction);
+    AUTO_READER struct reader *reader =
+        reader_open_all(invocation->words, invocation->word_count, handle, &extraction);
     if (!reader)
         return EXIT_FAILURE;
     extraction.reader = reader;
+    if (extraction.id)
+        reader_join_sections(reader);
     reader->progress.is_wanted &= !isatty(STDOUT_FILENO);
     int result = 1;
     while (result > 0 && (!extraction.has_ended || extraction.may_continue) &&
@@ -164,7 +179,9 @@ static int run(const struct invocation *invocation)
         result = reader_stop(reader);
     uint64_t count =
         extraction.is_udp ? reader->udp_tracker.flow_count : reader->tracker.flow_count;
-    if (result == 0 && count <= extraction.number)
+    if (result == 0 && extraction.number == NO_FLOW)
+        report_no_id(reader, extraction.id);
+    else if (result == 0 && count <= extraction.number)
         report_no_flow(reader, extraction.is_udp, extraction.number);
     bool is_good = capture_output_flush() == 0 && result >= 0 && extraction.has_ended;
     return is_good && !extraction.has_failed ? EXIT_SUCCESS : EXIT_FAILURE;
@@ -172,17 +189,18 @@ static int run(const struct invocation *invocation)
 
 const struct command extract_command = {
     .name = "extract",
-    .arguments = "FILE --flow N --direction client|server [--datagrams]",
+    .arguments = "FILE... --flow N|--id N --direction client|server [--datagrams]",
     .summary = "write one stream of a capture",
     .description = "Writes the bytes that one side of a flow sent to standard output, escaped if\n"
                    "that is a terminal. Exits 1 if some are missing. FILE may be -.",
     .options =
         (const struct command_option[]){
             {"flow", "N", "its number, as 'splicectl flows' shows it", 0},
+            {"id", "N", "or the connection's id, in a capture that spliced wrote", 0},
             {"direction", "SIDE", "the sender: client or server", 0},
             {"datagrams", NULL, "write each UDP datagram as one line of hex", 0},
             {0},
         },
-    .max_words = 1,
+    .max_words = SIZE_MAX,
     .run = run,
 };

@@ -98,3 +98,7 @@ static inline bool flow_is_cut(const struct flow *flow, enum side side)
     return flow->first && !stream->is_left_out && stream->offset >= flow->first &&
            (!flow->reason || stream->relayed > stream->offset);
 }
+
+// These take an `open` comment. Each rotated file has one for every connection that is open.
+uint64_t flow_open_offset(struct bytes comment, enum side side);
+bool flow_is_continued_by(const struct flow *flow, struct bytes comment);

@@ -169,7 +169,8 @@ static int print(const struct invocation *invocation, struct listing *listing)
 
 static int list(const struct invocation *invocation, struct listing *listing)
 {
-    AUTO_READER struct reader *reader = reader_open(invocation->words[0], handle, listing);
+    AUTO_READER struct reader *reader =
+        reader_open_all(invocation->words, invocation->word_count, handle, listing);
     if (!reader)
         return EXIT_FAILURE;
     int result = 1;
@@ -201,12 +202,13 @@ static int run(const struct invocation *invocation)
 
 const struct command flows_command = {
     .name = "flows",
-    .arguments = "[--wide] FILE",
+    .arguments = "[--wide] FILE...",
     .summary = "list the connections in a capture",
     .description = "Lists the TCP connections in a pcap or pcapng file, numbered as Wireshark's\n"
                    "tcp.stream, and then its UDP flows, numbered from u0. IN is what the client\n"
-                   "sent, and OUT what the server sent. FILE may be -.",
+                   "sent, and OUT what the server sent. FILE may be -. Several files\n"
+                   "are read as one capture.",
     .options = (const struct command_option[]){WIDE_OPTION, {0}},
-    .max_words = 1,
+    .max_words = SIZE_MAX,
     .run = run,
 };

@@ -5,8 +5,10 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "ctl/capture/file_order.h"
 #include "ctl/ui/output.h"
 
+#define CUT_SHORT "the last block is cut short; bytes left out"
 #define SHRANK "it shrank while it was read"
 // Small enough to stay in the processor's cache between the read and its use.
 #define FIRST_CAPACITY (256 * KIB)
@@ -39,31 +41,71 @@ static int fail(struct reader *reader, int error, const char *message)
     return error;
 }
 
-static int prepare(struct reader *reader, const char *path, flow_handler *handler, void *context)
+static int open_file(struct reader *reader, const char *path)
 {
     reader->name = strcmp(path, "-") == 0 ? "standard input" : path;
     struct failure failure;
     int error = input_open(&reader->input, path, &failure);
     if (error < 0)
         return fail(reader, error, failure.message);
-    reader->has_offsets = reader->input.is_file && reader->input.format == INPUT_PLAIN;
-    reader->offset = reader->has_offsets ? reader->input.position : 0;
     progress_start(&reader->progress, reader->input.size);
+    return 0;
+}
+
+static int sort_files(struct reader *reader, const char *const *paths, size_t count)
+{
+    reader->name = paths[0];
+    if (!(reader->paths = (const char **)calloc(count, sizeof(*paths))))
+        return fail(reader, -ENOMEM, "out of memory");
+    memcpy((void *)reader->paths, (const void *)paths, count * sizeof(*paths));
+    struct failure failure;
+    ssize_t kept = capture_files_sort(reader->paths, count, &failure);
+    reader->name = reader->paths[0];
+    if (kept < 0)
+        return fail(reader, (int)kept, failure.message);
+    reader->path_count = (size_t)kept;
+    reader->next_path = 1;
+    return 0;
+}
+
+static int prepare(struct reader *reader, const char *const *paths, size_t count,
+                   flow_handler *handler, void *context)
+{
+    reader->input.fd = -1;
+    int error = count > 1 ? sort_files(reader, paths, count) : 0;
+    if (error < 0 || (error = open_file(reader, count > 1 ? reader->paths[0] : paths[0])) < 0)
+        return error;
+    reader->has_offsets =
+        count == 1 && reader->input.is_file && reader->input.format == INPUT_PLAIN;
+    reader->offset = reader->has_offsets ? reader->input.position : 0;
     reader->capacity = FIRST_CAPACITY;
     reader->buffer = malloc(reader->capacity);
     if (!reader->buffer || tracker_init(&reader->tracker, TRACKER_LIMITS, handler, context) < 0)
         return fail(reader, -ENOMEM, "out of memory");
     udp_tracker_init(&reader->udp_tracker, reader->tracker.limits.open, handler, context);
     decoder_init(&reader->decoder, &reader->tracker, &reader->udp_tracker);
+    if (count > 1)
+        reader_join_sections(reader);
     return 0;
+}
+
+void reader_join_sections(struct reader *reader)
+{
+    reader->tracker.joins_sections = reader->udp_tracker.joins_sections = true;
 }
 
 struct reader *reader_open(const char *path, flow_handler *handler, void *context)
 {
+    return reader_open_all(&path, 1, handler, context);
+}
+
+struct reader *reader_open_all(const char *const *paths, size_t count, flow_handler *handler,
+                               void *context)
+{
     struct reader *reader = calloc(1, sizeof(*reader));
     if (!reader)
         output_out_of_memory();
-    else if (prepare(reader, path, handler, context) < 0)
+    else if (prepare(reader, paths, count, handler, context) < 0)
         reader_close(&reader);
     return reader;
 }
@@ -76,6 +118,7 @@ void reader_close(struct reader **reader)
     progress_clear(&(*reader)->progress);
     input_close(&(*reader)->input);
     free((*reader)->buffer);
+    free((void *)(*reader)->paths);
     free(*reader);
     *reader = NULL;
 }
@@ -103,7 +146,8 @@ static ssize_t take_block(struct reader *reader, struct bytes input)
             (uint64_t)status.st_size < reader->input.size)
             return fail(reader, -EIO, SHRANK);
         if (reader->parser.format != BLOCKS_UNKNOWN)
-            failure_prefix(&failure, -EINVAL, "stopped at byte %" PRIu64, reader->offset);
+            failure_prefix(&failure, -EINVAL, "stopped at byte %" PRIu64,
+                           reader->offset - reader->file_start);
         return fail(reader, -EINVAL, failure.message);
     }
     if (packet.frame.data && add_packet(reader, &packet, input.data) < 0)
@@ -168,12 +212,30 @@ int reader_stop(struct reader *reader)
     return (int)count;
 }
 
+// Returns 1, or a negative errno.
+static int open_next_file(struct reader *reader)
+{
+    warn(reader, reader->end - reader->start, CUT_SHORT);
+    progress_clear(&reader->progress);
+    input_close(&reader->input);
+    reader->parser = (struct block_parser){0};
+    reader->start = reader->end = 0;
+    reader->file_start = reader->offset;
+    int error = open_file(reader, reader->paths[reader->next_path++]);
+    return error < 0 ? error : 1;
+}
+
+// At the end of a file.
 static int finish(struct reader *reader)
 {
     size_t left = reader->end - reader->start;
-    if (reader->parser.format == BLOCKS_UNKNOWN)
+    // Among others, an empty file is one that its mirror or tcpdump has only just made.
+    bool may_be_empty = reader->path_count > 1 && left == 0;
+    if (reader->parser.format == BLOCKS_UNKNOWN && !may_be_empty)
         return fail(reader, -EINVAL,
                     left ? "it is too short to be a pcap or pcapng capture" : "it is empty");
+    if (reader->next_path < reader->path_count)
+        return open_next_file(reader);
     reader_end_flows(reader);
     progress_clear(&reader->progress);
     if (reader->decoder.unknown_links > 0 && reader->tracker.segment_count == 0) {
@@ -187,7 +249,7 @@ static int finish(struct reader *reader)
         reader_log(reader, SHRANK);
         return -EIO;
     }
-    warn(reader, left, "the last block is cut short; bytes left out");
+    warn(reader, left, CUT_SHORT);
     warn_of_losses(reader);
     return 0;
 }

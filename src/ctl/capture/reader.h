@@ -25,6 +25,10 @@ struct reader {
     struct tracker tracker; // its `flow_count` is the number of TCP flows so far
     struct udp_tracker udp_tracker;
 
+    const char **paths; // of several files, in order; else NULL
+    size_t path_count, next_path;
+    uint64_t file_start; // the `offset` at which the present file began
+
     struct block_parser parser;
     struct decoder decoder;
     char *buffer;
@@ -33,6 +37,14 @@ struct reader {
 
 // "-" is standard input. On failure, prints why and returns NULL.
 struct reader *reader_open(const char *path, flow_handler *handler, void *context);
+
+// Reads the files as one capture, in the order in which they were written. A connection that goes
+// on in the next rotated file stays one flow. With several files, events have no file offsets.
+struct reader *reader_open_all(const char *const *paths, size_t count, flow_handler *handler,
+                               void *context);
+
+// Keeps such a connection one flow also within a file, where rotated files were joined with cat.
+void reader_join_sections(struct reader *reader);
 
 // Reads one block, which causes any number of events. Returns 1 while there is more. At the end it
 // returns 0, and on failure a negative errno; in both cases every flow has had its FLOW_END.

@@ -11,6 +11,9 @@
 // How far apart sequence numbers may be, and still belong to the same connection.
 #define SAME_CONNECTION_REACH (1 << 20)
 
+// Sequence numbers wrap around, so a longer gap takes several steps.
+#define LONGEST_SKIP ((uint64_t)1 << 29)
+
 // A key with this tunnel finds the newest tunnelled flow between two endpoints.
 #define ANY_TUNNEL (NO_TUNNEL - 1)
 
@@ -324,6 +327,27 @@ static int advance(struct tracker *tracker, struct tracked *tracked, const struc
     return error;
 }
 
+// The next file gives the connection a new handshake, with new sequence numbers. What was sent in
+// files that are not there is a gap.
+static void continue_in_section(struct tracked *tracked, const struct packet *packet)
+{
+    for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
+        struct reorder *direction = &tracked->directions[side];
+        const struct flow_stream *stream = &tracked->flow.streams[side];
+        reorder_flush(direction);
+        uint64_t offset = flow_open_offset(packet->comment, side);
+        bool is_whole =
+            !stream->is_left_out && !(tracked->flow.first && stream->offset >= tracked->flow.first);
+        for (uint64_t left = is_whole && offset > stream->offset ? offset - stream->offset : 0;
+             left > 0;) {
+            uint32_t step = (uint32_t)MIN(left, LONGEST_SKIP);
+            reorder_skip_to(direction, direction->next_sequence + step, packet->time);
+            left -= step;
+        }
+        direction->has_sequence = tracked->has_initial[side] = false;
+    }
+}
+
 int tracker_add(struct tracker *tracker, const struct packet *packet, const struct segment *segment,
                 int64_t file_offset)
 {
@@ -335,6 +359,10 @@ int tracker_add(struct tracker *tracker, const struct packet *packet, const stru
     bool was_found = tracked != NULL;
     if (!was_found)
         tracked = find_continued(tracker, segment);
+    if (tracked && tracker->joins_sections && !tracked->has_ended && segment->flags & TH_SYN &&
+        comment_is(packet->comment, "open") &&
+        flow_is_continued_by(&tracked->flow, packet->comment))
+        continue_in_section(tracked, packet);
     if (tracked && is_new_connection(tracked, segment)) {
         remove_flow(tracker, tracked);
         tracked = NULL;

@@ -19,6 +19,7 @@ struct tracker_limits {
 struct tracker {
     struct reorder_shared shared;
     struct tracker_limits limits;
+    bool joins_sections; // see reader_join_sections
     struct hash_table table;
     struct list open, reset, ended; // each with the longest idle first
     size_t open_count, ended_count; // reset ones count as open

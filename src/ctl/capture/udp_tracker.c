@@ -177,7 +177,9 @@ static bool starts_again(const struct flow *flow, const struct arrival *arrival)
 static struct flow *flow_for(struct udp_tracker *tracker, const struct arrival *arrival)
 {
     struct flow *flow = find(tracker, arrival->datagram, key_of(arrival));
-    if (flow && starts_again(flow, arrival)) {
+    bool goes_on = flow && tracker->joins_sections && arrival->kind == ARRIVAL_OPEN &&
+                   flow_is_continued_by(flow, arrival->comment);
+    if (flow && !goes_on && starts_again(flow, arrival)) {
         end_flow(tracker, flow);
         flow = NULL;
     }

@@ -10,6 +10,7 @@
 struct udp_tracker {
     flow_handler *handler;
     void *context;
+    bool joins_sections;         // see reader_join_sections
     struct hash_table table;     // has no buckets until the first datagram
     struct list open;            // the longest idle first
     size_t open_count, max_open; // above the max, the flow that has been idle longest is forgotten

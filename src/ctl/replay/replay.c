@@ -20,7 +20,8 @@
 
 struct precheck {
     struct reader *reader;
-    uint64_t only;
+    uint64_t only; // with an id, ALL_FLOWS until that connection has come
+    uint64_t id;   // or 0
     bool compares, is_forced, is_over;
     uint64_t flows, defective;
 };
@@ -46,8 +47,10 @@ static void inspect(void *context, const struct flow_event *event)
 {
     struct precheck *precheck = context;
     const struct flow *flow = event->flow;
+    if (precheck->only == ALL_FLOWS && !flow->is_udp && flow_has_id(flow, precheck->id))
+        precheck->only = flow->number;
     if (event->kind != FLOW_END || flow->is_udp || precheck->is_over ||
-        (precheck->only != ALL_FLOWS && flow->number != precheck->only))
+        ((precheck->only != ALL_FLOWS || precheck->id) && flow->number != precheck->only))
         return;
     precheck->flows++;
     precheck->is_over = precheck->only != ALL_FLOWS;
@@ -58,9 +61,10 @@ static void inspect(void *context, const struct flow_event *event)
 }
 
 // Returns how much of the file may be replayed, or prints why not and returns 0.
-static uint64_t scan_capture(const char *path, struct precheck *precheck)
+static uint64_t scan_capture(const struct invocation *invocation, struct precheck *precheck)
 {
-    AUTO_READER struct reader *reader = precheck->reader = reader_open(path, inspect, precheck);
+    AUTO_READER struct reader *reader = precheck->reader =
+        reader_open_all(invocation->words, invocation->word_count, inspect, precheck);
     if (!reader)
         return 0;
     if (!reader->input.is_file) {
@@ -77,7 +81,9 @@ static uint64_t scan_capture(const char *path, struct precheck *precheck)
     if (precheck->only == ALL_FLOWS && reader->udp_tracker.flow_count > 0)
         reader_log(reader, "warning: UDP flows skipped, as replay sends only TCP: %" PRIu64,
                    reader->udp_tracker.flow_count);
-    if (precheck->flows == 0 && precheck->only == ALL_FLOWS)
+    if (precheck->flows == 0 && precheck->id)
+        report_no_id(reader, precheck->id);
+    else if (precheck->flows == 0 && precheck->only == ALL_FLOWS)
         reader_log(reader, "it has no TCP flows");
     else if (precheck->flows == 0)
         report_no_flow(reader, false, precheck->only);
@@ -143,12 +149,12 @@ static int read_speed(const struct invocation *invocation, double *speed)
 }
 
 static int read_arguments(const struct invocation *invocation, struct player *player,
-                          uint64_t *only)
+                          struct precheck *precheck)
 {
     if (invocation->word_count == 0 || !invocation_option(invocation, "to"))
         return usage_error(invocation, "replay needs a capture file and --to");
     bool is_udp;
-    if (invocation_flow(invocation, &is_udp, only) != 0 ||
+    if (invocation_flow(invocation, &is_udp, &precheck->only, &precheck->id) != 0 ||
         read_speed(invocation, &player->speed) != 0 ||
         invocation_duration(invocation, "wait", MILLISECOND, &player->timeout) != 0)
         return EXIT_USAGE;
@@ -199,16 +205,17 @@ static int run(const struct invocation *invocation)
     struct precheck precheck = {.only = ALL_FLOWS,
                                 .compares = compares,
                                 .is_forced = invocation_option(invocation, "force") != NULL};
-    int status = read_arguments(invocation, &player, &precheck.only);
+    int status = read_arguments(invocation, &player, &precheck);
     if (status != 0)
         return status;
-    uint64_t length = scan_capture(invocation->words[0], &precheck);
+    uint64_t length = scan_capture(invocation, &precheck);
     if (length == 0)
         return EXIT_FAILURE;
     prepare_process();
     struct report report = {.wants_json = invocation->wants_json, .compares = compares};
     struct script script;
-    bool is_complete = script_open(&script, invocation->words[0], precheck.only, length) == 0 &&
+    bool is_complete = script_open(&script, invocation->words, invocation->word_count,
+                                   precheck.only, length) == 0 &&
                        play(&script, &player, &report) == 0;
     script_close(&script);
     return report_totals(&report, is_complete);
@@ -216,7 +223,7 @@ static int run(const struct invocation *invocation)
 
 const struct command replay_command = {
     .name = "replay",
-    .arguments = "FILE --to ADDR [--flow N] [--speed X|max] [--compare] [--force]",
+    .arguments = "FILE... --to ADDR [--flow N|--id N] [--speed X|max] [--compare] [--force]",
     .summary = "replay a capture's client traffic against a server",
     .description = "Sends what the clients in a capture sent, in the same order and with the same\n"
                    "timing. Each send waits for the answers that came before it. This repeats\n"
@@ -226,12 +233,13 @@ const struct command replay_command = {
         (const struct command_option[]){
             {"to", "ADDR", "the server: HOST:PORT or unix:PATH", 0},
             {"flow", "N", "only this flow, as 'splicectl flows' numbers them", 0},
+            {"id", "N", "only the connection with this id", 0},
             {"speed", "X", "2 is twice as fast; max never pauses (1)", 0},
             {"wait", "DURATION", "how much later than recorded an answer may be (2s)", 0},
             {"compare", NULL, "show where answers differ, and exit 1 if any does", 0},
             {"force", NULL, "also replay flows with a gap or no start", 0},
             {0},
         },
-    .max_words = 1,
+    .max_words = SIZE_MAX,
     .run = run,
 };

@@ -129,11 +129,12 @@ static void handle(void *context, const struct flow_event *event)
     script->is_read |= event->kind == FLOW_END && script->only != ALL_FLOWS;
 }
 
-int script_open(struct script *script, const char *path, uint64_t only, uint64_t limit)
+int script_open(struct script *script, const char *const *paths, size_t path_count, uint64_t only,
+                uint64_t limit)
 {
     *script = (struct script){.only = only, .limit = limit};
     list_init(&script->sessions);
-    script->reader = reader_open(path, handle, script);
+    script->reader = reader_open_all(paths, path_count, handle, script);
     if (!script->reader)
         return -EIO;
     script->reader->is_quiet = true;

@@ -48,7 +48,8 @@ struct script {
 
 // Returns 0, or prints why and returns a negative errno. The script must not move. Call
 // script_close in both cases.
-int script_open(struct script *script, const char *path, uint64_t only, uint64_t limit);
+int script_open(struct script *script, const char *const *paths, size_t path_count, uint64_t only,
+                uint64_t limit);
 
 // Returns whether there was another step. A failure is printed, and sets `has_failed`. The caller
 // frees a session after its last step. The step's bytes are valid until the next call.

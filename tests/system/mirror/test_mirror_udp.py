@@ -115,6 +115,8 @@ def test_a_session_goes_on_through_an_upgrade_and_rotations(udp_relay, path):
     files = captures(rotated)
     assert len(files) >= 3
     assert [data for file in files for data in datagrams(file, "u0", "client")] == sent
+    together = splicectl("extract", *files[::-1], "--id", flow["id"], "--direction", "client")
+    assert together.stdout == b"".join(sent)
 
 
 def test_a_fifo_reader_that_comes_late_sees_the_loss(udp_relay, path):
