@@ -14,3 +14,6 @@ enum sql_dialect {
 // must not be shown either.
 bool sql_describe(enum sql_dialect dialect, struct bytes sql, struct text *text,
                   struct text *shape);
+
+// Whether this text names a password or a key, or holds a URL with a password.
+bool sql_mentions_secret(struct bytes text);
