@@ -9,13 +9,15 @@
 #include "ctl/capture/commands.h"
 #include "ctl/command.h"
 #include "ctl/commands/tap.h"
+#include "ctl/requests/commands.h"
 #include "ctl/ui/output.h"
 #include "spliced/base/file.h"
 
 static const struct command *const commands[] = {
-    &status_command, &top_command,     &connections_command, &kill_command,  &server_command,
-    &reload_command, &upgrade_command, &tap_command,         &flows_command, &extract_command,
-    &grep_command,   &replay_command,  &extcap_command,      NULL,
+    &status_command,   &top_command,    &connections_command, &kill_command,
+    &server_command,   &reload_command, &upgrade_command,     &tap_command,
+    &requests_command, &digest_command, &flows_command,       &extract_command,
+    &grep_command,     &replay_command, &extcap_command,      NULL,
 };
 
 int main(int argc, char **argv)

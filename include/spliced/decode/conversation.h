@@ -47,6 +47,9 @@ void conversation_add(struct conversation *conversation, enum side sender, struc
                       nanoseconds time);
 void conversation_add_gap(struct conversation *conversation, enum side sender, uint64_t length);
 
+// About how many bytes of memory it holds.
+size_t conversation_memory(const struct conversation *conversation);
+
 // Reports the requests that are still open, and frees the conversation.
 struct conversation_summary conversation_end(struct conversation *conversation);
 

@@ -68,6 +68,15 @@ static int sort_files(struct reader *reader, const char *const *paths, size_t co
     return 0;
 }
 
+static int start_trackers(struct reader *reader, flow_handler *handler, void *context)
+{
+    if (tracker_init(&reader->tracker, TRACKER_LIMITS, handler, context) < 0)
+        return -ENOMEM;
+    udp_tracker_init(&reader->udp_tracker, reader->tracker.limits.open, handler, context);
+    decoder_init(&reader->decoder, &reader->tracker, &reader->udp_tracker);
+    return 0;
+}
+
 static int prepare(struct reader *reader, const char *const *paths, size_t count,
                    flow_handler *handler, void *context)
 {
@@ -80,10 +89,8 @@ static int prepare(struct reader *reader, const char *const *paths, size_t count
     reader->offset = reader->has_offsets ? reader->input.position : 0;
     reader->capacity = FIRST_CAPACITY;
     reader->buffer = malloc(reader->capacity);
-    if (!reader->buffer || tracker_init(&reader->tracker, TRACKER_LIMITS, handler, context) < 0)
+    if (!reader->buffer || start_trackers(reader, handler, context) < 0)
         return fail(reader, -ENOMEM, "out of memory");
-    udp_tracker_init(&reader->udp_tracker, reader->tracker.limits.open, handler, context);
-    decoder_init(&reader->decoder, &reader->tracker, &reader->udp_tracker);
     if (count > 1)
         reader_join_sections(reader);
     return 0;
@@ -107,6 +114,20 @@ struct reader *reader_open_all(const char *const *paths, size_t count, flow_hand
         output_out_of_memory();
     else if (prepare(reader, paths, count, handler, context) < 0)
         reader_close(&reader);
+    return reader;
+}
+
+struct reader *reader_new(const char *name, flow_handler *handler, void *context)
+{
+    struct reader *reader = calloc(1, sizeof(*reader));
+    if (reader) {
+        reader->name = name;
+        reader->input.fd = -1;
+    }
+    if (!reader || start_trackers(reader, handler, context) < 0) {
+        reader_close(&reader);
+        output_out_of_memory();
+    }
     return reader;
 }
 

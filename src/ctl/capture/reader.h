@@ -46,6 +46,9 @@ struct reader *reader_open_all(const char *const *paths, size_t count, flow_hand
 // Keeps such a connection one flow also within a file, where rotated files were joined with cat.
 void reader_join_sections(struct reader *reader);
 
+// A reader with no file, whose caller passes each block to reader_take.
+struct reader *reader_new(const char *name, flow_handler *handler, void *context);
+
 // Reads one block, which causes any number of events. Returns 1 while there is more. At the end it
 // returns 0, and on failure a negative errno; in both cases every flow has had its FLOW_END.
 int reader_step(struct reader *reader);

@@ -18,12 +18,14 @@
 
 // After a signal, how long the output and the daemon get to finish.
 #define STOP_TIMEOUT_SECONDS 5
+#define CONSUMER_IDLE_MILLISECONDS 250
 
 static volatile sig_atomic_t signalled_fd = -1, is_interrupted, should_abort;
 
 struct session {
     const struct invocation *invocation;
     bool is_quiet;
+    const struct tap_consumer *consumer;
     struct client client;
     struct tap_output output;
     int control_fd, stream_fd;
@@ -66,7 +68,7 @@ static const char *plural(uint64_t count)
 // Prints to standard error, except for JSON when the capture does not use standard output.
 static void print_status(const struct session *session, json_t *reply, const struct text *words)
 {
-    if (!session->invocation->wants_json) {
+    if (!session->invocation->wants_json || session->consumer) {
         output_error(text_string(words));
     } else if (session->output.path) {
         output_json(reply);
@@ -81,8 +83,10 @@ static void print_start(const struct session *session, json_t *reply)
 {
     uint64_t matched = count_of(reply, "matched");
     AUTO_TEXT struct text words = {0};
-    text_printf(&words, "tapping: %" PRIu64 " open connection%s; new ones that match will join",
-                matched, matched == 1 ? " matches" : "s match");
+    text_printf(&words, "tapping: %" PRIu64 " open connection%s", matched,
+                matched == 1 ? " matches" : "s match");
+    if (!invocation_option(session->invocation, "id"))
+        text_add(&words, "; new ones that match will join");
     if (!session->is_quiet)
         print_status(session, reply, &words);
 }
@@ -119,7 +123,9 @@ static void print_end(const struct session *session, json_t *reply, int error)
     if (error < 0)
         text_add(&words, ", plus what the output did not accept");
     else if (lost || lost_connections)
-        text_add(&words, "\nto lose less, narrow the filter, use --first, or raise --buffer");
+        text_add(&words, session->consumer
+                             ? "\nto lose less, narrow the filter, or raise --buffer"
+                             : "\nto lose less, narrow the filter, use --first, or raise --buffer");
     if (!session->is_quiet || (error == 0 && (lost || lost_connections)))
         print_status(session, reply, &words);
 }
@@ -132,15 +138,17 @@ static int copy_stream(struct session *session)
         // poll reports an output that has lost its reader, even while the tap has nothing to write.
         struct pollfd watched[] = {{.fd = session->stream_fd, .events = POLLIN},
                                    {.fd = session->output.fd}};
-        if (poll(watched, ARRAY_LENGTH(watched), -1) < 0 && errno != EINTR)
+        int timeout = session->consumer ? CONSUMER_IDLE_MILLISECONDS : -1;
+        if (poll(watched, ARRAY_LENGTH(watched), timeout) < 0 && errno != EINTR)
             return -errno;
         if (should_abort)
             return -ECANCELED;
         if (watched[1].revents)
             return -EPIPE;
-        result = tap_output_pump(&session->output, session->stream_fd);
-        if (result == 0)
-            break;
+        if (!watched[0].revents)
+            result = tap_output_idle(&session->output);
+        else if ((result = tap_output_pump(&session->output, session->stream_fd)) == 0)
+            return tap_output_end(&session->output);
     }
     return result;
 }
@@ -201,7 +209,8 @@ static int start(struct session *session, const char *path)
     if (tap_output_open(&session->output, path, &failure) < 0)
         return output_error(failure.message);
     session->output.should_abort = &should_abort;
-    if (isatty(session->output.fd)) {
+    session->output.consumer = session->consumer;
+    if (!session->consumer && isatty(session->output.fd)) {
         if (!invocation_option(invocation, "format"))
             options.format = TAP_TEXT;
         if (options.format != TAP_TEXT && options.format != TAP_HEX)
@@ -225,10 +234,12 @@ static int start(struct session *session, const char *path)
     return 0;
 }
 
-int tap_run(const struct invocation *invocation, const char *path, bool is_quiet)
+static int run_session(const struct invocation *invocation, const char *path, bool is_quiet,
+                       const struct tap_consumer *consumer)
 {
     struct session session = {.invocation = invocation,
                               .is_quiet = is_quiet,
+                              .consumer = consumer,
                               .client = client_for(invocation),
                               .output.fd = -1,
                               .control_fd = -1,
@@ -242,6 +253,16 @@ int tap_run(const struct invocation *invocation, const char *path, bool is_quiet
     tap_output_close(&session.output);
     client_free(&session.client);
     return status;
+}
+
+int tap_run(const struct invocation *invocation, const char *path, bool is_quiet)
+{
+    return run_session(invocation, path, is_quiet, NULL);
+}
+
+int tap_run_into(const struct invocation *invocation, const struct tap_consumer *consumer)
+{
+    return run_session(invocation, "-", false, consumer);
 }
 
 static int run(const struct invocation *invocation)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ctl/command.h"
+#include "ctl/commands/tap_output.h"
 
 // When it is run under this name, splicectl calls extcap_main.
 #define EXTCAP_PROGRAM "spliced-extcap"
@@ -20,5 +21,8 @@ extern const struct command tap_command, extcap_command;
 // Taps into `path`, which is "-" for standard output. A quiet tap prints only errors and loss.
 // Returns the exit status.
 int tap_run(const struct invocation *invocation, const char *path, bool is_quiet);
+
+// Taps into a consumer, whose text goes to standard output. Returns the exit status.
+int tap_run_into(const struct invocation *invocation, const struct tap_consumer *consumer);
 
 int extcap_main(int argc, char **argv);

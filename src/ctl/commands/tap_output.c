@@ -148,6 +148,38 @@ static int write_colored(struct tap_output *output, size_t length)
     return out.failed ? -ENOMEM : write_all(output, out.data, out.length);
 }
 
+static int write_consumers_text(struct tap_output *output)
+{
+    struct text *out = output->consumer->out;
+    int error = out->failed ? -ENOMEM : write_all(output, out->data, out->length);
+    text_clear(out);
+    return error;
+}
+
+static int deliver(struct tap_output *output, size_t length)
+{
+    const struct tap_consumer *consumer = output->consumer;
+    if (consumer) {
+        int error = consumer->take(consumer->context, (struct bytes){output->buffer, length});
+        return error < 0 ? error : write_consumers_text(output);
+    }
+    return output->style.has_color ? write_colored(output, length)
+                                   : write_all(output, output->buffer, length);
+}
+
+int tap_output_idle(struct tap_output *output)
+{
+    return deliver(output, 0);
+}
+
+int tap_output_end(struct tap_output *output)
+{
+    if (!output->consumer)
+        return 0;
+    output->consumer->end(output->consumer->context);
+    return write_consumers_text(output);
+}
+
 int tap_output_pump(struct tap_output *output, int stream_fd)
 {
     if (output->buffer_length == BUFFER_CAPACITY)
@@ -158,8 +190,7 @@ int tap_output_pump(struct tap_output *output, int stream_fd)
         return length == 0 ? 0 : error_is_transient(-errno) ? 1 : -errno;
     output->buffer_length += (size_t)length;
     size_t whole = whole_length(output);
-    int error = output->style.has_color ? write_colored(output, whole)
-                                        : write_all(output, output->buffer, whole);
+    int error = deliver(output, whole);
     output->buffer_length -= whole;
     memmove(output->buffer, output->buffer + whole, output->buffer_length);
     return error < 0 ? error : 1;

@@ -8,8 +8,18 @@
 #include "spliced/base/failure.h"
 #include "spliced/wire/capture/tap_options.h"
 
+// Takes a tap's pcapng in place of the output. What it adds to `out` is written after each call.
+struct tap_consumer {
+    // Gets whole blocks, or none while the tap is idle. Returns 0 or a negative errno.
+    int (*take)(void *context, struct bytes blocks);
+    void (*end)(void *context);
+    void *context;
+    struct text *out;
+};
+
 struct tap_output {
-    const char *path; // NULL for standard output
+    const struct tap_consumer *consumer; // or NULL
+    const char *path;                    // NULL for standard output
     int fd;
     bool is_file; // a regular file that we opened
     bool is_new;  // we created it, and the tap has not begun
@@ -36,5 +46,10 @@ int tap_output_begin(struct tap_output *output);
 // Copies what `stream_fd` has now. Returns 1 if more may follow, 0 at its end, or a negative errno:
 // -ECANCELED if `should_abort` was set.
 int tap_output_pump(struct tap_output *output, int stream_fd);
+
+// These give a consumer its turn while nothing comes, and at the end. They return 0 or a negative
+// errno.
+int tap_output_idle(struct tap_output *output);
+int tap_output_end(struct tap_output *output);
 
 void tap_output_close(struct tap_output *output);

@@ -1,0 +1,180 @@
+#include "ctl/requests/decoding.h"
+
+struct decoded_flow {
+    struct decoding *decoding;
+    const struct flow *flow;
+    struct conversation *conversation; // NULL before the first bytes, and once evicted
+    struct list link;                  // in `active`, while it has a conversation
+    enum {
+        DECODER_FIRST,
+        DECODER_EVICTED, // a new one joins in mid-stream
+        DECODER_LATER,
+    } stage;
+    enum app_protocol protocol;
+    enum opaque_reason opaque; // as counted in the omissions
+    size_t memory;             // as counted in the decoding
+    char client[sizeof("[]:65535") + INET6_ADDRSTRLEN];
+    char client_ip[INET6_ADDRSTRLEN];
+    char server[sizeof("[]:65535") + INET6_ADDRSTRLEN];
+};
+
+void decoding_init(struct decoding *decoding, const struct selection *selection,
+                   decoded_request_handler *handler, void *context)
+{
+    *decoding = (struct decoding){.selection = selection, .handler = handler, .context = context};
+    list_init(&decoding->active);
+}
+
+static void on_request(void *context, enum app_protocol protocol, const struct app_request *request)
+{
+    struct decoded_flow *state = context;
+    struct decoding *decoding = state->decoding;
+    const struct flow *flow = state->flow;
+    struct decoded_request decoded = {
+        .request = request,
+        .flow = flow,
+        .protocol = protocol,
+        .result = request->result,
+        .duration = -1,
+        .client = state->client,
+        .client_ip = state->client_ip,
+        .server = flow->server && *flow->server ? flow->server : state->server,
+    };
+    if (is_answered(request->result)) {
+        decoded.duration = request->answered_at - request->sent_at;
+    } else if (request->result == REQUEST_UNANSWERED) {
+        nanoseconds end = flow->ending == FLOW_STILL_OPEN ? decoding->now : flow->last_time;
+        if (state->stage == DECODER_EVICTED || flow->ending == FLOW_FORGOTTEN ||
+            flow->streams[SIDE_SERVER].is_left_out || flow_is_cut(flow, SIDE_SERVER))
+            decoded.result = REQUEST_UNPAIRED;
+        else
+            decoded.duration = MAX(end - request->sent_at, 0);
+    }
+    decoding->omissions.requests++;
+    decoding->omissions.unanswered += decoded.result == REQUEST_UNANSWERED;
+    decoding->omissions.unpaired += decoded.result == REQUEST_UNPAIRED;
+    if (!selection_has_request(decoding->selection, request, decoded.duration))
+        return;
+    decoding->omissions.selected++;
+    decoding->handler(decoding->context, &decoded);
+}
+
+// A flow that seemed unknown may yet be recognised.
+static void count_opaque(struct decoded_flow *state, enum opaque_reason reason)
+{
+    uint64_t *counts = state->decoding->omissions.opaque;
+    counts[state->opaque]--;
+    counts[reason]++;
+    state->opaque = reason;
+}
+
+static void end_conversation(struct decoded_flow *state)
+{
+    if (!state->conversation)
+        return;
+    struct decoding *decoding = state->decoding;
+    struct conversation_summary summary = conversation_end(state->conversation);
+    state->conversation = NULL;
+    state->protocol = summary.protocol;
+    list_remove(&state->link);
+    decoding->memory -= state->memory;
+    state->memory = 0;
+    count_opaque(state, summary.opaque);
+    if (summary.opaque != OPAQUE_ENCRYPTED && summary.opaque != OPAQUE_UNKNOWN)
+        decoding->omissions.skipped_bytes +=
+            summary.skipped[SIDE_CLIENT] + summary.skipped[SIDE_SERVER];
+    decoding->omissions.ran_out_of_memory |= summary.ran_out_of_memory;
+}
+
+static void limit_memory(struct decoded_flow *state)
+{
+    struct decoding *decoding = state->decoding;
+    decoding->memory -= state->memory;
+    state->memory = conversation_memory(state->conversation);
+    decoding->memory += state->memory;
+    list_remove(&state->link);
+    list_append(&decoding->active, &state->link);
+    while (decoding->memory > MAX_DECODING_BYTES) {
+        struct decoded_flow *idlest =
+            CONTAINER_OF(decoding->active.next, struct decoded_flow, link);
+        idlest->stage = DECODER_EVICTED;
+        end_conversation(idlest);
+        decoding->omissions.evicted_flows++;
+    }
+}
+
+static bool start_conversation(struct decoded_flow *state)
+{
+    const struct flow_stream *streams = state->flow->streams;
+    bool has_start = state->stage == DECODER_FIRST && !streams[SIDE_CLIENT].lacks_start &&
+                     !streams[SIDE_SERVER].lacks_start;
+    if (state->opaque != OPAQUE_NO && state->opaque != OPAQUE_UNKNOWN)
+        return false;
+    state->stage = DECODER_LATER;
+    state->conversation = conversation_new(state->protocol, has_start, on_request, state);
+    state->decoding->omissions.ran_out_of_memory |= !state->conversation;
+    return state->conversation != NULL;
+}
+
+static void add_bytes(struct decoded_flow *state, const struct flow_event *event)
+{
+    if (event->kind == FLOW_GAP)
+        state->decoding->omissions.lost_bytes += event->length;
+    if (!state->conversation && !start_conversation(state))
+        return;
+    if (event->kind == FLOW_GAP)
+        conversation_add_gap(state->conversation, event->sender, event->length);
+    else
+        conversation_add(state->conversation, event->sender,
+                         (struct bytes){event->bytes, (size_t)event->length}, event->time);
+    count_opaque(state, conversation_summary(state->conversation).opaque);
+    limit_memory(state);
+}
+
+static void open_flow(struct decoding *decoding, struct flow *flow)
+{
+    struct omissions *omissions = &decoding->omissions;
+    if (flow->is_udp) {
+        omissions->udp_flows++;
+        return;
+    }
+    if (!selection_has_flow(decoding->selection, flow)) {
+        omissions->filtered_flows++;
+        return;
+    }
+    struct decoded_flow *state = flow->user = malloc(sizeof(*state));
+    omissions->ran_out_of_memory |= !state;
+    if (!state)
+        return;
+    *state = (struct decoded_flow){
+        .decoding = decoding, .flow = flow, .protocol = decoding->selection->protocol};
+    memcpy(state->client, endpoint_text(&flow->ends[SIDE_CLIENT]).text, sizeof(state->client));
+    memcpy(state->client_ip, endpoint_ip_text(&flow->ends[SIDE_CLIENT]).text,
+           sizeof(state->client_ip));
+    memcpy(state->server, endpoint_text(&flow->ends[SIDE_SERVER]).text, sizeof(state->server));
+    omissions->connections++;
+    omissions->opaque[OPAQUE_NO]++;
+}
+
+static void end_flow(struct decoded_flow *state, struct flow *flow)
+{
+    end_conversation(state);
+    state->decoding->omissions.one_sided_flows +=
+        flow->streams[SIDE_CLIENT].is_left_out || flow->streams[SIDE_SERVER].is_left_out ||
+        flow_is_cut(flow, SIDE_CLIENT) || flow_is_cut(flow, SIDE_SERVER);
+    flow->user = NULL;
+    free(state);
+}
+
+void decoding_handle(void *context, const struct flow_event *event)
+{
+    struct decoding *decoding = context;
+    struct decoded_flow *state = event->flow->user;
+    decoding->now = MAX(decoding->now, event->time);
+    if (event->kind == FLOW_OPEN)
+        open_flow(decoding, event->flow);
+    else if (state && (event->kind == FLOW_DATA || event->kind == FLOW_GAP))
+        add_bytes(state, event);
+    else if (state && event->kind == FLOW_END)
+        end_flow(state, event->flow);
+}
