@@ -26,6 +26,7 @@ sources += files(
   'observe/access_log.c',
   'observe/access_record.c',
   'observe/connection_scan.c',
+  'observe/diagnose.c',
   'observe/filter.c',
   'observe/mirror_observer.c',
   'observe/sink.c',

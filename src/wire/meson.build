@@ -9,6 +9,7 @@ sources += files(
   'capture/segment.c',
   'capture/tap_options.c',
   'check_reply.c',
+  'diagnosis.c',
   'dns_message.c',
   'exposition.c',
   'hello.c',
@@ -18,4 +19,5 @@ sources += files(
   'server_name.c',
   'state/codec.c',
   'state/state.c',
+  'verdict.c',
 )
