@@ -35,6 +35,7 @@ install_data(
   'examples/kube-apiserver.conf',
   'examples/load-balancer.conf',
   'examples/patroni.conf',
+  'examples/postgres-tls.conf',
   'examples/redis.conf',
   'examples/smtp.conf',
   'examples/sni.conf',

@@ -51,11 +51,13 @@ void mailbox_post(struct mailbox *mailbox, struct message *message)
     ev_async_send(mailbox->loop, &mailbox->wake);
 }
 
-void mailbox_cancel(struct mailbox *mailbox, struct message *message)
+bool mailbox_cancel(struct mailbox *mailbox, struct message *message)
 {
     pthread_mutex_lock(&mailbox->lock);
+    bool was_waiting = list_is_linked(&message->node);
     list_remove(&message->node);
     pthread_mutex_unlock(&mailbox->lock);
+    return was_waiting;
 }
 
 static void run_call(struct message *message)

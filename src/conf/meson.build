@@ -6,6 +6,7 @@ sources += files(
   'checks/paths.c',
   'checks/ports.c',
   'checks/shadows.c',
+  'checks/starttls.c',
   'checks/transports.c',
   'conf.c',
   'directives/address_values.c',

@@ -2,6 +2,7 @@
 
 #include "proxy/client_cert_bypass_check.h"
 #include "spliced/tls/quic.h"
+#include "spliced/wire/postgres_opening.h"
 
 static int report_failure(int error, const struct failure *failure, struct text *report)
 {
@@ -27,6 +28,8 @@ static int load_listener(const struct listen_conf *conf, struct tls_loader *load
                                             line->close_notify == CLOSE_NOTIFY_OPTIONAL,
                                         .alpn_list = line->alpn_list,
                                         .block_name = conf->name};
+        if (conf->starttls && !line->alpn_list.length)
+            settings.alpn_list = POSTGRES_ALPN_LIST;
         tls_loader_move_to(loader, line->location.file, line->location.line, line->location.column);
         int result = tls_server_add(*server, &settings, loader, &failure);
         if (result < 0) {

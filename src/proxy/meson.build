@@ -1,9 +1,11 @@
 sources += files(
   'client_cert_bypass_check.c',
+  'connection/cancel_search.c',
   'connection/connection.c',
   'connection/keepalive.c',
   'connection/preread.c',
   'connection/saved.c',
+  'connection/starttls.c',
   'connection/state.c',
   'connection/stream.c',
   'connection/stream_ops.c',

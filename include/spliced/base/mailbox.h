@@ -24,8 +24,9 @@ void mailbox_init(struct mailbox *mailbox, struct ev_loop *loop);
 // Call from any thread. Does nothing if the message is already waiting.
 void mailbox_post(struct mailbox *mailbox, struct message *message);
 
-// Call from the loop's thread. The message will not be delivered.
-void mailbox_cancel(struct mailbox *mailbox, struct message *message);
+// Returns whether the message was waiting; if so, it will not be delivered. Only the loop's own
+// thread can be sure that its delivery is not under way.
+bool mailbox_cancel(struct mailbox *mailbox, struct message *message);
 
 // Delivers the waiting messages of a loop that is not running. Returns whether there were any.
 bool mailbox_deliver(struct mailbox *mailbox);

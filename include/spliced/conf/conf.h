@@ -54,6 +54,8 @@ struct listen_conf {
     size_t accept_proxy_count;
     struct certificate_conf *certificates;
     size_t certificate_count;
+    enum starttls_protocol starttls;
+    bool declines_tls; // it has no `tls` but its upstreams do, so none can pass through
 
     struct relay_conf relay;
     struct datagram_conf datagrams;

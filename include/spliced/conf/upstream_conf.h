@@ -58,6 +58,12 @@ enum close_notify {
     CLOSE_NOTIFY_OPTIONAL,
 };
 
+// The protocol in which TLS is asked for, before the handshake.
+enum starttls_protocol {
+    STARTTLS_OFF,
+    STARTTLS_POSTGRES,
+};
+
 // The `tls` line of an upstream. Any string may be NULL.
 struct upstream_tls_conf {
     struct conf_location location;
@@ -90,6 +96,7 @@ struct upstream_conf {
     bool sends_proxy_once;         // over UDP, only on a session's first datagram
     struct upstream_tls_conf *tls; // or NULL
     size_t tls_count;
+    enum starttls_protocol starttls;
 };
 
 static inline bool upstream_is_transparent(const struct upstream_conf *upstream)

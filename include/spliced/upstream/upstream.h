@@ -14,6 +14,7 @@ struct dial_rules {
     unsigned retries;
     enum proxy_version send_proxy;
     bool sends_proxy_once;
+    enum starttls_protocol starttls;
     unsigned version;      // changes whenever the rules or the source addresses may have
     bool is_transparent;   // `source client`
     bool has_alternatives; // more than one server

@@ -19,6 +19,9 @@ void check_ports(struct loader *loader);
 // Finds directives and targets that do not suit the transports of a listener's binds.
 void check_transports(struct loader *loader);
 
+// Also sets each listener's `declines_tls`.
+void check_starttls(struct loader *loader);
+
 // Finds shadows that would interfere with real traffic.
 void check_shadows(struct loader *loader);
 

@@ -54,6 +54,7 @@ static void reject_stream_directives(const struct listener_check *check)
         const char *name, *remedy;
     } directives[] = {
         {"tls", "QUIC and DTLS pass through to the server, so delete the line"},
+        {"starttls", "delete the line"},
         {"relay", "delete the line"},
         {"bandwidth", "delete the line"},
         {"idle-timeout", "write it as in \"datagrams session idle-timeout=30s\""},

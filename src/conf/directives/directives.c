@@ -125,6 +125,7 @@ static const struct field listen_fields[] = {
         .shape = &accept_proxy_shape},
     {"tls", ARRAY_AT(struct listen_conf, certificates, certificate_count),
         .shape = &certificate_shape, .repeats = true, STREAMS},
+    {"starttls", IN_LISTEN(starttls), CHOICES("off", "postgres"), STREAMS},
     {"handshake-timeout", IN_LISTEN(handshake_timeout), TIMEOUT, .preset = "5s", .inherits = true},
     {"relay", IN_LISTEN(relay.mode), .type = &choice_type, .choices = relay_mode_words,
         .preset = "auto", .inherits = true, STREAMS},

@@ -132,6 +132,7 @@ static const struct field upstream_fields[] = {
     {"source", ARRAY_AT(struct upstream_conf, sources, source_count), .type = &source_type},
     {"send-proxy", IN_UPSTREAM(send_proxy), .type = &send_proxy_type, .preset = "off"},
     {"tls", ARRAY_AT(struct upstream_conf, tls, tls_count), .shape = &tls_shape},
+    {"starttls", IN_UPSTREAM(starttls), CHOICES("off", "postgres")},
     {0},
 };
 

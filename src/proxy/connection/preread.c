@@ -16,7 +16,7 @@ static struct ev_loop *loop_of(const struct preread *preread)
 
 bool preread_is_needed(const struct listen_conf *conf)
 {
-    return conf->accept_proxy || conf->certificate_count || conf->route_count ||
+    return conf->accept_proxy || conf->certificate_count || conf->route_count || conf->starttls ||
            target_hashes_names(&conf->to);
 }
 
@@ -123,6 +123,11 @@ static ssize_t receive(struct preread *preread, struct text *into, int flags)
     return -ENOMEM;
 }
 
+ssize_t preread_receive(struct preread *preread)
+{
+    return receive(preread, &preread->input, 0);
+}
+
 // Takes bytes off the stream that a peek has shown to be there.
 static int skip(struct preread *preread, size_t length)
 {
@@ -179,7 +184,7 @@ bool preread_tls_handshake(struct preread *preread, struct tls_session *tls)
 
 bool preread_hello(struct preread *preread)
 {
-    ssize_t length = receive(preread, &preread->input, 0);
+    ssize_t length = preread_receive(preread);
     if (length < 0)
         return false;
     if (length > 0)
@@ -190,7 +195,8 @@ bool preread_hello(struct preread *preread)
     if (preread->progress == HELLO_NO_MEMORY)
         return fail(preread, CLOSE_NO_RESOURCES);
     return preread->progress == HELLO_KNOWN || length == 0 ||
-           (preread->progress == HELLO_UNDECIDED && !preread->conf->routes_by_plain_protocol);
+           (preread->progress == HELLO_UNDECIDED && !preread->conf->routes_by_plain_protocol &&
+            !preread->starttls.stage);
 }
 
 static const struct target_conf *target_by_address(const struct preread *preread)
@@ -207,7 +213,8 @@ bool preread_needs_hello(const struct preread *preread)
 
 bool preread_may_route_silence(const struct preread *preread)
 {
-    return preread->progress == HELLO_UNDECIDED && target_by_address(preread)->name;
+    return preread->progress == HELLO_UNDECIDED && !preread->starttls.stage &&
+           target_by_address(preread)->name;
 }
 
 void preread_describe_client(struct preread *preread, const struct tls_session *tls,

@@ -2,6 +2,7 @@
 // handshake or the hello that routing needs. These are single steps; stream.c puts them in order.
 #pragma once
 
+#include "proxy/connection/starttls.h"
 #include "spliced/base/timeout.h"
 #include "spliced/proxy/limits/pending_handshakes.h"
 #include "spliced/proxy/loaded_conf.h"
@@ -24,6 +25,7 @@ struct preread {
     struct hello hello;
     enum hello_progress progress;
     struct server_name_text server_name;
+    struct starttls starttls;
 };
 
 bool preread_is_needed(const struct listen_conf *conf);
@@ -46,6 +48,10 @@ void preread_start(struct preread *preread);
 // Stops the watchers and releases the conf. What was read stays.
 void preread_stop(struct preread *preread);
 void preread_move_to_loop(struct preread *preread, struct ev_loop *from, struct ev_loop *to);
+
+// Adds what has come to `input`. Returns its length, 0 at the end of the stream, or a negative
+// errno. Sets `failure` if need be.
+ssize_t preread_receive(struct preread *preread);
 
 // Each step reads what has come, and returns whether it is complete. If not, it has either set
 // `failure` or waits for more.

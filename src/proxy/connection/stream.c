@@ -6,6 +6,8 @@
 //                     then can it be admitted: checked against the listener's rules and limits.
 //   TLS_HANDSHAKE     With `tls`, the handshake gives the name and protocol to route by.
 //   READING_HELLO     Without `tls`, routes by name or protocol need the client's first bytes.
+//                     With `starttls`, these two states also cover the steps of starttls.c, and
+//                     the whole of a cancel request.
 //   CONNECTING        The route has a target. A dial queues for a server, connects and retries. If
 //                     it fails, the fallback is tried.
 //   OPEN              The relay moves the bytes, and mirrors and shadows observe them. This file
@@ -30,6 +32,7 @@
 
 static void admit(struct stream *stream);
 static void route(struct stream *stream);
+static void begin_cancel(struct stream *stream);
 static void connect_to_target(struct stream *stream, const struct dial_progress *progress);
 static void on_dialled(struct dial *dial, enum dial_outcome outcome);
 static void start_relay(struct stream *stream);
@@ -118,6 +121,23 @@ static void on_header(struct stream *stream)
     admit(stream);
 }
 
+static void continue_starttls(struct stream *stream)
+{
+    struct preread *preread = stream->setup->preread;
+    if (!starttls_step(preread, &stream->relay)) {
+        if (preread->failure != CLOSE_NONE)
+            stream_close(&stream->connection, preread->failure);
+        return;
+    }
+    if (relay_tls(&stream->relay, SIDE_CLIENT))
+        connection_count_tls(&stream->connection, SIDE_CLIENT,
+                             stream_view_tls(stream, SIDE_CLIENT));
+    if (preread->starttls.stage == STARTTLS_CANCELLING)
+        begin_cancel(stream);
+    else
+        route(stream);
+}
+
 static void on_client_ready(UNUSED struct ev_loop *loop, ev_io *io, int events)
 {
     struct preread *preread = CONTAINER_OF(io, struct preread, io);
@@ -125,6 +145,10 @@ static void on_client_ready(UNUSED struct ev_loop *loop, ev_io *io, int events)
     struct stream *stream = stream_of(connection);
     if (events & EV_ERROR) {
         stream_close(connection, CLOSE_NO_RESOURCES);
+        return;
+    }
+    if (preread->starttls.stage) {
+        continue_starttls(stream);
         return;
     }
     switch (connection->state) {
@@ -179,7 +203,7 @@ struct preread *stream_add_preread(struct stream *stream)
 static void admit(struct stream *stream)
 {
     struct connection *connection = &stream->connection;
-    const struct preread *preread = stream->setup->preread;
+    struct preread *preread = stream->setup->preread;
     const struct listen_conf *conf = preread ? preread->conf : connection->settings->conf;
     // After spliced has paused, the backlog is accepted in one burst. `connection-rate` must not
     // hold that against a client, so it is told how long the client has waited.
@@ -191,6 +215,10 @@ static void admit(struct stream *stream)
         stream_close(connection, refusal);
     } else if (!preread) {
         stream_connect(stream, clock_now(), NULL);
+    } else if (conf->starttls) {
+        preread->starttls.stage = STARTTLS_NEGOTIATING;
+        stream_wait_for_client(stream,
+                               preread->tls ? CONNECTION_TLS_HANDSHAKE : CONNECTION_READING_HELLO);
     } else if (preread->tls) {
         struct tls_session *tls = tls_accept(preread->tls, client_fd(stream));
         if (relay_attach_tls(&stream->relay, SIDE_CLIENT, tls) == 0)
@@ -244,22 +272,28 @@ static uint16_t dialled_port(struct dial *dial)
     return connection_dialled_port(&CONTAINER_OF(dial, struct setup, dial)->stream->connection);
 }
 
+static struct dial_params dial_params_for(struct stream *stream, struct upstream *upstream)
+{
+    return (struct dial_params){
+        .mailbox = &stream->connection.worker->mailbox,
+        .client_fd = client_fd(stream),
+        .upstream = upstream,
+        .origin = &stream->setup->origin,
+        .complete_origin = find_destination,
+        .dialled_port = dialled_port,
+        .socket_buffer = stream->connection.settings->relay.socket_buffer,
+        .passes_alpn = relay_tls(&stream->relay, SIDE_CLIENT) != NULL,
+        .passes_ssl_request = starttls_must_ask_server(stream->setup->preread),
+    };
+}
+
 static void connect_to_target(struct stream *stream, const struct dial_progress *progress)
 {
     struct connection *connection = &stream->connection;
     const struct target *target = connection_target(connection);
     if (target->upstream) {
-        struct dial_params params = {
-            .progress = progress,
-            .mailbox = &connection->worker->mailbox,
-            .client_fd = client_fd(stream),
-            .upstream = target->upstream,
-            .origin = &stream->setup->origin,
-            .complete_origin = find_destination,
-            .dialled_port = dialled_port,
-            .socket_buffer = connection->settings->relay.socket_buffer,
-            .passes_alpn = relay_tls(&stream->relay, SIDE_CLIENT) != NULL,
-        };
+        struct dial_params params = dial_params_for(stream, target->upstream);
+        params.progress = progress;
         dial_start(&stream->setup->dial, &params, on_dialled);
     } else if (!target->file) {
         stream_close(connection, CLOSE_NO_ROUTE);
@@ -331,11 +365,68 @@ static void on_dialled(struct dial *dial, enum dial_outcome outcome)
     }
 }
 
+// A PostgreSQL cancel request, which goes to one server after another and is never relayed
+
+static void on_cancel_sent(struct dial *dial, enum dial_outcome outcome);
+
+// The client takes our close as the sign that its next query is safe from this request.
+static void send_cancel(struct stream *stream, struct server *server)
+{
+    struct setup *setup = stream->setup;
+    if (!server) {
+        struct tls_session *tls = relay_tls(&stream->relay, SIDE_CLIENT);
+        if (tls)
+            tls_close_output(tls);
+        stream_close(&stream->connection, CLOSE_DONE);
+        return;
+    }
+    struct dial_params params = dial_params_for(stream, server->upstream);
+    params.client_fd = -1; // a client need not wait
+    params.only_server = server;
+    params.sole_request = (struct bytes){setup->preread->input.data, setup->preread->input.length};
+    dial_start(&setup->dial, &params, on_cancel_sent);
+}
+
+static void on_cancel_sent(struct dial *dial, UNUSED enum dial_outcome outcome)
+{
+    struct setup *setup = CONTAINER_OF(dial, struct setup, dial);
+    dial_free(dial);
+    send_cancel(setup->stream, cancel_search_next(setup->cancel));
+}
+
+static void on_cancel_searched(struct connection *connection)
+{
+    struct stream *stream = stream_of(connection);
+    struct setup *setup = stream->setup;
+    const struct tls_session *tls = relay_tls(&stream->relay, SIDE_CLIENT);
+    struct server *server = cancel_search_next(setup->cancel);
+    // The session may run through another proxy. If so, its route is the best guess.
+    if (!server && (tls || !setup->preread->tls)) {
+        route(stream);
+        return;
+    }
+    preread_describe_client(setup->preread, tls, &setup->origin);
+    preread_stop(setup->preread);
+    setup->origin.is_local = false;
+    setup->origin.source = connection->client;
+    send_cancel(stream, server);
+}
+
+static void begin_cancel(struct stream *stream)
+{
+    struct setup *setup = stream->setup;
+    io_watch(stream->connection.worker->loop, &setup->preread->io, 0);
+    setup->cancel = cancel_search_start(&stream->connection, on_cancel_searched);
+    if (!setup->cancel)
+        stream_close(&stream->connection, CLOSE_NO_RESOURCES);
+}
+
 // Relaying
 
 static void free_setup(struct setup *setup)
 {
     dial_free(&setup->dial);
+    cancel_search_free(setup->cancel);
     preread_free(setup->preread);
     free(setup);
 }

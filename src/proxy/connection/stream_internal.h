@@ -1,6 +1,7 @@
 // The insides of a stream connection.
 #pragma once
 
+#include "proxy/connection/cancel_search.h"
 #include "proxy/connection/preread.h"
 #include "spliced/proxy/connection/stream.h"
 #include "spliced/upstream/connect/dial.h"
@@ -12,6 +13,7 @@ struct setup {
     struct proxy_header origin; // who the client is, as far as we know yet
     nanoseconds routed_at;
     struct dial dial;
+    struct cancel_search *cancel; // only for a PostgreSQL cancel request
 };
 
 struct stream {

@@ -60,10 +60,12 @@ static void view_stream(struct connection *connection, unsigned parts, struct tr
     view->abort_reason = (enum close_reason)relay->abort_reason;
     view->is_queued = queued_dial(connection) != NULL;
     view->is_in_kernel = relay_is_in_kernel(relay);
-    // OpenSSL cannot export a session, and a half-sent PROXY header is not worth a format.
+    // OpenSSL cannot export a session, and a half-sent PROXY header or a `starttls` under way is
+    // not worth a format.
     const struct setup *setup = stream_setup(stream);
     view->needs_finisher = view->tls[SIDE_CLIENT].is_used || view->tls[SIDE_SERVER].is_used ||
-                           (setup && setup->dial.state == DIAL_HANDSHAKING);
+                           (setup && setup->dial.state == DIAL_HANDSHAKING) ||
+                           (setup && setup->preread && setup->preread->starttls.stage);
 }
 
 static struct relay_observer **observers(struct connection *connection, bool will_add)
@@ -95,7 +97,8 @@ static void save(struct connection *connection, struct saved_connection *saved)
         saved->server = saved->dial.server ? saved->dial.server->entry.key : NULL;
     } else {
         saved->phase = connection->state == CONNECTION_READING_HEADER ? PHASE_HEADER : PHASE_HELLO;
-        saved->dial.fd = -1;
+        // A cancel request is dialled without being routed, and its finisher must keep the socket.
+        saved->dial.fd = setup->dial.upstream ? setup->dial.fd : -1;
     }
 }
 

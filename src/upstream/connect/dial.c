@@ -3,7 +3,7 @@
 // 1. Request a server. If none is free, wait in the upstream's queue (DIAL_QUEUED).
 // 2. Wait briefly if this server was already tried, or if no local port is free (DIAL_PAUSED).
 // 3. Connect (DIAL_CONNECTING).
-// 4. Send the PROXY header and do the TLS handshake, if configured (DIAL_HANDSHAKING).
+// 4. Send the PROXY header and negotiate TLS, if configured (DIAL_HANDSHAKING).
 //
 // No client data has been sent at any of these steps, so a retry is always safe.
 //
@@ -29,6 +29,8 @@
 #define REUSED_PORT_TIMEOUT SECOND
 // The client's socket is not watched during a dial, so a reset must be polled for.
 #define CLIENT_POLL_PERIOD (250 * MILLISECOND)
+// Other servers may be waiting for the same request.
+#define SOLE_REQUEST_TIMEOUT (2 * SECOND)
 
 static void request_server(struct dial *dial, nanoseconds latest);
 static void connect_server(struct dial *dial);
@@ -152,7 +154,10 @@ static void end_attempt(struct dial *dial, int error, const char *reason)
 
 static void fail_attempt(struct dial *dial, int error, const char *reason)
 {
-    if (!error_is_our_shortage(error) && !was_long_paused_since(loop_of(dial), dial->started_at))
+    // A server without TLS can still serve the clients that do not ask for it.
+    bool is_blameless = error_is_our_shortage(error) || dial->sole_request.length ||
+                        (error == -EPROTONOSUPPORT && dial->passes_ssl_request);
+    if (!is_blameless && !was_long_paused_since(loop_of(dial), dial->started_at))
         health_note_failure(dial->request.server, error);
     end_attempt(dial, error, reason);
 }
@@ -180,6 +185,10 @@ static void on_no_route(struct dial *dial, int error)
 
 static void on_handshake_done(struct dial *dial)
 {
+    if (dial->sole_request.length) {
+        dial->on_done(dial, DIAL_CONNECTED);
+        return;
+    }
     // The server was evicted during the dial, so this connection must not use it either.
     if (dial->request.server->evictions != dial->request.server_evictions) {
         try_again(dial);
@@ -193,7 +202,7 @@ static void continue_handshake(struct dial *dial)
 {
     int result = server_handshake_step(&dial->handshake, dial->fd);
     // A server that closed before reading our header may have sent an error for the client.
-    if (socket_error_follows_connect(result) && !dial->handshake.tls &&
+    if (socket_error_follows_connect(result) && !dial->handshake.tls && !dial->passes_ssl_request &&
         socket_unread(dial->fd) > 0) {
         dial->early_error = result;
         result = 0;
@@ -213,7 +222,11 @@ static void on_connected(struct dial *dial)
         source_ports_note_reuse(&request->server->source_ports, dial->port == DIAL_PORT_REUSED);
     if (request->server->has_no_route)
         request->server->has_no_route = false;
-    if (!request->tls && request->rules.send_proxy == PROXY_OFF) {
+    dial->handshake.sends_ssl_request =
+        request->tls ? request->rules.starttls == STARTTLS_POSTGRES : dial->passes_ssl_request;
+    dial->handshake.sole_request = dial->sole_request;
+    if (!request->tls && request->rules.send_proxy == PROXY_OFF && !dial->passes_ssl_request &&
+        !dial->sole_request.length) {
         on_handshake_done(dial);
         return;
     }
@@ -530,6 +543,16 @@ static void start_from(struct dial *dial, const struct dial_progress *progress)
     wait_for(dial, DIAL_CONNECTING, EV_READ | EV_WRITE);
 }
 
+static void start_only_attempt(struct dial *dial, struct server *server)
+{
+    struct dial_rules *rules = &dial->request.rules;
+    upstream_restore_request(server, &dial->request);
+    rules->retries = 0;
+    rules->has_alternatives = false;
+    rules->connect_timeout = MIN(rules->connect_timeout, SOLE_REQUEST_TIMEOUT);
+    begin_attempt(dial, DIAL_NO_SERVER);
+}
+
 void dial_start(struct dial *dial, const struct dial_params *params,
                 void (*on_done)(struct dial *, enum dial_outcome))
 {
@@ -544,6 +567,8 @@ void dial_start(struct dial *dial, const struct dial_params *params,
         .dialled_port = params->dialled_port,
         .socket_buffer = params->socket_buffer,
         .passes_alpn = params->passes_alpn,
+        .passes_ssl_request = params->passes_ssl_request,
+        .sole_request = params->sole_request,
         .upstream = params->upstream,
         .client_fd = params->client_fd,
         .fd = -1,
@@ -551,7 +576,10 @@ void dial_start(struct dial *dial, const struct dial_params *params,
     };
     ev_init(&dial->io, on_socket);
     ev_init(&dial->timer, on_timer);
-    start_from(dial, params->progress ? params->progress : &(struct dial_progress){.fd = -1});
+    if (params->only_server)
+        start_only_attempt(dial, params->only_server);
+    else
+        start_from(dial, params->progress ? params->progress : &(struct dial_progress){.fd = -1});
 }
 
 void dial_move_to_loop(struct dial *dial, struct ev_loop *from, struct ev_loop *to)

@@ -20,6 +20,8 @@ uint64_t check_definition_hash(const struct upstream_conf *upstream, const struc
     uint64_t hash = check->probe_hash + upstream->send_proxy;
     if (check_uses_udp(check) && upstream->sends_proxy_once)
         hash = hash_string("once", hash);
+    if (upstream->starttls)
+        hash = hash_string("starttls", hash);
     for (size_t i = 0; i < upstream->source_count; i++)
         if (upstream->sources[i].family != AF_UNSPEC)
             hash = hash_string(endpoint_ip_text(&upstream->sources[i]).text, hash);

@@ -277,6 +277,9 @@ static int prepare_handshake(struct probe *probe)
     probe->handshake = calloc(1, sizeof(*probe->handshake));
     if (!probe->handshake)
         return -ENOMEM;
+    // Another port speaks another protocol, such as the HTTPS of a cluster manager.
+    probe->handshake->sends_ssl_request =
+        tls && upstream->conf->starttls && probe_uses_traffic_port(probe);
     return server_handshake_prepare(probe->handshake, probe->io.fd, version, &header, tls, &peer);
 }
 

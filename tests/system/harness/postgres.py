@@ -58,3 +58,8 @@ def postgres(services: Services, address: str) -> Iterator[Service]:
             # Unlike SIGKILL, this ends its children and frees its shared memory.
             server.process.send_signal(signal.SIGQUIT)
             server.process.wait(MAX_WAIT)
+
+
+def psql(settings: str, sql: str) -> list[str]:
+    """The command that runs SQL under these connection settings, and prints the bare answer."""
+    return [_program("psql"), "-XAtwc", sql, f"user=postgres dbname=postgres {settings}"]

@@ -19,7 +19,7 @@ enum dial_state {
     DIAL_PAUSED, // there is no socket; a timer may start the connect
     DIAL_QUEUED, // waiting for a server
     DIAL_CONNECTING,
-    DIAL_HANDSHAKING, // sending the PROXY header, or in the TLS handshake
+    DIAL_HANDSHAKING, // see server_handshake.h
 };
 
 // The local port of the current attempt; see source_ports.h.
@@ -52,8 +52,13 @@ struct dial_params {
     void (*complete_origin)(struct dial *dial);
     // Runs only for a `:*` server. Returns the port that the client dialled, or 0 if it has none.
     uint16_t (*dialled_port)(struct dial *dial);
-    uint64_t socket_buffer; // 0: the kernel's choice
-    bool passes_alpn;       // the client negotiated `origin->alpn`, so a TLS server must too
+    uint64_t socket_buffer;  // 0: the kernel's choice
+    bool passes_alpn;        // the client negotiated `origin->alpn`, so a TLS server must too
+    bool passes_ssl_request; // the client's TLS passes through, and the server must agree to it
+    // Optional. The dial then makes one short attempt at this server, whatever its health and
+    // limits, and does not judge it. It sends `sole_request`, and ends when the server closes.
+    struct server *only_server;
+    struct bytes sole_request; // must outlive the dial
 };
 
 struct dial {
@@ -63,7 +68,8 @@ struct dial {
     void (*complete_origin)(struct dial *dial);
     uint16_t (*dialled_port)(struct dial *dial);
     uint64_t socket_buffer;
-    bool passes_alpn;
+    bool passes_alpn, passes_ssl_request;
+    struct bytes sole_request;
     int client_fd, client_error;
     enum dial_state state;
     enum dial_port port;

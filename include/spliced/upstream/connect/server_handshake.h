@@ -1,14 +1,18 @@
-// The steps between the connect and the first relayed byte: a PROXY header, then a TLS handshake.
-// Dials and health checks both use this.
+// The steps between the connect and the first relayed byte: a PROXY header, PostgreSQL's
+// SSLRequest, then a TLS handshake. Each is optional. Dials and health checks both use this.
 #pragma once
 
 #include "spliced/conf/conf.h"
 #include "spliced/tls/session.h"
 #include "spliced/wire/proxy_header.h"
 
-// Starts zeroed.
+// Starts zeroed. The owner may set the first two members before it prepares the handshake.
 struct server_handshake {
-    struct text header;
+    bool sends_ssl_request; // cleared once the server has agreed
+    // For a connection that carries only this. The last step sends it and waits for the close.
+    struct bytes sole_request;
+    bool is_requesting;
+    struct text header; // all that is sent before TLS
     size_t sent;
     struct tls_session *tls; // the owner may take it once the handshake is done
     struct failure failure;
@@ -20,7 +24,7 @@ int server_handshake_prepare(struct server_handshake *handshake, int fd, enum pr
                              const struct tls_peer *peer);
 
 // Returns 0 when the handshake is done, or the libev events to wait for. On failure it returns a
-// negative errno and sets `failure`.
+// negative errno and sets `failure`. -EPROTONOSUPPORT is a server that declines the SSLRequest.
 int server_handshake_step(struct server_handshake *handshake, int fd);
 
 void server_handshake_free(struct server_handshake *handshake);
