@@ -6,6 +6,7 @@
 #include "spliced/base/timer.h"
 #include "spliced/proxy/connection/keepalive.h"
 #include "spliced/proxy/connection/stream.h"
+#include "spliced/proxy/observe/client_totals.h"
 #include "spliced/proxy/observe/connection_scan.h"
 #include "spliced/proxy/observe/tap.h"
 #include "spliced/proxy/plan.h"
@@ -40,6 +41,7 @@ static void worker_close(struct worker *worker)
     relay_context_free(&worker->relay);
     mirror_feeder_close(worker->feeder);
     ev_loop_destroy(worker->loop);
+    free(worker->clients);
     free(worker);
 }
 
@@ -49,6 +51,8 @@ static int worker_open(struct proxy *proxy, unsigned index, struct worker **work
     if (!made)
         return -ENOMEM;
     int result = worker_init(made, proxy, index);
+    if (result == 0 && !(made->clients = worker_clients_new()))
+        result = -ENOMEM;
     if (result == 0)
         *worker = made;
     else if (made->loop)

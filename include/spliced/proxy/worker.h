@@ -47,9 +47,10 @@ struct worker {
     struct mailbox mailbox;
     struct message pause;
     struct relay_context relay;
-    struct udp_worker *udp;       // NULL until udp_prepare_workers
-    struct mirror_feeder *feeder; // NULL until proxy_open_feeders
-    struct worker_taps *taps;     // NULL while there is no tap
+    struct udp_worker *udp;         // NULL until udp_prepare_workers
+    struct mirror_feeder *feeder;   // NULL until proxy_open_feeders
+    struct worker_taps *taps;       // NULL while there is no tap
+    struct worker_clients *clients; // see observe/client_totals.h
     struct list connections;
     struct list *scan_next; // where a connection scan continues; NULL if none is under way
     struct keepalive_sweep keepalives;

@@ -8,6 +8,8 @@
 #include "spliced/base/units.h"
 
 #define MAX_BUSIEST 100
+// With more connections than this, listing the idle ones too would burden the daemon.
+#define MAX_WITH_IDLE 2000
 // The daemon does not report closes, so a connection is forgotten after this many idle samples.
 #define ROUNDS_REMEMBERED 60
 // Covers the time that a request takes to reach the workers.
@@ -140,6 +142,16 @@ static void forget_idle(struct sampler *sampler)
     }
 }
 
+// Returns a new reference to the rows, or NULL if out of memory.
+static json_t *keep_busiest(json_t *rows, int (*compare)(const void *, const void *))
+{
+    if (field_sort(rows, compare) < 0)
+        return NULL;
+    for (size_t count = json_array_size(rows); count > MAX_BUSIEST; count--)
+        json_array_remove(rows, count - 1);
+    return json_incref(rows);
+}
+
 static json_t *choose_busiest(struct sampler *sampler, json_t *connections, double seconds)
 {
     AUTO_JSON json_t *busiest = json_array();
@@ -150,14 +162,71 @@ static json_t *choose_busiest(struct sampler *sampler, json_t *connections, doub
             return NULL;
     }
     forget_idle(sampler);
-    if (field_sort(busiest, compare_rates) < 0)
-        return NULL;
-    for (size_t count = json_array_size(busiest); count > MAX_BUSIEST; count--)
-        json_array_remove(busiest, count - 1);
-    return json_incref(busiest);
+    return keep_busiest(busiest, compare_rates);
 }
 
-static int make_sample(struct sampler *sampler, json_t *status, json_t *connections)
+// Adds the rates to each client of a `clients` reply. Returns 0 or -ENOMEM.
+static int add_client_rates(json_t *now, json_t *before, double seconds)
+{
+    static const char *const keys[][2] = {{"accepted", "accepted_per_second"},
+                                          {"client_bytes", "client_bytes_per_second"},
+                                          {"server_bytes", "server_bytes_per_second"}};
+    AUTO_JSON json_t *by_address = json_object();
+    json_t *rows = field_get(before, "clients");
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        json_t *row = json_array_get(rows, i);
+        if (json_object_set(by_address, field_string(row, "address"), row) < 0)
+            return -ENOMEM;
+    }
+    // A client that a complete list did not have is new, so it started from 0.
+    bool was_complete =
+        json_is_true(field_get(before, "counts_ended")) && field_number(before, "omitted") == 0;
+    rows = field_get(now, "clients");
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        json_t *row = json_array_get(rows, i);
+        json_t *earlier = json_object_get(by_address, field_string(row, "address"));
+        for (size_t k = 0; k < ARRAY_LENGTH(keys); k++) {
+            // A total falls when the daemon forgets a part of it. The rest is not new traffic.
+            double old = field_number(earlier, keys[k][0]);
+            double count = MAX(field_number(row, keys[k][0]), old);
+            json_t *rate = earlier || was_complete ? rate_of(count, old, seconds) : json_null();
+            if (json_object_set_new(row, keys[k][1], rate) < 0)
+                return -ENOMEM;
+        }
+    }
+    return 0;
+}
+
+static double client_rate(json_t *client)
+{
+    return field_number(client, "client_bytes_per_second") +
+           field_number(client, "server_bytes_per_second");
+}
+
+static int compare_clients(const void *one, const void *other)
+{
+    json_t *first = *(json_t *const *)one;
+    json_t *second = *(json_t *const *)other;
+    double lead = client_rate(second) - client_rate(first);
+    if (lead != 0)
+        return lead > 0 ? 1 : -1;
+    return strverscmp(field_string(first, "address"), field_string(second, "address"));
+}
+
+static json_t *choose_busiest_clients(json_t *clients)
+{
+    AUTO_JSON json_t *busiest = json_array();
+    for (size_t i = 0; i < json_array_size(clients); i++) {
+        json_t *client = json_array_get(clients, i);
+        bool is_active = client_rate(client) + field_number(client, "accepted_per_second") > 0;
+        if (is_active && json_array_append(busiest, client) < 0)
+            return NULL;
+    }
+    return keep_busiest(busiest, compare_clients);
+}
+
+static int make_sample(struct sampler *sampler, json_t *status, json_t *connections,
+                       json_t *clients)
 {
     json_t *before = sampler->sample;
     double seconds =
@@ -175,30 +244,66 @@ static int make_sample(struct sampler *sampler, json_t *status, json_t *connecti
     sample =
         json_with(sample, "busiest_connections", choose_busiest(sampler, connections, seconds));
     int result = sampler->has_rates ? add_status_rates(status, sampler->sample, seconds) : 0;
+    if (result == 0)
+        result = add_client_rates(clients, sampler->clients, seconds);
+    sample =
+        json_with(sample, "busiest_clients",
+                  clients ? choose_busiest_clients(field_get(clients, "clients")) : json_null());
     json_decref(sampler->sample);
+    json_decref(sampler->connections);
+    json_decref(sampler->clients);
     sampler->sample = sample;
+    sampler->connections = json_incref(connections);
+    sampler->clients = json_incref(clients);
     return sample ? result : -ENOMEM;
+}
+
+static json_t *request_for(const struct sampler *sampler, const char *command)
+{
+    return json_with(client_request(command), "filter",
+                     sampler->filter ? json_copy(sampler->filter) : json_object());
+}
+
+static int ask_for_connections(const struct sampler *sampler, struct client *client, bool with_idle,
+                               json_t **reply)
+{
+    json_t *request = request_for(sampler, "connections");
+    nanoseconds window = WINDOW_SLACK + (sampler->sample ? clock_now() - sampler->asked_at : 0);
+    if (!with_idle)
+        json_object_set_new(field_get(request, "filter"), "moved_within",
+                            json_text(duration_text(window).text));
+    return client_ask(client, request, reply);
+}
+
+// Succeeds with no reply if the daemon is too old to have the command.
+static int ask_for_clients(const struct sampler *sampler, struct client *client, json_t **reply)
+{
+    int result = client_ask(client, request_for(sampler, "clients"), reply);
+    return result == -EREMOTE && strstr(text_string(&client->error), "has no command") ? 0 : result;
 }
 
 int sampler_take(struct sampler *sampler, struct client *client)
 {
     AUTO_JSON json_t *status = NULL;
-    AUTO_JSON json_t *moving = NULL;
+    AUTO_JSON json_t *clients = NULL;
+    AUTO_JSON json_t *listing = NULL;
     nanoseconds now = clock_now();
     int result = client_ask(client, client_request("status"), &status);
-    if (result == 0) {
-        nanoseconds window = WINDOW_SLACK + (sampler->sample ? clock_now() - sampler->asked_at : 0);
-        json_t *filter = json_pack("{ss}", "moved_within", duration_text(window).text);
-        result =
-            client_ask(client, json_with(client_request("connections"), "filter", filter), &moving);
-    }
+    bool with_idle = field_get(sampler->filter, "idle") ||
+                     (sampler->wants_idle && field_number(status, "connections") <= MAX_WITH_IDLE);
+    // The clients come next, since their rates go by the time in the status.
+    if (result == 0)
+        result = ask_for_clients(sampler, client, &clients);
+    if (result == 0)
+        result = ask_for_connections(sampler, client, with_idle, &listing);
     if (result == 0 &&
-        (result = make_sample(sampler, status, field_get(moving, "connections"))) < 0) {
+        (result = make_sample(sampler, status, field_get(listing, "connections"), clients)) < 0) {
         text_clear(&client->error);
         text_add(&client->error, "out of memory");
     }
     if (result < 0)
         sampler_free(sampler);
+    sampler->has_idle = with_idle;
     sampler->asked_at = now;
     return result;
 }
@@ -206,6 +311,8 @@ int sampler_take(struct sampler *sampler, struct client *client)
 void sampler_free(struct sampler *sampler)
 {
     json_decref(sampler->sample);
+    json_decref(sampler->connections);
+    json_decref(sampler->clients);
     json_decref(sampler->seen);
-    *sampler = (struct sampler){0};
+    *sampler = (struct sampler){.filter = sampler->filter, .wants_idle = sampler->wants_idle};
 }

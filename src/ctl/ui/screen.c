@@ -113,15 +113,55 @@ void screen_close(void)
     close_fd(&events_fd);
 }
 
-bool screen_handle_events(void)
+static const struct {
+    const char *ending; // after ESC [ or ESC O
+    enum key key;
+} sequences[] = {
+    {"A", KEY_UP},       {"B", KEY_DOWN},  {"C", KEY_RIGHT},    {"D", KEY_LEFT},
+    {"H", KEY_HOME},     {"1~", KEY_HOME}, {"7~", KEY_HOME},    {"F", KEY_END},
+    {"4~", KEY_END},     {"8~", KEY_END},  {"5~", KEY_PAGE_UP}, {"6~", KEY_PAGE_DOWN},
+    {"Z", KEY_BACK_TAB},
+};
+
+// Takes one key off the front of the string. Returns 0 for a sequence that is not known.
+static int take_key(const char **input)
+{
+    const char *at = *input;
+    if (at[0] != KEY_ESCAPE || (at[1] != '[' && at[1] != 'O')) {
+        (*input)++;
+        return *at == '\r' ? KEY_ENTER : *at == '\b' ? KEY_BACKSPACE : (unsigned char)*at;
+    }
+    at += 2;
+    size_t length = strspn(at, "0123456789;");
+    *input = at + length + (at[length] != '\0');
+    for (size_t i = 0; i < ARRAY_LENGTH(sequences); i++)
+        if (strncmp(at, sequences[i].ending, length + 1) == 0)
+            return (int)sequences[i].key;
+    return 0;
+}
+
+static bool read_keys(bool (*on_key)(int key, void *argument), void *argument)
+{
+    char bytes[4096];
+    ssize_t length = read(STDIN_FILENO, bytes, sizeof(bytes) - 1);
+    if (length <= 0)
+        return false;
+    bytes[length] = '\0';
+    for (const char *at = bytes; at < bytes + length;) {
+        int key = take_key(&at);
+        if (key && !on_key(key, argument))
+            return false;
+    }
+    return true;
+}
+
+bool screen_handle_keys(bool (*on_key)(int key, void *argument), void *argument)
 {
     struct epoll_event event;
     if (epoll_wait(events_fd, &event, 1, 0) < 1)
         return true;
-    if (event.data.fd == STDIN_FILENO) {
-        char key;
-        return read(STDIN_FILENO, &key, 1) == 1 && key != 'q' && key != 'Q';
-    }
+    if (event.data.fd == STDIN_FILENO)
+        return read_keys(on_key, argument);
     struct signalfd_siginfo caught;
     if (read(signal_fd, &caught, sizeof(caught)) != sizeof(caught) || caught.ssi_signo == SIGWINCH)
         return true;
@@ -131,6 +171,27 @@ bool screen_handle_events(void)
     }
     take_terminal();
     return true;
+}
+
+static bool is_not_quit(int key, UNUSED void *argument)
+{
+    return key != 'q' && key != 'Q';
+}
+
+bool screen_handle_events(void)
+{
+    return screen_handle_keys(is_not_quit, NULL);
+}
+
+bool screen_has_unicode(void)
+{
+    static const char *const names[] = {"LC_ALL", "LC_CTYPE", "LANG"};
+    for (size_t i = 0; i < ARRAY_LENGTH(names); i++) {
+        const char *locale = getenv(names[i]);
+        if (locale && *locale)
+            return strcasestr(locale, "utf-8") || strcasestr(locale, "utf8");
+    }
+    return false;
 }
 
 struct screen_size screen_size(void)

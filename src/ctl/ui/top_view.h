@@ -1,7 +1,6 @@
-// Lays out a sample of `top`.
+// Lays out a sample of `top` for printing, with one table after another.
 #pragma once
 
 #include "ctl/ui/output.h"
 
-// Fits it into `height` lines, the busiest rows first. SIZE_MAX shows all, in the conf's order.
-void top_view_add(struct text *out, const struct style *style, json_t *sample, size_t height);
+void top_view_add(struct text *out, const struct style *style, json_t *sample);

@@ -8,6 +8,7 @@
 
 #include <string.h>
 
+#include "daemon/control/clients.h"
 #include "daemon/control/connections.h"
 #include "daemon/control/server.h"
 #include "daemon/control/status.h"
@@ -37,7 +38,7 @@ static const struct {
 } commands[] = {
     {"status", control_report},   {"connections", control_report}, {"kill", control_kill},
     {"reload", control_reload},   {"server", control_server},      {"tap", control_tap},
-    {"upgrade", control_upgrade},
+    {"upgrade", control_upgrade}, {"clients", control_report},
 };
 
 static void dispatch(struct request *request, json_t *arguments)
@@ -76,6 +77,8 @@ static void write_report(struct daemon *daemon, const struct text *input, struct
         out->failed = true;
     else if (strcmp(name, "status") == 0)
         text_add_json(out, status_describe(daemon));
+    else if (strcmp(name, "clients") == 0)
+        control_list_clients(&daemon->proxy, arguments, out);
     else
         control_list_connections(&daemon->proxy, arguments, out);
     text_add(out, "\n");

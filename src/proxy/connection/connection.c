@@ -4,6 +4,7 @@
 
 #include "proxy/limits/slots.h"
 #include "proxy/observe/access_record.h"
+#include "spliced/proxy/observe/client_totals.h"
 #include "spliced/proxy/proxy.h"
 
 struct traffic_view connection_view(struct connection *connection, unsigned parts)
@@ -86,6 +87,7 @@ void connection_record_close(struct connection *connection, enum close_reason re
     if (proxy->role == ROLE_FINISHER) {
         proxy->report_close(connection, reason);
     } else {
+        client_totals_note_close(connection);
         if (log_shows(LOG_LEVEL_DEBUG))
             log_close(connection, reason);
         access_record_write(&proxy->access_log, connection, reason);

@@ -195,11 +195,15 @@ def test_names_are_escaped_and_aligned_by_their_width(mock):
         "日本語" + " " * 16, "e\u0301" + " " * 21, r"a\x20b\x1b\xe2\x80\xae"]]
 
 
-def sample(uptime, count, *connections, pid=1):
-    """The two replies that make one sample. A connection is (id, age, bytes)."""
+def sample(uptime, count, *connections, pid=1, clients=None, omitted=0):
+    """The replies that make one sample. A connection is (id, age, bytes). Without the clients'
+    bytes by address, the daemon is one that does not count them."""
     row = {"name": "a", "client_bytes": count}
     return [{"pid": pid, "uptime_seconds": uptime, "bytes": {"splice": count}, "listeners": [row],
              "upstreams": [{"name": "u", "servers": [row]}]},
+            {"error": 'spliced 0.1 has no command "clients"'} if clients is None else
+            {"counts_ended": True, "omitted": omitted,
+             "clients": [{"address": ip, "client_bytes": size} for ip, size in clients.items()]},
             {"connections": [{"id": number, "age_seconds": age, "from_client": {"bytes": size},
                               "from_server": {"bytes": 0}} for number, age, size in connections]}]
 
@@ -216,10 +220,24 @@ def test_top_works_out_rates(mock):
     assert [(row["id"], row["from_client"]["bytes_per_second"])
             for row in first["busiest_connections"]] == [(3, 200), (1, 100), (4, None)]
     assert restarted["bytes_per_second"] == {"splice": 20}
+    assert first["busiest_clients"] is None
+
+
+def test_top_works_out_the_rates_of_clients(mock):
+    control = mock(*sample(10, 0, clients={"old": 1000, "forgotten": 900, "idle": 5}),
+                   *sample(12, 0, clients={"old": 1200, "forgotten": 800, "idle": 5, "new": 600},
+                           omitted=1),
+                   *sample(13, 0, clients={"old": 1207, "was-omitted": 9999}))
+    lines = control.run("top", "--json", "-i", "10ms", "-n", 2).stdout.splitlines()
+    assert [[(row["address"], row["client_bytes_per_second"])
+             for row in json.loads(line)["busiest_clients"]] for line in lines] == [
+        [("new", 300), ("old", 100)], [("old", 7)]]
 
 
 def test_top_prints_samples_into_a_pipe_and_outlives_a_failure(mock):
-    control = mock(*sample(1, 0), b"", *sample(3, 0), *sample(4, 12345))
+    control = mock(*sample(1, 0), b"", *sample(3, 0, clients={}),
+                   *sample(4, 12345, clients={"::1": 77}))
     done = control.run("top", "--interval", "10ms", "--count", 2, status=1)
     assert "hung up" in done.stderr and "\x1b" not in done.stdout
     assert table(done.stdout, "LISTENER")[0]["IN/S"] == "12345.0"
+    assert table(done.stdout, "CLIENT")[0]["IN/S"] == "77.0"

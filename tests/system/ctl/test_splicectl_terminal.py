@@ -10,6 +10,7 @@ import pytest
 
 from harness import build, process
 from harness.control import Control
+from harness.relay import Link
 from harness.streams import MIB
 from harness.wait import MAX_WAIT, wait_until
 
@@ -81,14 +82,38 @@ def test_status_is_readable(start, terminal, no_color):
 def test_top_follows_traffic_resizes_and_a_restart(start, terminal):
     relay = start()
     link = relay.link()
-    terminal.enter("splicectl top -i 200ms")
+    terminal.enter("splicectl top -i 50ms")
+    terminal.wait_for("^CLIENT")
+    terminal.tmux("send-keys", "3")
     terminal.wait_for(r"^ *1 +main +%s:%d .*iB/s" % link.client.getsockname(),
                       lambda: link.exchange(100000))
-    terminal.tmux("resize-window", "-x", 40, "-y", 20)
-    terminal.wait_for(r"^SERVER +STATE .*OUT/S$")
+    terminal.tmux("resize-window", "-x", 40, "-y", 10)
+    terminal.tmux("send-keys", "2")
+    terminal.wait_for(r"^SERVER .*OUT/S.$")
     relay.daemon.kill()
     terminal.wait_for("Waiting for the daemon")
     terminal.wait_for(f"pid {start().daemon.pid}"[:11])
+
+
+def test_top_sorts_scrolls_filters_and_opens_rows(start, terminal, peers):
+    relay = start()
+    for host in range(10, 40):
+        link = Link(peers.connect(relay.address, source=f"127.0.0.{host}"), relay.server.accept())
+        link.exchange(host)
+
+    def press(keys, pattern):
+        terminal.tmux("send-keys", *keys.split())
+        terminal.wait_for(pattern)
+
+    terminal.enter("splicectl top -i 50ms --listener main")
+    terminal.wait_for(r"^Only: listener main\nCLIENT.*\n127.0.0.39 ")
+    press("s", r"^CLIENT.*\n127.0.0.10 ")
+    press("End", r"^127.0.0.39 .*\n.* 30/30$")
+    press("r", r"^CLIENT.*\n127.0.0.39 ")
+    press("/ . 2 q BSpace Enter", r"matching \.2\nCLIENT.*\n127.0.0.29 (.*\n)+.* 1/10$")
+    press("Down Enter", r"of 127.0.0.28, .*\n.*\n *19 +main +127.0.0.28:(.*\n)+.* 1/1$")
+    press("Escape", r" 2/10$")
+    press("p", "^PAUSED")
 
 
 @pytest.mark.parametrize("ending", ["q", "C-c", "C-z", signal.SIGTERM], ids=str)
@@ -96,7 +121,7 @@ def test_top_restores_the_terminal_even_while_the_daemon_hangs(start, terminal, 
     daemon = start().daemon
     # dash, unlike an interactive bash, does not repair the modes itself.
     terminal.enter("sh -c 'trap : INT TSTP; splicectl top -i 10ms --timeout 1h; exec sleep 60'")
-    terminal.wait_for("^LISTENER")
+    terminal.wait_for("^CLIENT")
     [shell] = process.children(int(terminal.show("#{pane_pid}")))
     [top] = process.children(shell)
 

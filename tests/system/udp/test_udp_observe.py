@@ -140,6 +140,10 @@ def test_top_shows_sessions_and_the_rates_of_datagrams(udp):
     assert re.search(r"^UDP-LISTENER +DATAGRAMS-IN/S +DATAGRAMS-OUT/S +DROPPED/S\n"
                      r"main( +[1-9][\d.]+){3}$", text, re.M), text
     assert re.search(rf"^ *1 +main +udp:{address_of(client)} ", text, re.M), text
+    udp.control.run("kill", "--all")
+    [total] = udp.control.ask({"command": "clients", "filter": {
+        "transport": "udp", "client": client.getsockname()[0]}})["clients"]
+    assert (total["connections"], total["accepted"]) == (0, 1) and total["client_bytes"] > 0
 
 
 @pytest.mark.parametrize("form", ["text", "json"])
