@@ -10,8 +10,10 @@ static const struct {
     const char *word;
     const struct protocol_decoder *decoder;
 } protocols[] = {
-    [APP_POSTGRES] = {"postgres", NULL},     [APP_MYSQL] = {"mysql", NULL},
-    [APP_REDIS] = {"redis", &redis_decoder}, [APP_HTTP] = {"http", NULL},
+    [APP_POSTGRES] = {"postgres", &postgres_decoder},
+    [APP_MYSQL] = {"mysql", NULL},
+    [APP_REDIS] = {"redis", &redis_decoder},
+    [APP_HTTP] = {"http", NULL},
     [APP_UNKNOWN] = {"unknown", NULL},
 };
 
