@@ -13,7 +13,7 @@ static const struct {
     [APP_POSTGRES] = {"postgres", &postgres_decoder},
     [APP_MYSQL] = {"mysql", NULL},
     [APP_REDIS] = {"redis", &redis_decoder},
-    [APP_HTTP] = {"http", NULL},
+    [APP_HTTP] = {"http", &http_decoder},
     [APP_UNKNOWN] = {"unknown", NULL},
 };
 

@@ -31,12 +31,12 @@ bool bytes_to_count(struct bytes bytes, uint64_t *count)
 
 struct bytes bytes_take_until(struct bytes *bytes, const char *separators)
 {
-    struct bytes taken = *bytes;
-    for (; *separators; separators++) {
-        const char *found = memchr(taken.data, *separators, taken.length);
-        if (found)
-            taken.length = (size_t)(found - taken.data);
-    }
+    bool is_separator[UINT8_MAX + 1] = {0};
+    for (; *separators; separators++)
+        is_separator[(uint8_t)*separators] = true;
+    struct bytes taken = {bytes->data, 0};
+    while (taken.length < bytes->length && !is_separator[(uint8_t)taken.data[taken.length]])
+        taken.length++;
     *bytes = bytes_after(*bytes, taken.length);
     return taken;
 }

@@ -1,6 +1,8 @@
 decode_sources = files(
   'conversation.c',
   'exchange.c',
+  'http.c',
+  'http_target.c',
   'postgres.c',
   'postgres_answers.c',
   'postgres_framer.c',

@@ -1,3 +1,6 @@
 unit_tests += [
   'decode/sql',
+  'decode/http',
+  'decode/pairing',
+  'decode/redis',
 ]
