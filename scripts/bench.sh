@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# ./run bench [checks|grep|methods|short|udp|upgrade] [OPTION...]
+# ./run bench [checks|digest|grep|methods|short|udp|upgrade] [OPTION...]
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 [[ ${1-} != methods ]] || exec bench/methods/run.sh "${@:2}"
@@ -10,6 +10,14 @@ if [[ ${1-} == grep ]]; then
         build release splicectl
     fi
     exec "$PYTHON" bench/grep.py "${@:2}"
+fi
+
+if [[ ${1-} == digest ]]; then
+    if [[ " $* " != *' --help '* ]]; then
+        scripts/packages.sh build bench-digest
+        build release spliced splicectl
+    fi
+    exec "$PYTHON" bench/digest.py "${@:2}"
 fi
 
 if [[ " $* " != *' --help '* ]]; then

@@ -8,9 +8,10 @@ folder=${1:-$PWD/build/demo}
 [[ $folder == /* ]] || folder=$OLDPWD/$folder
 if [[ -z ${SPLICED_BUILD-} ]]; then
     scripts/packages.sh build demo
-    build plain spliced
+    build plain spliced splicectl
 fi
 spliced=$(realpath -e "${SPLICED_BUILD:-build/plain}/spliced")
+splicectl=$(realpath -e "${SPLICED_BUILD:-build/plain}/splicectl")
 
 mkdir -p "$folder/site"
 cd "$folder"
@@ -57,6 +58,10 @@ for page in hello.txt numbers.txt; do
     echo "all $(wc -c <"site/$page") bytes arrived intact"
 done
 
+say "curl http://127.0.0.1:$port/missing.txt"
+curl -q --silent --show-error --noproxy '*' --max-time 30 --output /dev/null \
+    --write-out 'status %{http_code}\n' "http://127.0.0.1:$port/missing.txt"
+
 # spliced flushes its mirrors when it exits.
 kill "$proxy"
 wait "$proxy" || die "spliced failed: $(cat spliced.log)"
@@ -65,3 +70,5 @@ proxy=''
 say "what the mirror saw"
 cat demo.txt
 say "the whole capture ($(wc -c <demo.pcapng) bytes): wireshark $folder/demo.pcapng"
+say "the requests in it: splicectl requests demo.pcapng"
+"$splicectl" requests demo.pcapng

@@ -27,6 +27,7 @@ _splicectl_wants_file() {
     [[ $current != -* ]] || return
     case $command in
     flows | extract | replay) return 0 ;;
+    requests | digest) [[ $previous != --* || $previous =~ ^--(errors|redact|json)$ ]] ;;
     grep) ((argument_count > 0)) ;;
     *) return 1 ;;
     esac

@@ -59,6 +59,21 @@ static bool starts_tls_record(struct bytes bytes)
            at[2] <= 3 && at[3] <= 0x48;
 }
 
+static enum app_protocol protocol_of(enum side sender, struct bytes bytes, bool is_stream_start)
+{
+    for (enum app_protocol protocol = 0; protocol < APP_UNKNOWN; protocol++) {
+        const struct protocol_decoder *decoder = protocols[protocol].decoder;
+        if (decoder && decoder->recognises(sender, bytes, is_stream_start))
+            return protocol;
+    }
+    return APP_UNKNOWN;
+}
+
+bool conversation_recognises(enum side sender, struct bytes bytes)
+{
+    return protocol_of(sender, bytes, false) != APP_UNKNOWN;
+}
+
 static void recognise(struct conversation *conversation, enum side sender, struct bytes bytes)
 {
     enum app_protocol asked = conversation->exchange.summary.protocol;
@@ -73,14 +88,11 @@ static void recognise(struct conversation *conversation, enum side sender, struc
         start_decoder(conversation, asked);
         return;
     }
-    for (enum app_protocol protocol = 0; protocol < APP_UNKNOWN; protocol++) {
-        const struct protocol_decoder *decoder = protocols[protocol].decoder;
-        if (decoder && decoder->recognises(sender, bytes, is_stream_start)) {
-            start_decoder(conversation, protocol);
-            return;
-        }
-    }
-    conversation->unknown_packets++;
+    enum app_protocol found = protocol_of(sender, bytes, is_stream_start);
+    if (found != APP_UNKNOWN)
+        start_decoder(conversation, found);
+    else
+        conversation->unknown_packets++;
 }
 
 void conversation_add(struct conversation *conversation, enum side sender, struct bytes bytes,

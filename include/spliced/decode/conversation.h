@@ -47,6 +47,9 @@ void conversation_add(struct conversation *conversation, enum side sender, struc
                       nanoseconds time);
 void conversation_add_gap(struct conversation *conversation, enum side sender, uint64_t length);
 
+// Whether a decoder knows these bytes, from the middle of a stream, as this sender's.
+bool conversation_recognises(enum side sender, struct bytes bytes);
+
 // About how many bytes of memory it holds.
 size_t conversation_memory(const struct conversation *conversation);
 

@@ -1,5 +1,8 @@
 #include "ctl/requests/decoding.h"
 
+// Linux gives clients their ports from here up.
+#define FIRST_EPHEMERAL_PORT 32768
+
 struct decoded_flow {
     struct decoding *decoding;
     const struct flow *flow;
@@ -10,6 +13,7 @@ struct decoded_flow {
         DECODER_EVICTED, // a new one joins in mid-stream
         DECODER_LATER,
     } stage;
+    bool is_reversed; // the flow's "client" is the server
     enum app_protocol protocol;
     enum opaque_reason opaque; // as counted in the omissions
     size_t memory;             // as counted in the decoding
@@ -36,6 +40,7 @@ static void on_request(void *context, enum app_protocol protocol, const struct a
         .protocol = protocol,
         .result = request->result,
         .duration = -1,
+        .client_end = &flow->ends[state->is_reversed ? SIDE_SERVER : SIDE_CLIENT],
         .client = state->client,
         .client_ip = state->client_ip,
         .server = flow->server && *flow->server ? flow->server : state->server,
@@ -122,23 +127,44 @@ static void add_bytes(struct decoded_flow *state, const struct flow_event *event
         state->decoding->omissions.lost_bytes += event->length;
     if (!state->conversation && !start_conversation(state))
         return;
+    enum side sender = state->is_reversed ? other_side(event->sender) : event->sender;
     if (event->kind == FLOW_GAP)
-        conversation_add_gap(state->conversation, event->sender, event->length);
+        conversation_add_gap(state->conversation, sender, event->length);
     else
-        conversation_add(state->conversation, event->sender,
+        conversation_add(state->conversation, sender,
                          (struct bytes){event->bytes, (size_t)event->length}, event->time);
     count_opaque(state, conversation_summary(state->conversation).opaque);
     limit_memory(state);
 }
 
-static void open_flow(struct decoding *decoding, struct flow *flow)
+// Without a handshake, the reader takes the lower port for the server's. If that could be a
+// client's port too, the first bytes decide.
+static bool has_doubtful_sides(const struct flow *flow)
 {
+    return !flow->is_udp && !flow->has_id && flow->streams[SIDE_CLIENT].lacks_start &&
+           flow->streams[SIDE_SERVER].lacks_start &&
+           flow->ends[SIDE_SERVER].port >= FIRST_EPHEMERAL_PORT;
+}
+
+static bool shows_reversed_sides(const struct flow_event *event)
+{
+    struct bytes bytes = {event->bytes, (size_t)event->length};
+    if (event->kind != FLOW_DATA)
+        return false;
+    if (conversation_recognises(SIDE_CLIENT, bytes))
+        return event->sender == SIDE_SERVER;
+    return event->sender == SIDE_CLIENT && conversation_recognises(SIDE_SERVER, bytes);
+}
+
+static void open_flow(struct decoding *decoding, struct flow *flow, bool is_reversed)
+{
+    const struct endpoint ends[] = {flow->ends[is_reversed], flow->ends[!is_reversed]};
     struct omissions *omissions = &decoding->omissions;
     if (flow->is_udp) {
         omissions->udp_flows++;
         return;
     }
-    if (!selection_has_flow(decoding->selection, flow)) {
+    if (!selection_has_flow(decoding->selection, flow, ends)) {
         omissions->filtered_flows++;
         return;
     }
@@ -146,12 +172,13 @@ static void open_flow(struct decoding *decoding, struct flow *flow)
     omissions->ran_out_of_memory |= !state;
     if (!state)
         return;
-    *state = (struct decoded_flow){
-        .decoding = decoding, .flow = flow, .protocol = decoding->selection->protocol};
-    memcpy(state->client, endpoint_text(&flow->ends[SIDE_CLIENT]).text, sizeof(state->client));
-    memcpy(state->client_ip, endpoint_ip_text(&flow->ends[SIDE_CLIENT]).text,
-           sizeof(state->client_ip));
-    memcpy(state->server, endpoint_text(&flow->ends[SIDE_SERVER]).text, sizeof(state->server));
+    *state = (struct decoded_flow){.decoding = decoding,
+                                   .flow = flow,
+                                   .is_reversed = is_reversed,
+                                   .protocol = decoding->selection->protocol};
+    memcpy(state->client, endpoint_text(&ends[SIDE_CLIENT]).text, sizeof(state->client));
+    memcpy(state->client_ip, endpoint_ip_text(&ends[SIDE_CLIENT]).text, sizeof(state->client_ip));
+    memcpy(state->server, endpoint_text(&ends[SIDE_SERVER]).text, sizeof(state->server));
     omissions->connections++;
     omissions->opaque[OPAQUE_NO]++;
 }
@@ -169,12 +196,17 @@ static void end_flow(struct decoded_flow *state, struct flow *flow)
 void decoding_handle(void *context, const struct flow_event *event)
 {
     struct decoding *decoding = context;
-    struct decoded_flow *state = event->flow->user;
+    struct flow *flow = event->flow;
+    bool has_bytes = event->kind == FLOW_DATA || event->kind == FLOW_GAP;
     decoding->now = MAX(decoding->now, event->time);
-    if (event->kind == FLOW_OPEN)
-        open_flow(decoding, event->flow);
-    else if (state && (event->kind == FLOW_DATA || event->kind == FLOW_GAP))
+    if (event->kind == FLOW_OPEN && !has_doubtful_sides(flow))
+        open_flow(decoding, flow, false);
+    else if (has_bytes && !flow->user && has_doubtful_sides(flow) &&
+             flow->streams[SIDE_CLIENT].offset + flow->streams[SIDE_SERVER].offset == event->length)
+        open_flow(decoding, flow, shows_reversed_sides(event));
+    struct decoded_flow *state = flow->user;
+    if (state && has_bytes)
         add_bytes(state, event);
     else if (state && event->kind == FLOW_END)
-        end_flow(state, event->flow);
+        end_flow(state, flow);
 }

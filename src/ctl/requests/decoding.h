@@ -14,6 +14,7 @@ struct decoded_request {
     enum app_protocol protocol;
     enum request_result result; // use this one, not the request's
     nanoseconds duration;       // up to its answer, or its flow's end; else negative
+    const struct endpoint *client_end;
     const char *client, *client_ip;
     const char *server; // its name, which may be any bytes, or else its address
 };

@@ -185,7 +185,7 @@ void groups_add(struct groups *groups, struct bytes key, enum app_protocol proto
     group->count++;
     group->errors += decoded->result == REQUEST_FAILED;
     group->unanswered += decoded->result == REQUEST_UNANSWERED;
-    count_client(group, &(struct counted_client){decoded->flow->ends[SIDE_CLIENT], 1, 1});
+    count_client(group, &(struct counted_client){*decoded->client_end, 1, 1});
     if (!is_answered(decoded->result))
         return;
     group->answered++;

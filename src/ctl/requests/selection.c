@@ -73,15 +73,16 @@ static bool is_named(const char *name, const char *wanted)
     return name && strcmp(name, wanted) == 0;
 }
 
-bool selection_has_flow(const struct selection *selection, const struct flow *flow)
+bool selection_has_flow(const struct selection *selection, const struct flow *flow,
+                        const struct endpoint *ends)
 {
-    const struct endpoint *client = &flow->ends[SIDE_CLIENT];
+    const struct endpoint *client = &ends[SIDE_CLIENT];
     if (selection->id && selection->id != (flow->has_id ? flow->id : flow->number))
         return false;
     if (selection->listener && !is_named(flow->listener, selection->listener))
         return false;
     if (selection->server && !is_named(flow->server, selection->server) &&
-        !is_named(endpoint_text(&flow->ends[SIDE_SERVER]).text, selection->server))
+        !is_named(endpoint_text(&ends[SIDE_SERVER]).text, selection->server))
         return false;
     return !selection->has_client ||
            (cidr_contains(&selection->client, client) &&

@@ -32,7 +32,9 @@ struct selection {
 // Returns 0, or prints an error and returns an exit status.
 int selection_read(struct selection *selection, const struct invocation *invocation);
 
-bool selection_has_flow(const struct selection *selection, const struct flow *flow);
+// `ends` are the flow's, by side.
+bool selection_has_flow(const struct selection *selection, const struct flow *flow,
+                        const struct endpoint *ends);
 
 // `duration` is how long it took, or has waited in vain. It is negative if that is unknown.
 bool selection_has_request(const struct selection *selection, const struct app_request *request,

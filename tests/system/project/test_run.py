@@ -15,6 +15,9 @@ def test_demo_shows_the_mirror_and_leaves_a_capture(folder):
     assert demo.returncode == 0, demo.stderr
     assert "GET /hello.txt" in demo.stdout
     assert "Hello from behind spliced." in demo.stdout
+    assert [line.split()[-3:] for line in demo.stdout.splitlines()[-3:-1]] == [
+        ["ok:200", "GET", "/hello.txt"], ["ok:200", "GET", "/numbers.txt"]]
+    assert "404" in demo.stdout.splitlines()[-1]
     run("tshark", "-r", folder / "demo.pcapng", "-q", "--export-objects", f"http,{folder}/seen")
     for page in ("hello.txt", "numbers.txt"):
         assert (folder / "seen" / page).read_bytes() == (folder / "site" / page).read_bytes()
