@@ -180,6 +180,7 @@ def check_live(options: argparse.Namespace, folder: Path) -> list[dict[str, Any]
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./run bench digest", description=__doc__)
     parser.add_argument("--requests", type=int, default=80_000, help="in each capture (80000)")
+    parser.add_argument("--protocol", choices=PROTOCOLS, help="compare only this one's capture")
     parser.add_argument("--build", type=Path, default=Path("build/release"),
                         help="the folder with spliced and splicectl (build/release)")
     parser.add_argument("--json", type=Path,
@@ -188,8 +189,9 @@ def main() -> None:
     if not 0 < options.requests <= 10**7:
         parser.error("--requests must be from 1 to 10000000")
     options.build = options.build.resolve()
+    names = [options.protocol] if options.protocol else list(PROTOCOLS)
     with tempfile.TemporaryDirectory(prefix="bench-digest-") as folder:
-        figures = {"files": [compare(options, Path(folder), name) for name in PROTOCOLS],
+        figures = {"files": [compare(options, Path(folder), name) for name in names],
                    "live": check_live(options, Path(folder))}
     path = options.json or options.build / "bench-digest.json"
     path.write_text(json.dumps(figures, indent=2) + "\n")

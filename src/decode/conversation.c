@@ -134,11 +134,6 @@ struct conversation_summary conversation_summary(const struct conversation *conv
     return summary;
 }
 
-size_t conversation_memory(const struct conversation *conversation)
-{
-    return sizeof(*conversation) + conversation->exchange.open_bytes;
-}
-
 struct conversation_summary conversation_end(struct conversation *conversation)
 {
     if (conversation->decoder)

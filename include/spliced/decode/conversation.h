@@ -50,9 +50,6 @@ void conversation_add_gap(struct conversation *conversation, enum side sender, u
 // Whether a decoder knows these bytes, from the middle of a stream, as this sender's.
 bool conversation_recognises(enum side sender, struct bytes bytes);
 
-// About how many bytes of memory it holds.
-size_t conversation_memory(const struct conversation *conversation);
-
 // Reports the requests that are still open, and frees the conversation.
 struct conversation_summary conversation_end(struct conversation *conversation);
 

@@ -1,5 +1,11 @@
 #include "ctl/requests/decoding.h"
 
+#include <fcntl.h>
+
+// Memory is checked after this much input. Each event counts as some bytes more.
+#define MEMORY_CHECK_INTERVAL (256 * KIB)
+#define EVENT_WEIGHT 32
+
 // Linux gives clients their ports from here up.
 #define FIRST_EPHEMERAL_PORT 32768
 
@@ -16,7 +22,6 @@ struct decoded_flow {
     bool is_reversed; // the flow's "client" is the server
     enum app_protocol protocol;
     enum opaque_reason opaque; // as counted in the omissions
-    size_t memory;             // as counted in the decoding
     char client[sizeof("[]:65535") + INET6_ADDRSTRLEN];
     char client_ip[INET6_ADDRSTRLEN];
     char server[sizeof("[]:65535") + INET6_ADDRSTRLEN];
@@ -82,8 +87,6 @@ static void end_conversation(struct decoded_flow *state)
     state->conversation = NULL;
     state->protocol = summary.protocol;
     list_remove(&state->link);
-    decoding->memory -= state->memory;
-    state->memory = 0;
     count_opaque(state, summary.opaque);
     if (summary.opaque != OPAQUE_ENCRYPTED && summary.opaque != OPAQUE_UNKNOWN)
         decoding->omissions.skipped_bytes +=
@@ -91,21 +94,32 @@ static void end_conversation(struct decoded_flow *state)
     decoding->omissions.ran_out_of_memory |= summary.ran_out_of_memory;
 }
 
-static void limit_memory(struct decoded_flow *state)
+// The kernel's count covers whatever a decoder keeps. It is 0 without /proc.
+static uint64_t resident_bytes(void)
 {
-    struct decoding *decoding = state->decoding;
-    decoding->memory -= state->memory;
-    state->memory = conversation_memory(state->conversation);
-    decoding->memory += state->memory;
-    list_remove(&state->link);
-    list_append(&decoding->active, &state->link);
-    while (decoding->memory > MAX_DECODING_BYTES) {
+    char line[128] = "";
+    AUTO_CLOSE int fd = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
+    if (fd < 0 || read(fd, line, sizeof(line) - 1) <= 0 || !strchr(line, ' '))
+        return 0;
+    return strtoull(strchr(line, ' '), NULL, 10) * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+static void limit_memory(struct decoding *decoding, size_t added)
+{
+    decoding->unchecked_bytes += added + EVENT_WEIGHT;
+    if (decoding->unchecked_bytes < MEMORY_CHECK_INTERVAL)
+        return;
+    decoding->unchecked_bytes = 0;
+    if (resident_bytes() <= MAX_RESIDENT_BYTES)
+        return;
+    for (size_t left = (list_length(&decoding->active) + 1) / 2; left > 0; left--) {
         struct decoded_flow *idlest =
             CONTAINER_OF(decoding->active.next, struct decoded_flow, link);
         idlest->stage = DECODER_EVICTED;
         end_conversation(idlest);
         decoding->omissions.evicted_flows++;
     }
+    trim_heap();
 }
 
 static bool start_conversation(struct decoded_flow *state)
@@ -134,7 +148,9 @@ static void add_bytes(struct decoded_flow *state, const struct flow_event *event
         conversation_add(state->conversation, sender,
                          (struct bytes){event->bytes, (size_t)event->length}, event->time);
     count_opaque(state, conversation_summary(state->conversation).opaque);
-    limit_memory(state);
+    list_remove(&state->link);
+    list_append(&state->decoding->active, &state->link);
+    limit_memory(state->decoding, event->kind == FLOW_DATA ? (size_t)event->length : 0);
 }
 
 // Without a handshake, the reader takes the lower port for the server's. If that could be a

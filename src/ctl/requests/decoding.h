@@ -5,8 +5,8 @@
 #include "ctl/requests/selection.h"
 #include "spliced/base/list.h"
 
-// For the decoders of all flows. Above it, the flow that has been idle longest loses its state.
-#define MAX_DECODING_BYTES (256 * MIB)
+// For the whole process. Above it, the idler half of the flows lose their decoders' state.
+#define MAX_RESIDENT_BYTES (512 * MIB)
 
 struct decoded_request {
     const struct app_request *request;
@@ -33,7 +33,7 @@ struct decoding {
     struct omissions omissions;
     nanoseconds now;    // the capture's latest time
     struct list active; // flows that have a decoder, with the longest idle first
-    size_t memory;
+    size_t unchecked_bytes;
 };
 
 void decoding_init(struct decoding *decoding, const struct selection *selection,

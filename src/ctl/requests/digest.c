@@ -7,7 +7,7 @@
 #include "ctl/requests/digest_view.h"
 #include "ctl/requests/source.h"
 
-#define REDRAW_INTERVAL (500 * MILLISECOND)
+#define REDRAW_INTERVAL (250 * MILLISECOND)
 #define DEFAULT_HEIGHT 24
 // More would push the costliest groups off the screen. A pipe gets them all.
 #define ROWS_FOR_TERMINAL 18
