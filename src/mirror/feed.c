@@ -203,14 +203,13 @@ struct mirror_flow *mirror_flow_inherit(struct mirror_sink *sink, struct mirror_
 
 // Applies `direction=` and `first=`.
 static struct piece select_piece(struct mirror_flow *flow, enum side sender, uint64_t offset,
-                                 size_t length)
+                                 size_t length, nanoseconds time)
 {
-    struct piece piece = {.flow = flow, .sender = sender, .offset = offset};
+    struct piece piece = {.flow = flow, .sender = sender, .offset = offset, .time = time};
     uint64_t limit = flow->limits[sender];
     flow->relayed[sender] = offset + length;
     if (offset < limit) {
         piece.length = (size_t)MIN(length, limit - offset);
-        piece.time = clock_wall();
         flow->selected[sender] = offset + piece.length;
     }
     return piece;
@@ -227,16 +226,17 @@ void mirror_flow_missed(struct mirror_flow *flow, enum side sender, uint64_t off
     uint64_t known = flow->relayed[sender];
     if (offset <= known)
         return;
-    struct piece piece = select_piece(flow, sender, known, (size_t)MIN(offset - known, SIZE_MAX));
+    struct piece piece =
+        select_piece(flow, sender, known, (size_t)MIN(offset - known, SIZE_MAX), 0);
     if (piece.length > 0)
         flow->sink->drop_cause = DROP_UNSEEN;
     drop(&piece);
 }
 
 void mirror_flow_copied(struct mirror_flow *flow, enum side sender, uint64_t offset,
-                        const void *bytes, size_t length)
+                        const void *bytes, size_t length, nanoseconds time)
 {
-    struct piece piece = select_piece(flow, sender, offset, length);
+    struct piece piece = select_piece(flow, sender, offset, length, time);
     while (piece.length > 0) {
         size_t fits = piece.length;
         struct record *record = reserve(flow, &fits);
@@ -358,7 +358,7 @@ static bool is_overloaded(const struct worker_queue *queue, nanoseconds now)
 void mirror_flow_spliced(struct mirror_flow *flow, enum side sender, uint64_t offset, int pipe_fd,
                          size_t pipe_capacity, size_t length)
 {
-    struct piece piece = select_piece(flow, sender, offset, length);
+    struct piece piece = select_piece(flow, sender, offset, length, clock_wall());
     if (piece.length > 0 && flow->sink->output.reader_state == READER_PRESENT) {
         struct worker_queue *queue = queue_of(flow);
         if (piece.length >= STREAM_PIECE && is_overloaded(queue, piece.time))

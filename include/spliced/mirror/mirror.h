@@ -79,9 +79,9 @@ struct mirror_flow *mirror_flow_open(struct mirror_sink *sink, struct mirror_fee
                                      const struct mirror_selection *selection,
                                      const struct mirror_identity *identity);
 
-// Mirrors bytes that the relay has in memory.
+// Mirrors bytes that the relay has in memory, and read at this wall time.
 void mirror_flow_copied(struct mirror_flow *flow, enum side sender, uint64_t offset,
-                        const void *bytes, size_t length);
+                        const void *bytes, size_t length, nanoseconds time);
 
 // Mirrors the next datagram of a UDP flow, whole or not at all. It may be empty. `first=` takes
 // each datagram that starts within it.

@@ -3,6 +3,7 @@
 // which may be empty, and the only other call is `closed`.
 #pragma once
 
+#include "spliced/base/clock.h"
 #include "spliced/relay/close_reason.h"
 
 struct pending_buffer;
@@ -10,6 +11,7 @@ struct pending_buffer;
 struct relay_observer {
     struct relay_observer *next;
     const struct relay_observer_calls *calls;
+    nanoseconds read_at; // during a stream's `copied`: when the bytes were read, by the wall clock
 };
 
 // Only `closed` may free the observer, and no call may change the list.

@@ -26,7 +26,7 @@ static void on_copied(struct relay_observer *observer, enum side sender, uint64_
     if (CONTAINER_OF(observer, struct mirror_observer, observer)->is_udp)
         mirror_flow_datagram(flow_of(observer), sender, bytes, length);
     else
-        mirror_flow_copied(flow_of(observer), sender, offset, bytes, length);
+        mirror_flow_copied(flow_of(observer), sender, offset, bytes, length, observer->read_at);
 }
 
 static void on_spliced(struct relay_observer *observer, enum side sender, uint64_t offset,

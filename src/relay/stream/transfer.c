@@ -197,10 +197,14 @@ static size_t receive(struct turn *turn, size_t max)
 static void pass_on_copy(struct turn *turn, const uint8_t *bytes, size_t length)
 {
     struct direction *direction = turn->direction;
+    // Observers come after the send, so that they add no latency. The clock is read before it,
+    // because the peer that the send wakes may take this CPU until it has answered.
+    nanoseconds read_at = turn->relay->observers ? clock_wall() : 0;
     size_t written = send_pending(turn, bytes);
-    // Observers come after the send, so that they add no latency.
-    for (struct relay_observer *at = turn->relay->observers; at; at = at->next)
+    for (struct relay_observer *at = turn->relay->observers; at; at = at->next) {
+        at->read_at = read_at;
         at->calls->copied(at, turn->sender, direction->offset - length, bytes, length);
+    }
     if (written == length)
         return;
     direction->buffer = pool_borrow_buffer(&turn->context->pool, bytes + written, length - written);

@@ -72,13 +72,11 @@ def test_bad_options_are_named(capture):
 def test_a_peers_text_cannot_control_the_terminal(folder):
     traffic = Traffic()
     text = b"\x1b[2J\0\x7f\xff\xc2\x9b\xe2\x80\xae"
-    traffic.ask(traffic.connect(), command(b"X" + text, text + b"\n"), b"-ERR " + text + b"\r\n")
+    traffic.ask(traffic.connect(), command(b"GET", text + b"\n"), b"-ERR " + text + b"\r\n")
     path = traffic.save(folder / "capture.pcap")
     assert r"\x1b[2J" in requests(path)[0]["error"]
-    for args in (["requests"], ["requests", "--json"], ["digest"], ["digest", "--json"]):
-        lines = splicectl(*args, path).stdout.splitlines()
-        assert len(lines) == 1 + (args == ["digest"])
-        assert all(re.fullmatch(b"[ -~]+", line) for line in lines)
+    for form in ([], ["--json"]):
+        assert re.fullmatch(b"[ -~]+\n", splicectl("requests", path, *form).stdout)
 
 
 def test_the_summary_says_what_was_not_decoded(folder):

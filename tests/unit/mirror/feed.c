@@ -151,7 +151,7 @@ static void *feed_from_second_worker(void *feeder)
     identity.client.family = identity.local.family = AF_UNIX;
     struct mirror_flow *flow = mirror_flow_open(rig.sink, feeder, &rig.selection, &identity);
     for (size_t offset = 0; offset < MIB; offset += 64)
-        mirror_flow_copied(flow, SIDE_SERVER, offset, rig.stream + offset, 64);
+        mirror_flow_copied(flow, SIDE_SERVER, offset, rig.stream + offset, 64, clock_wall());
     mirror_flow_close(flow, "timeout", CAPTURE_RESET_NONE);
     return NULL;
 }

@@ -139,7 +139,7 @@ static inline struct mirror_flow *rig_flow(uint64_t id)
 
 static inline void rig_copy(struct mirror_flow *flow, size_t offset, size_t length)
 {
-    mirror_flow_copied(flow, SIDE_CLIENT, offset, rig.stream + offset, length);
+    mirror_flow_copied(flow, SIDE_CLIENT, offset, rig.stream + offset, length, clock_wall());
 }
 
 // Also checks that the relay's pipe still holds the bytes.
