@@ -11,7 +11,7 @@ static const struct {
     const struct protocol_decoder *decoder;
 } protocols[] = {
     [APP_POSTGRES] = {"postgres", &postgres_decoder},
-    [APP_MYSQL] = {"mysql", NULL},
+    [APP_MYSQL] = {"mysql", &mysql_decoder},
     [APP_REDIS] = {"redis", &redis_decoder},
     [APP_HTTP] = {"http", &http_decoder},
     [APP_UNKNOWN] = {"unknown", NULL},
