@@ -16,6 +16,7 @@ sources += files(
   'stream/relay_hooks.c',
   'stream/saved.c',
   'stream/state.c',
+  'stream/timing.c',
   'stream/transfer.c',
 )
 

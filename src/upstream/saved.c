@@ -40,6 +40,7 @@ struct saved_server {
     bool is_pinned;
     nanoseconds sidelined_for;
     uint64_t bytes[2];
+    struct histogram_totals response_times, connect_times;
 };
 
 static const char *state_word(unsigned state)
@@ -50,6 +51,18 @@ static const char *state_word(unsigned state)
 static const char *admin_state_word(unsigned admin_state)
 {
     return (const char *const[]){"none", "draining", "disabled"}[admin_state];
+}
+
+static void codec_histogram(struct state_codec *codec, const char *group,
+                            struct histogram_totals *totals)
+{
+    static const char *const keys[HISTOGRAM_BUCKET_COUNT] = {
+        "250us", "1ms", "5ms", "25ms", "100ms", "500ms", "2500ms", "10s", "more"};
+    codec->group = group;
+    for (size_t i = 0; i < HISTOGRAM_BUCKET_COUNT; i++)
+        codec_count(codec, keys[i], &totals->buckets[i]);
+    codec_count(codec, "microseconds", &totals->microseconds);
+    codec->group = NULL;
 }
 
 static void codec_server(struct state_codec *codec, struct server *server,
@@ -85,6 +98,8 @@ static void codec_server(struct state_codec *codec, struct server *server,
         codec_number(codec, "connect_failures", server->connect_failures, UINT64_MAX);
     codec_count(codec, "client_bytes", &saved->bytes[SIDE_CLIENT]);
     codec_count(codec, "server_bytes", &saved->bytes[SIDE_SERVER]);
+    codec_histogram(codec, "response_times", &saved->response_times);
+    codec_histogram(codec, "connect_times", &saved->connect_times);
     source_ports_codec(codec, &server->source_ports);
 }
 
@@ -105,6 +120,8 @@ static int restore_server(struct server *server, const struct saved_server *save
                       saved->sidelined_for);
     for (enum side sender = SIDE_CLIENT; sender <= SIDE_SERVER; sender++)
         counter_add(&server->counts[0].bytes[sender], saved->bytes[sender]);
+    COUNTERS_ADD(server->counts[0].response_times, saved->response_times);
+    COUNTERS_ADD(server->connect_times, saved->connect_times);
     if (!server->is_member)
         return 0;
     struct server_set *server_set = server->upstream->balancer.server_set;
@@ -145,6 +162,8 @@ static void save_server(struct state_codec *codec, struct ev_loop *loop, struct 
         .is_pinned = server->is_pinned,
         .sidelined_for = (nanoseconds)(sidelined * (double)SECOND),
         .bytes = {server_bytes(server, SIDE_CLIENT), server_bytes(server, SIDE_SERVER)},
+        .response_times = server_response_times(server),
+        .connect_times = server_connect_times(server),
     };
     AUTO_TEXT struct text checks = {0};
     // A loaded server has no monitor until a conf is committed. Its saved checks pass on unchanged.

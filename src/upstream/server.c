@@ -113,3 +113,18 @@ uint64_t server_bytes(const struct server *server, enum side sender)
         sum += counter_read(&server->counts[i].bytes[sender]);
     return sum;
 }
+
+struct histogram_totals server_response_times(const struct server *server)
+{
+    struct histogram_totals totals = {0};
+    for (unsigned i = 0; i < server->upstream->set->worker_count; i++)
+        COUNTERS_SUM(totals, server->counts[i].response_times);
+    return totals;
+}
+
+struct histogram_totals server_connect_times(const struct server *server)
+{
+    struct histogram_totals totals = {0};
+    COUNTERS_SUM(totals, server->connect_times);
+    return totals;
+}

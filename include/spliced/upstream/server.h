@@ -7,6 +7,7 @@
 #include "spliced/base/log.h"
 #include "spliced/base/mailbox.h"
 #include "spliced/base/registry.h"
+#include "spliced/base/server_counts.h"
 #include "spliced/upstream/connect/source_ports.h"
 
 enum server_state {
@@ -34,11 +35,6 @@ struct server_settings {
     uint16_t check_port;  // 0: the check's, or else the server's own
     const char *tls_name; // the name that its certificate must have
     bool is_repeat;       // an earlier server has the same name and address
-};
-
-// One worker's counts, on a cache line of their own.
-struct server_counts {
-    _Alignas(CACHE_LINE) struct counter bytes[2]; // by sender
 };
 
 struct server {
@@ -89,6 +85,7 @@ struct server {
     _Atomic bool has_no_route;       // at the last dial
     struct source_ports source_ports;
     _Atomic uint64_t connected, connect_failures;
+    struct histogram connect_times; // of the TCP and unix attempts that succeeded
     struct message keeps_failing, refuses_certificate;
     struct log_limit failure_log;
     struct server_counts counts[]; // by worker
@@ -120,3 +117,5 @@ struct address_text server_address_text_for(const struct server *server, uint16_
 bool server_is_called(const struct server *server, const char *name);
 
 uint64_t server_bytes(const struct server *server, enum side sender);
+struct histogram_totals server_response_times(const struct server *server);
+struct histogram_totals server_connect_times(const struct server *server);

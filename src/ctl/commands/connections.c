@@ -23,6 +23,10 @@ static const struct column columns[] = {
     {"SNI", "sni", FIELD_TEXT, 9},
     {"CLIENT-TLS", "client_tls", FIELD_TEXT, 10},
     {"SERVER-TLS", "server_tls", FIELD_TEXT, 10},
+    {"WAITS-FOR", "waits_for", FIELD_TEXT, 3},
+    {"RESPONSE", "response.mean_seconds", FIELD_LATENCY, 5},
+    {"CLIENT-RTT", "client_network.rtt_seconds", FIELD_LATENCY, 11},
+    {"SERVER-RTT", "server_network.rtt_seconds", FIELD_LATENCY, 11},
     {0},
 };
 
@@ -68,7 +72,8 @@ const struct command connections_command = {
     .summary = "list live connections",
     .description = "Lists live connections, oldest first. IN is what the client sends, and OUT\n"
                    "what the server sends. SOURCE is spliced's address as the server sees it.\n"
-                   "The CLIENT of a UDP session starts with 'udp:'.",
+                   "The CLIENT of a UDP session starts with 'udp:'. WAITS-FOR names who has\n"
+                   "held the connection up most, and RESPONSE is the server's mean response time.",
     .options = (const struct command_option[]){WIDE_OPTION, {0}},
     .filter = filter_options,
     .run = run,

@@ -97,6 +97,10 @@ static void add_number(struct text *out, const struct style *style, enum field_k
                     kind == FIELD_SIZE_RATE ? "/s" : "");
     else if (style->is_readable && kind == FIELD_SECONDS)
         add_rounded_seconds(out, number);
+    else if (style->is_readable && kind == FIELD_LATENCY && number < 1)
+        text_printf(out, "%.*fms", number < 0.01 ? 2 : 0, number * 1000);
+    else if (kind == FIELD_LATENCY)
+        text_printf(out, style->is_readable ? "%.1fs" : "%.6f", number);
     else if (json_is_integer(value))
         text_printf(out, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
     else

@@ -11,6 +11,7 @@ enum field_kind {
     FIELD_COUNT,
     FIELD_SIZE,
     FIELD_SECONDS,
+    FIELD_LATENCY, // seconds, where microseconds matter
     FIELD_COUNT_RATE,
     FIELD_SIZE_RATE,
 };

@@ -154,6 +154,7 @@ static void add_connection(const struct connection_listing *view, void *argument
     out = json_with(out, "age_seconds", json_seconds(view->age));
     out = json_with(out, "from_client", describe_direction(view, SIDE_CLIENT));
     out = json_with(out, "from_server", describe_direction(view, SIDE_SERVER));
+    out = json_with_diagnosis(out, &view->diagnosis);
     if (reply->length && reply->data[reply->length - 1] != '[')
         text_add(reply, ",");
     text_add_json(reply, out);

@@ -182,6 +182,47 @@ static const struct {
      write_server_bytes},
 };
 
+// Beyond this many servers, buckets would make up most of a very large page.
+#define MAX_SERVERS_WITH_BUCKETS 1000
+
+static void write_histogram(struct exposition *out, const struct server *server,
+                            struct histogram_totals totals, bool has_buckets)
+{
+    uint64_t count = 0;
+    for (size_t i = 0; i < HISTOGRAM_BUCKET_COUNT; i++)
+        count += totals.buckets[i];
+    if (count == 0 && !has_buckets)
+        return;
+    uint64_t so_far = 0;
+    for (size_t i = 0; i < HISTOGRAM_BUCKET_COUNT; i++) {
+        so_far += totals.buckets[i];
+        if (has_buckets || i == HISTOGRAM_BUCKET_COUNT - 1)
+            expose_sample(out, "_bucket",
+                          LABELS(SERVER_LABELS(server), "le", histogram_bound_text(i)), "%" PRIu64,
+                          so_far);
+    }
+    expose_sample(out, "_sum", LABELS(SERVER_LABELS(server)), "%.6f",
+                  (double)totals.microseconds / 1e6);
+    expose_sample(out, "_count", LABELS(SERVER_LABELS(server)), "%" PRIu64, count);
+}
+
+static void write_server_times(struct exposition *out, const struct proxy *proxy, const char *name,
+                               const char *help,
+                               struct histogram_totals (*totals_of)(const struct server *))
+{
+    const struct list *upstreams = &proxy->upstreams.upstreams.entries;
+    size_t server_count = 0;
+    list_for_each (const struct upstream, upstream, upstreams, entry.node)
+        server_count += upstream_server_set(upstream)->member_count;
+    expose_family(out, name, "histogram", help);
+    list_for_each (const struct upstream, upstream, upstreams, entry.node) {
+        const struct server_set *set = upstream_server_set(upstream);
+        for (size_t at = 0; at < set->member_count; at++)
+            write_histogram(out, set->members[at], totals_of(set->members[at]),
+                            server_count <= MAX_SERVERS_WITH_BUCKETS);
+    }
+}
+
 static void write_servers(struct exposition *out, const struct proxy *proxy)
 {
     for (size_t i = 0; i < ARRAY_LENGTH(server_families); i++) {
@@ -192,6 +233,11 @@ static void write_servers(struct exposition *out, const struct proxy *proxy)
             for (size_t at = 0; at < upstream_server_set(upstream)->member_count; at++)
                 server_families[i].write(out, upstream_server_set(upstream)->members[at]);
     }
+    write_server_times(out, proxy, "spliced_server_response_duration_seconds",
+                       "Time from a client's last byte to the server's next one.",
+                       server_response_times);
+    write_server_times(out, proxy, "spliced_server_connect_duration_seconds",
+                       "Time that a successful attempt to connect took.", server_connect_times);
     expose_family(out, "spliced_upstream_active_servers", "gauge",
                   "Servers that take new connections.");
     list_for_each (const struct upstream, upstream, &proxy->upstreams.upstreams.entries, entry.node)

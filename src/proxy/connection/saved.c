@@ -1,5 +1,6 @@
 #include "spliced/proxy/connection/saved.h"
 
+#include "spliced/proxy/observe/diagnose.h"
 #include "spliced/proxy/proxy.h"
 
 static const char *phase_word(unsigned phase)
@@ -107,6 +108,8 @@ void saved_connection_codec(struct state_codec *codec, struct saved_connection *
     saved->is_client_counted = codec_flag(codec, "client_counted", saved->is_client_counted);
     saved->owes_keepalive = codec_flag(codec, "owes_keepalive", saved->owes_keepalive);
     codec_route(codec, saved);
+    diagnosis_codec(codec, &saved->diagnosis);
+    saved->is_answer_due = codec_flag(codec, "answer_due", saved->is_answer_due);
     if (codec_is_loading(codec))
         saved->is_udp = state_record_is(codec->record, "session");
     if (saved->is_udp) {
@@ -175,6 +178,7 @@ void connection_save_as_remote(struct connection *connection, struct saved_conne
     saved->source = view.source;
     saved->server_name = view.server_name;
     saved->is_queued = view.is_queued;
+    saved->diagnosis = connection_diagnose(connection, true);
     saved->relay.abort_reason = view.abort_reason;
     for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
         const struct direction_traffic *direction = &view.directions[side];

@@ -28,6 +28,7 @@
 #include "spliced/proxy/observe/mirror_observer.h"
 #include "spliced/proxy/proxy.h"
 #include "spliced/proxy/shadow/shadow.h"
+#include "spliced/relay/stream/timing.h"
 #include "spliced/upstream/health/health.h"
 
 static void admit(struct stream *stream);
@@ -313,7 +314,8 @@ static void take_server_socket(struct stream *stream, struct dial *dial)
     connection->has_connected = true;
     connection->connect_microseconds = (uint32_t)MIN(time / MICROSECOND, UINT32_MAX);
     listener_count_connect(connection_counts(connection), time);
-    relay->server_bytes = connection->server->counts[connection->worker->index].bytes;
+    histogram_add_shared(&connection->server->connect_times, MAX(now - dial->started_at, 0));
+    relay->server_counts = &connection->server->counts[connection->worker->index];
     relay_attach(relay, SIDE_SERVER, take_fd(&dial->fd),
                  stream_transport(connection->server->address.any.sa_family));
     keepalive_arrange(stream, now);
@@ -343,6 +345,8 @@ static void on_dialled(struct dial *dial, enum dial_outcome outcome)
     };
     struct stream *stream = CONTAINER_OF(dial, struct setup, dial)->stream;
     struct connection *connection = &stream->connection;
+    relay_note_held(&stream->relay, 0, dial->queued_for);
+    dial->queued_for = 0;
     if (outcome == DIAL_CLIENT_LEFT) {
         relay_fail(&stream->relay, SIDE_CLIENT, dial->client_error);
         stream_close(connection, (enum close_reason)stream->relay.abort_reason);

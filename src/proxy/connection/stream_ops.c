@@ -5,6 +5,8 @@
 #include "spliced/base/socket.h"
 #include "spliced/proxy/connection/keepalive.h"
 #include "spliced/proxy/connection/saved.h"
+#include "spliced/proxy/observe/diagnose.h"
+#include "spliced/relay/stream/timing.h"
 
 const char *stream_server_name(const struct stream *stream)
 {
@@ -68,6 +70,25 @@ static void view_stream(struct connection *connection, unsigned parts, struct tr
                            (setup && setup->preread && setup->preread->starttls.stage);
 }
 
+static void diagnose(struct connection *connection, bool with_kernel_facts, nanoseconds now,
+                     struct diagnosis *diagnosis)
+{
+    const struct stream *stream = stream_of(connection);
+    relay_diagnose(&stream->relay, now, diagnosis);
+    nanoseconds connecting = connection->connect_microseconds * MICROSECOND;
+    if (connection->state == CONNECTION_CONNECTING) {
+        const struct dial *dial = &stream->setup->dial;
+        connecting = now - stream->setup->routed_at;
+        diagnosis->held_by_proxy +=
+            dial->queued_for + (dial->state == DIAL_QUEUED ? now - dial->started_at : 0);
+    }
+    // The time in the queue is not kept apart from spliced's other delays.
+    diagnosis->connecting = MAX(connecting - diagnosis->held_by_proxy, 0);
+    for (enum side side = SIDE_CLIENT; with_kernel_facts && side <= SIDE_SERVER; side++)
+        if (relay_is_tcp(&stream->relay, side))
+            diagnosis->legs[side] = leg_facts_of_socket(relay_fd(&stream->relay, side));
+}
+
 static struct relay_observer **observers(struct connection *connection, bool will_add)
 {
     struct relay *relay = &stream_of(connection)->relay;
@@ -84,6 +105,7 @@ static void save(struct connection *connection, struct saved_connection *saved)
     saved->server_name = stream_server_name(stream);
     saved->owes_keepalive = connection->owes_keepalive;
     relay_save(&stream->relay, &saved->relay);
+    relay_save_timing(&stream->relay, &saved->diagnosis, &saved->is_answer_due);
     if (!setup)
         return;
     if (setup->preread) {
@@ -130,6 +152,7 @@ static void abandon(struct connection *connection)
 const struct connection_ops stream_ops = {
     .close = stream_close,
     .view = view_stream,
+    .diagnose = diagnose,
     .observers = observers,
     .save = save,
     .move_to_loop = move_to_loop,
@@ -168,7 +191,7 @@ static int restore_relaying(struct stream *stream, const struct saved_connection
     struct connection *connection = &stream->connection;
     connection_restore_server(connection, saved->server);
     if (connection->server)
-        stream->relay.server_bytes = connection->server->counts[connection->worker->index].bytes;
+        stream->relay.server_counts = &connection->server->counts[connection->worker->index];
     stream->server_name = saved->server_name ? strdup(saved->server_name) : NULL;
     return saved->server_name && !stream->server_name ? -ENOMEM : 0;
 }
@@ -203,6 +226,7 @@ int stream_restore(struct connection *connection, struct saved_connection *saved
 {
     struct stream *stream = stream_of(connection);
     int result = relay_restore(&connection->worker->relay, &stream->relay, &saved->relay);
+    relay_restore_timing(&stream->relay, &saved->diagnosis, saved->is_answer_due);
     if (saved->phase == PHASE_RELAY)
         return restore_relaying(stream, saved) < 0 ? -ENOMEM : result;
     if (result == 0)

@@ -6,6 +6,7 @@
 #include "spliced/base/json.h"
 #include "spliced/base/secrets.h"
 #include "spliced/base/units.h"
+#include "spliced/proxy/observe/diagnose.h"
 #include "spliced/upstream/upstream.h"
 
 struct field {
@@ -13,6 +14,7 @@ struct field {
     enum {
         STRING, // NULL if there is none
         COUNT,
+        NO_COUNT,
         SECONDS, // negative if there are none
     } kind;
     union {
@@ -37,7 +39,7 @@ static void add_text_value(struct text *line, const struct field *field)
     } else if (field->kind == SECONDS && field->duration >= 0) {
         text_printf(line, "%" PRId64 ".%06" PRId64, field->duration / SECOND,
                     field->duration % SECOND / MICROSECOND);
-    } else if (field->kind == SECONDS || !field->string) {
+    } else if (field->kind != STRING || !field->string) {
         text_add(line, "-");
     } else if (needs_quotes(field->string)) {
         text_add(line, "\"");
@@ -54,7 +56,8 @@ static json_t *json_value(const struct field *field)
         return json_text(field->string);
     if (field->kind == COUNT)
         return json_count(field->count);
-    return field->duration < 0 ? json_null() : json_seconds(field->duration);
+    return field->kind == NO_COUNT || field->duration < 0 ? json_null()
+                                                          : json_seconds(field->duration);
 }
 
 static void format_line(struct text *line, enum access_format format, const struct field *fields,
@@ -77,6 +80,47 @@ static void format_line(struct text *line, enum access_format format, const stru
 static const char *masked(const char *string, struct text *scratch)
 {
     return string ? secrets_mask(string, scratch) : NULL;
+}
+
+#define DIAGNOSIS_FIELD_COUNT 14
+
+static struct field rtt_field(const char *key, const struct leg_facts *leg)
+{
+    return (struct field){key, SECONDS,
+                          .duration = leg->is_known ? leg->rtt_microseconds * MICROSECOND : -1};
+}
+
+static struct field packets_field(const char *key, const struct leg_facts *leg, uint32_t count)
+{
+    return (struct field){key, leg->is_known ? COUNT : NO_COUNT, .count = count};
+}
+
+static void add_diagnosis(struct field *out, struct connection *connection)
+{
+    struct diagnosis diagnosis = connection_diagnose(connection, true);
+    const struct response_facts *response = &diagnosis.response;
+    const struct leg_facts *client = &diagnosis.legs[SIDE_CLIENT];
+    const struct leg_facts *server = &diagnosis.legs[SIDE_SERVER];
+    const struct field fields[DIAGNOSIS_FIELD_COUNT] = {
+        {"waits_for", STRING, .string = waits_for_word(diagnosis_verdict(&diagnosis))},
+        {"responses", COUNT, .count = response->count},
+        {"response_mean_seconds", SECONDS,
+         .duration = response->count ? response->total / (nanoseconds)response->count : -1},
+        {"response_max_seconds", SECONDS, .duration = response->count ? response->max : -1},
+        {"awaited_seconds", SECONDS, .duration = response->awaited ? response->awaited : -1},
+        {"client_held_seconds", SECONDS,
+         .duration = diagnosis_held_by_reader(&diagnosis, SIDE_CLIENT)},
+        {"server_held_seconds", SECONDS,
+         .duration = diagnosis_held_by_reader(&diagnosis, SIDE_SERVER)},
+        {"proxy_held_seconds", SECONDS, .duration = diagnosis.held_by_proxy},
+        rtt_field("client_rtt_seconds", client),
+        packets_field("client_retransmissions", client, client->retransmitted),
+        packets_field("client_out_of_order", client, client->out_of_order),
+        rtt_field("server_rtt_seconds", server),
+        packets_field("server_retransmissions", server, server->retransmitted),
+        packets_field("server_out_of_order", server, server->out_of_order),
+    };
+    memcpy(out, fields, sizeof(fields));
 }
 
 void access_record_write(struct access_log *log, struct connection *connection,
@@ -119,11 +163,15 @@ void access_record_write(struct access_log *log, struct connection *connection,
         {"client_datagrams", COUNT, .count = view.directions[SIDE_CLIENT].datagrams},
         {"server_datagrams", COUNT, .count = view.directions[SIDE_SERVER].datagrams},
     };
-    // A stream has no datagram counts. Its text line ends with the reason, which scripts rely on.
+    // A stream has no datagram counts. Its text line has no transport either.
     enum access_format format = log->format;
     size_t left_out = transport == TRANSPORT_UDP ? 0 : format == ACCESS_JSON ? 2 : 3;
+    size_t count = ARRAY_LENGTH(fields) - left_out;
+    struct field all[ARRAY_LENGTH(fields) + DIAGNOSIS_FIELD_COUNT];
+    memcpy(all, fields, sizeof(fields));
+    add_diagnosis(all + count, connection);
     AUTO_TEXT struct text line = {0};
-    format_line(&line, format, fields, ARRAY_LENGTH(fields) - left_out);
+    format_line(&line, format, all, count + DIAGNOSIS_FIELD_COUNT);
     for (size_t i = 0; i < ARRAY_LENGTH(scratch); i++)
         text_free(&scratch[i]);
     access_log_append(log, &line);

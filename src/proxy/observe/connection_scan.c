@@ -1,5 +1,6 @@
 #include "spliced/proxy/observe/connection_scan.h"
 
+#include "spliced/proxy/observe/diagnose.h"
 #include "spliced/proxy/proxy.h"
 #include "spliced/tls/session.h"
 
@@ -111,6 +112,7 @@ static void take_view(struct connection *connection, void *argument)
         .directions = {view_direction(connection, &traffic.directions[SIDE_CLIENT], now),
                        view_direction(connection, &traffic.directions[SIDE_SERVER], now)},
         .tls = {tls_word(traffic.tls[SIDE_CLIENT]), tls_word(traffic.tls[SIDE_SERVER])},
+        .diagnosis = connection_diagnose(connection, true),
     };
     const char *name = traffic.server_name;
     if (name)

@@ -79,6 +79,17 @@ void session_open(struct session *session)
 
 // Relaying
 
+static void note_response(struct session *session, nanoseconds now)
+{
+    const struct connection *connection = &session->connection;
+    nanoseconds time = MAX(now - session->directions[SIDE_CLIENT].moved_at, 0);
+    session->response.count++;
+    session->response.total += time;
+    session->response.max = MAX(session->response.max, time);
+    if (connection->server)
+        histogram_add(&connection->server->counts[connection->worker->index].response_times, time);
+}
+
 static void note_datagram(struct session *session, enum side sender, struct bytes datagram,
                           nanoseconds now)
 {
@@ -86,6 +97,9 @@ static void note_datagram(struct session *session, enum side sender, struct byte
     struct connection *connection = &session->connection;
     for (struct relay_observer *at = session->observers; at; at = at->next)
         at->calls->copied(at, sender, direction->bytes, datagram.data, datagram.length);
+    if (sender == SIDE_SERVER && session->is_answer_due)
+        note_response(session, now);
+    session->is_answer_due = sender == SIDE_CLIENT;
     direction->bytes += datagram.length;
     direction->datagrams++;
     direction->moved_at = now;

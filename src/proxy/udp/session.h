@@ -7,6 +7,7 @@
 #include "spliced/proxy/connection/connection.h"
 #include "spliced/proxy/udp/receiver.h"
 #include "spliced/proxy/udp/saved.h"
+#include "spliced/wire/diagnosis.h"
 
 // What a session needs only until it has a server.
 struct session_setup {
@@ -52,8 +53,10 @@ struct session {
     struct sent_header *header; // or NULL
     char *server_name;          // or NULL
     struct session_direction directions[2];
+    struct response_facts response; // without `awaited`
     struct datagram_path path;
     bool expects_header;   // a PROXY header on each of the client's datagrams
+    bool is_answer_due;    // the client has sent since the server last did
     bool has_heard_server; // its present one
 };
 

@@ -28,6 +28,17 @@ static void view_session(struct connection *connection, unsigned parts, struct t
     view->is_queued = connection->state == CONNECTION_CONNECTING;
 }
 
+static void diagnose(struct connection *connection, UNUSED bool with_kernel_facts, nanoseconds now,
+                     struct diagnosis *diagnosis)
+{
+    const struct session *session = session_of(connection);
+    diagnosis->response = session->response;
+    if (session->is_answer_due)
+        diagnosis->response.awaited = MAX(now - session->directions[SIDE_CLIENT].moved_at, 0);
+    if (connection->state == CONNECTION_CONNECTING)
+        diagnosis->held_by_proxy = now - connection->accepted_at;
+}
+
 static struct relay_observer **observers(struct connection *connection, UNUSED bool will_add)
 {
     return connection_is_relaying(connection) ? &session_of(connection)->observers : NULL;
@@ -38,6 +49,8 @@ static void save(struct connection *connection, struct saved_connection *saved)
     const struct session *session = session_of(connection);
     connection_save_common(connection, saved);
     saved->server_name = session->server_name;
+    saved->diagnosis.response = session->response;
+    saved->is_answer_due = session->is_answer_due;
     saved->session = (struct saved_session){
         .bind = listen_socket_udp_name(session->receiver->listen_socket),
         .path = session->path,
@@ -79,6 +92,7 @@ const struct connection_ops session_ops = {
     .is_udp = true,
     .close = session_close,
     .view = view_session,
+    .diagnose = diagnose,
     .observers = observers,
     .save = save,
     .abandon = abandon,
@@ -113,6 +127,8 @@ int session_restore(struct connection *connection, struct saved_connection *save
     }
     memcpy(session->directions, own->directions, sizeof(session->directions));
     session->has_heard_server = own->has_heard_server;
+    session->response = saved->diagnosis.response;
+    session->is_answer_due = saved->is_answer_due;
     connection_restore_server(connection, saved->server);
     if (!(session->socket = server_socket_adopt(take_fd(&own->fd))))
         return -ENOMEM;

@@ -1,6 +1,7 @@
 #include "relay/stream/bandwidth.h"
 
 #include "relay/stream/extra_state.h"
+#include "spliced/relay/stream/timing.h"
 
 #define STEP (20 * MILLISECOND)
 
@@ -16,5 +17,6 @@ void bandwidth_note_read(struct relay *relay, enum side sender, size_t length, n
     struct gate *gate = &relay->extra->gates[sender];
     nanoseconds cost = (nanoseconds)(length * (uint64_t)SECOND / relay->conf->bandwidth);
     gate_close(gate, GATE_BANDWIDTH, MAX(gate->until, now - STEP) + cost);
+    relay_note_held(relay, now, gate->until);
     gate_open_if_due(gate, now);
 }

@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <netinet/tcp.h>
 
+#include "relay/stream/timing_hooks.h"
 #include "relay/stream/transfer_hooks.h"
 #include "spliced/base/socket.h"
 
@@ -135,6 +136,8 @@ static void note_end(struct turn *turn)
     // A short splice to this socket may have consumed its reset error. Another write reveals that.
     if (turn->relay->directions[turn->receiver].pending && !relay_is_aborting(turn->relay))
         transfer_flush(turn->context, turn->relay, turn->receiver);
+    if (turn->sender == SIDE_CLIENT)
+        timing_note_client_end(turn->relay, turn->context->now);
     turn->direction->is_at_end = true;
     turn->direction->moved_at = turn->context->now;
     if (!relay_is_aborting(turn->relay))
@@ -153,6 +156,7 @@ static void note_read_error(struct turn *turn, int error)
 static void note_read(struct turn *turn, size_t length, bool is_full)
 {
     struct direction *direction = turn->direction;
+    timing_note_read(turn->context, turn->relay, turn->sender, turn->has_extra);
     if (turn->has_extra)
         hook_note_read(turn->relay, turn->sender, length, turn->context->now);
     direction->offset += length;
@@ -338,10 +342,12 @@ void transfer_flush(struct relay_context *context, struct relay *relay, enum sid
 {
     struct turn turn = begin_turn(context, relay, sender);
     struct pending_buffer *buffer = turn.direction->buffer;
+    nanoseconds blocked_at = turn.direction->moved_at;
     if (pending_buffer_is_pipe(buffer))
         splice_pending(&turn, false);
     else
         buffer->start += (uint32_t)send_pending(&turn, buffer->bytes + buffer->start);
+    timing_note_blocked(relay, sender, blocked_at, turn.direction->moved_at);
     if (turn.direction->pending == 0)
         release_buffer(context, turn.direction);
 }

@@ -1,6 +1,7 @@
 // One turn of one direction: the system calls that move bytes.
 #pragma once
 
+#include "relay/stream/timing_hooks.h"
 #include "spliced/relay/stream/state.h"
 #include "spliced/tls/session.h"
 
@@ -18,9 +19,14 @@ void transfer_drop(struct relay_context *context, struct direction *direction);
 // Discards the bytes that are pending for a side that has failed.
 static inline void transfer_drop_undeliverable(struct relay_context *context, struct relay *relay)
 {
-    for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++)
-        if (relay->has_failed[side])
-            transfer_drop(context, &relay->directions[other_side(side)]);
+    for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
+        if (!relay->has_failed[side])
+            continue;
+        struct direction *direction = &relay->directions[other_side(side)];
+        if (direction->pending)
+            timing_note_blocked(relay, other_side(side), direction->moved_at, context->now);
+        transfer_drop(context, direction);
+    }
 }
 
 // Notes the clean end of the sender's stream, and passes it on.

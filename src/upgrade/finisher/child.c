@@ -83,7 +83,11 @@ static void report_if_changed(struct connection *connection, void *since)
         MAX(view.directions[SIDE_CLIENT].moved_at, view.directions[SIDE_SERVER].moved_at);
     if (!connection_is_relaying(connection))
         self.report_period = SETUP_REPORT_PERIOD;
-    if (connection->state == CONNECTION_OPEN && moved_at < *(nanoseconds *)since)
+    // The time for which a reader holds it up grows, though nothing moves.
+    bool is_blocked = false;
+    for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++)
+        is_blocked |= view.directions[side].read > view.directions[side].delivered;
+    if (connection->state == CONNECTION_OPEN && !is_blocked && moved_at < *(nanoseconds *)since)
         return;
     struct saved_connection saved;
     connection_save_as_remote(connection, &saved);

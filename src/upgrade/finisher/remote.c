@@ -14,6 +14,16 @@ static void view_remote(struct connection *connection, UNUSED unsigned parts,
     *view = remote_connection_of(connection)->traffic;
 }
 
+// An answer that was awaited at the last report still is, or there would be a newer report.
+static void diagnose(struct connection *connection, UNUSED bool with_kernel_facts, nanoseconds now,
+                     struct diagnosis *diagnosis)
+{
+    const struct remote_connection *remote = remote_connection_of(connection);
+    *diagnosis = remote->diagnosis;
+    if (diagnosis->response.awaited && !remote->traffic.directions[SIDE_SERVER].is_at_end)
+        diagnosis->response.awaited += MAX(now - connection->accepted_at - diagnosis->age, 0);
+}
+
 static struct relay_observer **observers(struct connection *connection, UNUSED bool will_add)
 {
     return &remote_connection_of(connection)->observers;
@@ -34,6 +44,7 @@ static void abandon(struct connection *connection)
 static const struct connection_ops remote_ops = {
     .close = ask_to_close,
     .view = view_remote,
+    .diagnose = diagnose,
     .observers = observers,
     .save = save,
     .abandon = abandon,
@@ -51,6 +62,7 @@ static void take_traffic(struct remote_connection *remote, const struct saved_co
 {
     struct traffic_view *traffic = &remote->traffic;
     remote->connection.state = report->state;
+    remote->diagnosis = report->diagnosis;
     traffic->source = report->source;
     traffic->is_queued = report->is_queued;
     traffic->abort_reason = report->relay.abort_reason;

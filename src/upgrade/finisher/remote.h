@@ -12,6 +12,7 @@
 struct remote_connection {
     struct connection connection;
     struct traffic_view traffic; // as last reported; it owns its `server_name`
+    struct diagnosis diagnosis;  // as last reported
     struct relay_observer *observers;
     struct remote_queue queue;
 

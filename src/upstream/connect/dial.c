@@ -432,6 +432,8 @@ static void connect_server(struct dial *dial)
 static void begin_attempt(struct dial *dial, enum dial_outcome without_server)
 {
     bool has_queued = dial->state == DIAL_QUEUED;
+    if (has_queued)
+        dial->queued_for += clock_now() - dial->started_at;
     dial->state = DIAL_PAUSED;
     if (has_queued && end_if_client_left(dial))
         return;

@@ -30,13 +30,13 @@ class Call(NamedTuple):
 class Trace:
     """Start the daemon under `prefix`, and stop it before asking for its calls."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, everything: bool = False) -> None:
         self._folder = folder
         probe = subprocess.run([tool("strace"), "-o/dev/null", "true"], capture_output=True)
         if probe.returncode != 0:
             pytest.skip(f"strace cannot trace here: {probe.stderr!r}")
-        traced = ",".join([*READS, *WRITES, "splice", "tee", "fcntl", "setsockopt",
-                           "/^epoll_p?wait"])
+        traced = "all" if everything else ",".join(
+            [*READS, *WRITES, "splice", "tee", "fcntl", "setsockopt", "/^epoll_p?wait"])
         self.prefix = [tool("strace"), "-ff", "-qq", "-yy", "-s0", f"-etrace={traced}",
                        f"-o{folder}/trace"]
 

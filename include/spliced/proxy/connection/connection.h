@@ -68,12 +68,16 @@ enum {
     VIEW_KERNEL_BYTES = 8, // first counts what `relay kernel` has moved since the last look
 };
 
+struct diagnosis;
 struct saved_connection;
 
 struct connection_ops {
     bool is_udp;
     void (*close)(struct connection *connection, enum close_reason reason);
     void (*view)(struct connection *connection, unsigned parts, struct traffic_view *view);
+    // For connection_diagnose, which adds the age and the idle time.
+    void (*diagnose)(struct connection *connection, bool with_kernel_facts, nanoseconds now,
+                     struct diagnosis *diagnosis);
     // Its list of observers, or NULL if it cannot have any yet. A caller that will add one must say
     // so before it takes a view, so that no byte slips between the two.
     struct relay_observer **(*observers)(struct connection *connection, bool will_add);

@@ -6,6 +6,7 @@
 #include "spliced/proxy/udp/saved.h"
 #include "spliced/relay/stream/saved.h"
 #include "spliced/upstream/connect/dial.h"
+#include "spliced/wire/diagnosis.h"
 
 // Which fields the record has. The format fixes these, so they are coarser than the states.
 enum saved_phase {
@@ -36,7 +37,9 @@ struct saved_connection {
     unsigned connect_microseconds;
     const char *server; // its key
     const char *server_name;
-    struct saved_relay relay; // of a remote one, only how far its streams have come
+    struct saved_relay relay;   // of a remote one, only how far its streams have come
+    struct diagnosis diagnosis; // whole only in PHASE_REMOTE; see relay_save_timing
+    bool is_answer_due;
 
     // In the phases before the relay.
     struct bytes header, input;

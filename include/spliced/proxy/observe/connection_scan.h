@@ -3,6 +3,7 @@
 #pragma once
 
 #include "spliced/proxy/observe/filter.h"
+#include "spliced/wire/diagnosis.h"
 
 struct direction_listing {
     uint64_t bytes, datagrams;
@@ -22,6 +23,7 @@ struct connection_listing {
     const char *tls[2]; // by side: what does the encryption, or NULL without TLS
     nanoseconds age;
     struct direction_listing directions[2]; // by sender
+    struct diagnosis diagnosis;
 };
 
 // `act` runs on the connection's worker, and may close it. Returns how many matched.

@@ -6,6 +6,7 @@
 
 #include "spliced/base/counter.h"
 #include "spliced/base/mailbox.h"
+#include "spliced/base/server_counts.h"
 #include "spliced/base/timeout.h"
 #include "spliced/conf/conf.h"
 #include "spliced/relay/close_reason.h"
@@ -78,10 +79,17 @@ struct direction {
     uint32_t pending;              // bytes read and not yet written
     uint8_t small_reads;           // in a row, while streaming
     uint8_t last_path;             // an enum byte_path
+    bool is_answer_due;            // only for the client: it has sent since the server last did
     bool is_streaming : 1;         // `auto` splices it
     bool is_corked : 1;            // the last splice had SPLICE_F_MORE
     bool limits_unsent : 1;        // the receiver's socket has a low TCP_NOTSENT_LOWAT
     bool is_at_end : 1;            // nothing more will be read
+};
+
+// See timing.c.
+struct response_times {
+    nanoseconds total;
+    uint32_t count, max_microseconds;
 };
 
 struct relay {
@@ -90,10 +98,12 @@ struct relay {
     ev_timer timer;
     const struct relay_conf *conf;
     struct relay_counts *counts;
-    struct counter *server_bytes; // by sender; set before the start, unless from a file
+    struct server_counts *server_counts; // set before the start, unless from a file
     struct relay_observer *observers;
     struct relay_extra *extra; // NULL in a plain relay; see extra.h
-    uint8_t transports[2];     // by side: an enum transport
+    struct response_times response_times;
+    uint16_t awaited_centiseconds; // how long an answer had been due when the client ended
+    uint8_t transports[2];         // by side: an enum transport
     bool has_failed[2];
     bool has_shut_server_first; // so our port may be left in TIME_WAIT
     uint8_t abort_reason;       // the first failure, or CLOSE_DONE
@@ -135,7 +145,7 @@ static inline void relay_count_delivery(struct relay *relay, enum side sender, e
                                         uint64_t length)
 {
     counter_add(&relay->counts->bytes[sender][path], length);
-    if (relay->server_bytes)
-        counter_add(&relay->server_bytes[sender], length);
+    if (relay->server_counts)
+        counter_add(&relay->server_counts->bytes[sender], length);
     relay->directions[sender].last_path = (uint8_t)path;
 }

@@ -79,6 +79,7 @@ struct dial {
     int early_error; // the server accepted and then failed; its data can still be read
     unsigned attempts;
     nanoseconds started_at, deadline; // of this attempt, or of the wait in the queue
+    nanoseconds queued_for;           // in the waits that are over
     ev_io io;
     ev_timer timer;
     // The callback may take `fd`, `handshake.tls` and `request.server`. It may also call dial_free
