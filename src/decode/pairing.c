@@ -16,13 +16,13 @@ static void become_unsure(struct pairing *pairing)
     pairing->turn.is_spoiled = true;
 }
 
-static void end_turn(struct pairing *pairing)
+static void end_turn(struct pairing *pairing, bool has_paused)
 {
     const struct turn *turn = &pairing->turn;
-    bool is_telling = !pairing->client_overlaps || turn->overlaps || turn->follows_pause ||
+    bool is_telling = !pairing->client_overlaps || turn->overlaps || has_paused ||
                       turn->requests != pairing->last_turn_requests;
     if (pairing->turns_left && turn->requests && !turn->is_spoiled && is_telling)
-        pairing->turns_left--;
+        pairing->turns_left -= MIN(pairing->turns_left, has_paused ? 2U : 1U);
     pairing->last_turn_requests = turn->requests;
 }
 
@@ -41,10 +41,10 @@ void pairing_open(struct pairing *pairing, struct open_request *open, nanosecond
     if (pairing->exchange->count == 0) {
         if (is_mid_answer && pairing->turns_left)
             become_unsure(pairing);
-        end_turn(pairing);
         bool has_paused = pairing->last_answer_at && time > pairing->last_answer_at &&
                           time - pairing->last_answer_at >= PAUSE;
-        pairing->turn = (struct turn){.follows_pause = has_paused};
+        end_turn(pairing, has_paused);
+        pairing->turn = (struct turn){0};
     } else if (pairing->turn.answers) {
         note_overlap(pairing);
     }

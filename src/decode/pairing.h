@@ -2,18 +2,19 @@
 //
 // After a join or a gap, an unknown number of requests may wait for their answers. Requests are
 // then reported as unpaired until the client has taken some balanced turns in a row. In a balanced
-// turn it sends requests, gets exactly as many answers, and only then sends again.
+// turn it sends requests, gets exactly as many answers, and only then sends again. A turn counts
+// twice if a pause follows it, in which any older answer would most likely have come.
 //
 // A client that sends one request for each answer, with others always on their way, looks the same.
 // So one that was ever seen to send between answers needs more turns, and a turn counts only if it
-// differs from the one before it or follows a pause.
+// differs from the one before it or a pause follows.
 #pragma once
 
 #include "decode/protocol.h"
 
 struct turn {
     uint64_t requests, answers;
-    bool overlaps, follows_pause, is_spoiled;
+    bool overlaps, is_spoiled;
 };
 
 struct pairing {

@@ -89,14 +89,17 @@ bool redis_is_inline_command(struct bytes line)
         "ping",   "echo",      "info", "del",  "exists", "expire",  "hget",   "hset",
         "lpush",  "rpush",     "mget", "mset", "multi",  "select",  "dbsize", "config",
         "client", "subscribe", "keys", "scan", "role",   "monitor", NULL};
-    // memcached has some of these in lower case.
+    // memcached has some of these in lower case. Its set has at least four arguments.
     static const char *const upper_names[] = {"get", "set", "incr", "auth", "hello", NULL};
     if (bytes_hold_word(line, " http/") || bytes_hold_word(line, " rtsp/") ||
         bytes_hold_word(line, " sip/") || bytes_are_word(line, "auth tls") ||
         bytes_are_word(line, "auth ssl"))
         return false;
     struct bytes name = bytes_take_until(&line, " ");
-    return bytes_are_any_word(name, names) ||
+    size_t arguments = 0;
+    for (size_t i = 0; i < line.length; i++)
+        arguments += line.data[i] == ' ';
+    return bytes_are_any_word(name, names) || (bytes_are_word(name, "set") && arguments == 2) ||
            (bytes_are_any_word(name, upper_names) && isupper((uint8_t)name.data[0]));
 }
 

@@ -38,6 +38,7 @@ fuzz_targets = {
   'postgres_opening': [],
   'proxy_header': [],
   'quic': [],
+  'redis_http': [],
   'resume': [],
 }
 

@@ -105,6 +105,12 @@ UNIT_TEST(a_join_skips_to_a_command_and_pairs_after_two_turns)
     assert_int_equal(summary.skipped[SIDE_CLIENT], 3);
 }
 
+UNIT_TEST(inline_commands_are_told_from_other_protocols)
+{
+    expect_recognised(true, PACKETS(">set k 1\r\n", "<+OK\r\n"), "set k 1 [SET] ok\n");
+    expect_recognised(true, PACKETS(">set k 0 0 1\r\nx\r\n", "<STORED\r\n"), "");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -116,6 +122,7 @@ int main(void)
         cmocka_unit_test(secrets_are_hidden),
         cmocka_unit_test(a_gap_in_a_value_loses_nothing),
         cmocka_unit_test(a_join_skips_to_a_command_and_pairs_after_two_turns),
+        cmocka_unit_test(inline_commands_are_told_from_other_protocols),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
