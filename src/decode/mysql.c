@@ -1,20 +1,14 @@
 // The MySQL and MariaDB protocol: the log-in, and the pairing of commands with answers.
 //
 // After a join or a gap, the client's stream resumes at a packet of the capture that holds nothing
-// but commands, and the server's at the first bytes after a command. That answer may belong to an
-// older command, so pairing is on trial, and requests are reported as unpaired.
-//
-// A round is some commands and their answers, up to the next command. It is clean if the server
-// sent exactly one well-formed answer for each command, and the client waited for all of them.
-// Pairing is sure after two clean rounds in a row. A client that was once seen not to wait may be a
-// constant number of commands ahead, so its rounds count only if they hold several commands or end
-// in a pause. One that stays exactly so far ahead from the join on looks like one that waits.
+// but commands, and the server's at the first bytes after a command. Sequence numbers show whether
+// those start an answer. It may still be an older command's: pairing.h says when that is ruled out.
 #include "decode/mysql_command.h"
+#include "decode/pairing.h"
 
 #define MAX_COMMAND_HEAD (64 * KIB)
 #define MAX_ANSWER_HEAD KIB
-#define ROUNDS_UNTIL_SURE 2
-#define PAUSE SECOND
+#define TURNS_UNTIL_SURE 2
 
 #define PROTOCOL_VERSION 10
 #define CLIENT_COMPRESS (1U << 5)
@@ -39,17 +33,6 @@ enum server_state {
     SERVER_MAY_SEND_EOF, // after a prepared statement's definitions, if the style is unknown
 };
 
-enum client_habit {
-    HABIT_WAITS,
-    HABIT_MAY_RUN_AHEAD, // unless the rest of the answer is in a gap that is yet to be reported
-    HABIT_RUNS_AHEAD,
-};
-
-struct round {
-    size_t commands;
-    bool has_answer, is_spoiled;
-};
-
 struct mysql {
     struct exchange *exchange;
     struct mysql_framer framers[2];
@@ -59,10 +42,8 @@ struct mysql {
     enum mysql_eof_style eof_style;
     struct mysql_session session;
     struct mysql_answer answer;
-    struct round round;
-    unsigned clean_rounds;
-    enum client_habit habit;
-    nanoseconds now, server_sent_at;
+    struct pairing pairing;
+    nanoseconds now;
 };
 
 // The server's capabilities, or 0 if this is no greeting.
@@ -120,7 +101,7 @@ static bool recognises(enum side sender, struct bytes bytes, bool is_stream_star
 
 static bool is_sure(const struct mysql *mysql)
 {
-    return mysql->clean_rounds >= ROUNDS_UNTIL_SURE;
+    return mysql->pairing.turns_left == 0;
 }
 
 static void drop_partial_message(struct mysql *mysql, enum side sender)
@@ -129,16 +110,22 @@ static void drop_partial_message(struct mysql *mysql, enum side sender)
     mysql_framer_reset(&mysql->framers[sender]);
 }
 
+// Compression starts once the log-in has succeeded.
+static void start_compression(struct mysql *mysql)
+{
+    bool is_agreed = mysql->capabilities & (CLIENT_COMPRESS | CLIENT_ZSTD_COMPRESSION);
+    if (is_agreed && mysql->client == CLIENT_SENDS_COMMANDS)
+        mysql->exchange->summary.opaque = OPAQUE_COMPRESSED;
+}
+
 static void lose_pairing(struct mysql *mysql)
 {
-    exchange_report_all(mysql->exchange, REQUEST_UNPAIRED);
+    if (mysql->exchange->first)
+        start_compression(mysql); // the end of the log-in is lost
+    pairing_lose(&mysql->pairing, SIDE_SERVER);
     mysql_statements_remove_unsure(&mysql->session.statements);
     drop_partial_message(mysql, SIDE_SERVER);
     mysql->server = SERVER_LOST;
-    mysql->round = (struct round){0};
-    mysql->clean_rounds = 0;
-    if (mysql->habit == HABIT_MAY_RUN_AHEAD)
-        mysql->habit = HABIT_WAITS;
 }
 
 static void lose_client(struct mysql *mysql)
@@ -158,42 +145,16 @@ static void skip_message(struct mysql *mysql, enum side sender, const struct mys
         lose_pairing(mysql);
 }
 
-// Called for each command, before it is opened.
-static void judge_round(struct mysql *mysql)
-{
-    struct round *round = &mysql->round;
-    if (!round->has_answer)
-        return;
-    if (!is_sure(mysql) && mysql->framers[SIDE_SERVER].taken) {
-        lose_pairing(mysql); // or a false length could swallow many answers
-        return;
-    }
-    if (mysql->exchange->first) {
-        round->is_spoiled = true;
-        mysql->habit = MAX(mysql->habit, HABIT_MAY_RUN_AHEAD);
-        return;
-    }
-    if (!is_sure(mysql)) {
-        if (round->is_spoiled)
-            mysql->clean_rounds = 0;
-        else if (mysql->habit != HABIT_RUNS_AHEAD || round->commands > 1 ||
-                 mysql->now >= mysql->server_sent_at + PAUSE)
-            mysql->clean_rounds++;
-        if (is_sure(mysql))
-            mysql_statements_confirm(&mysql->session.statements);
-    }
-    *round = (struct round){0};
-}
-
 static void open_request(struct mysql *mysql, struct open_request *open)
 {
-    mysql->round.commands++;
+    bool was_sure = is_sure(mysql);
     if (mysql->server == SERVER_LOST)
         mysql->server = SERVER_IDLE;
-    if (!exchange_open(mysql->exchange, open, mysql->now)) {
-        mysql->habit = HABIT_RUNS_AHEAD;
+    pairing_open(&mysql->pairing, open, mysql->now, false);
+    if (!mysql->exchange->first) // there were too many
         lose_pairing(mysql);
-    }
+    else if (!was_sure && is_sure(mysql))
+        mysql_statements_confirm(&mysql->session.statements);
 }
 
 // It is shown only if it fails.
@@ -243,7 +204,8 @@ static void read_command(struct mysql *mysql, const struct mysql_message *messag
         skip_message(mysql, SIDE_CLIENT, message);
         return;
     }
-    judge_round(mysql);
+    if (!is_sure(mysql) && mysql->framers[SIDE_SERVER].taken)
+        lose_pairing(mysql); // or a false length could swallow many answers
     struct open_request *open = exchange_new_request(exchange);
     if (!open) {
         skip_message(mysql, SIDE_CLIENT, message);
@@ -292,24 +254,18 @@ static void finish_answer(struct mysql *mysql, const struct mysql_message *last,
                                 answer->parameter_count, !is_sure(mysql));
     if (open->kind & KIND_IS_FIRST_LOGIN) {
         open->is_hidden = !has_failed;
-        if (!has_failed && mysql->capabilities & (CLIENT_COMPRESS | CLIENT_ZSTD_COMPRESSION))
-            mysql->exchange->summary.opaque = OPAQUE_COMPRESSED;
-        mysql->clean_rounds = ROUNDS_UNTIL_SURE;
+        if (!has_failed)
+            start_compression(mysql);
     }
-    if (mysql->habit == HABIT_MAY_RUN_AHEAD)
-        mysql->habit = HABIT_RUNS_AHEAD;
     bool may_send_eof = answer->expected == EXPECT_LAST_EOF && mysql->eof_style == EOF_UNKNOWN;
     mysql->server = may_send_eof ? SERVER_MAY_SEND_EOF : SERVER_IDLE;
 
-    enum request_result result = has_failed ? REQUEST_FAILED : REQUEST_SUCCEEDED;
     uint64_t rows = answer->has_result_set ? answer->returned_rows : answer->changed_rows;
-    if (!is_sure(mysql))
-        result = REQUEST_UNPAIRED;
-    else if (has_failed)
+    if (is_sure(mysql) && has_failed)
         describe_error(open, last);
-    else if (open->kind & KIND_COUNTS_ROWS)
+    else if (is_sure(mysql) && open->kind & KIND_COUNTS_ROWS)
         open->request.rows = (int64_t)MIN(rows, (uint64_t)INT64_MAX);
-    exchange_report_first(mysql->exchange, result, mysql->now);
+    pairing_answer(&mysql->pairing, has_failed ? REQUEST_FAILED : REQUEST_SUCCEEDED, mysql->now);
 }
 
 static void read_answer(struct mysql *mysql, const struct mysql_message *message)
@@ -380,6 +336,7 @@ static void expect_greeting(struct mysql *mysql)
 {
     mysql->client = CLIENT_LOGS_IN;
     mysql->server = SERVER_GREETS;
+    mysql->pairing = pairing_start(mysql->exchange, true, TURNS_UNTIL_SURE);
 }
 
 static void add(void *state, enum side sender, struct bytes bytes, nanoseconds time)
@@ -394,25 +351,18 @@ static void add(void *state, enum side sender, struct bytes bytes, nanoseconds t
     } else if (mysql->client == CLIENT_LOST && read_greeting(first_payload(bytes))) {
         expect_greeting(mysql);
     }
-    if (sender == SIDE_SERVER) {
-        mysql->server_sent_at = time;
-        mysql->round.has_answer |= mysql->round.commands > 0;
-    }
     read_messages(mysql, sender, bytes);
 }
 
 static void add_gap(void *state, enum side sender, uint64_t length)
 {
     struct mysql *mysql = state;
-    if (mysql_framer_skip(&mysql->framers[sender], length)) {
-        if (sender == SIDE_SERVER && mysql->habit == HABIT_MAY_RUN_AHEAD)
-            mysql->habit = HABIT_WAITS;
+    if (mysql_framer_skip(&mysql->framers[sender], length))
         read_messages(mysql, sender, (struct bytes){"", 0});
-    } else if (sender == SIDE_CLIENT || mysql->client == CLIENT_SENDS_FILE) {
+    else if (sender == SIDE_CLIENT || mysql->client == CLIENT_SENDS_FILE)
         lose_client(mysql);
-    } else {
+    else
         lose_pairing(mysql);
-    }
 }
 
 static void *create(struct exchange *exchange, bool has_start)
@@ -421,6 +371,7 @@ static void *create(struct exchange *exchange, bool has_start)
     if (!mysql)
         return NULL;
     mysql->exchange = exchange;
+    mysql->pairing = pairing_start(exchange, false, TURNS_UNTIL_SURE);
     if (has_start)
         expect_greeting(mysql);
     return mysql;
@@ -429,8 +380,7 @@ static void *create(struct exchange *exchange, bool has_start)
 static void destroy(void *state)
 {
     struct mysql *mysql = state;
-    if (!is_sure(mysql))
-        exchange_report_all(mysql->exchange, REQUEST_UNPAIRED);
+    pairing_end(&mysql->pairing);
     text_free(&mysql->framers[SIDE_CLIENT].head);
     text_free(&mysql->framers[SIDE_SERVER].head);
     mysql_statements_clear(&mysql->session.statements);

@@ -35,6 +35,7 @@ fuzz_targets = {
   'handover': ['ares_init_options'],
   'hello': [],
   'metrics': [],
+  'mysql': [],
   'postgres_opening': [],
   'proxy_header': [],
   'quic': [],

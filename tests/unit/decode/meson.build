@@ -1,4 +1,5 @@
 unit_tests += [
+  'decode/mysql',
   'decode/sql',
   'decode/http',
   'decode/pairing',
