@@ -4,6 +4,7 @@ sources += files(
   'control/clients.c',
   'control/connections.c',
   'control/control.c',
+  'control/recent.c',
   'control/reply.c',
   'control/server.c',
   'control/status.c',

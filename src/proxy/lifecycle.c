@@ -10,6 +10,7 @@
 #include "spliced/proxy/observe/connection_scan.h"
 #include "spliced/proxy/observe/tap.h"
 #include "spliced/proxy/plan.h"
+#include "spliced/proxy/recent/recent_list.h"
 #include "spliced/proxy/shadow/shadow.h"
 #include "spliced/proxy/udp/udp.h"
 
@@ -122,7 +123,8 @@ int proxy_init(struct proxy *proxy, struct ev_loop *loop, unsigned workers)
     if (result == 0)
         result = inherited_take(&proxy->inherited);
     proxy->workers = (struct worker **)calloc(workers, sizeof(struct worker *));
-    if (!proxy->workers)
+    proxy->recent = recent_list_new();
+    if (!proxy->workers || !proxy->recent)
         return -ENOMEM;
     while (result == 0 && proxy->worker_count < workers) {
         result = worker_open(proxy, proxy->worker_count, &proxy->workers[proxy->worker_count]);
@@ -163,6 +165,7 @@ void proxy_free(struct proxy *proxy)
     for (unsigned i = 0; i < proxy->worker_count; i++)
         worker_close(proxy->workers[i]);
     free((void *)proxy->workers);
+    recent_list_free(proxy->recent);
     ev_timer_stop(proxy->loop, &proxy->sweep);
     ev_timer_stop(proxy->loop, &proxy->pauses.tick);
 }

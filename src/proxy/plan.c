@@ -5,6 +5,7 @@
 
 #include "proxy/limits/capacity.h"
 #include "spliced/base/socket.h"
+#include "spliced/proxy/recent/tail_observer.h"
 #include "spliced/proxy/udp/udp.h"
 
 struct planned_sink {
@@ -183,7 +184,7 @@ int plan_bind(struct plan *plan, struct failure *failure)
 static int plan_sink(struct plan *plan, struct map *seen, const struct sink_conf *conf,
                      struct failure *failure)
 {
-    if (conf->kind == MIRROR_SHADOW || map_get(seen, conf->path))
+    if (!mirror_is_capture(conf->kind) || map_get(seen, conf->path))
         return 0;
     struct planned_sink *planned = &plan->sinks[plan->sink_count++];
     planned->conf = conf;
@@ -336,6 +337,7 @@ void plan_commit(struct plan *plan)
     if (plan->kernel.map)
         proxy_call_workers(proxy, give_sockmap, plan->kernel.map);
     kernel_relay_commit(&proxy->kernel, &plan->kernel);
+    tail_stores_commit(proxy);
     capacity_apply(proxy);
     capacity_check_buffers(plan->conf);
     if (!plan->defers_accepting)

@@ -32,6 +32,8 @@ static const struct {
     {"port", load_listen_socket},
     {"systemd_socket", load_systemd_socket},
     {"sink", load_sink},
+    {"tails", load_tails},
+    {"recent", load_recent},
     {"sockmap", load_sockmap},
     {"finisher", load_finisher},
     {"udp_port", load_udp_port},

@@ -7,6 +7,7 @@ sources += files(
   'load.c',
   'records/counts.c',
   'records/listen_sockets.c',
+  'records/recent.c',
   'records/secrets.c',
   'records/servers.c',
   'records/sinks.c',

@@ -6,6 +6,7 @@
 #include "spliced/mirror/saved.h"
 #include "spliced/proxy/connection/stream.h"
 #include "spliced/proxy/observe/mirror_observer.h"
+#include "spliced/proxy/recent/tail_observer.h"
 #include "spliced/upgrade/finisher/parent.h"
 #include "upgrade/finisher/remote.h"
 #include "upgrade/settings_cache.h"
@@ -46,6 +47,8 @@ static void restore_flows(struct restore_pass *pass, struct connection *connecti
     for (record++; record < state->records + state->record_count && !record_is_connection(record);
          record++) {
         struct state_codec codec = {.record = record};
+        if (state_record_is(record, "tail"))
+            tail_observer_attach(connection, (uint32_t)codec_number(&codec, "slot", 0, UINT32_MAX));
         const char *path = NULL;
         if (state_record_is(record, "flow"))
             codec_string(&codec, "sink", &path);

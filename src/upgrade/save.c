@@ -7,6 +7,8 @@
 #include "spliced/mirror/saved.h"
 #include "spliced/proxy/connection/saved.h"
 #include "spliced/proxy/observe/mirror_observer.h"
+#include "spliced/proxy/recent/recent_list.h"
+#include "spliced/proxy/recent/tail_observer.h"
 #include "spliced/proxy/shadow/shadow.h"
 #include "spliced/upgrade/handover.h"
 #include "spliced/upstream/health/health.h"
@@ -57,6 +59,7 @@ int handover_pause(struct handover *handover, struct failure *failure)
     health_apply_now(&proxy->upstreams);
     list_for_each (struct finisher, finisher, handover->finishers, node)
         channel_flush(&finisher->channel);
+    recent_list_prepare_save(proxy->recent);
     proxy_pause_workers(proxy);
     int result = drain_mailboxes(proxy, failure);
     if (result < 0)
@@ -103,6 +106,12 @@ static void save_connection(const struct handover *handover, struct connection *
     }
     saved_connection_add(codec, &saved);
     mirror_observer_visit(connection, save_flow, codec);
+    uint32_t slot;
+    if (tail_observer_slot(connection, &slot)) {
+        codec_begin(codec, "tail");
+        codec_unsigned(codec, "slot", &slot);
+        codec_end(codec);
+    }
 }
 
 // Closing an epoll set takes time for each socket in it, so the new program does it after the
@@ -127,6 +136,7 @@ void handover_save(struct handover *handover, bool is_for_dry_run, struct state_
     save_listen_sockets(proxy, codec);
     save_udp_sockets(proxy, codec);
     save_sinks(proxy, codec);
+    save_recent(proxy, is_for_dry_run, codec);
     if (!handover->finisher_keeps_sockmap)
         save_sockmap(proxy, codec);
     list_for_each (const struct finisher, finisher, handover->finishers, node)
@@ -221,6 +231,7 @@ int handover_resume(struct handover *handover)
         kill(handover->finisher_pid, SIGKILL);
         close(handover->finisher_fd);
     }
+    recent_list_cancel_save(proxy->recent);
     line_writer_resume(proxy->access_log.writer);
     line_writer_resume(log_writer());
     if (handover->has_stopped_checks)

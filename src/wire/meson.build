@@ -20,5 +20,6 @@ sources += files(
   'server_name.c',
   'state/codec.c',
   'state/state.c',
+  'tail.c',
   'verdict.c',
 )

@@ -8,6 +8,7 @@ enum mirror_kind {
     MIRROR_FILE,
     MIRROR_STDOUT, // also `--mirror -`
     MIRROR_SHADOW, // uses `target`; of `sink` it uses only `kind` and `buffer`
+    MIRROR_RECENT, // uses `size`; of `sink` the same
 };
 
 enum mirror_format {
@@ -51,4 +52,11 @@ struct mirror_conf {
     struct sink_conf sink;
     struct mirror_selection selection;
     struct target_conf target;
+    uint64_t size; // of each direction's last bytes
 };
+
+// Whether this kind of mirror writes to a sink.
+static inline bool mirror_is_capture(enum mirror_kind kind)
+{
+    return kind != MIRROR_SHADOW && kind != MIRROR_RECENT;
+}

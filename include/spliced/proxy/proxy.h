@@ -64,6 +64,7 @@ struct proxy {
 
     // Shared with the workers.
     struct access_log access_log;
+    struct recent_list *recent;
     // A finisher calls this in place of logging a close.
     void (*report_close)(struct connection *connection, enum close_reason reason);
     struct pool_budget budget;

@@ -100,6 +100,20 @@ static void check_mirror(struct loader *loader, struct map *sinks, struct mirror
     mirror->sink.path = first->sink.path;
 }
 
+static void check_one_recent(struct loader *loader, const struct listen_conf *listener)
+{
+    const struct mirror_conf *first = NULL;
+    for (size_t i = 0; i < listener->mirror_count; i++) {
+        const struct mirror_conf *mirror = &listener->mirrors[i];
+        if (mirror->sink.kind == MIRROR_RECENT && first)
+            loader_error(loader, mirror->location,
+                         "a listener can have one \"mirror recent\", and this one has it at %s",
+                         loader_location(loader, first->location).text);
+        else if (mirror->sink.kind == MIRROR_RECENT)
+            first = mirror;
+    }
+}
+
 static void check_file_targets(struct loader *loader, const struct listen_conf *listener)
 {
     for (size_t at = 0; at < listen_real_target_count(listener); at++) {
@@ -134,8 +148,10 @@ void check_paths(struct loader *loader)
 {
     const struct conf *conf = loader->conf;
     struct map sinks = {0};
-    for (size_t i = 0; i < conf->listener_count; i++)
+    for (size_t i = 0; i < conf->listener_count; i++) {
         check_file_targets(loader, &conf->listeners[i]);
+        check_one_recent(loader, &conf->listeners[i]);
+    }
     for (size_t i = 0; i < conf->listener_count; i++)
         for (size_t j = 0; j < conf->listeners[i].mirror_count; j++)
             check_mirror(loader, &sinks, &conf->listeners[i].mirrors[j]);

@@ -11,14 +11,15 @@
 #define IN_LISTEN(member) VALUE_AT(struct listen_conf, member)
 #define IN_MIRROR(member) VALUE_AT(struct mirror_conf, member)
 #define STREAMS .is_unused = serves_only_udp
-#define CAPTURES (~KIND(MIRROR_SHADOW))
+#define CAPTURES (~(KIND(MIRROR_SHADOW) | KIND(MIRROR_RECENT)))
 
 const char *const relay_mode_words[] = {"auto", "splice", "copy", "kernel", NULL};
 
 // clang-format off
 
 static const struct field mirror_fields[] = {
-    {"kind", FIELD_WORD, IN_MIRROR(sink.kind), CHOICES("pipe", "file", "stdout", "shadow")},
+    {"kind", FIELD_WORD, IN_MIRROR(sink.kind),
+        CHOICES("pipe", "file", "stdout", "shadow", "recent")},
     {"path", FIELD_WORD, IN_MIRROR(sink.path), .type = &mirror_path_type,
         .kinds = KIND(MIRROR_PIPE) | KIND(MIRROR_FILE)},
     {"target", FIELD_WORD, IN_MIRROR(target), .type = &target_type, .kinds = KIND(MIRROR_SHADOW)},
@@ -28,7 +29,10 @@ static const struct field mirror_fields[] = {
         .preset = "both", .kinds = CAPTURES},
     {"sample", FIELD_OPTION, IN_MIRROR(selection.sample), .type = &percent_type, .preset = "100%"},
     {"client", FIELD_OPTION, IN_MIRROR(selection.client), .type = &cidr_type},
-    {"first", FIELD_OPTION, IN_MIRROR(selection.first), SIZE(1, PIB)},
+    {"first", FIELD_OPTION, IN_MIRROR(selection.first), SIZE(1, PIB),
+        .kinds = ~KIND(MIRROR_RECENT)},
+    {"size", FIELD_OPTION, IN_MIRROR(size), SIZE(64, MIB), .preset = "4k",
+        .kinds = KIND(MIRROR_RECENT)},
     {"port", FIELD_OPTION, IN_MIRROR(selection.port), NUMBER(1, UINT16_MAX), .kinds = CAPTURES},
     {"buffer", FIELD_OPTION, IN_MIRROR(sink.buffer), SIZE(64 * KIB, GIB), .preset = "16m"},
     {"max-size", FIELD_OPTION, IN_MIRROR(sink.max_size), SIZE(KIB, PIB),
@@ -55,6 +59,12 @@ static void finish_mirror(struct loader *loader, void *item)
         if (!item_given(mirror, "format"))
             mirror->sink.format = MIRROR_TEXT;
     }
+    if (mirror->sink.kind == MIRROR_RECENT && !item_given(mirror, "buffer"))
+        mirror->sink.buffer = 64 * MIB;
+    if (item_is_valid(mirror) && mirror->sink.buffer < 4 * mirror->size)
+        loader_error(loader, mirror->location,
+                     "buffer= must be at least 4 times size=, since it is shared by all of this "
+                     "listener's connections");
     if (mirror->target.file)
         loader_error(loader, item_given(mirror, "target")->location,
                      "a shadow's target must be an upstream or an address; to capture to a file, "

@@ -10,6 +10,7 @@
 
 #include "daemon/control/clients.h"
 #include "daemon/control/connections.h"
+#include "daemon/control/recent.h"
 #include "daemon/control/server.h"
 #include "daemon/control/status.h"
 #include "daemon/control/tap.h"
@@ -39,6 +40,7 @@ static const struct {
     {"status", control_report},   {"connections", control_report}, {"kill", control_kill},
     {"reload", control_reload},   {"server", control_server},      {"tap", control_tap},
     {"upgrade", control_upgrade}, {"clients", control_report},
+    {"recent", control_report}, {"show", control_report},
 };
 
 static void dispatch(struct request *request, json_t *arguments)
@@ -79,6 +81,10 @@ static void write_report(struct daemon *daemon, const struct text *input, struct
         text_add_json(out, status_describe(daemon));
     else if (strcmp(name, "clients") == 0)
         control_list_clients(&daemon->proxy, arguments, out);
+    else if (strcmp(name, "recent") == 0)
+        control_list_recent(&daemon->proxy, arguments, out);
+    else if (strcmp(name, "show") == 0)
+        control_show(&daemon->proxy, arguments, out);
     else
         control_list_connections(&daemon->proxy, arguments, out);
     text_add(out, "\n");

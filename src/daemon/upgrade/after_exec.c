@@ -18,6 +18,7 @@
 #include "daemon/upgrade/upgrade.h"
 #include "spliced/base/descriptors.h"
 #include "spliced/base/file.h"
+#include "spliced/proxy/recent/recent_list.h"
 #include "spliced/upgrade/handover.h"
 
 static int read_state(struct after_exec *after_exec, unsigned *workers, struct failure *failure)
@@ -169,6 +170,7 @@ static int relay_or_roll_back(struct after_exec *after_exec)
     restore_counts_and_callers(after_exec);
     after_exec->connections = handover_restore_relaying(&after_exec->restore);
     int result = after_exec_start_workers(after_exec, after_exec->saved.paused_at);
+    recent_list_finish_load(after_exec->restore.proxy->recent);
     handover_close_unused(&after_exec->state);
     if (result < 0) {
         struct failure failure;

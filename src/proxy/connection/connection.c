@@ -6,6 +6,7 @@
 #include "proxy/observe/access_record.h"
 #include "spliced/proxy/observe/client_totals.h"
 #include "spliced/proxy/proxy.h"
+#include "spliced/proxy/recent/recent_list.h"
 
 struct traffic_view connection_view(struct connection *connection, unsigned parts)
 {
@@ -91,6 +92,7 @@ void connection_record_close(struct connection *connection, enum close_reason re
         if (log_shows(LOG_LEVEL_DEBUG))
             log_close(connection, reason);
         access_record_write(&proxy->access_log, connection, reason);
+        recent_list_add(proxy->recent, connection, reason);
     }
     counter_add(&connection_counts(connection)->closed[reason], 1);
 }

@@ -7,6 +7,7 @@
 #include <sys/resource.h>
 
 #include "spliced/base/file.h"
+#include "spliced/proxy/listen/listener.h"
 
 // Standard streams, the main loop, logs, DNS, the listening sockets of control and metrics, and
 // files that are open for a moment.
@@ -124,6 +125,8 @@ void capacity_apply(struct proxy *proxy)
         pool_budget_set(&proxy->budget, proxy->conf->pipe_size, proxy->worker_count, shared);
     reserved += checker_set_limit(&proxy->upstreams.checker, proxy->conf, shared);
     reserved += proxy->sinks.sinks.by_key.count * mirror_sink_descriptors(proxy->worker_count);
+    list_for_each (const struct listener, listener, &proxy->listeners.entries, entry.node)
+        reserved += listener->tails != NULL;
     reserved += share_with_requests(proxy, shared);
     reserved += share_with_spare_sockets(proxy, shared);
     reserved += tap_descriptors(proxy);

@@ -3,6 +3,7 @@
 
 #include "spliced/proxy/observe/totals.h"
 #include "spliced/proxy/proxy.h"
+#include "spliced/proxy/recent/tail_store.h"
 
 const nanoseconds connect_bucket_bounds[CONNECT_BUCKET_COUNT] = {
     100 * MICROSECOND, 250 * MICROSECOND, 500 * MICROSECOND, MILLISECOND,       2500 * MICROSECOND,
@@ -28,6 +29,7 @@ static void destroy_listener(struct registry_entry *entry)
         listener->proxy->retired_bytes[path] +=
             totals.bytes[SIDE_CLIENT][path] + totals.bytes[SIDE_SERVER][path];
     client_table_free(&listener->clients);
+    tail_store_close(listener->tails);
     free(listener);
 }
 

@@ -77,7 +77,9 @@ struct listener_settings *listener_settings_new(struct proxy *proxy,
         return NULL;
     }
     for (size_t i = 0; i < conf->mirror_count; i++) {
-        if (conf->mirrors[i].sink.kind == MIRROR_SHADOW)
+        if (conf->mirrors[i].sink.kind == MIRROR_RECENT)
+            settings->recent = conf->mirrors[i].selection;
+        if (!mirror_is_capture(conf->mirrors[i].sink.kind))
             continue;
         struct sink *sink = sink_set_find(&proxy->sinks, conf->mirrors[i].sink.path);
         sink->entry.users++;

@@ -5,6 +5,7 @@
 #include "spliced/mirror/saved.h"
 #include "spliced/proxy/observe/sink.h"
 #include "spliced/proxy/observe/tap.h"
+#include "spliced/proxy/recent/tail_observer.h"
 #include "spliced/upstream/upstream.h"
 
 struct mirror_observer {
@@ -208,6 +209,9 @@ void mirror_observer_attach_mirrors(struct connection *connection)
             log_limited(&failure_log, LOG_LEVEL_WARN, "mirror %s: a connection is left out: %s",
                         mirror->sink->entry.key, error_text(-ENOMEM));
     }
+    if (settings->recent.sample &&
+        mirror_selects(&settings->recent, connection->id, &connection->client))
+        tail_observer_attach(connection, 0);
     if (connection->worker->taps)
         tap_offer(connection);
 }

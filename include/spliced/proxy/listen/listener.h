@@ -17,6 +17,7 @@ struct unanswered_sessions {
 struct listener {
     struct registry_entry entry; // keyed by name
     struct proxy *proxy;
+    struct tail_store *_Atomic tails; // of `mirror recent`, or NULL
     bool serves_udp; // it has a UDP bind under the conf in force; main thread only
     _Atomic unsigned admitted;
     _Atomic unsigned evicted;  // admitted handshakes that are evicted, but not closed yet
@@ -61,6 +62,7 @@ struct listener_settings {
     size_t target_count;
     struct listener_shadow *shadows;
     size_t shadow_count;
+    struct mirror_selection recent; // of `mirror recent`; without it, `sample` is 0
     size_t mirror_count;
     struct listener_mirror mirrors[];
 };

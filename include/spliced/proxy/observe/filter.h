@@ -1,4 +1,4 @@
-// Selects live connections. Every field that is set must match. A zeroed filter matches all.
+// Selects connections. Every field that is set must match. A zeroed filter matches all.
 #pragma once
 
 #include "spliced/proxy/connection/connection.h"
@@ -19,3 +19,7 @@ struct filter {
 
 // Runs on the connection's worker. It first counts the bytes that `relay kernel` has moved.
 bool filter_matches(const struct filter *filter, struct connection *connection, nanoseconds now);
+
+// The same for a connection that has ended. Idle times count up to its end.
+struct summary;
+bool filter_matches_summary(const struct filter *filter, const struct summary *summary);

@@ -44,6 +44,10 @@ record_loader load_listen_socket, load_systemd_socket;
 void save_udp_sockets(struct proxy *proxy, struct state_codec *codec);
 record_loader load_udp_port, load_udp_socket, load_datagram;
 
+// recent.c
+void save_recent(struct proxy *proxy, bool is_for_dry_run, struct state_codec *codec);
+record_loader load_recent, load_tails;
+
 // sinks.c, sockmap.c and secrets.c
 void save_sinks(struct proxy *proxy, struct state_codec *codec);
 void save_sockmap(struct proxy *proxy, struct state_codec *codec);
