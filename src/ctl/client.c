@@ -212,7 +212,7 @@ static int receive_reply(const struct call *call, int fd, json_t **reply)
     int result = receive_line(call, fd, &line);
     if (result < 0)
         return explain(call, result);
-    AUTO_JSON json_t *answer = json_loadb(line.data, line.length, 0, NULL);
+    AUTO_JSON json_t *answer = json_loadb(line.data, line.length, JSON_ALLOW_NUL, NULL);
     if (!json_is_object(answer))
         return fail(call->client, -EPROTO, "the answer from %s is no JSON object: is that spliced?",
                     call->address.local.sun_path);

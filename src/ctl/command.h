@@ -41,7 +41,7 @@ struct command {
 };
 
 extern const struct command status_command, top_command, connections_command, kill_command,
-    server_command, reload_command, upgrade_command;
+    server_command, reload_command, upgrade_command, recent_command, show_command;
 
 // Parses the arguments and runs one of `commands`, which ends with NULL. Returns the exit status.
 int command_dispatch(const struct command *const *commands, int argc, char **argv);

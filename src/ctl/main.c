@@ -14,10 +14,12 @@
 #include "spliced/base/file.h"
 
 static const struct command *const commands[] = {
-    &status_command,   &top_command,    &connections_command, &kill_command,
-    &server_command,   &reload_command, &upgrade_command,     &tap_command,
-    &requests_command, &digest_command, &flows_command,       &extract_command,
-    &grep_command,     &replay_command, &extcap_command,      NULL,
+    &status_command, &top_command,      &connections_command,
+    &recent_command, &show_command,     &kill_command,
+    &server_command, &reload_command,   &upgrade_command,
+    &tap_command,    &requests_command, &digest_command,
+    &flows_command,  &extract_command,  &grep_command,
+    &replay_command, &extcap_command,   NULL,
 };
 
 int main(int argc, char **argv)

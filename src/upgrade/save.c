@@ -59,7 +59,6 @@ int handover_pause(struct handover *handover, struct failure *failure)
     health_apply_now(&proxy->upstreams);
     list_for_each (struct finisher, finisher, handover->finishers, node)
         channel_flush(&finisher->channel);
-    recent_list_prepare_save(proxy->recent);
     proxy_pause_workers(proxy);
     int result = drain_mailboxes(proxy, failure);
     if (result < 0)

@@ -190,9 +190,9 @@ json_t *tail_describe(json_t *out, struct tail tail, nanoseconds start, const ui
         struct cursor *cursor = &cursors[is_second];
         json_t *seconds = json_seconds(MAX(cursor->entry.time - start, 0));
         if (cursor->entry.kind == TAIL_END)
-            finishes = json_appended(finishes, json_pack("{ss so}", "sender",
-                                                         side_word(cursor->sender), "seconds",
-                                                         seconds));
+            finishes =
+                json_appended(finishes, json_pack("{ss so}", "sender", side_word(cursor->sender),
+                                                  "seconds", seconds));
         else
             entries = json_appended(entries, describe_entry(cursor, seconds));
         step_back(cursor);

@@ -47,12 +47,12 @@ static json_t *describe(const struct summary *summary)
     out = json_with(out, "listener_address", describe_endpoint(&summary->local));
     out = json_with(out, "source_address", describe_endpoint(&summary->source));
     out = json_with(out, "started", describe_time(summary->accepted_at));
-    out = json_with(out, "duration_seconds",
-                    json_seconds(summary->taken_at - summary->accepted_at));
-    out = json_with(out, "connect_seconds",
-                    summary->has_connected
-                        ? json_seconds(summary->connect_microseconds * MICROSECOND)
-                        : json_null());
+    out =
+        json_with(out, "duration_seconds", json_seconds(summary->taken_at - summary->accepted_at));
+    out =
+        json_with(out, "connect_seconds",
+                  summary->has_connected ? json_seconds(summary->connect_microseconds * MICROSECOND)
+                                         : json_null());
     out = json_with(out, "from_client", describe_direction(summary, SIDE_CLIENT));
     out = json_with(out, "from_server", describe_direction(summary, SIDE_SERVER));
     if (summary->reason == CLOSE_NONE)
@@ -140,7 +140,7 @@ void control_list_recent(struct proxy *proxy, json_t *arguments, struct text *ou
             !filter_matches_summary(&query.filter, summary))
             continue;
         text_add(out, separator);
-        text_add_json(out, describe(summary));
+        text_add_json(out, json_with_diagnosis(describe(summary), &summary->diagnosis));
         separator = ",";
     }
     text_add(out, "]}");
@@ -235,5 +235,6 @@ void control_show(struct proxy *proxy, json_t *arguments, struct text *out)
         return;
     }
     json_t *reply = json_with(describe(&subject.summary), "state", json_text(subject.state));
+    reply = json_with_explained_diagnosis(reply, &subject.summary.diagnosis);
     text_add_json(out, with_conversation(reply, proxy, &subject));
 }

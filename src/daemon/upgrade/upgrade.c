@@ -26,6 +26,7 @@
 #include "spliced/base/file.h"
 #include "spliced/base/secrets.h"
 #include "spliced/base/timer.h"
+#include "spliced/proxy/recent/recent_list.h"
 #include "spliced/upgrade/handover.h"
 
 #define UPGRADE_TIMEOUT (30 * SECOND)
@@ -199,6 +200,7 @@ static void hand_over(struct upgrade *upgrade)
     struct saved_state saved_state = {
         .upgrade = upgrade, .handover = {.proxy = &daemon->proxy, .finishers = &daemon->finishers}};
     sink_set_close_finishing(&daemon->proxy.sinks);
+    recent_list_prepare_save(saved_state.handover.proxy->recent);
     saved_state.paused_at = clock_now();
     save_and_exec(&saved_state);
     int result = handover_resume(&saved_state.handover);

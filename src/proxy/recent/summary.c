@@ -1,6 +1,6 @@
 #include "spliced/proxy/recent/summary.h"
 
-#include "spliced/proxy/proxy.h"
+#include "spliced/proxy/observe/diagnose.h"
 #include "spliced/relay/stream/saved.h"
 
 // Beside such a life, a few system calls at the close do not matter.
@@ -52,6 +52,7 @@ void summary_take(struct summary *summary, struct connection *connection, enum c
     summary->client = connection->client;
     summary->local = asks_kernel ? *connection_local(connection) : connection->local;
     summary->source = view.source;
+    summary->diagnosis = connection_diagnose(connection, asks_kernel);
     for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
         const struct direction_traffic *traffic = &view.directions[side];
         summary->uses_tls[side] = view.tls[side].is_used;
@@ -103,8 +104,9 @@ void summary_codec(struct state_codec *codec, struct summary *summary)
     codec_time(codec, "accepted_at", &summary->accepted_at);
     codec_time(codec, "ended_at", &summary->taken_at);
     summary->reason = codec_close_reason(codec, "close_reason", summary->reason);
-    summary->transport = (enum transport)codec_word(
-        codec, "transport", summary->transport, word_of_transport, TRANSPORT_UDP + 1, TRANSPORT_TCP);
+    summary->transport =
+        (enum transport)codec_word(codec, "transport", summary->transport, word_of_transport,
+                                   TRANSPORT_UDP + 1, TRANSPORT_TCP);
     summary->has_connected = codec_flag(codec, "connected", summary->has_connected);
     codec_unsigned(codec, "connect_microseconds", &summary->connect_microseconds);
     codec_endpoint(codec, "client", &summary->client);
@@ -120,5 +122,5 @@ void summary_codec(struct state_codec *codec, struct summary *summary)
         codec_count(codec, "datagrams", &direction->datagrams);
         codec_time(codec, "moved_at", &direction->moved_at);
     }
-    codec->group = NULL;
+    diagnosis_codec(codec, &summary->diagnosis);
 }

@@ -6,7 +6,12 @@
 
 #include "spliced/proxy/recent/recent_list.h"
 
-enum queue_name { QUEUE_OPEN, QUEUE_CLEAN, QUEUE_BAD, QUEUE_COUNT };
+enum queue_name {
+    QUEUE_OPEN,
+    QUEUE_CLEAN,
+    QUEUE_BAD,
+    QUEUE_COUNT
+};
 
 struct slot {
     struct tail_state state;

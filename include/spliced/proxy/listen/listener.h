@@ -18,7 +18,7 @@ struct listener {
     struct registry_entry entry; // keyed by name
     struct proxy *proxy;
     struct tail_store *_Atomic tails; // of `mirror recent`, or NULL
-    bool serves_udp; // it has a UDP bind under the conf in force; main thread only
+    bool serves_udp;                  // it has a UDP bind under the conf in force; main thread only
     _Atomic unsigned admitted;
     _Atomic unsigned evicted;  // admitted handshakes that are evicted, but not closed yet
     _Atomic unsigned sessions; // the part of `admitted` that is UDP

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "spliced/proxy/connection/connection.h"
-#include "spliced/wire/state/codec.h"
+#include "spliced/wire/diagnosis.h"
 
 enum summary_name {
     NAME_LISTENER,
@@ -27,6 +27,7 @@ struct summary {
         uint64_t read, delivered, datagrams;
         nanoseconds moved_at;
     } directions[2];
+    struct diagnosis diagnosis;
     // Copies, since their owners may go first. Each ends in a NUL. The last are cut if need be.
     char names[320];
 };

@@ -1,0 +1,7 @@
+// The text of `splicectl show`.
+#pragma once
+
+#include "ctl/ui/field.h"
+
+// Adds whole lines of safe text for a reply to `show`. They are wrapped at the style's width.
+void show_view_add(struct text *out, const struct style *style, json_t *connection);
