@@ -173,6 +173,7 @@ CONTENDERS = [
     spliced("spliced-coalesce", "coalesce 50ms"),
     spliced("spliced-2-workers", workers=2, bound=Bound("proxy_cpu_ns", "CPU", MAX_GROWTH)),
     spliced("spliced-mirror", 'mirror pipe "$fifo"'),
+    spliced("spliced-recent", "mirror recent", bound=Bound("proxy_cpu_ns", "CPU", 1.05)),
     spliced("spliced-tap-stalled", tap="stalled", bound=Bound("rate", "throughput", 0.95)),
     spliced("spliced-tap-draining", tap="draining",
             bound=Bound("worker_cpu_ns", "worker's CPU", 1.15)),
@@ -190,7 +191,7 @@ WORKLOADS = [
     Workload("bulk-16", "16 downloads", 16, 64, 4 * MIB, 1, 0.8, (*MODES, "spliced-2-workers"),
              default_target=0.4, depth=2, bulk=True),
     Workload("ping-pong", "64 connections, 64 bytes each way", 64, 64, 64, 1, 0.85,
-             (*MODES, "spliced-2-workers", "spliced-mirror")),
+             (*MODES, "spliced-2-workers", "spliced-mirror", "spliced-recent")),
     Workload("connect", "connect, 64 bytes each way, close; 16 at a time", 16, 64, 64, 1, 0.8,
              COMMON, reconnect=True),
     Workload("mixed", "8,000 ping-pongs a second on 32 connections, beside 4 downloads of 200 "

@@ -22,11 +22,11 @@ _splicectl_server_words() {
 _splicectl_wants_file() {
     case $previous in
     -s | --socket | -w | --write) return 0 ;;
-    --timeout | --flow | --direction | --to | --speed | --wait) return 1 ;;
+    --timeout | --id | --flow | --direction | --to | --speed | --wait) return 1 ;;
     esac
     [[ $current != -* ]] || return
     case $command in
-    flows | extract | replay) return 0 ;;
+    show | flows | extract | replay) return 0 ;;
     requests | digest) [[ $previous != --* || $previous =~ ^--(errors|redact|json)$ ]] ;;
     grep) ((argument_count > 0)) ;;
     *) return 1 ;;

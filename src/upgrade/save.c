@@ -135,7 +135,7 @@ void handover_save(struct handover *handover, bool is_for_dry_run, struct state_
     save_listen_sockets(proxy, codec);
     save_udp_sockets(proxy, codec);
     save_sinks(proxy, codec);
-    save_recent(proxy, is_for_dry_run, codec);
+    save_recent(proxy, codec);
     if (!handover->finisher_keeps_sockmap)
         save_sockmap(proxy, codec);
     list_for_each (const struct finisher, finisher, handover->finishers, node)

@@ -6,12 +6,11 @@
 static int run(const struct invocation *invocation)
 {
     struct show_target target = {0};
-    if (invocation_number(invocation, "id", INT64_MAX, &target.id) ||
-        invocation_flow(invocation, &target.is_udp, &target.number))
+    if (invocation_flow(invocation, &target.is_udp, &target.number, &target.id))
         return EXIT_USAGE;
     bool has_flow = invocation_option(invocation, "flow") != NULL;
-    if (has_flow && (target.id || invocation->word_count == 0))
-        return usage_error(invocation, "--flow needs a capture file, and no --id");
+    if (has_flow && invocation->word_count == 0)
+        return usage_error(invocation, "--flow needs a capture file");
     if (!has_flow && !target.id)
         return usage_error(invocation, "show needs --id; 'connections' and 'recent' list the ids");
     AUTO_JSON json_t *reply =

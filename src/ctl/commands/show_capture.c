@@ -23,7 +23,6 @@ struct search {
     struct story story;
     char *rings;
     size_t matches;
-    bool has_seen_ids;
     json_t *reply; // for the last match
 };
 
@@ -112,14 +111,13 @@ static json_t *describe(struct search *search, const struct flow *flow)
 
 static bool is_target(const struct show_target *target, const struct flow *flow)
 {
-    return target->id ? flow->has_id && flow->id == target->id
+    return target->id ? flow_has_id(flow, target->id)
                       : flow->is_udp == target->is_udp && flow->number == target->number;
 }
 
 static void handle(void *context, const struct flow_event *event)
 {
     struct search *search = context;
-    search->has_seen_ids |= event->flow->has_id;
     if (event->kind == FLOW_OPEN && is_target(&search->target, event->flow)) {
         search->flow = event->flow;
         search->story = (struct story){0};
@@ -148,16 +146,10 @@ static void report(struct reader *reader, const struct search *search)
                    search->matches, target->id);
     if (search->matches > 0)
         return;
-    if (!target->id)
-        report_no_flow(reader, target->is_udp, target->number);
-    else if (search->has_seen_ids)
-        reader_log(reader,
-                   "no connection has id %" PRIu64 ": the mirror did not select it, or it is in "
-                   "another file; 'splicectl flows' lists the ids",
-                   target->id);
+    if (target->id)
+        report_no_id(reader, target->id);
     else
-        reader_log(reader, "it has no connection ids, which only spliced writes; give --flow with "
-                           "a number from 'splicectl flows'");
+        report_no_flow(reader, target->is_udp, target->number);
 }
 
 json_t *show_capture(const struct invocation *invocation, struct show_target target)

@@ -39,8 +39,8 @@ static const struct {
 } commands[] = {
     {"status", control_report},   {"connections", control_report}, {"kill", control_kill},
     {"reload", control_reload},   {"server", control_server},      {"tap", control_tap},
-    {"upgrade", control_upgrade}, {"clients", control_report},
-    {"recent", control_report}, {"show", control_report},
+    {"upgrade", control_upgrade}, {"clients", control_report},     {"recent", control_report},
+    {"show", control_report},
 };
 
 static void dispatch(struct request *request, json_t *arguments)

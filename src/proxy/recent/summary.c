@@ -2,6 +2,7 @@
 
 #include "spliced/proxy/observe/diagnose.h"
 #include "spliced/relay/stream/saved.h"
+#include "spliced/upstream/server.h"
 
 // Beside such a life, a few system calls at the close do not matter.
 #define LONG_LIFE SECOND

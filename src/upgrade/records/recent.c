@@ -23,15 +23,13 @@ static uint64_t codec_store(struct state_codec *codec, const char **listener,
     return layout;
 }
 
-void save_recent(struct proxy *proxy, bool is_for_dry_run, struct state_codec *codec)
+void save_recent(struct proxy *proxy, struct state_codec *codec)
 {
     list_for_each (const struct listener, listener, &proxy->listeners.entries, entry.node) {
         const char *name = listener->entry.key;
         if (listener->tails)
             codec_store(codec, &name, listener->tails);
     }
-    if (is_for_dry_run)
-        return;
     codec_begin(codec, "recent");
     recent_list_save(proxy->recent, codec);
     codec_end(codec);

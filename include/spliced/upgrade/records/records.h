@@ -45,7 +45,7 @@ void save_udp_sockets(struct proxy *proxy, struct state_codec *codec);
 record_loader load_udp_port, load_udp_socket, load_datagram;
 
 // recent.c
-void save_recent(struct proxy *proxy, bool is_for_dry_run, struct state_codec *codec);
+void save_recent(struct proxy *proxy, struct state_codec *codec);
 record_loader load_recent, load_tails;
 
 // sinks.c, sockmap.c and secrets.c
