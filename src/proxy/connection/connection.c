@@ -91,8 +91,10 @@ void connection_record_close(struct connection *connection, enum close_reason re
         client_totals_note_close(connection);
         if (log_shows(LOG_LEVEL_DEBUG))
             log_close(connection, reason);
-        access_record_write(&proxy->access_log, connection, reason);
-        recent_list_add(proxy->recent, connection, reason);
+        struct summary summary;
+        summary_take(&summary, connection, reason);
+        access_record_write(&proxy->access_log, connection, reason, &summary.diagnosis);
+        recent_list_add(proxy->recent, &summary);
     }
     counter_add(&connection_counts(connection)->closed[reason], 1);
 }

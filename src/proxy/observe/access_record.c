@@ -6,7 +6,6 @@
 #include "spliced/base/json.h"
 #include "spliced/base/secrets.h"
 #include "spliced/base/units.h"
-#include "spliced/proxy/observe/diagnose.h"
 #include "spliced/upstream/upstream.h"
 
 struct field {
@@ -95,24 +94,23 @@ static struct field packets_field(const char *key, const struct leg_facts *leg, 
     return (struct field){key, leg->is_known ? COUNT : NO_COUNT, .count = count};
 }
 
-static void add_diagnosis(struct field *out, struct connection *connection)
+static void add_diagnosis(struct field *out, const struct diagnosis *diagnosis)
 {
-    struct diagnosis diagnosis = connection_diagnose(connection, true);
-    const struct response_facts *response = &diagnosis.response;
-    const struct leg_facts *client = &diagnosis.legs[SIDE_CLIENT];
-    const struct leg_facts *server = &diagnosis.legs[SIDE_SERVER];
+    const struct response_facts *response = &diagnosis->response;
+    const struct leg_facts *client = &diagnosis->legs[SIDE_CLIENT];
+    const struct leg_facts *server = &diagnosis->legs[SIDE_SERVER];
     const struct field fields[DIAGNOSIS_FIELD_COUNT] = {
-        {"waits_for", STRING, .string = waits_for_word(diagnosis_verdict(&diagnosis))},
+        {"waits_for", STRING, .string = waits_for_word(diagnosis_verdict(diagnosis))},
         {"responses", COUNT, .count = response->count},
         {"response_mean_seconds", SECONDS,
          .duration = response->count ? response->total / (nanoseconds)response->count : -1},
         {"response_max_seconds", SECONDS, .duration = response->count ? response->max : -1},
         {"awaited_seconds", SECONDS, .duration = response->awaited ? response->awaited : -1},
         {"client_held_seconds", SECONDS,
-         .duration = diagnosis_held_by_reader(&diagnosis, SIDE_CLIENT)},
+         .duration = diagnosis_held_by_reader(diagnosis, SIDE_CLIENT)},
         {"server_held_seconds", SECONDS,
-         .duration = diagnosis_held_by_reader(&diagnosis, SIDE_SERVER)},
-        {"proxy_held_seconds", SECONDS, .duration = diagnosis.held_by_proxy},
+         .duration = diagnosis_held_by_reader(diagnosis, SIDE_SERVER)},
+        {"proxy_held_seconds", SECONDS, .duration = diagnosis->held_by_proxy},
         rtt_field("client_rtt_seconds", client),
         packets_field("client_retransmissions", client, client->retransmitted),
         packets_field("client_out_of_order", client, client->out_of_order),
@@ -124,7 +122,7 @@ static void add_diagnosis(struct field *out, struct connection *connection)
 }
 
 void access_record_write(struct access_log *log, struct connection *connection,
-                         enum close_reason reason)
+                         enum close_reason reason, const struct diagnosis *diagnosis)
 {
     if (!log->is_on)
         return;
@@ -169,7 +167,7 @@ void access_record_write(struct access_log *log, struct connection *connection,
     size_t count = ARRAY_LENGTH(fields) - left_out;
     struct field all[ARRAY_LENGTH(fields) + DIAGNOSIS_FIELD_COUNT];
     memcpy(all, fields, sizeof(fields));
-    add_diagnosis(all + count, connection);
+    add_diagnosis(all + count, diagnosis);
     AUTO_TEXT struct text line = {0};
     format_line(&line, format, all, count + DIAGNOSIS_FIELD_COUNT);
     for (size_t i = 0; i < ARRAY_LENGTH(scratch); i++)

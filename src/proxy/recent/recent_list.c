@@ -43,13 +43,10 @@ static void put(struct recent_list *list, bool is_bad, uint64_t number,
     pthread_mutex_unlock(&entry->lock);
 }
 
-void recent_list_add(struct recent_list *list, struct connection *connection,
-                     enum close_reason reason)
+void recent_list_add(struct recent_list *list, const struct summary *summary)
 {
-    struct summary summary;
-    summary_take(&summary, connection, reason);
-    bool is_bad = ending_is_bad(reason, connection->ops->is_udp);
-    put(list, is_bad, ++list->last_numbers[is_bad], &summary);
+    bool is_bad = ending_is_bad(summary->reason, summary->transport == TRANSPORT_UDP);
+    put(list, is_bad, ++list->last_numbers[is_bad], summary);
 }
 
 static size_t used_length(struct recent_list *list, bool is_bad)

@@ -1,6 +1,7 @@
 #include "spliced/proxy/recent/summary.h"
 
 #include "spliced/proxy/observe/diagnose.h"
+#include "spliced/proxy/proxy.h"
 #include "spliced/relay/stream/saved.h"
 #include "spliced/upstream/server.h"
 
@@ -31,6 +32,8 @@ const char *summary_name(const struct summary *summary, enum summary_name name)
 static bool may_ask_kernel(const struct connection *connection, enum close_reason reason,
                            nanoseconds now)
 {
+    if (reason == CLOSE_NONE)
+        return true;
     // A refused client has nothing to tell, and there may be a flood of them.
     return connection_is_routed(connection) && (ending_is_bad(reason, connection->ops->is_udp) ||
                                                 now - connection->accepted_at >= LONG_LIFE);
@@ -53,7 +56,9 @@ void summary_take(struct summary *summary, struct connection *connection, enum c
     summary->client = connection->client;
     summary->local = asks_kernel ? *connection_local(connection) : connection->local;
     summary->source = view.source;
-    summary->diagnosis = connection_diagnose(connection, asks_kernel);
+    // The access log uses this diagnosis, and always wants the kernel's facts.
+    summary->diagnosis =
+        connection_diagnose(connection, asks_kernel || connection->worker->proxy->access_log.is_on);
     for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++) {
         const struct direction_traffic *traffic = &view.directions[side];
         summary->uses_tls[side] = view.tls[side].is_used;

@@ -14,8 +14,7 @@ struct recent_list;
 struct recent_list *recent_list_new(void);
 void recent_list_free(struct recent_list *list); // takes NULL
 
-void recent_list_add(struct recent_list *list, struct connection *connection,
-                     enum close_reason reason);
+void recent_list_add(struct recent_list *list, const struct summary *summary);
 
 // Returns an array to free, newest first, or NULL when out of memory.
 struct summary *recent_list_copy(struct recent_list *list, size_t *count);

@@ -38,8 +38,8 @@ static inline bool ending_is_bad(enum close_reason reason, bool is_udp)
     return reason != CLOSE_DONE && !(is_udp && reason == CLOSE_IDLE_TIMEOUT);
 }
 
-// Runs on the connection's worker. It allocates nothing, and makes no system call for a short
-// connection that ends well.
+// Runs on the connection's worker. It allocates nothing. Without an access log, it makes no system
+// call for a short connection that ends well.
 void summary_take(struct summary *summary, struct connection *connection, enum close_reason reason);
 
 // NULL if there is none.
