@@ -5,6 +5,7 @@
 
 #include "ctl/ui/overview.h"
 #include "ctl/ui/screen.h"
+#include "ctl/ui/show_view.h"
 #include "spliced/base/units.h"
 
 #define REVERSE "\033[7m"
@@ -308,7 +309,7 @@ static void add_connection(struct text *page, const struct frame *frame)
     else if (field_get(reply, "error"))
         add_safe(page, field_string(reply, "error"));
     else
-        text_add(page, "");
+        show_view_add(page, &frame->style, reply);
 }
 
 // Breaks the lines that are too long for the screen. Colors carry over, as they do on a terminal.
