@@ -51,7 +51,7 @@ static size_t count_lines(const struct text *text)
 
 static void describe_progress(const struct omissions *omissions, struct text *out)
 {
-    text_printf(out, "%" PRIu64 " requests so far", omissions->selected);
+    text_printf(out, "requests so far: %" PRIu64, omissions->selected);
     if (omissions->lost_bytes > 0)
         text_printf(out, ", %s of the traffic lost", size_text_rounded(omissions->lost_bytes).text);
     text_add(out, "; Ctrl-C ends\n");
