@@ -1,5 +1,6 @@
 unit_tests += [
   'decode/mysql',
+  'decode/postgres',
   'decode/sql',
   'decode/http',
   'decode/pairing',
