@@ -36,6 +36,7 @@ fuzz_targets = {
   'hello': [],
   'metrics': [],
   'mysql': [],
+  'postgres': [],
   'postgres_opening': [],
   'proxy_header': [],
   'quic': [],

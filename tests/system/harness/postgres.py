@@ -37,7 +37,7 @@ def query(address: str, sql: str) -> str:
 
 
 @contextlib.contextmanager
-def postgres(services: Services, address: str) -> Iterator[Service]:
+def postgres(services: Services, address: str, *options: str) -> Iterator[Service]:
     with tempfile.TemporaryDirectory(prefix="spliced-postgres-") as data:
         # PostgreSQL refuses to run as root.
         become = []
@@ -47,7 +47,8 @@ def postgres(services: Services, address: str) -> Iterator[Service]:
         run(*become, _program("initdb"), "--no-sync", "--no-locale", "--auth=trust",
             "--username=postgres", data)
         server = services.start([*become, _program("postgres"), "-D", data, "-F", "-k", "",
-                                 "-h", "127.0.0.1", "-p", str(port_of(address))], address)
+                                 "-h", "127.0.0.1", "-p", str(port_of(address)), *options],
+                                address)
         try:
             probe = [_program("pg_isready"), "-q", "-h127.0.0.1", f"-p{port_of(address)}",
                      "-Upostgres"]
