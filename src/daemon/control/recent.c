@@ -126,8 +126,9 @@ void control_list_recent(struct proxy *proxy, json_t *arguments, struct text *ou
     AUTO_FREE struct summary *summaries = recent_list_copy(proxy->recent, &query.count);
     query.summaries = summaries;
     struct failure failure;
-    if ((!summaries && failure_out_of_memory(&failure) < 0) ||
-        read_filter(proxy, arguments, &query, &failure) < 0 ||
+    if (!summaries)
+        failure_out_of_memory(&failure);
+    if (!summaries || read_filter(proxy, arguments, &query, &failure) < 0 ||
         read_reason(json_object_get(arguments, "reason"), &query.reason, &failure) < 0) {
         add_error(out, &failure);
         return;
