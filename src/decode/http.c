@@ -358,12 +358,11 @@ static void http_add_gap(void *state, enum side sender, uint64_t length)
     struct http *http = state;
     struct http_stream *stream = &http->streams[sender];
     bool is_length_known = stream->position == AT_BODY || stream->position == AT_CHUNK;
-    if (stream->may_omit_body && (sender == SIDE_SERVER || !http->exchange->first)) {
-        lose_position(http, sender);
-    } else if (is_length_known && length <= stream->left) {
+    bool is_in_doubt = stream->may_omit_body && (sender == SIDE_SERVER || !http->exchange->first);
+    if (!is_in_doubt && is_length_known && length <= stream->left) {
         stream->may_omit_body = false;
         skip_body(http, sender, length);
-    } else if (stream->position != AT_BODY_UNTIL_CLOSE) {
+    } else if (is_in_doubt || stream->position != AT_BODY_UNTIL_CLOSE) {
         lose_position(http, sender);
     }
 }
