@@ -9,7 +9,7 @@ UNIT_TEST(pipelined_commands_get_their_own_answers)
 {
     expect_requests(
         APP_REDIS,
-        PACKETS(">*3\r\n$3\r\nset\r\n$0\r\n\r\n$4\r\na \"b\r\n\r\nclient list\n", ">" GET GET,
+        PACKETS(">*3\r\n$3\r\nset\r\n$0\r\n\r\n$4\r\na \"b\r\n\r\nclient list\n", ">" GET, ">" GET,
                 ">echo \"\\x41 b\" 'c'\r\nPING\r\n",
                 "<+OK\r\n|1\r\n+a\r\n*1\r\n:1\r\n%1\r\n#t\r\n~2\r\n_\r\n,1.5\r\n$-1\r\n",
                 "<|1\r\n+a\r\n+b\r\n!11\r\nWRONGTYPE x\r\n=5\r\ntxt:a\r\n"),
