@@ -39,7 +39,9 @@ static void check(struct tail tail, const uint64_t totals[2])
 UNIT_TEST(any_mix_of_reads_and_gaps_reads_back_true)
 {
     AUTO_FREE char *rings = malloc(tail_memory(SIZE));
-    struct tail tail = {&(struct tail_state){0}, rings, SIZE};
+    static const struct tail_state empty;
+    struct tail_state state = empty;
+    struct tail tail = {&state, rings, SIZE};
     uint64_t totals[2] = {0};
     unsigned seed = 1;
     for (nanoseconds step = 0; step < 3000; step++) {
