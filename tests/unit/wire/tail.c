@@ -40,8 +40,8 @@ UNIT_TEST(any_mix_of_reads_and_gaps_reads_back_true)
 {
     AUTO_FREE char *rings = malloc(tail_memory(SIZE));
     static const struct tail_state empty;
-    struct tail_state state = empty;
-    struct tail tail = {&state, rings, SIZE};
+    struct tail_state stored = empty;
+    struct tail tail = {&stored, rings, SIZE};
     uint64_t totals[2] = {0};
     unsigned seed = 1;
     for (nanoseconds step = 0; step < 3000; step++) {
