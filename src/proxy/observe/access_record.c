@@ -156,20 +156,22 @@ void access_record_write(struct access_log *log, struct connection *connection,
              connection->has_connected ? connection->connect_microseconds * MICROSECOND : -1},
         {"duration_seconds", SECONDS, .duration = clock_now() - connection->accepted_at},
         {"sni", STRING, .string = view.server_name},
+    };
+    const struct field ending[] = {
         {"reason", STRING, .string = close_reason_word(reason)},
         {"transport", STRING, .string = transport_word(transport)},
         {"client_datagrams", COUNT, .count = view.directions[SIDE_CLIENT].datagrams},
         {"server_datagrams", COUNT, .count = view.directions[SIDE_SERVER].datagrams},
     };
-    // A stream has no datagram counts. Its text line has no transport either.
+    // A stream has no datagram counts. Its text line ends with the reason, which scripts rely on.
     enum access_format format = log->format;
     size_t left_out = transport == TRANSPORT_UDP ? 0 : format == ACCESS_JSON ? 2 : 3;
-    size_t count = ARRAY_LENGTH(fields) - left_out;
-    struct field all[ARRAY_LENGTH(fields) + DIAGNOSIS_FIELD_COUNT];
+    struct field all[ARRAY_LENGTH(fields) + DIAGNOSIS_FIELD_COUNT + ARRAY_LENGTH(ending)];
     memcpy(all, fields, sizeof(fields));
-    add_diagnosis(all + count, diagnosis);
+    add_diagnosis(all + ARRAY_LENGTH(fields), diagnosis);
+    memcpy(all + ARRAY_LENGTH(fields) + DIAGNOSIS_FIELD_COUNT, ending, sizeof(ending));
     AUTO_TEXT struct text line = {0};
-    format_line(&line, format, all, count + DIAGNOSIS_FIELD_COUNT);
+    format_line(&line, format, all, ARRAY_LENGTH(all) - left_out);
     for (size_t i = 0; i < ARRAY_LENGTH(scratch); i++)
         text_free(&scratch[i]);
     access_log_append(log, &line);

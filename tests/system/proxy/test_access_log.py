@@ -55,7 +55,7 @@ def test_connections_cut_at_exit_are_logged(site):
     site.start(site.conf("access-log stdout; drain-timeout 0s"))
     site.connect()
     site.daemon.stop()
-    assert " reason=shutdown waits_for=" in site.daemon.stdout_path.read_text()
+    assert site.daemon.stdout_path.read_text().endswith(" reason=shutdown\n")
 
 
 def test_a_reload_starts_moves_and_ends_the_log(site, folder):
