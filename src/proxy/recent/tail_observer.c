@@ -18,6 +18,18 @@ struct tail_observer {
     unsigned worker;
 };
 
+// One event may read several times. `read_at` is by the wall clock, which may have been set since.
+static nanoseconds time_of(const struct tail_observer *self, enum tail_entry kind)
+{
+    if (!self->now)
+        return clock_now();
+    if (kind != TAIL_DATA)
+        return *self->now;
+    nanoseconds now = clock_now();
+    nanoseconds age = MAX(clock_wall() - self->observer.read_at, 0);
+    return MAX(now - age, *self->now);
+}
+
 static void add(struct relay_observer *observer, enum side sender, enum tail_entry kind,
                 uint64_t offset, const void *bytes, size_t length)
 {
@@ -26,7 +38,7 @@ static void add(struct relay_observer *observer, enum side sender, enum tail_ent
     if (!store)
         return;
     struct tail tail = tail_store_use(store, self->worker, self->id, &self->slot);
-    tail_add(tail, sender, kind, self->now ? *self->now : clock_now(), offset, bytes, length);
+    tail_add(tail, sender, kind, time_of(self, kind), offset, bytes, length);
 }
 
 static void on_copied(struct relay_observer *observer, enum side sender, uint64_t offset,

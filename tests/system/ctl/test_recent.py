@@ -98,6 +98,9 @@ def test_show_has_the_same_bytes_while_open_after_upgrades_and_in_a_capture(defa
     link = relay.link()
     expected = talk(link, b"\x1b[2J\0\xff")
     assert said(control, 1) == expected
+    shown = control.json("show", "--id", 1)
+    asked, answered = (part["seconds"] for part in shown["conversation"])
+    assert 0 < asked <= answered <= shown["duration_seconds"]
     control.reload()
     control.upgrade()
     expected += talk(link)
