@@ -23,7 +23,7 @@ static int run(const struct invocation *invocation)
         return output_json(reply);
     struct style style = output_style();
     AUTO_TEXT struct text out = {0};
-    show_view_add(&out, &style, reply);
+    show_view_add(&out, &style, reply, VERDICT_LAST);
     return output_print(&out);
 }
 

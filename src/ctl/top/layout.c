@@ -182,7 +182,7 @@ static void add_scope(struct frame *frame)
     const struct sampler *sampler = browser->sampler;
     AUTO_TEXT struct text line = {0};
     if (browser->parent) {
-        text_add(&line, ", of ");
+        text_add(&line, ", connections of ");
         add_safe(&line, field_string(browser->parent, "key"));
     }
     json_t *filter = sampler->filter;
@@ -309,7 +309,7 @@ static void add_connection(struct text *page, const struct frame *frame)
     else if (field_get(reply, "error"))
         add_safe(page, field_string(reply, "error"));
     else
-        show_view_add(page, &frame->style, reply);
+        show_view_add(page, &frame->style, reply, VERDICT_BEFORE_BYTES);
 }
 
 // Breaks the lines that are too long for the screen. Colors carry over, as they do on a terminal.

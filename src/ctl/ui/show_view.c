@@ -164,6 +164,7 @@ static void add_network(struct line *line, const char *label, const char *key)
 {
     json_t *leg = field_get(line->connection, key);
     add_part(line, "round trip ", FIELD_SECONDS, leg, "rtt_seconds", "");
+    add_part(line, " (least ", FIELD_SECONDS, leg, "min_rtt_seconds", ")");
     add_part(line, ", ", FIELD_COUNT, leg, "retransmissions", " retransmitted");
     add_part(line, ", ", FIELD_COUNT, leg, "out_of_order", " out of order");
     end_line(line, label);
@@ -304,7 +305,14 @@ static void add_conversation(struct text *out, const struct style *style, json_t
     add_last_event(out, style, connection);
 }
 
-void show_view_add(struct text *out, const struct style *style, json_t *connection)
+static void add_verdict(struct line *line)
+{
+    add_fact(line, "", FIELD_TEXT, "verdict", "");
+    end_line(line, "verdict");
+}
+
+void show_view_add(struct text *out, const struct style *style, json_t *connection,
+                   enum verdict_place place)
 {
     struct line line = {.out = out, .style = style, .connection = connection};
     add_ends(&line);
@@ -312,9 +320,12 @@ void show_view_add(struct text *out, const struct style *style, json_t *connecti
     add_traffic(&line, "in", "from_client");
     add_traffic(&line, "out", "from_server");
     add_timing(&line);
+    if (place == VERDICT_BEFORE_BYTES)
+        add_verdict(&line);
     text_add(out, "\n");
     add_conversation(out, style, connection);
-    text_add(out, "\n");
-    add_fact(&line, "", FIELD_TEXT, "verdict", "");
-    end_line(&line, "verdict");
+    if (place == VERDICT_LAST) {
+        text_add(out, "\n");
+        add_verdict(&line);
+    }
 }

@@ -113,6 +113,8 @@ def test_top_sorts_scrolls_filters_and_opens_rows(start, terminal, peers):
     press("/ . 2 q BSpace Enter", r"matching \.2\nCLIENT.*\n127.0.0.29 (.*\n)+.* 1/10$")
     press("Down Enter", r"of 127.0.0.28, .*\n.*\n *19 +main +127.0.0.28:(.*\n)+.* 1/1$")
     press("Enter", r"\A.*\n(?!IN ).*\b19\b(.*\n)*.*127.0.0.28:")
+    # The bytes may fill many screens, so the verdict comes before them.
+    terminal.wait_for(r"^server net .*\(least .*\nverdict (.*\n)+No bytes were kept")
     press("Escape", r" 1/1$")
     press("Escape", r" 2/10$")
     press("p", "^PAUSED")
