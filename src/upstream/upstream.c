@@ -139,6 +139,14 @@ int upstream_request_server(struct upstream *upstream, struct server_request *re
     return is_answered ? 0 : -EINPROGRESS;
 }
 
+bool upstream_has_rules(struct upstream *upstream)
+{
+    pthread_mutex_lock(&upstream->lock);
+    bool has_rules = upstream->rules.version != 0;
+    pthread_mutex_unlock(&upstream->lock);
+    return has_rules;
+}
+
 void upstream_restore_request(struct server *server, struct server_request *request)
 {
     struct upstream *upstream = server->upstream;

@@ -78,6 +78,10 @@ void upstream_end_change(struct upstream *upstream);
 // chosen server, or NULL if there is none.
 int upstream_request_server(struct upstream *upstream, struct server_request *request);
 
+// False for an upstream that is known only from an upgrade's state, which has no TLS settings or
+// other rules. Its servers must not be dialled.
+bool upstream_has_rules(struct upstream *upstream);
+
 // Counts a connection whose server was chosen in another process, regardless of health and limits.
 // Fills in `request`, unless it is NULL.
 void upstream_restore_request(struct server *server, struct server_request *request);

@@ -39,7 +39,8 @@ static void add_server(struct cancel_search *search, struct server *server)
     for (size_t i = 0; i < search->count; i++)
         if (search->servers[i] == server)
             return;
-    if (search->count < MAX_SERVERS)
+    // Without its upstream's rules, the session's key could be sent in plain text.
+    if (search->count < MAX_SERVERS && upstream_has_rules(server->upstream))
         search->servers[search->count++] = server_hold(server);
 }
 

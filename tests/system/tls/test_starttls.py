@@ -234,6 +234,21 @@ def test_a_cancel_request_finds_a_session_in_a_finisher(front, tls):
     expect(front.server.accept(), STARTUP)
 
 
+def test_a_cancel_request_for_a_removed_upstream_is_never_sent_in_plain_text(front, authority):
+    front.start(upstream=f"starttls postgres\ntls ca={authority.path} close-notify=optional")
+    context = server_context(authority.issue())
+    front.send(STARTUP)
+    expect(TlsPeer(agree(front.server.accept()), context), STARTUP)
+    path = front.daemon.conf_path
+    path.write_text(path.read_text().replace(" pool", " renamed"))
+    for change in front.control.reload, front.control.upgrade:
+        change()
+        client = front.send(cancel())
+        with front.server.accept() as server:
+            expect(TlsPeer(agree(server), context), cancel())
+        client.close()
+
+
 @pytest.mark.parametrize("listen, upstream, message", [
     ("bind udp:127.0.0.1:5432; starttls postgres", "", '"starttls" applies only to streams'),
     ("bind 127.0.0.1:5432", "starttls postgres", 'needs a "tls" line'),
