@@ -31,7 +31,6 @@ static const struct special_command {
     {NAME("monitor"), .kind = REDIS_MONITOR},
     {NAME("sync"), .kind = REDIS_SYNC},
     {NAME("psync"), .kind = REDIS_SYNC},
-    {NAME("auth"), .secrecy = REDIS_SHOW_NONE},
     {NAME("hello"), .secrecy = REDIS_SHOW_NUMBER},
     {NAME("migrate"), .secrecy = REDIS_SHOW_UNTIL_KEYWORD},
     {NAME("config"), .secrecy = REDIS_SHOW_UNTIL_KEYWORD, .has_subcommand = true},
@@ -162,6 +161,27 @@ static void add_to_shape(struct redis_command *command, struct bytes name)
     text_add_bytes(shape, upper, name.length);
 }
 
+// At most one letter is wrong, missing, added or swapped. No other command comes that close.
+static bool resembles_auth(struct bytes name)
+{
+    static const char auth[] = "auth";
+    size_t length = sizeof(auth) - 1, shorter = MIN(name.length, length), head = 0, tail = 0;
+    while (head < shorter && (name.data[head] | 0x20) == auth[head])
+        head++;
+    while (head + tail < shorter &&
+           (name.data[name.length - 1 - tail] | 0x20) == auth[length - 1 - tail])
+        tail++;
+    size_t different = MAX(name.length, length) - head - tail;
+    return different <= 1 ||
+           (different == 2 && name.length == length && (name.data[head] | 0x20) == auth[head + 1] &&
+            (name.data[head + 1] | 0x20) == auth[head]);
+}
+
+static bool announces_password(struct bytes word)
+{
+    return bytes_hold_word(word, "auth") || bytes_hold_word(word, "pass");
+}
+
 static void add_argument(struct redis_command *command, struct bytes word, bool is_cut)
 {
     uint64_t number;
@@ -169,7 +189,12 @@ static void add_argument(struct redis_command *command, struct bytes word, bool 
     case REDIS_SHOW_ALL:
         break;
     case REDIS_SHOW_UNTIL_KEYWORD:
-        if (is_cut || bytes_hold_word(word, "auth") || bytes_hold_word(word, "pass"))
+        // The password may be in the same word, as in "requirepass=x".
+        if (announces_password(word) && !redis_is_name(word)) {
+            hide_rest(command);
+            return;
+        }
+        if (is_cut || announces_password(word))
             command->secrecy = REDIS_SHOW_NONE;
         break;
     case REDIS_SHOW_NUMBER:
@@ -221,8 +246,11 @@ void redis_command_add(struct redis_command *command, struct bytes word, bool is
     if (index == 0) {
         const struct special_command *special = look_up(word);
         command->kind = special->kind;
-        command->secrecy = special->secrecy;
+        // The answer that would call it unknown may never be seen.
+        command->secrecy = resembles_auth(word) ? REDIS_SHOW_NONE : special->secrecy;
         command->has_subcommand = special->has_subcommand;
+    } else if (command->secrecy == REDIS_SHOW_UNTIL_KEYWORD && announces_password(word)) {
+        command->secrecy = REDIS_SHOW_NONE;
     } else if (strcmp(text_string(shape), "REPLCONF ACK") == 0) {
         command->kind = REDIS_NEVER_ANSWERED;
     }

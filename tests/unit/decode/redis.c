@@ -89,6 +89,22 @@ UNIT_TEST(secrets_are_hidden)
                     "AUHT (hidden) [(unknown command)] failed ERR unknown command\n");
 }
 
+UNIT_TEST(a_mistyped_command_hides_its_password_without_an_answer)
+{
+    const char *const cases[][2] = {
+        {">AUHT hunter2\n", "AUHT (hidden) [AUHT] unanswered\n"},
+        {">ath me hunter2\n", "ath (hidden) [ATH] unanswered\n"},
+        {">AUTHH hunter2\n", "AUTHH (hidden) [AUTHH] unanswered\n"},
+        {">SUTH hunter2\n", "SUTH (hidden) [SUTH] unanswered\n"},
+        {">CONFIG SET requirepass=hunter2\n", "CONFIG SET (hidden) [CONFIG SET] unanswered\n"},
+        {">CONFIG requirepass hunter2\n",
+         "CONFIG requirepass (hidden) [CONFIG REQUIREPASS] unanswered\n"},
+        {">TTL key\n", "TTL key [TTL] unanswered\n"},
+    };
+    for (size_t i = 0; i < ARRAY_LENGTH(cases); i++)
+        expect_requests(APP_REDIS, PACKETS(cases[i][0]), cases[i][1]);
+}
+
 UNIT_TEST(a_gap_in_a_value_loses_nothing)
 {
     expect_requests(
@@ -120,6 +136,7 @@ int main(void)
         cmocka_unit_test(a_client_can_turn_answers_off),
         cmocka_unit_test(monitor_and_replication_end_the_decoding),
         cmocka_unit_test(secrets_are_hidden),
+        cmocka_unit_test(a_mistyped_command_hides_its_password_without_an_answer),
         cmocka_unit_test(a_gap_in_a_value_loses_nothing),
         cmocka_unit_test(a_join_skips_to_a_command_and_pairs_after_two_turns),
         cmocka_unit_test(inline_commands_are_told_from_other_protocols),
