@@ -246,6 +246,10 @@ enum mysql_sequel mysql_command_describe(struct mysql_session *session,
         session, open, {.rest = message->head}, message->head.length < message->length};
     uint8_t code = (uint8_t)mysql_take_integer(&reading.fields, 1);
     open->kind = (int)commands[code].expected | message->next_sequence << KIND_SEQUENCE_SHIFT;
+    // An error may quote a parameter.
+    if ((code == COM_STMT_EXECUTE || code == COM_STMT_BULK_EXECUTE) &&
+        sql_mentions_secret(reading.fields.rest))
+        open->kind |= KIND_HIDES_MESSAGE;
     switch (code) {
     case COM_QUERY:
         describe_query(&reading);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "decode/protocol.h"
+#include "decode/sql.h"
 
 enum {
     TYPE_DECIMAL = 0,
@@ -103,6 +104,10 @@ static void show_time(struct mysql_fields *fields, uint8_t type, struct text *sh
 static void show_string(struct mysql_fields *fields, const char *quote, struct text *shown)
 {
     struct mysql_fields value = {.rest = mysql_take(fields, mysql_take_length(fields))};
+    if (sql_mentions_secret(value.rest)) {
+        add(shown, "'***'");
+        return;
+    }
     add(shown, quote);
     while (value.rest.length && shown->length <= MAX_REQUEST_TEXT) {
         const char *mark = memchr(value.rest.data, '\'', value.rest.length);

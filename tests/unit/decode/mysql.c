@@ -163,6 +163,18 @@ UNIT_TEST(credentials_are_never_shown)
                                       "(statement 7 prepared before the capture)||failed"));
 }
 
+UNIT_TEST(a_parameter_that_mentions_a_password_is_hidden_with_its_error)
+{
+    log_in(0);
+    SEND(C, 0, "\x16select ?");
+    prepared(true, 7, 1);
+    SEND(C, 0, EXECUTE(SEVEN, "\0") "\0\1\xfe\0\x0fpassword=hidden");
+    SEND(S, 1, ERROR);
+    play(1, 0, 0);
+    assert_null(strstr(seen.data, "hidden"));
+    assert_non_null(strstr(seen.data, "$1 = '***'|failed 1146 (SQLSTATE 42S02)"));
+}
+
 UNIT_TEST(a_failed_login_is_an_error)
 {
     greet(COMPRESS);
@@ -332,6 +344,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(credentials_are_never_shown, reset),
+        cmocka_unit_test_teardown(a_parameter_that_mentions_a_password_is_hidden_with_its_error,
+                                  reset),
         cmocka_unit_test_teardown(a_failed_login_is_an_error, reset),
         cmocka_unit_test_teardown(some_connections_are_opaque, reset),
         cmocka_unit_test_teardown(queries_with_attributes_files_and_several_results, reset),
