@@ -81,15 +81,24 @@ static bool is_word(struct bytes bytes)
     return bytes.length <= MAX_WORD && !is_hex;
 }
 
-// What follows a plural, as in /users/alice, is taken for the name of an item.
+// Whether the next segment is likely to name an item, as in /users/alice and /user/alice.
+static bool is_collection(struct bytes segment)
+{
+    static const char *const singulars[] = {
+        "u",      "user", "username", "account", "profile", "member", "customer", "author",
+        "person", "org",  "tenant",   "token",   "key",     "secret", "password", NULL};
+    return segment.length &&
+           (segment.data[segment.length - 1] == 's' || bytes_are_any_word(segment, singulars));
+}
+
 static void add_path_shape(struct text *shape, struct bytes path)
 {
-    bool follows_plural = false;
+    bool names_item = false;
     while (path.length) {
         struct bytes segment = bytes_take_until(&path, "/");
-        bool is_kept = segment.length == 0 || (!follows_plural && is_word(segment));
+        bool is_kept = segment.length == 0 || (!names_item && is_word(segment));
         add(shape, is_kept ? segment : (struct bytes){"*", 1});
-        follows_plural = is_kept && segment.length && segment.data[segment.length - 1] == 's';
+        names_item = is_kept && is_collection(segment);
         if (path.length) {
             add_string(shape, "/");
             path = bytes_after(path, 1);

@@ -55,6 +55,7 @@ UNIT_TEST(targets_lose_their_credentials_and_shapes_their_literals)
     const char *const cases[][3] = {
         {"/v1/users/alice/cart/7?page=2&x", "/v1/users/alice/cart/7?page=2&x",
          "/v1/users/*/cart/*?page=*&*"},
+        {"/user/alice/cart", "/user/alice/cart", "/user/*/cart"},
         {"/?api_key=a;b&n=1&X-Amz-Signature=c", "/?api_key=(hidden)&n=1&X-Amz-Signature=(hidden)",
          "/?api_key=*&n=*&*"},
         {"/a;jsessionid=1?n=1;pwd=2", "/a;jsessionid=(hidden)?n=1;pwd=(hidden)", "/*?n=*"},
