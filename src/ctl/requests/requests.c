@@ -157,7 +157,7 @@ const struct command requests_command = {
     .summary = "show each request, with its duration and outcome",
     .description = "Decodes PostgreSQL, MySQL, Redis and HTTP/1, live until Ctrl-C, or from\n"
                    "captures. Each line has the time, connection, client, server, duration,\n"
-                   "outcome and text of a request. Passwords are never shown.",
+                   "outcome and text of a request. Recognised passwords are hidden.",
     .options =
         (const struct command_option[]){
             SELECTION_OPTIONS,
