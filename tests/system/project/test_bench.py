@@ -144,7 +144,7 @@ def bench(load, folder):
 
 
 @pytest.mark.parametrize("workload, verdicts", [
-    ("bulk-1", 4), ("ping-pong", 2), ("connect", 1), ("mixed", 2), ("tls-bulk", 1),
+    ("bulk-1", 4), ("ping-pong", 3), ("connect", 1), ("mixed", 2), ("tls-bulk", 1),
     ("tls-handshakes", 1)])
 def test_bench_reports_every_contender(bench, workload, verdicts):
     for peer in ("haproxy", "nginx"):

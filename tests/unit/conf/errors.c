@@ -71,7 +71,7 @@ static const struct mistake structure[] = {
     {IN_LISTEN("mirror file f formt=hex"), "2:15", "did you mean \"format\""},
     {IN_LISTEN("mirror pipe f keep=1"), "2:15", "not an option of \"mirror pipe\""},
     {IN_LISTEN("mirror file format=hex"), "2:1", "needs a path"},
-    {IN_LISTEN("mirror /tmp/f"), "2:8", "pipe, file, stdout or shadow"},
+    {IN_LISTEN("mirror /tmp/f"), "2:8", "stdout, shadow or recent"},
     {IN_UPSTREAM("server one 192.0.2.1:80 check"), "2:8", "port is missing"},
     {IN_UPSTREAM("server b:2 colour=1"), "2:12", "takes name="},
     {IN_UPSTREAM("server srv:a.example:80"), "2:8", "SRV records give the port"},

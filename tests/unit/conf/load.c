@@ -24,7 +24,8 @@ static const struct conf *load(const char *text)
 
 UNIT_TEST(defaults_are_filled_in)
 {
-    HELD const struct conf *conf = load("listen a { bind :1; to b:2; mirror pipe p }");
+    HELD const struct conf *conf =
+        load("listen a { bind :1; to b:2; mirror pipe spliced-test-pipe }");
     assert_int_equal(conf->workers, 0);
     assert_int_equal(conf->log_level, LOG_LEVEL_INFO);
     assert_null(conf->pid_file);

@@ -46,7 +46,8 @@ UNIT_TEST(a_lack_of_memory_is_an_error)
         for (int i = 0; i < 4; i++)
             text_printf(&typed, "upstream \"%d%*s\" { server a:1 }\n", i, 2500 + padding, "");
         text_add(&typed, "keepalive 5s; pid-file p${file:/dev/null}; include /dev/nul[l]\n"
-                         "listen a { bind :1; bind unix:s; to b:2; mirror file f; mirror file f }\n"
+                         "listen a { bind :1; bind unix:s; to b:2\n"
+                         "mirror file spliced-test-file; mirror file spliced-test-file }\n"
                          "listen ${SPLICED_UNSET:-b} { bind :2; to u }; upstream u { server b:2 }");
         AUTO_TEXT struct text out = {0};
         long allocation = 0;
