@@ -76,6 +76,8 @@ static void codec_server(struct state_codec *codec, struct server *server,
     server->health = (enum server_state)codec_word(codec, "health", server->health, state_word,
                                                    SERVER_DOWN + 1, SERVER_UNCHECKED);
     codec_string(codec, "reason", &saved->reason);
+    codec_time(codec, "state_since", &server->state_since);
+    codec_time(codec, "state_since_wall", &server->state_since_wall);
     codec_string(codec, "checks", &server->saved_checks);
     server->keeps_connections = codec_flag(codec, "kept_connections", server->keeps_connections);
     codec_time(codec, "sidelined_for", &saved->sidelined_for);
@@ -114,6 +116,8 @@ static int restore_server(struct server *server, const struct saved_server *save
     server->tls_name = tls_name;
     server->weight = server->has_admin_weight ? server->admin_weight : server->conf_weight;
     snprintf(server->reason, sizeof(server->reason), "%s", saved->reason ? saved->reason : "");
+    if (!server->state_since)
+        server_mark_state_change(server);
     server_pin(server, saved->is_pinned);
     if (saved->sidelined_for)
         timer_restart(server->upstream->set->mailbox->loop, &server->sideline_timer,

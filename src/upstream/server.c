@@ -22,6 +22,7 @@ struct server *server_new(struct upstream *upstream, const struct address *addre
     server->address_text = memcpy((char *)server + head, text.text, strlen(text.text) + 1);
     server->name = server->address_text;
     server->admin_state = SERVER_UP;
+    server_mark_state_change(server);
     source_ports_init(&server->source_ports);
     health_init_server(server);
     return server;
@@ -77,6 +78,12 @@ void server_drop(struct server *server)
 enum server_state server_state(const struct server *server)
 {
     return server->admin_state == SERVER_UP ? server->health : server->admin_state;
+}
+
+void server_mark_state_change(struct server *server)
+{
+    server->state_since = clock_now();
+    server->state_since_wall = clock_wall();
 }
 
 const char *server_state_word(enum server_state state)

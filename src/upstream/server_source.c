@@ -259,6 +259,8 @@ static void apply_checks(const struct server_source *source, struct server *serv
     } else if (!ev_is_active(&server->sideline_timer)) {
         if (server->health != SERVER_UP)
             server->reason[0] = '\0';
+        if (server->admin_state == SERVER_UP && server->health != SERVER_UP)
+            server_mark_state_change(server);
         server->health = SERVER_UP;
     }
 }
@@ -278,6 +280,8 @@ static void apply_member(const struct server_source *source, struct server *serv
     server->max_connections = settings->max_connections;
     server->check_port = settings->check_port;
     server->is_repeat = settings->is_repeat;
+    if (!server->is_member && !server->is_pinned)
+        server_mark_state_change(server);
     apply_checks(source, server, member);
     if (was_weightless && server->weight > 0)
         health_reset(server);

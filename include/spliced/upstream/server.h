@@ -3,6 +3,7 @@
 #pragma once
 
 #include "spliced/base/address.h"
+#include "spliced/base/clock.h"
 #include "spliced/base/counter.h"
 #include "spliced/base/log.h"
 #include "spliced/base/mailbox.h"
@@ -50,6 +51,8 @@ struct server {
     enum server_state health;        // unchecked, up or down
     enum server_state admin_state;   // set by the operator: up, draining or disabled
     char reason[SERVER_REASON_SIZE]; // for its health
+    nanoseconds state_since;         // when server_state last changed, on the monotonic clock
+    nanoseconds state_since_wall;    // the same moment, on the wall clock
     uint64_t health_changes;
     unsigned conf_weight;
     bool has_admin_weight;
@@ -107,6 +110,7 @@ void server_drop(struct server *server); // takes NULL
 
 // The admin state if that is draining or disabled, and otherwise the health.
 enum server_state server_state(const struct server *server);
+void server_mark_state_change(struct server *server); // sets `state_since` to now
 const char *server_state_word(enum server_state state);
 
 // Where a client that dialled this port is sent. The port is 0 if a shift gives none.

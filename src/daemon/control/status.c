@@ -1,6 +1,7 @@
 #include "daemon/control/status.h"
 
 #include "daemon/control/tap.h"
+#include "spliced/base/units.h"
 #include "spliced/proxy/observe/connection_scan.h"
 #include "spliced/proxy/observe/totals.h"
 #include "spliced/proxy/plan.h"
@@ -131,6 +132,8 @@ json_t *status_describe_server(const struct server *server)
     json_t *out = json_with(json_object(), "name", json_text(server->name));
     out = json_with(out, "address", json_text(server->address_text));
     out = json_with(out, "state", json_text(server_state_word(server_state(server))));
+    out = json_with(out, "state_since", json_text(time_text(server->state_since_wall).text));
+    out = json_with(out, "state_seconds", json_seconds(clock_now() - server->state_since));
     out = json_with(out, "health", json_text(server_state_word(server->health)));
     out = json_with(out, "reason", json_text(server->reason[0] ? server->reason : NULL));
     out = json_with(out, "weight", json_count(server->weight));

@@ -53,6 +53,8 @@ void health_set_reason(struct server *server, const char *reason)
 static void change_health(struct server *server, enum server_state health, const char *reason)
 {
     server->health = health;
+    if (server->admin_state == SERVER_UP)
+        server_mark_state_change(server);
     server->health_changes++;
     server->failures_in_a_row = 0;
     server->is_check_overdue = false;
@@ -255,6 +257,7 @@ void health_set_admin_state(struct server *server, enum server_state admin_state
     if (admin_state == before)
         return;
     server->admin_state = admin_state;
+    server_mark_state_change(server);
     log_state(server, LOG_LEVEL_INFO,
               admin_state == SERVER_UP ? "enabled" : server_state_word(admin_state),
               "asked on the control socket");
