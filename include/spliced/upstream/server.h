@@ -65,6 +65,7 @@ struct server {
     bool is_retired;           // its upstream has left the conf, so its health is out of date
     bool is_check_overdue;     // its first check cannot be run, so no client waits for it
     bool keeps_connections;    // it went down without closing its connections
+    bool has_other_role;       // it is well, and down only because a check's role= does not match
     bool is_repeat;            // see struct server_settings
     bool is_active;            // takes new connections now
 

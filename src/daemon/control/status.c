@@ -136,6 +136,7 @@ json_t *status_describe_server(const struct server *server)
     out = json_with(out, "state_seconds", json_seconds(clock_now() - server->state_since));
     out = json_with(out, "health", json_text(server_state_word(server->health)));
     out = json_with(out, "reason", json_text(server->reason[0] ? server->reason : NULL));
+    out = json_with(out, "other_role", json_boolean(server->has_other_role));
     out = json_with(out, "weight", json_count(server->weight));
     out = json_with(out, "backup", json_boolean(server->rank >= BACKUP_RANK));
     out = json_with(out, "active", json_boolean(server->is_active));
