@@ -44,6 +44,8 @@ install_data(
   'examples/tls.conf',
   install_dir: get_option('datadir') / 'doc/spliced/examples',
 )
+install_data('prometheus/alerts.yml', install_dir: get_option('datadir') / 'spliced/prometheus')
+install_data('grafana/spliced.json', install_dir: get_option('datadir') / 'spliced/grafana')
 install_data('systemd/sysusers.conf', rename: 'spliced.conf', install_dir: 'lib/sysusers.d')
 
 configure_file(

@@ -95,6 +95,11 @@ static void codec_server(struct state_codec *codec, struct server *server,
     server->failures_in_a_row =
         (unsigned)codec_number(codec, "failures_in_a_row", server->failures_in_a_row, UINT32_MAX);
     codec_count(codec, "health_changes", &server->health_changes);
+    codec_count(codec, "checks_passed", &server->check_counts.passed);
+    codec_count(codec, "checks_failed", &server->check_counts.failed);
+    codec_count(codec, "checks_other_role", &server->check_counts.other_role);
+    codec_count(codec, "checks_inconclusive", &server->check_counts.inconclusive);
+    codec_time(codec, "check_duration", &server->check_duration);
     server->connected = codec_number(codec, "connected", server->connected, UINT64_MAX);
     server->connect_failures =
         codec_number(codec, "connect_failures", server->connect_failures, UINT64_MAX);

@@ -53,3 +53,10 @@ void expose_count(struct exposition *exposition, const char *const *labels, uint
 {
     expose_sample(exposition, "", labels, "%" PRIu64, count);
 }
+
+void expose_one(struct exposition *exposition, const char *name, const char *type, const char *help,
+                uint64_t count)
+{
+    expose_family(exposition, name, type, help);
+    expose_count(exposition, NULL, count);
+}

@@ -38,6 +38,11 @@ struct server_settings {
     bool is_repeat;       // an earlier server has the same name and address
 };
 
+// The runs of all of a server's checks, by their result.
+struct check_counts {
+    uint64_t passed, failed, other_role, inconclusive;
+};
+
 struct server {
     struct registry_entry entry; // in its upstream; each hold counts as a user
     struct upstream *upstream;
@@ -58,6 +63,9 @@ struct server {
     bool has_admin_weight;
     unsigned admin_weight;
     uint16_t check_port;
+    struct check_counts check_counts;
+    nanoseconds check_duration; // the longest of its checks' last runs; 0 before the first
+
     struct monitor *monitor;   // NULL without checks
     const char *saved_checks;  // set only while an upgrade commits its conf
     ev_timer sideline_timer;   // runs while the server is left out after failed connects

@@ -19,3 +19,7 @@ void expose_sample(struct exposition *exposition, const char *suffix, const char
                    const char *format, ...) PRINTF_LIKE(4);
 
 void expose_count(struct exposition *exposition, const char *const *labels, uint64_t count);
+
+// A whole family that has one sample and no labels.
+void expose_one(struct exposition *exposition, const char *name, const char *type, const char *help,
+                uint64_t count);

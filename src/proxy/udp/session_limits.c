@@ -79,7 +79,7 @@ static bool enter_listener(struct connection *connection)
     const struct listener_settings *settings = connection->settings;
     struct listener *listener = settings->listener;
     unsigned limit = settings->conf->limit ? settings->conf->limit->total : UINT_MAX;
-    if (!take_one(&listener->sessions, settings->serves_streams ? limit - limit / 2 : limit))
+    if (!take_one(&listener->sessions, listener_settings_max_sessions(settings)))
         return false;
     connection->is_admitted = take_one(&listener->admitted, limit);
     if (!connection->is_admitted)

@@ -30,6 +30,7 @@ struct check {
     struct check_slot slot;
     ev_timer timer; // fires when the check is due, and again if it is late
     nanoseconds due;
+    nanoseconds started_at, duration; // of the latest run that began, and that ended
     struct check_record record;
     enum {
         RESULT_NONE, // since it changed

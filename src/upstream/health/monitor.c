@@ -34,6 +34,7 @@ static void on_granted(struct check_slot *slot)
 {
     struct check *check = CONTAINER_OF(slot, struct check, slot);
     ev_timer_stop(check->probe.loop, &check->timer);
+    check->started_at = clock_now();
     probe_start(&check->probe);
 }
 
@@ -194,12 +195,33 @@ static void apply_result(struct check *check, enum probe_result result, const ch
         health_set(server, SERVER_UP, make_reason(check, "", detail).text);
 }
 
+static void measure_run(struct check *check, enum probe_result result)
+{
+    const struct monitor *monitor = check->monitor;
+    struct server *server = monitor->server;
+    if (result == PROBE_INCONCLUSIVE) {
+        server->check_counts.inconclusive++;
+        return;
+    }
+    if (result == PROBE_PASSED)
+        server->check_counts.passed++;
+    else if (server->has_other_role)
+        server->check_counts.other_role++;
+    else
+        server->check_counts.failed++;
+    check->duration = clock_now() - check->started_at;
+    server->check_duration = 0;
+    for (size_t i = 0; i < monitor->check_count; i++)
+        server->check_duration = MAX(server->check_duration, monitor->checks[i].duration);
+}
+
 static void on_result(struct probe *probe, enum probe_result result, const char *detail)
 {
     struct check *check = CONTAINER_OF(probe, struct check, probe);
     const struct check_record *record = &check->record;
     check_slot_release(&check->slot);
     schedule(check);
+    measure_run(check, result);
     if (result == PROBE_INCONCLUSIVE) {
         note_inconclusive(check, detail);
         return;

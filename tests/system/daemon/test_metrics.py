@@ -2,11 +2,15 @@
 
 import os
 import re
+import resource
 import signal
+import socket
+import time
 
 import pytest
 
 from harness import metrics
+from harness.addresses import parse
 from harness.build import SOURCE
 from harness.control import Control
 from harness.streams import MIB, background, payload, reset, transfer
@@ -32,6 +36,56 @@ def test_counts_are_exact_while_connections_are_open(site, peers, path):
     site.wait_for("connections_closed_total", 1, reason="client-reset")
     site.wait_for("connections", 2)
     assert site.total("bytes_total") == site.total("server_bytes_total") == 3 * (MIB + 8)
+
+
+def test_limits_show_only_where_set_and_follow_a_reload(site, peers):
+    site.start(site.conf(
+        f"max-connections 40\nupstream u {{ server {site.server} max-connections=3; "
+        "queue-timeout 1500ms }", f"bind udp:{site.address}\nmax-connections 9", to="u"))
+    server = peers.adopt(socket.socket(type=socket.SOCK_DGRAM))
+    server.bind(parse(site.server)[1])
+    peers.adopt(socket.socket(type=socket.SOCK_DGRAM)).sendto(b"x", parse(site.address)[1])
+    site.connect()
+    for name, expected in {
+            "sessions": 1, "listener_sessions": 1, "connections": 2, "connections_limit": 40,
+            "sessions_limit": 20, "listener_connections_limit": 9, "listener_sessions_limit": 5,
+            "server_connections_limit": 3, "upstream_queue_timeout_seconds": 1.5}.items():
+        site.wait_for(name, expected)
+    assert (metrics.total(site.metrics, "process_max_fds")
+            == resource.prlimit(site.daemon.pid, resource.RLIMIT_NOFILE)[0])
+    site.reload(site.conf(f"upstream u {{ server {site.server} }}", to="u"))
+    for name in ("listener_connections_limit", "listener_sessions_limit", "server_checks_total",
+                 "server_connections_limit", "server_check_duration_seconds", "server_other_role"):
+        assert metrics.samples(site.metrics, f"spliced_{name}") == []
+    Control(site.control).run("kill", "--all")
+
+
+def test_each_servers_checks_are_counted_and_timed_through_an_upgrade(site, peers):
+    def measured():
+        return {(name, labels["server"], labels.get("result")): number
+                for name in ("checks_total", "check_duration_seconds",
+                             "state_since_timestamp_seconds")
+                for labels, number in metrics.samples(site.metrics, f"spliced_server_{name}")}
+
+    started = int(time.time())
+    site.start(site.conf(f"""upstream u {{
+        server {site.server} name=good
+        server {peers.silent_address()} name=silent
+        check tcp interval=1h timeout=100ms
+        }}""", to="u"))
+    site.wait_for("server_checks_total", 1, server="silent", result="failure")
+    site.wait_for("server_checks_total", 1, server="good", result="success")
+    assert site.total("server_checks_total") == 2
+    assert 0.09 < site.total("server_check_duration_seconds", server="silent") < 10
+    assert site.total("server_check_duration_seconds", server="good") > 0
+    # A disabled server is not checked, so nothing but the upgrade could change its numbers.
+    control = Control(site.control)
+    for name in "good", "silent":
+        control.run("server", "disable", f"u/{name}")
+    before = measured()
+    assert started <= before["state_since_timestamp_seconds", "good", None] <= time.time()
+    control.upgrade()
+    assert measured() == before
 
 
 def test_promtool_accepts_hostile_names(site, folder):

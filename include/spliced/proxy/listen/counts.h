@@ -8,8 +8,9 @@
 // upgrade and /metrics, where the rows appear in this order.
 //
 //   PLAIN(member, key, metric, help)  is one number. `key` names it in the state and in `status`.
-//   ARRAY(member, size, metric, help) has labels. It also needs a write_MEMBER in metrics.c, and
-//                                     its keys in upgrade/records/counts.c.
+//   ARRAY(member, size, metric, help) has labels. It also needs a write_MEMBER in
+//                                     metrics_listeners.c, and its keys in
+//                                     upgrade/records/counts.c.
 //
 // To add a plain counter, add a row, and call counter_add on the member.
 #define LISTENER_COUNTERS(PLAIN, ARRAY)                                                            \

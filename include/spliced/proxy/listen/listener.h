@@ -1,6 +1,8 @@
 // A `listen` block at run time.
 #pragma once
 
+#include <limits.h>
+
 #include "spliced/base/registry.h"
 #include "spliced/proxy/limits/client_table.h"
 #include "spliced/proxy/listen/counts.h"
@@ -93,4 +95,11 @@ void listener_settings_drop(struct listener_settings *settings);
 static inline const char *listener_settings_name(const struct listener_settings *settings)
 {
     return settings->listener->entry.key;
+}
+
+// UDP may take only half of `max-connections` if the listener also serves streams.
+static inline unsigned listener_settings_max_sessions(const struct listener_settings *settings)
+{
+    unsigned limit = settings->conf->limit ? settings->conf->limit->total : UINT_MAX;
+    return settings->serves_streams ? limit - limit / 2 : limit;
 }
