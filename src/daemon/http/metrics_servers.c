@@ -7,8 +7,12 @@
     "upstream", (server)->upstream->entry.key, "server", (server)->name, "address",                \
         (server)->is_repeat ? (server)->entry.key : (server)->address_text
 
+// An upstream that has left the conf stays for its open connections. Its servers are no longer
+// checked, so their last state would raise alerts that nothing could clear.
 static void write_server_state(struct exposition *out, const struct server *server)
 {
+    if (server->is_retired)
+        return;
     for (enum server_state state = 0; state < SERVER_STATE_COUNT; state++)
         expose_count(out, LABELS(SERVER_LABELS(server), "state", server_state_word(state)),
                      state == server_state(server));
@@ -162,8 +166,9 @@ void metrics_write_servers(struct exposition *out, const struct proxy *proxy)
     expose_family(out, "spliced_upstream_active_servers", "gauge",
                   "Servers that take new connections.");
     list_for_each (const struct upstream, upstream, &proxy->upstreams.upstreams.entries, entry.node)
-        expose_count(out, LABELS("upstream", upstream->entry.key),
-                     upstream_server_set(upstream)->active_count);
+        if (upstream->conf)
+            expose_count(out, LABELS("upstream", upstream->entry.key),
+                         upstream_server_set(upstream)->active_count);
     expose_family(out, "spliced_upstream_queued", "gauge", "Clients that wait for a server.");
     list_for_each (const struct upstream, upstream, &proxy->upstreams.upstreams.entries, entry.node)
         expose_count(out, LABELS("upstream", upstream->entry.key), upstream->waiting_count);

@@ -88,6 +88,15 @@ def test_each_servers_checks_are_counted_and_timed_through_an_upgrade(site, peer
     assert measured() == before
 
 
+def test_a_removed_upstream_shows_its_connections_but_no_state(site):
+    site.start(site.conf(f"upstream old {{ server {site.server} }}", to="old"))
+    site.connect()
+    site.reload(site.conf(f"upstream new {{ server {site.server} }}", to="new"))
+    assert site.total("server_connections", upstream="old") == 1
+    for name in "spliced_server_state", "spliced_upstream_active_servers":
+        assert {labels["upstream"] for labels, _ in metrics.samples(site.metrics, name)} == {"new"}
+
+
 def test_promtool_accepts_hostile_names(site, folder):
     site.start(site.conf(f'upstream "u\\"p" {{ server {site.server} name="s\\\\" }}',
                          f'mirror file "{folder}/a\\"b"', name=r'"é\"} 1 \\n{"', to=r'"u\"p"'))
