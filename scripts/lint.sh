@@ -10,13 +10,14 @@ for argument in "$@"; do
     roots+=("$(realpath -e --relative-to=. "$argument")")
 done
 
-c_files=() python_files=() typed_files=() scripts=() man_pages=()
+c_files=() python_files=() typed_files=() scripts=() man_pages=() js_files=()
 while IFS= read -r -d '' file; do
     file=${file#./}
     case $file in
     *.c | *.h) c_files+=("$file") ;;
     tests/*.py) python_files+=("$file") ;;
     *.py) python_files+=("$file") typed_files+=("$file") ;;
+    *.js) js_files+=("$file") ;;
     *.[1-8].md) man_pages+=("$file") ;;
     *.sh | *.bash) scripts+=("$file") ;;
     *) if head -n 1 "$file" | grep -qaE '^#!.*\b(ba|da)?sh\b'; then scripts+=("$file"); fi ;;
@@ -85,6 +86,8 @@ check includes c_files "$PYTHON" scripts/check_includes.py
 check flake8 python_files "$PYTHON" -m flake8
 check mypy typed_files "$PYTHON" -m mypy
 check shellcheck scripts shellcheck --external-sources
+# Only Debian's own node finds Debian's modules unaided. The default format needs more packages.
+check eslint js_files env NODE_PATH=/usr/share/nodejs eslint --format unix
 check man-pages man_pages render_man_pages
 check clang-tidy c_files tidy
 
