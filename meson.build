@@ -49,6 +49,7 @@ libraries = [
   cc.find_library('ev', has_headers: 'ev.h'),
   dependency('jansson', version: '>=2.13'),
   dependency('libcap'),
+  dependency('libmicrohttpd', version: '>=0.9.75'),
   dependency('libseccomp', version: '>=2.5.2'),
   openssl,
   dependency('libcares', version: '>=1.16'),

@@ -60,7 +60,7 @@ run_races() {
     local udp
     mapfile -t udp < <(find tests/system -name 'test_udp*.py' -regex '.*_\(upgrade\|workers\).*py')
     run_system "$1" "$2" \
-        tests/system/*/test_{access_log,balance,control,files,health,reload,shadow}.py \
+        tests/system/*/test_{access_log,balance,control,files,health,reload,shadow,page_server}.py \
         tests/system/*/test_{mirror,tap,upgrade}*.py "${udp[@]}" "${@:3}"
 }
 

@@ -332,6 +332,13 @@ bool address_reaches_among(const struct address *target, const struct address *b
                                      : memcmp(to.ip, at.ip, 16) == 0;
 }
 
+bool address_is_local_only(const struct address *address)
+{
+    if (address->any.sa_family == AF_INET)
+        return ntohl(address->v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+    return address->any.sa_family == AF_UNIX || IN6_IS_ADDR_LOOPBACK(&address->v6.sin6_addr);
+}
+
 bool address_overlaps(const struct address *one, const struct address *other)
 {
     struct endpoint first = endpoint_of(one);

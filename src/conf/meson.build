@@ -17,6 +17,7 @@ sources += files(
   'directives/dns_values.c',
   'directives/edge_directives.c',
   'directives/edge_values.c',
+  'directives/status_page_directive.c',
   'directives/upstream_directives.c',
   'directives/upstream_values.c',
   'directives/values.c',

@@ -43,11 +43,28 @@ int change_check_needs_no_restart(const struct conf *live, unsigned worker_count
     return 0;
 }
 
+static int resolve_page(struct change *change)
+{
+    const struct status_page_conf *page = conf_status_page(change->conf);
+    if (!page)
+        return 0;
+    struct bindings *bindings = &change->page_bindings;
+    int result = bindings_add(bindings, page->address, NULL, &change->failure);
+    for (size_t i = 0; i < bindings->count && result == 0; i++)
+        if (!page->password.length && !address_is_local_only(&bindings->items[i].address))
+            result =
+                failure_set(&change->failure, -EINVAL, "%s is not loopback, so it needs password=",
+                            address_text(&bindings->items[i].address).text);
+    return result < 0 ? failure_prefix(&change->failure, result, "status-page") : 0;
+}
+
 int change_resolve(struct change *change)
 {
     struct proxy *proxy = &change->daemon->proxy;
     struct failure *failure = &change->failure;
     int result = plan_new(proxy, change->loaded_conf, &change->plan, failure);
+    if (result == 0)
+        result = resolve_page(change);
     if (result < 0 || !change->conf->metrics)
         return result;
     result =
@@ -114,19 +131,34 @@ static int bind_conf_control(struct change *change)
     return result < 0 ? failure_prefix(&change->failure, result, "control") : 0;
 }
 
+static int bind_http(struct change *change, struct http_port *port, const struct bindings *bindings,
+                     struct request_sockets *sockets)
+{
+    int result = 0;
+    pthread_mutex_lock(&port->service->lock);
+    for (size_t i = 0; i < bindings->count && result == 0; i++) {
+        const struct binding *binding = &bindings->items[i];
+        result = request_sockets_add(&port->server, sockets, &binding->address, &change->failure);
+        if (result < 0 && binding_may_lack(binding, result))
+            result = 0;
+    }
+    pthread_mutex_unlock(&port->service->lock);
+    return result;
+}
+
 int change_bind(struct change *change)
 {
     int result = plan_bind(change->plan, &change->failure);
     if (result < 0)
         return result;
-    for (size_t i = 0; i < change->metrics_bindings.count; i++) {
-        const struct binding *binding = &change->metrics_bindings.items[i];
-        result = request_sockets_add(&change->daemon->metrics, &change->metrics_sockets,
-                                     &binding->address, &change->failure);
-        if (result < 0 && !binding_may_lack(binding, result))
-            return failure_prefix(&change->failure, result, "metrics");
-    }
-    privileges_chown_sockets(change->plan, &change->metrics_sockets);
+    struct http_service *http = &change->daemon->http;
+    result = bind_http(change, &http->metrics, &change->metrics_bindings, &change->metrics_sockets);
+    if (result < 0)
+        return failure_prefix(&change->failure, result, "metrics");
+    result = bind_http(change, &http->page, &change->page_bindings, &change->page_sockets);
+    if (result < 0)
+        return failure_prefix(&change->failure, result, "status-page");
+    privileges_chown_sockets(change->plan, &change->metrics_sockets, &change->page_sockets);
     return bind_conf_control(change);
 }
 
@@ -179,7 +211,9 @@ int change_commit(struct change *change)
 {
     struct daemon *daemon = change->daemon;
     struct access_log *log = &daemon->proxy.access_log;
-    int result = plan_build(change->plan, &change->failure);
+    int result = http_service_prepare(&daemon->http, change->conf, &change->failure);
+    if (result == 0)
+        result = plan_build(change->plan, &change->failure);
     if (result < 0)
         return result;
     result = access_log_prepare(log, change->access_log_fd);
@@ -196,9 +230,10 @@ int change_commit(struct change *change)
     access_log_switch(log, take_fd(&change->access_log_fd),
                       conf_access_log(conf) ? conf_access_log(conf)->format : ACCESS_TEXT);
     request_sockets_commit(&daemon->control, &change->control_sockets);
-    request_sockets_commit(&daemon->metrics, &change->metrics_sockets);
     plan_commit(change->plan);
     change->plan = NULL;
+    http_service_commit(&daemon->http, &change->metrics_sockets, &change->page_sockets);
+    page_follow_conf(daemon);
     return 0;
 }
 
@@ -218,7 +253,11 @@ void change_free(struct change *change)
         pid_file_remove(change->conf->pid_file);
     close_fd(&change->access_log_fd);
     request_sockets_drop(&daemon->control, &change->control_sockets);
-    request_sockets_drop(&daemon->metrics, &change->metrics_sockets);
+    pthread_mutex_lock(&daemon->http.lock);
+    request_sockets_drop(&daemon->http.metrics.server, &change->metrics_sockets);
+    request_sockets_drop(&daemon->http.page.server, &change->page_sockets);
+    pthread_mutex_unlock(&daemon->http.lock);
+    free(change->page_bindings.items);
     free(change->metrics_bindings.items);
     plan_free(change->plan);
     text_free(&change->report);

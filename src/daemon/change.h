@@ -12,8 +12,8 @@ struct change {
     const struct conf *conf;   // that of `loaded_conf`
     const struct conf *former; // in force until the commit; NULL at a first start
     struct plan *plan;
-    struct bindings metrics_bindings;
-    struct request_sockets control_sockets, metrics_sockets;
+    struct bindings metrics_bindings, page_bindings;
+    struct request_sockets control_sockets, metrics_sockets, page_sockets;
     bool has_written_pid_file;
     int access_log_fd;
     int former_access_log_fd; // borrowed from the old program of an upgrade, or -1

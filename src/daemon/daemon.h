@@ -1,7 +1,9 @@
 // What the parts of the daemon share. It belongs to the main thread. run.c says how they fit.
 #pragma once
 
+#include "daemon/http/service.h"
 #include "daemon/options.h"
+#include "daemon/page/page.h"
 #include "daemon/request/server.h"
 #include "daemon/system/notify.h"
 #include "spliced/proxy/plan.h"
@@ -18,7 +20,9 @@ struct daemon {
     char *program; // the path by which the first program was started; an upgrade runs it
     nanoseconds started_at, started_at_wall;
     struct proxy proxy;
-    struct request_server control, metrics;
+    struct request_server control;
+    struct http_service http;
+    struct page page;
     struct notify notify;
 
     struct reload *reload;

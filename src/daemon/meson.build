@@ -10,13 +10,20 @@ sources += files(
   'control/status.c',
   'control/tap.c',
   'daemon.c',
+  'http/client.c',
   'http/endpoints.c',
   'http/metrics.c',
   'http/metrics_limits.c',
   'http/metrics_listeners.c',
   'http/metrics_relay.c',
   'http/metrics_servers.c',
+  'http/service.c',
   'options.c',
+  'page/busiest.c',
+  'page/history.c',
+  'page/page.c',
+  'page/redact.c',
+  'page/site.c',
   'reload.c',
   'reopen.c',
   'request/report.c',
@@ -39,3 +46,13 @@ sources += files(
   'upgrade/saved_daemon.c',
   'upgrade/upgrade.c',
 )
+
+# Each of the status page's files becomes a list of bytes, which page/site.c includes.
+foreach asset : ['index.html', 'page.css', 'page.js']
+  sources += custom_target(
+    input: 'page/assets' / asset,
+    output: asset + '.h',
+    command: ['sh', '-c', 'od -An -v -tu1 "$0" | sed "s/[0-9][0-9]*/&,/g"', '@INPUT@'],
+    capture: true,
+  )
+endforeach

@@ -3,7 +3,7 @@
 // There are two ways to start. first_start binds the sockets, drops privileges and starts the
 // workers. After an upgrade, after_exec_start (upgrade/after_exec.c) takes over the old program's
 // sockets and connections instead. Then the main loop serves the control socket (control/), the
-// metrics port (http/) and these signals:
+// HTTP thread's orders for reports (http/) and these signals:
 //
 //   HUP        reloads the conf (reload.c)
 //   USR1       reopens the access log and the captures (reopen.c)
@@ -20,7 +20,6 @@
 
 #include "daemon/check_warnings.h"
 #include "daemon/control/control.h"
-#include "daemon/http/endpoints.h"
 #include "daemon/reload.h"
 #include "daemon/reopen.h"
 #include "daemon/system/machine.h"
@@ -100,6 +99,7 @@ static void stop(struct run *run)
         return;
     }
     nanoseconds delay = daemon_conf(&run->daemon)->drain_delay;
+    run->daemon.http.is_draining = true;
     upgrade_cancel(&run->upgrade, "spliced is shutting down");
     notify_stopping(&run->daemon.notify);
     if (delay == 0 || delay == DURATION_OFF)
@@ -156,7 +156,7 @@ static void init(struct run *run, const struct options *options, struct ev_loop 
     list_init(&daemon->finishers);
     const unsigned *max_requests = &daemon->proxy.max_requests;
     request_server_init(&daemon->control, loop, &control_protocol, daemon, max_requests);
-    request_server_init(&daemon->metrics, loop, &metrics_protocol, daemon, max_requests);
+    http_service_init(&daemon->http, daemon);
     reload_init(&run->reload, daemon);
     upgrade_init(&run->upgrade, daemon);
     ev_init(&run->drain_delay, on_drain_delay_over);
@@ -223,7 +223,8 @@ static void shut_down(struct daemon *daemon)
     upgrade_cancel(daemon->upgrade, "spliced is shutting down");
     finishers_end(&daemon->finishers);
     request_server_free(&daemon->control);
-    request_server_free(&daemon->metrics);
+    http_service_free(&daemon->http);
+    page_free(daemon);
     notify_free(&daemon->notify);
     proxy_free(&daemon->proxy);
     text_free(&daemon->reloads.last_error);

@@ -6,7 +6,6 @@
 #include <stdio.h>
 
 #include "daemon/control/control.h"
-#include "daemon/http/endpoints.h"
 #include "daemon/reload.h"
 #include "daemon/reopen.h"
 #include "daemon/upgrade/upgrade.h"
@@ -84,7 +83,7 @@ void test_daemon_reconnect(void)
 static void stop(void)
 {
     request_server_free(&test_daemon.control);
-    request_server_free(&test_daemon.metrics);
+    http_service_free(&test_daemon.http);
     proxy_free(&test_daemon.proxy);
 }
 
@@ -120,8 +119,7 @@ void test_daemon_start(void)
     list_init(&test_daemon.finishers);
     request_server_init(&test_daemon.control, test_daemon.loop, &control_protocol, &test_daemon,
                         &test_daemon.proxy.max_requests);
-    request_server_init(&test_daemon.metrics, test_daemon.loop, &metrics_protocol, &test_daemon,
-                        &test_daemon.proxy.max_requests);
+    http_service_init(&test_daemon.http, &test_daemon);
     reload_init(&reload, &test_daemon);
     upgrade_init(&upgrade, &test_daemon);
     struct change change;
@@ -175,14 +173,21 @@ static int sum_of_free_descriptors(void)
     return sum;
 }
 
+static bool has_http_clients(void)
+{
+    pthread_mutex_lock(&test_daemon.http.lock);
+    bool has_any = !list_is_empty(&test_daemon.http.metrics.server.requests);
+    pthread_mutex_unlock(&test_daemon.http.lock);
+    return has_any;
+}
+
 void test_daemon_request(const char *socket_name, struct bytes request, struct text *reply)
 {
     int free_before = sum_of_free_descriptors();
     int fd = connect_to(socket_name);
     exchange(fd, request, reply);
     close(fd);
-    while (!list_is_empty(&test_daemon.control.requests) ||
-           !list_is_empty(&test_daemon.metrics.requests))
+    while (!list_is_empty(&test_daemon.control.requests) || has_http_clients())
         run_loop_once();
     require(sum_of_free_descriptors() <= free_before);
 }

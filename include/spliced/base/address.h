@@ -117,6 +117,9 @@ struct ifaddrs;
 bool address_reaches_among(const struct address *target, const struct address *bound,
                            const struct ifaddrs *interfaces);
 
+// Whether it is a loopback address or a unix socket.
+bool address_is_local_only(const struct address *address);
+
 // Whether both have the same family and port, and exactly one of them is the wildcard.
 bool address_overlaps(const struct address *one, const struct address *other);
 

@@ -114,16 +114,25 @@ struct access_log_conf {
 };
 
 // The top level.
+struct status_page_conf {
+    struct conf_location location;
+    struct conf_given *given;
+    const struct address_spec *address; // NULL for `off`
+    struct bytes password;              // empty if there is none
+};
+
 struct conf {
     struct conf_location location;
     struct conf_given *given;
     unsigned workers; // 0: auto
     enum log_level log_level;
     bool is_sandboxed;
-    const char *pid_file;                // or NULL
-    const char *user;                    // or NULL
-    const char *control;                 // a path, "off", or NULL for the default paths
-    const struct address_spec *metrics;  // or NULL
+    const char *pid_file;                  // or NULL
+    const char *user;                      // or NULL
+    const char *control;                   // a path, "off", or NULL for the default paths
+    const struct address_spec *metrics;    // or NULL
+    struct status_page_conf *status_pages; // read it with conf_status_page
+    size_t status_page_count;
     struct access_log_conf *access_logs; // read it with conf_access_log
     size_t access_log_count;
     uint64_t pipe_size;
@@ -162,6 +171,12 @@ void conf_print(const struct conf *conf, bool show_secrets, struct text *out);
 
 // NULL if the access log is off.
 const struct access_log_conf *conf_access_log(const struct conf *conf);
+
+// NULL if there is none.
+static inline const struct status_page_conf *conf_status_page(const struct conf *conf)
+{
+    return conf->status_page_count && conf->status_pages->address ? conf->status_pages : NULL;
+}
 
 // A conf starts with one reference, and is freed when the last one is released.
 const struct conf *conf_hold(const struct conf *conf);

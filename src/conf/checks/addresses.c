@@ -351,6 +351,28 @@ static void check_metrics(struct bind_table *table)
                      loader_location(loader, conflict->bind->location).text);
 }
 
+static void check_status_page(struct bind_table *table)
+{
+    struct loader *loader = table->loader;
+    const struct status_page_conf *page = conf_status_page(loader->conf);
+    struct address ours[2], metrics[2];
+    size_t count = page && item_has(page, "address") ? known_addresses(page->address, ours) : 0;
+    size_t metrics_count = item_has(loader->conf, "metrics") && loader->conf->metrics
+                               ? known_addresses(loader->conf->metrics, metrics)
+                               : 0;
+    bool overlaps = false;
+    for (size_t i = 0; i < count; i++) {
+        for (size_t j = 0; j < metrics_count; j++)
+            overlaps |= address_overlaps(&ours[i], &metrics[j]) ||
+                        strcmp(address_text(&ours[i]).text, address_text(&metrics[j]).text) == 0;
+        overlaps |= add_address(table, &ours[i], NULL) != NULL;
+    }
+    if (overlaps)
+        loader_error(loader, page->location,
+                     "the status page's address overlaps a bind or the metrics address; use "
+                     "another address or port");
+}
+
 static void check_transport(struct bind_table *table)
 {
     const struct conf *conf = table->loader->conf;
@@ -365,8 +387,10 @@ static void check_transport(struct bind_table *table)
     for (size_t i = 0; visits && i < conf->upstream_count; i++)
         if (visits[i].state == UNSEEN)
             walk(table, visits, &visits[i]);
-    if (!table->is_udp)
+    if (!table->is_udp) {
         check_metrics(table);
+        check_status_page(table);
+    }
     map_free(&table->exact);
     map_free(&table->by_port);
 }

@@ -164,6 +164,8 @@ static const struct field top_fields[] = {
     {"control", IN_TOP(control), .type = &control_path_type},
     // NOLINTNEXTLINE(bugprone-sizeof-expression): the value is the pointer
     {"metrics", IN_TOP(metrics), .type = &metrics_address_type},
+    {"status-page", ARRAY_AT(struct conf, status_pages, status_page_count),
+        .shape = &status_page_shape},
     {"user", IN_TOP(user), .type = &user_type},
     {"sandbox", IN_TOP(is_sandboxed), CHOICES("off", "on"), .preset = "on"},
     {"pid-file", IN_TOP(pid_file), .type = &pid_path_type},

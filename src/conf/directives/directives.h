@@ -10,7 +10,8 @@
 #define TIMEOUT .type = &duration_type, .min = MILLISECOND
 
 extern const struct shape upstream_shape, route_shape, allow_shape, deny_shape, limit_shape,
-    accept_proxy_shape, certificate_shape, bind_shape, datagram_shape, check_shape;
+    accept_proxy_shape, certificate_shape, bind_shape, datagram_shape, status_page_shape,
+    check_shape;
 
 // Reports what is wrong between the checks and the rest of their upstream.
 void finish_checks(struct loader *loader, const struct upstream_conf *upstream);

@@ -79,7 +79,8 @@ static const struct foreign_line lines[] = {
     {"error-log", "log-level", "info"},
     {"log|log-format|option tcplog|option httplog", "access-log", "stdout"},
     {"stats socket", "control", "PATH"},
-    {"stats|monitor-uri|http-request use-service", "metrics", "127.0.0.1:9310"},
+    {"stats", "status-page", "127.0.0.1:9311"},
+    {"monitor-uri|http-request use-service", "metrics", "127.0.0.1:9310"},
     {"errorfile|return", "fallback", "file:PATH"},
 
     {"mode http|cookie|location|http-request|http-response|proxy-set-header", NULL,

@@ -71,8 +71,9 @@ static json_t *parse(const struct text *input, json_error_t *error)
     return json_loadb(input->data, length, JSON_REJECT_DUPLICATES, error);
 }
 
-static void write_report(struct daemon *daemon, const struct text *input, struct text *out)
+static void write_report(struct request_server *server, const struct text *input, struct text *out)
 {
+    struct daemon *daemon = server->daemon;
     json_t *arguments = parse(input, NULL);
     const char *name = json_string_value(json_object_get(arguments, "command"));
     if (!name)

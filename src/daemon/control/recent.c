@@ -147,6 +147,19 @@ void control_list_recent(struct proxy *proxy, json_t *arguments, struct text *ou
     text_add(out, "]}");
 }
 
+json_t *recent_describe_failures(struct proxy *proxy, size_t limit)
+{
+    size_t count;
+    AUTO_FREE struct summary *summaries = recent_list_copy(proxy->recent, &count);
+    json_t *out = summaries ? json_array() : NULL;
+    for (size_t i = 0; out && i < count && json_array_size(out) < limit; i++) {
+        const struct summary *summary = &summaries[i];
+        if (ending_is_bad(summary->reason, summary->transport == TRANSPORT_UDP))
+            out = json_appended(out, json_with_diagnosis(describe(summary), &summary->diagnosis));
+    }
+    return out;
+}
+
 // `show`
 
 struct subject {

@@ -1,6 +1,6 @@
-// A minimal HTTP server for /metrics and /healthz.
+// The metrics port: /metrics and /healthz.
 #pragma once
 
-#include "daemon/request/server.h"
+#include "daemon/http/site.h"
 
-extern const struct request_protocol metrics_protocol;
+extern const struct http_site metrics_site;

@@ -34,16 +34,23 @@ static bool is_stalled(const struct request *request)
     return request->phase == REQUEST_REPLYING && clock_now() - request->last_sent_at > STALL_TIME;
 }
 
-static bool is_full(const struct request_server *server)
+static unsigned count_readers(const struct request_server *server)
 {
     unsigned count = 0;
     list_for_each (const struct request, request, &server->requests, node)
         count += is_reader(request);
-    return count >= request_server_max_readers(server);
+    return count;
+}
+
+static bool is_full(const struct request_server *server)
+{
+    return count_readers(server) >= request_server_max_readers(server);
 }
 
 bool report_queue_has_room(const struct request_server *server)
 {
+    if (server->reports.unfinished && count_readers(server) > request_server_max_readers(server))
+        return false;
     list_for_each (const struct request, request, &server->requests, node)
         if (is_reader(request) && clock_now() - request->connected_at < REQUEST_GRACE)
             return !is_full(server);
@@ -72,6 +79,13 @@ static int drop_reader(struct request_server *server)
     return 0;
 }
 
+static void free_report(struct report *report)
+{
+    text_free(&report->input);
+    text_free(&report->text);
+    free(report);
+}
+
 static void release(struct report_queue *queue, struct report *report)
 {
     if (--report->readers > 0)
@@ -79,9 +93,7 @@ static void release(struct report_queue *queue, struct report *report)
     queue->bytes -= report->text.length;
     if (queue->latest == report)
         queue->latest = NULL;
-    text_free(&report->input);
-    text_free(&report->text);
-    free(report);
+    free_report(report);
 }
 
 void report_release(struct request *request)
@@ -91,13 +103,15 @@ void report_release(struct request *request)
     request->report = NULL;
 }
 
-// Sends the report to every request that waits for it, and releases the caller's reference.
-static void deliver(struct request_server *server, struct report *report)
+// Sends the report to the requests that had asked for it by that time, and releases the caller's
+// reference.
+static void deliver(struct request_server *server, struct report *report, nanoseconds asked_by)
 {
     const struct text *input = &report->input;
     list_for_each (struct request, request, &server->requests, node) {
-        if (request->phase != REQUEST_QUEUED || request->input.length != input->length ||
-            memcmp(request->input.data, input->data, input->length) != 0)
+        if (request->phase != REQUEST_QUEUED || request->queued_at > asked_by ||
+            request->input.length != input->length ||
+            memcmp(text_string(&request->input), text_string(input), input->length) != 0)
             continue;
         request->report = report;
         request->reply.failed = report->text.failed;
@@ -107,22 +121,53 @@ static void deliver(struct request_server *server, struct report *report)
     release(&server->reports, report);
 }
 
-static void write_report(struct request_server *server, struct request *request)
+static void pause_queue(struct request_server *server, nanoseconds pause)
+{
+    server->reports.pause = pause;
+    ev_now_update(server->loop);
+    timer_restart(server->loop, &server->reports.next, pause);
+}
+
+void report_write(struct request_server *server)
+{
+    struct report *report = server->reports.unfinished;
+    nanoseconds before = clock_read(CLOCK_THREAD_CPUTIME_ID);
+    server->protocol->write_report(server, &report->input, &report->text);
+    report->cpu_time = clock_read(CLOCK_THREAD_CPUTIME_ID) - before;
+}
+
+void report_finish(struct request_server *server)
+{
+    struct report_queue *queue = &server->reports;
+    struct report *report = queue->unfinished;
+    nanoseconds pause = MIN(report->cpu_time, MAX_PAUSE);
+    queue->unfinished = NULL;
+    queue->bytes += report->text.length;
+    queue->latest = report;
+    deliver(server, report, report->written_at);
+    pause_queue(server, pause);
+}
+
+static void start_report(struct request_server *server, struct request *request)
 {
     struct report *report = calloc(1, sizeof(*report));
     if (report)
-        text_add_bytes(&report->input, request->input.data, request->input.length);
-    if (!report || !report->input.data) {
+        text_add_bytes(&report->input, text_string(&request->input), request->input.length);
+    if (!report || report->input.failed) {
         free(report);
         request_close(request);
+        pause_queue(server, MEMORY_RETRY);
         return;
     }
-    server->protocol->write_report(server->daemon, &report->input, &report->text);
     report->readers = 1;
     report->written_at = clock_now();
-    server->reports.bytes += report->text.length;
-    server->reports.latest = report;
-    deliver(server, report);
+    server->reports.unfinished = report;
+    if (server->protocol->order_report) {
+        server->protocol->order_report(server);
+        return;
+    }
+    report_write(server);
+    report_finish(server);
 }
 
 static void close_slow_readers(struct request_server *server)
@@ -145,22 +190,20 @@ static struct request *first_queued(const struct request_server *server)
 static void serve_next(struct request_server *server)
 {
     struct request *request = first_queued(server);
-    if (!request)
-        return;
     struct report_queue *queue = &server->reports;
-    queue->pause = MEMORY_RETRY;
+    if (!request || queue->unfinished)
+        return;
     close_slow_readers(server);
     if (queue->bytes < MAX_BYTES) {
-        nanoseconds before = clock_read(CLOCK_THREAD_CPUTIME_ID);
-        write_report(server, request);
-        queue->pause = MIN(clock_read(CLOCK_THREAD_CPUTIME_ID) - before, MAX_PAUSE);
-    } else if (queue->latest) {
+        start_report(server, request);
+        return;
+    }
+    if (queue->latest) {
         // Reuse only the latest report, so that no counter seems to go backwards.
         queue->latest->readers++;
-        deliver(server, queue->latest);
+        deliver(server, queue->latest, clock_now());
     }
-    ev_now_update(server->loop);
-    timer_restart(server->loop, &queue->next, queue->pause);
+    pause_queue(server, MEMORY_RETRY);
 }
 
 static void on_next(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
@@ -172,13 +215,16 @@ void report_ask(struct request *request)
 {
     struct request_server *server = request->server;
     // Writing a small report now costs less than refusing a client.
-    if (is_full(server) && server->reports.pause < SHORT_PAUSE)
+    bool is_quick = server->reports.pause < SHORT_PAUSE;
+    if (is_full(server) && is_quick)
         serve_next(server);
-    if (is_full(server) && drop_reader(server) < 0) {
+    bool may_wait = is_quick && server->reports.unfinished;
+    if (is_full(server) && !may_wait && drop_reader(server) < 0) {
         server->protocol->refuse_report(request);
         return;
     }
     request_suspend(request, REQUEST_QUEUED);
+    request->queued_at = clock_now();
     if (!ev_is_active(&server->reports.next))
         timer_restart(server->loop, &server->reports.next, 0);
 }
@@ -187,4 +233,18 @@ void report_queue_init(struct report_queue *queue)
 {
     *queue = (struct report_queue){0};
     ev_init(&queue->next, on_next);
+}
+
+void report_queue_trim(struct request_server *server)
+{
+    while (count_readers(server) > request_server_max_readers(server) && drop_reader(server) == 0)
+        continue;
+}
+
+void report_queue_free(struct request_server *server)
+{
+    struct report_queue *queue = &server->reports;
+    ev_timer_stop(server->loop, &queue->next);
+    if (queue->unfinished)
+        free_report(queue->unfinished);
 }

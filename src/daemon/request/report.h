@@ -15,7 +15,8 @@ struct report {
     struct text input; // the request that it answers
     struct text text;
     unsigned readers;
-    nanoseconds written_at;
+    nanoseconds written_at; // when it was ordered
+    nanoseconds cpu_time;
 };
 
 struct report_queue {
@@ -23,9 +24,20 @@ struct report_queue {
     nanoseconds pause;     // between the last report and the next
     size_t bytes;          // of the reports that are being sent
     struct report *latest; // NULL once it has no readers
+    struct report *unfinished;
 };
 
 void report_queue_init(struct report_queue *queue);
+void report_queue_free(struct request_server *server);
+
+// Writes the unfinished report, on the main thread.
+void report_write(struct request_server *server);
+
+// Sends that report to the requests that wait for it.
+void report_finish(struct request_server *server);
+
+// Drops the readers over the limit, which were let in while another thread wrote their report.
+void report_queue_trim(struct request_server *server);
 
 // False while the queue is full and one of its clients is still within REQUEST_GRACE.
 bool report_queue_has_room(const struct request_server *server);

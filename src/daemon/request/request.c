@@ -25,6 +25,10 @@ int request_take_socket(struct request *request)
 
 void request_close(struct request *request)
 {
+    if (request->transport_state) {
+        request->server->protocol->transport->close(request);
+        return;
+    }
     // Reset the connection, so that a partial reply neither looks complete nor stays in the kernel.
     if (request->phase == REQUEST_REPLYING)
         socket_reset_on_close(request->io.fd, true);
@@ -71,14 +75,26 @@ static void send_reply(struct request *request)
     wait_for(request, REQUEST_CLOSING, EV_READ);
 }
 
+void request_note_progress(struct request *request)
+{
+    request->last_sent_at = clock_now();
+    timeout_start(request->server->loop, &request->timeout, request->last_sent_at, CLIENT_TIMEOUT);
+}
+
 void request_reply(struct request *request)
 {
     list_remove(&request->waiting);
     request->first_sent_at = clock_now();
-    if (request->reply.failed)
+    if (request->reply.failed) {
         request_close(request);
-    else
+    } else if (request->transport_state) {
+        // A short reply goes out at once, so its client never counts as a reader.
+        request_suspend(request, request->report ? REQUEST_REPLYING : REQUEST_SENDING);
+        request_note_progress(request);
+        request->server->protocol->transport->send(request);
+    } else {
         send_reply(request);
+    }
 }
 
 // Returns whether the request still waits for input. Otherwise it was handled or closed, and may
@@ -117,7 +133,10 @@ void request_start(struct request *request)
 
 void request_evict(struct request *request)
 {
-    if (read_request(request))
+    const struct request_transport *transport = request->server->protocol->transport;
+    if (transport)
+        transport->evict(request);
+    else if (read_request(request))
         request_close(request);
 }
 
@@ -126,6 +145,8 @@ static void on_client(UNUSED struct ev_loop *loop, ev_io *io, int events)
     struct request *request = CONTAINER_OF(io, struct request, io);
     if (events & EV_ERROR)
         request_close(request);
+    else if (request->server->protocol->transport)
+        request->server->protocol->transport->read(request);
     else if (request->phase == REQUEST_REPLYING)
         send_reply(request);
     else

@@ -1,5 +1,5 @@
-// The server under the control socket and the metrics port. It runs on the main loop. Each
-// connection carries one request and one reply (request.c). A `request_protocol` says when a
+// The server under the control socket and the HTTP ports. It runs on the loop that it is given.
+// Each connection carries one request and one reply (request.c). A `request_protocol` says when a
 // request is complete, and answers it.
 //
 // A slow or silent client must not keep others out, so `max_requests` is split. A third is for idle
@@ -46,7 +46,8 @@ static int make_room(struct request_server *server)
         unsigned count = 0;
         struct request *oldest = NULL;
         list_for_each (struct request, request, &server->requests, node) {
-            if (request->phase != REQUEST_READING && request->phase != REQUEST_CLOSING)
+            if (request->phase != REQUEST_READING && request->phase != REQUEST_SENDING &&
+                request->phase != REQUEST_CLOSING)
                 continue;
             count++;
             if (!oldest || request->connected_at < oldest->connected_at)
@@ -88,6 +89,7 @@ bool request_server_is_busy(const struct request_server *server)
     list_for_each (const struct request, request, &server->requests, node) {
         // An upgrade keeps new clients waiting, so it must not wait long for a silent client.
         bool is_silent = request->phase == REQUEST_READING && request->input.length == 0 &&
+                         !request->transport_state &&
                          clock_now() - request->connected_at >= REQUEST_GRACE;
         if (request->phase != REQUEST_HANDLING && request->phase != REQUEST_CLOSING && !is_silent)
             return true;
@@ -250,7 +252,7 @@ void request_server_free(struct request_server *server)
 {
     list_for_each (struct request, request, &server->requests, node)
         request_close(request);
-    ev_timer_stop(server->loop, &server->reports.next);
+    report_queue_free(server);
     ev_timer_stop(server->loop, &server->resume);
     request_sockets_drop(server, &server->live);
     registry_free(&server->sockets);

@@ -20,6 +20,7 @@ enum request_phase {
     REQUEST_HANDLING, // the handler will reply later
     REQUEST_QUEUED,   // waits for a report
     REQUEST_REPLYING,
+    REQUEST_SENDING, // a transport sends a reply that is no report
     REQUEST_CLOSING, // the kernel has the whole reply
 };
 
@@ -34,18 +35,35 @@ struct request {
     struct report *report; // if set, it is sent instead of `reply`
     size_t sent;
     nanoseconds connected_at, first_sent_at, last_sent_at;
+    nanoseconds queued_at;
     bool is_too_long;
+    void *transport_state; // set once a transport has taken over the socket
+};
+
+// Lets a library read the request and send the reply.
+struct request_transport {
+    // Called when the socket is readable, until it sets `transport_state` and stops the watcher.
+    void (*read)(struct request *request);
+    void (*evict)(struct request *request);
+    // These two are called only with a `transport_state`.
+    void (*send)(struct request *request);
+    void (*close)(struct request *request);
 };
 
 struct request_protocol {
-    size_t limit;       // of a request's length
     mode_t socket_mode; // of a unix socket's file
+    // If set, it replaces `limit`, `is_complete` and `handle`.
+    const struct request_transport *transport;
+    size_t limit; // of a request's length
     bool (*is_complete)(const struct text *input);
     // Gets a request that is complete, too long, or ended by EOF. It fills `reply` and calls
     // request_reply, now or later, or it calls report_ask.
     void (*handle)(struct request *request);
     // Writes the whole reply to a request that was given to report_ask.
-    void (*write_report)(struct daemon *daemon, const struct text *input, struct text *out);
+    void (*write_report)(struct request_server *server, const struct text *input, struct text *out);
+    // For a server on another thread. Has the main thread call report_write, and then the server's
+    // thread call report_finish.
+    void (*order_report)(struct request_server *server);
     // Answers a request for a report when the queue is full.
     void (*refuse_report)(struct request *request);
 };
@@ -86,6 +104,9 @@ void request_sockets_drop(struct request_server *server, struct request_sockets 
 void request_start(struct request *request);
 
 void request_reply(struct request *request);
+
+// For a transport: the client has taken more of the reply.
+void request_note_progress(struct request *request);
 
 // Stops watching the client until request_reply.
 void request_suspend(struct request *request, enum request_phase phase);

@@ -82,7 +82,21 @@ static void chown_socket(int fd, const struct passwd *user)
         log_debug("cannot give a listening socket to %s: %s", user->pw_name, error_text(errno));
 }
 
-void privileges_chown_sockets(const struct plan *plan, const struct request_sockets *metrics)
+static void chown_http_sockets(const struct request_sockets *sockets, const char *name,
+                               const struct passwd *user)
+{
+    for (size_t i = 0; i < sockets->count; i++) {
+        struct request_socket_view socket = request_socket_view(sockets->items[i]);
+        chown_socket(socket.fd, user);
+        // Keep the file's group, because a scraper may get its access through the group.
+        if (socket.file_inode && lchown(socket.address.local.sun_path, user->pw_uid, (gid_t)-1) < 0)
+            log_warn("cannot give %s to %s: %s", socket.address.local.sun_path, name,
+                     error_text(errno));
+    }
+}
+
+void privileges_chown_sockets(const struct plan *plan, const struct request_sockets *metrics,
+                              const struct request_sockets *page)
 {
     const char *name = plan->conf->user;
     const struct passwd *user = name && geteuid() == 0 ? getpwnam(name) : NULL;
@@ -92,14 +106,8 @@ void privileges_chown_sockets(const struct plan *plan, const struct request_sock
                    entry.node)
         for (unsigned i = 0; i < listen_socket->socket_count; i++)
             chown_socket(listen_socket_fd(listen_socket, i), user);
-    for (size_t i = 0; i < metrics->count; i++) {
-        struct request_socket_view socket = request_socket_view(metrics->items[i]);
-        chown_socket(socket.fd, user);
-        // Keep the file's group, because a scraper may get its access through the group.
-        if (socket.file_inode && lchown(socket.address.local.sun_path, user->pw_uid, (gid_t)-1) < 0)
-            log_warn("cannot give %s to %s: %s", socket.address.local.sun_path, name,
-                     error_text(errno));
-    }
+    chown_http_sockets(metrics, name, user);
+    chown_http_sockets(page, name, user);
 }
 
 int privileges_drop(const struct plan *plan, struct failure *failure)

@@ -9,7 +9,8 @@ void privileges_chown_file(const char *user, const char *path);
 
 // Makes the conf's user the owner of the listening sockets, so that a reload can bind addresses
 // that overlap them.
-void privileges_chown_sockets(const struct plan *plan, const struct request_sockets *metrics);
+void privileges_chown_sockets(const struct plan *plan, const struct request_sockets *metrics,
+                              const struct request_sockets *page);
 
 // Becomes the conf's user, keeping only the capabilities that the plan needs. Capabilities belong
 // to threads, so this must come before any thread is started.

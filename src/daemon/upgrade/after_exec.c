@@ -88,6 +88,7 @@ static int restore(struct after_exec *after_exec, struct failure *failure)
                                            .workers = workers,
                                            .failure = failure,
                                            .paused_at = after_exec->saved.paused_at};
+    history_load(&daemon->page.history, &after_exec->state);
     result = saved_daemon_adopt_sockets(daemon, &after_exec->state, failure);
     return result < 0 ? result : handover_load(&after_exec->restore);
 }

@@ -25,6 +25,8 @@ static int resolve(const struct address_spec *spec, struct failure *failure)
 static int resolve_binds(const struct conf *conf, struct failure *failure)
 {
     int result = resolve(conf->metrics, failure);
+    if (result == 0 && conf_status_page(conf))
+        result = resolve(conf_status_page(conf)->address, failure);
     for (size_t i = 0; i < conf->listener_count; i++)
         for (size_t line = 0; line < conf->listeners[i].bind_count && result == 0; line++)
             result = resolve(&conf->listeners[i].binds[line].address, failure);

@@ -78,7 +78,9 @@ void saved_daemon_save(struct daemon *daemon, const struct conf *conf, nanosecon
     codec_daemon(codec, &saved);
     codec_end(codec);
     save_sockets(&daemon->control, "control_socket", codec);
-    save_sockets(&daemon->metrics, "metrics_socket", codec);
+    save_sockets(&daemon->http.metrics.server, "metrics_socket", codec);
+    save_sockets(&daemon->http.page.server, "page_socket", codec);
+    history_save(&daemon->page.history, codec);
     save_descriptor(codec, "access_log", log->is_on ? line_writer_fd(log->writer) : -1);
     list_for_each (const struct request, caller, &daemon->upgrade_callers, waiting)
         save_descriptor(codec, "caller", caller->io.fd);
@@ -123,7 +125,11 @@ static int adopt_sockets(struct request_server *server, const char *kind, struct
 int saved_daemon_adopt_sockets(struct daemon *daemon, struct state *state, struct failure *failure)
 {
     int result = adopt_sockets(&daemon->control, "control_socket", state, failure);
-    return result < 0 ? result : adopt_sockets(&daemon->metrics, "metrics_socket", state, failure);
+    if (result == 0)
+        result = adopt_sockets(&daemon->http.metrics.server, "metrics_socket", state, failure);
+    if (result == 0)
+        result = adopt_sockets(&daemon->http.page.server, "page_socket", state, failure);
+    return result;
 }
 
 int saved_daemon_take(struct state *state, const char *kind, size_t *at)

@@ -20,7 +20,7 @@ void saved_daemon_save(struct daemon *daemon, const struct conf *conf, nanosecon
 // The strings in `saved` point into the state.
 int saved_daemon_load(struct state *state, struct saved_daemon *saved, struct failure *failure);
 
-// Takes over the control and metrics sockets, so that the conf finds them already open.
+// Takes over the control and HTTP sockets, so that the conf finds them already open.
 int saved_daemon_adopt_sockets(struct daemon *daemon, struct state *state, struct failure *failure);
 
 // Finds the next record of this kind, from index `*at` on. Returns its descriptor, which the caller

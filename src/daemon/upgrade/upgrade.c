@@ -46,7 +46,7 @@ static void set_phase(struct upgrade *upgrade, enum upgrade_phase phase)
     // A blocked signal survives the exec. One that libev has caught but not handled would be lost.
     signals_block(quiesces);
     request_server_pause(&daemon->control, quiesces);
-    request_server_pause(&daemon->metrics, quiesces);
+    http_service_pause(&daemon->http, quiesces);
 }
 
 static void reset(struct upgrade *upgrade, enum upgrade_phase phase)
@@ -230,7 +230,7 @@ static void on_poll(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
     if (is_busy || !was_quiesced || ev_pending_count(loop) > 0)
         return;
     if (clock_now() - upgrade->quiesced_at < REQUEST_TIMEOUT &&
-        (request_server_is_busy(&daemon->control) || request_server_is_busy(&daemon->metrics)))
+        (request_server_is_busy(&daemon->control) || http_service_is_busy(&daemon->http)))
         return;
     if (is_dry_run_stale(upgrade))
         begin_dry_run(upgrade);

@@ -23,7 +23,7 @@
 // Without max-connections, shadows get an eighth of the descriptors that are left.
 #define SHADOW_SHARE 8
 
-// The control socket and the metrics port each get 1/32 of the limit for their clients.
+// The control socket and the two HTTP ports each get 1/32 of the limit for their clients.
 #define REQUEST_SHARE 32
 #define MIN_REQUESTS 6
 #define MAX_REQUESTS 48
@@ -64,7 +64,8 @@ static size_t share_with_requests(struct proxy *proxy, unsigned limit)
     const struct conf *conf = proxy->conf;
     proxy->max_requests = MIN(MAX(limit / REQUEST_SHARE, MIN_REQUESTS), MAX_REQUESTS);
     bool has_control = !conf->control || strcmp(conf->control, "off") != 0;
-    return (size_t)(has_control + (conf->metrics != NULL)) * proxy->max_requests;
+    return (size_t)(has_control + (conf->metrics != NULL) + (conf_status_page(conf) != NULL)) *
+           proxy->max_requests;
 }
 
 // Sets the limit of shadows. `available` is the descriptors left for shadows and connections

@@ -13,7 +13,7 @@ from harness import metrics
 from harness.addresses import parse
 from harness.build import SOURCE
 from harness.control import Control
-from harness.streams import MIB, background, payload, reset, transfer
+from harness.streams import KIB, MIB, background, payload, reset, transfer
 from harness.wait import wait_until
 
 
@@ -171,8 +171,10 @@ def test_odd_requests_get_their_status_beside_a_stuck_client(site, peers):
     for request, status in [
             (b"GET /metrics?a=b HTTP/1.0\n\n", 200), (b"GET /metricsx HTTP/1.1\r\n\r\n", 404),
             (b"GET? /metrics HTTP/1.1\r\n\r\n", 405),
-            (b"POST /metrics HTTP/1.1\r\n\r\n", 405), (b"\0\xff\n\n", 400), (b"\n\n", 400)]:
+            (b"POST /metrics HTTP/1.1\r\n\r\n", 405), (b"\r\nGET /healthz HTTP/1.0\r\n\r\n", 200),
+            (b"GET /healthz HTTP/1.1\r\nX: " + b"x" * 40 * KIB + b"\r\n\r\n", 431)]:
         assert metrics.ask(site.metrics, request)[0] == status, request[:40]
+    assert metrics.ask(site.metrics, b"\xff\n\n")[0] in metrics.NOT_HTTP
     assert metrics.ask(site.metrics, b"HEAD /metrics HTTP/1.1\r\n\r\n") == (200, "")
 
 

@@ -57,7 +57,8 @@ def connect_many(peers, address, sent, count):
 
 def assert_whole(answer):
     head, _, body = answer.partition(b"\r\n\r\n")
-    assert head.startswith(b"HTTP/1.1 200") and b"Content-Length: %d\r" % len(body) in head
+    assert head.startswith(b"HTTP/1.1 200")
+    assert b"Content-Length: %d" % len(body) in head.split(b"\r\n")
 
 
 def test_requests_may_follow_a_proxy_header(site):
@@ -66,9 +67,10 @@ def test_requests_may_follow_a_proxy_header(site):
         assert metrics.ask(site.metrics, header + HEALTH) == (200, "ok\n"), name
         assert "spliced_build_info" in metrics.ask(site.metrics, header + SCRAPE)[1], name
         assert metrics.ask(site.metrics, header + b"HEAD /metrics HTTP/1.1\n\n") == (200, ""), name
-        assert metrics.ask(site.metrics, header + b"GET /" + b"x" * 8 * KIB)[0] == 431, name
+        too_long = b"GET /" + b"x" * 8 * KIB + b" HTTP/1.0\r\n\r\n"
+        assert metrics.ask(site.metrics, header + too_long)[0] == 431, name
     for header in b"PROXY TCP4 nonsense\r\n", v2(b"\x33\x11", ADDRESSES), HEADERS["v1"] * 2:
-        assert metrics.ask(site.metrics, header + HEALTH)[0] == 400, header
+        assert metrics.ask(site.metrics, header + HEALTH)[0] in metrics.NOT_HTTP, header
 
 
 @pytest.mark.parametrize("name", ["v1", "request-in-a-tlv"])

@@ -9,16 +9,19 @@ from .addresses import parse
 from .streams import read_to_end
 from .wait import MAX_WAIT, wait_until
 
+# Depending on its version, libmicrohttpd answers what is not HTTP with 400, or hangs up.
+NOT_HTTP = (400, 0)
+
 
 def ask(address: str, request: bytes) -> tuple[int, str]:
-    """The status and body of the answer."""
+    """The status and body of the answer. The status is 0 if there is none."""
     family, target = parse(address)
     with socket.socket(family) as peer:
         peer.settimeout(MAX_WAIT)
         peer.connect(target)
         peer.sendall(request)
         head, _, body = read_to_end(peer)[0].partition(b"\r\n\r\n")
-    return int(head.split()[1]), body.decode()
+    return int(head.split()[1]) if head else 0, body.decode()
 
 
 def get(address: str, path: str = "/metrics") -> tuple[int, str]:

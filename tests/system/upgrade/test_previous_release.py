@@ -10,7 +10,7 @@ import threading
 
 import pytest
 
-from harness import build, kernel
+from harness import build, kernel, metrics
 from harness.capture import lossless
 from harness.control import Control
 from harness.mirror import finish, wait_for_mirrors
@@ -181,6 +181,18 @@ def test_tls_connections_continue_in_a_finisher_of_each_version(installation, de
         for traffic in busy:
             traffic.wait_for_progress()
     assert_all_ended_cleanly(proxy.daemon, [traffic.finish() for traffic in busy])
+
+
+def test_the_metrics_socket_stays_open(installation, site):
+    def listening():
+        return set(site.daemon.descriptors().values()) & sockets
+
+    site.start(**installation.options)
+    sockets = {name for name in site.daemon.descriptors().values() if name.startswith("socket:")}
+    for _ in installation.upgrade_and_go_back(site.daemon):
+        assert metrics.get(site.metrics, "/healthz") == (200, "ok\n")
+        assert site.total("workers") == 2 and listening() == sockets
+    site.daemon.stop()
 
 
 def test_a_release_without_udp_is_refused_while_sessions_exist(udp, folder):
