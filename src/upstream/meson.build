@@ -1,6 +1,7 @@
 sources += files(
   'balance/balancer.c',
   'balance/maglev.c',
+  'balance/slow_start.c',
   'connect/dial.c',
   'connect/server_handshake.c',
   'connect/source_ports.c',

@@ -10,6 +10,7 @@ static void codec_upstream(struct state_codec *codec, struct upstream *upstream)
     codec_unsigned(codec, "best_rank", &upstream->best_rank);
     upstream->is_serving = codec_flag(codec, "serving", upstream->is_serving);
     upstream->is_out = codec_flag(codec, "out", upstream->is_out);
+    upstream->has_started = !codec_flag(codec, "starting", !upstream->has_started);
     codec_count(codec, "turn", &upstream->balancer.virtual_time);
 }
 
@@ -53,6 +54,11 @@ static const char *admin_state_word(unsigned admin_state)
     return (const char *const[]){"none", "draining", "disabled"}[admin_state];
 }
 
+static const char *warmth_word(unsigned warmth)
+{
+    return (const char *const[]){"warm", "cold", "slow-start", "full-share"}[warmth];
+}
+
 static void codec_histogram(struct state_codec *codec, const char *group,
                             struct histogram_totals *totals)
 {
@@ -89,6 +95,10 @@ static void codec_server(struct state_codec *codec, struct server *server,
     server->admin_weight =
         (unsigned)codec_number(codec, "ordered_weight", server->admin_weight, MAX_WEIGHT);
     codec_unsigned(codec, "conf_weight", &server->conf_weight);
+    server->is_disabled_in_conf = codec_flag(codec, "conf_disabled", server->is_disabled_in_conf);
+    server->warmth = (enum server_warmth)codec_word(codec, "warmth", server->warmth, warmth_word,
+                                                    SERVER_WARMTH_COUNT, SERVER_WARM);
+    codec_time(codec, "usable_since", &server->usable_since);
     codec_unsigned(codec, "rank", &server->rank);
     server->is_chosen = codec_flag(codec, "chosen", server->is_chosen);
     codec_count(codec, "turn", &server->virtual_deadline);

@@ -137,7 +137,8 @@ static int add_line(struct server_source *source, const struct server_conf *line
                                        .rank = line->is_backup ? BACKUP_RANK : 0,
                                        .max_connections = line->max_connections,
                                        .shift = line->address.shift,
-                                       .check_port = line->check_port};
+                                       .check_port = line->check_port,
+                                       .is_disabled = line->is_disabled};
     if (!lookup)
         return add_member(source, &line->address.address, settings);
     int result = add_addresses(source, lookup, line->address.port, line->family, settings);
@@ -224,6 +225,10 @@ static int build_draft(struct server_source *source)
     if (!draft->members || !draft->server_set)
         return -ENOMEM;
     draft->server_set->balance = conf->balance;
+    if (conf->backups) {
+        draft->server_set->backups_use = conf->backups->use;
+        draft->server_set->backups_when = conf->backups->when;
+    }
     // In these modes a retry must not reach a backup. It would be a second writer, or would stay
     // there because no server comes up to trigger `on-up`.
     draft->server_set->keeps_rank =
@@ -282,7 +287,16 @@ static void apply_member(const struct server_source *source, struct server *serv
     server->is_repeat = settings->is_repeat;
     if (!server->is_member && !server->is_pinned)
         server_mark_state_change(server);
+    if (!server->is_member)
+        server->warmth = SERVER_COLD;
+    // `disabled` acts only when it is added or removed, so a reload does not undo `enable`.
+    if (settings->is_disabled && !server->is_disabled_in_conf)
+        health_set_admin_state(server, SERVER_DISABLED, "the conf says so");
     apply_checks(source, server, member);
+    if (!settings->is_disabled && server->is_disabled_in_conf &&
+        server->admin_state == SERVER_DISABLED)
+        health_set_admin_state(server, SERVER_UP, "the conf no longer disables it");
+    server->is_disabled_in_conf = settings->is_disabled;
     if (was_weightless && server->weight > 0)
         health_reset(server);
     server->is_member = true;
@@ -299,12 +313,14 @@ static void remove_member(struct server *server, bool is_reload)
     ev_timer_stop(server->upstream->set->mailbox->loop, &server->sideline_timer);
     if (is_reload) {
         server->admin_state = SERVER_UP;
-        server->has_admin_weight = false;
+        server->has_admin_weight = server->is_disabled_in_conf = false;
     }
-    server_pin(server, server->admin_state != SERVER_UP || server->has_admin_weight);
+    enum server_state conf_state = server->is_disabled_in_conf ? SERVER_DISABLED : SERVER_UP;
+    server_pin(server, server->admin_state != conf_state || server->has_admin_weight);
     server->evictions += server->is_chosen;
     server->is_member = server->is_active = server->is_chosen = server->is_usable = false;
     server->heap_index = 0;
+    server->withheld_percent = 0;
 }
 
 static void commit(struct server_source *source, bool is_reload)

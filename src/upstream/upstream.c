@@ -14,6 +14,7 @@
 #include <errno.h>
 
 #include "spliced/base/clock.h"
+#include "spliced/upstream/health/health.h"
 
 // The minimum time that a finisher waits for the daemon to choose a server.
 #define DAEMON_TIMEOUT (2 * SECOND)
@@ -34,6 +35,7 @@ struct upstream *upstream_new(struct upstream_set *set)
     registry_init(&upstream->servers, destroy_server);
     pthread_mutex_init(&upstream->lock, NULL);
     list_init(&upstream->waiting);
+    health_init_upstream(upstream);
     upstream->balancer.server_set = server_set_new(0, 0);
     if (upstream->balancer.server_set)
         return upstream;
@@ -44,6 +46,7 @@ struct upstream *upstream_new(struct upstream_set *set)
 void upstream_free(struct upstream *upstream)
 {
     list_remove(&upstream->update_node);
+    ev_timer_stop(upstream->set->mailbox->loop, &upstream->slow_start_timer);
     tls_client_drop(upstream->traffic_tls);
     server_set_free(upstream->balancer.server_set);
     list_for_each (struct server, server, &upstream->servers.entries, entry.node)

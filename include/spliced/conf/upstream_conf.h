@@ -20,7 +20,7 @@ struct server_conf {
     const char *name; // name=, or else the address as text
     bool has_name;
     unsigned weight;
-    bool is_backup;
+    bool is_backup, is_disabled;
     unsigned max_connections; // 0: no limit
     uint16_t check_port;      // 0: the port that the check uses
     enum server_family family;
@@ -50,6 +50,25 @@ enum on_down {
 enum on_up {
     ON_UP_KEEP,
     ON_UP_CLOSE_BACKUPS,
+};
+
+enum backups_use {
+    BACKUPS_FIRST,
+    BACKUPS_ALL,
+};
+
+// The state of the regular servers in which backups get clients.
+enum backups_when {
+    BACKUPS_WHEN_DOWN,
+    BACKUPS_WHEN_FULL, // or down
+};
+
+// A `backups` line.
+struct backups_conf {
+    struct conf_location location;
+    struct conf_given *given;
+    enum backups_use use;
+    enum backups_when when;
 };
 
 // Whether a TLS peer must send close_notify before it closes.
@@ -84,6 +103,9 @@ struct upstream_conf {
     struct server_conf *servers;
     size_t server_count;
     enum balance balance;
+    nanoseconds slow_start;       // 0 or DURATION_OFF: none
+    struct backups_conf *backups; // or NULL
+    size_t backups_count;
     nanoseconds connect_timeout, queue_timeout;
     unsigned retries;
     struct check_conf *checks;

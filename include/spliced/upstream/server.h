@@ -20,6 +20,15 @@ enum server_state {
     SERVER_STATE_COUNT,
 };
 
+// How long a server has been usable, compared with its upstream's `slow-start`.
+enum server_warmth {
+    SERVER_WARM,
+    SERVER_COLD, // it is not usable
+    SERVER_IN_SLOW_START,
+    SERVER_WARMING_AT_FULL_SHARE, // no warm server could take its clients
+    SERVER_WARMTH_COUNT,
+};
+
 // Servers of a lower rank are used first. SRV priorities are below this.
 #define BACKUP_RANK 65536U
 #define NO_RANK (~0U)
@@ -35,7 +44,8 @@ struct server_settings {
     struct port_shift shift;
     uint16_t check_port;  // 0: the check's, or else the server's own
     const char *tls_name; // the name that its certificate must have
-    bool is_repeat;       // an earlier server has the same name and address
+    bool is_disabled;
+    bool is_repeat; // an earlier server has the same name and address
 };
 
 // The runs of all of a server's checks, by their result.
@@ -59,6 +69,9 @@ struct server {
     nanoseconds state_since;         // when server_state last changed, on the monotonic clock
     nanoseconds state_since_wall;    // the same moment, on the wall clock
     uint64_t health_changes;
+    enum server_warmth warmth;
+    nanoseconds usable_since;
+    bool is_disabled_in_conf;
     unsigned conf_weight;
     bool has_admin_weight;
     unsigned admin_weight;
@@ -79,12 +92,16 @@ struct server {
 
     // Under the upstream's lock.
     unsigned weight, rank, max_connections;
-    bool is_usable;            // it is up, enabled and has a weight
-    bool is_chosen;            // the one server in use under `balance single`
-    bool is_avoided;           // during one choice: the connection has already tried it
-    size_t position;           // among the members
-    size_t heap_index;         // from 1; 0 unless the server is active
-    uint64_t virtual_deadline; // for round robin; see balancer.c
+    bool is_usable;              // it is up, enabled and has a weight
+    bool is_chosen;              // the one server in use under `balance single`
+    bool is_avoided;             // during one choice: the connection has already tried it
+    size_t position;             // among the members
+    size_t heap_index;           // from 1; 0 unless the server is active
+    uint64_t virtual_deadline;   // for round robin; see balancer.c
+    unsigned withheld_percent;   // the part of its share that slow start still holds back
+    unsigned slow_start_credit;  // in percent of a connection
+    struct server *next_skipped; // during one choice: the servers that slow start has passed over
+    int64_t backup_credit;       // for round robin among backups that are not active
     size_t next_source;
 
     // Any thread.

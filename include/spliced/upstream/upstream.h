@@ -34,6 +34,8 @@ struct upstream {
     unsigned best_rank;               // of the usable members at the last update
     bool is_serving, is_out;          // at the last update; out: no server is active or expected
     bool is_evicting_fallbacks;
+    bool has_started; // its first DNS answers and first checks are in
+    ev_timer slow_start_timer;
     struct monitor_group monitors;
 
     pthread_mutex_t lock; // guards the fields below; the main thread may read them without it

@@ -3,6 +3,7 @@
 
 #define IN_UPSTREAM(member) VALUE_AT(struct upstream_conf, member)
 #define IN_SERVER(member) VALUE_AT(struct server_conf, member)
+#define IN_BACKUPS(member) VALUE_AT(struct backups_conf, member)
 #define IN_TLS(member) VALUE_AT(struct upstream_tls_conf, member)
 
 static void check_family(struct loader *loader, const struct server_conf *server)
@@ -73,10 +74,20 @@ static void check_srv_verification(struct loader *loader, const struct upstream_
     }
 }
 
+static void check_single(struct loader *loader, const struct upstream_conf *upstream)
+{
+    const struct backups_conf *backups = upstream->backups;
+    if (upstream->balance == BALANCE_SINGLE && backups && item_is_valid(backups) &&
+        (backups->use == BACKUPS_ALL || backups->when == BACKUPS_WHEN_FULL))
+        loader_error(loader, backups->location,
+                     "this would use several servers at once, which \"balance single\" rules out");
+}
+
 static void finish_upstream(struct loader *loader, void *item)
 {
     const struct upstream_conf *upstream = item;
     check_sources(loader, upstream);
+    check_single(loader, upstream);
     check_srv_verification(loader, upstream);
     finish_checks(loader, upstream);
 }
@@ -93,6 +104,7 @@ static const struct field server_fields[] = {
     {"name", FIELD_OPTION, IN_SERVER(name), .type = &name_type},
     {"weight", FIELD_OPTION, IN_SERVER(weight), NUMBER(0, MAX_WEIGHT), .preset = "1"},
     {"backup", FIELD_FLAG, IN_SERVER(is_backup)},
+    {"disabled", FIELD_FLAG, IN_SERVER(is_disabled)},
     {"max-connections", FIELD_OPTION, IN_SERVER(max_connections), NUMBER(1, 1000000000)},
     {"check-port", FIELD_OPTION, IN_SERVER(check_port), NUMBER(1, UINT16_MAX)},
     {"family", FIELD_OPTION, IN_SERVER(family), CHOICES("any", "ipv4", "ipv6")},
@@ -100,6 +112,14 @@ static const struct field server_fields[] = {
 };
 
 static const struct shape server_shape = {.fields = server_fields, .finish = finish_server};
+
+static const struct field backups_fields[] = {
+    {"use", FIELD_WORD, IN_BACKUPS(use), CHOICES("first", "all")},
+    {"when", FIELD_OPTION, IN_BACKUPS(when), CHOICES("down", "full"), .preset = "down"},
+    {0},
+};
+
+static const struct shape backups_shape = {.fields = backups_fields};
 
 static const struct field tls_fields[] = {
     {"ca", FIELD_OPTION, IN_TLS(authorities), .type = &pem_path_type},
@@ -121,6 +141,8 @@ static const struct field upstream_fields[] = {
         .repeats = true, .is_required = true},
     {"balance", IN_UPSTREAM(balance), .type = &balance_type, .preset = "round-robin",
         .inherits = true},
+    {"slow-start", IN_UPSTREAM(slow_start), TIMEOUT},
+    {"backups", ARRAY_AT(struct upstream_conf, backups, backups_count), .shape = &backups_shape},
     {"connect-timeout", IN_UPSTREAM(connect_timeout), TIMEOUT, .preset = "5s", .inherits = true},
     {"retries", IN_UPSTREAM(retries), NUMBER(0, 100), .preset = "2", .inherits = true},
     {"queue-timeout", IN_UPSTREAM(queue_timeout), .type = &duration_type, .preset = "5s",

@@ -35,6 +35,7 @@ static const struct foreign_line lines[] = {
     {"leastconn|least-conn|least-time", "balance", "least-connections"},
     {"roundrobin|round-robin", "balance", "round-robin"},
     {"random", "balance", "random"},
+    {"option allbackups", "backups", "all"},
     {"hash|ip-hash|hash-type|stick|stick-table", "balance", "hash"},
     {"option redispatch|retry-on|proxy-next-upstream|proxy-next-upstream-tries", "retries", "2"},
 
@@ -126,10 +127,10 @@ static const struct {
     {"server", "source", OWN_LINE("source IP")},
     {"server", "on-marked-down", OWN_LINE("on-down close")},
     {"server", "on-marked-up", OWN_LINE("on-up close-backups")},
-    {"server", "down|disabled", "write weight=0, or run \"splicectl server disable\""},
+    {"server", "down", "write disabled"},
     {"server", "resolve|resolvers|init-addr", "delete it, as spliced always follows DNS"},
     {"server", "resolve-prefer", "write family=ipv4 or family=ipv6"},
-    {"server", "slowstart|slow-start", "delete it, as spliced has no such setting"},
+    {"server", "slowstart|slow-start", OWN_LINE("slow-start 30s")},
     {"server", "udp", "delete it, as a client of a udp: bind reaches its server over UDP"},
     {"server", "service", "write \"server srv:NAME\""},
 

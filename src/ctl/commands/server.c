@@ -1,4 +1,6 @@
 #include <errno.h>
+#include <stdio.h>
+#include <unistd.h>
 
 #include "ctl/client.h"
 #include "ctl/ui/field.h"
@@ -16,6 +18,16 @@ struct server_change {
 static bool action_is(const struct server_change *change, const char *word)
 {
     return strcmp(change->action, word) == 0;
+}
+
+static bool is_for_every_upstream(const struct server_change *change)
+{
+    return strncmp(change->target, "*/", 2) == 0;
+}
+
+static bool takes_out_of_use(const struct server_change *change)
+{
+    return action_is(change, "weight") ? change->weight == 0 : !action_is(change, "enable");
 }
 
 // `to unix:PATH` makes an upstream that has slashes in its own name.
@@ -73,6 +85,10 @@ static const char *unmet_condition(const struct server_change *change, json_t *r
         bool is_out_of_use = strcmp(state, "draining") == 0 || strcmp(state, "disabled") == 0;
         bool enables = action_is(change, "enable");
         *is_overridden |= !is_removed && is_out_of_use == enables;
+        // One host cannot be up both as a primary and as a replica.
+        if (enables && is_for_every_upstream(change) && strcmp(state, "down") == 0 &&
+            json_is_true(field_get(server, "other_role")))
+            continue;
         if (enables && !is_removed && strcmp(state, "up") != 0)
             unmet = "is not up";
         else if (enables && json_is_true(field_get(server, "awaits_check")))
@@ -114,7 +130,10 @@ static int print_servers(const struct server_change *change, json_t *servers)
     AUTO_TEXT struct text out = {0};
     for (size_t i = 0; i < json_array_size(servers); i++) {
         json_t *server = json_array_get(servers, i);
-        output_add_safe(&out, change->target, strlen(change->target));
+        const char *rest = is_for_every_upstream(change) ? change->slash : change->target;
+        if (is_for_every_upstream(change))
+            field_add(&out, &style, FIELD_TEXT, server, "upstream");
+        output_add_safe(&out, rest, strlen(rest));
         text_add(&out, " (");
         field_add(&out, &style, FIELD_TEXT, server, "address");
         text_add(&out, ") is ");
@@ -133,14 +152,57 @@ static int print_servers(const struct server_change *change, json_t *servers)
     return output_print(&out);
 }
 
+// Warns once for each upstream with a server whose `key` has this value. Returns whether it did.
+static bool warn_of_each(json_t *reply, const char *key, bool value, const char *problem)
+{
+    json_t *servers = field_get(reply, "servers");
+    const char *previous = NULL;
+    for (size_t i = 0; i < json_array_size(servers); i++) {
+        json_t *server = json_array_get(servers, i);
+        const char *upstream = field_string(server, "upstream");
+        if (!json_equal(field_get(server, key), json_boolean(value)) ||
+            json_is_true(field_get(server, "removed")) ||
+            (previous && strcmp(previous, upstream) == 0))
+            continue;
+        AUTO_TEXT struct text message = {0};
+        text_printf(&message, "warning: upstream %s %s", upstream, problem);
+        output_error(text_string(&message));
+        previous = upstream;
+    }
+    return previous != NULL;
+}
+
 static void warn(const struct server_change *change, bool waits, json_t *reply)
 {
     bool enables = action_is(change, "enable");
+    if (is_for_every_upstream(change)) {
+        if (!enables)
+            warn_of_each(reply, "upstream_is_out", true, "has no server left to use");
+        else if (waits)
+            warn_of_each(reply, "has_checks", false,
+                         "has no check, so the server may not be ready");
+        return;
+    }
     json_t *first = json_array_get(field_get(reply, "servers"), 0);
     if (!enables && json_is_true(field_get(reply, "upstream_is_out")))
         output_error("warning: this upstream has no server left to use");
     if (enables && waits && json_is_false(field_get(first, "has_checks")))
         output_error("warning: this upstream has no check, so the server may not be ready");
+}
+
+// A pipeline, a background job or a program that reads the output must never wait for an answer.
+static bool may_ask_user(const struct invocation *invocation)
+{
+    return !invocation_option(invocation, "yes") && !invocation->wants_json &&
+           isatty(STDOUT_FILENO) && isatty(STDERR_FILENO) && tcgetpgrp(STDIN_FILENO) == getpgrp();
+}
+
+static bool user_agrees(void)
+{
+    char answer[64];
+    fputs("Continue? [y/N] ", stderr);
+    return fgets(answer, sizeof(answer), stdin) &&
+           (strcasecmp(answer, "y\n") == 0 || strcasecmp(answer, "yes\n") == 0);
 }
 
 static int run(const struct invocation *invocation)
@@ -153,6 +215,13 @@ static int run(const struct invocation *invocation)
         return status;
     AUTO_CLIENT struct client client = client_for(invocation);
     AUTO_JSON json_t *reply = NULL;
+    if (takes_out_of_use(&change) && may_ask_user(invocation)) {
+        if (ask(&client, &change, "show", &reply) < 0)
+            return output_error(text_string(&client.error));
+        if (warn_of_each(reply, "last_usable", true, "would have no server left to use") &&
+            !user_agrees())
+            return output_error("nothing was changed");
+    }
     if (ask(&client, &change, change.action, &reply) < 0)
         return output_error(text_string(&client.error));
     bool waits = invocation_option(invocation, "wait") != NULL;
@@ -165,15 +234,17 @@ static int run(const struct invocation *invocation)
 
 const struct command server_command = {
     .name = "server",
-    .arguments = "drain|disable|enable UPSTREAM/SERVER [--wait]\n"
-                 "       splicectl server weight UPSTREAM/SERVER N",
+    .arguments = "drain|disable|enable UPSTREAM/SERVER [--wait] [--yes]\n"
+                 "       splicectl server weight UPSTREAM/SERVER N [--yes]",
     .summary = "drain, disable or enable a server, or set its weight",
     .description = "drain stops new connections to the server. disable also stops its health\n"
-                   "checks. enable undoes both. SERVER is a name or an address. These changes\n"
-                   "survive reloads. --timeout, if given, also limits --wait.",
+                   "checks. enable undoes both. SERVER is a name or an address, and '*/SERVER'\n"
+                   "is that server in every upstream. These changes survive reloads.\n"
+                   "--timeout, if given, also limits --wait.",
     .options =
         (const struct command_option[]){
             {"wait", NULL, "wait until it has no connections or, for enable, passes a check", 0},
+            {"yes", NULL, "do not ask before leaving an upstream with no server", 0},
             {0},
         },
     .max_words = 3,

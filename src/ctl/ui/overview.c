@@ -228,6 +228,27 @@ static void add_omitted(const struct page *page, size_t lines, size_t max_lines)
     text_printf(page->out, "... and %zu more\n", lines - max_lines);
 }
 
+static void add_state_age(const struct page *page, json_t *server)
+{
+    const char *since = field_string(server, "state_since");
+    if (*since) {
+        text_add(page->out, " (for ");
+        field_add(page->out, page->style, FIELD_SECONDS, server, "state_seconds");
+        text_add(page->out, page->style->is_readable ? ", since " : "s, since ");
+        output_add_safe(page->out, since, strcspn(since, ".Z"));
+        text_add(page->out, "Z)");
+    }
+    text_add(page->out, "\n");
+}
+
+static void add_slow_start(const struct page *page, json_t *upstream, json_t *server)
+{
+    add_label(page, COLOR_BOLD, "Slow start");
+    add_string(page, upstream, "name", "/");
+    add_string(page, server, "name", ": ");
+    text_printf(page->out, "%.0f%% of its share\n", field_number(server, "slow_start_percent"));
+}
+
 static void add_upstream_trouble(const struct page *page, size_t max_lines)
 {
     json_t *upstreams = field_get(page->status, "upstreams");
@@ -242,12 +263,15 @@ static void add_upstream_trouble(const struct page *page, size_t max_lines)
         json_t *servers = field_get(upstream, "servers");
         for (size_t j = 0; j < json_array_size(servers); j++) {
             json_t *server = json_array_get(servers, j);
+            if (json_is_number(field_get(server, "slow_start_percent")) && lines++ < max_lines)
+                add_slow_start(page, upstream, server);
             if (strcmp(field_string(server, "state"), "down") != 0 || lines++ >= max_lines)
                 continue;
             add_label(page, COLOR_BAD, "Server down");
             add_string(page, upstream, "name", "/");
             add_string(page, server, "name", ": ");
-            add_string(page, server, "reason", "\n");
+            add_string(page, server, "reason", "");
+            add_state_age(page, server);
         }
     }
     add_omitted(page, lines, max_lines);

@@ -138,6 +138,9 @@ json_t *status_describe_server(const struct server *server)
     out = json_with(out, "reason", json_text(server->reason[0] ? server->reason : NULL));
     out = json_with(out, "other_role", json_boolean(server->has_other_role));
     out = json_with(out, "weight", json_count(server->weight));
+    out = json_with(out, "slow_start_percent",
+                    server->withheld_percent ? json_count(100 - server->withheld_percent)
+                                             : json_null());
     out = json_with(out, "backup", json_boolean(server->rank >= BACKUP_RANK));
     out = json_with(out, "active", json_boolean(server->is_active));
     out = json_with(out, "max_connections",

@@ -64,10 +64,16 @@ static bool is_free(const struct server *server)
     return !is_full(server) && !server->is_avoided;
 }
 
-// Below 0 if `one` has fewer connections for its weight.
+static unsigned share_percent(const struct server *server)
+{
+    return 100 - server->withheld_percent;
+}
+
+// Below 0 if `one` has fewer connections for its weight, which slow start reduces.
 static int64_t compare_loads(const struct server *one, const struct server *other)
 {
-    return (int64_t)one->connections * other->weight - (int64_t)other->connections * one->weight;
+    return (int64_t)one->connections * other->weight * MAX(share_percent(other), 1) -
+           (int64_t)other->connections * one->weight * MAX(share_percent(one), 1);
 }
 
 static bool comes_before(const struct server_set *server_set, const struct server *one,
@@ -155,12 +161,14 @@ void balancer_refresh(struct balancer *balancer)
     for (size_t i = 0; i < server_set->member_count; i++) {
         server_set->members[i]->heap_index = 0;
         server_set->members[i]->is_active = false;
+        server_set->members[i]->backup_credit = 0;
         if (server_set->members[i]->is_chosen)
             best = server_set->members[i];
     }
     if (!best || !best->is_usable)
         return;
-    if (server_set->balance == BALANCE_SINGLE || best->rank >= BACKUP_RANK) {
+    if (server_set->balance == BALANCE_SINGLE ||
+        (best->rank >= BACKUP_RANK && server_set->backups_use == BACKUPS_FIRST)) {
         activate(balancer, best);
         return;
     }
@@ -202,23 +210,31 @@ static struct server *best_of_two(struct balancer *balancer)
     return is_free(other) ? other : balancer->server_set->heap[1];
 }
 
+static double rendezvous_score(const struct server *server, uint64_t hash)
+{
+    uint64_t draw = hash_bytes(server->address_text, strlen(server->address_text), hash);
+    return log((double)((draw >> 11) + 1) * 0x1p-53) / server->weight;
+}
+
 // The table includes servers that are down or full. A client that hits one of them hashes again, so
 // a failure moves no other client. If all probes miss, rendezvous hashing decides.
-static struct server *by_hash(const struct server_set *server_set, uint64_t hash)
+// Servers with less than `least_percent` of their share count as full.
+static struct server *by_hash(const struct server_set *server_set, uint64_t hash,
+                              unsigned least_percent)
 {
     for (uint64_t i = 0; server_set->maglev && i < HASH_PROBES; i++) {
         struct server *server =
             server_set->members[server_set->maglev[mix(hash, i) % MAGLEV_SLOTS]];
-        if (server->heap_index && is_free(server))
+        if (server->heap_index && is_free(server) && share_percent(server) >= least_percent)
             return server;
     }
     struct server *best = NULL;
     double best_score = 0;
     for (size_t i = 0; i < server_set->active_count; i++) {
         struct server *server = server_set->active[i];
-        uint64_t draw = hash_bytes(server->address_text, strlen(server->address_text), hash);
-        double score = log((double)((draw >> 11) + 1) * 0x1p-53) / server->weight;
-        if (is_free(server) && (!best || score > best_score)) {
+        double score = rendezvous_score(server, hash);
+        if (is_free(server) && share_percent(server) >= least_percent &&
+            (!best || score > best_score)) {
             best = server;
             best_score = score;
         }
@@ -226,17 +242,108 @@ static struct server *by_hash(const struct server_set *server_set, uint64_t hash
     return best;
 }
 
+static uint64_t hash_of(const struct server_set *server_set, const struct balance_key *key)
+{
+    return server_set->balance == BALANCE_HASH_SNI && key->name_hash ? key->name_hash : key->hash;
+}
+
+// The caller must reorder the server.
+static void end_turn(struct balancer *balancer, struct server *server)
+{
+    // A server that was skipped for being full or busy must not catch up in a burst.
+    if (server->heap_index && (int64_t)(server->virtual_deadline - balancer->virtual_time) > 0)
+        balancer->virtual_time = server->virtual_deadline;
+    server->virtual_deadline = balancer->virtual_time + stride(server);
+}
+
+static bool has_free_warm_server(const struct server_set *server_set)
+{
+    for (size_t i = 0; i < server_set->active_count; i++)
+        if (!server_set->active[i]->withheld_percent && is_free(server_set->active[i]))
+            return true;
+    return false;
+}
+
+static struct server *next_in_turn(struct balancer *balancer)
+{
+    const struct server_set *server_set = balancer->server_set;
+    return server_set->balance == BALANCE_RANDOM ? best_of_two(balancer) : server_set->heap[1];
+}
+
+static bool takes_turn(struct server *server)
+{
+    server->slow_start_credit += share_percent(server);
+    if (server->slow_start_credit < 100)
+        return false;
+    server->slow_start_credit -= 100;
+    return true;
+}
+
+// A server in slow start takes only a part of its turns. A warm server must be free.
+static struct server *skip_turns(struct balancer *balancer, struct server *server)
+{
+    struct server *skipped = NULL;
+    for (; !takes_turn(server); server = next_in_turn(balancer)) {
+        end_turn(balancer, server);
+        server->is_avoided = true;
+        reorder(balancer->server_set, server);
+        server->next_skipped = skipped;
+        skipped = server;
+    }
+    for (; skipped; skipped = skipped->next_skipped) {
+        skipped->is_avoided = false;
+        reorder(balancer->server_set, skipped);
+    }
+    return server;
+}
+
 static struct server *choose_active(struct balancer *balancer, const struct balance_key *key)
 {
     const struct server_set *server_set = balancer->server_set;
     if (!is_free(server_set->heap[1]))
         return NULL;
-    if (server_set->balance == BALANCE_RANDOM)
-        return best_of_two(balancer);
-    if (server_set->balance == BALANCE_HASH_SNI && key->name_hash)
-        return by_hash(server_set, key->name_hash);
-    return server_set->balance >= BALANCE_HASH_CLIENT ? by_hash(server_set, key->hash)
-                                                      : server_set->heap[1];
+    bool hashes = server_set->balance >= BALANCE_HASH_CLIENT;
+    uint64_t hash = hash_of(server_set, key);
+    struct server *server = hashes ? by_hash(server_set, hash, 0) : next_in_turn(balancer);
+    if (!server->withheld_percent || !has_free_warm_server(server_set))
+        return server;
+    if (!hashes)
+        return skip_turns(balancer, server);
+    // Each client moves at a fixed percentage. That is the same for every server, so the client
+    // moves only once even if several servers return together.
+    return by_hash(server_set, hash, 1 + (unsigned)(mix(hash, HASH_PROBES) % 100));
+}
+
+static bool is_better_backup(const struct server_set *server_set, const struct server *one,
+                             const struct server *other, uint64_t hash)
+{
+    if (server_set->balance >= BALANCE_HASH_CLIENT)
+        return rendezvous_score(one, hash) > rendezvous_score(other, hash);
+    if (server_set->balance == BALANCE_FIRST)
+        return false;
+    int64_t order = server_set->balance == BALANCE_ROUND_ROBIN ? 0 : compare_loads(one, other);
+    return order ? order < 0 : one->backup_credit > other->backup_credit;
+}
+
+// Chooses among the free backups of one rank. They are not active, so they are not in the heap.
+// A hashed client gets the same backup as it would if they were.
+static struct server *balance_backups(const struct server_set *server_set, unsigned rank,
+                                      const struct balance_key *key)
+{
+    struct server *best = NULL;
+    int64_t total_weight = 0;
+    for (size_t i = 0; i < server_set->member_count; i++) {
+        struct server *server = server_set->members[i];
+        if (server->rank != rank || !server->is_usable || !is_free(server))
+            continue;
+        server->backup_credit += server->weight;
+        total_weight += server->weight;
+        if (!best || is_better_backup(server_set, server, best, hash_of(server_set, key)))
+            best = server;
+    }
+    if (best)
+        best->backup_credit -= total_weight;
+    return best;
 }
 
 static void mark_tried(struct server_set *server_set, const struct balance_key *key,
@@ -261,8 +368,11 @@ static struct server *choose_untried(struct balancer *balancer, const struct bal
     struct server_set *server_set = balancer->server_set;
     mark_tried(server_set, key, true);
     struct server *server = choose_active(balancer, key);
-    if (!server && !server_set->keeps_rank)
+    if (!server && !server_set->keeps_rank) {
         server = best_member(server_set, is_free);
+        if (server && server->rank >= BACKUP_RANK && server_set->backups_use == BACKUPS_ALL)
+            server = balance_backups(server_set, server->rank, key);
+    }
     mark_tried(server_set, key, false);
     return server;
 }
@@ -276,6 +386,31 @@ static bool has_server_with_route(const struct server_set *server_set)
             return true;
     }
     return false;
+}
+
+static bool is_backup(const struct server *server)
+{
+    return server->rank >= BACKUP_RANK;
+}
+
+// For `backups when=full`. The last attempt may repeat a server that this connection has tried.
+static struct server *choose_overflow(struct server_set *server_set, const struct balance_key *key)
+{
+    struct server *first = best_member(server_set, is_backup);
+    if (!first || first->is_active)
+        return NULL;
+    struct balance_key attempts[] = {*key, *key};
+    attempts[1].tried[0] = NULL;
+    struct server *server = NULL;
+    for (size_t i = 0; i < ARRAY_LENGTH(attempts) && !server; i++) {
+        mark_tried(server_set, &attempts[i], true);
+        if (server_set->backups_use == BACKUPS_ALL)
+            server = balance_backups(server_set, first->rank, key);
+        else if (is_free(first))
+            server = first;
+        mark_tried(server_set, &attempts[i], false);
+    }
+    return server;
 }
 
 struct server *balancer_choose(struct balancer *balancer, const struct balance_key *key)
@@ -292,12 +427,11 @@ struct server *balancer_choose(struct balancer *balancer, const struct balance_k
     } else if (!server) {
         server = choose_active(balancer, key);
     }
+    if (!server && server_set->backups_when == BACKUPS_WHEN_FULL && is_full(server_set->heap[1]))
+        server = choose_overflow(server_set, key);
     if (!server)
         return NULL;
-    // A server that was skipped for being full or busy must not catch up in a burst.
-    if (server->heap_index && (int64_t)(server->virtual_deadline - balancer->virtual_time) > 0)
-        balancer->virtual_time = server->virtual_deadline;
-    server->virtual_deadline = balancer->virtual_time + stride(server);
+    end_turn(balancer, server);
     balancer_count(balancer, server);
     return server;
 }

@@ -14,6 +14,7 @@
 
 #include "spliced/base/socket.h"
 #include "spliced/base/timer.h"
+#include "upstream/balance/slow_start.h"
 
 #define FAILURES_TO_SIDELINE 3
 #define SIDELINE_TIME (10 * SECOND)
@@ -125,8 +126,9 @@ static void reinstate_sidelined(const struct server_set *server_set)
 static bool may_be_displaced(const struct server_set *server_set)
 {
     const struct server *first = server_set->active[0];
-    bool goes_by_position = server_set->balance == BALANCE_FIRST ||
-                            server_set->balance == BALANCE_SINGLE || first->rank >= BACKUP_RANK;
+    bool goes_by_position =
+        server_set->balance == BALANCE_FIRST || server_set->balance == BALANCE_SINGLE ||
+        (first->rank >= BACKUP_RANK && server_set->backups_use == BACKUPS_FIRST);
     for (size_t i = 0; i < server_set->member_count && !first->is_chosen; i++) {
         const struct server *server = server_set->members[i];
         if (!is_expected(server) || server->rank > first->rank)
@@ -200,6 +202,9 @@ void health_end_change(struct upstream *upstream, bool may_evict)
         reinstate_sidelined(server_set);
     list_remove(&upstream->update_node);
     rebalance(upstream);
+    nanoseconds next_step = slow_start_update(upstream, clock_now());
+    if (next_step)
+        timer_restart(loop_of(upstream), &upstream->slow_start_timer, next_step);
     upstream->is_serving = server_set->active_count && !upstream->awaits_better_server;
     unsigned rank = upstream->is_serving ? server_set->active[0]->rank : NO_RANK;
     bool has_evictions = may_evict && mark_evictions(upstream, rank);
@@ -249,7 +254,8 @@ void health_reset(struct server *server)
     }
 }
 
-void health_set_admin_state(struct server *server, enum server_state admin_state)
+void health_set_admin_state(struct server *server, enum server_state admin_state,
+                            const char *reason)
 {
     enum server_state before = server->admin_state;
     if (admin_state == SERVER_UP && before == SERVER_UP && server->monitor)
@@ -259,8 +265,7 @@ void health_set_admin_state(struct server *server, enum server_state admin_state
     server->admin_state = admin_state;
     server_mark_state_change(server);
     log_state(server, LOG_LEVEL_INFO,
-              admin_state == SERVER_UP ? "enabled" : server_state_word(admin_state),
-              "asked on the control socket");
+              admin_state == SERVER_UP ? "enabled" : server_state_word(admin_state), reason);
     if (admin_state == SERVER_DISABLED) {
         server->is_being_evicted = closes_on_down(server->upstream);
         if (server->monitor)
@@ -338,6 +343,16 @@ void health_init_set(struct upstream_set *set)
 {
     list_init(&set->pending_updates);
     ev_prepare_init(&set->update_watcher, on_update);
+}
+
+static void on_slow_start_step(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    schedule_update(CONTAINER_OF(timer, struct upstream, slow_start_timer));
+}
+
+void health_init_upstream(struct upstream *upstream)
+{
+    ev_init(&upstream->slow_start_timer, on_slow_start_step);
 }
 
 void health_init_server(struct server *server)

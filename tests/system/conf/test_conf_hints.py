@@ -38,7 +38,7 @@ def in_script(line):
     (LISTENER + "listen 80;", "bind *:80"),
     (LISTENER + "ssl_protocols TLSv1.2;", "always speaks TLS 1.2 and 1.3"),
     (with_upstream("cookie ID insert"), "does not read HTTP"),
-    (with_upstream("server c:1 slowstart 5s"), "delete it"),
+    (with_upstream("server c:1 slowstart 5s"), "slow-start 30s"),
     (LISTENER + "maxconn 100", "max-connections N"),
     (LISTENER + "stats socket /run/s", "control PATH"),
     (LISTENER + "access-log stderr", "/dev/stderr"),

@@ -1,16 +1,19 @@
 """splicectl server, and what status and top show of servers."""
 
 import contextlib
+import os
 import re
+import subprocess
 
 import pytest
 
+from harness import build
 from harness.addresses import port_of
 from harness.control import Control
 from harness.farm import CHECK, assert_alive
 from harness.relay import listener_conf
 from harness.streams import RESET, background, expect_end
-from harness.wait import wait_steady
+from harness.wait import MAX_WAIT, wait_steady
 
 
 def test_drain_keeps_connections_and_checks(farm):
@@ -205,9 +208,62 @@ def test_status_and_top_show_trouble(farm):
     top = farm.control.run("top", "-n1", "-i100ms").stdout
     for text in status, top:
         assert "Queue        pool: 1 waiting for a server\n" in text
-        assert "Server down  pool/b: check http: status 503\n" in text
+        assert "Server down  pool/b: check http: status 503 (for " in text
     assert status.count("Server down") == 4 and "... and 2 more" in top
     assert re.search(r"STATE +BALANCE +ACTIVE +BACKUP +WEIGHT +OPEN +LIMIT .*\n"
                      r".* up +round-robin +yes +no +4 +1 +1 .*\n"
                      r".* down +round-robin +no +yes +1 +0 +- ", status)
     assert re.search(r"STATE +ACTIVE +WEIGHT .*\n.* up +yes +4 ", top)
+
+
+def test_a_down_server_keeps_its_time_through_an_upgrade(farm):
+    farm.start("a", "b", CHECK)
+    farm.wait_for(a="up", b="up")
+    while_up = farm.each("state_since")
+    farm.set_health("a", "down")
+    since, seconds = farm.each("state_since"), farm.each("state_seconds")
+    assert since["a"] > while_up["a"] and since["b"] == while_up["b"]
+    farm.control.upgrade()
+    assert farm.each("state_since") == since and farm.each("state_seconds")["a"] > seconds["a"]
+    assert f", since {since['a'][:19]}Z)\n" in farm.control.run("status").stdout
+
+
+def test_a_star_names_a_server_in_every_upstream(farm):
+    farm.start("a", "b", "balance first",
+               "};upstream only {", "a", "};upstream other {", "b")
+    client = farm.hold("a")
+    done = farm.control.run("server", "drain", "*/a", "--wait", "--timeout", "200ms", status=1)
+    assert re.findall("upstream (.*) has no server left", done.stderr) == ["only"]
+    assert "*/a still has connections" in done.stderr
+    client.close()
+    for words, shown in [("disable */a --wait", "disabled, with weight 1"),
+                         ("enable */a --wait", "up, with weight 1"),
+                         ("weight */a 3", "up, with weight 3")]:
+        lines = farm.control.run("server", *words.split()).stdout
+        assert sorted(re.findall(rf"(\w+)/a .* is {shown} ", lines)) == ["only", "pool"]
+    assert "no upstream has a server" in farm.control.run("server", "drain", "*/x", status=1).stderr
+
+
+def test_a_terminal_is_asked_before_the_last_server_goes(farm):
+    def on_terminal(typed, *words):
+        keyboard, terminal = os.openpty()
+        with open(keyboard, "r+b", buffering=0) as screen, open(terminal, "rb") as device:
+            screen.write(typed)
+            subprocess.run(["setsid", "--ctty", "--wait", build.program("splicectl"), "server",
+                            *words], stdin=device, stdout=device, stderr=device, check=False,
+                           env=farm.control.environment(), timeout=MAX_WAIT)
+            os.write(terminal, b"END")
+            shown = b""
+            while not shown.endswith(b"END"):
+                shown += screen.read(4096)
+            return b"upstream pool would have no server left" in shown
+
+    farm.start("a", "b")
+    assert not on_terminal(b"", "drain", "pool/b")
+    assert on_terminal(b"\n", "weight", "pool/a", "0")
+    assert farm.visit() == "a"
+    assert on_terminal(b"y\n", "drain", "*/a")
+    assert farm.each("state")["a"] == "draining"
+    farm.admin("enable", "a")
+    assert not on_terminal(b"", "disable", "pool/a", "--yes")
+    assert farm.each("state")["a"] == "disabled"

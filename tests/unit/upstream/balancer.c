@@ -196,6 +196,78 @@ UNIT_TEST(the_hash_is_fixed)
     }
 }
 
+static void set_share(struct balancer *balancer, size_t position, unsigned percent)
+{
+    balancer->server_set->members[position]->withheld_percent = 100 - percent;
+    balancer_refresh(balancer);
+}
+
+UNIT_TEST(slow_start_scales_the_share_under_every_method)
+{
+    const enum balance methods[] = {BALANCE_ROUND_ROBIN, BALANCE_LEAST_CONNECTIONS, BALANCE_RANDOM,
+                                    BALANCE_FIRST, BALANCE_HASH_CLIENT};
+    for (size_t method = 0; method < ARRAY_LENGTH(methods); method++) {
+        for (unsigned percent = 0; percent <= 100; percent += 25) {
+            AUTO_BALANCER balancer = balancer_of(methods[method], 10, NULL);
+            set_share(&balancer, 0, percent);
+            double brief = 0;
+            for (uint64_t client = 0; client < 5000; client++)
+                brief += visit(&balancer, draw(client)) == 0;
+            for (uint64_t client = 0; client < 5000; client++)
+                balancer_choose(&balancer, &(struct balance_key){.hash = draw(client)});
+            double full = methods[method] == BALANCE_FIRST ? 5000 : 500;
+            double lasting = balancer.server_set->members[0]->connections;
+            assert_true(fabs(brief / full - percent / 100.0) < 0.12);
+            assert_true(fabs(lasting / full - percent / 100.0) < 0.12);
+        }
+    }
+}
+
+UNIT_TEST(slow_start_moves_each_hashed_client_once)
+{
+    AUTO_BALANCER warm = balancer_of(BALANCE_HASH_CLIENT, 4, NULL);
+    AUTO_BALANCER balancer = balancer_of(BALANCE_HASH_CLIENT, 4, NULL);
+    for (uint64_t client = 0; client < 300; client++) {
+        size_t last = 0;
+        unsigned moves = 0;
+        for (unsigned percent = 0; percent <= 100; percent++) {
+            set_share(&balancer, 0, percent);
+            set_share(&balancer, 1, percent);
+            size_t chosen = visit(&balancer, draw(client));
+            moves += percent > 0 && chosen != last;
+            last = chosen;
+        }
+        assert_int_equal(last, visit(&warm, draw(client)));
+        assert_int_equal(moves, last < 2);
+    }
+}
+
+UNIT_TEST(a_hashed_client_has_one_backup_whether_servers_are_full_or_down)
+{
+    AUTO_BALANCER balancer = balancer_of(BALANCE_HASH_SNI, 4, NULL);
+    struct server_set *server_set = balancer.server_set;
+    server_set->backups_use = BACKUPS_ALL;
+    server_set->backups_when = BACKUPS_WHEN_FULL;
+    server_set->members[0]->connections = server_set->members[0]->max_connections = 1;
+    for (size_t i = 1; i < 4; i++)
+        server_set->members[i]->rank = BACKUP_RANK;
+    unsigned seen = 0;
+    for (uint64_t client = 0; client < 100; client++) {
+        size_t chosen[2];
+        for (size_t is_up = 0; is_up < 2; is_up++) {
+            server_set->members[0]->is_usable = is_up;
+            balancer_refresh(&balancer);
+            chosen[is_up] = visit(&balancer, draw(client));
+        }
+        assert_int_equal(chosen[0], chosen[1]);
+        seen |= 1U << chosen[0];
+    }
+    assert_int_equal(seen, 0xe);
+    server_set->backups_use = BACKUPS_FIRST;
+    for (uint64_t client = 0; client < 100; client++)
+        assert_int_equal(visit(&balancer, draw(client)), 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -205,6 +277,9 @@ int main(void)
         cmocka_unit_test(random_and_hash_follow_weights),
         cmocka_unit_test(removing_a_server_moves_few_other_clients),
         cmocka_unit_test(the_hash_is_fixed),
+        cmocka_unit_test(slow_start_scales_the_share_under_every_method),
+        cmocka_unit_test(slow_start_moves_each_hashed_client_once),
+        cmocka_unit_test(a_hashed_client_has_one_backup_whether_servers_are_full_or_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,6 @@
 // Chooses among an upstream's servers. Call these functions under the upstream's lock. A choice
-// takes logarithmic time in the number of servers.
+// takes logarithmic time in the number of servers, or linear time if it meets a server in slow
+// start or goes on to a backup that is not active.
 #pragma once
 
 #include "spliced/conf/conf.h"
@@ -11,6 +12,8 @@
 struct server_set {
     enum balance balance;
     bool keeps_rank; // a retry does not go on to a worse rank
+    enum backups_use backups_use;
+    enum backups_when backups_when;
     struct server **members;
     size_t member_count, max_members;
     uint16_t *maglev; // member positions; NULL unless hashing among several servers
@@ -51,7 +54,7 @@ struct balance_key balance_key_of(const struct endpoint *client, struct bytes na
 struct server_set *server_set_new(size_t max_members, size_t source_count);
 void server_set_free(struct server_set *server_set); // takes NULL
 
-// Call after the server set has changed, or after a member's `is_usable` has.
+// Call after the server set has changed, or a member's `is_usable` or `withheld_percent`.
 void balancer_refresh(struct balancer *balancer);
 
 // Returns a server and counts a connection on it. Returns NULL if no server is active, or if all

@@ -6,12 +6,14 @@
 #include "spliced/upstream/upstream_set.h"
 
 void health_init_set(struct upstream_set *set);
+void health_init_upstream(struct upstream *upstream);
 void health_init_server(struct server *server);
 
 // These take effect before the loop next sleeps, or at health_apply_now. `admin_state` is up,
 // draining or disabled.
 void health_set(struct server *server, enum server_state health, const char *reason);
-void health_set_admin_state(struct server *server, enum server_state admin_state);
+void health_set_admin_state(struct server *server, enum server_state admin_state,
+                            const char *reason);
 void health_apply_now(struct upstream_set *set);
 
 // Like health_set. Unless `may_close` is set, even `on-down close` leaves the connections open.
