@@ -270,8 +270,29 @@ static void apply_checks(const struct server_source *source, struct server *serv
     }
 }
 
+static bool overrides_disabled(const struct server *server)
+{
+    return server->is_disabled_in_conf && server->admin_state != SERVER_DISABLED;
+}
+
+// Whether the operator has enabled another address of this server's name, present or past.
+static bool is_name_enabled(const struct server *server)
+{
+    bool is_enabled = false;
+    list_for_each (struct server, other, &server->upstream->servers.entries, entry.node) {
+        if (!(other->is_member || other->is_pinned) || !overrides_disabled(other) ||
+            strcmp(other->name, server->name) != 0)
+            continue;
+        is_enabled = true;
+        // The new address remembers it from now on, so past addresses need not pile up.
+        if (other->admin_state == SERVER_UP && !other->has_admin_weight)
+            server_pin(other, false);
+    }
+    return is_enabled;
+}
+
 static void apply_member(const struct server_source *source, struct server *server,
-                         struct draft_member *member)
+                         struct draft_member *member, bool is_reload)
 {
     const struct server_settings *settings = &member->settings;
     server->name = settings->name;
@@ -289,8 +310,10 @@ static void apply_member(const struct server_source *source, struct server *serv
         server_mark_state_change(server);
     if (!server->is_member)
         server->warmth = SERVER_COLD;
-    // `disabled` acts only when it is added or removed, so a reload does not undo `enable`.
-    if (settings->is_disabled && !server->is_disabled_in_conf)
+    // `disabled` acts only when it is added or removed, so neither a reload nor a new address
+    // undoes `enable`.
+    if (settings->is_disabled && !server->is_disabled_in_conf &&
+        (is_reload || !is_name_enabled(server)))
         health_set_admin_state(server, SERVER_DISABLED, "the conf says so");
     apply_checks(source, server, member);
     if (!settings->is_disabled && server->is_disabled_in_conf &&
@@ -352,7 +375,7 @@ static void commit(struct server_source *source, bool is_reload)
             log_at(level, "upstream %s: %s has %s", conf->name, draft->members[i].settings.name,
                    server->address_text);
         server->position = i;
-        apply_member(source, server, &draft->members[i]);
+        apply_member(source, server, &draft->members[i], is_reload);
     }
     upstream->balancer.server_set = draft->server_set;
     upstream->rules = (struct dial_rules){

@@ -241,12 +241,22 @@ static void add_state_age(const struct page *page, json_t *server)
     text_add(page->out, "\n");
 }
 
-static void add_slow_start(const struct page *page, json_t *upstream, json_t *server)
+// Returns the new count of lines, including those that did not fit.
+static size_t add_slow_starts(const struct page *page, json_t *upstream, size_t lines,
+                              size_t max_lines)
 {
-    add_label(page, COLOR_BOLD, "Slow start");
-    add_string(page, upstream, "name", "/");
-    add_string(page, server, "name", ": ");
-    text_printf(page->out, "%.0f%% of its share\n", field_number(server, "slow_start_percent"));
+    json_t *servers = field_get(upstream, "servers");
+    for (size_t i = 0; i < json_array_size(servers); i++) {
+        json_t *server = json_array_get(servers, i);
+        json_t *percent = field_get(server, "slow_start_percent");
+        if (!json_is_number(percent) || lines++ >= max_lines)
+            continue;
+        add_label(page, COLOR_BOLD, "Slow start");
+        add_string(page, upstream, "name", "/");
+        add_string(page, server, "name", ": ");
+        text_printf(page->out, "%.0f%% of its share\n", json_number_value(percent));
+    }
+    return lines;
 }
 
 static void add_upstream_trouble(const struct page *page, size_t max_lines)
@@ -263,8 +273,6 @@ static void add_upstream_trouble(const struct page *page, size_t max_lines)
         json_t *servers = field_get(upstream, "servers");
         for (size_t j = 0; j < json_array_size(servers); j++) {
             json_t *server = json_array_get(servers, j);
-            if (json_is_number(field_get(server, "slow_start_percent")) && lines++ < max_lines)
-                add_slow_start(page, upstream, server);
             if (strcmp(field_string(server, "state"), "down") != 0 || lines++ >= max_lines)
                 continue;
             add_label(page, COLOR_BAD, "Server down");
@@ -274,6 +282,9 @@ static void add_upstream_trouble(const struct page *page, size_t max_lines)
             add_state_age(page, server);
         }
     }
+    // These come last, so that they never push a problem off the screen.
+    for (size_t i = 0; i < json_array_size(upstreams); i++)
+        lines = add_slow_starts(page, json_array_get(upstreams, i), lines, max_lines);
     add_omitted(page, lines, max_lines);
 }
 

@@ -38,6 +38,17 @@ def test_every_balance_method(udp, mode):
     assert placed[:30] == placed[30:] and len(set(placed)) > 1
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_a_server_in_slow_start_is_spared_while_another_is_warm(udp, mode):
+    servers = udp.servers(2)
+    udp.start(*servers, listen=f"datagrams {mode}", upstream="slow-start 1d")
+    for action in ("drain", "enable"):
+        udp.control.run("server", action, "pool/a")
+    assert {deliver(udp.client(), servers) for _ in range(6)} == {1}
+    udp.control.run("server", "drain", "pool/b")
+    assert deliver(udp.client(), servers) == 0
+
+
 @pytest.mark.vm
 @pytest.mark.parametrize("mode", ["session", "request"])
 def test_a_refused_datagram_reaches_another_server_once(udp, addresses, mode):

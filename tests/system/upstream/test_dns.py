@@ -147,6 +147,17 @@ def test_a_drain_outlasts_a_flap_in_dns(zone):
     zone.wait_for({ONE: "draining", TWO: "up"})
 
 
+def test_enable_overrides_disabled_for_new_addresses_too(zone):
+    zone.publish(*A_IS_ONE)
+    zone.start("server a.test:81 name=a disabled")
+    zone.wait_for({ONE: "disabled"})
+    zone.publish(*A_IS_TWO)
+    zone.wait_for({TWO: "disabled"})
+    Control(zone.daemon).run("server", "enable", "*/a")
+    zone.publish(*A_IS_ONE)
+    zone.wait_up(ONE)
+
+
 def test_a_reload_changes_the_resolver(zone):
     zone.publish(*A_IS_ONE, ttl=30)
     zone.publish(*A_IS_TWO, port=5353, ttl=30)

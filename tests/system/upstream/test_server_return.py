@@ -26,6 +26,25 @@ def test_slow_start_lasts_through_reloads_and_upgrades(farm):
     assert farm.visit() == "b"
 
 
+def test_a_slow_start_goes_on_from_where_it_was(farm):
+    def percent():
+        return farm.each("slow_start_percent")["b"]
+
+    def change_checks():
+        farm.reload("a", "b", "slow-start 1m", CHECK, CHECK.replace("/ ", "/more "))
+
+    farm.start("a", "b", "slow-start 1m", CHECK)
+    farm.wait_for(a="up", b="up")
+    restart(farm, "b")
+    for step in change_checks, farm.control.upgrade:
+        before = percent()
+        wait_until(lambda before=before: percent() > before, "the share to grow")
+        step()
+        assert percent() > before
+    before = percent()
+    wait_until(lambda: percent() > before, "the share to grow after the upgrade")
+
+
 def test_an_added_server_reaches_its_share_unprompted(farm):
     farm.start("a", "slow-start 300ms")
     farm.reload("a", "b", "slow-start 300ms")
