@@ -75,7 +75,7 @@ static const struct mistake structure[] = {
     {IN_UPSTREAM("server one 192.0.2.1:80 check"), "2:8", "port is missing"},
     {IN_UPSTREAM("server b:2 colour=1"), "2:12", "takes name="},
     {IN_UPSTREAM("server srv:a.example:80"), "2:8", "SRV records give the port"},
-    {IN_UPSTREAM("backups all; balance single"), "2:1", "several servers at once"},
+    {IN_UPSTREAM("backups all; balance single; server b:2"), "2:1", "several servers at once"},
     {IN_UPSTREAM("server b:2 check-port=1"), "2:12", "needs a check"},
     {IN_UPSTREAM(""), "1:29", "needs \"server\""},
     {AS_TARGET(""), "1:1", "needs \"to\""},
