@@ -6,7 +6,14 @@ const ANSWER_TIMEOUT_MS = 5000;
 const GRAPH_SECONDS = 600;
 const NEARLY_FULL = 0.9;
 const MAX_LISTED = 6;
+const RECENT_SECONDS = 60;
 const FIRST_ROWS = {listeners: 25, servers: 100, clients: 10, failures: 15};
+// When more servers than this match the filter, an upstream lists only a few that are down.
+const MAX_UNFOLDED_SERVERS = 60;
+const FOLDED_ROWS = 5;
+// The close reasons that no client can cause on its own.
+const SERVICE_FAILURES = new Set(["connect-failed", "connect-timeout", "no-server", "queue-timeout",
+    "server-lost", "file-error", "no-resources", "finisher-lost"]);
 const MARKS = {good: "✓", warning: "▲", bad: "✕", muted: "○"};
 
 const view = {
@@ -16,7 +23,10 @@ const view = {
     isPaused: false,
     words: [],
     selected: null,
+    // The ids of the tables, and "upstream NAME" for the upstreams, that show all their rows.
     expanded: new Set(),
+    // How many seconds ago the time under the pointer is, while it is over a graph.
+    pointedAge: null,
     // For each count of drops, its last value and when it last rose.
     drops: new Map(),
 };
@@ -48,6 +58,14 @@ function duration(seconds) {
 function listed(names) {
     const rest = names.length - MAX_LISTED;
     return names.slice(0, MAX_LISTED).join(", ") + (rest > 0 ? ` and ${count(rest)} more` : "");
+}
+
+// Returns [key, items] for each key, the most frequent first.
+function groupBy(items, keyOf) {
+    const groups = new Map(items.map(item => [keyOf(item), []]));
+    for (const item of items)
+        groups.get(keyOf(item)).push(item);
+    return [...groups].sort((one, other) => other[1].length - one[1].length);
 }
 
 // Updating the document
@@ -121,9 +139,12 @@ function update(parent, ...children) {
 // What is wrong
 
 const isDown = server => server.state === "down" && !server.other_role;
+const targetOf = ({upstream, server}) =>
+    [upstream, server !== upstream && server].filter(Boolean).join("/");
 const isOut = upstream => !upstream.servers.some(server => server.active);
 const isNearlyFull = (value, limit) => limit > 0 && value >= NEARLY_FULL * limit;
-const problem = (level, title, detail) => ({level, title, detail});
+// `link` has a table's id, and the filter that finds the problem's rows in it.
+const problem = (level, title, detail, link) => ({level, title, detail, link});
 
 function allServers(status) {
     return status.upstreams.flatMap(upstream =>
@@ -131,9 +152,9 @@ function allServers(status) {
 }
 
 // One problem for all the names, or none if there are no names.
-function grouped(level, names, noun, title) {
-    return names.length ? [problem(level, `${plural(names.length, noun)} ${title}`, listed(names))]
-        : [];
+function grouped(level, names, noun, title, link) {
+    return names.length > 0 &&
+        problem(level, `${plural(names.length, noun)} ${title}`, listed(names), link);
 }
 
 function upstreamProblems({upstreams}) {
@@ -151,19 +172,27 @@ function upstreamProblems({upstreams}) {
 
 // Servers that are down for the same reason probably have the same cause.
 function serverProblems(servers) {
-    const byReason = new Map();
-    for (const server of servers.filter(isDown)) {
-        const reason = server.reason || "no reason is known";
-        if (!byReason.has(reason))
-            byReason.set(reason, []);
-        byReason.get(reason).push(`${server.path} for ${duration(server.state_seconds || 0)}`);
-    }
-    const groups = [...byReason].sort((one, other) => other[1].length - one[1].length);
+    const down = servers.filter(isDown).sort((a, b) => a.state_seconds - b.state_seconds);
+    const describe = (group, title, reason) => grouped("bad",
+        group.map(server => `${server.path} for ${duration(server.state_seconds)}`), "server",
+        title, {table: "servers", filter: `down ${reason}`.trim()});
+    const groups = groupBy(down, server => server.reason || "");
     const others = groups.splice(MAX_LISTED).flatMap(group => group[1]);
     return [
-        groups.flatMap(([reason, names]) => grouped("bad", names, "server", `down: ${reason}`)),
-        grouped("bad", others, "server", "down for other reasons"),
+        groups.map(([reason, group]) => describe(group, `down${reason && ": "}${reason}`, reason)),
+        describe(others, "down for other reasons", ""),
     ];
+}
+
+// Without health checks, this is the first sign that a server is unreachable.
+function failureProblems(failures) {
+    const recent = failures.filter(failure => failure.ago_seconds < RECENT_SECONDS);
+    const causes = groupBy(recent.filter(failure => SERVICE_FAILURES.has(failure.reason)),
+        failure => failure.reason);
+    return causes.map(([reason, group]) => problem("warning",
+        `Connections ended with ${reason} in the last minute`,
+        listed(groupBy(group, failure => targetOf(failure) || failure.listener)
+            .map(([name]) => name)), {table: "failures", filter: reason}));
 }
 
 function daemonProblems({state, reloads, upgrades, kernel_relay: kernel}) {
@@ -232,26 +261,44 @@ function dropProblems() {
     ];
 }
 
-function drawHealth(status) {
+// The tab's icon shows the state even when its title is cut off.
+function drawTab(level, text) {
+    const fill = {good: "seagreen", warning: "orange", bad: "crimson"}[level];
+    const icon = "data:image/svg+xml," + encodeURIComponent(
+        `<svg xmlns="http://www.w3.org/2000/svg" viewBox="-8 -8 16 16">
+         <circle r="7" fill="${fill}"/></svg>`);
+    document.title = `${text} · spliced`;
+    if (byId("icon").href !== icon)
+        byId("icon").href = icon;
+}
+
+function problemItem({level, title, detail, link}) {
+    return tag("li", {key: title},
+        tag("span", {class: level, "aria-hidden": "true"}, MARKS[level]),
+        tag("div", {}, tag("strong", {}, title), tag("p", {class: "muted"}, detail)),
+        link && tag("button",
+            {type: "button", class: "link", "data-table": link.table, "data-filter": link.filter},
+            "Show"));
+}
+
+function drawHealth({status, failures}) {
     const servers = allServers(status);
     const found = [upstreamProblems(status), daemonProblems(status), serverProblems(servers),
-        limitProblems(status, servers), dropProblems()].flat(2).filter(Boolean);
+        failureProblems(failures), limitProblems(status, servers), dropProblems()]
+        .flat(2).filter(Boolean);
     const [bad, warnings, notes] = ["bad", "warning", "muted"].map(level =>
         found.filter(item => item.level === level));
     const total = bad.length + warnings.length;
     const level = bad.length ? "bad" : total ? "warning" : "good";
-    const verdict = `${MARKS[level]} ${total ? plural(total, "problem") : "All is well"}`;
+    const verdict = total ? plural(total, "problem") : "All is well";
     const inService = servers.filter(server => server.active).length;
     byId("health").className = level;
-    update(byId("verdict"), verdict);
+    update(byId("verdict"), `${MARKS[level]} ${verdict}`);
     update(byId("problems"),
         !total && tag("p", {class: "muted"}, `${plural(status.listeners.length, "listener")}, ` +
             `${plural(inService, "server")} in service`),
-        tag("ul", {}, [...bad, ...warnings, ...notes].map(item => tag("li", {key: item.title},
-            tag("span", {class: item.level, "aria-hidden": "true"}, MARKS[item.level]),
-            tag("div", {}, tag("strong", {}, item.title),
-                tag("p", {class: "muted"}, item.detail))))));
-    return verdict;
+        tag("ul", {}, [...bad, ...warnings, ...notes].map(problemItem)));
+    drawTab(level, verdict);
 }
 
 // Graphs
@@ -278,18 +325,22 @@ function curve({values, color}, step, top) {
 function graph(title, series, step, {isBytes, unit = "", now} = {}) {
     const format = isBytes ? size : value => value >= 100 ? count(Math.round(value))
         : rounded(value);
-    const latest = ({values}) => values[values.length - 1] || 0;
+    const stepsBack = Math.round(view.pointedAge / step);
+    const valueOf = ({values}) => values[values.length - 1 - stepsBack] || 0;
+    const isPast = stepsBack > 0 && stepsBack < series[0].values.length;
+    const headline = now === undefined || stepsBack ? sum(series.map(valueOf)) : now;
     const peak = Math.max(0, ...series.flatMap(line => line.values));
     const top = scaleTop(peak, isBytes);
     const legend = series.length === 1
         ? tag("span", {class: "muted"}, `peak ${format(peak)}${unit}`)
         : series.map((line, i) => tag("span", {class: line.color},
-            `${i ? "┅" : "━"} ${line.name} ${format(latest(line))}`));
+            `${i ? "┅" : "━"} ${line.name} ${format(valueOf(line))}${unit}`));
     const labels = (name, texts) => tag("div", {class: name, "aria-hidden": "true"},
         texts.map(text => tag("span", {}, text)));
     return tag("figure", {},
         tag("figcaption", {}, title,
-            tag("b", {}, format(now === undefined ? sum(series.map(latest)) : now) + unit),
+            tag("b", {}, stepsBack && !isPast ? "–" : format(headline) + unit,
+                isPast && tag("small", {class: "muted"}, ` ${duration(stepsBack * step)} ago`)),
             tag("div", {class: "legend"}, legend)),
         tag("div", {class: "plot"},
             labels("scale", [top, top / 2, 0].map(format)),
@@ -297,7 +348,9 @@ function graph(title, series, step, {isBytes, unit = "", now} = {}) {
                 role: "img", "aria-label": `${title}: at most ${format(peak)}${unit} in 10 min`},
             tag("path", {class: "grid", d: [0, 50, 100].map(y => `M0,${y}H${GRAPH_SECONDS}`)
                 .join("")}),
-            series.map(line => curve(line, step, top))),
+            series.map(line => curve(line, step, top)),
+            isPast && tag("path",
+                {class: "cursor", d: `M${GRAPH_SECONDS - stepsBack * step},0V100`})),
             labels("times", ["−10 min", "−5", "now"])));
 }
 
@@ -307,7 +360,7 @@ function drawGraphs({history, status}) {
     update(byId("graphs"),
         graph("Open connections", [line("connections", "first")], step, {now: status.connections}),
         graph("New connections", [line("accepted", "first")], step, {unit: "/s"}),
-        graph("Bytes sent", [line("server_bytes", "first", "servers"),
+        graph("Bytes relayed", [line("server_bytes", "first", "servers"),
             line("client_bytes", "second", "clients")], step, {isBytes: true, unit: "/s"}),
         graph("Errors", [line("errors", "bad")], step, {unit: "/s"}));
 }
@@ -337,25 +390,41 @@ function row(columns, item, attributes) {
             cell(item))));
 }
 
-// Draws a section with the first of the `items` that matched the filter, out of `total`.
-function drawTable(id, title, columns, items, total, drawBodies) {
+function expander(id, total, kind) {
     const isExpanded = view.expanded.has(id);
-    const shown = isExpanded ? items : items.slice(0, FIRST_ROWS[id]);
+    return tag("button",
+        {type: "button", class: kind, "data-expands": id, "aria-expanded": String(isExpanded)},
+        isExpanded ? "Show fewer" : `Show all ${total}`);
+}
+
+const firstOf = (id, items) => view.expanded.has(id) ? items : items.slice(0, FIRST_ROWS[id]);
+
+// `found` of `total` rows match the filter. `bodies` is empty if there is nothing to show.
+function drawTable(id, title, columns, {found, total, summary, bodies, button}) {
     const head = tag("thead", {}, tag("tr", {}, columns.map(({heading, kind}) =>
         tag("th", {scope: "col", class: kind}, heading))));
     update(byId(id),
-        tag("h2", {}, `${title} `,
-            tag("span", {class: "muted"}, outOf(items.length, view.words.length && total))),
-        tag("div", {class: "card"}, items.length
-            ? tag("table", {"aria-label": title}, head, drawBodies(shown))
+        tag("h2", {}, `${title} `, tag("span", {class: "muted"},
+            outOf(found, view.words.length && total), summary && ` (${summary})`)),
+        tag("div", {class: "card"}, bodies.length
+            ? tag("table", {"aria-label": title}, head, bodies)
             : tag("p", {class: "muted"}, total ? "None matches the filter." : "None.")),
-        items.length > FIRST_ROWS[id] && tag("button", {type: "button", "data-expands": id},
-            isExpanded ? "Show fewer" : `Show all ${count(items.length)}`));
+        button);
 }
 
-function drawList(id, title, columns, items, keyOf, textsOf) {
-    drawTable(id, title, columns, items.filter(item => matches(...textsOf(item))), items.length,
-        shown => tag("tbody", {}, shown.map(item => row(columns, item, {key: keyOf(item)}))));
+const tally = (items, keyOf) =>
+    listed(groupBy(items, keyOf).map(([key, group]) => `${count(group.length)} ${key}`));
+
+function drawList(id, title, columns, items, {keyOf, textsOf, kindOf}) {
+    const found = items.filter(item => matches(...textsOf(item)));
+    const rows = firstOf(id, found).map(item => row(columns, item, {key: keyOf(item)}));
+    drawTable(id, title, columns, {
+        found: found.length,
+        total: items.length,
+        summary: kindOf && tally(found, kindOf),
+        bodies: rows.length ? [tag("tbody", {}, rows)] : [],
+        button: found.length > FIRST_ROWS[id] && expander(id, count(found.length)),
+    });
 }
 
 function drawListeners(status) {
@@ -363,6 +432,7 @@ function drawListeners(status) {
     const state = ({removed, to}) => removed ? ["muted", "removed"]
         : status.state === "draining" ? ["warning", "draining"]
             : out.has(to) ? ["bad", "no server"] : ["good", "listening"];
+    const isFailing = listener => state(listener)[0] === "bad";
     drawList("listeners", "Listeners", [
         column("Listener", "", listener => listener.name),
         column("State", "short", listener => badge(...state(listener))),
@@ -371,8 +441,10 @@ function drawListeners(status) {
         numbers("Open", listener => outOf(listener.connections, listener.max_connections)),
         numbers("Accepted", listener => count(listener.accepted)),
         ...BYTE_COLUMNS,
-    ], status.listeners, listener => listener.name,
-    listener => [listener.name, listener.bind, listener.to, state(listener)[1]]);
+    ], [...status.listeners].sort((one, other) => isFailing(other) - isFailing(one)), {
+        keyOf: listener => listener.name,
+        textsOf: listener => [listener.name, listener.bind, listener.to, state(listener)[1]],
+    });
 }
 
 function serverState(server) {
@@ -384,10 +456,12 @@ function serverState(server) {
 const SERVER_COLUMNS = [
     column("Server", "", server =>
         [server.name, server.backup && tag("span", {class: "muted"}, " (backup)")]),
-    column("State", "short", server => badge(...serverState(server))),
-    column("For", "short", server => server.state_since &&
+    column("State", "short", server => [badge(...serverState(server)),
+        Number.isInteger(server.slow_start_percent) &&
+            tag("span", {class: "muted"}, ` slow start, ${server.slow_start_percent}%`)]),
+    column("For", "short", server =>
         timed(server.state_since, duration(server.state_seconds)), true),
-    column("Reason", "", server => server.reason),
+    column("Reason", "reason", server => server.reason),
     column("Address", "address", server => server.address),
     numbers("Weight", server => count(server.weight)),
     numbers("Open", server => outOf(server.connections, server.max_connections)),
@@ -396,59 +470,83 @@ const SERVER_COLUMNS = [
     numbers("Bytes", server => size(server.client_bytes + server.server_bytes)),
 ];
 
-function upstreamBody(upstream, servers) {
+function upstreamBody({upstream, servers, down}, isFolded) {
     const inService = upstream.servers.filter(server => server.active).length;
     const facts = [`${count(inService)} of ${count(upstream.servers.length)} in service`,
-        upstream.balance, upstream.queued && `${count(upstream.queued)} waiting`];
+        down.length && `${count(down.length)} down`,
+        `${count(sum(upstream.servers.map(server => server.connections)))} open`,
+        upstream.queued && `${count(upstream.queued)} waiting`, upstream.balance];
+    const id = `upstream ${upstream.name}`;
+    const few = isFolded && servers.length > 1 ? down.slice(0, FOLDED_ROWS) : servers;
+    const shown = view.expanded.has(id) ? servers : few;
     return tag("tbody", {key: upstream.name},
         tag("tr", {class: "group"},
             tag("th", {scope: "rowgroup", colspan: SERVER_COLUMNS.length}, `${upstream.name} `,
                 tag("span", {class: inService ? "muted" : "bad"},
-                    facts.filter(Boolean).join(" · ")))),
-        servers.map(server => row(SERVER_COLUMNS, server,
+                    facts.filter(Boolean).join(" · ")),
+                few.length < servers.length && expander(id, count(servers.length), "link"))),
+        shown.map(server => row(SERVER_COLUMNS, server,
             {key: `${server.name} ${server.address}`, class: isDown(server) && "failing"})));
 }
 
-function drawServers({upstreams}) {
-    const all = upstreams.flatMap(upstream => upstream.servers.map(server => ({upstream, server})));
-    const found = all.filter(({upstream, server}) => matches(`${upstream.name}/${server.name}`,
+// An upstream's servers that match the filter, with those that are down first.
+function filterUpstream(upstream) {
+    const found = upstream.servers.filter(server => matches(`${upstream.name}/${server.name}`,
         server.address, serverState(server)[1], server.reason, server.backup && "backup"));
-    // Servers that are down go first, so that a shortened table has them.
-    found.sort((one, other) => isDown(other.server) - isDown(one.server));
-    drawTable("servers", "Servers", SERVER_COLUMNS, found, all.length, shown => {
-        const groups = new Map(shown.map(({upstream}) => [upstream, []]));
-        for (const {upstream, server} of shown)
-            groups.get(upstream).push(server);
-        return [...groups].map(group => upstreamBody(...group));
+    const down = found.filter(isDown);
+    return {upstream, down, servers: [...down, ...found.filter(server => !isDown(server))]};
+}
+
+function drawServers({upstreams}) {
+    const severity = ({upstream, down}) => isOut(upstream) ? 2 : Math.min(down.length, 1);
+    const groups = upstreams.map(filterUpstream)
+        .filter(({upstream, servers}) => servers.length || matches(upstream.name))
+        .sort((one, other) => severity(other) - severity(one));
+    const found = groups.flatMap(group => group.servers);
+    drawTable("servers", "Servers", SERVER_COLUMNS, {
+        found: found.length,
+        total: sum(upstreams.map(upstream => upstream.servers.length)),
+        summary: tally(found, server => serverState(server)[1]),
+        bodies: firstOf("servers", groups)
+            .map(group => upstreamBody(group, found.length > MAX_UNFOLDED_SERVERS)),
+        button: groups.length > FIRST_ROWS.servers &&
+            expander("servers", plural(groups.length, "upstream")),
     });
 }
 
 function drawClients(clients) {
+    const top = Math.max(1, ...clients.map(client => client.bytes_per_second));
     drawList("clients", "Busiest clients", [
         column("Client", "", client => client.client),
-        numbers("Rate", client => `${size(client.bytes_per_second || 0)}/s`),
+        numbers("Rate", client => `${size(client.bytes_per_second)}/s`),
+        column("", "share", client =>
+            tag("svg", {viewBox: "0 0 1 1", preserveAspectRatio: "none", "aria-hidden": "true"},
+                tag("path", {d: `M0,0H${(client.bytes_per_second / top).toFixed(3)}V1H0Z`}))),
         numbers("Open", client => count(client.connections)),
         numbers("Accepted", client => count(client.total_connections)),
         numbers("Bytes", client => size(client.bytes)),
-    ], clients, client => client.client, client => [client.client]);
+    ], clients, {keyOf: client => client.client, textsOf: client => [client.client]});
 }
 
 function drawFailures(failures) {
-    const target = ({upstream, server}) => [upstream, server].filter(Boolean).join("/");
     drawList("failures", "Recent failures", [
-        column("Close reason", "short", failure => failure.reason),
+        column("Close reason", "short", failure =>
+            tag("span", {class: SERVICE_FAILURES.has(failure.reason) && "bad"}, failure.reason)),
         column("Ended", "short", failure =>
             timed(failure.ended, `${duration(failure.ago_seconds)} ago`)),
         column("Client", "address", failure => failure.client_address, true),
         column("Listener", "", failure =>
             [failure.listener, failure.sni && ` (${failure.sni})`], true),
-        column("Server", "", target, true),
+        column("Server", "", targetOf, true),
         numbers("Lasted", ({duration_seconds: seconds}) =>
             seconds < 2 ? `${Math.round(1000 * seconds)} ms` : duration(seconds)),
         numbers("Id", failure => String(failure.id)),
-    ], failures, failure => String(failure.id), failure => [failure.reason,
-        failure.client_address, failure.listener, failure.sni, target(failure),
-        failure.server_address]);
+    ], failures, {
+        keyOf: failure => String(failure.id),
+        textsOf: failure => [failure.reason, failure.client_address, failure.listener, failure.sni,
+            targetOf(failure), failure.server_address],
+        kindOf: failure => failure.reason,
+    });
 }
 
 // The page
@@ -459,7 +557,7 @@ function drawNotice() {
     update(byId("notice"), view.isPaused ? `Paused.${age}`
         : view.failure && `No status from the daemon: ${view.failure}.${age} Trying again.`);
     if (view.failure)
-        document.title = `${MARKS.bad} No answer · spliced`;
+        drawTab("bad", "No answer");
 }
 
 function draw() {
@@ -471,7 +569,7 @@ function draw() {
             `up ${duration(status.uptime_seconds)}`, plural(status.workers, "worker"),
             `${outOf(status.connections, status.max_connections)} connections`,
             `updated ${clock(view.answeredAt)}`].map(text => tag("span", {}, `${text} `)));
-        document.title = `${drawHealth(status)} · spliced`;
+        drawHealth(view.data);
         drawGraphs(view.data);
         drawListeners(status);
         drawServers(status);
@@ -535,18 +633,37 @@ function setUpTheme() {
     apply();
 }
 
-function setUpControls() {
+function setUpFilter() {
     const filter = byId("filter");
-    filter.value = new URLSearchParams(location.hash.slice(1)).get("filter") || "";
+    const readUrl = () => {
+        filter.value = new URLSearchParams(location.hash.slice(1)).get("filter") || "";
+        draw();
+    };
+    const writeUrl = () => {
+        location.hash = new URLSearchParams({filter: filter.value});
+    };
+    readUrl();
+    addEventListener("hashchange", readUrl);
     filter.addEventListener("input", draw);
-    filter.addEventListener("change", () => location.replace(
-        `#${new URLSearchParams({filter: filter.value})}`));
+    filter.addEventListener("change", writeUrl);
     document.addEventListener("keydown", event => {
         if (event.key === "/" && event.target !== filter) {
             event.preventDefault();
             filter.focus();
+            filter.select();
         }
     });
+    byId("problems").addEventListener("click", ({target: {dataset}}) => {
+        if (!dataset.table)
+            return;
+        filter.value = dataset.filter;
+        writeUrl();
+        draw();
+        byId(dataset.table).scrollIntoView();
+    });
+}
+
+function setUpButtons() {
     byId("pause").addEventListener("click", event => {
         view.isPaused = !view.isPaused;
         event.target.textContent = view.isPaused ? "Resume" : "Pause";
@@ -562,6 +679,19 @@ function setUpControls() {
     });
 }
 
+function setUpGraphs() {
+    const follow = ({target, clientX}) => {
+        const plot = target.closest("svg");
+        const box = plot && plot.getBoundingClientRect();
+        view.pointedAge = box && GRAPH_SECONDS * Math.max(box.right - clientX, 0) / box.width;
+        drawGraphs(view.data);
+    };
+    byId("graphs").addEventListener("pointermove", follow);
+    byId("graphs").addEventListener("pointerleave", follow);
+}
+
 setUpTheme();
-setUpControls();
+setUpFilter();
+setUpButtons();
+setUpGraphs();
 keepRefreshing();
