@@ -34,7 +34,7 @@ fuzz() {
     [[ -f tests/fuzz/dictionaries/$2 ]] && options=(-dict="tests/fuzz/dictionaries/$2")
     # The longest inputs are just past the parser's limit.
     case $2 in
-    control | hello | proxy_header | quic | resume) options+=(-max_len=70000) ;;
+    control | hello | http_host | proxy_header | quic | resume) options+=(-max_len=70000) ;;
     *) options+=(-max_len=10000) ;;
     esac
     if ! times=$({ time "build/fuzz/tests/fuzz/$2" "${options[@]}" -max_total_time="$1" \

@@ -47,6 +47,22 @@ static const struct certificate_conf *first_verifying_line(const struct listen_c
     return NULL;
 }
 
+static void report_passthrough(const struct search *search, struct text *report)
+{
+    const struct listen_conf *conf = search->conf;
+    for (size_t i = 0; i < conf->route_target_count; i++) {
+        const struct route_conf *route = conf->route_targets[i].passthrough;
+        const char *target = conf->route_targets[i].target.name;
+        bool is_fallback = conf->fallback.name && strcmp(conf->fallback.name, target) == 0;
+        if (route && (is_fallback || map_get(&search->verified, target)))
+            text_printf(report,
+                        "%s:%u:%u: warning: this passthrough route lets a client reach %s without "
+                        "the certificate that client-ca= asks of others; give it a target of its "
+                        "own\n",
+                        route->location.file, route->location.line, route->location.column, target);
+    }
+}
+
 int client_cert_bypass_check(const struct listen_conf *conf, const struct tls_server *server,
                              struct text *report)
 {
@@ -69,6 +85,7 @@ int client_cert_bypass_check(const struct listen_conf *conf, const struct tls_se
                         line->location.file, line->location.line, line->location.column,
                         *name ? name : "no name", target);
     }
+    report_passthrough(&search, report);
     map_free(&search.verified);
     map_free(&search.unverified);
     return search.is_out_of_memory ? -ENOMEM : 0;

@@ -94,6 +94,8 @@ nanoseconds tls_take_delay(struct tls_session *session) NEVER_CALLED
 const char *tls_server_name(const struct tls_session *session) NEVER_CALLED
 struct bytes tls_protocol(const struct tls_session *session) NEVER_CALLED
 bool tls_was_resumed(const struct tls_session *session) NEVER_CALLED
+int tls_give_back(struct tls_session *session, struct bytes taken) NEVER_CALLED
+void tls_describe_client(const struct tls_session *session, struct proxy_tls *client) NEVER_CALLED
 bool tls_may_yet_refuse(const struct tls_session *session) NEVER_CALLED
 const char *tls_refusal(const struct tls_session *session) NEVER_CALLED
 bool tls_is_offloaded(const struct tls_session *session) NEVER_CALLED

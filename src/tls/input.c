@@ -56,6 +56,31 @@ void tls_input_begin_turn(struct tls_input *input)
     input->turn_bytes = 0;
 }
 
+int tls_give_back(struct tls_session *session, struct bytes taken)
+{
+    if (taken.length == 0)
+        return 0;
+    struct given_back *given = session->given_back = malloc(sizeof(*given) + taken.length);
+    if (!given)
+        return -ENOMEM;
+    *given = (struct given_back){.length = taken.length};
+    memcpy(given->bytes, taken.data, taken.length);
+    return 0;
+}
+
+static ssize_t read_given_back(struct tls_session *session, char *bytes, size_t max)
+{
+    struct given_back *given = session->given_back;
+    size_t length = MIN(max, given->length - given->read);
+    memcpy(bytes, given->bytes + given->read, length);
+    given->read += length;
+    if (given->read == given->length) {
+        free(given);
+        session->given_back = NULL;
+    }
+    return (ssize_t)length;
+}
+
 // OpenSSL asks for one header or one body at a time, so nothing past the handshake is taken.
 static ssize_t read_handshake(struct tls_session *session, char *bytes, size_t max)
 {
@@ -64,7 +89,8 @@ static ssize_t read_handshake(struct tls_session *session, char *bytes, size_t m
                                       input->turn_bytes >= HANDSHAKE_BYTES_PER_TURN))
         return -EAGAIN;
     errno = 0;
-    ssize_t length = count_or_errno(recv(session->fd, bytes, max, 0));
+    ssize_t length = session->given_back ? read_given_back(session, bytes, max)
+                                         : count_or_errno(recv(session->fd, bytes, max, 0));
     if (length > 0)
         input->turn_bytes +=
             follow_records(input, (const uint8_t *)bytes, (size_t)length, UINT_MAX);

@@ -1,6 +1,7 @@
 #include "tls/state.h"
 
 #include <errno.h>
+#include <openssl/err.h>
 #include <openssl/sha.h>
 #include <openssl/x509v3.h>
 
@@ -233,4 +234,34 @@ struct tls_session *tls_accept(const struct tls_server *server, int fd)
     if (session)
         SSL_set_accept_state(session->ssl);
     return session;
+}
+
+// A name that would be cut short, by its length or by a NUL, could pass for another.
+static void copy_common_name(const X509 *certificate, struct proxy_tls *client)
+{
+    const X509_NAME *subject = X509_get_subject_name(certificate);
+    int at = X509_NAME_get_index_by_NID(subject, NID_commonName, -1);
+    if (at < 0)
+        return;
+    unsigned char *name = NULL;
+    int length =
+        ASN1_STRING_to_UTF8(&name, X509_NAME_ENTRY_get_data(X509_NAME_get_entry(subject, at)));
+    if (length > 0 && (size_t)length < sizeof(client->common_name) &&
+        !memchr(name, '\0', (size_t)length))
+        memcpy(client->common_name, name, (size_t)length);
+    OPENSSL_free(name);
+    ERR_clear_error();
+}
+
+// A ticket holds the certificate and its verdict, so a resumed session has them too.
+void tls_describe_client(const struct tls_session *session, struct proxy_tls *client)
+{
+    const X509 *certificate = SSL_get0_peer_certificate(session->ssl);
+    *client = (struct proxy_tls){
+        .version = SSL_get_version(session->ssl),
+        .is_verified = certificate && SSL_get_verify_result(session->ssl) == X509_V_OK,
+        .was_resumed = tls_was_resumed(session),
+    };
+    if (client->is_verified)
+        copy_common_name(certificate, client);
 }

@@ -44,6 +44,7 @@ void tls_session_free(struct tls_session *session)
     SSL_free(session->ssl);
     tls_records_end(session);
     tls_client_drop(session->client);
+    free(session->given_back);
     free(session->server_name);
     free(session->block_name);
     free(session->resume_key);
@@ -115,6 +116,9 @@ enum tls_step tls_handshake(struct tls_session *session, struct failure *failure
         session->awaited = step(session, failure);
         pacing_end_step(&session->pacing, tls_peer_side(session));
     }
+    // The socket will not become readable for bytes that have left it, but it is writable.
+    if (session->awaited == TLS_WANTS_READ && session->given_back)
+        return TLS_WANTS_WRITE;
     return session->awaited;
 }
 

@@ -36,6 +36,12 @@ struct tls_input {
     struct bytes unread; // during a call: what OpenSSL is to read
 };
 
+// Bytes from tls_give_back, which OpenSSL reads before the socket's.
+struct given_back {
+    size_t length, read;
+    char bytes[];
+};
+
 struct tls_session {
     SSL *ssl;
     int fd;
@@ -44,6 +50,7 @@ struct tls_session {
     bool is_offloaded, allows_bare_fin, has_sent_only_tickets;
     struct offload offload;
     struct tls_input input;
+    struct given_back *given_back; // or NULL
     enum {
         OUTPUT_OPEN,
         OUTPUT_OWES_NOTIFY,

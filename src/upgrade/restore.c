@@ -32,7 +32,8 @@ bool restore_is_possible(const struct restore *restore, const struct map *listen
     case PHASE_HEADER:
         return listener;
     case PHASE_HELLO:
-        return listener && (saved->is_udp || listener->certificate_count == 0);
+        return listener && (saved->is_udp || listener->certificate_count == 0 ||
+                            (listener->has_passthrough && !listener->starttls));
     case PHASE_DIAL:
         return is_in(upstreams, &saved->target) && is_in(upstreams, &saved->fallback);
     default:

@@ -382,6 +382,7 @@ static void commit(struct server_source *source, bool is_reload)
         .connect_timeout = conf->connect_timeout,
         .retries = conf->retries,
         .send_proxy = conf->send_proxy,
+        .proxy_tlvs = conf->proxy_tlvs,
         .starttls = conf->starttls,
         .sends_proxy_once = conf->sends_proxy_once,
         .version = upstream->rules.version + 1,

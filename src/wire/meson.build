@@ -13,6 +13,7 @@ sources += files(
   'dns_message.c',
   'exposition.c',
   'hello.c',
+  'http_host.c',
   'postgres_opening.c',
   'proxy_header.c',
   'quic_hello.c',

@@ -23,7 +23,16 @@ enum {
     TLV_ALPN = 1,
     TLV_AUTHORITY,
     TLV_CRC32C,
-    TLV_NOOP
+    TLV_NOOP,
+    TLV_SSL = 0x20,
+    TLV_SSL_VERSION,
+    TLV_SSL_COMMON_NAME,
+    TLV_SSL_LAST = 0x2f,
+};
+enum {
+    CLIENT_USED_TLS = 1,
+    CLIENT_CERTIFICATE_IN_CONNECTION = 2,
+    CLIENT_CERTIFICATE_IN_SESSION = 4,
 };
 
 static const char v1_start[] = "PROXY ";
@@ -267,6 +276,48 @@ static int add_tlv(struct text *out, size_t end, char type, struct bytes value)
     return 0;
 }
 
+static void add_ssl_tlv(struct text *out, size_t end, const struct proxy_tls *tls)
+{
+    uint8_t flags = CLIENT_USED_TLS;
+    if (tls->is_verified)
+        flags |= CLIENT_CERTIFICATE_IN_SESSION |
+                 (tls->was_resumed ? 0 : CLIENT_CERTIFICATE_IN_CONNECTION);
+    AUTO_TEXT struct text value = {0};
+    // The four bytes after the flags are zero only for a verified certificate.
+    text_add_bytes(&value, (uint8_t[]){flags, 0, 0, 0, !tls->is_verified}, 5);
+    add_tlv(&value, SIZE_MAX, TLV_SSL_VERSION, (struct bytes){tls->version, strlen(tls->version)});
+    if (tls->common_name[0])
+        add_tlv(&value, SIZE_MAX, TLV_SSL_COMMON_NAME,
+                (struct bytes){tls->common_name, strlen(tls->common_name)});
+    add_tlv(out, end, TLV_SSL, (struct bytes){value.data, value.length});
+    out->failed |= value.failed;
+}
+
+// Returns the header without the TLVs that are not chosen.
+static struct proxy_header keep_chosen(struct proxy_header header)
+{
+    if (header.chosen_tlvs == PROXY_TLVS_DEFAULT)
+        header.chosen_tlvs = PROXY_TLVS_AUTHORITY | PROXY_TLVS_ALPN | PROXY_TLVS_PASSED;
+    if (!(header.chosen_tlvs & PROXY_TLVS_AUTHORITY))
+        header.authority.length = 0;
+    if (!(header.chosen_tlvs & PROXY_TLVS_ALPN))
+        header.alpn.length = 0;
+    if (!(header.chosen_tlvs & PROXY_TLVS_SSL))
+        header.tls = NULL;
+    if (!(header.chosen_tlvs & PROXY_TLVS_PASSED))
+        header.tlvs.length = 0;
+    return header;
+}
+
+static bool is_passed_on(const struct proxy_header *header, char type)
+{
+    // The server takes these as our word, even for a client without TLS.
+    if (type >= TLV_SSL && type <= TLV_SSL_LAST)
+        return !(header->chosen_tlvs & PROXY_TLVS_SSL);
+    return type != TLV_NOOP && !(type == TLV_ALPN && header->alpn.length) &&
+           !(type == TLV_AUTHORITY && header->authority.length);
+}
+
 void proxy_header_add_v2(struct text *out, const struct proxy_header *header)
 {
     size_t start = out->length;
@@ -280,20 +331,23 @@ void proxy_header_add_v2(struct text *out, const struct proxy_header *header)
                    4);
     add_addresses(out, header, family);
 
+    struct proxy_header chosen = keep_chosen(*header);
+    // First, so that the passed TLVs cannot use up its room.
+    if (chosen.tls)
+        add_ssl_tlv(out, end, chosen.tls);
     size_t checksum_at = 0;
-    struct bytes tlvs = header->tlvs;
+    struct bytes tlvs = chosen.tlvs;
     for (struct bytes tlv; (tlv = next_tlv(&tlvs)).length;) {
         char type = tlv.data[0];
         if (type == TLV_CRC32C && add_tlv(out, end, type, (struct bytes){"\0\0\0\0", 4}) == 0)
             checksum_at = out->length - 4;
-        else if (type != TLV_NOOP && !(type == TLV_ALPN && header->alpn.length) &&
-                 !(type == TLV_AUTHORITY && header->authority.length))
+        else if (is_passed_on(&chosen, type))
             add_tlv(out, end, type, (struct bytes){tlv.data + TLV_HEAD, tlv.length - TLV_HEAD});
     }
-    if (header->alpn.length)
-        add_tlv(out, end, TLV_ALPN, header->alpn);
-    if (header->authority.length)
-        add_tlv(out, end, TLV_AUTHORITY, header->authority);
+    if (chosen.alpn.length)
+        add_tlv(out, end, TLV_ALPN, chosen.alpn);
+    if (chosen.authority.length)
+        add_tlv(out, end, TLV_AUTHORITY, chosen.authority);
     if (out->failed)
         return;
     uint16_t length = htons((uint16_t)(out->length - start - V2_FIXED));
@@ -302,4 +356,13 @@ void proxy_header_add_v2(struct text *out, const struct proxy_header *header)
         uint32_t crc = htonl(crc32c(0, out->data + start, out->length - start));
         memcpy(out->data + checksum_at, &crc, 4);
     }
+}
+
+struct bytes proxy_header_find_alpn(const struct proxy_header *header)
+{
+    struct bytes tlvs = header->tlvs;
+    for (struct bytes tlv; (tlv = next_tlv(&tlvs)).length;)
+        if (tlv.data[0] == TLV_ALPN)
+            return (struct bytes){tlv.data + TLV_HEAD, tlv.length - TLV_HEAD};
+    return (struct bytes){0};
 }

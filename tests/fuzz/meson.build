@@ -34,6 +34,7 @@ fuzz_targets = {
   'control': [],
   'handover': ['ares_init_options'],
   'hello': [],
+  'http_host': [],
   'metrics': [],
   'mysql': [],
   'postgres': [],

@@ -80,6 +80,19 @@ static void forward_as_v2(const struct proxy_header *header)
     proxy_header_add_v2(&sent, &named);
     again = parse_ours(&sent);
     require_same_endpoints(&again, header);
+
+    // Ours comes first, and is the only TLV about TLS.
+    named.chosen_tlvs = PROXY_TLVS_SSL | PROXY_TLVS_PASSED;
+    named.tls = &(struct proxy_tls){.version = "TLSv1.3"};
+    text_clear(&sent);
+    proxy_header_add_v2(&sent, &named);
+    again = parse_ours(&sent);
+    require(header->is_local || again.tlvs.length);
+    for (size_t at = 0; at < again.tlvs.length;) {
+        const uint8_t *tlv = (const uint8_t *)again.tlvs.data + at;
+        require((tlv[0] >> 4 == 2) == (at == 0));
+        at += 3 + (size_t)(tlv[1] << 8 | tlv[2]);
+    }
 }
 
 static ssize_t parse_prefix(struct bytes input, size_t length)

@@ -37,8 +37,8 @@ struct listen_conf {
     size_t route_count;
     struct route_target *route_targets;
     size_t route_target_count;
-    struct routing *routing;       // see match/routing.h
-    bool routes_by_plain_protocol; // a route has protocol=ssh or protocol=http
+    struct routing *routing; // see match/routing.h
+    bool routes_by_host, has_passthrough;
 
     // Which clients are admitted.
     struct access_rule *rules;

@@ -11,16 +11,30 @@ struct route_conf {
     struct conf_given *given;
     const char *sni, *sni_map; // or NULL
     struct bytes alpn;         // may be empty
+    const char *host;          // or NULL
+    struct bytes prefix;       // may be empty
     bool has_protocol, has_client;
+    bool is_passthrough;
     enum protocol protocol;
     struct cidr client;
     struct target_conf to; // as written; routing_choose returns the target to use
 };
 
+// Whether the route looks at what a stream carries. If we terminate TLS, that is the plain text.
+static inline bool route_reads_content(const struct route_conf *route)
+{
+    return route->host || route->prefix.length;
+}
+
+static inline bool route_wants_plain_protocol(const struct route_conf *route)
+{
+    return route->has_protocol && route->protocol != PROTOCOL_TLS;
+}
+
 // Whether the route can match a datagram. Only a session waits for a QUIC client's hello.
 static inline bool route_takes_udp(const struct route_conf *route, enum datagram_mode mode)
 {
-    if (route->has_protocol && route->protocol != PROTOCOL_TLS)
+    if (route_wants_plain_protocol(route) || route_reads_content(route))
         return false;
     return mode == DATAGRAMS_SESSION ||
            !(route->has_protocol || route->sni || route->sni_map || route->alpn.length);
@@ -30,7 +44,8 @@ static inline bool route_takes_udp(const struct route_conf *route, enum datagram
 struct route_target {
     struct target_conf target;
     const struct conf_given *written;
-    bool takes_udp; // one of its routes can match a datagram
+    bool takes_udp;                       // one of its routes can match a datagram
+    const struct route_conf *passthrough; // its first route with `passthrough`, or NULL
 };
 
 // `all`, a file of networks, or one network.

@@ -115,6 +115,7 @@ struct upstream_conf {
     struct endpoint *sources; // a single AF_UNSPEC stands for `source client`
     size_t source_count;
     enum proxy_version send_proxy;
+    unsigned proxy_tlvs;           // enum proxy_tlvs
     bool sends_proxy_once;         // over UDP, only on a session's first datagram
     struct upstream_tls_conf *tls; // or NULL
     size_t tls_count;

@@ -7,6 +7,7 @@
 #include "spliced/base/clock.h"
 #include "spliced/base/text.h"
 #include "spliced/tls/context.h"
+#include "spliced/wire/proxy_header.h"
 #include "spliced/wire/server_name.h"
 
 #define TLS_RECORD_SIZE (16 * KIB)
@@ -25,6 +26,10 @@ struct tls_peer {
 struct tls_session *tls_accept(const struct tls_server *server, int fd);
 struct tls_session *tls_connect(struct tls_client *client, const struct tls_peer *peer, int fd);
 void tls_session_free(struct tls_session *session); // takes NULL
+
+// Before the handshake: copies bytes that the caller has read from the socket, which begin at
+// the stream's start. Returns 0 or -ENOMEM.
+int tls_give_back(struct tls_session *session, struct bytes taken);
 
 enum tls_step {
     TLS_DONE,
@@ -49,6 +54,9 @@ bool tls_clients_are_waiting(void);
 const char *tls_server_name(const struct tls_session *session);
 struct bytes tls_protocol(const struct tls_session *session);
 bool tls_was_resumed(const struct tls_session *session);
+
+// For an accepted session, after the handshake.
+void tls_describe_client(const struct tls_session *session, struct proxy_tls *client);
 
 // For client sessions. Under TLS 1.3, a server that asked for our certificate may refuse it after
 // the handshake. Once tls_read has failed for that reason, tls_refusal returns the server's alert

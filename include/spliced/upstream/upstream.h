@@ -13,6 +13,7 @@ struct dial_rules {
     nanoseconds connect_timeout;
     unsigned retries;
     enum proxy_version send_proxy;
+    unsigned proxy_tlvs; // enum proxy_tlvs
     bool sends_proxy_once;
     enum starttls_protocol starttls;
     unsigned version;      // changes whenever the rules or the source addresses may have

@@ -12,9 +12,28 @@ static void check_upstream(struct loader *loader, const struct upstream_conf *up
                      "TLS through, write it only in the listener");
 }
 
+static void check_routes(struct loader *loader, const struct listen_conf *listener)
+{
+    for (size_t i = 0; i < listener->route_count; i++)
+        if (route_reads_content(&listener->routes[i]))
+            loader_error(loader, listener->routes[i].location,
+                         "host= and prefix= do not work with \"starttls\"; route by sni= or "
+                         "client=");
+    for (size_t i = 0; i < listener->route_target_count; i++) {
+        const struct route_target *use = &listener->route_targets[i];
+        if (use->passthrough && use->target.upstream && use->target.upstream->tls)
+            loader_error(loader, use->passthrough->location,
+                         "the clients' own TLS cannot pass through the \"tls\" line at %s; leave "
+                         "out \"passthrough\", or name an upstream without \"tls\"",
+                         loader_location(loader, use->target.upstream->tls->location).text);
+    }
+}
+
 // Without a `tls` line, a listener must say whether it offers TLS before it knows the route.
 static void check_listener(struct loader *loader, struct listen_conf *listener)
 {
+    if (listener->starttls)
+        check_routes(loader, listener);
     const struct upstream_conf *plain = NULL;
     const struct upstream_conf *encrypted = NULL;
     for (size_t at = 0; at < listen_real_target_count(listener); at++) {

@@ -95,8 +95,8 @@ static void reject_stream_routes(const struct listener_check *check)
                      route_takes_udp(route, DATAGRAMS_SESSION)
                          ? "only \"datagrams session\" reads a QUIC client's hello; write that, or "
                            "route by client="
-                         : "protocol=ssh and protocol=http match only streams; delete the route, "
-                           "or add a bind without udp:");
+                         : "host=, prefix=, protocol=ssh and protocol=http match only streams; "
+                           "delete the route, or add a bind without udp:");
     }
 }
 

@@ -100,9 +100,6 @@ static void finish_listen(struct loader *loader, void *item)
         relay->half_close_timeout = MIN(relay->half_close_timeout, relay->idle_timeout);
     if (!item_given(item, "to") && !item_given(item, "route") && !item_note(item, NULL))
         loader_error(loader, listener->location, "this listen block needs \"to\"");
-    for (size_t i = 0; i < listener->route_count; i++)
-        listener->routes_by_plain_protocol |=
-            listener->routes[i].has_protocol && listener->routes[i].protocol != PROTOCOL_TLS;
     access_compile(loader, listener);
     routing_compile(loader, listener);
 }

@@ -12,8 +12,11 @@ static const struct field route_fields[] = {
     {"sni-map", FIELD_OPTION, IN_ROUTE(sni_map), .type = &path_type},
     {"alpn", FIELD_OPTION, IN_ROUTE(alpn), .type = &alpn_type},
     {"protocol", FIELD_OPTION, IN_ROUTE(protocol), CHOICES("tls", "ssh", "http")},
+    {"host", FIELD_OPTION, IN_ROUTE(host), .type = &sni_pattern_type},
+    {"prefix", FIELD_OPTION, IN_ROUTE(prefix), .type = &prefix_type, .is_binary = true},
     {"client", FIELD_OPTION, IN_ROUTE(client), .type = &cidr_type},
     {"to", FIELD_OPTION, IN_ROUTE(to), .type = &target_type},
+    {"passthrough", FIELD_FLAG, IN_ROUTE(is_passthrough)},
     {0},
 };
 

@@ -6,6 +6,7 @@
 #include "conf/syntax/spelling.h"
 
 #define MAX_PROTOCOL_LENGTH 255
+#define MAX_PREFIX_LENGTH 1024
 
 static int parse_sni_pattern(const struct value_input *input, void *value, struct failure *failure)
 {
@@ -18,6 +19,20 @@ static int parse_sni_pattern(const struct value_input *input, void *value, struc
 
 const struct value_type sni_pattern_type = {"a name or pattern", parse_sni_pattern,
                                             value_print_string, false};
+
+static int parse_prefix(const struct value_input *input, void *value, struct failure *failure)
+{
+    if (input->word->length == 0 || input->word->length > MAX_PREFIX_LENGTH)
+        return failure_set(failure, -EINVAL, "write from 1 to %d bytes", MAX_PREFIX_LENGTH);
+    return bytes_type.parse(input, value, failure);
+}
+
+static void print_prefix(const struct field *field, const void *value, struct text *out)
+{
+    bytes_type.print(field, value, out);
+}
+
+const struct value_type prefix_type = {"a string in quotes", parse_prefix, print_prefix, false};
 
 static int parse_protocol_name(const struct value_input *input, void *value,
                                struct failure *failure)

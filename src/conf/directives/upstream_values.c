@@ -7,6 +7,7 @@
 
 #include "conf/syntax/arguments.h"
 #include "conf/syntax/spelling.h"
+#include "spliced/wire/proxy_header.h"
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -53,6 +54,28 @@ const struct value_type balance_type = {"a method, such as least-connections", p
 
 static const char *const proxy_versions[] = {"off", "v1", "v2", NULL};
 
+// In the order of the bits of enum proxy_tlvs.
+static const char *const tlv_names[] = {"authority", "alpn", "ssl", "passed", "none", NULL};
+
+static int parse_tlvs(const struct value_input *input, const char *list, unsigned *tlvs,
+                      struct failure *failure)
+{
+    char *rest = arena_string(&input->loader->statement, list);
+    if (!rest)
+        return failure_out_of_memory(failure);
+    for (const char *name; (name = strsep(&rest, ","));) {
+        unsigned bit = 0;
+        while (tlv_names[bit] && !spell_is_keyword(name, strlen(name), tlv_names[bit]))
+            bit++;
+        *tlvs |= 1U << bit;
+        if (!tlv_names[bit] || (*tlvs & PROXY_TLVS_NONE && *tlvs != PROXY_TLVS_NONE))
+            return failure_set(failure, -EINVAL,
+                               "tlvs= takes none, or any of authority, alpn, ssl and passed with "
+                               "commas between them");
+    }
+    return 0;
+}
+
 static int parse_send_proxy(const struct value_input *input, void *value, struct failure *failure)
 {
     struct upstream_conf *upstream = CONTAINER_OF(value, struct upstream_conf, send_proxy);
@@ -60,14 +83,24 @@ static int parse_send_proxy(const struct value_input *input, void *value, struct
     unsigned version = PROXY_OFF;
     int result = parse_among(input, input->word, proxy_versions, &version, failure);
     upstream->send_proxy = version;
-    if (result < 0 || !rest || rest->next == rest->end ||
-        !spell_is_keyword(rest->next->text, rest->next->length, "once"))
-        return result;
-    rest->next++;
-    upstream->sends_proxy_once = version == PROXY_V2;
-    return upstream->sends_proxy_once
-               ? 0
-               : failure_set(failure, -EINVAL, "\"once\" is for UDP, which needs v2");
+    while (result == 0 && rest && rest->next != rest->end) {
+        const struct word *word = rest->next;
+        bool is_once =
+            !upstream->sends_proxy_once && spell_is_keyword(word->text, word->length, "once");
+        if (!is_once &&
+            (upstream->proxy_tlvs || strncasecmp(word->text, "tlvs=", strlen("tlvs=")) != 0))
+            break;
+        rest->next++;
+        if (version != PROXY_V2)
+            return failure_set(failure, -EINVAL, "%s",
+                               is_once ? "\"once\" is for UDP, which needs v2" : "tlvs= needs v2");
+        if (is_once)
+            upstream->sends_proxy_once = true;
+        else
+            result =
+                parse_tlvs(input, word->text + strlen("tlvs="), &upstream->proxy_tlvs, failure);
+    }
+    return result;
 }
 
 static void print_send_proxy(const struct field *field UNUSED, const void *value, struct text *out)
@@ -75,6 +108,13 @@ static void print_send_proxy(const struct field *field UNUSED, const void *value
     const struct upstream_conf *upstream = CONTAINER_OF(value, struct upstream_conf, send_proxy);
     text_printf(out, "%s%s", proxy_versions[upstream->send_proxy],
                 upstream->sends_proxy_once ? " once" : "");
+    const char *before = " tlvs=";
+    for (unsigned bit = 0; tlv_names[bit]; bit++) {
+        if (upstream->proxy_tlvs & 1U << bit) {
+            text_printf(out, "%s%s", before, tlv_names[bit]);
+            before = ",";
+        }
+    }
 }
 
 const struct value_type send_proxy_type = {"off, v1 or v2", parse_send_proxy, print_send_proxy,

@@ -38,6 +38,7 @@ extern const struct value_type domain_type;          // const char *: a name in 
 extern const struct value_type record_type_type;     // uint16_t, as in a DNS query
 extern const struct value_type host_type;            // const char *: a host name or an IP
 extern const struct value_type sni_pattern_type;     // const char *, normalized
+extern const struct value_type prefix_type;          // struct bytes
 extern const struct value_type alpn_type;            // struct bytes
 extern const struct value_type alpn_list_type;       // struct bytes, as on the wire
 extern const struct value_type client_set_type;      // struct client_set

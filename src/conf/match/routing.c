@@ -9,11 +9,65 @@ static bool matches_client(const struct route_conf *route, const struct endpoint
     return !route->has_client || cidr_contains(&route->client, client);
 }
 
-static bool matches(const struct route_conf *route, const struct route_facts *facts)
+// A route's conditions together give the lowest of their results.
+enum match {
+    MATCH_NO,
+    MATCH_UNKNOWN, // further bytes decide
+    MATCH_YES,
+};
+
+struct query {
+    const struct route_facts *facts;
+    const struct stream_facts *stream;
+};
+
+static enum match match_of(bool is_met, bool is_awaited)
 {
-    return matches_client(route, facts->client) &&
-           (!route->has_protocol || route->protocol == facts->protocol) &&
-           (!route->alpn.length || alpn_list_has(facts->alpn_list, route->alpn));
+    if (is_met)
+        return MATCH_YES;
+    return is_awaited ? MATCH_UNKNOWN : MATCH_NO;
+}
+
+static bool applies_at(const struct route_conf *route, enum route_stage stage)
+{
+    if (route->is_passthrough)
+        return stage != ROUTE_AFTER_TLS;
+    return stage != ROUTE_BEFORE_TLS ||
+           !(route_reads_content(route) || route_wants_plain_protocol(route));
+}
+
+static enum match match_protocol(const struct route_conf *route, struct query query)
+{
+    return match_of(!route->has_protocol || route->protocol == query.facts->protocol,
+                    route->protocol == PROTOCOL_TLS ? query.stream->awaits_tls_hello
+                                                    : query.stream->awaits_plain_protocol);
+}
+
+static enum match match_prefix(struct bytes prefix, const struct stream_facts *stream)
+{
+    size_t length = MIN(prefix.length, stream->first_bytes.length);
+    if (length && memcmp(prefix.data, stream->first_bytes.data, length) != 0)
+        return MATCH_NO;
+    return match_of(length == prefix.length, stream->awaits_bytes);
+}
+
+static enum match match(const struct route_conf *route, struct query query)
+{
+    const struct stream_facts *stream = query.stream;
+    if (!applies_at(route, stream->stage) || !matches_client(route, query.facts->client))
+        return MATCH_NO;
+    enum match results[] = {
+        match_protocol(route, query),
+        match_of(!route->alpn.length || alpn_list_has(query.facts->alpn_list, route->alpn),
+                 stream->awaits_tls_hello),
+        match_of(!route->host || (stream->host && server_name_matches(route->host, stream->host)),
+                 stream->awaits_host),
+        match_prefix(route->prefix, stream),
+    };
+    enum match lowest = MATCH_YES;
+    for (size_t i = 0; i < ARRAY_LENGTH(results); i++)
+        lowest = MIN(lowest, results[i]);
+    return lowest;
 }
 
 // If `route` is NULL, the target is the listener's `to`.
@@ -27,51 +81,53 @@ static bool comes_before(const struct route_conf *route, struct choice choice)
     return !choice.route || route < choice.route;
 }
 
-static struct choice earlier_rule(const struct route_rule *rule, const struct route_facts *facts,
+static struct choice earlier_rule(const struct route_rule *rule, struct query query,
                                   struct choice best)
 {
     for (; rule && comes_before(rule->route, best); rule = rule->next)
-        if (matches(rule->route, facts))
+        if (match(rule->route, query) != MATCH_NO)
             return (struct choice){rule->route, rule->target};
     return best;
 }
 
 static struct choice earlier_map(const struct routing *routing, const char *pattern,
-                                 const struct route_facts *facts, struct choice best)
+                                 struct query query, struct choice best)
 {
     for (size_t i = 0; i < routing->map_count && comes_before(routing->maps[i].route, best); i++) {
         const struct map_route *use = &routing->maps[i];
         const struct sni_map_line *line = map_get(&use->map->by_pattern, pattern);
-        if (line && matches(use->route, facts))
+        if (line && match(use->route, query) != MATCH_NO)
             return (struct choice){use->route, use->targets[line->target]};
     }
     return best;
 }
 
-static struct choice choose(const struct routing *routing, const struct route_facts *facts)
+// The first route that matches, or still may.
+static struct choice choose(const struct routing *routing, struct query query)
 {
     struct choice best = {NULL, TARGET_TO};
     if (!routing)
         return best;
     struct server_name_text pattern;
-    memcpy(pattern.text, facts->server_name, strlen(facts->server_name) + 1);
+    memcpy(pattern.text, query.facts->server_name, strlen(query.facts->server_name) + 1);
     for (bool has_more = pattern.text[0]; has_more; has_more = server_name_widen(&pattern)) {
-        best = earlier_rule(map_get(&routing->by_pattern, pattern.text), facts, best);
-        best = earlier_map(routing, pattern.text, facts, best);
+        best = earlier_rule(map_get(&routing->by_pattern, pattern.text), query, best);
+        best = earlier_map(routing, pattern.text, query, best);
     }
-    return earlier_rule(routing->without_pattern, facts, best);
+    return earlier_rule(routing->without_pattern, query, best);
 }
 
 size_t routing_choose(const struct listen_conf *listener, const struct route_facts *facts)
 {
-    return choose(listener->routing, facts).target;
+    return choose(listener->routing, (struct query){facts, &(struct stream_facts){0}}).target;
 }
 
 static void visit_earlier_rules(const struct route_rule *rule, struct choice last,
                                 target_visitor *visit, void *argument)
 {
     for (; rule && comes_before(rule->route, last); rule = rule->next)
-        visit(rule->target, argument);
+        if (!rule->route->is_passthrough)
+            visit(rule->target, argument);
 }
 
 static void visit_earlier_maps(const struct routing *routing, const char *pattern,
@@ -79,7 +135,7 @@ static void visit_earlier_maps(const struct routing *routing, const char *patter
 {
     for (size_t i = 0; i < routing->map_count && comes_before(routing->maps[i].route, last); i++) {
         const struct sni_map_line *line = map_get(&routing->maps[i].map->by_pattern, pattern);
-        if (line)
+        if (line && !routing->maps[i].route->is_passthrough)
             visit(routing->maps[i].targets[line->target], argument);
     }
 }
@@ -91,7 +147,8 @@ void routing_visit_targets(const struct listen_conf *listener, const char *name,
     // A route that matches a client with no IP address and no ALPN matches every TLS client with
     // this name, so later routes cannot be reached.
     struct route_facts facts = {&(struct endpoint){.family = AF_UNIX}, PROTOCOL_TLS, name, {0}};
-    struct choice last = choose(routing, &facts);
+    struct choice last =
+        choose(routing, (struct query){&facts, &(struct stream_facts){.stage = ROUTE_AFTER_TLS}});
     visit(last.target, argument);
     if (!routing)
         return;
@@ -112,27 +169,41 @@ const struct map *routing_patterns(const struct listen_conf *listener, size_t in
     return index == 0 ? &routing->by_pattern : &routing->maps[index - 1].map->by_pattern;
 }
 
-static const struct route_conf *first_for(const struct route_rule *rule,
-                                          const struct endpoint *client)
-{
-    while (rule && !matches_client(rule->route, client))
-        rule = rule->next;
-    return rule ? rule->route : NULL;
-}
-
-bool routing_needs_bytes(const struct listen_conf *listener, const struct endpoint *client)
+// Whether a route that needs the client's server name comes before `choice`.
+static bool has_earlier_named_route(const struct listen_conf *listener,
+                                    const struct endpoint *client, struct choice choice)
 {
     const struct routing *routing = listener->routing;
     if (!routing)
         return false;
-    const struct route_conf *plain = first_for(routing->without_pattern, client);
     uint32_t line = prefix_tree_find(&routing->by_name_and_client, client);
-    const struct route_conf *named[] = {routing->first_by_name,
-                                        line == NO_RULE ? NULL : &listener->routes[line]};
-    for (size_t i = 0; i < ARRAY_LENGTH(named); i++)
-        if (named[i] && (!plain || named[i] < plain))
-            return true;
-    return plain && (plain->has_protocol || plain->alpn.length);
+    return (routing->first_by_name && comes_before(routing->first_by_name, choice)) ||
+           (line != NO_RULE && comes_before(&listener->routes[line], choice));
+}
+
+struct route_decision routing_decide(const struct listen_conf *listener,
+                                     const struct route_facts *facts,
+                                     const struct stream_facts *stream)
+{
+    struct query query = {facts, stream};
+    struct choice choice = choose(listener->routing, query);
+    return (struct route_decision){
+        .target = choice.target,
+        .is_passthrough = choice.route && choice.route->is_passthrough,
+        .is_final =
+            (!choice.route || match(choice.route, query) == MATCH_YES) &&
+            !(stream->awaits_tls_hello && has_earlier_named_route(listener, facts->client, choice)),
+    };
+}
+
+bool routing_needs_bytes(const struct listen_conf *listener, const struct endpoint *client)
+{
+    struct route_facts facts = {client, PROTOCOL_OTHER, "", {0}};
+    struct stream_facts silent = {.awaits_bytes = true,
+                                  .awaits_host = true,
+                                  .awaits_tls_hello = true,
+                                  .awaits_plain_protocol = true};
+    return !routing_decide(listener, &facts, &silent).is_final;
 }
 
 void routing_free(struct routing *routing)

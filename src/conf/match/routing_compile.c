@@ -21,18 +21,19 @@ static size_t number_target(struct builder *builder, const struct target_conf *t
 {
     struct listen_conf *listener = builder->listener;
     size_t number = (size_t)map_get(&builder->target_numbers, target->name);
-    bool takes_udp = route_takes_udp(builder->route, listener->datagrams.mode);
-    if (number) {
-        listener->route_targets[number - TARGET_FALLBACK - 1].takes_udp |= takes_udp;
-        return number;
+    if (!number) {
+        struct route_target *added = arena_append(builder->loader->kept, &listener->route_targets,
+                                                  &listener->route_target_count, sizeof(*added));
+        if (!added)
+            return TARGET_TO;
+        *added = (struct route_target){.target = *target, .written = written};
+        number = TARGET_FALLBACK + listener->route_target_count;
+        loader_map_put(builder->loader, &builder->target_numbers, target->name, (void *)number);
     }
-    struct route_target *added = arena_append(builder->loader->kept, &listener->route_targets,
-                                              &listener->route_target_count, sizeof(*added));
-    if (!added)
-        return TARGET_TO;
-    *added = (struct route_target){*target, written, takes_udp};
-    number = TARGET_FALLBACK + listener->route_target_count;
-    loader_map_put(builder->loader, &builder->target_numbers, target->name, (void *)number);
+    struct route_target *use = &listener->route_targets[number - TARGET_FALLBACK - 1];
+    use->takes_udp |= route_takes_udp(builder->route, listener->datagrams.mode);
+    if (builder->route->is_passthrough && !use->passthrough)
+        use->passthrough = builder->route;
     return number;
 }
 
@@ -51,13 +52,25 @@ static void append_rule(struct route_rule ***end, struct route_rule *rule)
         *end = &rule->next;
 }
 
+static bool covers_content(const struct route_conf *early, const struct route_conf *late)
+{
+    // One of the two would see the bytes before decryption, and the other after it.
+    if (early->is_passthrough != late->is_passthrough)
+        return !route_reads_content(early) && !route_wants_plain_protocol(early);
+    return (!early->host || (late->host && server_name_matches(early->host, late->host))) &&
+           (!early->prefix.length ||
+            (early->prefix.length <= late->prefix.length &&
+             memcmp(early->prefix.data, late->prefix.data, early->prefix.length) == 0));
+}
+
 // Whether `early` matches every client that `late` matches, ignoring SNI.
 static bool covers(const struct route_conf *early, const struct route_conf *late)
 {
     struct endpoint network = {.family = (uint8_t)cidr_family(&late->client)};
     memcpy(network.ip, late->client.ip, sizeof(network.ip));
     bool is_late_tls = late->sni || late->sni_map || late->alpn.length;
-    return (!early->has_client || (late->has_client && early->client.bits <= late->client.bits &&
+    return covers_content(early, late) &&
+           (!early->has_client || (late->has_client && early->client.bits <= late->client.bits &&
                                    cidr_contains(&early->client, &network))) &&
            (!early->has_protocol || (late->has_protocol && late->protocol == early->protocol) ||
             (is_late_tls && early->protocol == PROTOCOL_TLS)) &&
@@ -152,13 +165,18 @@ static void warn_if_impossible(struct builder *builder)
     const char *why = NULL;
     bool passes_quic =
         listener->bind_kinds & BINDS_UDP && listener->datagrams.mode == DATAGRAMS_SESSION;
-    bool wants_plain = route->has_protocol && route->protocol != PROTOCOL_TLS;
-    if (wants_plain && (route->sni || route->sni_map || route->alpn.length))
+    bool wants_plain = route_wants_plain_protocol(route);
+    bool wants_hello = route->sni || route->sni_map || route->alpn.length;
+    bool decrypts = listener->certificate_count && !route->is_passthrough;
+    if (wants_plain && wants_hello)
         why = "sni=, sni-map= and alpn= match only TLS clients";
-    else if (wants_plain && listener->certificate_count)
-        why = "every client of a listener with \"tls\" speaks TLS";
-    else if (listener->certificate_count && route->alpn.length && !passes_quic &&
-             !is_offered(listener, route->alpn))
+    else if (wants_plain && decrypts)
+        why = "every client of a listener with \"tls\" speaks TLS, unless its route has "
+              "\"passthrough\"";
+    else if (route->host && !decrypts &&
+             (wants_hello || (route->has_protocol && route->protocol != PROTOCOL_HTTP)))
+        why = "host= matches only HTTP that is in plain text, or that this listener decrypts";
+    else if (decrypts && route->alpn.length && !passes_quic && !is_offered(listener, route->alpn))
         why = "no \"tls\" line of this listener has that protocol in alpn=";
     if (why)
         loader_warn(builder->loader, route->location, "this route can never match: %s", why);
@@ -168,6 +186,13 @@ static void add_route(struct builder *builder)
 {
     const struct route_conf *route = builder->route;
     struct routing *routing = builder->listener->routing;
+    struct listen_conf *listener = builder->listener;
+    listener->routes_by_host |= route->host != NULL;
+    listener->has_passthrough |= route->is_passthrough;
+    if (route->is_passthrough && !item_given(listener, "tls") && !item_note(listener, NULL))
+        loader_error(builder->loader, route->location,
+                     "this listener has no \"tls\" line, so every client passes through; leave "
+                     "out \"passthrough\"");
     warn_if_impossible(builder);
     size_t target =
         route->to.name ? number_target(builder, &route->to, item_given(route, "to")) : 0;

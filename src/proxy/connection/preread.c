@@ -1,11 +1,13 @@
 // A PROXY header is peeked at, and then exactly its bytes are read, so that OpenSSL's first read
 // starts at a TLS record. What is read for routing is kept, and goes to the server first.
+// If it turns out to be a hello that we must answer ourselves, it goes to OpenSSL instead.
 #include "proxy/connection/preread.h"
 
 #include <errno.h>
 
 #include "spliced/base/loop.h"
 #include "spliced/conf/match/routing.h"
+#include "spliced/relay/stream/relay.h"
 
 #define READ_SIZE (16 * KIB)
 
@@ -64,12 +66,26 @@ int preread_restore(struct preread *preread, struct bytes header, struct bytes i
     return preread->progress == HELLO_NO_MEMORY ? -ENOMEM : 0;
 }
 
+static struct bytes input_of(const struct preread *preread)
+{
+    return (struct bytes){preread->input.data, preread->input.length};
+}
+
+static void read_host(struct preread *preread)
+{
+    if (preread->conf->routes_by_host)
+        http_host_read(&preread->host, input_of(preread));
+}
+
 void preread_start(struct preread *preread)
 {
     const struct listener_settings *settings = preread->connection->settings;
     struct loaded_conf *loaded = preread->loaded_conf = loaded_conf_hold(settings->loaded_conf);
     preread->conf = settings->conf;
     preread->tls = loaded->listeners[settings->conf - loaded->conf->listeners];
+    if (preread->tls)
+        preread->stage = preread->conf->has_passthrough ? PREREAD_BEFORE_TLS : PREREAD_HANDSHAKE;
+    read_host(preread);
     timeout_start(loop_of(preread), &preread->timeout, preread->connection->accepted_at,
                   preread->conf->handshake_timeout);
 }
@@ -161,6 +177,24 @@ bool preread_header(struct preread *preread, struct proxy_header *header)
     return length > 0;
 }
 
+int preread_begin_tls(struct preread *preread, struct relay *relay)
+{
+    struct tls_session *tls = tls_accept(preread->tls, preread->io.fd);
+    if (relay_attach_tls(relay, SIDE_CLIENT, tls) < 0 || tls_give_back(tls, input_of(preread)) < 0)
+        return -ENOMEM;
+    // No read event would come for a hello that has left the socket.
+    if (preread->input.length)
+        io_watch(loop_of(preread), &preread->io, EV_WRITE);
+    text_free(&preread->input);
+    hello_free(&preread->hello);
+    preread->input = (struct text){0};
+    preread->hello = (struct hello){0};
+    preread->host = (struct http_host){0};
+    preread->progress = HELLO_UNDECIDED;
+    preread->stage = PREREAD_HANDSHAKE;
+    return 0;
+}
+
 bool preread_tls_handshake(struct preread *preread, struct tls_session *tls)
 {
     static struct log_limit failure_log;
@@ -179,6 +213,10 @@ bool preread_tls_handshake(struct preread *preread, struct tls_session *tls)
     if (step == TLS_FAILED)
         log_limited(&failure_log, LOG_LEVEL_INFO, "listen %s: client %s: %s", preread->conf->name,
                     endpoint_text(&preread->connection->client).text, failure.message);
+    if (step == TLS_DONE) {
+        preread->stage = PREREAD_AFTER_TLS;
+        io_watch(loop_of(preread), &preread->io, EV_READ);
+    }
     return step == TLS_DONE || fail(preread, reasons[step]);
 }
 
@@ -187,54 +225,61 @@ bool preread_hello(struct preread *preread)
     ssize_t length = preread_receive(preread);
     if (length < 0)
         return false;
-    if (length > 0)
-        preread->progress =
-            hello_read(&preread->hello, (struct bytes){preread->input.data, preread->input.length});
+    if (length > 0 && preread->progress != HELLO_KNOWN)
+        preread->progress = hello_read(&preread->hello, input_of(preread));
     if (preread->progress == HELLO_TOO_LONG)
         return fail(preread, CLOSE_HELLO_TOO_LONG);
     if (preread->progress == HELLO_NO_MEMORY)
         return fail(preread, CLOSE_NO_RESOURCES);
-    return preread->progress == HELLO_KNOWN || length == 0 ||
-           (preread->progress == HELLO_UNDECIDED && !preread->conf->routes_by_plain_protocol &&
-            !preread->starttls.stage);
+    read_host(preread);
+    if (preread->starttls.stage)
+        return preread->progress == HELLO_KNOWN || length == 0;
+    return length == 0 || !preread_needs_more(preread, NULL);
 }
 
-static const struct target_conf *target_by_address(const struct preread *preread)
+bool preread_decrypted(struct preread *preread, struct tls_session *tls)
 {
-    struct route_facts facts = {&preread->connection->client, PROTOCOL_OTHER, "", {0}};
-    return listen_target(preread->conf, routing_choose(preread->conf, &facts));
+    uint8_t *buffer = preread->connection->worker->relay.buffer;
+    ssize_t length = tls_read(tls, buffer, TLS_RECORD_SIZE);
+    if (length > 0)
+        text_add_bytes(&preread->input, buffer, (size_t)length);
+    if (preread->input.failed)
+        return fail(preread, CLOSE_NO_RESOURCES);
+    if (length < 0 && tls_read_is_over(tls))
+        return fail(preread, CLOSE_HANDSHAKE_ABORTED);
+    read_host(preread);
+    return tls_read_is_over(tls) || !preread_needs_more(preread, tls);
 }
 
-bool preread_needs_hello(const struct preread *preread)
+static struct stream_facts stream_facts_of(const struct preread *preread, bool awaits_bytes)
 {
-    return routing_needs_bytes(preread->conf, &preread->connection->client) ||
-           target_hashes_names(target_by_address(preread));
+    static const enum route_stage stages[] = {[PREREAD_WITHOUT_TLS] = ROUTE_WITHOUT_TLS,
+                                              [PREREAD_BEFORE_TLS] = ROUTE_BEFORE_TLS,
+                                              [PREREAD_HANDSHAKE] = ROUTE_AFTER_TLS,
+                                              [PREREAD_AFTER_TLS] = ROUTE_AFTER_TLS};
+    bool awaits_protocol = awaits_bytes && stages[preread->stage] != ROUTE_AFTER_TLS;
+    return (struct stream_facts){
+        .stage = stages[preread->stage],
+        .first_bytes = input_of(preread),
+        .host = preread->host.name.text,
+        .awaits_bytes = awaits_bytes,
+        .awaits_host = awaits_bytes && preread->host.stage != HTTP_HOST_DONE,
+        .awaits_tls_hello =
+            awaits_protocol && (preread->progress == HELLO_PARTIAL || !preread->input.length),
+        .awaits_plain_protocol = awaits_protocol && preread->progress == HELLO_UNDECIDED,
+    };
 }
 
-bool preread_may_route_silence(const struct preread *preread)
-{
-    return preread->progress == HELLO_UNDECIDED && !preread->starttls.stage &&
-           target_by_address(preread)->name;
-}
-
-void preread_describe_client(struct preread *preread, const struct tls_session *tls,
-                             struct proxy_header *origin)
-{
-    struct bytes offered = preread->hello.alpn_list;
-    if (!tls)
-        preread->server_name = server_name_normalize(preread->hello.server_name);
-    origin->alpn = tls ? tls_protocol(tls) : alpn_list_next(&offered);
-    origin->authority =
-        (struct bytes){preread->server_name.text, strlen(preread->server_name.text)};
-}
-
-unsigned preread_choose_target(const struct preread *preread, const struct tls_session *tls)
+static struct route_decision decide(const struct preread *preread, const struct tls_session *tls,
+                                    bool awaits_bytes)
 {
     const struct hello *hello = &preread->hello;
+    struct server_name_text name =
+        tls ? preread->server_name : server_name_normalize(hello->server_name);
     struct route_facts facts = {
         &preread->connection->client,
         preread->progress == HELLO_KNOWN ? hello->protocol : PROTOCOL_OTHER,
-        preread->server_name.text,
+        name.text,
         hello->alpn_list,
     };
     char list[256];
@@ -247,5 +292,51 @@ unsigned preread_choose_target(const struct preread *preread, const struct tls_s
         facts.protocol = PROTOCOL_TLS;
         facts.alpn_list = (struct bytes){list, agreed.length + 1};
     }
-    return (unsigned)routing_choose(preread->conf, &facts);
+    struct stream_facts stream = stream_facts_of(preread, awaits_bytes);
+    struct route_decision decision = routing_decide(preread->conf, &facts, &stream);
+    if (stream.awaits_tls_hello &&
+        target_hashes_names(listen_target(preread->conf, decision.target)))
+        decision.is_final = false;
+    return decision;
+}
+
+bool preread_needs_more(const struct preread *preread, const struct tls_session *tls)
+{
+    return !decide(preread, tls, true).is_final;
+}
+
+bool preread_may_route_silence(const struct preread *preread, const struct tls_session *tls)
+{
+    // The rest of a hello or of a request's head could name another target.
+    if (preread->starttls.stage || preread->stage == PREREAD_HANDSHAKE ||
+        preread->progress == HELLO_PARTIAL || preread->host.stage == HTTP_HOST_IN_HEADERS)
+        return false;
+    struct route_decision decision = decide(preread, tls, false);
+    return preread->stage == PREREAD_BEFORE_TLS
+               ? decision.is_passthrough
+               : listen_target(preread->conf, decision.target)->name != NULL;
+}
+
+bool preread_passes_through(const struct preread *preread)
+{
+    return decide(preread, NULL, false).is_passthrough;
+}
+
+void preread_describe_client(struct preread *preread, const struct tls_session *tls,
+                             struct proxy_header *origin)
+{
+    struct bytes offered = preread->hello.alpn_list;
+    if (tls)
+        tls_describe_client(tls, &preread->client_tls);
+    else
+        preread->server_name = server_name_normalize(preread->hello.server_name);
+    origin->tls = tls ? &preread->client_tls : NULL;
+    origin->alpn = tls ? tls_protocol(tls) : alpn_list_next(&offered);
+    origin->authority =
+        (struct bytes){preread->server_name.text, strlen(preread->server_name.text)};
+}
+
+unsigned preread_choose_target(const struct preread *preread, const struct tls_session *tls)
+{
+    return (unsigned)decide(preread, tls, false).target;
 }

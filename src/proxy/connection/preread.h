@@ -8,7 +8,15 @@
 #include "spliced/proxy/loaded_conf.h"
 #include "spliced/tls/session.h"
 #include "spliced/wire/hello.h"
+#include "spliced/wire/http_host.h"
 #include "spliced/wire/proxy_header.h"
+
+enum preread_stage {
+    PREREAD_WITHOUT_TLS, // the listener decrypts nothing
+    PREREAD_BEFORE_TLS,  // the client may yet pass through; if it does, the stage stays
+    PREREAD_HANDSHAKE,
+    PREREAD_AFTER_TLS, // `input` is decrypted
+};
 
 struct preread {
     struct connection *connection;
@@ -24,7 +32,10 @@ struct preread {
     struct text input; // read for routing, and still owed to the server
     struct hello hello;
     enum hello_progress progress;
+    enum preread_stage stage;
+    struct http_host host;
     struct server_name_text server_name;
+    struct proxy_tls client_tls;
     struct starttls starttls;
 };
 
@@ -58,16 +69,26 @@ ssize_t preread_receive(struct preread *preread);
 bool preread_header(struct preread *preread, struct proxy_header *header);
 bool preread_tls_handshake(struct preread *preread, struct tls_session *tls);
 bool preread_hello(struct preread *preread);
+bool preread_decrypted(struct preread *preread, struct tls_session *tls);
 
-// Whether routing or balancing needs this client's first bytes.
-bool preread_needs_hello(const struct preread *preread);
+// Starts to terminate TLS. What was read so far becomes the start of the handshake. Returns 0 or
+// -ENOMEM.
+int preread_begin_tls(struct preread *preread, struct relay *relay);
 
-// Whether a client whose bytes show no protocol yet can be routed by its address alone. It may be
-// waiting for the server to speak first.
-bool preread_may_route_silence(const struct preread *preread);
+// These use the TLS session, or the hello if `tls` is NULL.
+//
+// Whether routing or balancing needs more of this client's first bytes.
+bool preread_needs_more(const struct preread *preread, const struct tls_session *tls);
 
-// These use the TLS session, or the hello if `tls` is NULL. Call preread_describe_client first: it
-// notes the server name and protocol, which routing and the server's PROXY header need.
+// Whether a client that has stopped sending can be routed by what it has sent. It may be waiting
+// for the server to speak.
+bool preread_may_route_silence(const struct preread *preread, const struct tls_session *tls);
+
+// For a listener with `tls`: whether this client's route, by what has come so far, is
+// `passthrough`.
+bool preread_passes_through(const struct preread *preread);
+
+// Notes the server name, protocol and certificate, which logs and the server's PROXY header need.
 void preread_describe_client(struct preread *preread, const struct tls_session *tls,
                              struct proxy_header *origin);
 unsigned preread_choose_target(const struct preread *preread, const struct tls_session *tls);

@@ -48,6 +48,7 @@ static void codec_setup(struct state_codec *codec, struct saved_connection *save
     codec_bytes(codec, "header", &saved->header);
     codec_bytes(codec, "input", &saved->input);
     saved->has_unbound_port = codec_flag(codec, "unbound_port", saved->has_unbound_port);
+    saved->is_passthrough = codec_flag(codec, "passthrough", saved->is_passthrough);
     codec_time(codec, "routed_at", &saved->routed_at);
     codec->group = "dial";
     codec_descriptor(codec, "fd", &saved->dial.fd);

@@ -4,7 +4,6 @@
 #include "proxy/connection/starttls.h"
 
 #include "proxy/connection/preread.h"
-#include "spliced/base/loop.h"
 #include "spliced/base/socket.h"
 #include "spliced/wire/postgres_opening.h"
 
@@ -54,14 +53,24 @@ static bool answer(struct preread *preread, const char *letter)
     return socket_send(preread->io.fd, letter, 1) == 1 || fail(preread, CLOSE_HANDSHAKE_ABORTED);
 }
 
+static bool terminate_tls(struct preread *preread, struct relay *relay)
+{
+    preread->starttls.stage = STARTTLS_HANDSHAKING;
+    return preread_begin_tls(preread, relay) < 0 ? fail(preread, CLOSE_NO_RESOURCES) : false;
+}
+
 // The next event brings the client's hello.
 static bool begin_tls(struct preread *preread, struct relay *relay)
 {
-    preread->starttls.stage = preread->tls ? STARTTLS_HANDSHAKING : STARTTLS_READING_HELLO;
-    if (preread->tls &&
-        relay_attach_tls(relay, SIDE_CLIENT, tls_accept(preread->tls, preread->io.fd)) < 0)
-        return fail(preread, CLOSE_NO_RESOURCES);
+    if (preread->stage == PREREAD_HANDSHAKE)
+        return terminate_tls(preread, relay);
+    preread->starttls.stage = STARTTLS_READING_HELLO;
     return false;
+}
+
+static bool must_decrypt(const struct preread *preread)
+{
+    return preread->tls && !preread_passes_through(preread);
 }
 
 // Only peeks, because OpenSSL must read the record itself.
@@ -89,7 +98,7 @@ static bool negotiate(struct preread *preread, struct relay *relay)
     if (opening == OPENING_CANCEL_REQUEST)
         return finish(preread, STARTTLS_CANCELLING);
     if (opening == OPENING_OTHER)
-        return preread->tls ? refuse_plain_text(preread) : finish(preread, STARTTLS_DONE);
+        return must_decrypt(preread) ? refuse_plain_text(preread) : finish(preread, STARTTLS_DONE);
     // Bytes that come with an SSLRequest could be taken for encrypted ones.
     if (opening == OPENING_MALFORMED)
         return refuse(preread, "its request has a wrong length, or other bytes came after it");
@@ -112,7 +121,6 @@ static bool shake_hands(struct preread *preread, struct tls_session *tls)
     if (!preread->starttls.has_asked_for_tls && !tls_protocol(tls).length)
         return refuse(preread, "it began TLS without an SSLRequest, and without ALPN");
     preread->starttls.stage = STARTTLS_READING_STARTUP;
-    io_watch(preread->connection->worker->loop, &preread->io, EV_READ);
     return false;
 }
 
@@ -136,12 +144,13 @@ static bool read_startup(struct preread *preread, struct tls_session *tls)
     }
 }
 
-static bool read_hello(struct preread *preread)
+static bool read_hello(struct preread *preread, struct relay *relay)
 {
     if (!preread_hello(preread))
         return false;
     if (preread->progress == HELLO_KNOWN && preread->hello.protocol == PROTOCOL_TLS)
-        return finish(preread, STARTTLS_DONE);
+        return must_decrypt(preread) ? terminate_tls(preread, relay)
+                                     : finish(preread, STARTTLS_DONE);
     return preread->progress == HELLO_KNOWN ? refuse(preread, "it did not send a TLS hello")
                                             : fail(preread, CLOSE_HANDSHAKE_ABORTED);
 }
@@ -156,7 +165,7 @@ bool starttls_step(struct preread *preread, struct relay *relay)
     case STARTTLS_READING_STARTUP:
         return read_startup(preread, relay_tls(relay, SIDE_CLIENT));
     default:
-        return read_hello(preread);
+        return read_hello(preread, relay);
     }
 }
 

@@ -12,7 +12,7 @@ enum starttls_stage {
     STARTTLS_NEGOTIATING,     // in plain text
     STARTTLS_HANDSHAKING,     // we terminate TLS
     STARTTLS_READING_STARTUP, // the first decrypted message, which may be a cancel request
-    STARTTLS_READING_HELLO,   // TLS passes through
+    STARTTLS_READING_HELLO,   // TLS passes through, or may
     STARTTLS_DONE,
     STARTTLS_CANCELLING, // the preread's input is a cancel request
 };

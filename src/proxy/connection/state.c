@@ -11,8 +11,8 @@ static const struct {
 } states[CONNECTION_STATE_COUNT] = {
     [CONNECTION_ACCEPTED] = {"handshaking", TO(READING_HEADER) | AFTER_ADMISSION},
     [CONNECTION_READING_HEADER] = {"handshaking", AFTER_ADMISSION},
+    [CONNECTION_READING_HELLO] = {"handshaking", TO(TLS_HANDSHAKE) | TO(CONNECTING)},
     [CONNECTION_TLS_HANDSHAKE] = {"handshaking", TO(CONNECTING)},
-    [CONNECTION_READING_HELLO] = {"handshaking", TO(CONNECTING)},
     [CONNECTION_CONNECTING] = {"connecting", TO(OPEN)},
     [CONNECTION_OPEN] = {"open", TO(HALF_CLOSED) | TO(ABORTING)},
     [CONNECTION_HALF_CLOSED] = {"half-closed", TO(ABORTING)},

@@ -4,8 +4,10 @@
 //   ACCEPTED          stream_open. A listener that needs nothing from the client admits it at once.
 //   READING_HEADER    With `accept-proxy`, the PROXY header gives the client's real address. Only
 //                     then can it be admitted: checked against the listener's rules and limits.
-//   TLS_HANDSHAKE     With `tls`, the handshake gives the name and protocol to route by.
-//   READING_HELLO     Without `tls`, routes by name or protocol need the client's first bytes.
+//   READING_HELLO     Routes by name, protocol or content need the client's first bytes. With
+//                     `tls`, this state is only for choosing whether the client passes through.
+//   TLS_HANDSHAKE     With `tls`, the handshake gives the name and protocol to route by. Routes by
+//                     content then need the first decrypted bytes.
 //                     With `starttls`, these two states also cover the steps of starttls.c, and
 //                     the whole of a cancel request.
 //   CONNECTING        The route has a target. A dial queues for a server, connects and retries. If
@@ -139,6 +141,32 @@ static void continue_starttls(struct stream *stream)
         route(stream);
 }
 
+static void on_hello(struct stream *stream)
+{
+    struct preread *preread = stream->setup->preread;
+    if (!preread->tls || preread_passes_through(preread))
+        route(stream);
+    else if (preread_begin_tls(preread, &stream->relay) < 0)
+        stream_close(&stream->connection, CLOSE_NO_RESOURCES);
+    else if (stream->connection.state == CONNECTION_READING_HELLO)
+        connection_set_state(&stream->connection, CONNECTION_TLS_HANDSHAKE);
+    else
+        stream_wait_for_client(stream, CONNECTION_TLS_HANDSHAKE);
+}
+
+// Returns whether the client can be routed.
+static bool continue_tls(struct stream *stream)
+{
+    struct preread *preread = stream->setup->preread;
+    struct tls_session *tls = relay_tls(&stream->relay, SIDE_CLIENT);
+    if (preread->stage == PREREAD_AFTER_TLS)
+        return preread_decrypted(preread, tls);
+    if (!preread_tls_handshake(preread, tls))
+        return false;
+    connection_count_tls(&stream->connection, SIDE_CLIENT, stream_view_tls(stream, SIDE_CLIENT));
+    return !preread_needs_more(preread, tls);
+}
+
 static void on_client_ready(UNUSED struct ev_loop *loop, ev_io *io, int events)
 {
     struct preread *preread = CONTAINER_OF(io, struct preread, io);
@@ -160,15 +188,14 @@ static void on_client_ready(UNUSED struct ev_loop *loop, ev_io *io, int events)
         }
         break;
     case CONNECTION_TLS_HANDSHAKE:
-        if (preread_tls_handshake(preread, relay_tls(&stream->relay, SIDE_CLIENT))) {
-            connection_count_tls(connection, SIDE_CLIENT, stream_view_tls(stream, SIDE_CLIENT));
+        if (continue_tls(stream)) {
             route(stream);
             return;
         }
         break;
     default:
         if (preread_hello(preread)) {
-            route(stream);
+            on_hello(stream);
             return;
         }
     }
@@ -185,7 +212,8 @@ static void on_handshake_timeout(struct timeout *timeout)
     nanoseconds our_delay = tls ? tls_take_delay(tls) : 0;
     if (our_delay > 0)
         timeout_start(connection->worker->loop, timeout, clock_now(), our_delay);
-    else if (connection->state == CONNECTION_READING_HELLO && preread_may_route_silence(preread))
+    else if (connection->state != CONNECTION_READING_HEADER &&
+             preread_may_route_silence(preread, tls))
         route(stream_of(connection));
     else
         stream_close(connection, CLOSE_HANDSHAKE_TIMEOUT);
@@ -220,16 +248,10 @@ static void admit(struct stream *stream)
         preread->starttls.stage = STARTTLS_NEGOTIATING;
         stream_wait_for_client(stream,
                                preread->tls ? CONNECTION_TLS_HANDSHAKE : CONNECTION_READING_HELLO);
-    } else if (preread->tls) {
-        struct tls_session *tls = tls_accept(preread->tls, client_fd(stream));
-        if (relay_attach_tls(&stream->relay, SIDE_CLIENT, tls) == 0)
-            stream_wait_for_client(stream, CONNECTION_TLS_HANDSHAKE);
-        else
-            stream_close(connection, CLOSE_NO_RESOURCES);
-    } else if (preread_needs_hello(preread)) {
+    } else if (preread->stage != PREREAD_HANDSHAKE && preread_needs_more(preread, NULL)) {
         stream_wait_for_client(stream, CONNECTION_READING_HELLO);
     } else {
-        route(stream);
+        on_hello(stream);
     }
 }
 
@@ -243,6 +265,7 @@ static void route(struct stream *stream)
         return;
     }
     stream->connection.target = preread_choose_target(setup->preread, tls) & CONNECTION_TARGET_MASK;
+    setup->is_passthrough = setup->preread->stage == PREREAD_BEFORE_TLS;
     preread_stop(setup->preread);
     stream_connect(stream, clock_now(), NULL);
 }
@@ -352,7 +375,8 @@ static void on_dialled(struct dial *dial, enum dial_outcome outcome)
         stream_close(connection, (enum close_reason)stream->relay.abort_reason);
         return;
     }
-    if (may_fall_back(connection, outcome)) {
+    // The fallback expects decrypted bytes, and may trust us to have verified the client.
+    if (may_fall_back(connection, outcome) && !stream->setup->is_passthrough) {
         dial_free(dial);
         connection->has_fallen_back = true;
         counter_add(&connection_counts(connection)->fallbacks, 1);

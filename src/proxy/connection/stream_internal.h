@@ -12,6 +12,7 @@ struct setup {
     struct preread *preread;    // NULL if the listener reads nothing itself
     struct proxy_header origin; // who the client is, as far as we know yet
     nanoseconds routed_at;
+    bool is_passthrough; // by its route, in a listener with `tls`
     struct dial dial;
     struct cancel_search *cancel; // only for a PostgreSQL cancel request
 };

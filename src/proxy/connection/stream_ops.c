@@ -115,6 +115,7 @@ static void save(struct connection *connection, struct saved_connection *saved)
     if (connection->state == CONNECTION_CONNECTING) {
         saved->phase = PHASE_DIAL;
         saved->routed_at = setup->routed_at;
+        saved->is_passthrough = setup->is_passthrough;
         saved->dial = dial_progress(&setup->dial);
         saved->server = saved->dial.server ? saved->dial.server->entry.key : NULL;
     } else {
@@ -213,6 +214,7 @@ static int restore_setup(struct stream *stream, struct saved_connection *saved)
     }
     if (setup->preread)
         preread_describe_client(setup->preread, NULL, &setup->origin);
+    setup->is_passthrough = saved->is_passthrough;
     struct dial_progress *dial = &saved->dial;
     dial->server =
         dial->fd >= 0 ? connection_find_server(&stream->connection, saved->server) : NULL;

@@ -251,7 +251,9 @@ int server_header(struct udp_worker *udp, const struct server_request *request,
     if (request->rules.send_proxy == PROXY_OFF)
         return 0;
     text_clear(&udp->header);
-    proxy_header_add_v2(&udp->header, origin);
+    struct proxy_header chosen = *origin;
+    chosen.chosen_tlvs = request->rules.proxy_tlvs;
+    proxy_header_add_v2(&udp->header, &chosen);
     *header = (struct bytes){udp->header.data, udp->header.length};
     return udp->header.failed ? -ENOMEM : 0;
 }

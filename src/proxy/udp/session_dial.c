@@ -163,6 +163,7 @@ static struct proxy_header origin_of(const struct session *session)
                                  .source = session->connection.client,
                                  .destination = session->connection.local,
                                  .tlvs = sent.tlvs,
+                                 .alpn = proxy_header_find_alpn(&sent),
                                  .authority = {name, name ? strlen(name) : 0}};
 }
 

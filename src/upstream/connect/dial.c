@@ -235,8 +235,10 @@ static void on_connected(struct dial *dial)
     dial->state = DIAL_HANDSHAKING;
     if (request->rules.send_proxy != PROXY_OFF && dial->complete_origin)
         dial->complete_origin(dial);
-    if (server_handshake_prepare(&dial->handshake, dial->fd, request->rules.send_proxy,
-                                 dial->origin, request->tls, &peer) < 0)
+    struct proxy_header header = *dial->origin;
+    header.chosen_tlvs = request->rules.proxy_tlvs;
+    if (server_handshake_prepare(&dial->handshake, dial->fd, request->rules.send_proxy, &header,
+                                 request->tls, &peer) < 0)
         on_attempt_failed(dial, -ENOMEM);
     else
         continue_handshake(dial);

@@ -107,6 +107,8 @@ UNIT_TEST(a_conf_without_udp_prints_nothing_that_an_older_release_refuses)
     assert_false(prints(SYSTEMD(""), "datagrams"));
     assert_true(prints(SYSTEMD(""), "keepalive 1m\n"));
     assert_true(prints(TCP("") POOL("send-proxy v2"), "send-proxy v2\n"));
+    assert_true(prints(TCP("") POOL("send-proxy v2 tlvs=ssl,alpn once"), "once tlvs=alpn,ssl\n"));
+    assert_true(prints(TCP("route prefix=\"\\x00a\" to=u") POOL(""), "prefix=\"\\x00a\""));
     assert_true(prints(TCP("") POOL("send-proxy v2 once"), "send-proxy v2 once\n"));
 }
 
@@ -167,6 +169,12 @@ static const struct {
     {TCP("coalesce 1ms"), "this listener has no udp: bind"},
     {TCP("} coalesce 1ms; upstream u { server c:3"), "this conf has no udp: bind"},
     {TCP("} upstream u { server c:3; send-proxy v1 once"), "needs v2"},
+    {TCP("} upstream u { server c:3; send-proxy v1 tlvs=ssl"), "needs v2"},
+    {TCP("} upstream u { server c:3; send-proxy v2 tlvs=none,ssl"), "takes none, or"},
+    {TCP("} upstream u { server c:3; send-proxy v2 tlvs=cn"), "takes none, or"},
+    {TCP("route passthrough to=c:3"), "every client passes through"},
+    {TCP("starttls postgres; route prefix=a to=c:3"), "do not work with"},
+    {UDP("route prefix=a to=c:3"), "match only streams"},
 
     {UDP("bind udp:127.0.0.1:1-5"), "overlaps \"udp:*:1\""},
     {UDP("bind udp:h:5; bind udp:H:5"), "overlaps"},

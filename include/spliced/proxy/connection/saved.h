@@ -43,6 +43,7 @@ struct saved_connection {
 
     // In the phases before the relay.
     struct bytes header, input;
+    bool is_passthrough;
     nanoseconds routed_at;
     struct dial_progress dial;
 

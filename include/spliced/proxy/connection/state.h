@@ -7,8 +7,8 @@
 enum connection_state {
     CONNECTION_ACCEPTED,       // only until the callback that accepted it returns
     CONNECTION_READING_HEADER, // a PROXY header
-    CONNECTION_TLS_HANDSHAKE,  // with the client
     CONNECTION_READING_HELLO,  // the first bytes, which choose the route
+    CONNECTION_TLS_HANDSHAKE,  // with the client, and then the decrypted bytes that routes need
     CONNECTION_CONNECTING,     // routed: waits for a server, or dials one
     CONNECTION_OPEN,
     CONNECTION_HALF_CLOSED, // one stream has ended, and all of it has been passed on
