@@ -190,6 +190,7 @@ struct route_decision routing_decide(const struct listen_conf *listener,
     return (struct route_decision){
         .target = choice.target,
         .is_passthrough = choice.route && choice.route->is_passthrough,
+        .is_by_prefix = choice.route && choice.route->prefix.length,
         .is_final =
             (!choice.route || match(choice.route, query) == MATCH_YES) &&
             !(stream->awaits_tls_hello && has_earlier_named_route(listener, facts->client, choice)),

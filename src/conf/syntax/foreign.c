@@ -122,6 +122,7 @@ static const struct {
     {"server", "maxconn|max-conns", "write max-connections=N"},
     {"server", "send-proxy", OWN_LINE("send-proxy v1")},
     {"server", "send-proxy-v2", OWN_LINE("send-proxy v2")},
+    {"server", "send-proxy-v2-ssl|send-proxy-v2-ssl-cn", OWN_LINE("send-proxy v2 tlvs=ssl")},
     {"server", "ssl|tls", OWN_LINE("tls")},
     {"server", "verify|ca-file|sni", OWN_LINE("tls ca=PATH name=HOST")},
     {"server", "source", OWN_LINE("source IP")},

@@ -297,6 +297,10 @@ static struct route_decision decide(const struct preread *preread, const struct 
     if (stream.awaits_tls_hello &&
         target_hashes_names(listen_target(preread->conf, decision.target)))
         decision.is_final = false;
+    // Logs and PROXY headers want the name, so a hello that has begun is read to its end. A prefix
+    // may belong to another protocol that starts with the same bytes.
+    if (preread->progress == HELLO_PARTIAL && !decision.is_by_prefix)
+        decision.is_final = false;
     return decision;
 }
 

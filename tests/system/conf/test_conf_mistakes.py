@@ -48,6 +48,7 @@ def test_errors_come_in_one_pass_in_file_order(conf):
     ('check script { expect "" }', "empty"),
     ("send-proxy on", "v1 or v2"),
     ("send-proxy-v2", 'did you mean "send-proxy"'),
+    ("server c:1 send-proxy-v2-ssl-cn", 'write "send-proxy v2 tlvs=ssl" on its own line'),
     ("server c:1 send-proxy-v2", 'write "send-proxy v2" on its own line'),
     ("server c:1 ssl verify none", 'write "tls" on its own line'),
     ("proxy_ssl on", 'did you mean "tls"'),

@@ -1,7 +1,7 @@
 """Routing by a request's host and by a stream's first bytes."""
 
 from harness.control import Control
-from harness.preread import hello, send_apart
+from harness.preread import AUTHORITY, hello, read_header, send_apart, tlv
 from harness.streams import EOF, KIB, RESET, expect_end, read_exactly, send_and_finish
 from harness.wait import wait_until
 
@@ -38,9 +38,20 @@ def test_a_prefix_decides_as_soon_as_it_can(router):
                  r'route prefix="\x16\x03\x09" to=c', 'route prefix="GET /x" to=d',
                  "route host=one.test to=e")
     for expected, *pieces in [("a", b"\0", b"\xff", b"a", b"b"), ("b", b"\0\xff", b"b"),
-                              ("c", b"\x16\3\x09"), ("z", b"\x16\3\1"), ("d", b"GET ", b"/x"),
+                              ("c", b"\x16\3\x09"), ("z", hello()), ("d", b"GET ", b"/x"),
                               ("e", request("Host: one.test")), ("z", b"?")]:
         assert router.reached(*pieces) == expected, pieces
+
+
+def test_a_split_hello_is_named_even_if_no_route_needs_the_name(router, peers):
+    server = peers.listen()
+    router.start("route protocol=ssh to=a", "route host=one.test to=b", to="to named",
+                 top=f"upstream named {{ server {server.address}; send-proxy v2 }}")
+    sent = hello("x.test")
+    send_apart(peers.connect(router.address), [sent[:20], sent[20:]])
+    reached = server.accept()
+    assert read_header(reached)[28:] == tlv(AUTHORITY, b"x.test")
+    assert read_exactly(reached, len(sent)) == sent
 
 
 def test_clients_that_stop(router, peers):

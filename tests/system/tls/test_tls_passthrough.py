@@ -1,5 +1,7 @@
 """Listeners that decrypt some clients and pass others through, and what they tell the servers."""
 
+import re
+import ssl
 import struct
 
 import pytest
@@ -7,7 +9,8 @@ import pytest
 from harness.control import Control
 from harness.preread import ALPN, AUTHORITY, hello, read_header, send_apart, tlv, v2
 from harness.relay import listener_conf
-from harness.streams import EOF, RESET, expect_end, read_exactly, read_to_end
+from harness.services import run
+from harness.streams import EOF, RESET, expect_end, read_exactly, read_to_end, send_and_finish
 from harness.tls import VERSIONS, TlsPeer, client_context
 from harness.wait import wait_until
 
@@ -55,6 +58,7 @@ def test_one_port_for_all(router, peers, authority):
     for expected, name, *pieces in [("a", "own.test"), ("b", None, REQUEST[:20], REQUEST[20:]),
                                     ("a", None, b"SSH-2"), ("z", "x.example", b"?")]:
         assert decrypted(SplitHello(peers.connect(router.address)), name, *pieces) == expected
+    assert decrypted(peers.connect(router.address), None, *(bytes([b]) for b in REQUEST)) == "b"
     brief = TlsPeer(peers.connect(router.address), client_context())
     brief.raw.sendall(brief.encrypt(b"SS", finish=True))
     expect_end(brief, EOF, b"zSS")
@@ -116,11 +120,28 @@ def test_postgres(router, peers, authority):
     assert router.reached(STARTUP, source="127.0.3.1") == "a"
 
 
-@pytest.mark.parametrize("target, warns", [("z", True), ("a", False)])
-def test_a_way_around_client_ca_is_reported(router, authority, target, warns):
+@pytest.mark.parametrize("line", ["route sni=x.test passthrough to=z",
+                                  "route protocol=ssh passthrough to=a; fallback a",
+                                  "route host=one.test to=a; route prefix=x passthrough to=a"])
+def test_a_way_around_client_ca_is_reported(router, authority, line):
+    router.start(f"tls {authority.issue()} client-ca={authority.path}", line)
+    assert router.daemon.log.find("without the certificate")
+
+
+def test_only_passthrough_clients_need_no_certificate(router, peers, authority):
     router.start(f"tls {authority.issue()} client-ca={authority.path}",
-                 f"route sni=x.test passthrough to={target}")
-    assert bool(router.daemon.log.find("without (a|the) certificate")) == warns
+                 "route sni=x.test passthrough to=a", "route host=one.test to=b")
+    assert not router.daemon.log.find("without (a|the) certificate")
+    assert router.by_name("x.test") == "a"
+    known = TlsPeer(peers.connect(router.address), client_context(identity=authority.issue()))
+    known.sendall(REQUEST)
+    assert known.recv(1) == b"b"
+    with pytest.raises((ssl.SSLError, ConnectionError)):
+        decrypted(peers.connect(router.address), "y.test", REQUEST)
+    router.daemon.log.wait_for("TLS handshake failed: .*certificate")
+    cut_short = peers.connect(router.address)
+    send_and_finish(cut_short, hello("x.test")[:-1])
+    assert b"x.tes" not in read_to_end(cut_short)[0]
 
 
 def ssl_tlv(flags, version, name=b""):
@@ -159,7 +180,12 @@ def test_the_ssl_tlv_is_haproxys_own(spliced, services, addresses, peers, author
             listen sender\n bind {theirs} ssl crt both.pem ca-file {authority.path} verify required
               server s {server.address} send-proxy-v2-ssl-cn
             listen receiver\n mode http\n bind {receiver} accept-proxy
-              http-request return status 200 content-type text/plain lf-string %[fc_pp_authority]
+              http-request set-var(txn.name) str(unreadable)
+              .if version_atleast(2.9)
+                # The name follows the flags, the verdict, the version's TLV and its own head.
+                http-request set-var(txn.name) fc_pp_tlv(SSL),bytes(18)
+              .endif
+              http-request return status 200 hdr seen "%[fc_pp_authority] %[var(txn.name)]"
             \n"""})
     spliced.start(listener_conf(
         ours, "out", listen=f"tls {identity} client-ca={authority.path}; route sni=x.test to=real",
@@ -176,4 +202,6 @@ def test_the_ssl_tlv_is_haproxys_own(spliced, services, addresses, peers, author
                 session = client.wait_for_ticket()
     client = TlsPeer(peers.connect(ours), context, "x.test")
     client.sendall(b"GET / HTTP/1.0\r\n\r\n")
-    assert read_to_end(client)[0].endswith(b"\r\n\r\nx.test")
+    release = re.search(r"(\d+)\.(\d+)", run("haproxy", "-v")).groups()
+    name = b"leaf" if tuple(map(int, release)) >= (2, 9) else b"unreadable"
+    assert b"\r\nseen: x.test %b\r\n" % name in read_to_end(client)[0]

@@ -131,6 +131,13 @@ def test_a_server_gets_the_proxy_header(udp, mode, once):
         udp.wait_for_drops(too_large=1)
 
 
+def test_the_choice_of_tlvs_applies_to_datagrams(udp):
+    server = udp.server()
+    udp.start(server, listen="accept-proxy from=127.0.0.1", upstream="send-proxy v2 tlvs=none")
+    udp.client().send(header("192.0.2.1", tlvs=tlv(0xE0, b"own")) + b"ask")
+    assert server.take() == header("192.0.2.1") + b"ask"
+
+
 def test_clients_behind_one_front_port_get_a_session_each(udp):
     server = udp.server()
     udp.start(server, listen="accept-proxy from=127.0.0.1; deny 192.0.2.3",

@@ -14,11 +14,13 @@ from harness import build, kernel, metrics
 from harness.capture import lossless
 from harness.control import Control
 from harness.mirror import finish, wait_for_mirrors
+from harness.preread import hello, send_apart
 from harness.process import children
 from harness.relay import SIDES
 from harness.release import BUILD_TIMEOUT, previous_release
 from harness.streams import (
-    FLOOD, KIB, assert_same, background, payload, read_exactly, send_until_stalled, transfer)
+    EOF, FLOOD, KIB, assert_same, background, expect_end, payload, read_exactly, send_and_finish,
+    send_until_stalled, transfer)
 from harness.tls import TlsMode, TlsRelays
 from harness.udp import exchange
 from harness.wait import MAX_WAIT, wait_until
@@ -193,6 +195,23 @@ def test_the_metrics_socket_stays_open(installation, site):
         assert metrics.get(site.metrics, "/healthz") == (200, "ok\n")
         assert site.total("workers") == 2 and listening() == sockets
     site.daemon.stop()
+
+
+def test_half_read_first_bytes_meet_the_new_routes(installation, router, peers, authority):
+    old = "route protocol=http to=z", "route sni=x.test to=z"
+    daemon = router.spliced.start(router.conf(*old), **installation.options)
+    cases = [(b"a", b"GET / HTTP/1.1\r\nHost: x.test\r\n\r\n", 2), (b"b", hello("x.test"), 30)]
+    clients = [peers.connect(router.address) for _ in cases]
+    for client, (_, sent, cut) in zip(clients, cases):
+        send_apart(client, [sent[:cut], b""])
+    daemon.conf_path.write_text(router.conf(
+        f"tls {authority.issue()}", "route host=x.test passthrough to=a",
+        "route sni=x.test passthrough to=b"))
+    status = next(installation.upgrade_and_go_back(daemon))
+    assert (status["connections"], status["finishers"]) == (2, [])
+    for client, (name, sent, cut) in zip(clients, cases):
+        send_and_finish(client, sent[cut:])
+        expect_end(client, EOF, name + sent)
 
 
 def test_a_release_without_udp_is_refused_while_sessions_exist(udp, folder):

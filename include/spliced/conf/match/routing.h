@@ -29,7 +29,7 @@ struct stream_facts {
 
 struct route_decision {
     size_t target; // as from routing_choose
-    bool is_passthrough;
+    bool is_passthrough, is_by_prefix;
     bool is_final; // further bytes cannot change it
 };
 
