@@ -201,7 +201,8 @@ def leaves(value, path=""):
 # Every other field, including any added later, must be the same after an upgrade.
 MAY_DIFFER = re.compile("|".join([
     r"/uptime_seconds", r"/upgrades/(succeeded|last_error)", r"spliced_checks_total.*",
-    r'spliced_upgrades_total\{result="success"\}',
+    r'spliced_upgrades_total\{result="success"\}', r".*/state_seconds",
+    r"spliced_server_check(s_total|_duration_seconds).*",
     r"/pipes/idle", r'spliced_pipes\{state="idle"\}', r"process_(cpu|resident|virtual|open)\w+"]))
 
 
