@@ -37,6 +37,7 @@ struct line_writer {
     int fd;
     int taken_fd; // `next_fd`, while the last lines for `fd` are written
     bool is_file;
+    struct syslog_target syslog; // of `fd`
     char *writing;
     struct {
         char *line;    // a line that a failed write left unfinished
@@ -50,6 +51,7 @@ struct line_writer {
     char *filling;
     size_t filled;
     int next_fd;
+    struct syslog_target next_syslog;
     size_t switch_at; // the offset in `filling` from which lines belong to `next_fd`
     enum writer_state state;
 };
@@ -167,10 +169,49 @@ static uint64_t count_lines(const char *bytes, size_t length)
     return count;
 }
 
+// A stalled syslog daemon must not hold up a switch, an upgrade or the exit.
+static bool may_wait_for_syslog(struct line_writer *writer)
+{
+    pthread_mutex_lock(&writer->lock);
+    bool may_wait = writer->state == WRITER_RUNNING && writer->next_fd < 0 && writer->taken_fd < 0;
+    pthread_mutex_unlock(&writer->lock);
+    return may_wait;
+}
+
+static void count_undelivered(struct line_writer *writer)
+{
+    unsigned count = syslog_take_undelivered(writer->fd, &writer->syslog);
+    writer->dropped += count;
+    if (count)
+        writer->error = -ECONNREFUSED;
+}
+
+static void send_lines(struct line_writer *writer, const char *lines, size_t length)
+{
+    const char *end = lines + length;
+    for (const char *newline; (newline = memchr(lines, '\n', (size_t)(end - lines)));) {
+        count_undelivered(writer);
+        int result = syslog_send(writer->fd, &writer->syslog, lines, (size_t)(newline - lines));
+        if (result == -EINTR || (result == -EAGAIN && may_wait_for_syslog(writer)))
+            continue;
+        const char *next = result == -EAGAIN ? end : newline + 1;
+        uint64_t count = count_lines(lines, (size_t)(next - lines));
+        writer->error = result;
+        writer->waiting -= count;
+        writer->dropped += result < 0 ? count : 0;
+        lines = next;
+    }
+    count_undelivered(writer);
+}
+
 static void write_lines(struct line_writer *writer, const char *lines, size_t length)
 {
     if (length == 0)
         return;
+    if (syslog_target_is_set(&writer->syslog)) {
+        send_lines(writer, lines, length);
+        return;
+    }
     struct stat status;
     writer->is_file = fstat(writer->fd, &status) == 0 && S_ISREG(status.st_mode);
     size_t done = 0;
@@ -228,6 +269,7 @@ static void *run(void *argument)
         size_t length = writer->filled;
         writer->taken_fd = take_fd(&writer->next_fd);
         size_t switch_at = writer->taken_fd < 0 ? length : writer->switch_at;
+        struct syslog_target next_syslog = writer->next_syslog;
         enum writer_state state = writer->state;
         writer->filling = writer->writing;
         writer->writing = lines;
@@ -240,6 +282,7 @@ static void *run(void *argument)
                 finish_or_remove_torn_line(writer);
             close(writer->fd);
             writer->fd = take_fd(&writer->taken_fd);
+            writer->syslog = next_syslog;
             write_lines(writer, lines + switch_at, length - switch_at);
         }
         if (state == WRITER_CLOSING) {
@@ -305,11 +348,17 @@ int line_writer_append(struct line_writer *writer, const char *line, size_t leng
 
 void line_writer_switch(struct line_writer *writer, int fd)
 {
+    line_writer_switch_to(writer, fd, &(struct syslog_target){0});
+}
+
+void line_writer_switch_to(struct line_writer *writer, int fd, const struct syslog_target *syslog)
+{
     pthread_mutex_lock(&writer->lock);
     int unused = writer->next_fd;
     if (unused < 0)
         writer->switch_at = writer->filled;
     writer->next_fd = fd;
+    writer->next_syslog = *syslog;
     pthread_cond_signal(&writer->has_work);
     pthread_mutex_unlock(&writer->lock);
     close_fd(&unused);
@@ -360,7 +409,7 @@ uint64_t line_writer_unwritten(struct line_writer *writer)
 
 int line_writer_fd(const struct line_writer *writer)
 {
-    return writer && writer->is_joined ? writer->fd : -1;
+    return writer && writer->is_joined && !syslog_target_is_set(&writer->syslog) ? writer->fd : -1;
 }
 
 uint64_t line_writer_dropped(struct line_writer *writer)

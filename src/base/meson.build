@@ -20,6 +20,7 @@ sources += files(
   'secrets.c',
   'socket.c',
   'stream.c',
+  'syslog_target.c',
   'text.c',
   'thread.c',
   'thread_pool.c',

@@ -9,6 +9,7 @@ sources += files(
   'checks/starttls.c',
   'checks/transports.c',
   'conf.c',
+  'diff.c',
   'directives/address_values.c',
   'directives/bind_directive.c',
   'directives/check_directives.c',

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -13,6 +15,7 @@
 #include "spliced/base/control_path.h"
 #include "spliced/base/file.h"
 #include "spliced/base/secrets.h"
+#include "spliced/base/stream.h"
 
 void change_init(struct change *change, struct daemon *daemon, struct loaded_conf *loaded_conf)
 {
@@ -20,6 +23,7 @@ void change_init(struct change *change, struct daemon *daemon, struct loaded_con
                               .loaded_conf = loaded_conf,
                               .conf = loaded_conf ? loaded_conf->conf : NULL,
                               .former = daemon_conf(daemon),
+                              .log_fd = -1,
                               .access_log_fd = -1,
                               .former_access_log_fd = -1};
 }
@@ -182,8 +186,85 @@ int change_write_pid_file(struct change *change)
     return pid_file_write(conf->pid_file, &change->failure);
 }
 
+struct syslog_target change_log_target(const struct log_conf *log)
+{
+    return log ? syslog_target_of(log->target, log->facility, "spliced")
+               : (struct syslog_target){0};
+}
+
+static int open_log(struct change *change)
+{
+    struct syslog_target target = change_log_target(change->conf->log);
+    if (!syslog_target_is_set(&target) && !log_is_syslog())
+        return 0;
+    int fd = log_open(&target);
+    if (fd < 0)
+        return failure_set(&change->failure, fd, "cannot open the log: %s", error_text(fd));
+    change->log_fd = fd;
+    return 0;
+}
+
+// Only a warning, since the syslog daemon may start later.
+static void warn_of_missing_syslog(struct change *change, struct syslog_target target)
+{
+    const char *path = target.address.local.sun_path;
+    if (target.address.any.sa_family != AF_UNIX || faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) == 0)
+        return;
+    const char *cause = error_text(-errno);
+    AUTO_TEXT struct text scratch = {0};
+    text_printf(&change->report, "syslog messages are dropped until %s can be written: %s\n",
+                secrets_mask(path, &scratch), cause);
+}
+
+static void check_syslog_sockets(struct change *change)
+{
+    warn_of_missing_syslog(change, change_log_target(change->conf->log));
+    warn_of_missing_syslog(change, access_log_settings_of(conf_access_log(change->conf)).syslog);
+}
+
+// Creates nothing. A word that is not an absolute path, such as "stdout", passes.
+static int check_writable(const char *path, const char *what, struct failure *failure)
+{
+    if (!path || path[0] != '/' || stream_for_writing(path) >= 0 ||
+        faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) == 0)
+        return 0;
+    int error = -errno;
+    if (error == -ENOENT) {
+        char folder[PATH_MAX];
+        snprintf(folder, sizeof(folder), "%s", path);
+        error = faccessat(AT_FDCWD, dirname(folder), W_OK | X_OK, AT_EACCESS) < 0 ? -errno : 0;
+    }
+    return error < 0 ? failure_set(failure, error, "cannot open the %s %s: %s", what, path,
+                                   error_text(error))
+                     : 0;
+}
+
+int change_check_files(struct change *change)
+{
+    const struct conf *conf = change->conf;
+    const struct access_log_conf *log = conf_access_log(conf);
+    struct failure *failure = &change->failure;
+    check_syslog_sockets(change);
+    int result = log ? check_writable(log->target, "access log", failure) : 0;
+    for (size_t i = 0; i < conf->listener_count; i++) {
+        for (size_t line = 0; line < conf->listeners[i].mirror_count && result == 0; line++) {
+            const struct sink_conf *sink = &conf->listeners[i].mirrors[line].sink;
+            if (mirror_is_capture(sink->kind) &&
+                !sink_set_find(&change->daemon->proxy.sinks, sink->path))
+                result = check_writable(sink->path, "mirror", failure);
+        }
+    }
+    if (result == 0 && !has_same_pid_file(conf, change->former))
+        result = check_writable(conf->pid_file, "pid file", failure);
+    return result < 0 ? result : plan_check(change->plan, failure);
+}
+
 int change_open_files(struct change *change)
 {
+    check_syslog_sockets(change);
+    int result = open_log(change);
+    if (result < 0)
+        return result;
     const struct access_log_conf *log = conf_access_log(change->conf);
     if (log) {
         int fd = access_log_open(log, &change->failure);
@@ -224,11 +305,15 @@ int change_commit(struct change *change)
     const struct conf *conf = change->conf;
     const struct conf *live = change->former;
     log_set_level(conf->log_level);
+    log_set_format(conf->log ? conf->log->format : LOG_FORMAT_TEXT);
+    struct syslog_target target = change_log_target(conf->log);
+    if (change->log_fd >= 0)
+        log_switch(take_fd(&change->log_fd), &target);
     if (live && !has_same_pid_file(live, conf))
         pid_file_remove(live->pid_file);
     change->has_written_pid_file = false;
-    access_log_switch(log, take_fd(&change->access_log_fd),
-                      conf_access_log(conf) ? conf_access_log(conf)->format : ACCESS_TEXT);
+    struct access_log_settings settings = access_log_settings_of(conf_access_log(conf));
+    access_log_switch(log, take_fd(&change->access_log_fd), &settings);
     request_sockets_commit(&daemon->control, &change->control_sockets);
     plan_commit(change->plan);
     change->plan = NULL;
@@ -251,6 +336,7 @@ void change_free(struct change *change)
     struct daemon *daemon = change->daemon;
     if (change->has_written_pid_file)
         pid_file_remove(change->conf->pid_file);
+    close_fd(&change->log_fd);
     close_fd(&change->access_log_fd);
     request_sockets_drop(&daemon->control, &change->control_sockets);
     pthread_mutex_lock(&daemon->http.lock);

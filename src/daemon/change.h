@@ -4,6 +4,7 @@
 #pragma once
 
 #include "daemon/request/server.h"
+#include "spliced/base/syslog_target.h"
 #include "spliced/proxy/plan.h"
 
 struct change {
@@ -15,6 +16,7 @@ struct change {
     struct bindings metrics_bindings, page_bindings;
     struct request_sockets control_sockets, metrics_sockets, page_sockets;
     bool has_written_pid_file;
+    int log_fd; // -1 if the log stays on stderr
     int access_log_fd;
     int former_access_log_fd; // borrowed from the old program of an upgrade, or -1
     struct text report;       // the conf's errors and warnings
@@ -41,6 +43,13 @@ int change_open_files(struct change *change);
 // restart, and calls change_resolve.
 int change_read_conf(struct change *change, const struct text *printed);
 int change_open_files_and_pid_file(struct change *change);
+
+// For a dry run, in place of the steps that open files: fails where it can tell that they or the
+// commit would. May block.
+int change_check_files(struct change *change);
+
+// The syslog target of a `log` line, which may be NULL.
+struct syslog_target change_log_target(const struct log_conf *log);
 
 // Changes nothing if it fails.
 int change_commit(struct change *change);

@@ -25,6 +25,7 @@ sources += files(
   'page/redact.c',
   'page/site.c',
   'reload.c',
+  'reload_report.c',
   'reopen.c',
   'request/report.c',
   'request/request.c',

@@ -27,8 +27,8 @@ static void on_log_open(struct job *job)
     } else if (reopen->fd < 0) {
         log_error("%s; lines still go to the old file", reopen->failure.message);
     } else {
-        access_log_switch(&daemon->proxy.access_log, take_fd(&reopen->fd),
-                          conf_access_log(reopen->conf)->format);
+        struct access_log_settings settings = access_log_settings_of(conf_access_log(reopen->conf));
+        access_log_switch(&daemon->proxy.access_log, take_fd(&reopen->fd), &settings);
         log_info("reopened the access log");
     }
     release(reopen);

@@ -194,19 +194,27 @@ static int first_start(struct daemon *daemon, struct loaded_conf *loaded_conf)
         result = explain_threads(log_start(), failure);
     if (result == 0)
         result = change_open_files(&change);
-    if (result == 0)
+    // Until the commit, the log goes to stderr.
+    if (result == 0) {
+        log_lines(LOG_LEVEL_WARN, "", text_string(&change.report));
         result = change_commit(&change);
+    }
     if (result == 0)
         result = explain_threads(proxy_start_workers(&daemon->proxy), failure);
+    // Whoever started the daemon must see a failure on stderr too.
+    if (result < 0 && log_is_syslog()) {
+        log_error("%s", failure->message);
+        log_stop();
+    }
     if (result < 0)
         log_error("%s", failure->message);
     change_free(&change);
     if (result == 0)
-        log_always(LOG_LEVEL_INFO,
-                   "ready: spliced " SPLICED_VERSION
-                   ", listeners=%zu workers=%u max-connections=%u",
-                   daemon_conf(daemon)->listener_count, daemon->proxy.worker_count,
-                   daemon->proxy.max_connections);
+        log_event_always(LOG_LEVEL_INFO, LOG_EVENT("ready", LOG_WORD("version", SPLICED_VERSION)),
+                         "ready: spliced " SPLICED_VERSION
+                         ", listeners=%zu workers=%u max-connections=%u",
+                         daemon_conf(daemon)->listener_count, daemon->proxy.worker_count,
+                         daemon->proxy.max_connections);
     return result;
 }
 
@@ -243,6 +251,8 @@ int daemon_run(const struct options *options, struct loaded_conf *loaded_conf,
 {
     machine_raise_descriptor_limit();
     log_init(loaded_conf ? loaded_conf->conf->log_level : LOG_LEVEL_INFO);
+    if (loaded_conf && loaded_conf->conf->log)
+        log_set_format(loaded_conf->conf->log->format);
     struct ev_loop *loop = ev_default_loop(EVBACKEND_EPOLL | EVFLAG_NOENV);
     if (!loop) {
         log_error("cannot make an event loop: %s", error_text(errno));

@@ -181,6 +181,17 @@ int plan_bind(struct plan *plan, struct failure *failure)
     return result;
 }
 
+static int check_same_kind(const struct sink *live, const struct sink_conf *conf,
+                           struct failure *failure)
+{
+    if (live && live->kind != conf->kind)
+        return failure_set(failure, -EBUSY,
+                           "the mirror %s is open still, so it cannot change between pipe and "
+                           "file; give the new one another path",
+                           conf->path);
+    return 0;
+}
+
 static int plan_sink(struct plan *plan, struct map *seen, const struct sink_conf *conf,
                      struct failure *failure)
 {
@@ -191,13 +202,8 @@ static int plan_sink(struct plan *plan, struct map *seen, const struct sink_conf
     if (map_put(seen, conf->path, planned) < 0)
         return failure_out_of_memory(failure);
     const struct sink *live = sink_set_find(&plan->proxy->sinks, conf->path);
-    if (live && live->kind != conf->kind)
-        return failure_set(failure, -EBUSY,
-                           "the mirror %s is open still, so it cannot change between pipe and "
-                           "file; give the new one another path",
-                           conf->path);
     if (live)
-        return 0;
+        return check_same_kind(live, conf, failure);
     // A sink that is still finishing may have this path open.
     sink_set_close_finishing(&plan->proxy->sinks);
     return mirror_sink_open(conf, plan->proxy->worker_count, &planned->opened, failure);
@@ -241,6 +247,21 @@ static int check_transparency(const struct conf *conf, struct failure *failure)
                            conf->upstreams[i].name);
     }
     return 0;
+}
+
+int plan_check(struct plan *plan, struct failure *failure)
+{
+    int result = check_transparency(plan->conf, failure);
+    for (size_t i = 0; i < plan->conf->listener_count; i++) {
+        const struct listen_conf *listener = &plan->conf->listeners[i];
+        for (size_t line = 0; line < listener->mirror_count && result == 0; line++) {
+            const struct sink_conf *sink = &listener->mirrors[line].sink;
+            if (mirror_is_capture(sink->kind))
+                result =
+                    check_same_kind(sink_set_find(&plan->proxy->sinks, sink->path), sink, failure);
+        }
+    }
+    return result;
 }
 
 static int note_transports(struct plan *plan, struct failure *failure)

@@ -9,6 +9,7 @@
 #include <stdio.h>
 
 #include "spliced/upstream/health/health.h"
+#include "spliced/upstream/server_log.h"
 #include "upstream/balance/maglev.h"
 #include "upstream/dns/lookup.h"
 
@@ -365,15 +366,20 @@ static void commit(struct server_source *source, bool is_reload)
         struct server *server = old->members[i];
         if (map_get(&draft->by_key, server->entry.key))
             continue;
-        log_at(level, "upstream %s: %s no longer has %s", conf->name, server->name,
-               server->address_text);
+        log_event(level, LOG_EVENT("server_removed", SERVER_LOG_FIELDS(server)),
+                  "upstream %s: %s no longer has %s", conf->name, server->name,
+                  server->address_text);
         remove_member(server, is_reload);
     }
     for (size_t i = 0; i < draft->server_set->member_count; i++) {
         struct server *server = draft->server_set->members[i];
         if (!server->is_member)
-            log_at(level, "upstream %s: %s has %s", conf->name, draft->members[i].settings.name,
-                   server->address_text);
+            log_event(level,
+                      LOG_EVENT("server_added", LOG_TEXT("upstream", conf->name),
+                                LOG_TEXT("server", draft->members[i].settings.name),
+                                LOG_TEXT("address", server->address_text)),
+                      "upstream %s: %s has %s", conf->name, draft->members[i].settings.name,
+                      server->address_text);
         server->position = i;
         apply_member(source, server, &draft->members[i], is_reload);
     }

@@ -81,7 +81,8 @@ void fuzz_one(struct bytes input)
     const char *command = json_string_value(json_object_get(request, "command"));
     command = command ? command : "";
     // These take no arguments, and would reach outside the process.
-    if (input.length == 0 || strcmp(command, "reload") == 0 || strcmp(command, "upgrade") == 0)
+    if (input.length == 0 || strncmp(command, "reload", strlen("reload")) == 0 ||
+        strcmp(command, "upgrade") == 0)
         return;
     bool is_kill = strcmp(command, "kill") == 0;
     json_int_t listed = is_kill ? count_listed(request) : 0;

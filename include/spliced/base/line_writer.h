@@ -7,6 +7,7 @@
 
 #include "spliced/base/basics.h"
 #include "spliced/base/clock.h"
+#include "spliced/base/syslog_target.h"
 
 struct line_writer;
 
@@ -20,6 +21,9 @@ int line_writer_append(struct line_writer *writer, const char *line, size_t leng
 // stalled, the lines that wait for the old reader are dropped.
 void line_writer_switch(struct line_writer *writer, int fd);
 
+// The same, but if `syslog` is set, `fd` is from syslog_open, and each line becomes one message.
+void line_writer_switch_to(struct line_writer *writer, int fd, const struct syslog_target *syslog);
+
 // Counts lines that were lost before they reached the writer.
 void line_writer_count_drops(struct line_writer *writer, uint64_t count);
 
@@ -31,7 +35,7 @@ void line_writer_resume(struct line_writer *writer);
 // The number of lines that were dropped, or that an exec now would drop. Accepts NULL.
 uint64_t line_writer_unwritten(struct line_writer *writer);
 
-// The descriptor of a paused writer. -1 if the writer is NULL or not paused.
+// The descriptor of a paused writer. -1 if the writer is NULL, is not paused, or sends to syslog.
 int line_writer_fd(const struct line_writer *writer);
 
 // Lines lost to a full buffer or a failed write.

@@ -109,8 +109,18 @@ enum access_format {
 struct access_log_conf {
     struct conf_location location;
     struct conf_given *given;
-    const char *target; // a path, "stdout" or "off"
+    const char *target; // a path, "stdout", "syslog:TARGET" or "off"
     enum access_format format;
+    unsigned facility; // as in struct syslog_target
+    bool skips_empty;
+};
+
+struct log_conf {
+    struct conf_location location;
+    struct conf_given *given;
+    const char *target; // "stderr" or "syslog:TARGET"
+    enum log_format format;
+    unsigned facility;
 };
 
 // The top level.
@@ -135,6 +145,8 @@ struct conf {
     size_t status_page_count;
     struct access_log_conf *access_logs; // read it with conf_access_log
     size_t access_log_count;
+    struct log_conf *log; // or NULL
+    size_t log_count;
     uint64_t pipe_size;
     nanoseconds drain_delay, drain_timeout;
     unsigned max_connections;   // 0: as many as the descriptor limit allows

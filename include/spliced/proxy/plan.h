@@ -53,4 +53,7 @@ void plan_accept_from_moved_sockets(struct plan *plan);
 // Stops accepting on the plan's listen sockets and closes them, unless another plan wants them.
 void plan_close_listen_sockets(struct plan *plan);
 
+// For a dry run: the checks of plan_open_sinks and plan_build that change nothing.
+int plan_check(struct plan *plan, struct failure *failure);
+
 void plan_free(struct plan *plan); // takes NULL

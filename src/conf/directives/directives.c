@@ -1,8 +1,11 @@
 // The directives of the top level and of `listen` blocks, with their defaults and ranges.
 #include "conf/directives/directives.h"
 
+#include <string.h>
+
 #include "conf/match/access_table.h"
 #include "conf/match/routing_table.h"
+#include "spliced/base/syslog_target.h"
 
 #define GIB ((uint64_t)1 << 30)
 #define PIB ((uint64_t)1 << 50)
@@ -11,6 +14,7 @@
 #define IN_LISTEN(member) VALUE_AT(struct listen_conf, member)
 #define IN_MIRROR(member) VALUE_AT(struct mirror_conf, member)
 #define STREAMS .is_unused = serves_only_udp
+#define FACILITY .type = &choice_type, .choices = syslog_facility_words
 #define CAPTURES (~(KIND(MIRROR_SHADOW) | KIND(MIRROR_RECENT)))
 
 const char *const relay_mode_words[] = {"auto", "splice", "copy", "kernel", NULL};
@@ -45,6 +49,16 @@ static const struct field access_log_fields[] = {
     {"target", FIELD_WORD, VALUE_AT(struct access_log_conf, target), .type = &log_path_type},
     {"format", FIELD_OPTION, VALUE_AT(struct access_log_conf, format), CHOICES("text", "json"),
         .preset = "text"},
+    {"facility", FIELD_OPTION, VALUE_AT(struct access_log_conf, facility), FACILITY},
+    {"skip-empty", FIELD_FLAG, VALUE_AT(struct access_log_conf, skips_empty)},
+    {0},
+};
+
+static const struct field log_fields[] = {
+    {"target", FIELD_WORD, VALUE_AT(struct log_conf, target), .type = &log_target_type},
+    {"format", FIELD_OPTION, VALUE_AT(struct log_conf, format), CHOICES("text", "json"),
+        .preset = "text"},
+    {"facility", FIELD_OPTION, VALUE_AT(struct log_conf, facility), FACILITY},
     {0},
 };
 
@@ -104,7 +118,27 @@ static void finish_listen(struct loader *loader, void *item)
     routing_compile(loader, listener);
 }
 
-static const struct shape access_log_shape = {.fields = access_log_fields};
+static void check_facility(struct loader *loader, const void *item, const char *target)
+{
+    if (item_has(item, "target") && item_has(item, "facility") &&
+        strncmp(target, SYSLOG_PREFIX, strlen(SYSLOG_PREFIX)) != 0)
+        loader_error(loader, item_given(item, "facility")->location,
+                     "facility= needs a syslog target, such as syslog:local");
+}
+
+static void finish_access_log(struct loader *loader, void *item)
+{
+    check_facility(loader, item, ((struct access_log_conf *)item)->target);
+}
+
+static void finish_log(struct loader *loader, void *item)
+{
+    check_facility(loader, item, ((struct log_conf *)item)->target);
+}
+
+static const struct shape access_log_shape = {.fields = access_log_fields,
+                                              .finish = finish_access_log};
+static const struct shape log_shape = {.fields = log_fields, .finish = finish_log};
 static const struct shape mirror_shape = {.fields = mirror_fields, .finish = finish_mirror};
 
 // clang-format off
@@ -156,6 +190,7 @@ static const struct shape listen_shape = {.fields = listen_fields, .finish = fin
 static const struct field top_fields[] = {
     {"workers", IN_TOP(workers), NUMBER(1, 1024), .zero_word = "auto", .preset = "auto"},
     {"log-level", IN_TOP(log_level), CHOICES("error", "warn", "info", "debug"), .preset = "info"},
+    {"log", ARRAY_AT(struct conf, log, log_count), .shape = &log_shape},
     {"access-log", ARRAY_AT(struct conf, access_logs, access_log_count),
         .shape = &access_log_shape},
     {"control", IN_TOP(control), .type = &control_path_type},

@@ -9,6 +9,7 @@
 
 #include "conf/syntax/spelling.h"
 #include "spliced/base/control_path.h"
+#include "spliced/base/syslog_target.h"
 #include "spliced/base/units.h"
 
 #define DIGITS "0123456789"
@@ -290,16 +291,48 @@ static int parse_control_path(const struct value_input *input, void *value, stru
 const struct value_type control_path_type = {"a path or off", parse_control_path,
                                              value_print_string, false};
 
+static bool has_syslog_prefix(const struct value_input *input)
+{
+    return strncmp(input->word->text, SYSLOG_PREFIX, strlen(SYSLOG_PREFIX)) == 0;
+}
+
+static int parse_syslog(const struct value_input *input, void *value, struct failure *failure)
+{
+    const char *word = input->word->text;
+    struct address address;
+    int result = syslog_address_parse(word + strlen(SYSLOG_PREFIX), &address, failure);
+    return result < 0 ? result
+                      : value_keep(arena_printf(input->loader->kept, "%s", word), value, failure);
+}
+
+static int parse_log_target(const struct value_input *input, void *value, struct failure *failure)
+{
+    if (take_keyword(input, "stderr", value))
+        return 0;
+    if (has_syslog_prefix(input))
+        return parse_syslog(input, value, failure);
+    return failure_set(failure, -EINVAL,
+                       "write stderr, syslog:local or syslog:IP:PORT; for a line about each "
+                       "connection, use access-log");
+}
+
+const struct value_type log_target_type = {"stderr or syslog:TARGET", parse_log_target,
+                                           value_print_string, false};
+
 static int parse_log_path(const struct value_input *input, void *value, struct failure *failure)
 {
     if (take_keyword(input, "off", value) || take_keyword(input, "stdout", value))
         return 0;
+    // nginx's form has always been a file name with a warning, and such a conf must still load.
+    bool is_nginx_form = strstr(input->word->text, "server=") != NULL;
+    if (has_syslog_prefix(input) && !is_nginx_form)
+        return parse_syslog(input, value, failure);
     if (take_keyword(input, "on", value) || take_keyword(input, "stderr", value) ||
         take_keyword(input, "-", value))
         return failure_set(failure, -EINVAL,
                            "write a path, stdout or off; for standard error, write /dev/stderr");
     warn_of_keyword(input, "write \"access-log off\" for no log, or \"access-log stdout\" for the "
-                           "console, the journal or a pipe to syslog");
+                           "console or the journal, or \"access-log syslog:local\"");
     return parse_path(input, value, failure);
 }
 

@@ -16,7 +16,8 @@ extern const struct value_type pem_path_type;        // the same, of a certifica
 extern const struct value_type pid_path_type;        // a path; warns if it looks like a keyword
 extern const struct value_type mirror_path_type;     // the same
 extern const struct value_type control_path_type;    // the same, or "off"
-extern const struct value_type log_path_type;        // the same, or "off" or "stdout"
+extern const struct value_type log_path_type;        // the same, or "off", "stdout" or syslog
+extern const struct value_type log_target_type;      // "stderr" or "syslog:TARGET"
 extern const struct value_type user_type;            // const char *
 extern const struct value_type metrics_address_type; // const struct address_spec *; NULL for `off`
 extern const struct value_type cidr_type;            // struct cidr

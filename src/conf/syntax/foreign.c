@@ -78,7 +78,8 @@ static const struct foreign_line lines[] = {
     {"pid|pidfile", "pid-file", "PATH"},
     {"uid|gid|group", "user", "NAME"},
     {"error-log", "log-level", "info"},
-    {"log|log-format|option tcplog|option httplog", "access-log", "stdout"},
+    {"log-format|option tcplog|option httplog", "access-log", "stdout"},
+    {"option dontlognull", "access-log", "stdout skip-empty"},
     {"stats socket", "control", "PATH"},
     {"stats", "status-page", "127.0.0.1:9311"},
     {"monitor-uri|http-request use-service", "metrics", "127.0.0.1:9310"},
@@ -88,7 +89,7 @@ static const struct foreign_line lines[] = {
         "spliced relays TCP and does not read HTTP, so delete the line"},
     {"daemon|master-worker|master-process", NULL,
         "delete the line, as spliced always stays in the foreground"},
-    {"mode|option dontlognull|chroot|ulimit-n|worker-rlimit-nofile|load-module|zone|tcp-nodelay|"
+    {"mode|chroot|ulimit-n|worker-rlimit-nofile|load-module|zone|tcp-nodelay|"
         "proxy-half-close|proxy-buffer-size|ssl-session-cache", NULL, NOT_NEEDED},
     {"option", NULL, "spliced has no option lines; spliced.conf(5) lists its directives"},
 };

@@ -28,6 +28,12 @@ static void control_reload(struct request *request, UNUSED json_t *arguments)
     reload_ask(request->server->daemon->reload, request);
 }
 
+// A command of its own, because an older daemon would ignore an option of `reload`.
+static void control_reload_dry_run(struct request *request, UNUSED json_t *arguments)
+{
+    reload_ask_dry_run(request->server->daemon->reload, request);
+}
+
 static void control_upgrade(struct request *request, UNUSED json_t *arguments)
 {
     upgrade_ask(request->server->daemon->upgrade, request);
@@ -37,10 +43,17 @@ static const struct {
     const char *name;
     void (*run)(struct request *request, json_t *arguments);
 } commands[] = {
-    {"status", control_report},   {"connections", control_report}, {"kill", control_kill},
-    {"reload", control_reload},   {"server", control_server},      {"tap", control_tap},
-    {"upgrade", control_upgrade}, {"clients", control_report},     {"recent", control_report},
+    {"status", control_report},
+    {"connections", control_report},
+    {"kill", control_kill},
+    {"reload", control_reload},
+    {"server", control_server},
+    {"tap", control_tap},
+    {"upgrade", control_upgrade},
+    {"clients", control_report},
+    {"recent", control_report},
     {"show", control_report},
+    {"reload-dry-run", control_reload_dry_run},
 };
 
 static void dispatch(struct request *request, json_t *arguments)

@@ -2,6 +2,7 @@
 
 #include "daemon/control/status.h"
 #include "spliced/upstream/health/health.h"
+#include "spliced/upstream/server_log.h"
 #include "spliced/upstream/server_source.h"
 
 enum server_action {
@@ -31,8 +32,11 @@ static void apply_action(struct server *server, enum server_action action, unsig
     } else if (action == SERVER_ACTION_WEIGHT) {
         server->has_admin_weight = true;
         server->admin_weight = weight;
-        log_info("upstream %s: server %s has weight %u: asked on the control socket",
-                 server->upstream->entry.key, server->name, weight);
+        log_event(
+            LOG_LEVEL_INFO,
+            LOG_EVENT("server_weight", SERVER_LOG_FIELDS(server), LOG_COUNT("weight", weight)),
+            "upstream %s: server %s has weight %u: asked on the control socket",
+            server->upstream->entry.key, server->name, weight);
     }
 }
 

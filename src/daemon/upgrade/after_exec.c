@@ -33,20 +33,38 @@ static int read_state(struct after_exec *after_exec, unsigned *workers, struct f
     return saved_daemon_load(&after_exec->state, &after_exec->saved, failure);
 }
 
-static int restore_access_log(struct after_exec *after_exec, enum access_format format)
+static int restore_log(const struct former_settings *settings)
+{
+    log_set_format(settings->log_format);
+    int result = log_start();
+    if (result < 0 || !syslog_target_is_set(&settings->log_target))
+        return result;
+    int fd = log_open(&settings->log_target);
+    if (fd >= 0)
+        log_switch(fd, &settings->log_target);
+    return MIN(fd, 0);
+}
+
+static int restore_access_log(struct after_exec *after_exec,
+                              const struct access_log_settings *settings)
 {
     struct access_log *log = &after_exec->daemon->proxy.access_log;
     int former = after_exec->access_log_fd =
         saved_daemon_take(&after_exec->state, "access_log", &(size_t){0});
-    if (former < 0 && after_exec->saved.dropped_access_lines == 0)
+    bool is_syslog = syslog_target_is_set(&settings->syslog);
+    bool is_on = is_syslog || former >= 0;
+    if (!is_on && after_exec->saved.dropped_access_lines == 0)
         return 0;
     // A stalled log is passed on without its descriptor, but its count of dropped lines needs a
     // writer.
-    AUTO_CLOSE int fd =
-        former < 0 ? open("/dev/null", O_WRONLY | O_CLOEXEC) : fcntl(former, F_DUPFD_CLOEXEC, 0);
-    int result = fd < 0 ? -errno : access_log_prepare(log, fd);
-    if (result == 0 && former >= 0)
-        access_log_switch(log, take_fd(&fd), format);
+    AUTO_CLOSE int fd = is_syslog    ? syslog_open(&settings->syslog)
+                        : former < 0 ? open("/dev/null", O_WRONLY | O_CLOEXEC)
+                                     : fcntl(former, F_DUPFD_CLOEXEC, 0);
+    if (fd < 0)
+        return is_syslog ? fd : -errno;
+    int result = access_log_prepare(log, fd);
+    if (result == 0 && is_on)
+        access_log_switch(log, take_fd(&fd), settings);
     return result;
 }
 
@@ -61,8 +79,8 @@ static int restore_settings(struct after_exec *after_exec)
     log_set_level(settings.log_level);
     pool_budget_set(&proxy->budget, settings.pipe_size, proxy->worker_count,
                     (unsigned)getdtablesize());
-    result = log_start();
-    return result < 0 ? result : restore_access_log(after_exec, settings.access_format);
+    result = restore_log(&settings);
+    return result < 0 ? result : restore_access_log(after_exec, &settings.access_log);
 }
 
 // Relays nothing and closes nothing, so the state is still valid for a rollback if this fails.
@@ -144,8 +162,13 @@ static void report_outcome(struct after_exec *after_exec)
     // applies.
     text_clear(&daemon->reloads.last_error);
     daemon->upgrades.successes++;
-    log_always(
-        LOG_LEVEL_INFO, "upgraded: spliced %s to " SPLICED_VERSION ", connections=%zu pause=%.1fms",
+    log_event_always(
+        LOG_LEVEL_INFO,
+        LOG_EVENT("upgrade", LOG_WORD("result", "success"),
+                  LOG_WORD("from", after_exec->saved.version), LOG_WORD("to", SPLICED_VERSION),
+                  LOG_COUNT("connections", after_exec->connections),
+                  LOG_SECONDS("pause_seconds", after_exec->pause)),
+        "upgraded: spliced %s to " SPLICED_VERSION ", connections=%zu pause=%.1fms",
         after_exec->saved.version, after_exec->connections, to_seconds(after_exec->pause) * 1000);
     json_t *reply = json_pack("{sbss}", "upgraded", true, "version", SPLICED_VERSION);
     reply = json_with(reply, "connections", json_count(after_exec->connections));

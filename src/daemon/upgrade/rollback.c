@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 
+#include "daemon/change.h"
 #include "spliced/base/descriptors.h"
 #include "spliced/base/units.h"
 
@@ -30,7 +31,32 @@ static const char *skip_prefix(const char *line, const char *start)
     return strncmp(line, start, strlen(start)) == 0 ? line + strlen(start) : NULL;
 }
 
-static void read_setting(const char *line, struct former_settings *settings)
+// Reads what follows `log` or `access-log`. A quoted path may be split into words here, but format=
+// is always printed, and the other options come after it.
+static struct access_log_conf read_log_words(char *words)
+{
+    char *target = strsep(&words, " ");
+    struct access_log_conf log = {.target = target};
+    if (target[0] == '"') {
+        char *unquoted = target + 1;
+        log.target = strsep(&unquoted, "\"");
+    }
+    for (const char *word; (word = strsep(&words, " "));) {
+        const char *value = skip_prefix(word, "format=");
+        if (value)
+            log = (struct access_log_conf){.target = log.target,
+                                           .format = strcmp(value, "json") == 0 ? ACCESS_JSON
+                                                                                : ACCESS_TEXT};
+        value = skip_prefix(word, "facility=");
+        for (unsigned i = 0; value && syslog_facility_words[i]; i++)
+            if (strcmp(value, syslog_facility_words[i]) == 0)
+                log.facility = i;
+        log.skips_empty |= strcmp(word, "skip-empty") == 0;
+    }
+    return log;
+}
+
+static void read_setting(char *line, struct former_settings *settings)
 {
     static const char *const levels[] = {[LOG_LEVEL_ERROR] = "error",
                                          [LOG_LEVEL_WARN] = "warn",
@@ -43,18 +69,25 @@ static void read_setting(const char *line, struct former_settings *settings)
     uint64_t size;
     if ((value = skip_prefix(line, "pipe-size ")) && size_parse(value, &size) == 0 && size > 0)
         settings->pipe_size = size;
-    if (skip_prefix(line, "access-log ") && strcmp(strrchr(line, ' '), " format=json") == 0)
-        settings->access_format = ACCESS_JSON;
+    if (skip_prefix(line, "access-log ")) {
+        struct access_log_conf log = read_log_words(line + strlen("access-log "));
+        settings->access_log = access_log_settings_of(&log);
+    } else if (skip_prefix(line, "log ")) {
+        struct access_log_conf log = read_log_words(line + strlen("log "));
+        settings->log_format = log.format == ACCESS_JSON ? LOG_FORMAT_JSON : LOG_FORMAT_TEXT;
+        settings->log_target =
+            change_log_target(&(struct log_conf){.target = log.target, .facility = log.facility});
+    }
 }
 
 int rollback_read_settings(const struct rollback *rollback, struct former_settings *settings)
 {
-    *settings = (struct former_settings){LOG_LEVEL_INFO, MIB, ACCESS_TEXT};
+    *settings = (struct former_settings){.log_level = LOG_LEVEL_INFO, .pipe_size = MIB};
     AUTO_TEXT struct text printed = {0};
     int result = rollback->conf_fd < 0 ? 0 : memory_file_read(rollback->conf_fd, &printed);
     char *rest = result == 0 ? printed.data : NULL;
     // A printed conf has one directive on each line, and indents those of blocks.
-    for (const char *line; (line = strsep(&rest, "\n"));)
+    for (char *line; (line = strsep(&rest, "\n"));)
         read_setting(line, settings);
     return result;
 }

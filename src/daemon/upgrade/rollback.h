@@ -1,7 +1,7 @@
 // What a new program needs to exec the old one again.
 #pragma once
 
-#include "spliced/conf/conf.h"
+#include "spliced/proxy/observe/access_log.h"
 
 // Works even if the file is gone from the disk.
 #define OWN_PROGRAM "/proc/self/exe"
@@ -21,7 +21,9 @@ void rollback_close(struct rollback *rollback);
 struct former_settings {
     enum log_level log_level;
     uint64_t pipe_size;
-    enum access_format access_format;
+    enum log_format log_format;
+    struct syslog_target log_target;
+    struct access_log_settings access_log;
 };
 
 // Searches the printed conf for the settings, because loading it would read every file that it

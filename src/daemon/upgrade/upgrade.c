@@ -66,7 +66,7 @@ void upgrade_report_failure(struct daemon *daemon, const char *reason)
     text_clear(last_error);
     text_add(last_error, secrets_mask(*reason ? reason : "out of memory", &scratch));
     const char *error = last_error->failed ? "out of memory" : last_error->data;
-    log_lines(LOG_LEVEL_ERROR, "upgrade failed, the old program keeps running: ", error);
+    log_failed_event("upgrade", "upgrade failed, the old program keeps running: ", error);
     list_for_each (struct request, caller, &daemon->upgrade_callers, waiting)
         control_refuse(caller, "%s", error);
 }

@@ -9,9 +9,25 @@
 
 #define CLOSE_TIMEOUT (2 * SECOND)
 
+struct access_log_settings access_log_settings_of(const struct access_log_conf *conf)
+{
+    if (!conf)
+        return (struct access_log_settings){0};
+    return (struct access_log_settings){
+        conf->format, conf->skips_empty,
+        syslog_target_of(conf->target, conf->facility, "spliced-access")};
+}
+
 int access_log_open(const struct access_log_conf *conf, struct failure *failure)
 {
+    struct syslog_target syslog = access_log_settings_of(conf).syslog;
     int fd;
+    if (syslog_target_is_set(&syslog)) {
+        fd = syslog_open(&syslog);
+        return fd < 0 ? failure_set(failure, fd, "cannot open the access log %s: %s", conf->target,
+                                    error_text(fd))
+                      : fd;
+    }
     bool is_stdout = strcmp(conf->target, "stdout") == 0;
     int stream = is_stdout ? STDOUT_FILENO : stream_for_writing(conf->target);
     if (stream >= 0) {
@@ -43,15 +59,16 @@ int access_log_prepare(struct access_log *log, int fd)
     return copy < 0 ? -errno : line_writer_open(copy, "access-log", &log->writer);
 }
 
-void access_log_switch(struct access_log *log, int fd, enum access_format format)
+void access_log_switch(struct access_log *log, int fd, const struct access_log_settings *settings)
 {
     bool was_on = log->is_on;
     log->is_on &= fd >= 0;
     // When the log is turned off, close its file, so that deleting the file frees the space.
     int next = fd < 0 && was_on ? open("/dev/null", O_WRONLY | O_CLOEXEC) : fd;
     if (next >= 0)
-        line_writer_switch(log->writer, next);
-    log->format = format;
+        line_writer_switch_to(log->writer, next, &settings->syslog);
+    log->format = settings->format;
+    log->skips_empty = settings->skips_empty;
     log->is_on = fd >= 0;
 }
 

@@ -121,17 +121,29 @@ static void add_diagnosis(struct field *out, const struct diagnosis *diagnosis)
     memcpy(out, fields, sizeof(fields));
 }
 
+// Like a port probe. A refusal, a timeout or a failure of the server is always worth a line.
+static bool is_empty(const struct traffic_view *view, enum close_reason reason)
+{
+    for (size_t side = 0; side < ARRAY_LENGTH(view->directions); side++)
+        if (view->directions[side].delivered || view->directions[side].datagrams)
+            return false;
+    return reason == CLOSE_DONE || reason == CLOSE_CLIENT_RESET ||
+           reason == CLOSE_HANDSHAKE_ABORTED;
+}
+
 void access_record_write(struct access_log *log, struct connection *connection,
                          enum close_reason reason, const struct diagnosis *diagnosis)
 {
     if (!log->is_on)
+        return;
+    struct traffic_view view = connection_view(connection, VIEW_SOURCE);
+    if (log->skips_empty && is_empty(&view, reason))
         return;
     const struct server *server = connection->server;
     enum transport transport = connection_transport(connection);
     struct unit_text time = time_text(clock_wall());
     struct address_text client = endpoint_text(&connection->client);
     struct address_text local = endpoint_text(connection_local(connection));
-    struct traffic_view view = connection_view(connection, VIEW_SOURCE);
     struct address_text source = endpoint_text(&view.source);
     struct address_text server_address = {""};
     if (server)

@@ -14,6 +14,7 @@
 
 #include "spliced/base/socket.h"
 #include "spliced/base/timer.h"
+#include "spliced/upstream/server_log.h"
 #include "upstream/balance/slow_start.h"
 
 #define FAILURES_TO_SIDELINE 3
@@ -28,9 +29,12 @@ static void log_state(const struct server *server, enum log_level level, const c
                       const char *reason)
 {
     bool is_named = strcmp(server->name, server->address_text) != 0;
-    log_at(level, "upstream %s: server %s%s%s%s is %s: %s", server->upstream->entry.key,
-           server->name, is_named ? " (" : "", is_named ? server->address_text : "",
-           is_named ? ")" : "", state, reason);
+    log_event(level,
+              LOG_EVENT("server_state", SERVER_LOG_FIELDS(server), LOG_WORD("state", state),
+                        LOG_TEXT("reason", reason)),
+              "upstream %s: server %s%s%s%s is %s: %s", server->upstream->entry.key, server->name,
+              is_named ? " (" : "", is_named ? server->address_text : "", is_named ? ")" : "",
+              state, reason);
 }
 
 static bool closes_on_down(const struct upstream *upstream)
@@ -219,7 +223,9 @@ void health_end_change(struct upstream *upstream, bool may_evict)
         upstream->best_rank = rank;
     bool is_out = !server_set->active_count && !upstream->expects_servers && upstream->conf;
     if (is_out && !upstream->is_out)
-        log_warn("upstream %s has no server to use", upstream->entry.key);
+        log_event(LOG_LEVEL_WARN,
+                  LOG_EVENT("upstream_out", LOG_TEXT("upstream", upstream->entry.key)),
+                  "upstream %s has no server to use", upstream->entry.key);
     upstream->is_out = is_out;
 }
 
