@@ -5,6 +5,7 @@
 #include <errno.h>
 
 #include "spliced/base/log.h"
+#include "spliced/tls/login_crypto.h"
 #include "spliced/tls/quic.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -63,6 +64,13 @@ int quic_prepare(struct failure *failure)
     return refuse(failure);
 }
 
+int login_crypto_prepare(struct failure *failure)
+{
+    return failure_set(failure, -ENOTSUP,
+                       "this check's password= needs OpenSSL, and this spliced was built without "
+                       "it; build it with OpenSSL 3 and -Dtls=enabled");
+}
+
 // Loading a conf cannot tell that a socket from systemd will be UDP.
 struct quic_reader *quic_reader_new(void)
 {
@@ -110,4 +118,13 @@ int tls_flush(struct tls_session *session) NEVER_CALLED
 enum hello_progress quic_reader_add(struct quic_reader *reader, struct bytes datagram) NEVER_CALLED
 const struct hello *quic_reader_hello(const struct quic_reader *reader) NEVER_CALLED
 size_t quic_reader_size(const struct quic_reader *reader) NEVER_CALLED
+bool login_digest(enum login_digest kind, struct bytes first, struct bytes second,
+                  char *out) NEVER_CALLED
+bool login_hmac(const char key[SHA256_SIZE], struct bytes message,
+                char out[SHA256_SIZE]) NEVER_CALLED
+bool login_derive_key(struct bytes password, struct bytes salt, unsigned iterations,
+                      char out[SHA256_SIZE]) NEVER_CALLED
+bool login_encrypt(struct bytes public_key, struct bytes message, struct text *out) NEVER_CALLED
+void login_base64_encode(struct bytes bytes, struct text *out) NEVER_CALLED
+bool login_base64_decode(struct bytes base64, struct text *out) NEVER_CALLED
 // NOLINTEND(misc-unused-parameters,readability-non-const-parameter)

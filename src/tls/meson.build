@@ -6,6 +6,7 @@ with_tls = files(
   'input.c',
   'key_file.c',
   'loader.c',
+  'login_crypto.c',
   'offload.c',
   'pacing.c',
   'quic.c',

@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include "spliced/tls/login_crypto.h"
 #include "spliced/wire/hello.h"
 
 static bool may_use_tls(const struct upstream_conf *conf, const struct check_conf *check)
@@ -63,9 +64,25 @@ static uint64_t hash_files(const struct upstream_conf *conf)
     return hash;
 }
 
+static int prepare_logins(const struct upstream_conf *conf, struct failure *failure)
+{
+    for (size_t i = 0; i < conf->check_count; i++) {
+        const struct check_conf *check = &conf->checks[i];
+        // Redis takes the password as it is.
+        bool hashes_password = check->password && check->kind != CHECK_REDIS;
+        int result = hashes_password ? login_crypto_prepare(failure) : 0;
+        if (result < 0)
+            return conf_location_failure(check->location, result, failure);
+    }
+    return 0;
+}
+
 int upstream_tls_load(const struct upstream_conf *conf, struct tls_loader *loader,
                       struct upstream_tls **tls, struct failure *failure)
 {
+    int result = prepare_logins(conf, failure);
+    if (result < 0)
+        return result;
     bool is_needed = conf->tls != NULL;
     for (size_t i = 0; i < conf->check_count; i++)
         is_needed |= may_use_tls(conf, &conf->checks[i]);
@@ -78,8 +95,7 @@ int upstream_tls_load(const struct upstream_conf *conf, struct tls_loader *loade
     made->check_count = conf->check_count;
     made->files_hash = conf->check_count ? hash_files(conf) : 0;
     struct tls_settings settings = traffic_settings(conf);
-    int result =
-        conf->tls ? load(&settings, conf->tls->location, loader, &made->traffic, failure) : 0;
+    result = conf->tls ? load(&settings, conf->tls->location, loader, &made->traffic, failure) : 0;
     for (size_t i = 0; i < conf->check_count && result == 0; i++) {
         const struct check_conf *check = &conf->checks[i];
         struct tls_settings own = settings;

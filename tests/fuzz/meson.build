@@ -29,6 +29,7 @@ fuzz_entry = static_library('fuzz_entry', 'fuzz.c', dependencies: core)
 # Each target, and the functions that it replaces through the linker's --wrap.
 fuzz_targets = {
   'capture': ['tracker_init', 'output_complain'],
+  'check_protocols': [],
   'check_reply': [],
   'conf': ['open64', 'stat64', 'glob64', 'getenv', 'getpwnam_r', 'source_read_named', 'nearest_offer'],
   'control': [],

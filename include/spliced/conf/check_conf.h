@@ -10,6 +10,10 @@ enum check_kind {
     CHECK_SCRIPT,
     CHECK_EXEC,
     CHECK_DNS,
+    CHECK_POSTGRES,
+    CHECK_MYSQL,
+    CHECK_REDIS,
+    CHECK_LDAP,
 };
 
 extern const char *const check_kind_words[];
@@ -65,6 +69,12 @@ enum script_transport {
     SCRIPT_OVER_UDP,
 };
 
+enum check_role {
+    CHECK_ROLE_ANY,
+    CHECK_ROLE_PRIMARY,
+    CHECK_ROLE_REPLICA,
+};
+
 struct check_conf {
     struct conf_location location;
     struct conf_given *given;
@@ -103,6 +113,10 @@ struct check_conf {
     // `check dns`
     const char *domain;
     uint16_t record_type;
+
+    // `check postgres`, `check mysql` and `check redis`
+    const char *user, *password, *database; // or NULL
+    enum check_role role;
 };
 
 static inline bool check_uses_udp(const struct check_conf *check)

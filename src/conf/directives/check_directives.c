@@ -9,7 +9,8 @@
 // The most that UDP over IPv4 carries, less a PROXY header.
 #define LONGEST_UDP_SEND (65507 - 16)
 
-const char *const check_kind_words[] = {"tcp", "http", "script", "exec", "dns", NULL};
+const char *const check_kind_words[] = {"tcp",      "http",  "script", "exec", "dns",
+                                        "postgres", "mysql", "redis",  "ldap", NULL};
 
 static void finish_expect(struct loader *loader UNUSED, void *item)
 {
@@ -71,6 +72,10 @@ static void finish_check(struct loader *loader, void *item)
     if (check->kind == CHECK_SCRIPT && check->step_count == 0 && item_is_valid(check))
         loader_error(loader, check->location,
                      "this check script needs a \"send\" or an \"expect\"");
+    if ((check->kind == CHECK_POSTGRES || check->kind == CHECK_MYSQL) && !check->user &&
+        item_is_valid(check))
+        loader_error(loader, check->location, "\"check %s\" needs user=, the user to log in as",
+                     check_kind_words[check->kind]);
     if (check_uses_udp(check) && item_is_valid(check)) {
         check_udp_options(loader, check);
         if (check->step_count)
@@ -125,6 +130,13 @@ void finish_checks(struct loader *loader, const struct upstream_conf *upstream)
                          "check-port= needs a check in this upstream, such as \"check tcp\"");
 }
 
+static int parse_login(const struct value_input *input, void *value, struct failure *failure)
+{
+    return argument_type.parse(input, value, failure);
+}
+
+static const struct value_type login_type = {"a string", parse_login, value_print_string, false};
+
 // clang-format off
 
 static const struct field send_fields[] = {
@@ -145,6 +157,7 @@ static const struct shape expect_shape = {.fields = expect_fields, .finish = fin
 #define SOCKET .kinds = ~KIND(CHECK_EXEC)
 #define EXEC .kinds = KIND(CHECK_EXEC)
 #define DNS .kinds = KIND(CHECK_DNS)
+#define LOGIN .kinds = (KIND(CHECK_POSTGRES) | KIND(CHECK_MYSQL) | KIND(CHECK_REDIS))
 #define STEP ARRAY_AT(struct check_conf, steps, step_count), .repeats = true, .shares_list = true, \
     .kinds = KIND(CHECK_SCRIPT)
 
@@ -165,6 +178,11 @@ static const struct field check_fields[] = {
     {"host", FIELD_OPTION, IN_CHECK(host), .type = &http_word_type, HTTP},
     {"header", FIELD_OPTION, ARRAY_AT(struct check_conf, headers, header_count),
         .type = &http_header_type, .repeats = true, HTTP},
+    {"user", FIELD_OPTION, IN_CHECK(user), .type = &login_type, LOGIN},
+    {"password", FIELD_OPTION, IN_CHECK(password), .type = &login_type, .is_secret = true, LOGIN},
+    {"database", FIELD_OPTION, IN_CHECK(database), .type = &login_type,
+        .kinds = KIND(CHECK_POSTGRES)},
+    {"role", FIELD_OPTION, IN_CHECK(role), CHOICES("any", "primary", "replica"), LOGIN},
     {"port", FIELD_OPTION, IN_CHECK(port), NUMBER(1, UINT16_MAX)},
     {"send-proxy", FIELD_OPTION, IN_CHECK(send_proxy), CHOICES("off", "v1", "v2"), SOCKET},
     {"tls", FIELD_OPTION, IN_CHECK(tls), CHOICES("off", "on", "no-verify"), SOCKET},

@@ -92,10 +92,12 @@ static void report_bad_value(struct arguments *arguments, const struct field *fi
         text_add(&hint, " name=");
         spell_word(&hint, word->text);
     }
+    const char *secret = field->is_secret && !word->secret ? "[hidden]" : word->secret;
     loader_error(arguments->loader, word->location,
                  field->choices && field->role == FIELD_WORD ? "unknown %s %s; %s%.400s"
                                                              : "%s cannot be %s: %s%.400s",
-                 field_label(arguments, field).text, quote(arguments, word).text, problem,
+                 field_label(arguments, field).text,
+                 loader_quote(arguments->loader, word->text, secret).text, problem,
                  text_string(&hint));
 }
 
@@ -279,6 +281,8 @@ static void read_option(struct arguments *arguments, const struct shape *shape, 
         abandon(arguments, word->location, "write %s=VALUE, as one word with no spaces",
                 field->name);
     } else {
+        // The next word may be the rest of a password with a space in it.
+        arguments->is_secret |= field->is_secret;
         struct word value = *word;
         size_t skipped = key_length + 1;
         value.text += skipped;

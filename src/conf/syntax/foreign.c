@@ -40,10 +40,13 @@ static const struct foreign_line lines[] = {
     {"option redispatch|retry-on|proxy-next-upstream|proxy-next-upstream-tries", "retries", "2"},
 
     {"option httpchk|http-check", "check", "http /PATH status=200"},
-    {"option tcp-check|option redis-check|option smtpchk|tcp-check|match", "check",
+    {"option tcp-check|option smtpchk|tcp-check|match", "check",
         "script { send TEXT; expect TEXT }"},
-    {"option external-check|option mysql-check|option pgsql-check|option ldap-check|"
-        "external-check", "check", "exec PROGRAM"},
+    {"option pgsql-check", "check", "postgres user=NAME"},
+    {"option mysql-check", "check", "mysql user=NAME"},
+    {"option redis-check", "check", "redis"},
+    {"option ldap-check", "check", "ldap"},
+    {"option external-check|external-check", "check", "exec PROGRAM"},
     {"option ssl-hello-chk", "check", "tcp tls=no-verify"},
     {"health-check", "check", "tcp interval=2s"},
     {"send-binary", "send", "\"\\x00\\x01\""},

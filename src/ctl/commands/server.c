@@ -99,6 +99,19 @@ static const char *unmet_condition(const struct server_change *change, json_t *r
     return unmet;
 }
 
+static void add_check_failures(struct text *message, json_t *reply)
+{
+    json_t *servers = field_get(reply, "servers");
+    for (size_t i = 0; i < json_array_size(servers); i++) {
+        json_t *server = json_array_get(servers, i);
+        bool has_passed = strcmp(field_string(server, "state"), "up") == 0 &&
+                          !json_is_true(field_get(server, "awaits_check"));
+        if (!has_passed && !json_is_true(field_get(server, "removed")))
+            text_printf(message, " (%s: %s)", field_string(server, "address"),
+                        field_string(server, "reason"));
+    }
+}
+
 static int wait_for_effect(const struct invocation *invocation, struct client *client,
                            const struct server_change *change, json_t **reply)
 {
@@ -116,6 +129,8 @@ static int wait_for_effect(const struct invocation *invocation, struct client *c
         if (has_deadline && clock_now() - start >= invocation->timeout) {
             text_printf(&client->error, "%s %s after %s; the change stays in effect",
                         change->target, unmet, duration_text(invocation->timeout).text);
+            if (action_is(change, "enable"))
+                add_check_failures(&client->error, *reply);
             return -ETIMEDOUT;
         }
         int result = client_sleep_until(client, clock_now() + POLL_PERIOD);

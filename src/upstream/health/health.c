@@ -58,6 +58,7 @@ void health_set_reason(struct server *server, const char *reason)
 static void change_health(struct server *server, enum server_state health, const char *reason)
 {
     server->health = health;
+    server->has_other_role &= health == SERVER_DOWN;
     if (server->admin_state == SERVER_UP)
         server_mark_state_change(server);
     server->health_changes++;

@@ -163,8 +163,9 @@ static bool count_result(struct check *check, enum probe_result result)
     enum server_state found = result == PROBE_PASSED ? SERVER_UP : SERVER_DOWN;
     record->streak = found == record->state ? 0 : record->streak + 1;
     unsigned needed = found == SERVER_UP ? conf->rise : conf->fall;
+    bool is_wrong_answer = result == PROBE_WRONG_ANSWER || result == PROBE_OTHER_ROLE;
     if (record->state == SERVER_UNCHECKED ||
-        (result == PROBE_WRONG_ANSWER && conf->wrong_answer == WRONG_ANSWER_DOWN))
+        (is_wrong_answer && conf->wrong_answer == WRONG_ANSWER_DOWN))
         needed = 1;
     if (record->streak < needed)
         return false;
@@ -181,15 +182,32 @@ static bool are_all_up(const struct monitor *monitor)
     return true;
 }
 
+static bool is_down_only_for_role(const struct monitor *monitor)
+{
+    bool is_down = false;
+    for (size_t i = 0; i < monitor->check_count; i++) {
+        const struct check *check = &monitor->checks[i];
+        if (check->record.state == SERVER_DOWN && !check->saw_other_role)
+            return false;
+        is_down |= check->record.state == SERVER_DOWN;
+    }
+    return is_down;
+}
+
 static void apply_result(struct check *check, enum probe_result result, const char *detail)
 {
     struct server *server = check->monitor->server;
-    bool is_reason_stale = check->last_result != RESULT_COUNTED;
+    bool is_reason_stale = check->last_result != RESULT_COUNTED || check->record.streak > 0;
     check->last_result = RESULT_COUNTED;
     is_reason_stale |= count_result(check, result);
+    if (result != PROBE_PASSED)
+        check->saw_other_role = result == PROBE_OTHER_ROLE;
+    server->has_other_role = is_down_only_for_role(check->monitor);
     if (result != PROBE_PASSED && check->record.state == SERVER_DOWN)
         health_take_down(server, make_reason(check, "", detail).text,
                          check->record.proof == CHECK_PROVEN);
+    else if (result != PROBE_PASSED && check->awaits_pass && server->health == SERVER_UP)
+        health_set_reason(server, make_reason(check, "", detail).text); // for `enable --wait`
     else if (result == PROBE_PASSED && (is_reason_stale || server->health != SERVER_UP) &&
              are_all_up(check->monitor) && !ev_is_active(&server->sideline_timer))
         health_set(server, SERVER_UP, make_reason(check, "", detail).text);
@@ -205,7 +223,7 @@ static void measure_run(struct check *check, enum probe_result result)
     }
     if (result == PROBE_PASSED)
         server->check_counts.passed++;
-    else if (server->has_other_role)
+    else if (result == PROBE_OTHER_ROLE)
         server->check_counts.other_role++;
     else
         server->check_counts.failed++;

@@ -4,6 +4,7 @@
 #include <signal.h>
 
 #include "spliced/upstream/upstream.h"
+#include "upstream/health/protocol/dialogue.h"
 
 void probe_stop(struct probe *probe)
 {
@@ -21,11 +22,15 @@ void probe_stop(struct probe *probe)
     if (probe->handshake)
         server_handshake_free(probe->handshake);
     free(probe->handshake);
+    if (probe->dialogue)
+        dialogue_free(probe->dialogue);
+    free(probe->dialogue);
     text_free(&probe->reply);
     *probe = (struct probe){.loop = probe->loop,
                             .conf = probe->conf,
                             .server = probe->server,
-                            .on_result = probe->on_result};
+                            .on_result = probe->on_result,
+                            .scram_cache = probe->scram_cache};
 }
 
 void probe_finish(struct probe *probe, enum probe_result result, const char *format, ...)
@@ -36,7 +41,8 @@ void probe_finish(struct probe *probe, enum probe_result result, const char *for
     text_vprintf(&reason, format, arguments);
     va_end(arguments);
     // While this process was paused, the server may have timed out waiting for our request.
-    if (result != PROBE_PASSED && was_long_paused_since(probe->loop, probe->started_at)) {
+    if (result != PROBE_PASSED && result != PROBE_OTHER_ROLE &&
+        was_long_paused_since(probe->loop, probe->started_at)) {
         result = PROBE_INCONCLUSIVE;
         text_add(&reason, ", but spliced stood still during the check");
     }

@@ -5,11 +5,13 @@
 #include "spliced/conf/conf.h"
 #include "spliced/upstream/connect/server_handshake.h"
 #include "spliced/upstream/server.h"
+#include "upstream/health/protocol/scram.h"
 
 enum probe_result {
     PROBE_PASSED,
     PROBE_FAILED,       // no answer: counts towards `fall`
     PROBE_WRONG_ANSWER, // takes the server down at once, unless wrong-answer=count
+    PROBE_OTHER_ROLE,   // a wrong answer from a healthy server: role= asks for the other role
     PROBE_INCONCLUSIVE, // a local problem, which says nothing about the server
 };
 
@@ -28,7 +30,7 @@ struct probe {
         PROBE_CONNECTING,
         PROBE_HANDSHAKING,
         PROBE_EXCHANGING,
-        PROBE_CLOSING, // it has passed, unless the server refuses our certificate
+        PROBE_CLOSING, // its result is known, unless the server refuses our certificate
     } phase;
     struct server_handshake *handshake; // if it has a PROXY header or TLS
     int http_status;                    // once it is known
@@ -36,6 +38,8 @@ struct probe {
     size_t sent;                        // of that step, or of the request
     size_t matched;                     // how far the reply has been searched
     struct text reply;                  // over UDP, the latest datagram
+    struct dialogue *dialogue;          // of a check that speaks a database's protocol
+    struct scram_cache scram_cache;     // kept between runs
     struct {
         void (*run)(struct probe *probe);
         unsigned reads_left; // until the loop's next iteration

@@ -1,5 +1,6 @@
-// The tcp, http and script checks, over a stream socket.
-#include "upstream/health/probe.h"
+// The checks over a stream socket: its connect, handshake and close, and the tcp, http and script
+// checks themselves.
+#include "upstream/health/probe_socket.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -10,6 +11,7 @@
 #include "spliced/base/units.h"
 #include "spliced/upstream/upstream.h"
 #include "spliced/wire/check_reply.h"
+#include "upstream/health/protocol/dialogue.h"
 #include "upstream/health/script_report.h"
 
 // Servers log an error if we close in the middle of their answer, so we read on for this long.
@@ -37,8 +39,7 @@ static void finish_refused(struct probe *probe)
                  refusal_of(probe));
 }
 
-// Returns the number of bytes read, 0 at EOF, or a negative errno (-EMSGSIZE past the limit).
-static ssize_t receive(struct probe *probe)
+ssize_t probe_receive(struct probe *probe)
 {
     uint8_t bytes[2 * TLS_RECORD_SIZE];
     size_t room = MIN(TLS_RECORD_SIZE, CHECK_REPLY_LIMIT - probe->reply.length);
@@ -56,18 +57,26 @@ static ssize_t receive(struct probe *probe)
     return probe->reply.failed ? -ENOMEM : length;
 }
 
+// A verdict holds even if the server does not let the dialogue end politely.
+static bool has_verdict(const struct probe *probe)
+{
+    return probe->dialogue && probe->dialogue->verdict != DIALOGUE_UNDECIDED;
+}
+
 // A server that refuses our certificate resets the connection, but its alert can still be read.
 static void finish_unsent(struct probe *probe, int error)
 {
     if (may_be_refused(probe))
-        receive(probe);
+        probe_receive(probe);
     if (refusal_of(probe))
         finish_refused(probe);
+    else if (has_verdict(probe))
+        protocol_probe_finish(probe);
     else
         probe_finish_error(probe, error);
 }
 
-static enum progress send_bytes(struct probe *probe, struct bytes bytes)
+enum progress probe_send(struct probe *probe, struct bytes bytes)
 {
     const char *start = bytes.data + probe->sent;
     size_t length = bytes.length - probe->sent;
@@ -86,13 +95,16 @@ static enum progress send_bytes(struct probe *probe, struct bytes bytes)
     return STEP_DONE;
 }
 
-static void finish_unanswered(struct probe *probe, ssize_t ending, const char *awaited)
+void probe_finish_unanswered(struct probe *probe, ssize_t ending, const char *awaited)
 {
     AUTO_TEXT struct text quote = {0};
-    script_quote_answer(probe, (struct bytes){0}, &quote);
+    if (!probe->dialogue)
+        script_quote_answer(probe, (struct bytes){0}, &quote);
     const char *said = text_string(&quote);
     if (refusal_of(probe))
         finish_refused(probe);
+    else if (has_verdict(probe))
+        protocol_probe_finish(probe);
     else if (ending == 0)
         probe_finish(probe, PROBE_FAILED, "the server closed before %s%s", awaited, said);
     else if (ending == -EMSGSIZE)
@@ -143,20 +155,20 @@ static enum progress send_http_request(struct probe *probe)
         text_printf(&request, "%s\r\n", conf->headers[i]);
     text_add(&request, "\r\n");
     if (!request.failed)
-        return send_bytes(probe, (struct bytes){request.data, request.length});
+        return probe_send(probe, (struct bytes){request.data, request.length});
     probe_finish_error(probe, -ENOMEM);
     return STEP_FINISHED_PROBE;
 }
 
 static void read_http_response(struct probe *probe)
 {
-    ssize_t length = receive(probe);
+    ssize_t length = probe_receive(probe);
     if (length == -EAGAIN)
         return;
     if (length <= 0 && probe->http_status) {
         finish_http(probe);
     } else if (length <= 0) {
-        finish_unanswered(probe, length, "an HTTP status");
+        probe_finish_unanswered(probe, length, "an HTTP status");
     } else if (!probe->http_status) {
         probe->http_status = check_reply_http_status(probe_reply(probe));
         if (probe->http_status > 0)
@@ -191,13 +203,13 @@ static enum progress expect(struct probe *probe, const struct script_step *step)
             script_finish_on_fail_text(probe);
             return STEP_FINISHED_PROBE;
         }
-        ssize_t length = receive(probe);
+        ssize_t length = probe_receive(probe);
         if (length == -EAGAIN) {
             io_watch(probe->loop, &probe->io, EV_READ);
             return STEP_WAITS;
         }
         if (length <= 0) {
-            finish_unanswered(probe, length, script_name_step(probe).text);
+            probe_finish_unanswered(probe, length, script_name_step(probe).text);
             return STEP_FINISHED_PROBE;
         }
     }
@@ -205,27 +217,35 @@ static enum progress expect(struct probe *probe, const struct script_step *step)
 
 static void finish_passed(struct probe *probe)
 {
-    probe_finish(probe, PROBE_PASSED, probe->conf->kind == CHECK_TCP ? "connected" : "passed");
+    if (probe->dialogue)
+        protocol_probe_finish(probe);
+    else
+        probe_finish(probe, PROBE_PASSED, probe->conf->kind == CHECK_TCP ? "connected" : "passed");
 }
 
 // Keeps reading for a moment. A refusal of our certificate may be on its way. Also, closing with
 // the server's banner unread would send a reset.
-static void begin_closing(struct probe *probe)
+void probe_await_close(struct probe *probe)
 {
     probe->phase = PROBE_CLOSING;
-    if (tls_of(probe))
-        tls_close_output(tls_of(probe));
-    else
-        shutdown(probe->io.fd, SHUT_WR);
     if (!may_be_refused(probe))
         timeout_start(probe->loop, &probe->timeout, clock_now(), LINGER_TIME);
     io_watch(probe->loop, &probe->io, EV_READ);
 }
 
+void probe_begin_closing(struct probe *probe)
+{
+    if (tls_of(probe))
+        tls_close_output(tls_of(probe));
+    else
+        shutdown(probe->io.fd, SHUT_WR);
+    probe_await_close(probe);
+}
+
 static void read_to_end(struct probe *probe)
 {
     bool was_in_doubt = may_be_refused(probe);
-    ssize_t length = receive(probe);
+    ssize_t length = probe_receive(probe);
     if (refusal_of(probe))
         finish_refused(probe);
     else if (length <= 0 && length != -EAGAIN)
@@ -237,7 +257,7 @@ static void read_to_end(struct probe *probe)
 static void run_tcp(struct probe *probe)
 {
     if (probe->conf->close == CHECK_CLOSE_FIN || may_be_refused(probe)) {
-        begin_closing(probe);
+        probe_begin_closing(probe);
         return;
     }
     // A clean close would leave a TIME_WAIT behind for every check.
@@ -249,24 +269,65 @@ static void run_script(struct probe *probe)
 {
     for (; probe->step < probe->conf->step_count; probe->step++) {
         const struct script_step *step = &probe->conf->steps[probe->step];
-        if ((step->is_expect ? expect(probe, step) : send_bytes(probe, step->text)) != STEP_DONE)
+        if ((step->is_expect ? expect(probe, step) : probe_send(probe, step->text)) != STEP_DONE)
             return;
     }
     if (may_be_refused(probe))
-        begin_closing(probe);
+        probe_begin_closing(probe);
     else
         finish_passed(probe);
 }
 
+static struct tls_client *tls_client_of(const struct probe *probe)
+{
+    const struct upstream *upstream = probe->server->upstream;
+    if (!upstream->tls || !(probe->conf->has_tls || probe_uses_traffic_port(probe)))
+        return NULL;
+    return upstream->tls->checks[probe->conf - upstream->conf->checks];
+}
+
+// Where traffic uses TLS, a check starts TLS as traffic does. Elsewhere its own protocol decides.
+static bool shares_traffic_tls(const struct probe *probe)
+{
+    return probe->server->upstream->conf->tls && probe_uses_traffic_port(probe);
+}
+
+bool probe_defers_tls(const struct probe *probe)
+{
+    return probe->conf->kind == CHECK_MYSQL && tls_client_of(probe) && !shares_traffic_tls(probe);
+}
+
+static bool sends_ssl_request(const struct probe *probe)
+{
+    if (probe->conf->kind == CHECK_POSTGRES && !shares_traffic_tls(probe))
+        return true;
+    // Another port speaks another protocol, such as the HTTPS of a cluster manager.
+    return probe->server->upstream->conf->starttls && probe_uses_traffic_port(probe);
+}
+
+void probe_begin_deferred_tls(struct probe *probe)
+{
+    // Nothing that came in plain text may pass for a part of the encrypted conversation.
+    text_clear(&probe->reply);
+    probe->matched = 0;
+    if (!probe->handshake)
+        probe->handshake = calloc(1, sizeof(*probe->handshake));
+    struct tls_peer peer = {.name = tls_name(probe)};
+    if (probe->handshake)
+        probe->handshake->tls = tls_connect(tls_client_of(probe), &peer, probe->io.fd);
+    if (!tls_of(probe)) {
+        probe_finish_error(probe, -ENOMEM);
+        return;
+    }
+    probe->phase = PROBE_HANDSHAKING;
+    io_watch(probe->loop, &probe->io, EV_WRITE);
+}
+
 static int prepare_handshake(struct probe *probe)
 {
-    const struct check_conf *check = probe->conf;
-    const struct upstream *upstream = probe->server->upstream;
     struct address target = probe_target(probe);
     enum proxy_version version = probe_proxy_version(probe);
-    struct tls_client *tls = NULL;
-    if (upstream->tls && (check->has_tls || probe_uses_traffic_port(probe)))
-        tls = upstream->tls->checks[check - upstream->conf->checks];
+    struct tls_client *tls = probe_defers_tls(probe) ? NULL : tls_client_of(probe);
     if (version == PROXY_OFF && !tls)
         return 0;
     // PROXY version 1 has no LOCAL command, so it sends the check's own addresses.
@@ -277,9 +338,7 @@ static int prepare_handshake(struct probe *probe)
     probe->handshake = calloc(1, sizeof(*probe->handshake));
     if (!probe->handshake)
         return -ENOMEM;
-    // Another port speaks another protocol, such as the HTTPS of a cluster manager.
-    probe->handshake->sends_ssl_request =
-        tls && upstream->conf->starttls && probe_uses_traffic_port(probe);
+    probe->handshake->sends_ssl_request = tls && sends_ssl_request(probe);
     return server_handshake_prepare(probe->handshake, probe->io.fd, version, &header, tls, &peer);
 }
 
@@ -327,6 +386,8 @@ static void on_socket(UNUSED struct ev_loop *loop, ev_io *io, int events)
         run_http(probe);
     else if (probe->conf->kind == CHECK_SCRIPT)
         run_script(probe);
+    else if (dialogue_exists_for(probe->conf->kind))
+        protocol_probe_run(probe);
     else
         run_tcp(probe);
 }
@@ -338,13 +399,15 @@ static void time_out(struct probe *probe)
     else if (probe->phase == PROBE_CLOSING)
         finish_passed(probe);
     else if (probe->phase == PROBE_CONNECTING)
-        finish_unanswered(probe, -ETIMEDOUT, "the connection");
+        probe_finish_unanswered(probe, -ETIMEDOUT, "the connection");
     else if (probe->phase == PROBE_HANDSHAKING)
-        finish_unanswered(probe, -ETIMEDOUT, "the handshake");
+        probe_finish_unanswered(probe, -ETIMEDOUT, "the handshake");
+    else if (probe->dialogue)
+        probe_finish_unanswered(probe, -ETIMEDOUT, probe->dialogue->awaited);
     else if (probe->conf->kind == CHECK_HTTP)
-        finish_unanswered(probe, -ETIMEDOUT, "an HTTP status");
+        probe_finish_unanswered(probe, -ETIMEDOUT, "an HTTP status");
     else
-        finish_unanswered(probe, -ETIMEDOUT, script_name_step(probe).text);
+        probe_finish_unanswered(probe, -ETIMEDOUT, script_name_step(probe).text);
 }
 
 static void start(struct probe *probe)
@@ -356,7 +419,8 @@ static void start(struct probe *probe)
         return;
     }
     ev_io_init(&probe->io, on_socket, fd, 0);
-    if (probe->conf->kind == CHECK_SCRIPT || probe->server->upstream->tls)
+    if (probe->conf->kind == CHECK_SCRIPT || dialogue_exists_for(probe->conf->kind) ||
+        probe->server->upstream->tls)
         socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
     struct endpoint source = upstream_source(probe->server, 0);
     int error = socket_connect(fd, &source, &target);

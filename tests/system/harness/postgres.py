@@ -14,6 +14,7 @@ import pytest
 from .addresses import port_of
 from .build import tool
 from .services import Service, Services, run
+from .tls import Identity
 from .wait import MAX_WAIT, wait_until
 
 
@@ -59,6 +60,20 @@ def postgres(services: Services, address: str, *options: str) -> Iterator[Servic
             # Unlike SIGKILL, this ends its children and frees its shared memory.
             server.process.send_signal(signal.SIGQUIT)
             server.process.wait(MAX_WAIT)
+
+
+def turn_on_tls(address: str, identity: Identity, rules: str) -> None:
+    """`rules` replace pg_hba.conf, and must still trust the user postgres."""
+    data = Path(query(address, "show data_directory"))
+    for source, name in (identity.cert, "server.crt"), (identity.key, "server.key"):
+        shutil.copy(source, data / name)
+        shutil.chown(data / name, data.owner())
+        (data / name).chmod(0o600)
+    (data / "pg_hba.conf").write_text(rules + "\n")
+    with (data / "postgresql.conf").open("a") as file:
+        file.write("ssl = on\n")
+    query(address, "select pg_reload_conf()")
+    wait_until(lambda: query(address, "show ssl") == "on", "the server to offer TLS")
 
 
 def psql(settings: str, sql: str) -> list[str]:

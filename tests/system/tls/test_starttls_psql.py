@@ -1,7 +1,6 @@
 """starttls postgres, between psql and two real servers."""
 
 import contextlib
-import shutil
 import signal
 import subprocess
 import tempfile
@@ -11,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from harness.addresses import Addresses, port_of
-from harness.postgres import postgres, psql, query
+from harness.postgres import postgres, psql, query, turn_on_tls
 from harness.relay import listener_conf
 from harness.services import Services, attempt
 from harness.tls import Authority
@@ -21,20 +20,6 @@ NAMES = "a.test", "b.test"
 MODES = "disable", "allow", "prefer", "require", "verify-ca", "verify-full"
 WHERE = "select inet_server_port(), ssl from pg_stat_ssl where pid = pg_backend_pid()"
 SCRAM = "user=app password=secret"
-
-
-def turn_on_tls(address, identity):
-    data = Path(query(address, "show data_directory"))
-    for source, name in (identity.cert, "server.crt"), (identity.key, "server.key"):
-        shutil.copy(source, data / name)
-        shutil.chown(data / name, data.owner())
-        (data / name).chmod(0o600)
-    (data / "pg_hba.conf").write_text("host all app all scram-sha-256\nhost all all all trust\n")
-    with (data / "postgresql.conf").open("a") as file:
-        file.write("ssl = on\n")
-    query(address, "set password_encryption = 'scram-sha-256'; "
-                   "create user app password 'secret'; select pg_reload_conf()")
-    wait_until(lambda: query(address, "show ssl") == "on", "the server to offer TLS")
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +33,9 @@ def cluster():
         servers = [addresses.new() for _ in NAMES]
         for address in servers:
             stack.enter_context(postgres(services, address))
-            turn_on_tls(address, identity)
+            query(address, "set password_encryption = 'scram-sha-256'; "
+                           "create user app password 'secret'")
+            turn_on_tls(address, identity, "host all app all scram-sha-256\nhost all all all trust")
         yield SimpleNamespace(servers=servers, authority=authority, identity=identity)
 
 

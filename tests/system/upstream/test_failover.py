@@ -13,10 +13,7 @@ from harness.services import run
 from harness.wait import MAX_WAIT, wait_until
 
 INTERVAL = 0.5
-ROLE_CHECK = f"""check script interval={INTERVAL}s timeout=20s rise=1 {{
-    send "INFO replication\\r\\n"
-    expect "role:master" fail="role:slave"
-}}"""
+ROLE_CHECK = f"check redis role=primary interval={INTERVAL}s timeout=20s rise=1"
 
 
 def redis(service, *words):
@@ -42,7 +39,7 @@ def test_no_write_reaches_a_redis_replica(farm, pair):
         for number in range(12):
             load.wait_for_writes(10)
             # In turn: the replica leaves, it returns, and the check changes.
-            farm.reload(*lines[number % 3 == 0:], ROLE_CHECK.replace("INFO", "info", number % 2))
+            farm.reload(*lines[number % 3 == 0:], ROLE_CHECK + " send-proxy=off" * (number % 2))
         load.wait_for_writes(10)
     assert "READONLY" not in redis(replica, "INFO", "errorstats")
     assert [answer for start, _, answer in load.records if start > started and answer[0] != ":"

@@ -91,8 +91,9 @@ static const struct mistake structure[] = {
 };
 
 static const struct mistake meaning[] = {
-    {IN_UPSTREAM("server b:2; check mysql"), "2:19",
-     "unknown check kind \"mysql\"; write tcp, http, script, exec or dns"},
+    {IN_UPSTREAM("server b:2; check oracle"), "2:19",
+     "unknown check kind \"oracle\"; write tcp, http, script, exec, dns, postgres, mysql, redis or "
+     "ldap"},
     {IN_UPSTREAM("server b:2; check udp"), "2:19", "check script transport=udp"},
     {IN_UPSTREAM("server b:2; check dns"), "2:13", "needs a name to ask for"},
     {IN_UPSTREAM("server b:2; check dns 10.0.0.1"), "2:23", "not an address"},
