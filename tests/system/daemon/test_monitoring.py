@@ -63,12 +63,18 @@ def expand(expression, **variables):
 def test_the_dashboard_and_the_rules_see_a_real_daemon(site, services, addresses, peers, authority):
     prometheus = Prometheus(services, addresses.new(), site.metrics)
     dead, broken, denied, secure = (addresses.new() for _ in range(4))
+    primary = services.redis("--repl-diskless-sync-delay", "0").address
+    follower = services.redis("--replicaof", *primary.split(":"))
+    wait_until(lambda: "sync: Finished with success" in str(follower.log), "replication")
+    replica = follower.address
+    check = "check redis role=primary interval=200ms"
     # `dead` counts as up for the UDP listener, which has no checks. That must not hide it.
     site.start(site.conf(f"""
         upstream echo {{ server {site.server} max-connections=50 }}
-        upstream db {{ server {services.redis().address}; check tcp interval=200ms }}
+        upstream db {{ server {primary}; server {replica} name=replica; {check} }}
+        upstream headless {{ server {replica} name=replica; {check} }}
         upstream gone {{ server {dead} name=dead; check tcp interval=200ms }}
-        listen db {{ bind {addresses.new()}; to db }}
+        listen db {{ bind {addresses.new()}; to db; fallback headless }}
         listen secure {{ bind {secure}; to gone; tls {authority.issue()} }}
         listen broken {{ bind {broken}; to {addresses.new()} }}
         listen udp {{ bind udp:{denied}; to {dead}; deny all; max-connections 9 }}
@@ -77,7 +83,7 @@ def test_the_dashboard_and_the_rules_see_a_real_daemon(site, services, addresses
     wait_until(lambda: "Server is ready" in str(prometheus.service.log), "Prometheus", timeout=30)
     # Prometheus takes up its targets only after 5 s.
     wait_until(lambda: prometheus.query("spliced_build_info"), "a scrape", timeout=30)
-    empty = [query for query in QUERIES if query[0] != "Healthy servers with another role"]
+    empty = list(QUERIES)
 
     def each_query_has_had_data():
         site.visit()
@@ -90,8 +96,7 @@ def test_the_dashboard_and_the_rules_see_a_real_daemon(site, services, addresses
     assert [title for title, query in QUERIES if prometheus.query(query, instance="other")] == []
     panels = dict(QUERIES)
     assert prometheus.query(panels["Servers down"]) == [({}, 1)]
-    assert prometheus.query(panels["Servers down"], upstream="db") == [({}, 0)]
-    assert prometheus.query(panels["Healthy servers with another role"]) == []
+    assert prometheus.query(panels["Servers down"], upstream="headless") == [({}, 0)]
     [(labels, seconds)] = prometheus.query(panels["Servers that are down"])
     assert labels["server"] == "dead" and 0 < seconds < 120
 
@@ -110,8 +115,11 @@ def test_the_dashboard_and_the_rules_see_a_real_daemon(site, services, addresses
         return {(labels["alertname"], labels.get("upstream"))
                 for labels, _ in prometheus.query('ALERTS{alertname!="ServerUnreachable"}')}
 
-    wanted = {("NoServerLeft", "gone"), ("ServerDown", "gone")}
+    wanted = {("NoServerLeft", "headless"), ("NoServerLeft", "gone"), ("ServerDown", "gone")}
     wait_until(lambda: alerts() == wanted, lambda: f"other alerts than {alerts()}")
+    assert not prometheus.query('ALERTS{server="replica"}')
+    assert site.total("server_checks_total", server="replica", result="failure") == 0
+    assert site.total("server_checks_total", server="replica", result="other-role") > 0
     served = set(re.findall(r"^# TYPE (\w+)", metrics.get(site.metrics)[1], re.M))
     assert set(re.findall(r"\bspliced_\w+", RULES.read_text())) <= served
     metrics.assert_promtool_accepts(site.metrics)
