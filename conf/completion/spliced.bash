@@ -7,10 +7,10 @@ _spliced() {
     COMPREPLY=()
     case $previous in
     -c | --conf | --config | --mirror) compopt -o default ;;
-    --listen | --to) ;;
+    --listen | --to | --metrics) ;;
     *)
         mapfile -t COMPREPLY < <(compgen -W '--conf --check --print --show-secrets --listen --to
-            --mirror --help --version' -- "$current")
+            --mirror --metrics --watch --help --version' -- "$current")
         ;;
     esac
 }

@@ -112,6 +112,21 @@ static void add_line(struct generated *generated, const char *flag, const char *
     text_add(&generated->text, "\n");
 }
 
+// A socket's path may contain commas, so a unix address takes the rest of the list.
+static void add_servers(struct generated *generated, const char *list)
+{
+    const char *comma;
+    while (strncmp(list, "unix:", strlen("unix:")) != 0 && (comma = strchr(list, ','))) {
+        AUTO_TEXT struct text address = {0};
+        text_printf(&address, "%.*s", (int)(comma - list), list);
+        if (address.failed)
+            loader_out_of_memory(generated->loader);
+        add_line(generated, "--to", "server ", text_string(&address));
+        list = comma + 1;
+    }
+    add_line(generated, "--to", "server ", list);
+}
+
 static void generate_conf(struct generated *generated, const struct conf_flags *flags)
 {
     label_line(generated, COMMAND_LINE);
@@ -127,8 +142,10 @@ static void generate_conf(struct generated *generated, const struct conf_flags *
     }
     add_line(generated, "--to", "} upstream main {", NULL);
     for (size_t i = 0; i < flags->to_count; i++)
-        add_line(generated, "--to", "server ", flags->to[i]);
+        add_servers(generated, flags->to[i]);
     add_line(generated, "--to", "}", NULL);
+    if (flags->metrics)
+        add_line(generated, "--metrics", "metrics ", flags->metrics);
 }
 
 const struct conf *conf_from_flags(const struct conf_flags *flags, struct text *report)

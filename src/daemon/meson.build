@@ -1,6 +1,7 @@
 sources += files(
   'change.c',
   'check_warnings.c',
+  'conf_watch.c',
   'control/clients.c',
   'control/connections.c',
   'control/control.c',

@@ -15,8 +15,8 @@
 #define DEFAULT_CONF "/etc/spliced/spliced.conf"
 
 static const char usage[] =
-    "Usage: spliced [-t | -T] [-c FILE]\n"
-    "       spliced --listen ADDR --to ADDR [--to ADDR]... [--mirror PATH|-]\n"
+    "Usage: spliced [-t | -T] [-c FILE] [--watch]\n"
+    "       spliced --listen ADDR --to ADDR[,ADDR]... [--mirror PATH|-] [--metrics ADDR]\n"
     "\n"
     "Relays TCP, UDP and unix stream sockets. Runs in the foreground.\n"
     "\n"
@@ -24,9 +24,11 @@ static const char usage[] =
     "  -t, --check         check the conf and exit\n"
     "  -T, --print         check the conf, print it with all defaults, and exit\n"
     "      --show-secrets  do not hide secrets in -T and in errors\n"
+    "      --watch         reload the conf whenever its file changes\n"
     "      --listen ADDR   accept clients on ADDR, with no conf file\n"
-    "      --to ADDR       send them to ADDR; several take turns\n"
+    "      --to ADDR,...   send them to these servers, which take turns\n"
     "      --mirror PATH   write the traffic to PATH as pcapng; - prints it as text\n"
+    "      --metrics ADDR  serve /metrics and /healthz on ADDR\n"
     "  -h, --help          show this\n"
     "  -V, --version       show the version\n"
     "\n"
@@ -38,6 +40,8 @@ enum {
     LISTEN = 256,
     TO,
     MIRROR,
+    METRICS,
+    WATCH,
     SHOW_SECRETS,
     UPGRADE_DRY_RUN,
 };
@@ -51,6 +55,8 @@ static const struct option long_options[] = {
     {"listen", required_argument, NULL, LISTEN},
     {"to", required_argument, NULL, TO},
     {"mirror", required_argument, NULL, MIRROR},
+    {"metrics", required_argument, NULL, METRICS},
+    {"watch", no_argument, NULL, WATCH},
     {"upgrade-trial", no_argument, NULL, UPGRADE_DRY_RUN},
     {"help", no_argument, NULL, 'h'},
     {"version", no_argument, NULL, 'V'},
@@ -81,17 +87,31 @@ static bool is_pipe(const char *path)
     return stat(path, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode);
 }
 
+static int prepare_watch(struct options *options)
+{
+    // After an upgrade, an exit would cut every connection.
+    if (options->began_with_pipe && !getenv("SPLICED_UPGRADE"))
+        return usage_error("--watch needs a conf file, not a pipe");
+    options->first_conf_version = file_version(options->conf_path);
+    return OPTIONS_CONTINUE;
+}
+
 static int check_combination(struct options *options)
 {
     const struct conf_flags *flags = &options->flags;
     if (!flags->listen_count && !flags->to_count && !flags->mirror) {
+        if (flags->metrics)
+            return usage_error(
+                "--metrics needs --listen and --to; in a conf, write `metrics ADDR`");
         options->is_default_conf = !options->conf_path;
         options->conf_path = options->conf_path ? options->conf_path : DEFAULT_CONF;
         if (strcmp(options->conf_path, "-") == 0 && access("-", F_OK) < 0)
             options->conf_path = "/dev/stdin";
         options->began_with_pipe = is_pipe(options->conf_path);
-        return OPTIONS_CONTINUE;
+        return options->watches_conf ? prepare_watch(options) : OPTIONS_CONTINUE;
     }
+    if (options->watches_conf)
+        return usage_error("--watch needs a conf file, not --listen and --to");
     if (options->conf_path)
         return usage_error("give either -c FILE, or --listen and --to");
     if (!flags->listen_count || !flags->to_count)
@@ -152,6 +172,14 @@ int options_parse(int argc, char **argv, struct options *options)
             if (options->flags.mirror)
                 return usage_error("--mirror may be given once; a conf file can have several");
             options->flags.mirror = optarg;
+            break;
+        case METRICS:
+            if (options->flags.metrics)
+                return usage_error("--metrics may be given once");
+            options->flags.metrics = optarg;
+            break;
+        case WATCH:
+            options->watches_conf = true;
             break;
         case 'h':
             fputs(usage, stdout);

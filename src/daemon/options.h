@@ -1,6 +1,7 @@
 // The command line of `spliced`.
 #pragma once
 
+#include "daemon/conf_watch.h"
 #include "spliced/proxy/loaded_conf.h"
 
 enum exit_status {
@@ -20,7 +21,8 @@ struct options {
     char **argv;
     enum action action;
     const char *conf_path; // NULL if --listen and --to are used instead
-    bool is_default_conf, began_with_pipe, show_secrets;
+    bool is_default_conf, began_with_pipe, show_secrets, watches_conf;
+    struct file_version first_conf_version; // for --watch: from before the conf was first read
     struct conf_flags flags;
 };
 

@@ -19,6 +19,7 @@
 #include <sys/auxv.h>
 
 #include "daemon/check_warnings.h"
+#include "daemon/conf_watch.h"
 #include "daemon/control/control.h"
 #include "daemon/reload.h"
 #include "daemon/reopen.h"
@@ -36,6 +37,7 @@
 struct run {
     struct daemon daemon;
     struct reload reload;
+    struct conf_watch conf_watch;
     struct reopen reopen;
     struct upgrade upgrade;
     ev_signal signals[HANDLED_SIGNAL_COUNT];
@@ -269,6 +271,8 @@ int daemon_run(const struct options *options, struct loaded_conf *loaded_conf,
     if (result == 0) {
         signals_block(false);
         notify_ready(&daemon->notify, "Serving");
+        if (options->watches_conf)
+            conf_watch_start(&run.conf_watch, daemon);
         ev_run(loop, 0);
     }
     shut_down(daemon);

@@ -160,13 +160,13 @@ struct conf {
     size_t secret_count;
 };
 
-// `spliced --listen ADDR --to ADDR... [--mirror PATH|-]`
+// `spliced --listen ADDR --to ADDR[,ADDR]... [--mirror PATH|-] [--metrics ADDR]`
 struct conf_flags {
     const char *const *listen;
     size_t listen_count;
     const char *const *to;
     size_t to_count;
-    const char *mirror; // or NULL
+    const char *mirror, *metrics; // or NULL
 };
 
 // These return NULL if the conf has an error. They append each error and warning to `report`, as a

@@ -116,7 +116,7 @@ UNIT_TEST(flags_make_a_conf_that_prints)
     const char *to[] = {"a:1", "b:2"};
     AUTO_TEXT struct text text = {0};
     HELD const struct conf *conf =
-        conf_from_flags(&(struct conf_flags){listen, 2, to, 2, "-"}, &text);
+        conf_from_flags(&(struct conf_flags){listen, 2, to, 2, "-", NULL}, &text);
     assert_non_null(conf);
     conf_print(conf, false, &text);
     HELD const struct conf *again = load(text.data);
@@ -134,10 +134,11 @@ UNIT_TEST(errors_in_flags_name_the_flag)
 {
     const char *bad[] = {"80"};
     AUTO_TEXT struct text report = {0};
-    assert_null(conf_from_flags(&(struct conf_flags){bad, 1, bad, 1, "/"}, &report));
+    assert_null(conf_from_flags(&(struct conf_flags){bad, 1, bad, 1, "/", "80"}, &report));
     assert_ptr_equal(strstr(report.data, "--listen: "), report.data);
     assert_non_null(strstr(report.data, "\n--mirror: "));
     assert_non_null(strstr(report.data, "\n--to: "));
+    assert_non_null(strstr(report.data, "\n--metrics: "));
 }
 
 static void *hold_and_release(void *conf)
