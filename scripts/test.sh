@@ -64,7 +64,7 @@ run_races() {
         tests/system/*/test_{mirror,tap,upgrade}*.py "${udp[@]}" "${@:3}"
 }
 
-# The system tests that compile the whole tree again.
+# The system tests that package the programs. Most compile the whole tree again.
 run_package() {
     run_system "$1" "$2" tests/system/project/test_package*.py "${@:3}"
 }
