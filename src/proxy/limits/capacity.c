@@ -9,8 +9,8 @@
 #include "spliced/base/file.h"
 #include "spliced/proxy/listen/listener.h"
 
-// Standard streams, the main loop, logs, DNS, the listening sockets of control and metrics, and
-// files that are open for a moment.
+// Standard streams, the main loop, the HTTP thread's loop, logs, DNS, the listening sockets of
+// control and HTTP, and files that are open for a moment.
 #define PROCESS_DESCRIPTORS 32
 // epoll, eventfd, timerfd and the mirror's feeder.
 #define WORKER_DESCRIPTORS 6

@@ -223,8 +223,32 @@ def test_metrics_are_whole_or_absent(scene, site):
         body = scrape()
         assert body == expected or (body is None and scene.may_fail(fault))
 
+    # libmicrohttpd sends the reply, and no fault reaches into a shared library's calls.
     for fault in SERVING:
-        scene.sweep(fault, attempt)
+        if fault.kind != "send":
+            scene.sweep(fault, attempt)
+
+
+def test_the_status_pages_data_is_whole_or_absent(scene, site, addresses):
+    page = addresses.new()
+    conf = site.conf(f"status-page {page}", workers=1)
+
+    def read():
+        reply = scene.exchange(page, b"GET /status.json HTTP/1.0\r\n\r\n")
+        return reply and shape(json.loads(reply.partition(b"\r\n\r\n")[2]))
+
+    def attempt():
+        # A reload discards the report that viewers share.
+        with scene.faults.suspended():
+            site.reload(conf)
+        found = read()
+        assert found.keys() == expected.keys() if found else scene.may_fail(fault)
+        assert not found or found["clients"] == expected["clients"]
+
+    scene.start(conf)
+    expected = read()
+    for fault in MEMORY, JANSSON:
+        scene.sweep(fault, attempt, sample=20)
 
 
 def test_a_tap_starts_or_is_refused(scene, site, peers, faults):
