@@ -252,7 +252,6 @@ static void hand_to_library(struct request *request)
     }
     *client = (struct http_client){.clients = clients, .request = request};
     request->transport_state = clients->adding = client;
-    ev_io_stop(clients->loop, &request->io);
     struct sockaddr_in unknown = {.sin_family = AF_INET};
     enum MHD_Result is_added = MHD_add_connection(clients->library, request->io.fd,
                                                   (struct sockaddr *)&unknown, sizeof(unknown));
@@ -267,8 +266,26 @@ static void hand_to_library(struct request *request)
     clients->adding = NULL;
 }
 
+// The library's epoll is edge-triggered, so it misses a FIN that came with the last bytes of an
+// incomplete request. A shutdown makes a new edge.
+static void watch_for_end(struct request *request)
+{
+    const struct http_client *client = request->transport_state;
+    if (client->state == CLIENT_READING) {
+        ssize_t count = recv(request->io.fd, &(char){0}, 1, MSG_PEEK);
+        if (count > 0 || (count < 0 && error_is_transient(-errno)))
+            return;
+        shutdown(request->io.fd, SHUT_RD);
+    }
+    ev_io_stop(client->clients->loop, &request->io);
+}
+
 static void read_client(struct request *request)
 {
+    if (request->transport_state) {
+        watch_for_end(request);
+        return;
+    }
     int result = skip_proxy_header(request);
     if (result == 0)
         hand_to_library(request);
@@ -316,8 +333,7 @@ static void evict(struct request *request)
 {
     struct http_port *port = port_of(request);
     enum request_phase phase = request->phase;
-    if (!request->transport_state)
-        read_client(request);
+    read_client(request);
     http_clients_run(&port->service->clients);
     if (has_phase(&port->server, request, phase))
         request_close(request);

@@ -42,7 +42,7 @@ struct request {
 
 // Lets a library read the request and send the reply.
 struct request_transport {
-    // Called when the socket is readable, until it sets `transport_state` and stops the watcher.
+    // Called when the socket is readable, until the request is suspended.
     void (*read)(struct request *request);
     void (*evict)(struct request *request);
     // These two are called only with a `transport_state`.

@@ -86,6 +86,19 @@ def test_a_proxy_header_may_come_a_byte_at_a_time(site, peers, name):
     assert_whole(read_to_end(client)[0])
 
 
+@pytest.mark.parametrize("kind", ["ipv4", "unix"])
+def test_a_half_close_ends_only_an_incomplete_request(site, peers, addresses, kind):
+    site.metrics = addresses.new(kind)
+    site.start()
+    with site.daemon.paused():
+        cut, whole = (connect_many(peers, site.metrics, sent, 1)[0] for sent in (b"GET /", SCRAPE))
+        for client in cut, whole:
+            client.shutdown(socket.SHUT_WR)
+    cut.settimeout(5)  # a silent client is dropped after 10 s
+    assert cut.recv(1) == b""
+    assert_whole(read_to_end(whole)[0])
+
+
 @pytest.mark.parametrize("sent", [b"", b"GET /met", SCRAPE], ids=["silent", "stuck", "unread"])
 def test_thousands_of_bad_scrapers_keep_nobody_out(site, peers, sent):
     start_large(site, 200)
