@@ -62,6 +62,7 @@ static int print(struct printed *printed, const struct conf *conf)
     for (const char *at = text_string(&printed->exact); *at; at++)
         room += *at == '\n';
     printed->lines = calloc(room, sizeof(*printed->lines));
+    printed->count = 0;
     if (!printed->lines || printed->exact.failed || printed->shown.failed)
         return -ENOMEM;
     char *exact_rest = printed->exact.data;

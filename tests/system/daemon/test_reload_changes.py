@@ -65,22 +65,25 @@ def test_a_dry_run_fails_where_the_reload_would(site, peers, folder):
     site.visit()
 
 
-def test_changed_secrets_are_reported_but_not_shown(site, folder):
+def test_changed_secrets_are_reported_but_not_shown(site, addresses, folder):
+    page = addresses.new()
+
     def conf(number):
         (folder / "secret").write_text(f"hunter{number}")
         return site.conf(f"""upstream pool {{
             server {site.server} name=${{file:{folder}/secret}}
             check script {{ send "AUTH swordfish{number}"; expect AUTH }}
-        }}""")
+        }}
+        status-page {page} password=sesame{number}""")
 
     site.start(conf(1))
     site.daemon.conf_path.write_text(conf(2))
     control = Control(site.daemon)
     shown = control.run("--json", "reload", "--dry-run").stdout + control.run("reload").stdout
     assert "changed a value that is not shown in server" in shown
-    assert 'send "[hidden]"' in shown
+    assert 'send "[hidden]"' in shown and 'password="[hidden]"' in shown
     site.daemon.log.wait_for("reloaded")
-    for secret in "hunter", "swordfish":
+    for secret in "hunter", "swordfish", "sesame":
         assert secret not in shown + str(site.daemon.log)
 
 
