@@ -44,6 +44,7 @@ tidy() {
     done
     ((${#sources[@]})) || return 0
     configure plain && ninja -C build/plain build.ninja >/dev/null || return
+    ninja -C build/plain src/daemon/{index.html,page.css,page.js}.h >/dev/null || return
     if grep -q sockmap.skel.h build/plain/build.ninja; then
         ninja -C build/plain src/relay/sockmap.skel.h >/dev/null || return
     else
