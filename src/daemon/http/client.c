@@ -234,7 +234,10 @@ static int skip_proxy_header(struct request *request)
         proxy_header_parse((struct bytes){input->data, input->length}, &header, &problem);
     if (length >= 0) {
         size_t wanted = length ? (size_t)length - taken : (size_t)count;
-        if (TEMP_FAILURE_RETRY(recv(request->io.fd, bytes, wanted, 0)) != (ssize_t)wanted)
+        do
+            count = recv(request->io.fd, bytes, wanted, 0);
+        while (count < 0 && errno == EINTR);
+        if (count != (ssize_t)wanted)
             return -EIO;
     }
     if (length > 0 || (length < 0 && taken == 0))
