@@ -1,4 +1,4 @@
-"""The container image: built from the build under test, unpacked by umoci, and run by crun."""
+"""The container image: built from the build under test, unpacked by umoci, and run by runc."""
 
 import contextlib
 import json
@@ -17,7 +17,6 @@ from harness.streams import transfer
 from harness.wait import MAX_WAIT, wait_until
 
 FRONT, METRICS = "127.0.0.1:8080", "127.0.0.1:9310"
-HYBRID_CONTROLLERS = Path("/sys/fs/cgroup/unified/cgroup.controllers")
 
 
 @pytest.fixture(scope="module")
@@ -48,18 +47,18 @@ class Container:
                             "type": "bind"} for path, source in mounts.items()]
         spec["linux"] = {"namespaces": [{"type": kind} for kind in ("pid", "mount", "ipc", "uts")]}
         (folder / "config.json").write_text(json.dumps(spec))
-        self._crun = [*namespace.prefix, tool("crun"), f"--root={folder}/crun",
-                      "--cgroup-manager=disabled"]
-        self.process = subprocess.Popen([*self._crun, "run", f"--bundle={folder}", "test"],
+        self._runc = [*namespace.prefix, tool("runc"), f"--root={folder}/runc"]
+        self._name = f"spliced-test-{os.getpid()}"  # also names its cgroup
+        self.process = subprocess.Popen([*self._runc, "run", f"--bundle={folder}", self._name],
                                         stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL,
                                         stderr=subprocess.PIPE)
         self.log = Log(self.process.stderr)
 
-    def crun(self, command, *arguments):
-        return run(*self._crun, command, "test", *arguments)
+    def runc(self, command, *arguments):
+        return run(*self._runc, command, self._name, *arguments)
 
     def close(self):
-        attempt(*self._crun, "delete", "--force", "test")
+        attempt(*self._runc, "delete", "--force", self._name)
         self.process.wait(MAX_WAIT)
 
 
@@ -130,12 +129,12 @@ def check_flags(start, folder, namespace, name_server):
     wait_until(lambda: namespace.peers.connect(FRONT).recv(1) == b"a", "the named server")
     assert {namespace.peers.connect(FRONT).recv(1) for _ in range(4)} == {b"a", b"b"}
     assert health(namespace) == 200
-    process = Path(f"/proc/{json.loads(container.crun('state'))['pid']}")
+    process = Path(f"/proc/{json.loads(container.runc('state'))['pid']}")
     status = (process / "status").read_text()
     assert re.search(r"^Uid:\t65532\t", status, re.M)
     assert re.search(r"^NSpid:.*\t1$", status, re.M)
     assert re.search(r"^\S+ / \S+ ro,", (process / "mounts").read_text(), re.M)
-    assert "a.test" in container.crun("exec", "splicectl", "status")
+    assert "a.test" in container.runc("exec", "splicectl", "status")
     assert not container.log.find(r"^\S+ (error|warn\w*): ")
     container.close()
 
@@ -148,10 +147,10 @@ def check_conf(start, folder, namespace):
     container = start([], {"/etc/spliced": conf.parent})
     client, server = namespace.peers.connect(FRONT), back.accept()
     conf.write_text(f"metrics {METRICS}\n{conf.read_text()}")
-    container.crun("exec", "splicectl", "reload")
+    container.runc("exec", "splicectl", "reload")
     assert health(namespace) == 200
 
-    container.crun("kill", "TERM")
+    container.runc("kill", "TERM")
     wait_until(lambda: health(namespace) == 503, "the shutdown to begin")
     transfer(client, server, b"still open")
     client.close()
@@ -159,8 +158,6 @@ def check_conf(start, folder, namespace):
     assert container.process.wait(MAX_WAIT) == 0
 
 
-@pytest.mark.skipif(HYBRID_CONTROLLERS.exists() and HYBRID_CONTROLLERS.read_text().strip() != "",
-                    reason="crun refuses a host that has controllers in both cgroup v1 and v2")
-def test_crun_runs_the_image(start, folder, namespace, name_server):
+def test_runc_runs_the_image(start, folder, namespace, name_server):
     check_flags(start, folder, namespace, name_server)
     check_conf(start, folder, namespace)
