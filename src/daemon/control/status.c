@@ -98,6 +98,8 @@ static json_t *describe_listener(const struct listener *listener, const struct l
     out = json_with(out, "to", json_text(conf ? conf->to.name : NULL));
     out = json_with(out, "relay", json_text(conf ? relay_in_use(listener->proxy, conf) : NULL));
     out = json_with(out, "connections", json_count(totals.open));
+    out = json_with(out, "max_connections",
+                    conf && conf->limit ? json_count(conf->limit->total) : json_null());
 #define ADD_ROW(member, key, ...) out = json_with(out, key, json_count(totals.member));
     LISTENER_COUNTERS(ADD_ROW, SKIP_COUNTER)
 #undef ADD_ROW

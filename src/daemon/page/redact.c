@@ -48,6 +48,17 @@ static bool redact_string(json_t *value)
     return !out.failed && json_string_set(value, text_string(&out)) == 0;
 }
 
+// The page interprets these values, and they never come from the conf or a peer. A ${file:} that
+// holds "12" must not spoil the times.
+static bool is_own_text(const char *key)
+{
+    static const char *const keys[] = {"version", "state", "health", "state_since", "ended"};
+    for (size_t i = 0; i < ARRAY_LENGTH(keys); i++)
+        if (strcmp(key, keys[i]) == 0)
+            return true;
+    return false;
+}
+
 // NOLINTNEXTLINE(misc-no-recursion): our own replies are only a few levels deep
 static bool redact(json_t *value)
 {
@@ -55,7 +66,8 @@ static bool redact(json_t *value)
     for (size_t i = 0; i < json_array_size(value); i++)
         is_done &= redact(json_array_get(value, i));
     for (void *at = json_object_iter(value); at; at = json_object_iter_next(value, at))
-        is_done &= redact(json_object_iter_value(at));
+        if (!is_own_text(json_object_iter_key(at)))
+            is_done &= redact(json_object_iter_value(at));
     return is_done;
 }
 

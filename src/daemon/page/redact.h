@@ -7,5 +7,5 @@
 //
 // Removes the private parts of the reply to `status`.
 json_t *redact_status(json_t *status);
-// In every string, hides secrets and the folders of paths.
+// In every string but states and times, hides secrets and the folders of paths.
 json_t *redact_strings(json_t *value);

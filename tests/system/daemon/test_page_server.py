@@ -96,6 +96,14 @@ def test_a_password_guards_every_path_and_follows_reloads(site, addresses, peers
     assert "horse" not in str(site.daemon.log)
 
 
+def test_secrets_are_hidden_in_names_but_not_in_states(site, addresses, folder):
+    page, secret = addresses.new(), folder / "secret"
+    secret.write_text("running")
+    site.start(site.conf(f"status-page {page} password=${{file:{secret}}}", name="running"))
+    status = data(page, password="running")["status"]
+    assert (status["listeners"][0]["name"], status["state"]) == ("[hidden]", "running")
+
+
 @pytest.mark.parametrize("words, error", [
     (":9311", "other machines could read"),
     ("192.0.2.1:9311", "other machines could read"),

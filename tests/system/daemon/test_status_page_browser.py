@@ -79,6 +79,14 @@ def test_the_open_page_follows_a_server_and_the_daemon_going_down(site, peers, b
     browser.errors[:] = [error for error in browser.errors if "net::ERR_" not in error]
 
 
+def test_a_full_listener_is_a_problem(site, addresses, peers, browser, open_page):
+    small = addresses.new()
+    open_page(f"upstream pool {{ server {site.server} }}\n"
+              f"listen small {{ bind {small}; to pool; max-connections 1 }}")
+    peers.connect(small)
+    browser.wait_for("#problems", "listener small (1 of 1)")
+
+
 def test_markup_stays_text_and_a_phone_needs_no_sideways_scroll(site, peers, browser, open_page):
     def answer(peer):
         peer.recv(4096)
