@@ -99,9 +99,15 @@ static bool is_named(const struct line *line, const char *name)
     return line->field && strcmp(line->field->name, name) == 0;
 }
 
-static size_t whole_length(const struct line *line)
+static struct bytes whole_line(const struct line *line)
 {
-    return strlen(line->exact);
+    return (struct bytes){line->exact, strlen(line->exact)};
+}
+
+// A block is known by its real name, even if that is a secret.
+static struct bytes line_without_secrets(const struct line *line)
+{
+    return line->block ? (struct bytes){line->shown, strlen(line->shown)} : whole_line(line);
 }
 
 static size_t name_length(const struct line *line)
@@ -109,38 +115,40 @@ static size_t name_length(const struct line *line)
     return strcspn(line->exact, " ");
 }
 
-// How much of a line stays the same when it is changed rather than replaced.
-static size_t identity_length(const struct line *line)
+// The part of a line that stays the same when it is changed rather than replaced.
+static struct bytes identity(const struct line *line)
 {
     size_t length = name_length(line);
     if (is_named(line, "server"))
-        return length + 1 + strcspn(line->exact + length + 1, " ");
-    return line->field && line->field->repeats ? whole_length(line) : length;
+        length += 1 + strcspn(line->exact + length + 1, " ");
+    else if (line->field && line->field->repeats)
+        return whole_line(line);
+    return (struct bytes){line->exact, length};
 }
 
-static int set_key(struct line *line, size_t length)
+static int set_key(struct line *line, struct bytes part)
 {
     text_clear(&line->key);
-    text_printf(&line->key, "%s\n%.*s", line->block ? line->block->exact : "", (int)length,
-                line->exact);
+    text_printf(&line->key, "%s\n%.*s", line->block ? line->block->exact : "", (int)part.length,
+                part.data);
     return line->key.failed ? -ENOMEM : 0;
 }
 
-// Pairs the lines that have no partner yet, if they are in the same block and start alike.
-static int pair(struct printed *old, struct printed *new, size_t (*length)(const struct line *))
+// Pairs the lines that have no partner yet, if they are in the same block and have the same `part`.
+static int pair(struct printed *old, struct printed *new, struct bytes (*part)(const struct line *))
 {
     struct map unpaired = {0};
     int result = 0;
     for (size_t i = old->count; i > 0 && result == 0; i--) {
         struct line *line = &old->lines[i - 1];
-        if (line->partner || (result = set_key(line, length(line))) < 0)
+        if (line->partner || (result = set_key(line, part(line))) < 0)
             continue;
         line->next = map_get(&unpaired, line->key.data);
         result = map_put(&unpaired, line->key.data, line);
     }
     for (size_t i = 0; i < new->count &&result == 0; i++) {
         struct line *line = &new->lines[i];
-        if (line->partner || (result = set_key(line, length(line))) < 0)
+        if (line->partner || (result = set_key(line, part(line))) < 0)
             continue;
         struct line *match = line->partner = map_get(&unpaired, line->key.data);
         if (!match)
@@ -255,9 +263,11 @@ int conf_diff_make(struct conf_diff *diff, const struct conf *old, const struct 
     if (result == 0)
         result = print(&after, new);
     if (result == 0)
-        result = pair(&before, &after, whole_length);
+        result = pair(&before, &after, whole_line);
     if (result == 0)
-        result = pair(&before, &after, identity_length);
+        result = pair(&before, &after, identity);
+    if (result == 0)
+        result = pair(&before, &after, line_without_secrets);
     if (result == 0)
         result = list(diff, &before, &after);
     printed_free(&before);

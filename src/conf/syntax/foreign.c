@@ -142,6 +142,7 @@ static const struct {
     {"check", "inter|interval", "write it as in \"check tcp interval=2s\""},
     {"check", "rise|passes|fall|fails", "write it as in \"check tcp rise=2 fall=3\""},
     {"check", "port", "write it as in \"check tcp port=8080\""},
+    {"check", "dbname|db", "write database=NAME, which only \"check postgres\" takes"},
     {"check", "httpchk|uri", "write it as in \"check http /health\""},
     {"metrics", "none|no|disabled", "write \"metrics off\""},
     {"access-log", "main|basic|proxy|combined|json", "write format=text or format=json"},

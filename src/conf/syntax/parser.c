@@ -200,6 +200,11 @@ static const char *report_unknown(struct lexer *lexer, struct scope *scope)
     const struct word *word = &lexer->statement.words[0];
     if (word->is_bad)
         return NULL;
+    if (word->key_length && spell_is_keyword(word->text, strcspn(word->text, "="), "password")) {
+        // The messages below would quote the password.
+        loader_error(loader, word->location, "password= belongs on the line of its directive");
+        return NULL;
+    }
     struct phrase shown = loader_quote(loader, word->text, word->secret);
     const struct foreign_line *line = foreign_line(&lexer->statement);
     if (line && line->directive)

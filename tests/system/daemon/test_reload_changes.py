@@ -81,6 +81,7 @@ def test_changed_secrets_are_reported_but_not_shown(site, addresses, folder):
     control = Control(site.daemon)
     shown = control.run("--json", "reload", "--dry-run").stdout + control.run("reload").stdout
     assert "changed a value that is not shown in server" in shown
+    assert "changed a value that is not shown in check script" in shown
     assert 'send "[hidden]"' in shown and 'password="[hidden]"' in shown
     site.daemon.log.wait_for("reloaded")
     for secret in "hunter", "swordfish", "sesame":

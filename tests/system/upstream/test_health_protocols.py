@@ -314,6 +314,8 @@ def test_a_password_that_the_server_repeats_is_hidden(farm, peers, reply):
     (f"redis password={PASSWORD}", 0, ""),
     (f"redis password=open {PASSWORD}", 78, "needs quotes"),
     (f'redis password="{PASSWORD}\\x00"', 78, "NUL byte"),
+    (f"redis\n password={PASSWORD}", 78, "password= belongs on the line of its directive"),
+    (f"postgres user=u dbname=d password={PASSWORD}", 78, "write database=NAME"),
     (f"ldap password={PASSWORD}", 78, 'not an option of "check ldap"'),
     (f"mysql password={PASSWORD}", 78, '"check mysql" needs user=')])
 def test_the_conf_never_shows_a_password(spliced, farm, line, status, words):
