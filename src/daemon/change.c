@@ -204,22 +204,37 @@ static int open_log(struct change *change)
     return 0;
 }
 
-// Only a warning, since the syslog daemon may start later.
+// Only a warning, since the syslog daemon may start later. Connecting sends nothing.
 static void warn_of_missing_syslog(struct change *change, struct syslog_target target)
 {
-    const char *path = target.address.local.sun_path;
-    if (target.address.any.sa_family != AF_UNIX || faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) == 0)
+    if (target.address.any.sa_family != AF_UNIX)
         return;
-    const char *cause = error_text(-errno);
+    AUTO_CLOSE int fd = syslog_open(&target);
+    if (fd < 0 || connect(fd, &target.address.any, target.address.length) == 0)
+        return;
+    const char *cause = errno == EPROTOTYPE ? "it is not a datagram socket" : error_text(-errno);
     AUTO_TEXT struct text scratch = {0};
     text_printf(&change->report, "syslog messages are dropped until %s can be written: %s\n",
-                secrets_mask(path, &scratch), cause);
+                secrets_mask(target.address.local.sun_path, &scratch), cause);
 }
 
 static void check_syslog_sockets(struct change *change)
 {
     warn_of_missing_syslog(change, change_log_target(change->conf->log));
     warn_of_missing_syslog(change, access_log_settings_of(conf_access_log(change->conf)).syslog);
+}
+
+// A conf from HAProxy may name /dev/log, and open(2) would only say "No such device or address".
+static int check_not_socket(const struct access_log_conf *log, struct failure *failure)
+{
+    struct stat status;
+    if (!log || log->target[0] != '/' || stream_for_writing(log->target) >= 0 ||
+        stat(log->target, &status) < 0 || !S_ISSOCK(status.st_mode))
+        return 0;
+    return failure_set(failure, -ENXIO,
+                       "cannot open the access log %s: it is a socket; for syslog, write "
+                       "syslog:local or syslog:unix:/PATH",
+                       log->target);
 }
 
 // Creates nothing. A word that is not an absolute path, such as "stdout", passes.
@@ -245,7 +260,9 @@ int change_check_files(struct change *change)
     const struct access_log_conf *log = conf_access_log(conf);
     struct failure *failure = &change->failure;
     check_syslog_sockets(change);
-    int result = log ? check_writable(log->target, "access log", failure) : 0;
+    int result = check_not_socket(log, failure);
+    if (result == 0 && log)
+        result = check_writable(log->target, "access log", failure);
     for (size_t i = 0; i < conf->listener_count; i++) {
         for (size_t line = 0; line < conf->listeners[i].mirror_count && result == 0; line++) {
             const struct sink_conf *sink = &conf->listeners[i].mirrors[line].sink;
@@ -267,7 +284,8 @@ int change_open_files(struct change *change)
         return result;
     const struct access_log_conf *log = conf_access_log(change->conf);
     if (log) {
-        int fd = access_log_open(log, &change->failure);
+        result = check_not_socket(log, &change->failure);
+        int fd = result < 0 ? result : access_log_open(log, &change->failure);
         // A rollback would not help, because the old program could not open the log either.
         if (fd < 0 && change->former_access_log_fd >= 0) {
             log_error("%s; lines still go to the old file", change->failure.message);

@@ -14,6 +14,7 @@ from harness.control import Control
 from harness.site import Site
 from harness.streams import EOF, expect_end, transfer
 from harness.wait import wait_until
+from harness.zone import A_IS_ONE, A_IS_TWO, ONE, TWO
 
 RSYSLOG = r"""
 global(processInternalMessages="on")
@@ -136,6 +137,32 @@ def test_a_missing_syslog_socket_is_only_a_warning(scene):
     scene.daemon.log.wait_for("warn: syslog messages are dropped until /dev/log can be written")
     wait_until(lambda: scene.dropped()["error"] == 1, "the ready line to be dropped")
     scene.site.visit()
+
+
+def test_the_wrong_kind_of_socket_is_explained(site, folder):
+    site.start(errors=["it is a socket"])
+    control, path = Control(site.daemon), folder / "stream"
+    with socket.socket(socket.AF_UNIX) as stream:
+        stream.bind(str(path))
+        for target, status, words in [(path, 1, "it is a socket; for syslog, write"),
+                                      (f"syslog:unix:{path}", 0, "it is not a datagram socket")]:
+            site.daemon.conf_path.write_text(site.conf(f"access-log {target}"))
+            assert words in control.run("reload", "--dry-run", status=status).stderr
+            reply = site.try_reload(site.conf(f"access-log {target}"))
+            assert words in reply["error" if status else "warnings"]
+    site.daemon.set_baseline()  # the access log now has a socket
+
+
+def test_json_events_name_the_addresses_that_dns_adds_and_removes(zone):
+    zone.publish(*A_IS_ONE)
+    zone.start("server a.test:81 name=a")
+    zone.wait_up(ONE)
+    zone.reload("server a.test:81 name=a", "log stderr format=json")
+    zone.publish(*A_IS_TWO)
+    for name, address in ("server_removed", ONE), ("server_added", TWO):
+        event = json.loads(zone.daemon.log.wait_for(rf'"event": ?"{name}"').string)
+        assert [event[key] for key in ("level", "upstream", "server", "address")] == [
+            "info", "u", "a", address]
 
 
 def test_json_events_have_fields(site, spliced, addresses, folder):
