@@ -13,7 +13,8 @@ static int parse_sni_pattern(const struct value_input *input, void *value, struc
     struct server_name_text pattern;
     if (server_name_pattern_parse(input->word->text, &pattern) < 0)
         return failure_set(failure, -EINVAL,
-                           "write a host name in ASCII, as in db.example.com or *.example.com");
+                           "write a host name in ASCII, as in db.example.com or *.example.com%s",
+                           strchr(input->word->text, ':') ? ", with no port" : "");
     return value_keep(arena_string(input->loader->kept, pattern.text), value, failure);
 }
 

@@ -71,9 +71,24 @@ static int parse_tlvs(const struct value_input *input, const char *list, unsigne
         if (!tlv_names[bit] || (*tlvs & PROXY_TLVS_NONE && *tlvs != PROXY_TLVS_NONE))
             return failure_set(failure, -EINVAL,
                                "tlvs= takes none, or any of authority, alpn, ssl and passed with "
-                               "commas between them");
+                               "commas between them and no spaces");
     }
     return 0;
+}
+
+static int parse_proxy_option(const struct value_input *input, const struct word *word,
+                              struct upstream_conf *upstream, struct failure *failure)
+{
+    bool is_v2 = upstream->send_proxy == PROXY_V2;
+    if (!upstream->sends_proxy_once && spell_is_keyword(word->text, word->length, "once")) {
+        upstream->sends_proxy_once = is_v2;
+        return is_v2 ? 0 : failure_set(failure, -EINVAL, "\"once\" is for UDP, which needs v2");
+    }
+    if (upstream->proxy_tlvs || strncasecmp(word->text, "tlvs=", strlen("tlvs=")) != 0)
+        return failure_set(failure, -EINVAL,
+                           "after the version, \"send-proxy\" takes only \"once\" and one tlvs=");
+    return is_v2 ? parse_tlvs(input, word->text + strlen("tlvs="), &upstream->proxy_tlvs, failure)
+                 : failure_set(failure, -EINVAL, "tlvs= needs v2");
 }
 
 static int parse_send_proxy(const struct value_input *input, void *value, struct failure *failure)
@@ -83,22 +98,16 @@ static int parse_send_proxy(const struct value_input *input, void *value, struct
     unsigned version = PROXY_OFF;
     int result = parse_among(input, input->word, proxy_versions, &version, failure);
     upstream->send_proxy = version;
-    while (result == 0 && rest && rest->next != rest->end) {
-        const struct word *word = rest->next;
-        bool is_once =
-            !upstream->sends_proxy_once && spell_is_keyword(word->text, word->length, "once");
-        if (!is_once &&
-            (upstream->proxy_tlvs || strncasecmp(word->text, "tlvs=", strlen("tlvs=")) != 0))
-            break;
-        rest->next++;
-        if (version != PROXY_V2)
-            return failure_set(failure, -EINVAL, "%s",
-                               is_once ? "\"once\" is for UDP, which needs v2" : "tlvs= needs v2");
-        if (is_once)
-            upstream->sends_proxy_once = true;
-        else
-            result =
-                parse_tlvs(input, word->text + strlen("tlvs="), &upstream->proxy_tlvs, failure);
+    while (result == 0 && rest && rest->next != rest->end &&
+           (rest->next->key_length ||
+            spell_is_keyword(rest->next->text, rest->next->length, "once"))) {
+        const struct word *word = rest->next++;
+        result = parse_proxy_option(input, word, upstream, failure);
+        // Our caller would blame the version.
+        if (result == -EINVAL && !rest->is_abandoned) {
+            loader_error(input->loader, word->location, "%s", failure->message);
+            rest->is_abandoned = true;
+        }
     }
     return result;
 }

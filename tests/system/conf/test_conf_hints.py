@@ -39,6 +39,10 @@ def in_script(line):
     (LISTENER + "ssl_protocols TLSv1.2;", "always speaks TLS 1.2 and 1.3"),
     (with_upstream("cookie ID insert"), "does not read HTTP"),
     (with_upstream("server c:1 slowstart 5s"), "slow-start 30s"),
+    (with_upstream("server c:1 proxy-v2-options authority"), "send-proxy v2 tlvs=authority"),
+    (with_upstream("send-proxy v2 tlv=ssl"), 'takes only "once" and one tlvs='),
+    (in_listener("use_backend web if is_web"), "route host=NAME"),
+    (in_listener("route host=a.test:80 to=c:1"), "with no port"),
     (LISTENER + "maxconn 100", "max-connections N"),
     (LISTENER + "stats socket /run/s", "control PATH"),
     (LISTENER + "access-log stderr", "/dev/stderr"),
@@ -54,6 +58,11 @@ def test_each_line_of_a_whole_haproxy_conf_gets_its_own_hint(conf):
     hints = ["no sections", "max-connections", "listen NAME", "to TARGET", "upstream NAME",
              "least-connections", "name=db1"]
     assert len(errors) == len(hints) and all(map(str.__contains__, errors, hints)), errors
+
+
+def test_a_bad_tlv_list_is_not_blamed_on_the_version(conf):
+    error = conf.error(with_upstream("send-proxy v2 tlvs=ssl, alpn"))
+    assert "no spaces" in error and '"v2"' not in error
 
 
 def test_a_hint_shows_no_secret(conf):
