@@ -38,6 +38,7 @@ class Workload:
     bulk: bool = False  # costs are per GiB, not per exchange
     tls: bool = False  # the proxy terminates TLS
     reconnect: bool = False  # each exchange has a new connection
+    server_closes: bool = False  # and the server closes it first
     interval: float = 0  # seconds between a connection's exchanges, which fixes the work done
     beside: "Workload | None" = None  # background traffic; its latency is not recorded
     stretch: float = 1  # multiplies the length of a measurement
@@ -185,17 +186,19 @@ MODES = (*COMMON, "spliced-splice", "spliced-copy", "spliced-kernel")
 
 # A download is a series of large responses. A depth of 2 avoids a gap between them.
 WORKLOADS = [
-    Workload("bulk-1", "one download", 1, 64, 32 * MIB, 1, 0.8,
+    Workload("bulk-1", "one download", 1, 64, 32 * MIB, 0.98, 0.85,
              (*COMMON, "spliced-mirror", "spliced-tap-stalled", "spliced-tap-draining"),
              default_target=0.4, depth=2, bulk=True),
-    Workload("bulk-16", "16 downloads", 16, 64, 4 * MIB, 1, 0.8, (*MODES, "spliced-2-workers"),
-             default_target=0.4, depth=2, bulk=True),
-    Workload("ping-pong", "64 connections, 64 bytes each way", 64, 64, 64, 1, 0.85,
+    Workload("bulk-16", "16 downloads", 16, 64, 4 * MIB, 0.98, 0.85,
+             (*MODES, "spliced-2-workers"), default_target=0.4, depth=2, bulk=True),
+    Workload("ping-pong", "64 connections, 64 bytes each way", 64, 64, 64, 0.97, 0.9,
              (*MODES, "spliced-2-workers", "spliced-mirror", "spliced-recent")),
-    Workload("connect", "connect, 64 bytes each way, close; 16 at a time", 16, 64, 64, 1, 0.8,
+    Workload("connect", "connect, 64 bytes each way, close; 16 at a time", 16, 64, 64, 1, 0.85,
              COMMON, reconnect=True),
+    Workload("server-closes", "as connect, but the server closes first", 16, 64, 64, 1, 0.85,
+             COMMON, reconnect=True, server_closes=True),
     Workload("mixed", "8,000 ping-pongs a second on 32 connections, beside 4 downloads of 200 "
-             "MiB/s each; latency is the ping-pong's", 32, 64, 64, 0.9, 0.7, COMMON, bulk=True,
+             "MiB/s each; latency is the ping-pong's", 32, 64, 64, 0.9, 0.8, COMMON, bulk=True,
              interval=0.004,
              beside=Workload("downloads", "", 4, 64, 4 * MIB, depth=2, interval=0.02)),
     Workload("sparse", "the ping-pongs of mixed alone, where nearly each wakes the proxy", 32, 64,
@@ -206,12 +209,12 @@ WORKLOADS = [
     Workload("round-trip", "one connection, 64 bytes each way", 1, 64, 64, 0.5, None,
              (*UNTUNED, "direct", "go", "spliced-kernel"), "spliced-kernel", "p50_ns", stretch=0.5),
     Workload("busy-500", "500 connections, 64 bytes each way", 500, 64, 64, contenders=UNTUNED),
-    Workload("busy-5000", "5,000 connections, 64 bytes each way", 5000, 64, 64, contenders=UNTUNED,
-             baseline="busy-500"),
-    Workload("tls-bulk", "16 downloads over TLS 1.3 with AES-128-GCM", 16, 64, 2 * MIB, 1, None,
+    Workload("busy-5000", "5,000 connections, 64 bytes each way", 5000, 64, 64, 0.88, 0.8,
+             UNTUNED, baseline="busy-500"),
+    Workload("tls-bulk", "16 downloads over TLS 1.3 with AES-128-GCM", 16, 64, 2 * MIB, 0.9, 0.7,
              (*UNTUNED, "haproxy-256k", "nginx-256k"), depth=2, bulk=True, tls=True),
     Workload("tls-handshakes", "full TLS 1.3 handshakes with X25519 and ECDSA P-256, 16 at a time, "
-             "then 64 bytes each way", 16, 64, 64, 1, None, UNTUNED, tls=True, reconnect=True),
+             "then 64 bytes each way", 16, 64, 64, 1, 0.9, UNTUNED, tls=True, reconnect=True),
 ]
 
 RESPONSES = "proxy_responses $responses;"  # ends a session when all its datagrams are answered

@@ -56,6 +56,6 @@ def draw(run: Run) -> str:
                       f"half of the rounds. Network: {run.setting['network'].split(',')[0]}."))
     return "\n".join([
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{COLUMNS * PANEL}" height="{y + 20}" '
-        f'viewBox="0 0 {COLUMNS * PANEL} {y + 20}" role="img" font-process_tree="sans-serif" '
+        f'viewBox="0 0 {COLUMNS * PANEL} {y + 20}" role="img" font-family="sans-serif" '
         f'font-size="12" fill="{TEXT}">', "<title>spliced beside other proxies</title>", *parts,
         "</svg>\n"])

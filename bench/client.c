@@ -60,13 +60,17 @@ static void advance(struct client *client, const struct epoll_event *event)
     const struct plan *plan = client->plan;
     struct stream *stream = event->data.ptr;
     struct connection *connection = CONTAINER_OF(stream, struct connection, stream);
-    if (event->events != EPOLLOUT && !stream_receive(stream))
+    bool has_ended = event->events != EPOLLOUT && !stream_receive(stream);
+    if (has_ended && (!plan->server_closes || errno || stream->received < plan->response))
         report_cut(client, connection);
     if (stream->received > stream->sent / plan->request * plan->response)
         errx(1, "stream corrupted: more bytes arrived than were asked for");
 
     nanoseconds now = clock_now();
-    while (connection->answered < stream->received / plan->response) {
+    if (has_ended && now >= client->round.end)
+        epoll_ctl(client->poller, EPOLL_CTL_DEL, stream->fd, NULL);
+    bool awaits_close = plan->server_closes && !has_ended;
+    while (!awaits_close && connection->answered < stream->received / plan->response) {
         nanoseconds asked_at = connection->asked_at[connection->answered++ % MAX_DEPTH];
         histogram_add(&client->round.latencies, now - asked_at);
         client->in_flight--;

@@ -11,10 +11,11 @@
 static _Noreturn void usage(void)
 {
     fputs("usage: load server [--port N] [--request BYTES] [--response BYTES]\n"
-          "                   [--second-response BYTES]\n"
+          "                   [--second-response BYTES] [--server-closes 0|1]\n"
           "       load client --port N [--request BYTES] [--response BYTES] [--connections N]\n"
           "                   [--depth N] [--warm-up S] [--seconds S] [--timeout S]\n"
           "                   [--tls 0|1] [--reconnect 0|1] [--interval S] [--second 0|1]\n"
+          "                   [--server-closes 0|1]\n"
           "       load paced --port N --listener FD --interval S [the client's options]\n"
           "       load short --port N --first-source IP --interval S [the client's options]\n"
           "       load queries --port N --listener FD [--loss-timeout S] [the client's options]\n"
@@ -60,6 +61,7 @@ static struct plan read_options(int count, char **words)
         {"timeout", required_argument, NULL, 't'},
         {"tls", required_argument, NULL, 'l'},
         {"reconnect", required_argument, NULL, 'n'},
+        {"server-closes", required_argument, NULL, 'C'},
         {"host", required_argument, NULL, 'h'},
         {"first-source", required_argument, NULL, 'o'},
         {"interval", required_argument, NULL, 'i'},
@@ -120,6 +122,8 @@ static struct plan read_options(int count, char **words)
             plan.uses_tls = number(name, 0, 1) > 0;
         else if (option == 'n')
             plan.reconnects = number(name, 0, 1) > 0;
+        else if (option == 'C')
+            plan.server_closes = number(name, 0, 1) > 0;
         else if (option == 'L')
             plan.loss_timeout = duration(name, 0.001);
         else if (option == 'W')
@@ -131,6 +135,7 @@ static struct plan read_options(int count, char **words)
         else
             usage();
     }
+    plan.reconnects |= plan.server_closes;
     if (plan.reconnects && plan.depth > 1)
         errx(2, "--reconnect needs a depth of 1");
     return plan;

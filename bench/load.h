@@ -20,12 +20,13 @@ struct plan {
     int listener;         // an inherited socket, for paced_run and as the UDP server
     nanoseconds interval; // between one connection's sends; 0 for as fast as possible
     size_t connections;
-    uint64_t depth;  // exchanges in flight on each connection
-    bool uses_tls;   // only the client; the server always uses plain TCP
-    bool reconnects; // after each exchange, which needs a depth of 1
-    size_t window;   // datagrams in flight from each client
-    size_t burst;    // datagrams that a client sends at once
-    bool offloads;   // UDP clients use GSO, and the server uses GRO
+    uint64_t depth;     // exchanges in flight on each connection
+    bool uses_tls;      // only the client; the server always uses plain TCP
+    bool reconnects;    // after each exchange, which needs a depth of 1
+    bool server_closes; // after its response; the client waits for that before it reconnects
+    size_t window;      // datagrams in flight from each client
+    size_t burst;       // datagrams that a client sends at once
+    bool offloads;      // UDP clients use GSO, and the server uses GRO
     nanoseconds warm_up, duration;
     nanoseconds timeout;      // the longest time with no byte moving
     nanoseconds loss_timeout; // after which a datagram counts as lost

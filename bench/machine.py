@@ -32,9 +32,7 @@ def unshare_network() -> None:
 
 
 def enter_private_network(tuned: bool = True) -> bool:
-    """Moves this process to a new network namespace, and returns whether that was permitted.
-    `tuned` picks a congestion control without pacing, since bbr's pacing about doubles the cost of
-    bulk transfers on loopback."""
+    """Moves this process to a new network namespace, and returns whether that was permitted."""
     # A child tries first, because a process cannot leave a namespace whose setup has failed.
     child = os.fork()
     if child == 0:
@@ -52,7 +50,8 @@ def enter_private_network(tuned: bool = True) -> bool:
 
 
 def tune_network() -> None:
-    """Changes sysctls, so call it only inside a private namespace."""
+    """Changes sysctls, so call it only inside a private namespace. It picks a congestion control
+    without pacing, since bbr's pacing about doubles the cost of bulk transfers on loopback."""
     # Choosing a congestion control that is not loaded would load its module into the host's kernel.
     loaded = (IPV4 / "tcp_available_congestion_control").read_text().split()
     settings = [("tcp_congestion_control", name) for name in ("reno", "cubic") if name in loaded]
@@ -119,21 +118,31 @@ def cpu_ns(pids: list[int]) -> int:
     return sum(time.clock_gettime_ns((~pid << 3) | 2) for pid in pids)
 
 
+def threads(pid: int, prefix: str) -> list[int]:
+    """The threads of a process whose names start with the prefix."""
+    return [int(task.name) for task in Path(f"/proc/{pid}/task").iterdir()
+            if (task / "comm").read_text().startswith(prefix)]
+
+
+def threads_cpu_ns(ids: list[int]) -> int:
+    return sum(int(Path(f"/proc/{each}/schedstat").read_text().split()[0]) for each in ids)
+
+
 def worker_cpu_ns(pid: int) -> int:
     """CPU time of spliced's worker threads alone; 0 for another program."""
-    return sum(int((task / "schedstat").read_text().split()[0])
-               for task in Path(f"/proc/{pid}/task").iterdir()
-               if (task / "comm").read_text().startswith("worker-"))
+    return threads_cpu_ns(threads(pid, "worker-"))
 
 
-def busy_ns() -> int:
-    """The whole machine's CPU time, in steps of 10 ms. It is computed as elapsed time minus idle
-    and stolen time, because the kernel measures those exactly but only samples busy time."""
-    total, *cpus = [line.split() for line in Path("/proc/stat").read_text().splitlines()
-                    if line.startswith("cpu")]
-    idle, io_wait, stolen = int(total[4]), int(total[5]), int(total[8])
+def busy_ns(cpu: int | None = None) -> int:
+    """The CPU time of one core or of the whole machine, in steps of 10 ms. It is computed as elapsed
+    time minus idle and stolen time, because the kernel measures those exactly but only samples busy
+    time."""
+    rows = map(str.split, Path("/proc/stat").read_text().splitlines())
+    lines = {name: ticks for name, *ticks in rows if name.startswith("cpu")}
+    ticks, cores = (lines["cpu"], len(lines) - 1) if cpu is None else (lines[f"cpu{cpu}"], 1)
+    idle, io_wait, stolen = int(ticks[3]), int(ticks[4]), int(ticks[7])
     unused = (idle + io_wait + stolen) * 10**9 // os.sysconf("SC_CLK_TCK")
-    return time.monotonic_ns() * len(cpus) - unused
+    return time.monotonic_ns() * cores - unused
 
 
 def background_load() -> float:

@@ -18,6 +18,7 @@ import chart
 import checks
 import machine
 import measurement
+import mirror
 import network
 import perf
 import report
@@ -83,8 +84,11 @@ def read_options(arguments: list[str], is_udp: bool) -> argparse.Namespace:
     parser.add_argument("--perf", type=Path, metavar="FOLDER",
                         help="in an extra round, record each proxy's profile with perf, as "
                              "FOLDER/WORKLOAD.CONTENDER.data")
-    parser.add_argument("--network", choices=("loopback", "veth"), default="loopback",
-                        help="veth, which needs root, joins two namespaces at MTU 1500 (loopback)")
+    parser.add_argument("--network", choices=("loopback", "veth", "rps"), default="loopback",
+                        help="veth, which needs root, joins two namespaces at MTU 1500; rps is veth "
+                             "on which each side's core receives its own packets (loopback)")
+    parser.add_argument("--tuned-sysctls", action="store_true",
+                        help="use cubic, turn TIME_WAIT off and lengthen the listen backlog")
     parser.add_argument("--chart", type=Path, help="where to write the SVG chart (beside the JSON)")
     parser.add_argument("--markdown", type=Path, help="where to write the tables as Markdown")
     parser.add_argument("--from", type=Path, dest="saved", metavar="JSON",
@@ -95,9 +99,13 @@ def read_options(arguments: list[str], is_udp: bool) -> argparse.Namespace:
                         help="use the host's loopback and congestion control")
     if parser.parse_args(arguments).short:
         parser.set_defaults(rounds=3, seconds=0.1)
+    if parser.parse_args(arguments).network == "rps":
+        parser.set_defaults(seconds=0.5)  # a core's time comes in steps of 10 ms
     options = parser.parse_args(arguments)
-    if options.host_network and options.network == "veth":
-        parser.error("--host-network cannot go with --network veth")
+    if options.network == "rps" and (is_udp or options.seconds < 0.1):
+        parser.error("--network rps is only for TCP, and needs --seconds of at least 0.1")
+    if options.host_network and (options.network != "loopback" or options.tuned_sysctls):
+        parser.error("--host-network cannot go with --network or --tuned-sysctls")
     if options.rounds < 1 or not options.seconds > 0:
         parser.error("--rounds and --seconds must be above 0")
     if is_udp:
@@ -167,14 +175,20 @@ def compare(setup: Setup, workloads: list[Workload], options: argparse.Namespace
 def measure(options: argparse.Namespace, path: Path, cleanup: ExitStack) -> summary.Run:
     machine.raise_descriptor_limit()
     no_calls = "not asked for" if options.no_calls else perf.why_unavailable()
-    private = not options.host_network and machine.enter_private_network()
+    private = not options.host_network and machine.enter_private_network(options.tuned_sysctls)
     setup = Setup(options.build.resolve(), *machine.choose_cores(), options.seconds)
     path_taken = "loopback, " + ("in a private namespace" if private else "the host's")
-    if options.network == "veth":
+    if options.network != "loopback":
         if not private or os.geteuid() != 0:
-            raise BenchError("--network veth needs root, and the right to make namespaces")
-        setup = replace(setup, network=cleanup.enter_context(network.veth()))
+            raise BenchError(f"--network {options.network} needs root, and the right to make "
+                             "namespaces")
+        setup = replace(setup, network=cleanup.enter_context(network.veth(options.tuned_sysctls)))
         path_taken = "veth at MTU 1500 with its default offloads, between two private namespaces"
+    if options.network == "rps":
+        network.steer(setup.network, setup.proxy_cpu, setup.load_cpu)
+        setup = replace(setup, counts_core=True)
+        path_taken = path_taken.replace("veth", "veth with RPS")
+        path_taken += "; the proxy's CPU is that of its whole core"
     background = machine.background_load()
     setting = {
         "cpu": f"{machine.cpu_model()}, {os.cpu_count()} CPUs",
@@ -183,6 +197,7 @@ def measure(options: argparse.Namespace, path: Path, cleanup: ExitStack) -> summ
         "kernel": os.uname().release,
         "programs": "; ".join(versions(options.only, setup.build)),
         "network": path_taken,
+        "sysctls": "tuned" if private and options.tuned_sysctls else "unchanged",
         "congestion_control": machine.congestion_control(),
         "pinning": f"proxy on CPU {setup.proxy_cpu}, load on CPU {setup.load_cpu}; a second worker "
                    f"adds CPU {machine.second_proxy_cpu(setup.proxy_cpu, setup.load_cpu)}",
@@ -243,6 +258,8 @@ if __name__ == "__main__":
     try:
         if sys.argv[1:2] == ["checks"]:
             checks.main(sys.argv[2:])
+        elif sys.argv[1:2] == ["mirror"]:
+            mirror.main(sys.argv[2:])
         elif sys.argv[1:2] == ["short"]:
             short.main(sys.argv[2:])
         elif sys.argv[1:2] == ["udp"]:

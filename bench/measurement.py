@@ -42,6 +42,9 @@ class Setup:
     load_cpu: int
     seconds: float
     network: Network = Network()
+    # With RPS, a process is charged only for the packets that arrive while it runs. So the proxy's
+    # CPU time is then that of its whole core.
+    counts_core: bool = False
     counts_calls: bool = False  # counting slows the proxy, so the other figures are discarded
     profiles: Path | None = None  # a folder for perf's recordings, which slow the proxy too
 
@@ -134,7 +137,8 @@ class Measurement:
 
     def start_load(self, role: str, workload: Workload, far: bool, keep: tuple[int, ...] = (),
                    **options: float | str) -> "subprocess.Popen[str]":
-        options.update(request=workload.request or 1, response=workload.response)
+        options.update(request=workload.request or 1, response=workload.response,
+                       server_closes=int(workload.server_closes))
         words = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
         return self.start([str(self.setup.build / "bench/load"), role, *words], self.setup.load_cpu,
                           far=far, keep=keep)
@@ -265,7 +269,8 @@ class Measurement:
         load = [process.pid for process in servers + clients]
 
         def counters() -> list[int]:
-            return [machine.cpu_ns(proxy), machine.cpu_ns(load),
+            return [machine.busy_ns(self.setup.proxy_cpu) if self.setup.counts_core
+                    else machine.cpu_ns(proxy), machine.cpu_ns(load),
                     machine.busy_ns(), machine.worker_cpu_ns(self.proxy) if self.proxy else 0,
                     machine.bytes_read(self.mirror_reader) if self.mirror_reader else 0]
 

@@ -39,6 +39,21 @@ def ip(words: str) -> None:
         raise OSError(f"ip {words}: {done.stderr.strip()}")
 
 
+def steer(network: Network, near_cpu: int, far_cpu: int) -> None:
+    """Turns on RPS, so that each side's core receives that side's packets, as on two hosts.
+    Without it, the sender's core does the receiver's work too."""
+    for name, cpu in (("near", near_cpu), ("far", far_cpu)):
+        mask = f"{1 << cpu % 32:x}" + ",00000000" * (cpu // 32)
+        # sysfs shows the devices of the namespace that mounted it.
+        script = ("mount -t sysfs sysfs /sys && "
+                  f"echo {mask} | tee /sys/class/net/{name}/queues/rx-*/rps_cpus")
+        with network.side(name == "far"):
+            done = subprocess.run(["unshare", "--mount", "sh", "-c", script], capture_output=True,
+                                  text=True)
+        if done.returncode:
+            raise OSError(f"cannot turn on RPS: {done.stderr.strip()}")
+
+
 @contextmanager
 def veth(tuned: bool = True) -> Iterator[Network]:
     """Joins this process's namespace, which must be a private one, to a new one."""

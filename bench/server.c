@@ -40,7 +40,7 @@ static void serve(const struct plan *plan, struct stream *stream, uint32_t event
     bool alive = events == EPOLLOUT || stream_receive(stream);
     uint64_t response = stream->seed & SEED_SECOND ? plan->second_response : plan->response;
     stream->due = stream->received / plan->request * response;
-    if (!alive || !stream_send(stream)) {
+    if (!alive || !stream_send(stream) || (plan->server_closes && stream->sent == response)) {
         stream_close(stream);
         free(stream);
     }

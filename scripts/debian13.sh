@@ -57,7 +57,9 @@ mkdir -p build/debian13/build "$(dirname "$root")"
     flock 9
     [[ -d $root ]] || make_root
     touch "$root/etc/hosts"
-    inside scripts/packages.sh build unit vm core cross </dev/null
+    groups=(build unit vm core cross)
+    [[ " $* " == *' bench '* ]] && groups+=(bench)
+    inside scripts/packages.sh "${groups[@]}" </dev/null
 } 9>"$root.lock"
 # The root has what the DNS and TLS tests need. A test that needs more skips.
 SPLICED_INSTALL=no inside "$@"

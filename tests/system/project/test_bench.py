@@ -118,6 +118,17 @@ def test_bench_of_upgrades_sees_the_pause_from_both_sides(load):
     assert f"{'pass' if seen < 100 else 'MISS'}: the clients' worst pause is {seen}" in bench.stdout
 
 
+@pytest.mark.usefixtures("namespace")
+def test_bench_of_the_mirror_sees_what_each_capture_got(load):
+    if os.geteuid() != 0:
+        pytest.skip("veth needs root")
+    tool("tcpdump")
+    said = run(sys.executable, SOURCE / "bench/main.py", "mirror", "--build", BUILD, "--rounds=1",
+               "--seconds=0.1", "--rates=80")
+    shares = dict(re.findall(r"^(tcpdump|spliced) +\d+ +(\d+)%", said, re.MULTILINE))
+    assert int(shares["tcpdump"]) > 0 < int(shares["spliced"])
+
+
 def test_load_on_a_schedule_does_fixed_work(load, services, addresses):
     port = f"--port={addresses.port()}"
     services.start([str(load), "server", port, "--second-response=999"]).log.wait_for(r"^\d+$")
@@ -144,8 +155,8 @@ def bench(load, folder):
 
 
 @pytest.mark.parametrize("workload, verdicts", [
-    ("bulk-1", 4), ("ping-pong", 3), ("connect", 1), ("mixed", 2), ("tls-bulk", 1),
-    ("tls-handshakes", 1)])
+    ("bulk-1", 4), ("ping-pong", 3), ("connect", 1), ("server-closes", 1), ("mixed", 2),
+    ("tls-bulk", 1), ("tls-handshakes", 1)])
 def test_bench_reports_every_contender(bench, workload, verdicts):
     for peer in ("haproxy", "nginx"):
         tool(peer)
@@ -163,12 +174,12 @@ def test_bench_reports_every_contender(bench, workload, verdicts):
 
 
 @pytest.mark.usefixtures("namespace")
-@pytest.mark.parametrize("network", ["loopback", "veth"])
+@pytest.mark.parametrize("network", ["loopback", "veth", "rps"])
 def test_bench_times_paced_streams_and_counts_calls(bench, network):
-    if network == "veth" and os.geteuid() != 0:
+    if network != "loopback" and os.geteuid() != 0:
         pytest.skip("veth needs root")
     done, results = bench("--workload=paced,round-trip", "--only=direct,spliced",
-                          "--network", network)
+                          "--network", network, *["--seconds=0.1"] * (network == "rps"))
     assert done.returncode == 0, done.stderr
     assert [row["contender"] for row in results["paced"]["rows"]] == ["direct", "spliced"]
     for row in results["paced"]["rows"]:
@@ -238,7 +249,7 @@ summary.save(summary.Run(dict(network="loopback"), [result]), pathlib.Path("{fol
     run(sys.executable, SOURCE / "bench/main.py", "--from", folder / "json",
         "--markdown", folder / "tables", "--chart", folder / "chart")
     # The ratio of the medians would be 1.5.
-    assert "| nginx | 0.90x (0.85-1.20) | ≤ 1x | 0.85x | pass |" in (folder / "tables").read_text()
+    assert "| nginx | 0.90x (0.85-1.20) | ≤ 0.97x | 0.9x | pass |" in (folder / "tables").read_text()
     bars = ElementTree.parse(folder / "chart").findall(".//{*}rect")
     widths = [float(bar.get("width")) for bar in bars]
     assert [round(50 * width / widths[0]) for width in widths] == [50, 20, 30]
