@@ -8,6 +8,8 @@
 
 #define LONGEST_CUT 4095U // the most that one bpf_skb_adjust_room removes
 #define MAX_CUTS 128
+#define PERIOD_BITS 20 // a period is about a millisecond
+#define BUSY_DIRECTIONS 32
 
 // Only the fields that we read. The loader finds their offsets in the running kernel.
 struct sock {
@@ -48,6 +50,38 @@ struct {
     __type(key, __u32);
     __type(value, struct sockmap_direction);
 } directions SEC(".maps");
+
+struct activity {
+    __u64 period;
+    __u32 directions,
+        previous_directions; // that had a segment in the period, and in the one before
+};
+
+struct {
+    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+    __uint(max_entries, 1);
+    __type(key, __u32);
+    __type(value, struct activity);
+} activities SEC(".maps");
+
+// A redirect saves waking spliced, but wakes a kernel thread for each segment. When many
+// connections are busy, spliced is awake anyway, and serves them all in one round for less.
+static int is_busy(struct sockmap_direction *direction, __u64 now)
+{
+    struct activity *activity = bpf_map_lookup_elem(&activities, &(__u32){0});
+    if (!activity)
+        return 0;
+    __u64 period = now >> PERIOD_BITS;
+    if (activity->period != period) {
+        activity->previous_directions = activity->period + 1 == period ? activity->directions : 0;
+        activity->directions = 0;
+        activity->period = period;
+    }
+    activity->directions += direction->active_period != period;
+    direction->active_period = period;
+    return activity->directions > BUSY_DIRECTIONS ||
+           activity->previous_directions > BUSY_DIRECTIONS;
+}
 
 // A redirect has no backpressure. It must also never wait for the send buffer: what the receiver
 // itself sends would queue behind it.
@@ -119,10 +153,11 @@ int verdict(struct __sk_buff *segment)
         return SK_PASS;
     length = segment->len;
     __u32 receiver = *slot ^ 1;
-    if (direction->passed == direction->resume_at && length <= SOCKMAP_LONGEST &&
-        has_room(receiver, direction, length) &&
+    __u64 now = bpf_ktime_get_ns();
+    if (!is_busy(direction, now) && direction->passed == direction->resume_at &&
+        length <= SOCKMAP_LONGEST && has_room(receiver, direction, length) &&
         bpf_sk_redirect_map(segment, &receivers, receiver, 0) == SK_PASS) {
-        direction->moved_at = bpf_ktime_get_ns();
+        direction->moved_at = now;
         direction->redirected += length;
     } else {
         direction->passed += length;

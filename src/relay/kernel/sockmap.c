@@ -71,7 +71,8 @@ static int load(struct sockmap *map)
     struct bpf_map *each;
     bpf_object__for_each_map(each, skeleton->obj)
     {
-        bpf_map__set_max_entries(each, 2 * map->capacity);
+        if (each != skeleton->maps.activities)
+            bpf_map__set_max_entries(each, 2 * map->capacity);
     }
     // Not every version of libbpf derives the type from the section's name.
     bpf_program__set_type(skeleton->progs.verdict, BPF_PROG_TYPE_SK_SKB);

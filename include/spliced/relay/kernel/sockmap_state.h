@@ -27,5 +27,6 @@ struct sockmap_direction {
     __u64 resume_at;
     __u64 written;         // what the receiver's bytes_acked will reach, less the redirected bytes
     __u64 received_before; // the sender's bytes_received at the insertion
-    __u64 padding;
+
+    __u64 active_period; // the last one with a segment; the program alone uses it
 };
