@@ -22,13 +22,20 @@ static bool reserve(struct text *text, size_t extra)
     return true;
 }
 
-void text_add_bytes(struct text *text, const void *bytes, size_t length)
+char *text_extend(struct text *text, size_t length)
 {
-    if (length == 0 || !reserve(text, length))
-        return;
-    memcpy(text->data + text->length, bytes, length);
+    if (!reserve(text, length))
+        return NULL;
     text->length += length;
     text->data[text->length] = '\0';
+    return text->data + text->length - length;
+}
+
+void text_add_bytes(struct text *text, const void *bytes, size_t length)
+{
+    char *added = length ? text_extend(text, length) : NULL;
+    if (added)
+        memcpy(added, bytes, length);
 }
 
 void text_add(struct text *text, const char *string)

@@ -20,6 +20,12 @@ void destination_grow_pipe(struct destination *destination)
 
 void destination_close_fd(struct destination *destination)
 {
+    // Truncating a file to its own size returns the space that is reserved beyond it.
+    struct stat status;
+    if (destination->reserved_end && fstat(destination->fd, &status) == 0 &&
+        ftruncate(destination->fd, status.st_size) < 0)
+        log_debug("mirror %s: cannot truncate: %s", destination->path, error_text(errno));
+    destination->reserved_end = 0;
     close_fd(&destination->fd);
     pipe_budget_release(&destination->pipe_capacity);
 }

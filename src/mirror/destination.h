@@ -34,6 +34,7 @@ struct destination {
     bool may_block;               // a stream without O_NONBLOCK
     const struct capture_format *format;
     uint64_t size, max_size;
+    uint64_t reserved_end; // of the space that a file has reserved ahead of its size, or 0
     unsigned keep;
     uint64_t newest, removed; // numbers of rotated files; 0 until the first rotation
 };

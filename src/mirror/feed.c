@@ -109,6 +109,13 @@ static void notify_writer(struct mirror_sink *sink, struct worker_queue *queue, 
         output_wake(&sink->output);
 }
 
+// Larger batches cost the writer less, so a large staging pipe may fill halfway before it is
+// urgent.
+static size_t staged_weight(const struct worker_queue *queue, size_t length)
+{
+    return (length + SLOT_WEIGHT) / MAX(queue->staging.capacity / (2 * URGENT_BACKLOG), 1);
+}
+
 // Returns NULL when the ring is full or nobody reads.
 static struct record *reserve(const struct mirror_flow *flow, size_t *length)
 {
@@ -132,7 +139,8 @@ static void push(struct piece *piece, struct record *record, enum record_kind ki
     flow->has_queued = true;
     ring_push(&queue_of(flow)->ring, record);
     notify_writer(flow->sink, queue_of(flow),
-                  length + (kind == RECORD_STAGED ? SLOT_WEIGHT : sizeof(*record)));
+                  kind == RECORD_STAGED ? staged_weight(queue_of(flow), length)
+                                        : length + sizeof(*record));
 }
 
 // Queues a record without bytes. If the ring is full, a later record or the close makes up for it.

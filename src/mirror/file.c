@@ -22,6 +22,8 @@
 
 // An existing capture with less room than this below max-size is rotated, not appended to.
 #define USEFUL_ROOM KIB
+#define LARGE_WRITE (128 * KIB)
+#define RESERVE_STEP (8 * MIB)
 
 struct file_name {
     char text[PATH_MAX + 32];
@@ -74,7 +76,7 @@ static int move_away(struct destination *destination, const char *infix, uint64_
     if (error < 0)
         return error;
     *number = next;
-    close_fd(&destination->fd);
+    destination_close_fd(destination);
     return 0;
 }
 
@@ -113,7 +115,7 @@ static uint64_t scan_rotated(const char *path, uint64_t remove_up_to)
 static int file_rotate(struct destination *destination)
 {
     if (destination_has_moved(destination)) {
-        close_fd(&destination->fd);
+        destination_close_fd(destination);
         return 0;
     }
     if (destination->newest == 0)
@@ -166,7 +168,7 @@ static int file_attach(struct destination *destination)
 {
     destination->is_new = false;
     if (destination_has_moved(destination))
-        close_fd(&destination->fd);
+        destination_close_fd(destination);
     int error;
     do {
         error = destination->fd < 0 ? open_locked(destination, 0) : 0;
@@ -191,8 +193,24 @@ static ssize_t advance(struct destination *destination, ssize_t written)
     return written;
 }
 
+// Reserving space in large steps costs less than each write doing so block by block. If this fails,
+// the write either works without it or reports the error.
+static void reserve_space(struct destination *destination, size_t length)
+{
+    uint64_t start = destination->size;
+    if (length < LARGE_WRITE || start + length <= destination->reserved_end)
+        return;
+    uint64_t end =
+        MIN(start + RESERVE_STEP, destination->max_size ? destination->max_size : UINT64_MAX);
+    destination->reserved_end = MAX(end, start + length);
+    if (fallocate(destination->fd, FALLOC_FL_KEEP_SIZE, (off_t)start,
+                  (off_t)(destination->reserved_end - start)) < 0)
+        log_debug("mirror %s: cannot reserve space: %s", destination->path, error_text(errno));
+}
+
 static ssize_t file_write(struct destination *destination, const void *bytes, size_t length)
 {
+    reserve_space(destination, length);
     return advance(destination, pwrite(destination->fd, bytes, length, (off_t)destination->size));
 }
 

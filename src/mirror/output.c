@@ -8,7 +8,9 @@
 #include "spliced/wire/capture/dump.h"
 #include "spliced/wire/capture/pcapng.h"
 
-#define BATCH_SIZE (256 * KIB)
+// A batch ends with the entry that passes this size, so its buffer stays near 1 MiB.
+#define BATCH_SIZE (896 * KIB)
+#define TRANSIT_SIZE (256 * KIB)
 #define RETRY_PERIOD (200 * MILLISECOND)
 
 static const struct capture_format *const formats[] = {[MIRROR_PCAPNG] = &capture_pcapng,
@@ -312,9 +314,15 @@ static void rotate(struct output *output)
     output_prepare(output);
 }
 
-int output_end_entry(struct output *output, size_t payload)
+bool output_has_room(const struct output *output, size_t length)
 {
     const struct destination *destination = &output->destination;
+    return !destination->max_size ||
+           destination->size + output->pending.length + length <= destination->max_size;
+}
+
+int output_end_entry(struct output *output, size_t payload)
+{
     size_t start = end_of_entries(output, output->entry_count);
     if (output->pending.failed) {
         counter_add(&output->dropped_bytes, payload);
@@ -325,8 +333,7 @@ int output_end_entry(struct output *output, size_t payload)
     }
     if (output->pending.length == start)
         return 0;
-    if (destination->max_size && !output->is_blank &&
-        destination->size + output->pending.length > destination->max_size) {
+    if (!output->is_blank && !output_has_room(output, 0)) {
         rotate(output);
         return -EAGAIN;
     }
@@ -374,8 +381,8 @@ size_t output_splice(struct output *output, int pipe_fd, size_t length)
     if (!destination->kind->splice)
         return length;
     flush_until_deadline(output);
-    if (output->transit.capacity < BATCH_SIZE)
-        pipe_ends_grow(&output->transit, BATCH_SIZE, PIPE_BUFFER);
+    if (output->transit.capacity < TRANSIT_SIZE)
+        pipe_ends_grow(&output->transit, TRANSIT_SIZE, PIPE_BUFFER);
     while (length > 0 && output->is_attached) {
         uint64_t limit = destination->max_size ? destination->max_size : UINT64_MAX;
         if (destination->size >= limit) {

@@ -67,6 +67,9 @@ void output_prepare(struct output *output);
 // The max payload of an entry. It is small enough for files to rotate near their limit.
 size_t output_max_payload(const struct output *output);
 
+// Whether `pending` can grow by `length` without making the file rotate.
+bool output_has_room(const struct output *output, size_t length);
+
 // Makes an entry of what was added to `pending` since the last one. Returns 0, or -EAGAIN if it
 // discarded those bytes and rotated the file. The caller must then format the event again.
 int output_end_entry(struct output *output, size_t payload);

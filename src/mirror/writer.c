@@ -7,9 +7,12 @@
 #include <inttypes.h>
 
 #include "mirror/sink.h"
+#include "spliced/wire/capture/pcapng.h"
 
 // The max number of events between two checks of the destination and the conf.
 #define ROUND_LENGTH 1024
+// More than pcapng adds to the payload of one event.
+#define MAX_FRAMING KIB
 
 #define POLL_PERIOD (5 * MILLISECOND)
 #define POLLS_BEFORE_SLEEP 20
@@ -37,6 +40,43 @@ static void format_event(struct mirror_sink *sink, struct mirror_flow *flow,
     counter_add(&output->dropped_bytes, payload);
 }
 
+struct staged_payload {
+    struct payload_source source;
+    int pipe_fd;
+    bool is_taken;
+};
+
+static void take_staged(struct payload_source *source, void *to, size_t length)
+{
+    struct staged_payload *staged = CONTAINER_OF(source, struct staged_payload, source);
+    pipe_take(staged->pipe_fd, to, length);
+    staged->is_taken = true;
+}
+
+// A pipe can be read only once, so the event must be sure not to rotate the file. That is known if
+// it brings no introduction and no gap with it.
+static bool may_load_in_place(const struct output *output, const struct mirror_flow *flow,
+                              const struct capture_event *event)
+{
+    return output->destination.format == &capture_pcapng && flow->epoch == output->epoch &&
+           flow->shown.offsets[event->sender] == event->offset &&
+           output_has_room(output, (size_t)event->length + MAX_FRAMING);
+}
+
+static void format_staged(struct mirror_sink *sink, struct mirror_flow *flow, int pipe_fd,
+                          struct capture_event event)
+{
+    struct staged_payload staged = {{take_staged}, pipe_fd, false};
+    event.bytes = sink->payload;
+    if (may_load_in_place(&sink->output, flow, &event))
+        event.source = &staged.source;
+    else
+        take_staged(&staged.source, sink->payload, (size_t)event.length);
+    format_event(sink, flow, &event);
+    if (!staged.is_taken)
+        pipe_discard(pipe_fd, sink->output.null_fd, (size_t)event.length);
+}
+
 static void format_data(struct mirror_sink *sink, struct worker_queue *queue,
                         const struct record *record, struct capture_event *event)
 {
@@ -51,10 +91,12 @@ static void format_data(struct mirror_sink *sink, struct worker_queue *queue,
         size_t done = record->length - left;
         event->offset = record->offset + done;
         event->length = MIN(left, output_max_payload(output));
-        event->bytes = is_staged ? sink->payload : record->bytes + done;
-        if (is_staged)
-            pipe_take(queue->staging.read_fd, sink->payload, (size_t)event->length);
-        format_event(sink, record->flow, event);
+        if (is_staged) {
+            format_staged(sink, record->flow, queue->staging.read_fd, *event);
+        } else {
+            event->bytes = record->bytes + done;
+            format_event(sink, record->flow, event);
+        }
     }
     if (is_staged && left > 0)
         pipe_discard(queue->staging.read_fd, output->null_fd, left);

@@ -14,6 +14,8 @@ struct text {
 
 void text_add_bytes(struct text *text, const void *bytes, size_t length);
 void text_add(struct text *text, const char *string);
+// Adds `length` bytes for the caller to fill in, and returns them. NULL if the text has failed.
+char *text_extend(struct text *text, size_t length);
 void text_printf(struct text *text, const char *format, ...) PRINTF_LIKE(2);
 void text_vprintf(struct text *text, const char *format, va_list arguments)
     __attribute__((format(printf, 2, 0)));

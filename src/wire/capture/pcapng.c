@@ -102,6 +102,7 @@ struct segment {
     uint8_t flags;
     const void *bytes;
     size_t length;
+    struct payload_source *source;       // replaces `bytes`, or NULL
     const struct capture_event *comment; // or NULL
 };
 
@@ -204,7 +205,9 @@ static uint8_t *put_tcp_headers(uint8_t *at, const struct capture_flow *flow,
     at = put_network(at, flow, segment->sender, sizeof(tcp) + options + segment->length, &sum);
     sum = checksum_add(sum, &tcp, sizeof(tcp));
     sum = checksum_add(sum, syn_options, options);
-    tcp.th_sum = checksum_finish(checksum_add(sum, segment->bytes, segment->length));
+    if (!segment->source)
+        sum = checksum_add(sum, segment->bytes, segment->length);
+    tcp.th_sum = checksum_finish(sum);
     return put(put(at, &tcp, sizeof(tcp)), syn_options, options);
 }
 
@@ -223,6 +226,20 @@ static void add_comment(struct text *out, const struct capture_flow *flow,
     add_only_option(out, PCAPNG_OPTION_COMMENT, comment.data, comment.length);
 }
 
+// `out` ends with a TCP header without options, whose checksum does not cover the payload yet.
+static void load_payload(struct text *out, const struct segment *segment)
+{
+    char *payload = text_extend(out, segment->length);
+    if (!payload)
+        return;
+    segment->source->load(segment->source, payload, segment->length);
+    char *field = payload - sizeof(struct tcphdr) + offsetof(struct tcphdr, th_sum);
+    uint16_t checksum;
+    memcpy(&checksum, field, sizeof(checksum));
+    checksum = checksum_finish(checksum_add((uint16_t)~checksum, payload, segment->length));
+    memcpy(field, &checksum, sizeof(checksum));
+}
+
 static void add_packet_block(struct text *out, uint32_t type, const struct capture_flow *flow,
                              nanoseconds time, const struct segment *segment)
 {
@@ -236,7 +253,10 @@ static void add_packet_block(struct text *out, uint32_t type, const struct captu
     size_t start = begin_block(out, type);
     text_add_bytes(out, packet, sizeof(packet));
     text_add_bytes(out, headers, headers_length);
-    text_add_bytes(out, segment->bytes, segment->length);
+    if (segment->source)
+        load_payload(out, segment);
+    else
+        text_add_bytes(out, segment->bytes, segment->length);
     add_padding(out, length);
     if (segment->comment)
         add_comment(out, flow, segment->comment);
@@ -282,6 +302,7 @@ static void add_data(struct text *out, struct capture_flow *flow, const struct c
                 (struct segment){.sender = event->sender,
                                  .flags = TH_PUSH | TH_ACK,
                                  .bytes = event->bytes,
+                                 .source = event->source,
                                  .length = (size_t)event->length});
 }
 

@@ -163,6 +163,26 @@ UNIT_TEST(a_backlog_is_dropped_at_the_deadline_though_the_file_takes_it)
     output_close(&output);
 }
 
+UNIT_TEST(a_closed_file_keeps_no_space_beyond_its_end)
+{
+    static struct output output;
+    static const char bytes[256 * KIB] = {1};
+    struct failure failure;
+    rig.conf.format = MIRROR_RAW;
+    assert_int_equal(output_open(&output, &rig.conf, -1, NULL, &failure), 0);
+    output_configure(&output, &rig.conf);
+    output_prepare(&output);
+    text_add_bytes(&output.pending, bytes, sizeof(bytes));
+    output_end_entry(&output, sizeof(bytes));
+    output_flush(&output);
+    assert_int_equal(rig_load(""), sizeof(bytes));
+    output_close(&output);
+    struct stat status;
+    assert_int_equal(stat(rig.path, &status), 0);
+    assert_int_equal(status.st_size, sizeof(bytes));
+    assert_true(status.st_blocks * 512 < 2 * status.st_size);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -176,6 +196,7 @@ int main(void)
         RIG_TEST(a_new_format_starts_a_new_file),
         RIG_TEST(a_writer_that_is_late_for_a_pause_but_loses_nothing_keeps_its_flows),
         RIG_TEST(a_backlog_is_dropped_at_the_deadline_though_the_file_takes_it),
+        RIG_TEST(a_closed_file_keeps_no_space_beyond_its_end),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -62,16 +62,23 @@ enum capture_reset {
     CAPTURE_RESET_PROXY,
 };
 
+// Delivers a payload straight into the output, which saves a copy. `load` is called once, or not at
+// all if the output has failed.
+struct payload_source {
+    void (*load)(struct payload_source *source, void *to, size_t length);
+};
+
 struct capture_event {
     enum capture_event_kind kind;
     enum side sender;
     nanoseconds time;
-    uint64_t offset;   // of data, a datagram, a gap or a finish
-    uint64_t length;   // of data, a datagram or a gap
-    const void *bytes; // of data or a datagram
-    uint64_t number;   // for UDP: how many of the sender's datagrams came before this event
-    uint64_t lost; // set by capture_add: the datagrams in a gap, or in the gap before a datagram
-    uint64_t seed; // of an open: picks the initial sequence numbers
+    uint64_t offset;               // of data, a datagram, a gap or a finish
+    uint64_t length;               // of data, a datagram or a gap
+    const void *bytes;             // of data or a datagram
+    struct payload_source *source; // if set, it replaces `bytes`; only for data in pcapng
+    uint64_t number; // for UDP: how many of the sender's datagrams came before this event
+    uint64_t lost;   // set by capture_add: the datagrams in a gap, or in the gap before a datagram
+    uint64_t seed;   // of an open: picks the initial sequence numbers
     const char *reason;  // of a close
     uint64_t relayed[2]; // of a close: the bytes relayed, whether captured or not
     enum capture_reset reset;
