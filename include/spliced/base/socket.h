@@ -64,6 +64,12 @@ static inline ssize_t socket_send(int fd, const void *bytes, size_t length)
     return syscall(SYS_sendto, (long)fd, bytes, length, (long)MSG_NOSIGNAL, NULL, 0L);
 }
 
+// Like socket_send, but TCP holds the bytes back until a later call pushes them.
+static inline ssize_t socket_send_corked(int fd, const void *bytes, size_t length)
+{
+    return syscall(SYS_sendto, (long)fd, bytes, length, (long)(MSG_NOSIGNAL | MSG_MORE), NULL, 0L);
+}
+
 // Turns the result of a system call into a count or a negative errno.
 static inline ssize_t count_or_errno(ssize_t result)
 {

@@ -5,6 +5,9 @@
 // that the receiver does not take stay pending. The direction then waits until the receiver is
 // writable, and reads nothing meanwhile. That is the backpressure.
 //
+// When several sockets are ready, small messages wait in the worker's batch until all are read
+// (send_batch.h).
+//
 // If an event only passed bytes through, nothing else happens. Every other event ends in
 // relay_settle(), which derives three things from the relay's state: whether the relay is over,
 // which events each socket waits for, and when the timer is due (deadline.c).
@@ -107,18 +110,59 @@ static inline bool is_flowing(const struct relay *relay)
            relay_may_read(relay, SIDE_SERVER);
 }
 
+static void flush_batch(struct relay_context *context)
+{
+    struct send_batch *batch = &context->batch;
+    for (size_t i = 0; i < batch->count; i++) {
+        context->now = clock_now(); // a server's response time starts here
+        transfer_send_batched(context, &batch->messages[i]);
+        if (!is_flowing(batch->messages[i].relay))
+            relay_settle(context, batch->messages[i].relay);
+    }
+    batch->count = batch->used = 0;
+    ev_clear_pending(context->loop, &batch->flush);
+}
+
+static void on_flush(struct ev_loop *loop, UNUSED ev_check *flush, UNUSED int events)
+{
+    flush_batch(context_of(loop));
+}
+
+// A relay in the batch gets no event before the flush, so its other socket must not be ready.
+static bool may_batch(const struct relay *relay, enum side side, int events)
+{
+    return events == (EV_READ | EV_DEQUEUED) && !relay->directions[side].is_streaming &&
+           !ev_is_pending(&relay->sockets[other_side(side)]);
+}
+
+static void note_batched(struct relay_context *context)
+{
+    if (send_batch_is_full(&context->batch))
+        flush_batch(context);
+    else if (context->batch.count == 1)
+        ev_feed_event(context->loop, &context->batch.flush, EV_CUSTOM);
+}
+
 static void on_socket(struct ev_loop *loop, struct relay *relay, enum side side, int events)
 {
     struct relay_context *context = context_of(loop);
+    bool is_stream = relay->directions[events & EV_READ ? side : other_side(side)].is_streaming;
     if (!(events & EV_DEQUEUED) && ready_queue_has_others(loop, &context->ready_queue)) {
-        bool is_stream = relay->directions[events & EV_READ ? side : other_side(side)].is_streaming;
         ready_queue_join(loop, &context->ready_queue,
                          (struct ready_socket){&relay->sockets[side], events, is_stream});
         return;
     }
+    // A stream's turn is long, and the messages must not wait for it.
+    if (is_stream && context->batch.count)
+        flush_batch(context);
     context->now = clock_now();
     if ((events & ~EV_DEQUEUED) == EV_READ && is_flowing(relay)) {
-        transfer_read(context, relay, side);
+        if (!may_batch(relay, side, events)) {
+            transfer_read(context, relay, side);
+        } else if (transfer_read_into_batch(context, relay, side)) {
+            note_batched(context);
+            return;
+        }
         if (!is_flowing(relay))
             relay_settle(context, relay);
         return;
@@ -164,6 +208,8 @@ int relay_context_init(struct relay_context *context, struct mailbox *mailbox,
         .loop = loop, .mailbox = mailbox, .callbacks = callbacks, .settle = relay_settle};
     pool_init(&context->pool, loop, budget);
     ready_queue_init(&context->ready_queue);
+    ev_init(&context->batch.flush, on_flush);
+    ev_set_priority(&context->batch.flush, READY_QUEUE_PRIORITY - 1);
     list_init(&context->orphaned_files);
     pause_log_init(&context->pauses, loop);
     context->buffer = aligned_alloc(4 * KIB, COPY_BUFFER_SIZE + TLS_RECORD_SIZE);

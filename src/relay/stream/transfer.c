@@ -1,7 +1,8 @@
 // In a turn, a direction reads and then writes at once. It either splices through a borrowed pipe
-// or copies through the worker's buffer. It reads again only after a full read, and only up to a
-// quota. The loop is level-triggered, so any bytes left over cause another turn, and no read is
-// wasted on EAGAIN. Bytes that the receiver does not take stay pending, and end the turn.
+// or copies through the worker's buffer. It reads again only after a full read, or if it expects
+// the end, and only up to a quota. The loop is level-triggered, so any bytes left over cause
+// another turn, and no read is wasted on EAGAIN. Bytes that the receiver does not take stay
+// pending, and end the turn.
 #include "relay/stream/transfer.h"
 
 #include <errno.h>
@@ -32,6 +33,8 @@ struct turn {
     enum side sender, receiver;
     size_t moved, quota;
     bool has_extra; // whether to call the hooks
+    bool may_batch;
+    bool expects_end; // right after the bytes that were just read
 };
 
 static struct turn begin_turn(struct relay_context *context, struct relay *relay, enum side sender)
@@ -89,12 +92,12 @@ static size_t send_pending(struct turn *turn, const uint8_t *bytes)
     if (turn->has_extra && hook_prepare_send(relay, turn->sender, turn->context->now) < 0)
         return 0;
     count_call(turn, CALL_SEND);
-    turn->direction->is_corked = false;
+    turn->direction->is_corked = turn->expects_end;
     size_t length = turn->direction->pending;
-    ssize_t written =
-        turn->has_extra
-            ? hook_send(relay, turn->receiver, bytes, length)
-            : count_or_errno(socket_send(relay_fd(relay, turn->receiver), bytes, length));
+    int fd = relay_fd(relay, turn->receiver);
+    ssize_t written = turn->has_extra     ? hook_send(relay, turn->receiver, bytes, length)
+                      : turn->expects_end ? count_or_errno(socket_send_corked(fd, bytes, length))
+                                          : count_or_errno(socket_send(fd, bytes, length));
     return note_written(turn, PATH_COPY, written);
 }
 
@@ -121,6 +124,9 @@ static void pass_on_end(struct turn *turn)
     }
     if (turn->receiver == SIDE_SERVER)
         relay->has_shut_server_first = !relay->directions[SIDE_SERVER].is_at_end;
+    if (!relay->directions[turn->receiver].is_at_end)
+        turn->context->has_server_ended_first = turn->sender == SIDE_SERVER;
+    turn->direction->is_corked = false; // the FIN pushes the bytes before it
     // If the other stream has ended too, the close that follows sends the FIN.
     if (!relay_is_finished(relay, turn->receiver) && relay_fd(relay, turn->receiver) >= 0 &&
         shutdown(relay_fd(relay, turn->receiver), SHUT_WR) < 0) {
@@ -224,7 +230,15 @@ static size_t read_allowance(const struct turn *turn, size_t wanted)
     return turn->has_extra ? hook_read_allowance(turn->relay, turn->sender, max) : max;
 }
 
-// A step is one read and its write. Each kind returns whether the read was full.
+// Many servers answer once and close. Then the answer and the FIN can share a packet. A wrong guess
+// costs two system calls and no delay, because the turn ends by pushing the answer out.
+static bool is_end_likely(const struct turn *turn)
+{
+    return !turn->has_extra && turn->sender == SIDE_SERVER && turn->direction->offset == 0 &&
+           turn->context->has_server_ended_first;
+}
+
+// A step is one read and its write. Each kind returns whether to read again.
 
 static bool copy_step(struct turn *turn)
 {
@@ -236,11 +250,16 @@ static bool copy_step(struct turn *turn)
     size_t length = receive(turn, max);
     if (length == 0)
         return false;
+    turn->expects_end = length < max && is_end_likely(turn);
     note_read(turn, length, length == max);
     if (length == max)
         direction->is_streaming = true;
-    pass_on_copy(turn, turn->context->buffer, length);
-    return length == max;
+    if (turn->may_batch && !turn->expects_end && length < max && length <= SEND_BATCH_LONGEST)
+        send_batch_add(&turn->context->batch, turn->relay, turn->sender, turn->context->buffer,
+                       length);
+    else
+        pass_on_copy(turn, turn->context->buffer, length);
+    return length == max || turn->expects_end;
 }
 
 // Unsent bytes leave the socket in bursts as acknowledgements arrive, and delay small messages.
@@ -302,9 +321,10 @@ static bool step(struct turn *turn)
 }
 
 static void read_turn(struct relay_context *context, struct relay *relay, enum side sender,
-                      bool has_extra)
+                      bool has_extra, bool may_batch)
 {
     struct turn turn = begin_turn(context, relay, sender);
+    turn.may_batch = may_batch;
     struct direction *direction = turn.direction;
     turn.has_extra = has_extra; // a constant, so the compiler drops the hooks from the plain copy
     if (relay->has_failed[turn.receiver] || relay_fd(relay, turn.receiver) < 0) {
@@ -319,7 +339,7 @@ static void read_turn(struct relay_context *context, struct relay *relay, enum s
         is_full = step(&turn);
     } while (is_full && relay_may_read(relay, sender) && turn.moved < turn.quota);
 
-    // The pipe was full, but no more bytes followed. Setting TCP_NODELAY again uncorks the socket.
+    // More was expected, but nothing followed. Setting TCP_NODELAY again uncorks the socket.
     if (direction->is_corked && direction->pending == 0) {
         direction->is_corked = false;
         if (relay_is_tcp(relay, turn.receiver))
@@ -333,9 +353,25 @@ __attribute__((flatten)) void transfer_read(struct relay_context *context, struc
                                             enum side sender)
 {
     if (relay->extra)
-        read_turn(context, relay, sender, true);
+        read_turn(context, relay, sender, true, false);
     else
-        read_turn(context, relay, sender, false);
+        read_turn(context, relay, sender, false, false);
+}
+
+__attribute__((flatten)) bool transfer_read_into_batch(struct relay_context *context,
+                                                       struct relay *relay, enum side sender)
+{
+    size_t count = context->batch.count;
+    read_turn(context, relay, sender, false, true);
+    return context->batch.count > count;
+}
+
+__attribute__((flatten)) void transfer_send_batched(struct relay_context *context,
+                                                    const struct batched_message *message)
+{
+    struct turn turn = begin_turn(context, message->relay, message->sender);
+    turn.has_extra = false;
+    pass_on_copy(&turn, context->batch.bytes + message->start, turn.direction->pending);
 }
 
 void transfer_flush(struct relay_context *context, struct relay *relay, enum side sender)

@@ -10,6 +10,13 @@
 // Reads from `sender`, which must have nothing pending, and passes on what the receiver takes.
 void transfer_read(struct relay_context *context, struct relay *relay, enum side sender);
 
+// The same for a plain relay, but a small message joins the worker's batch. Returns whether one
+// did.
+bool transfer_read_into_batch(struct relay_context *context, struct relay *relay, enum side sender);
+
+// Passes on a message of the batch.
+void transfer_send_batched(struct relay_context *context, const struct batched_message *message);
+
 // Passes on pending bytes.
 void transfer_flush(struct relay_context *context, struct relay *relay, enum side sender);
 

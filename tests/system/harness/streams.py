@@ -143,5 +143,10 @@ def unacknowledged(peer: socket.socket) -> int:
     return _queued(peer, termios.TIOCOUTQ)
 
 
+def segments_received(peer: socket.socket) -> int:
+    field = struct.Struct("140xI")  # tcpi_segs_in
+    return field.unpack(peer.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, field.size))[0]
+
+
 def wait_until_acknowledged(peer: socket.socket) -> None:
     wait_until(lambda: unacknowledged(peer) == 0, "the other end to acknowledge every byte")

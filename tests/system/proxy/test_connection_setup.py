@@ -1,21 +1,19 @@
 """The shortcuts in a connection's set-up save work, and delay neither peer."""
 
 import socket
-import struct
 import time
 
 import pytest
 
 from harness import build
 from harness.services import run
-from harness.streams import read_exactly
+from harness.streams import read_exactly, segments_received
 from harness.wait import wait_until
 
 # A busy machine can slow any one try, but a kernel's timer would slow them all.
 TRIES = 20
 HELD_ACK_TIMER = 0.2
 DELAYED_ACK_TIMER = 0.04
-SEGMENTS_IN = struct.Struct("140xI")  # of struct tcp_info
 
 
 def wait_for_keepalives(proxy, count):
@@ -53,8 +51,7 @@ def test_the_handshake_with_a_server_ends_with_an_ack_of_its_own(default_relay, 
         peers.connect(proxy.address).sendall(b"first")
     server = proxy.server.accept()
     assert read_exactly(server, 5) == b"first"
-    info = server.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, SEGMENTS_IN.size)
-    assert SEGMENTS_IN.unpack(info)[0] == 3
+    assert segments_received(server) == 3
 
 
 @pytest.mark.parametrize("listen", ["", "relay kernel", "coalesce 1m"])

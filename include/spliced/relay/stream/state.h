@@ -13,6 +13,7 @@
 #include "spliced/relay/observer.h"
 #include "spliced/relay/stream/pool.h"
 #include "spliced/relay/stream/ready_queue.h"
+#include "spliced/relay/stream/send_batch.h"
 
 // How bytes reach the receiving socket.
 #define BYTE_PATHS(X)                                                                              \
@@ -65,10 +66,12 @@ struct relay_context {
     struct counter sockmap_refusals;   // connections that found the map full
     nanoseconds now;                   // when the current callback began
     nanoseconds last_small_message_at; // on any connection that was not streaming
+    bool has_server_ended_first;       // in the last relay that was half-closed
     struct counter calls[CALL_COUNT];
     const struct relay_callbacks *callbacks;
     // relay_settle, for the end of a file's turn, which is not one of the relay's own events.
     void (*settle)(struct relay_context *context, struct relay *relay);
+    struct send_batch batch;
 };
 
 // The stream that one side sends.
@@ -81,7 +84,7 @@ struct direction {
     uint8_t last_path;             // an enum byte_path
     bool is_answer_due;            // only for the client: it has sent since the server last did
     bool is_streaming : 1;         // `auto` splices it
-    bool is_corked : 1;            // the last splice had SPLICE_F_MORE
+    bool is_corked : 1;            // the last write told TCP that more would follow
     bool limits_unsent : 1;        // the receiver's socket has a low TCP_NOTSENT_LOWAT
     bool is_at_end : 1;            // nothing more will be read
 };
