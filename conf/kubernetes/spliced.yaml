@@ -48,7 +48,7 @@ spec:
       containers:
         - name: spliced
           # Replace this with the name under which you pushed the image.
-          image: localhost/spliced:0.1.0
+          image: localhost/spliced:0.2.0
           args: [--watch, -c, /etc/spliced/spliced.conf]
           ports:
             - {name: app, containerPort: 8080}
