@@ -245,6 +245,8 @@ class Measurement:
 
     def measure(self, contender: Contender) -> Figures:
         workload, network = self.workload, self.setup.network
+        if self.setup.counts_core and contender.workers > 1:
+            raise LeftOut("with RPS, only one core's time is counted")
         # With no proxy, the server takes the proxy's side of the network.
         far = bool(contender.command)
         host = network.far if far else network.near

@@ -18,7 +18,7 @@ void destination_grow_pipe(struct destination *destination)
     pipe_budget_grow(destination->fd, &destination->pipe_capacity, PIPE_CAPACITY, PIPE_BUFFER);
 }
 
-void destination_close_fd(struct destination *destination)
+void destination_release_space(struct destination *destination)
 {
     // Truncating a file to its own size returns the space that is reserved beyond it.
     struct stat status;
@@ -26,6 +26,11 @@ void destination_close_fd(struct destination *destination)
         ftruncate(destination->fd, status.st_size) < 0)
         log_debug("mirror %s: cannot truncate: %s", destination->path, error_text(errno));
     destination->reserved_end = 0;
+}
+
+void destination_close_fd(struct destination *destination)
+{
+    destination_release_space(destination);
     close_fd(&destination->fd);
     pipe_budget_release(&destination->pipe_capacity);
 }

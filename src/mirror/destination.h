@@ -50,6 +50,9 @@ void destination_close(struct destination *destination);
 // Whether the path no longer names what is open.
 bool destination_has_moved(const struct destination *destination);
 
+// Gives back the space that a file has reserved beyond its end.
+void destination_release_space(struct destination *destination);
+
 // Shared by destination.c, fifo.c and file.c.
 int destination_open_fifo(struct destination *destination, struct failure *failure);
 int destination_open_file(struct destination *destination, struct failure *failure);

@@ -351,10 +351,14 @@ static void stage(struct piece *piece, int pipe_fd)
         return;
     grow_staging(piece->flow->sink, queue);
     size_t teed = tee_into(&queue->staging, pipe_fd, piece->length);
-    if (teed < piece->length)
+    bool is_full = teed < piece->length;
+    if (is_full)
         queue->staging_full_until = unstaged + 1;
     if (teed > 0)
         push(piece, record, RECORD_STAGED, teed);
+    // Small packets use up the pipe's slots before their bytes make the backlog urgent.
+    if (is_full)
+        notify_writer(piece->flow->sink, queue, URGENT_BACKLOG);
 }
 
 static bool is_overloaded(const struct worker_queue *queue, nanoseconds now)

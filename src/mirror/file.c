@@ -7,10 +7,12 @@
 #include <inttypes.h>
 #include <libgen.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include "mirror/destination.h"
 #include "mirror/resume.h"
@@ -167,6 +169,7 @@ static int resume(struct destination *destination)
 static int file_attach(struct destination *destination)
 {
     destination->is_new = false;
+    destination_release_space(destination);
     if (destination_has_moved(destination))
         destination_close_fd(destination);
     int error;
@@ -194,11 +197,14 @@ static ssize_t advance(struct destination *destination, ssize_t written)
 }
 
 // Reserving space in large steps costs less than each write doing so block by block. If this fails,
-// the write either works without it or reports the error.
+// the write either works without it or reports the error. Only ext4 gets this: on XFS, releasing
+// the space would wait for the disk.
 static void reserve_space(struct destination *destination, size_t length)
 {
     uint64_t start = destination->size;
-    if (length < LARGE_WRITE || start + length <= destination->reserved_end)
+    struct statfs system;
+    if (length < LARGE_WRITE || start + length <= destination->reserved_end ||
+        fstatfs(destination->fd, &system) < 0 || system.f_type != EXT4_SUPER_MAGIC)
         return;
     uint64_t end =
         MIN(start + RESERVE_STEP, destination->max_size ? destination->max_size : UINT64_MAX);

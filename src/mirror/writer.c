@@ -348,6 +348,7 @@ void *writer_run(void *argument)
     do {
         sink->output.is_abandoned = false;
         write_until_finished(sink);
+        destination_release_space(&sink->output.destination);
         enum writer_pause asked = PAUSE_ASKED;
         if (atomic_compare_exchange_strong(&sink->pause, &asked, PAUSE_TAKEN))
             return NULL;
