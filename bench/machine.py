@@ -134,9 +134,9 @@ def worker_cpu_ns(pid: int) -> int:
 
 
 def busy_ns(cpu: int | None = None) -> int:
-    """The CPU time of one core or of the whole machine, in steps of 10 ms. It is computed as elapsed
-    time minus idle and stolen time, because the kernel measures those exactly but only samples busy
-    time."""
+    """The CPU time of one core or of the whole machine, in steps of 10 ms. It is computed as
+    elapsed time minus idle and stolen time, because the kernel measures those exactly but only
+    samples busy time."""
     rows = map(str.split, Path("/proc/stat").read_text().splitlines())
     lines = {name: ticks for name, *ticks in rows if name.startswith("cpu")}
     ticks, cores = (lines["cpu"], len(lines) - 1) if cpu is None else (lines[f"cpu{cpu}"], 1)

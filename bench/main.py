@@ -85,9 +85,9 @@ def read_options(arguments: list[str], is_udp: bool) -> argparse.Namespace:
                         help="in an extra round, record each proxy's profile with perf, as "
                              "FOLDER/WORKLOAD.CONTENDER.data")
     parser.add_argument("--network", choices=("loopback", "veth", "rps"), default="loopback",
-                        help="veth, which needs root, joins two namespaces at MTU 1500; rps is veth "
-                             "on which each side's core receives its own packets, and makes 0.5 the "
-                             "default of --seconds (loopback)")
+                        help="veth, which needs root, joins two namespaces at MTU 1500; rps is "
+                             "veth on which each side's core receives its own packets, and makes "
+                             "0.5 the default of --seconds (loopback)")
     parser.add_argument("--tuned-sysctls", action="store_true",
                         help="use cubic, turn TIME_WAIT off and lengthen the listen backlog")
     parser.add_argument("--chart", type=Path, help="where to write the SVG chart (beside the JSON)")

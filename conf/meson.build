@@ -44,6 +44,7 @@ install_data(
   'examples/sni.map',
   'examples/source-client.conf',
   'examples/tls.conf',
+  'kubernetes/spliced.yaml',
   install_dir: get_option('datadir') / 'doc/spliced/examples',
 )
 install_data('prometheus/alerts.yml', install_dir: get_option('datadir') / 'spliced/prometheus')

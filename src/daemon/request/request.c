@@ -25,7 +25,7 @@ int request_take_socket(struct request *request)
 
 void request_close(struct request *request)
 {
-    if (request->transport_state) {
+    if (request->server->protocol->transport && request->transport_state) {
         request->server->protocol->transport->close(request);
         return;
     }

@@ -249,7 +249,8 @@ summary.save(summary.Run(dict(network="loopback"), [result]), pathlib.Path("{fol
     run(sys.executable, SOURCE / "bench/main.py", "--from", folder / "json",
         "--markdown", folder / "tables", "--chart", folder / "chart")
     # The ratio of the medians would be 1.5.
-    assert "| nginx | 0.90x (0.85-1.20) | ≤ 0.97x | 0.9x | pass |" in (folder / "tables").read_text()
+    tables = (folder / "tables").read_text()
+    assert "| nginx | 0.90x (0.85-1.20) | ≤ 0.97x | 0.9x | pass |" in tables
     bars = ElementTree.parse(folder / "chart").findall(".//{*}rect")
     widths = [float(bar.get("width")) for bar in bars]
     assert [round(50 * width / widths[0]) for width in widths] == [50, 20, 30]

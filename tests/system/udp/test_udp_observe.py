@@ -164,7 +164,7 @@ def test_the_access_log_tells_the_transport(udp, both, folder, form):
         "source_address": "%s:%d" % source, "client_datagrams": "2", "server_datagrams": "1",
         "client_bytes": "7", "server_bytes": "3"}.items()
     assert list(stream.items())[28:] == [("reason", "shutdown"),
-                                        *[("transport", "tcp")] * (form == "json")]
+                                         *[("transport", "tcp")] * (form == "json")]
     manual = (SOURCE / "docs/operations.md").read_text()
     assert [key for key in session if f"`{key}`" not in manual] == []
 
