@@ -128,6 +128,7 @@ static int start(struct http_service *service)
         ev_loop_destroy(loop);
         return result;
     }
+    service->is_running = true;
     service->loop = service->metrics.server.loop = service->page.server.loop = loop;
     mailbox_init(&service->main_mailbox, service->daemon->loop);
     mailbox_post(&service->main_mailbox, &service->start);
@@ -180,13 +181,31 @@ bool http_service_is_busy(struct http_service *service)
     return is_busy;
 }
 
+void http_service_stop_thread(struct http_service *service)
+{
+    if (!service->is_running)
+        return;
+    mailbox_post(&service->mailbox, &service->stop);
+    // This frees a thread that still waits for the main loop, or else lets the next thread run.
+    sem_post(&service->may_run);
+    pthread_join(service->thread, NULL);
+    service->is_running = false;
+}
+
+int http_service_restart_thread(struct http_service *service)
+{
+    if (!service->loop)
+        return 0;
+    int result = thread_start_retrying(&service->thread, "http", run, service);
+    service->is_running = result == 0;
+    return result;
+}
+
 void http_service_free(struct http_service *service)
 {
     if (service->loop) {
         http_service_pause(service, true);
-        mailbox_post(&service->mailbox, &service->stop);
-        sem_post(&service->may_run);
-        pthread_join(service->thread, NULL);
+        http_service_stop_thread(service);
         ev_async_stop(service->daemon->loop, &service->main_mailbox.wake);
     }
     request_server_free(&service->metrics.server);

@@ -21,6 +21,7 @@ struct http_service {
     struct daemon *daemon;
     struct ev_loop *loop; // NULL until a conf needs the thread
     pthread_t thread;
+    bool is_running;
     sem_t may_run;
     struct mailbox mailbox, main_mailbox;
     struct message start, stop, ping;
@@ -49,6 +50,10 @@ void http_service_commit(struct http_service *service, struct request_sockets *m
 // As request_server_pause and request_server_is_busy, for both ports.
 void http_service_pause(struct http_service *service, bool pauses);
 bool http_service_is_busy(struct http_service *service);
+
+// For an upgrade, which may fork: a lock that this thread held would stay locked in the child.
+void http_service_stop_thread(struct http_service *service);
+int http_service_restart_thread(struct http_service *service);
 
 // For the HTTP thread. Pings the main loop, and returns whether an earlier ping is long overdue.
 bool http_service_finds_main_loop_stuck(struct http_service *service);

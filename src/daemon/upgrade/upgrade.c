@@ -201,9 +201,15 @@ static void hand_over(struct upgrade *upgrade)
         .upgrade = upgrade, .handover = {.proxy = &daemon->proxy, .finishers = &daemon->finishers}};
     sink_set_close_finishing(&daemon->proxy.sinks);
     recent_list_prepare_save(saved_state.handover.proxy->recent);
+    http_service_stop_thread(&daemon->http);
     saved_state.paused_at = clock_now();
     save_and_exec(&saved_state);
     int result = handover_resume(&saved_state.handover);
+    int http_result = http_service_restart_thread(&daemon->http);
+    if (http_result < 0)
+        log_error("cannot start the HTTP server again: %s; upgrade again to restore the metrics "
+                  "and the status page",
+                  error_text(http_result));
     if (result < 0) {
         log_error("cannot start the workers again: %s", error_text(result));
         daemon->exit_status = EXIT_FAILURE;
