@@ -149,7 +149,7 @@ static void learn_types(struct postgres *postgres, const struct open_request *de
         pg_statements_find_serial(&postgres->statements, PG_SERIAL(describe->value));
     if (!statement || postgres->pairing.state != PG_PAIRING_SURE)
         return;
-    struct bytes types = pg_take_bytes(&fields, 4 * pg_take_number(&fields, 2));
+    struct bytes types = pg_take_bytes(&fields, 4 * (size_t)pg_take_number(&fields, 2));
     text_clear(&statement->types);
     text_add_bytes(&statement->types, types.data, types.length);
     pg_statements_account(&postgres->statements, statement);

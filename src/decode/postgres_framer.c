@@ -15,15 +15,15 @@ struct bytes pg_take_bytes(struct pg_fields *fields, size_t length)
     return taken;
 }
 
-static uint64_t big_endian(const char *bytes, size_t size)
+static uint32_t big_endian(const char *bytes, size_t size)
 {
-    uint64_t number = 0;
+    uint32_t number = 0;
     for (size_t i = 0; i < size; i++)
         number = number << 8 | (uint8_t)bytes[i];
     return number;
 }
 
-uint64_t pg_take_number(struct pg_fields *fields, size_t size)
+uint32_t pg_take_number(struct pg_fields *fields, size_t size)
 {
     struct bytes taken = pg_take_bytes(fields, size);
     return taken.length == size ? big_endian(taken.data, size) : 0;
@@ -115,7 +115,7 @@ bool pg_framer_add_gap(struct pg_framer *framer, uint64_t length)
     // Part of a command tag or an error would give a wrong count or code.
     if (framer->sender == SIDE_SERVER && framer->to_keep)
         return false;
-    framer->remaining -= length;
+    framer->remaining -= (size_t)length;
     framer->to_keep = 0;
     return true;
 }
@@ -151,15 +151,15 @@ static bool starts_with_request(struct bytes packet)
     pg_take_string(&fields);
     if (*packet.data == 'P') {
         pg_take_string(&fields);
-        pg_take_bytes(&fields, 4 * pg_take_number(&fields, 2));
+        pg_take_bytes(&fields, 4 * (size_t)pg_take_number(&fields, 2));
     } else if (*packet.data == 'B') {
         pg_take_string(&fields);
-        pg_take_bytes(&fields, 2 * pg_take_number(&fields, 2));
+        pg_take_bytes(&fields, 2 * (size_t)pg_take_number(&fields, 2));
         for (uint64_t count = pg_take_number(&fields, 2); count && !fields.is_short; count--) {
-            uint64_t size = pg_take_number(&fields, 4);
+            uint32_t size = pg_take_number(&fields, 4);
             pg_take_bytes(&fields, size == UINT32_MAX ? 0 : size);
         }
-        pg_take_bytes(&fields, 2 * pg_take_number(&fields, 2));
+        pg_take_bytes(&fields, 2 * (size_t)pg_take_number(&fields, 2));
     } else if (*packet.data == 'E') {
         pg_take_number(&fields, 4);
     }

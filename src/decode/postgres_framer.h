@@ -58,5 +58,5 @@ struct pg_fields {
 };
 
 struct bytes pg_take_bytes(struct pg_fields *fields, size_t length);
-uint64_t pg_take_number(struct pg_fields *fields, size_t size);
+uint32_t pg_take_number(struct pg_fields *fields, size_t size); // of at most 4 bytes
 const char *pg_take_string(struct pg_fields *fields);

@@ -65,11 +65,12 @@ static void add_hex(struct text *text, struct bytes value, bool is_uuid)
 static void format_time(char *shown, size_t size, uint64_t type, int64_t number)
 {
     int64_t fraction = (number % MICROSECONDS + MICROSECONDS) % MICROSECONDS;
-    time_t seconds =
+    int64_t seconds =
         SECONDS_UNTIL_2000 +
         (type == OID_DATE ? number * 86400 : number / MICROSECONDS - (number % MICROSECONDS < 0));
     struct tm parts;
-    if (!gmtime_r(&seconds, &parts))
+    time_t narrowed = (time_t)seconds;
+    if (narrowed != seconds || !gmtime_r(&narrowed, &parts))
         return;
     if (type == OID_DATE) {
         strftime(shown, size, "'%Y-%m-%d'", &parts);
@@ -83,7 +84,9 @@ static void format_time(char *shown, size_t size, uint64_t type, int64_t number)
 // Leaves `shown` empty unless the value is of a known type with a fixed size.
 static void format_fixed(char *shown, size_t size, uint64_t type, struct bytes value)
 {
-    uint64_t bits = pg_take_number(&(struct pg_fields){.rest = value}, MIN(value.length, 8));
+    uint64_t bits = 0;
+    for (size_t i = 0; i < MIN(value.length, sizeof(bits)); i++)
+        bits = bits << 8 | (uint8_t)value.data[i];
     union {
         uint64_t bits;
         double real;
@@ -127,11 +130,11 @@ static void add_binary(struct text *text, uint64_t type, struct bytes value)
 
 void pg_describe_parameters(struct pg_fields fields, struct bytes types, struct text *text)
 {
-    struct bytes formats = pg_take_bytes(&fields, 2 * pg_take_number(&fields, 2));
+    struct bytes formats = pg_take_bytes(&fields, 2 * (size_t)pg_take_number(&fields, 2));
     struct pg_fields type_fields = {.rest = types};
     unsigned count = (unsigned)pg_take_number(&fields, 2);
     for (unsigned i = 0; i < count && text->length <= MAX_REQUEST_TEXT; i++) {
-        uint64_t type = pg_take_number(&type_fields, 4), size = pg_take_number(&fields, 4);
+        uint32_t type = pg_take_number(&type_fields, 4), size = pg_take_number(&fields, 4);
         struct bytes value = pg_take_bytes(&fields, size == UINT32_MAX ? 0 : size);
         // A single format code stands for all.
         size_t format_at = formats.length == 2 ? 1 : 2 * (size_t)i + 1;

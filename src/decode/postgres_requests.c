@@ -78,7 +78,7 @@ static bool read_parse(struct postgres *postgres, struct pg_fields fields,
         return false;
     entry->serial = ++postgres->last_serial;
     entry->secrecy = take_sql(&fields, &entry->text, &entry->shape) ? PG_HAS_SECRET : PG_NO_SECRET;
-    struct bytes types = pg_take_bytes(&fields, 4 * pg_take_number(&fields, 2));
+    struct bytes types = pg_take_bytes(&fields, 4 * (size_t)pg_take_number(&fields, 2));
     text_add_bytes(&entry->types, types.data, types.length);
     pg_statements_account(&postgres->statements, entry);
     open->value = value_of(entry);

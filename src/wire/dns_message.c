@@ -3,6 +3,7 @@
 #include <arpa/nameser.h>
 #include <ctype.h>
 #include <errno.h>
+#include <resolv.h>
 
 // Offsets in the header.
 #define ID_AT 0
@@ -22,11 +23,10 @@ int dns_message_make_query(struct dns_query_message *query, uint16_t id, const c
     ns_put16(FLAG_RECURSION_DESIRED, query->data + FLAGS_AT);
     ns_put16(1, query->data + QUESTION_COUNT_AT);
     uint8_t *at = query->data + NS_HFIXEDSZ;
-    if (ns_name_pton(name, at, NS_MAXCDNAME) < 0)
+    int name_length = dn_comp(name, at, NS_MAXCDNAME, NULL, NULL);
+    if (name_length < 0)
         return -EINVAL;
-    while (*at)
-        at += 1 + *at;
-    at++;
+    at += name_length;
     ns_put16(type, at);
     ns_put16(ns_c_in, at + NS_INT16SZ);
     query->length = (size_t)(at - query->data) + NS_QFIXEDSZ;
