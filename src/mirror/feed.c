@@ -400,7 +400,7 @@ void mirror_flow_close(struct mirror_flow *flow, const char *reason, enum captur
             return;
         }
     }
-    flow->reason = flow->shown.kind == CAPTURE_ONE_WAY ? NULL : reason;
+    flow->reason = reason;
     bool is_finished = flow->is_finished[SIDE_CLIENT] && flow->is_finished[SIDE_SERVER];
     flow->reset = reset == CAPTURE_RESET_NONE && !is_finished ? CAPTURE_RESET_PROXY : reset;
     flow->closed_at = clock_wall();

@@ -137,7 +137,7 @@ static void format_close(struct mirror_sink *sink, struct mirror_flow *flow)
         event.relayed[event.sender] = flow->relayed[event.sender];
         format_event(sink, flow, &event);
     }
-    if (!flow->reason)
+    if (!flow->reason || flow->shown.kind == CAPTURE_ONE_WAY)
         return;
     event.kind = CAPTURE_CLOSE;
     event.sender = SIDE_CLIENT;
