@@ -228,7 +228,7 @@ static void check_syslog_sockets(struct change *change)
 static int check_not_socket(const struct access_log_conf *log, struct failure *failure)
 {
     struct stat status;
-    if (!log || log->target[0] != '/' || stream_for_writing(log->target) >= 0 ||
+    if (!log || log->target[0] != '/' || stream_number(log->target) >= 0 ||
         stat(log->target, &status) < 0 || !S_ISSOCK(status.st_mode))
         return 0;
     return failure_set(failure, -ENXIO,
