@@ -174,6 +174,7 @@ class Launcher:
 
         environment = {**os.environ, "XDG_RUNTIME_DIR": str(folder),
                        "SPLICED_CONTROL": str(folder / "control.sock"),
+                       "TSAN_OPTIONS": f"suppressions={Path(__file__).with_name('tsan.supp')}",
                        "UBSAN_OPTIONS": "print_stacktrace=1"}
         environment.pop("NOTIFY_SOCKET", None)
         if any(Path(word).name == "strace" for word in prefix):

@@ -103,7 +103,12 @@ def test_a_full_disk(mirrored, folder):
     inside, copy = Path(f"/proc/{relay.daemon.pid}/root{disk}"), folder / "copy"
     link = relay.link()
     with (inside / "capture").open("rb") as capture:
-        upload(link, sent)
+        # Keep pace with the writer at first. It might otherwise drop too much to fill the disk.
+        piece, paced = 64 * KIB, 15 * 64 * KIB
+        for start in range(0, paced, piece):
+            upload(link, sent[start:start + piece])
+            wait_until(lambda: (inside / "capture").stat().st_size > start, "the writer")
+        upload(link, sent[paced:])
         relay.daemon.log.wait_for("warn: mirror .* No space left")
         assert_idle(relay.daemon.pid)
 
