@@ -20,6 +20,7 @@ import machine
 import measurement
 import mirror
 import network
+import overview
 import perf
 import report
 import short
@@ -89,7 +90,8 @@ def read_options(arguments: list[str], is_udp: bool) -> argparse.Namespace:
                              "veth on which each side's core receives its own packets, and makes "
                              "0.5 the default of --seconds (loopback)")
     parser.add_argument("--tuned-sysctls", action="store_true",
-                        help="use cubic, turn TIME_WAIT off and lengthen the listen backlog")
+                        help="use a congestion control without pacing, turn TIME_WAIT off and "
+                             "lengthen the listen backlog")
     parser.add_argument("--chart", type=Path, help="where to write the SVG chart (beside the JSON)")
     parser.add_argument("--markdown", type=Path, help="where to write the tables as Markdown")
     parser.add_argument("--from", type=Path, dest="saved", metavar="JSON",
@@ -245,7 +247,7 @@ def main(arguments: list[str], is_udp: bool = False) -> None:
     if BASELINE in run.setting:
         print("\n" + report.baseline_table(run))
     chart_path = options.chart or path.with_suffix(".svg")
-    chart_path.write_text(chart.draw(run), encoding="utf-8")
+    chart_path.write_text(chart.draw(chart.panels_of(run), run), encoding="utf-8")
     if options.markdown:
         options.markdown.write_text(report.markdown(run), encoding="utf-8")
     print(f"\nEvery figure is in {path}, and the chart in {chart_path}")
@@ -261,6 +263,8 @@ if __name__ == "__main__":
             checks.main(sys.argv[2:])
         elif sys.argv[1:2] == ["mirror"]:
             mirror.main(sys.argv[2:])
+        elif sys.argv[1:2] == ["overview"]:
+            overview.main(sys.argv[2:])
         elif sys.argv[1:2] == ["short"]:
             short.main(sys.argv[2:])
         elif sys.argv[1:2] == ["udp"]:

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# ./run bench [checks|digest|grep|methods|mirror|short|udp|upgrade] [OPTION...]
+# ./run bench [checks|digest|grep|methods|mirror|overview|short|udp|upgrade] [OPTION...]
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 [[ ${1-} != methods ]] || exec bench/methods/run.sh "${@:2}"
