@@ -146,6 +146,7 @@ class Audit:
         self._stable = None
         await wait_until_ok(self._quiet_problem)
         self.datagrams.close_flows()
+        await asyncio.sleep(0.25)  # a worker frees its datagram buffers within 0.2 s of a read
         self.memory.append(process.anonymous_memory(self.state.daemon.pid))
 
     def check_memory(self, count):

@@ -48,6 +48,8 @@ struct datagram_context {
     struct control_space controls[SLOT_COUNT];
     struct datagram_run runs[RECEIVE_BATCH];
     size_t used_slots;
+    ev_timer release;
+    bool has_read; // since `release` last fired
 
     ev_check flush;
     struct queued_datagram queue[QUEUE_LENGTH + 1]; // from index 1

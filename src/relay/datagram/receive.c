@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <netinet/icmp6.h>
 #include <netinet/udp.h>
+#include <sys/mman.h>
 #include <time.h>
 
 // This needs struct timespec first.
@@ -12,6 +13,7 @@
 #include "spliced/relay/datagram/options.h"
 
 #define MAX_ERRORS_AT_ONCE 64
+#define RELEASE_PERIOD (100 * MILLISECOND)
 
 static void reset_slot(struct datagram_context *context, size_t slot)
 {
@@ -25,8 +27,24 @@ static void reset_slot(struct datagram_context *context, size_t slot)
     };
 }
 
+// Large datagrams touch megabytes of slots. Those pages are returned after a period with no read.
+static void on_release(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    struct datagram_context *context = CONTAINER_OF(timer, struct datagram_context, release);
+    bool is_in_use = context->has_read || context->queued > 0;
+    context->has_read = false;
+    if (is_in_use)
+        return;
+    ev_timer_stop(loop, timer);
+    size_t page = (size_t)getpagesize();
+    size_t skipped = -(uintptr_t)context->slots % page;
+    madvise((char *)context->slots + skipped, (sizeof(context->slots) - skipped) / page * page,
+            MADV_DONTNEED);
+}
+
 void datagram_slots_init(struct datagram_context *context)
 {
+    ev_timer_init(&context->release, on_release, 0, to_seconds(RELEASE_PERIOD));
     for (size_t slot = 0; slot < SLOT_COUNT; slot++) {
         context->vectors[slot] = (struct iovec){context->slots[slot], SLOT_SIZE};
         reset_slot(context, slot);
@@ -147,6 +165,9 @@ struct datagram_batch datagram_receive(struct datagram_context *context,
     size_t count = socket->single_reads ? read_one(context, socket) : read_many(context, socket);
     struct datagram_batch batch = {context->runs, count, clock_now()};
     context->used_slots += batch.count;
+    context->has_read |= count > 0;
+    if (count > 0 && !ev_is_active(&context->release))
+        ev_timer_again(context->loop, &context->release);
     datagram_socket_note_read(context, socket, &batch, count == RECEIVE_BATCH);
     return batch;
 }

@@ -232,6 +232,7 @@ void datagram_context_free(struct datagram_context *context)
         return;
     ev_clear_pending(context->loop, &context->flush);
     ev_timer_stop(context->loop, &context->poll);
+    ev_timer_stop(context->loop, &context->release);
     close_coalesce_timer(context);
     free(context);
 }
