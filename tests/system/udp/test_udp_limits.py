@@ -126,3 +126,21 @@ def test_an_idle_session_takes_one_descriptor_and_512_bytes(udp, is_answered):
     print(f"{each:.0f} bytes for each session")
     assert len(udp.daemon.descriptors().items() - udp.daemon.baseline.items()) == first + count
     assert build.sanitized() or each <= 512
+
+
+def test_a_burst_of_large_datagrams_leaves_no_memory_behind(udp):
+    if build.sanitized():
+        pytest.skip("the sanitizer holds memory of its own")
+    server = udp.server()
+    udp.start(server)
+    client, large = udp.client(), bytes(range(250)) * 240
+    exchange(client, server)
+    before = process.anonymous_memory(udp.daemon.pid)
+    with udp.daemon.paused():
+        for _ in range(40):
+            client.send(large)
+    assert server.take() == large
+    wait_until(lambda: process.anonymous_memory(udp.daemon.pid) - before < 256 * 1024,
+               "the memory to be freed")
+    assert set(server.take_all()) <= {large}
+    exchange(client, server)
