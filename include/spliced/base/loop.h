@@ -2,7 +2,7 @@
 //
 // When epoll has no room for a socket, libev stops the watcher and calls it with EV_ERROR. Every
 // callback must then fail, or start the watcher again later. Otherwise the socket gets no more
-// events.
+// events. Start it again with io_watch: ev_io_start has no effect on epoll if it comes too soon.
 #pragma once
 
 #include <ev.h>
@@ -28,8 +28,12 @@ int loop_descriptor(struct ev_loop *loop, struct ev_loop *other);
 // that were waiting to be delivered, and returns them.
 static inline int io_watch(struct ev_loop *loop, ev_io *io, int events)
 {
-    if (events == (ev_is_active(io) ? io->events & (EV_READ | EV_WRITE) : 0))
+    int before = io->events & (EV_READ | EV_WRITE);
+    if (events == (ev_is_active(io) ? before : 0))
         return 0;
+    // If libev has just stopped the watcher, it still believes that the socket is in epoll.
+    if (before && !ev_is_active(io))
+        ev_io_set(io, io->fd, 0);
     int discarded = ev_clear_pending(loop, io);
     ev_io_stop(loop, io);
     ev_io_modify(io, events);

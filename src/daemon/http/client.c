@@ -6,6 +6,7 @@
 #include <microhttpd.h>
 
 #include "daemon/http/service.h"
+#include "spliced/base/loop.h"
 #include "spliced/base/socket.h"
 #include "spliced/wire/proxy_header.h"
 
@@ -361,7 +362,7 @@ static void on_events(struct ev_loop *loop, ev_io *io, int events)
 
 static void on_again(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
-    ev_io_start(loop, &CONTAINER_OF(timer, struct http_clients, again)->events);
+    io_watch(loop, &CONTAINER_OF(timer, struct http_clients, again)->events, EV_READ);
 }
 
 static void on_prepare(struct ev_loop *loop, ev_prepare *prepare, UNUSED int events)

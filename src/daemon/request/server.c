@@ -12,6 +12,7 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 
+#include "spliced/base/loop.h"
 #include "spliced/base/socket.h"
 #include "spliced/base/timer.h"
 
@@ -65,12 +66,8 @@ static int make_room(struct request_server *server)
 // A pause of 0 accepts at once.
 static void accept_after(struct request_server *server, nanoseconds pause)
 {
-    for (size_t i = 0; i < server->live.count; i++) {
-        if (pause)
-            ev_io_stop(server->loop, &server->live.items[i]->readable);
-        else
-            ev_io_start(server->loop, &server->live.items[i]->readable);
-    }
+    for (size_t i = 0; i < server->live.count; i++)
+        io_watch(server->loop, &server->live.items[i]->readable, pause ? 0 : EV_READ);
     timer_restart(server->loop, &server->resume, pause ? pause : DURATION_OFF);
 }
 

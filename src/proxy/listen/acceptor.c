@@ -14,6 +14,7 @@
 #include <errno.h>
 
 #include "proxy/limits/slots.h"
+#include "spliced/base/loop.h"
 #include "spliced/base/socket.h"
 #include "spliced/base/timer.h"
 #include "spliced/proxy/connection/stream.h"
@@ -38,7 +39,7 @@
 static void start_watching(struct acceptor *acceptor)
 {
     list_remove(&acceptor->node);
-    ev_io_start(acceptor->worker->loop, &acceptor->readable);
+    io_watch(acceptor->worker->loop, &acceptor->readable, EV_READ);
 }
 
 static void set_aside(struct acceptor *acceptor, struct list *list)

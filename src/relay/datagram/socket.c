@@ -10,6 +10,7 @@
 #include <sys/timerfd.h>
 
 #include "relay/datagram/context.h"
+#include "spliced/base/loop.h"
 #include "spliced/base/timer.h"
 
 #define POLL_PERIOD (100 * MILLISECOND)
@@ -46,7 +47,7 @@ static void poll_all(struct datagram_context *context)
         count_kernel_drops(socket);
         // libev stops a watcher for which epoll had no room.
         if (socket->watch == DATAGRAM_WATCHED)
-            ev_io_start(context->loop, &socket->io);
+            io_watch(context->loop, &socket->io, EV_READ);
     }
 }
 
@@ -84,7 +85,7 @@ static void poll_later(struct datagram_context *context, struct datagram_socket 
     poll_soon(context);
 }
 
-static void on_coalesce_timer(struct ev_loop *loop, ev_io *timer, int events)
+static void on_coalesce_timer(struct ev_loop *loop, ev_io *timer, UNUSED int events)
 {
     struct datagram_context *context = CONTAINER_OF(timer, struct datagram_context, coalesce_timer);
     context->coalesce_until = 0;
@@ -92,14 +93,11 @@ static void on_coalesce_timer(struct ev_loop *loop, ev_io *timer, int events)
     struct socket_list *list = &context->coalescing;
     for (size_t i = 0; i < list->count; i++) {
         list->items[i]->watch = DATAGRAM_WATCHED;
-        ev_io_start(loop, &list->items[i]->io);
+        io_watch(loop, &list->items[i]->io, EV_READ);
         ev_feed_event(loop, &list->items[i]->io, EV_READ);
     }
-    // libev would not offer the same descriptor to epoll again so soon.
-    if (events & EV_ERROR)
-        close_fd(&timer->fd);
     // Setting the timer again clears it, so it needs stopping only once nobody has done that.
-    if (list->count == 0 && !(events & EV_ERROR))
+    if (list->count == 0)
         timerfd_settime(timer->fd, 0, &(struct itimerspec){0}, NULL);
     list->count = 0;
 }
@@ -119,7 +117,7 @@ static void read_later(struct datagram_context *context, struct datagram_socket 
             return;
         context->coalesce_until = until;
     }
-    ev_io_start(context->loop, timer);
+    io_watch(context->loop, timer, EV_READ);
     poll_soon(context);
     ev_io_stop(context->loop, &socket->io);
     socket->watch = DATAGRAM_COALESCING;
@@ -158,7 +156,7 @@ void datagram_socket_note_read(struct datagram_context *context, struct datagram
     if (batch->count >= LARGE_READ_COUNT || bytes >= LARGE_READ_BYTES || !ev_is_active(&socket->io))
         poll_later(context, socket);
     nanoseconds wait = wait_after(socket, batch);
-    // A watcher that epoll has refused waits for the poll. libev would miss a restart made now.
+    // A watcher that epoll has refused waits for the poll, so that the loop does not spin.
     if (wait && !is_full && ev_is_active(&socket->io))
         read_later(context, socket, batch->now + wait);
 }
@@ -184,7 +182,7 @@ void datagram_socket_watch(struct datagram_context *context, struct datagram_soc
     if (socket->watch == DATAGRAM_COALESCING)
         unlist(&context->coalescing, socket);
     socket->watch = DATAGRAM_WATCHED;
-    ev_io_start(context->loop, &socket->io);
+    io_watch(context->loop, &socket->io, EV_READ);
 }
 
 void datagram_socket_settle(struct datagram_context *context, struct datagram_socket *socket)

@@ -12,6 +12,7 @@
 #include "upgrade/finisher/remote.h"
 
 #define END_TIMEOUT (2 * SECOND)
+#define RETRY_DELAY (100 * MILLISECOND)
 #define POLL_BATCH 256
 
 struct saved_finisher {
@@ -127,19 +128,27 @@ static void remove_finisher(struct finisher *finisher)
         log_info("finisher %d has ended", finisher->pid);
     worker_call(finisher->proxy->workers[REMOTE_WORKER], end_all_remotes, &finisher->remotes);
     ev_io_stop(finisher->proxy->loop, &finisher->io);
+    ev_timer_stop(finisher->proxy->loop, &finisher->retry);
     channel_close(&finisher->channel);
     map_free(&finisher->remotes);
     list_remove(&finisher->node);
     free(finisher);
 }
 
-static void on_channel(UNUSED struct ev_loop *loop, ev_io *io, int events)
+static void on_channel(struct ev_loop *loop, ev_io *io, int events)
 {
     struct finisher *finisher = CONTAINER_OF(io, struct finisher, io);
     if (channel_receive(&finisher->channel, take_reports, finisher) == -EPIPE)
         remove_finisher(finisher);
-    else if ((events & (EV_WRITE | EV_ERROR)) || !list_is_empty(&finisher->channel.outbox))
+    else if (events & EV_ERROR)
+        timer_restart(loop, &finisher->retry, RETRY_DELAY);
+    else if ((events & EV_WRITE) || !list_is_empty(&finisher->channel.outbox))
         flush(finisher);
+}
+
+static void on_retry(UNUSED struct ev_loop *loop, ev_timer *retry, UNUSED int events)
+{
+    flush(CONTAINER_OF(retry, struct finisher, retry));
 }
 
 int load_finisher(struct restore *restore, struct state_codec *codec)
@@ -157,6 +166,7 @@ int load_finisher(struct restore *restore, struct state_codec *codec)
     finisher->started_at = MIN(saved.started_at, clock_now());
     channel_init(&finisher->channel, saved.fd);
     ev_io_init(&finisher->io, on_channel, saved.fd, EV_READ);
+    ev_init(&finisher->retry, on_retry);
     list_append(restore->finishers, &finisher->node);
     codec->record->is_adopted = true;
     return 0;

@@ -16,6 +16,7 @@ struct finisher {
     nanoseconds started_at;
     struct channel channel;
     ev_io io;
+    ev_timer retry;     // after epoll has refused the channel
     struct map remotes; // by their ids, in decimal
 };
 
