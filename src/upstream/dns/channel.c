@@ -3,16 +3,11 @@
 #include <errno.h>
 #include <sys/stat.h>
 
+#include "spliced/base/loop.h"
 #include "spliced/base/map.h"
 #include "spliced/base/timer.h"
 
 #define QUERY_TIMEOUT_MS 1000
-
-struct dns_socket {
-    struct list node;
-    struct dns_channel *channel;
-    ev_io io;
-};
 
 void dns_channel_arm(struct dns_channel *channel)
 {
@@ -22,40 +17,44 @@ void dns_channel_arm(struct dns_channel *channel)
                   next ? next->tv_sec * SECOND + next->tv_usec * MICROSECOND : DURATION_OFF);
 }
 
-static void on_timeout(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+static void on_timeout(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
     struct dns_channel *channel = CONTAINER_OF(timer, struct dns_channel, timeout);
+    // An answer may be waiting in a socket that epoll had no room for.
+    for (ev_io *io = channel->sockets; io < channel->sockets + MAX_DNS_SOCKETS; io++)
+        io_watch(loop, io, io->events & (EV_READ | EV_WRITE));
     ares_process_fd(channel->ares, ARES_SOCKET_BAD, ARES_SOCKET_BAD);
     dns_channel_arm(channel);
 }
 
 static void on_socket_ready(UNUSED struct ev_loop *loop, ev_io *io, int events)
 {
-    struct dns_channel *channel = CONTAINER_OF(io, struct dns_socket, io)->channel;
+    struct dns_channel *channel = io->data;
     ares_process_fd(channel->ares, events & EV_READ ? io->fd : ARES_SOCKET_BAD,
                     events & EV_WRITE ? io->fd : ARES_SOCKET_BAD);
     dns_channel_arm(channel);
 }
 
+static ev_io *find_watcher(struct dns_channel *channel, int fd)
+{
+    for (size_t i = 0; i < MAX_DNS_SOCKETS; i++)
+        if (channel->sockets[i].fd == fd)
+            return &channel->sockets[i];
+    return NULL;
+}
+
 static void on_socket_state(void *argument, ares_socket_t fd, int readable, int writable)
 {
     struct dns_channel *channel = argument;
-    list_for_each (struct dns_socket, old, &channel->sockets, node) {
-        if (old->io.fd != fd)
-            continue;
-        ev_io_stop(channel->loop, &old->io);
-        list_remove(&old->node);
-        free(old);
-    }
-    // Without memory the socket goes unwatched, and its queries time out.
-    struct dns_socket *socket = readable || writable ? calloc(1, sizeof(*socket)) : NULL;
-    if (!socket)
+    int events = (readable ? EV_READ : 0) | (writable ? EV_WRITE : 0);
+    ev_io *io = find_watcher(channel, fd);
+    if (!io)
+        io = find_watcher(channel, -1);
+    if (!io)
         return;
-    socket->channel = channel;
-    list_append(&channel->sockets, &socket->node);
-    ev_io_init(&socket->io, on_socket_ready, fd,
-               (readable ? EV_READ : 0) | (writable ? EV_WRITE : 0));
-    ev_io_start(channel->loop, &socket->io);
+    ev_io_stop(channel->loop, io);
+    ev_io_set(io, events ? fd : -1, 0);
+    io_watch(channel->loop, io, events);
 }
 
 static void close_ares(struct dns_channel *channel)
@@ -139,7 +138,10 @@ bool dns_channel_follow_settings(struct dns_channel *channel)
 void dns_channel_init(struct dns_channel *channel, struct ev_loop *loop)
 {
     *channel = (struct dns_channel){.loop = loop};
-    list_init(&channel->sockets);
+    for (ev_io *io = channel->sockets; io < channel->sockets + MAX_DNS_SOCKETS; io++) {
+        ev_io_init(io, on_socket_ready, -1, 0);
+        io->data = channel;
+    }
     ev_init(&channel->timeout, on_timeout);
 }
 

@@ -4,9 +4,11 @@
 #include <ares.h>
 #include <ev.h>
 
-#include "spliced/base/list.h"
 #include "spliced/conf/conf.h"
 #include "upstream/dns/domains.h"
+
+// c-ares opens a UDP and perhaps a TCP socket for each name server that it tries.
+#define MAX_DNS_SOCKETS 64
 
 struct dns_channel {
     struct ev_loop *loop;
@@ -15,7 +17,8 @@ struct dns_channel {
     struct dns_domains domains;
     unsigned query_count; // in flight
     unsigned retry_count; // total retries after malformed answers
-    struct list sockets;
+    // These are never allocated, because c-ares would keep using a socket that got no watcher.
+    ev_io sockets[MAX_DNS_SOCKETS]; // with a descriptor of -1 if unused
     ev_timer timeout;
     const struct conf *conf; // held, for its name servers
     uint64_t settings_hash;

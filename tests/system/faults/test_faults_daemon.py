@@ -13,6 +13,7 @@ from harness import metrics
 from harness.build import sanitized, tool
 from harness.control import Control
 from harness.daemon import ERROR, READY
+from harness.dns import TYPE_A, TYPE_AAAA
 from harness.faults import FOREVER, Fault, Faults, each_way
 from harness.process import assert_idle
 from harness.streams import KIB, payload, read_to_end, transfer
@@ -352,3 +353,22 @@ def test_a_name_is_looked_up_again(spliced, namespace, name_server, faults, faul
 
     assert faults.sweep(fault, attempt)
     wait_until(lambda: not unresolved(), lambda: f"answers for {unresolved()}")
+
+
+def test_a_dns_socket_that_epoll_refuses_is_watched_again(spliced, namespace, name_server, faults):
+    name_server.records["db.test"] = ["127.0.0.1"]
+    daemon = spliced.start("workers 1\nlisten main {\nbind 127.0.0.1:80\nto db.test:81\n}\n",
+                           prefix=namespace.prefix, **faults.options)
+
+    def addresses():
+        upstream, = Control(daemon).ask({"command": "status"})["upstreams"]
+        return [server["address"] for server in upstream["servers"]]
+
+    wait_until(addresses, "the first answer")
+    # An answer that has already arrived is read when libev reports the refusal.
+    name_server.delays = {("db.test", kind): 0.1 for kind in (TYPE_A, TYPE_AAAA)}
+    with faults.armed(EPOLL):
+        wait_until(lambda: faults.has_fired, "the next look-up")
+    name_server.records["db.test"] = ["127.0.0.2"]
+    wait_until(lambda: "127.0.0.2:81" in addresses(), "the new address")
+    assert not daemon.log.find("cannot resolve")
