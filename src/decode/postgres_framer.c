@@ -15,18 +15,15 @@ struct bytes pg_take_bytes(struct pg_fields *fields, size_t length)
     return taken;
 }
 
-static uint32_t big_endian(const char *bytes, size_t size)
+static uint32_t int32_at(const char *at)
 {
-    uint32_t number = 0;
-    for (size_t i = 0; i < size; i++)
-        number = number << 8 | (uint8_t)bytes[i];
-    return number;
+    return (uint32_t)big_endian((struct bytes){at, 4});
 }
 
 uint32_t pg_take_number(struct pg_fields *fields, size_t size)
 {
     struct bytes taken = pg_take_bytes(fields, size);
-    return taken.length == size ? big_endian(taken.data, size) : 0;
+    return taken.length == size ? (uint32_t)big_endian(taken) : 0;
 }
 
 const char *pg_take_string(struct pg_fields *fields)
@@ -42,7 +39,7 @@ static bool is_one_of(char type, const char *types)
 
 static bool is_valid_header(enum side sender, const char *header)
 {
-    uint64_t length = big_endian(header + 1, 4);
+    uint64_t length = int32_at(header + 1);
     bool is_client = sender == SIDE_CLIENT;
     if (is_one_of(*header, is_client ? "SHXc" : "123nsIc"))
         return length == 4;
@@ -69,7 +66,7 @@ static bool take_header(struct pg_framer *framer, struct bytes *input, size_t si
 static bool start_body(struct pg_framer *framer)
 {
     bool is_startup = framer->state == PG_FRAMER_STARTUP_HEADER;
-    size_t length = big_endian(framer->header + !is_startup, 4) - 4;
+    size_t length = int32_at(framer->header + !is_startup) - 4;
     if (is_startup ? length < 4 || length > MAX_STARTUP_BODY
                    : !is_valid_header(framer->sender, framer->header))
         return false;
@@ -124,7 +121,7 @@ bool pg_is_startup(struct bytes packet)
 {
     if (packet.length < 8)
         return false;
-    uint64_t length = big_endian(packet.data, 4), code = big_endian(packet.data + 4, 4);
+    uint64_t length = int32_at(packet.data), code = int32_at(packet.data + 4);
     if (code == PG_SSL_REQUEST || code == PG_GSSENC_REQUEST)
         return length == 8;
     return length > 8 && length <= MAX_STARTUP_BODY &&
@@ -134,8 +131,7 @@ bool pg_is_startup(struct bytes packet)
 // Whether valid headers follow one another up to the packet's end.
 static bool is_chain(enum side sender, struct bytes packet)
 {
-    for (size_t at = 0; at + HEADER_SIZE <= packet.length;
-         at += 1 + big_endian(packet.data + at + 1, 4))
+    for (size_t at = 0; at + HEADER_SIZE <= packet.length; at += 1 + int32_at(packet.data + at + 1))
         if (!is_valid_header(sender, packet.data + at))
             return false;
     return true;
@@ -146,7 +142,7 @@ static bool starts_with_request(struct bytes packet)
 {
     if (packet.length <= HEADER_SIZE || !is_one_of(*packet.data, "QPBE"))
         return false;
-    size_t length = big_endian(packet.data + 1, 4) - 4, present = packet.length - HEADER_SIZE;
+    size_t length = int32_at(packet.data + 1) - 4, present = packet.length - HEADER_SIZE;
     struct pg_fields fields = {.rest = {packet.data + HEADER_SIZE, MIN(length, present)}};
     pg_take_string(&fields);
     if (*packet.data == 'P') {

@@ -84,9 +84,7 @@ static void format_time(char *shown, size_t size, uint64_t type, int64_t number)
 // Leaves `shown` empty unless the value is of a known type with a fixed size.
 static void format_fixed(char *shown, size_t size, uint64_t type, struct bytes value)
 {
-    uint64_t bits = 0;
-    for (size_t i = 0; i < MIN(value.length, sizeof(bits)); i++)
-        bits = bits << 8 | (uint8_t)value.data[i];
+    uint64_t bits = big_endian(value);
     union {
         uint64_t bits;
         double real;

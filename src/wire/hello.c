@@ -78,11 +78,7 @@ static struct bytes take(struct bytes *from, size_t length)
 
 static size_t take_number(struct bytes *from, size_t width)
 {
-    struct bytes digits = take(from, width);
-    size_t number = 0;
-    for (size_t i = 0; i < digits.length; i++)
-        number = number << 8 | (uint8_t)digits.data[i];
-    return number;
+    return (size_t)big_endian(take(from, width));
 }
 
 static struct bytes take_vector(struct bytes *from, size_t width)

@@ -58,7 +58,7 @@ static ssize_t reject(const char **problem, const char *why)
 
 static uint16_t read_u16(const char *at)
 {
-    return (uint16_t)((uint8_t)at[0] << 8 | (uint8_t)at[1]);
+    return (uint16_t)big_endian((struct bytes){at, 2});
 }
 
 static struct endpoint endpoint_from(int family, const void *ip, uint16_t port)

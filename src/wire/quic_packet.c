@@ -34,11 +34,7 @@ static struct bytes take(struct cursor *from, uint64_t length)
 
 static uint64_t take_number(struct cursor *from, size_t width)
 {
-    struct bytes digits = take(from, width);
-    uint64_t number = 0;
-    for (size_t i = 0; i < digits.length; i++)
-        number = number << 8 | (uint8_t)digits.data[i];
-    return number;
+    return big_endian(take(from, width));
 }
 
 // The top two bits give the width: 1, 2, 4 or 8 bytes (RFC 9000, section 16).

@@ -25,6 +25,15 @@ struct bytes {
     size_t length;
 };
 
+// Reads at most 8 bytes as one number.
+static inline uint64_t big_endian(struct bytes bytes)
+{
+    uint64_t number = 0;
+    for (size_t i = 0; i < bytes.length && i < sizeof(number); i++)
+        number = number << 8 | (uint8_t)bytes.data[i];
+    return number;
+}
+
 // The two ends of a proxied connection. A direction is named after the side that sends it.
 enum side {
     SIDE_CLIENT,

@@ -237,14 +237,22 @@ bool preread_hello(struct preread *preread)
     return length == 0 || !preread_needs_more(preread, NULL);
 }
 
-bool preread_decrypted(struct preread *preread, struct tls_session *tls)
+ssize_t preread_receive_decrypted(struct preread *preread, struct tls_session *tls)
 {
     uint8_t *buffer = preread->connection->worker->relay.buffer;
     ssize_t length = tls_read(tls, buffer, TLS_RECORD_SIZE);
     if (length > 0)
         text_add_bytes(&preread->input, buffer, (size_t)length);
     if (preread->input.failed)
-        return fail(preread, CLOSE_NO_RESOURCES);
+        preread->failure = CLOSE_NO_RESOURCES;
+    return length;
+}
+
+bool preread_decrypted(struct preread *preread, struct tls_session *tls)
+{
+    ssize_t length = preread_receive_decrypted(preread, tls);
+    if (preread->failure != CLOSE_NONE)
+        return false;
     if (length < 0 && tls_read_is_over(tls))
         return fail(preread, CLOSE_HANDSHAKE_ABORTED);
     read_host(preread);

@@ -64,6 +64,9 @@ void preread_move_to_loop(struct preread *preread, struct ev_loop *from, struct 
 // errno. Sets `failure` if need be.
 ssize_t preread_receive(struct preread *preread);
 
+// The same for a client whose TLS spliced terminates. Returns as tls_read does.
+ssize_t preread_receive_decrypted(struct preread *preread, struct tls_session *tls);
+
 // Each step reads what has come, and returns whether it is complete. If not, it has either set
 // `failure` or waits for more.
 bool preread_header(struct preread *preread, struct proxy_header *header);

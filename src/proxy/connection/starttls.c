@@ -126,12 +126,9 @@ static bool shake_hands(struct preread *preread, struct tls_session *tls)
 
 static bool read_startup(struct preread *preread, struct tls_session *tls)
 {
-    uint8_t *buffer = preread->connection->worker->relay.buffer;
-    ssize_t length = tls_read(tls, buffer, TLS_RECORD_SIZE);
-    if (length > 0)
-        text_add_bytes(&preread->input, buffer, (size_t)length);
-    if (preread->input.failed)
-        return fail(preread, CLOSE_NO_RESOURCES);
+    preread_receive_decrypted(preread, tls);
+    if (preread->failure != CLOSE_NONE)
+        return false;
     switch (opening_of(preread)) {
     case OPENING_INCOMPLETE:
         return tls_read_is_over(tls) ? fail(preread, CLOSE_HANDSHAKE_ABORTED) : false;

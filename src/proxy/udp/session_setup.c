@@ -18,7 +18,7 @@ static bool next_held(struct bytes *held, struct bytes *datagram)
 {
     if (held->length < LENGTH_SIZE)
         return false;
-    size_t length = (size_t)(uint8_t)held->data[0] << 8 | (uint8_t)held->data[1];
+    size_t length = (size_t)big_endian((struct bytes){held->data, LENGTH_SIZE});
     *datagram = (struct bytes){held->data + LENGTH_SIZE, MIN(length, held->length - LENGTH_SIZE)};
     *held = (struct bytes){datagram->data + datagram->length,
                            held->length - LENGTH_SIZE - datagram->length};

@@ -315,9 +315,9 @@ static bool step(struct turn *turn)
     if (pipe)
         return splice_step(turn, pipe);
     size_t moved_before = turn->moved;
-    bool is_full = copy_step(turn);
+    bool reads_again = copy_step(turn);
     counter_add(&pool->shortage_bytes[pool->last_shortage], turn->moved - moved_before);
-    return is_full;
+    return reads_again;
 }
 
 static void read_turn(struct relay_context *context, struct relay *relay, enum side sender,
@@ -334,10 +334,10 @@ static void read_turn(struct relay_context *context, struct relay *relay, enum s
         direction->moved_at = moved_at;
         return;
     }
-    bool is_full;
+    bool reads_again;
     do {
-        is_full = step(&turn);
-    } while (is_full && relay_may_read(relay, sender) && turn.moved < turn.quota);
+        reads_again = step(&turn);
+    } while (reads_again && relay_may_read(relay, sender) && turn.moved < turn.quota);
 
     // More was expected, but nothing followed. Setting TCP_NODELAY again uncorks the socket.
     if (direction->is_corked && direction->pending == 0) {

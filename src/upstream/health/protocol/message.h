@@ -42,11 +42,7 @@ static inline struct bytes message_take_until(struct bytes *message, char delimi
 
 static inline uint32_t message_take_big_endian(struct bytes *message, size_t size)
 {
-    struct bytes taken = message_take(message, size);
-    uint32_t value = 0;
-    for (size_t i = 0; i < taken.length; i++)
-        value = value << 8 | (uint8_t)taken.data[i];
-    return value;
+    return (uint32_t)big_endian(message_take(message, size));
 }
 
 static inline uint32_t message_take_little_endian(struct bytes *message, size_t size)
