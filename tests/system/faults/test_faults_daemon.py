@@ -183,9 +183,9 @@ SERVING = [MEMORY, EPOLL, Fault("accept", errno.EMFILE), Fault("accept", errno.E
 
 
 def shape(value):
-    """A reply without its numbers, which change."""
+    """A reply without its numbers and verdicts, which change."""
     if isinstance(value, dict):
-        return {key: shape(each) for key, each in value.items()}
+        return {key: None if key == "waits_for" else shape(each) for key, each in value.items()}
     if isinstance(value, list):
         return [shape(each) for each in value]
     return 0 if isinstance(value, (int, float)) else value

@@ -25,6 +25,7 @@ channel.send(b"+")
 while request := channel.recv(2):
     with socket.socket(*request) as made:
         socket.send_fds(channel, [b"+"], [made.fileno()])
+    channel.send(b"-")
 """
 
 
@@ -58,6 +59,8 @@ class Namespace:
         self._channel.send(bytes([family, kind]))
         descriptor = socket.recv_fds(self._channel, 1, 1)[1][0]
         os.set_inheritable(descriptor, False)
+        # Until the holder has closed its copy, closing ours would have no effect.
+        self._channel.recv(1)
         return socket.socket(fileno=descriptor)
 
     def run(self, program: str, *args: str | Path) -> str:
