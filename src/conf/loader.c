@@ -14,6 +14,45 @@ struct loader_message {
     const char *line;
 };
 
+struct hidden_location {
+    unsigned sequence;
+    struct unquoted_secret *secret;
+};
+
+unsigned loader_next_sequence(struct loader *loader, struct unquoted_secret *secret)
+{
+    unsigned sequence = ++loader->last_sequence;
+    if (!secret || loader->show_secrets)
+        return sequence;
+    struct hidden_location *hidden =
+        arena_append(&loader->scratch, &loader->hidden, &loader->hidden_count, sizeof(*hidden));
+    if (hidden)
+        *hidden = (struct hidden_location){sequence, secret};
+    return sequence;
+}
+
+static int compare_hidden(const void *left, const void *right)
+{
+    const struct hidden_location *a = left;
+    const struct hidden_location *b = right;
+    return (a->sequence > b->sequence) - (a->sequence < b->sequence);
+}
+
+static struct hidden_location *find_hidden(struct loader *loader, struct conf_location location)
+{
+    struct hidden_location key = {.sequence = location.sequence};
+    if (loader->hidden_count == 0)
+        return NULL;
+    return bsearch(&key, loader->hidden, loader->hidden_count, sizeof(key), compare_hidden);
+}
+
+void loader_unhide(struct loader *loader, struct conf_location location)
+{
+    struct hidden_location *hidden = find_hidden(loader, location);
+    if (hidden)
+        hidden->secret = NULL;
+}
+
 __attribute__((format(printf, 4, 0))) static void add_message(struct loader *loader,
                                                               struct conf_location location,
                                                               const char *prefix,
@@ -39,9 +78,33 @@ __attribute__((format(printf, 4, 0))) static void add_message(struct loader *loa
         *message = (struct loader_message){location.sequence, loader->message_count, line};
 }
 
+PRINTF_LIKE(3)
+static void add_error(struct loader *loader, struct conf_location location, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    add_message(loader, location, "", format, arguments);
+    va_end(arguments);
+}
+
+static void report_unquoted(struct loader *loader, struct unquoted_secret *secret)
+{
+    if (!secret->is_reported)
+        add_error(loader, secret->location,
+                  "the rest of this line has an error, which is hidden because it may show a part "
+                  "of the %s; put the %s in double quotes, or write ${file:PATH}",
+                  secret->noun, secret->noun);
+    secret->is_reported = true;
+}
+
 void loader_error(struct loader *loader, struct conf_location location, const char *format, ...)
 {
     loader->error_count++;
+    const struct hidden_location *hidden = find_hidden(loader, location);
+    if (hidden && hidden->secret) {
+        report_unquoted(loader, hidden->secret);
+        return;
+    }
     va_list arguments;
     va_start(arguments, format);
     add_message(loader, location, "", format, arguments);

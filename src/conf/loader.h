@@ -12,6 +12,13 @@
 #define CONF_MAX_WORDS 1000000 // of one directive
 #define CONF_MAX_MESSAGES 1000
 
+// See syntax/unquoted_secret.h.
+struct unquoted_secret {
+    struct conf_location location;
+    const char *noun;
+    bool is_reported;
+};
+
 struct loader {
     struct conf *conf;
     struct arena *kept;     // lives as long as the conf
@@ -30,6 +37,9 @@ struct loader {
     struct loader_message *messages;
     size_t message_count, error_count;
     bool has_dropped_messages;
+
+    struct hidden_location *hidden; // sorted by sequence
+    size_t hidden_count;
 };
 
 // A piece of a message. It is returned by value, so it can be an argument of printf.
@@ -63,6 +73,13 @@ struct phrase loader_quote(const struct loader *loader, const char *value, const
 
 // Registers a value that logs and later errors must hide.
 void loader_keep_secret(struct loader *loader, const char *bytes, size_t length);
+
+// Returns the sequence of a new location. If `secret` is not NULL, the location may be inside it,
+// so an error there is replaced by one about the secret.
+unsigned loader_next_sequence(struct loader *loader, struct unquoted_secret *secret);
+
+// Shows errors at a location that has turned out not to be inside a secret.
+void loader_unhide(struct loader *loader, struct conf_location location);
 
 // Appends the messages to `report` in file order, and frees the load's temporary memory. Returns 0
 // if the conf is valid.

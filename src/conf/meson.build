@@ -38,5 +38,6 @@ sources += files(
   'syntax/source.c',
   'syntax/spelling.c',
   'syntax/table.c',
+  'syntax/unquoted_secret.c',
   'syntax/word.c',
 )

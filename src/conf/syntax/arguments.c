@@ -263,6 +263,9 @@ static void read_option(struct arguments *arguments, const struct shape *shape, 
     size_t key_length = word->key_length;
     const struct field *field =
         shape_find(shape, false, word->text, key_length ? key_length : word->length);
+    // `role=` after a password is an option, and not the rest of the password.
+    if (field && key_length && !arguments->follows_secret)
+        loader_unhide(loader, word->location);
     if (!field) {
         report_unknown_option(arguments, shape, item, word);
     } else if (!field_applies(shape, field, item)) {

@@ -10,8 +10,9 @@ struct arguments {
     const char *directive;
     struct conf_location location;
     struct word *next, *end;
-    bool is_secret;    // its words must stay out of messages
-    bool is_abandoned; // after an error, the remaining words are not checked
+    bool follows_secret; // the whole directive may be a part of an unquoted secret
+    bool is_secret;      // its words must stay out of messages
+    bool is_abandoned;   // after an error, the remaining words are not checked
 };
 
 // Stores a directive's value or values in `item`. If `is_default`, the directive is a top-level

@@ -22,7 +22,7 @@ void lexer_free(struct lexer *lexer)
 struct conf_location lexer_location(struct lexer *lexer)
 {
     return (struct conf_location){lexer->source->name, lexer->line, lexer->column,
-                                  ++lexer->loader->last_sequence};
+                                  loader_next_sequence(lexer->loader, lexer->unquoted_secret)};
 }
 
 static bool is_line_break(char byte)
@@ -92,6 +92,8 @@ bool lexer_skip_continuation(struct lexer *lexer)
 static char skip_space(struct lexer *lexer, const char *also)
 {
     while (lexer->at < lexer->end) {
+        if (is_line_break(*lexer->at) && strchr(also, *lexer->at))
+            lexer->unquoted_secret = NULL;
         if (is_blank(*lexer->at) || strchr(also, *lexer->at))
             lexer_advance(lexer);
         else if (*lexer->at == '#')
@@ -100,6 +102,11 @@ static char skip_space(struct lexer *lexer, const char *also)
             return *lexer->at;
     }
     return '\0';
+}
+
+void lexer_skip_blanks(struct lexer *lexer)
+{
+    skip_space(lexer, "");
 }
 
 static void read_words(struct lexer *lexer, struct statement *statement)
@@ -128,7 +135,8 @@ const struct statement *lexer_next(struct lexer *lexer)
     if (!lexer->repeats) {
         arena_reset(&lexer->loader->statement);
         char first = skip_space(lexer, "\r\n;");
-        *statement = (struct statement){.location = lexer_location(lexer)};
+        *statement = (struct statement){.location = lexer_location(lexer),
+                                        .follows_secret = lexer->unquoted_secret};
         if (first == '}') {
             statement->kind = STATEMENT_CLOSE;
             lexer_advance(lexer);

@@ -28,6 +28,7 @@ struct statement {
     bool opens_block;
     bool is_garbled; // after an error, it is unclear where the words end
     bool is_cut;     // an unclosed quote or ${ has consumed the rest of the line
+    struct unquoted_secret *follows_secret; // an earlier one on its line, or NULL
 };
 
 struct lexer {
@@ -38,16 +39,18 @@ struct lexer {
     struct statement statement;
     bool repeats; // makes lexer_next return the same statement once more
     struct text word;
+    struct unquoted_secret *unquoted_secret; // the first on the current line, or NULL
 };
 
 struct lexer lexer_start(struct loader *loader, const struct source *source);
 const struct statement *lexer_next(struct lexer *lexer);
 void lexer_free(struct lexer *lexer);
 
-// Shared by lexer.c and word.c.
+// Shared by the lexer's files.
 struct conf_location lexer_location(struct lexer *lexer);
 void lexer_advance(struct lexer *lexer);
 bool lexer_at_line_end(const struct lexer *lexer);
 bool lexer_at_word_end(const struct lexer *lexer);
 bool lexer_skip_continuation(struct lexer *lexer);
+void lexer_skip_blanks(struct lexer *lexer);
 void lexer_read_word(struct lexer *lexer, struct word *word);

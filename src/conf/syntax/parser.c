@@ -55,14 +55,17 @@ static struct arguments arguments_of(const struct lexer *lexer, const char *dire
         .next = statement->words + 1,
         .end = statement->words + statement->count,
         .is_abandoned = statement->is_garbled,
+        .follows_secret = statement->follows_secret != NULL,
     };
 }
 
 static void reject_block(struct lexer *lexer, const struct arguments *arguments)
 {
+    // The { may be a part of an unquoted secret.
     if (lexer->statement.opens_block && !arguments->is_abandoned)
-        loader_error(lexer->loader, arguments->location, "\"%s\" takes no { } block",
-                     arguments->directive);
+        loader_error(lexer->loader,
+                     lexer->unquoted_secret ? lexer_location(lexer) : arguments->location,
+                     "\"%s\" takes no { } block", arguments->directive);
     skip_block(lexer);
 }
 
@@ -75,6 +78,7 @@ static void parse_include(struct lexer *lexer, struct scope *scope)
     static const struct field field = {"include", VALUE_AT(struct include, pattern),
                                        .type = &name_type};
     struct loader *loader = lexer->loader;
+    struct unquoted_secret *unquoted = lexer->statement.follows_secret;
     struct arguments arguments = arguments_of(lexer, field.name);
     arguments_read_value(&arguments, &field, &include, false);
     reject_block(lexer, &arguments);
@@ -93,7 +97,7 @@ static void parse_include(struct lexer *lexer, struct scope *scope)
     }
     for (size_t i = 0; i < count && loader_is_running(loader); i++) {
         struct source source = {0};
-        arguments.location.sequence = ++loader->last_sequence;
+        arguments.location.sequence = loader_next_sequence(loader, unquoted);
         if (source_open_include(loader, &source, lexer->source, arguments.location, paths[i],
                                 secret) == 0)
             parse_file(loader, &source, scope);

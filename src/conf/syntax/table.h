@@ -35,7 +35,7 @@ struct field {
     bool is_required;
     bool may_be_empty; // a list of words that may have none
     bool is_timing;    // left out of item_hash
-    bool is_secret;    // printed only with --show-secrets
+    bool is_secret;    // printed only with --show-secrets; unquoted_secret.c must know its name
     bool is_binary;    // may contain NUL bytes
     bool shares_list;  // shares its array with adjacent fields, to keep the written order
     bool repeats;      // may be given again; needs an array

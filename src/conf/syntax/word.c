@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "conf/syntax/spelling.h"
+#include "conf/syntax/unquoted_secret.h"
 
 #define MAX_EXPANSION_DEPTH 8
 
@@ -276,6 +277,7 @@ void lexer_read_word(struct lexer *lexer, struct word *word)
     struct loader *loader = lexer->loader;
     *word = (struct word){.location = lexer_location(lexer), .key_length = measure_key(lexer)};
     struct reading reading = {.lexer = lexer, .word = word};
+    unquoted_secret_before_word(lexer, word);
     const char *value = lexer->at + word->key_length + (word->key_length > 0);
     if (value < lexer->end && *value == '\'')
         report_garbled(&reading, word->location,
@@ -298,4 +300,5 @@ void lexer_read_word(struct lexer *lexer, struct word *word)
     if (lexer->word.failed || draft.secret.failed)
         loader_out_of_memory(loader);
     text_free(&draft.secret);
+    unquoted_secret_after_word(lexer, word);
 }

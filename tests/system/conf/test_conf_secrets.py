@@ -121,3 +121,51 @@ def test_a_secret_after_a_bad_value_stays_hidden(conf):
 ])
 def test_errors_hide_what_a_script_sends(conf, line):
     assert "hunter2" not in "".join(conf.errors(with_upstream(line)))
+
+
+ADVICE = "in double quotes, or write ${file:PATH}"
+UNQUOTED = ["ab;hunter2", ";hunter2", "ab; hunter2", "ab;cd;hunter2=", "ab}hunter2", "ab{hunter2}",
+            "ab hunter2", "ab hunter2==", " hunter2", "ab#c;hunter2", 'a"b;c"d;hunter2',
+            '"ab"c;hunter2', "'ab;hunter2'", "ab${hunter2}", "ab\\\n;hunter2",
+            "ab;include hunter2", "ab;workers hunter2", "ab;resolver ::1 timeout=hunter2"]
+
+
+@pytest.mark.parametrize("template", [
+    "status-page 127.0.0.1:9 password=@",
+    "upstream u { server b:1; check redis password=@\n}",
+    "upstream u { server b:1; check ldap password=@\n}",
+    "upstream u { server b:1; check mysql user=u passwd=@\n}",
+    "upstream u { server b:1; check postgres user=u password @\n}",
+    "upstream u { server b:1; check redis\npassword=@\n}",
+    "upstream u { server b:1; check script { send @\n}}",
+])
+def test_errors_hide_every_part_of_an_unquoted_secret(conf, template):
+    for number, secret in enumerate(UNQUOTED):
+        conf.write(f"parts/{number}.conf", template.replace("@", secret))
+    errors = conf.errors(LISTENER + "include parts/*.conf")
+    assert "hunter2" not in "".join(errors)
+    assert any(ADVICE in error for error in errors)
+
+
+@pytest.mark.parametrize("secret", ["ab;hunter2;x", "ab{hunter2}", 'ab"hunter2', "ab hunter2"])
+def test_one_error_points_at_an_unquoted_password(conf, secret):
+    error = conf.error(f"status-page 127.0.0.1:9 password={secret}\n{LISTENER}")
+    assert ":1:25: " in error and error.endswith(ADVICE) and "hunter2" not in error
+
+
+@pytest.mark.parametrize("line, flags", [
+    ("check redis password=a role=typo", []),
+    ("check redis password=a\ntypo", []),
+    ("typo; check redis password=a", []),
+    ('check redis password="a;b"; typo', []),
+    ("check redis password=${UNSET:-a}; typo", []),
+    ('check script { send "a"; typo }', []),
+    ("check redis password=a;typo", ["--show-secrets"]),
+])
+def test_errors_that_cannot_show_a_secret_are_not_hidden(conf, line, flags):
+    assert '"typo"' in conf.error(with_upstream(line), *flags)
+
+
+def test_a_directive_may_follow_an_unquoted_password(conf):
+    printed = conf.printed(with_upstream("check redis password=a#b;balance hash"), "--show-secrets")
+    assert 'password="a#b"' in printed and "balance hash" in printed

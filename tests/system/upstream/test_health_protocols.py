@@ -269,6 +269,23 @@ def test_redis(farm, services, addresses):
     loading.kill()
 
 
+def test_a_redis_that_waits_for_its_replica_to_shut_down_is_down(farm, services):
+    primary = services.redis("--repl-diskless-sync-delay", "0", "--shutdown-timeout", "3600")
+    port = str(port_of(primary.address))
+    command = ["redis-cli", "-h", "127.0.0.1", "-p", port]
+    replica = services.redis("--replicaof", "127.0.0.1", port)
+    wait_until(lambda: "state=online" in run(*command, "info", "replication"), "the replica")
+    start(farm, primary.address, f"check redis role=primary {OFTEN}")
+    wait_for(farm, "up", "it is a primary")
+    replica.process.send_signal(signal.SIGSTOP)
+    run(*command, "set", "unreplicated", "1")
+    primary.process.terminate()
+    primary.log.wait_for("Waiting for replicas before shutting down")
+    wait_for(farm, "down", "it is shutting down")
+    run(*command, "shutdown", "abort")
+    wait_for(farm, "up", "it is a primary")
+
+
 def test_ldap(farm, services, addresses):
     def slapd(settings):
         address = addresses.new()
@@ -312,7 +329,7 @@ def test_a_password_that_the_server_repeats_is_hidden(farm, peers, reply):
 
 @pytest.mark.parametrize("line, status, words", [
     (f"redis password={PASSWORD}", 0, ""),
-    (f"redis password=open {PASSWORD}", 78, "needs quotes"),
+    (f"redis password=open {PASSWORD}", 78, "in double quotes"),
     (f'redis password="{PASSWORD}\\x00"', 78, "NUL byte"),
     (f"redis\n password={PASSWORD}", 78, "password= belongs on the line of its directive"),
     (f"postgres user=u dbname=d password={PASSWORD}", 78, "write database=NAME"),

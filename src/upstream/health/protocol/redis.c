@@ -1,5 +1,6 @@
-// `check redis`: AUTH if the check has credentials, then PING, INFO replication and QUIT. PING is
-// needed because INFO also answers while the server loads its data.
+// `check redis`: AUTH if the check has credentials, then PING, INFO server, INFO replication and
+// QUIT. PING is needed because INFO also answers while the server loads its data. Each section has
+// its own INFO, because a Redis before 7 takes only one.
 #include "upstream/health/protocol/dialogue.h"
 
 #include "upstream/health/protocol/message.h"
@@ -8,7 +9,8 @@ enum state {
     AWAITS_FIRST_PONG,
     AWAITS_LOGIN,
     AWAITS_PONG,
-    AWAITS_INFO,
+    AWAITS_SERVER_INFO,
+    AWAITS_REPLICATION_INFO,
 };
 
 static void send_command(struct dialogue *dialogue, const char *name, const char *first,
@@ -31,6 +33,13 @@ static void send_ping(struct dialogue *dialogue)
 {
     send_command(dialogue, "PING", NULL, NULL);
     dialogue->awaited = "the answer to PING";
+}
+
+static void send_info(struct dialogue *dialogue, const char *section, enum state state)
+{
+    send_command(dialogue, "INFO", section, NULL);
+    dialogue->state = (int)state;
+    dialogue->awaited = "the answer to INFO";
 }
 
 static void start(struct dialogue *dialogue)
@@ -66,7 +75,19 @@ static bool has_line(struct bytes info, const char *line)
     return false;
 }
 
-static void decide_on_info(struct dialogue *dialogue, struct bytes info)
+// While Redis waits for its replicas before it exits, it answers PING but blocks every write.
+static void read_server_info(struct dialogue *dialogue, struct bytes info)
+{
+    static const char field[] = "\nshutdown_in_milliseconds:";
+    if (memmem(info.data, info.length, field, strlen(field))) {
+        dialogue_decide(dialogue, DIALOGUE_FAILED, "it is shutting down");
+        leave(dialogue);
+    } else {
+        send_info(dialogue, "replication", AWAITS_REPLICATION_INFO);
+    }
+}
+
+static void decide_on_replication(struct dialogue *dialogue, struct bytes info)
 {
     bool is_replica = has_line(info, "role:slave");
     if (is_replica && !has_line(info, "master_link_status:up"))
@@ -102,13 +123,17 @@ static size_t read_reply(struct dialogue *dialogue, struct bytes input)
         dialogue->state = AWAITS_PONG;
     } else if (type == '+' && message_is(line, "PONG") &&
                (dialogue->state == AWAITS_FIRST_PONG || dialogue->state == AWAITS_PONG)) {
-        send_command(dialogue, "INFO", "replication", NULL);
-        dialogue->state = AWAITS_INFO;
-        dialogue->awaited = "the answer to INFO";
-    } else if (type == '$' && dialogue->state == AWAITS_INFO && length >= 0) {
+        send_info(dialogue, "server", AWAITS_SERVER_INFO);
+    } else if (type == '$' && length >= 0 &&
+               (dialogue->state == AWAITS_SERVER_INFO ||
+                dialogue->state == AWAITS_REPLICATION_INFO)) {
         if (rest.length < (size_t)length + 2)
             return 0;
-        decide_on_info(dialogue, message_take(&rest, (size_t)length + 2));
+        struct bytes info = message_take(&rest, (size_t)length + 2);
+        if (dialogue->state == AWAITS_SERVER_INFO)
+            read_server_info(dialogue, info);
+        else
+            decide_on_replication(dialogue, info);
     } else {
         dialogue_abort_unexpected(dialogue, "Redis", input);
     }
