@@ -1,6 +1,7 @@
 // The types of value that rules, routes, limits and TLS use.
 #include "conf/directives/values.h"
 
+#include <ctype.h>
 #include <errno.h>
 
 #include "conf/syntax/spelling.h"
@@ -21,10 +22,21 @@ static int parse_sni_pattern(const struct value_input *input, void *value, struc
 const struct value_type sni_pattern_type = {"a name or pattern", parse_sni_pattern,
                                             value_print_string, false};
 
+// As in 0x1603, or 0x16,0x03.
+static bool looks_like_hex(const char *text)
+{
+    return strncasecmp(text, "0x", 2) == 0 && isxdigit((unsigned char)text[2]) &&
+           !text[strspn(text, "0123456789abcdefABCDEFxX ,:")];
+}
+
 static int parse_prefix(const struct value_input *input, void *value, struct failure *failure)
 {
     if (input->word->length == 0 || input->word->length > MAX_PREFIX_LENGTH)
         return failure_set(failure, -EINVAL, "write from 1 to %d bytes", MAX_PREFIX_LENGTH);
+    if (looks_like_hex(input->word->text))
+        loader_warn(input->loader, input->word->location,
+                    "prefix= takes text, so this matches the characters \"0x\" and not bytes in "
+                    "hex; write bytes as in prefix=\"\\x16\\x03\"");
     return bytes_type.parse(input, value, failure);
 }
 

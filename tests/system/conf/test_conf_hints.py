@@ -81,6 +81,9 @@ def test_a_hint_shows_no_secret(conf):
     (in_script(r"send PING\r\n"), r'"PING\\r\\n"', "double quotes"),
     (in_script(r'expect "+PONG"\r\n'), r'"+PONG\\r\\n"', "double quotes"),
     (in_script(r"expect a fail=\x00"), r'"\\x00"', "double quotes"),
+    (in_listener("route prefix=0x1603 to=c:1"), "0x1603", r'prefix="\x16\x03"'),
+    (in_listener('route prefix="0x16 0x03" to=c:1'), "0x16 0x03", "not bytes in hex"),
+    (in_listener("route prefix=0xygen to=c:1"), "0xygen", None),
     (LISTENER + "access-log ./none", "/none", None),
     (in_script(r'send "PING\r\n"; expect C:\dir'), r'"PING\r\n"', None),
 ], ids=lambda value: str(value)[-24:].replace("\n", " "))
@@ -90,6 +93,20 @@ def test_a_misleading_word_keeps_its_meaning_and_gets_a_warning(conf, text, kept
     warnings = [line for line in done.stderr.splitlines() if "is not used" not in line]
     assert [words in line for line in warnings] == ([True] if words else []), warnings
     assert "PING" not in done.stderr
+
+
+@pytest.mark.parametrize("route, has_tls, warns", [
+    ("sni=x.test passthrough", True, True),
+    ("sni=x.test passthrough", False, False),
+    ("sni=x.test", True, False),
+    ("protocol=ssh passthrough", True, False),
+])
+def test_tls_inside_tls_gets_a_warning(conf, authority, route, has_tls, warns):
+    text = in_listener(f"tls {authority.issue()}; route {route} to=u")
+    tls = f"tls ca={authority.path}" if has_tls else ""
+    upstream = f"upstream u {{ server b:1; {tls} }}"
+    done = run("-t", "-c", conf.write(conf.path, text + upstream))
+    assert (done.returncode, "TLS inside TLS" in done.stderr) == (0, warns), done.stderr
 
 
 def test_no_is_not_taken_for_on(conf):
