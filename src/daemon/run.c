@@ -29,6 +29,7 @@
 #include "daemon/system/sandbox.h"
 #include "daemon/system/signals.h"
 #include "daemon/upgrade/upgrade.h"
+#include "spliced/base/loop.h"
 #include "spliced/base/timer.h"
 #include "spliced/base/units.h"
 #include "spliced/proxy/lifecycle.h"
@@ -255,7 +256,7 @@ int daemon_run(const struct options *options, struct loaded_conf *loaded_conf,
     log_init(loaded_conf ? loaded_conf->conf->log_level : LOG_LEVEL_INFO);
     if (loaded_conf && loaded_conf->conf->log)
         log_set_format(loaded_conf->conf->log->format);
-    struct ev_loop *loop = ev_default_loop(EVBACKEND_EPOLL | EVFLAG_NOENV);
+    struct ev_loop *loop = loop_new_main();
     if (!loop) {
         log_error("cannot make an event loop: %s", error_text(errno));
         if (after_exec)

@@ -18,7 +18,7 @@ int worker_init(struct worker *worker, struct proxy *proxy, unsigned index)
 {
     *worker = (struct worker){.proxy = proxy, .index = index, .loop = loop_new()};
     if (!worker->loop)
-        return -EMFILE;
+        return -errno;
     mailbox_init(&worker->mailbox, worker->loop);
     list_init(&worker->connections);
     keepalive_sweep_init(&worker->keepalives);

@@ -7,11 +7,12 @@
 
 #include <ev.h>
 
-// A loop for a thread that takes no signals, or NULL.
-static inline struct ev_loop *loop_new(void)
-{
-    return ev_loop_new(EVBACKEND_EPOLL | EVFLAG_NOENV | EVFLAG_NOSIGMASK);
-}
+// A loop for a thread that takes no signals, or NULL with errno set. If epoll has no room for the
+// descriptor that wakes the loop, this first waits some seconds for room.
+struct ev_loop *loop_new(void);
+
+// The same for the main thread's loop, which takes the signals and reaps the children.
+struct ev_loop *loop_new_main(void);
 
 // libev aborts when one of its tables cannot grow. After this call, it first waits some seconds for
 // memory. The loop is blocked meanwhile.
@@ -19,6 +20,9 @@ void loops_wait_for_memory(void);
 
 // Without this, EV_ERROR is delivered only with the next event. The loop must have a mailbox.
 void loop_report_errors_at_once(struct ev_loop *loop);
+
+// That sets this as libev's release callback. A callback that replaces it must call it.
+void loop_before_sleep(struct ev_loop *loop);
 
 // The loop's epoll descriptor. `other` is any other loop of this thread.
 int loop_descriptor(struct ev_loop *loop, struct ev_loop *other);
@@ -29,7 +33,7 @@ int loop_descriptor(struct ev_loop *loop, struct ev_loop *other);
 static inline int io_watch(struct ev_loop *loop, ev_io *io, int events)
 {
     int before = io->events & (EV_READ | EV_WRITE);
-    if (events == (ev_is_active(io) ? before : 0))
+    if (ev_is_active(io) ? events == before : !events && !ev_is_pending(io))
         return 0;
     // If libev has just stopped the watcher, it still believes that the socket is in epoll.
     if (before && !ev_is_active(io))

@@ -76,6 +76,12 @@ static void unlock_loop(struct ev_loop *loop)
     pthread_mutex_unlock(&CONTAINER_OF(ev_userdata(loop), struct http_service, pauses)->lock);
 }
 
+static void before_sleep(struct ev_loop *loop)
+{
+    loop_before_sleep(loop);
+    unlock_loop(loop);
+}
+
 static void lock_loop(struct ev_loop *loop)
 {
     pthread_mutex_lock(&CONTAINER_OF(ev_userdata(loop), struct http_service, pauses)->lock);
@@ -116,10 +122,10 @@ static int start(struct http_service *service)
 {
     struct ev_loop *loop = loop_new();
     if (!loop)
-        return -EMFILE;
+        return -errno;
     pause_log_init(&service->pauses, loop);
     mailbox_init(&service->mailbox, loop);
-    ev_set_loop_release_cb(loop, unlock_loop, lock_loop);
+    ev_set_loop_release_cb(loop, before_sleep, lock_loop);
     int result = http_clients_init(&service->clients, loop);
     if (result == 0)
         result = thread_start(&service->thread, "http", run, service);

@@ -255,7 +255,7 @@ static int prepare(struct proxy *proxy, bool keeps_sockmap)
     // Workers post messages to the main thread, so it needs a loop. This one never runs.
     struct ev_loop *idle_loop = loop_new();
     if (!idle_loop)
-        return -EMFILE;
+        return -errno;
     mailbox_init(&proxy->mailbox, idle_loop);
     proxy->connections = 0;
     proxy->role = ROLE_FINISHER;

@@ -5,6 +5,7 @@ import errno
 import itertools
 import json
 import re
+import signal
 import subprocess
 
 import pytest
@@ -176,6 +177,33 @@ def test_sockets_that_epoll_refuses_are_tried_again(scene, site, addresses, faul
             assert metrics.get(site.metrics, "/healthz")[0] == 200
 
     scene.sweep(EPOLL, attempt)
+
+
+def test_an_idle_http_thread_learns_at_once_that_epoll_has_no_room(scene, site, addresses, faults):
+    """It has had no client, so no timer wakes it. A signal needs no place in epoll."""
+    scene.start(site.conf(workers=1))
+    site.metrics = addresses.new()
+    scene.daemon.conf_path.write_text(site.conf(workers=1))
+    with faults.armed(EPOLL._replace(times=2)):
+        scene.daemon.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: faults.plan.calls > 2, "the third try")
+    assert metrics.get(site.metrics, "/healthz")[0] == 200
+
+
+def test_every_thread_can_be_woken_after_epoll_had_no_room_at_the_start(site, faults):
+    def attempt():
+        site.start(site.conf(workers=1), **faults.options)
+        wait_until(lambda: faults.has_fired or faults.plan.calls >= entries, "the loops to start")
+        faults.disarm()
+        # These pass messages between the main thread and each of the others.
+        site.reload(site.conf(workers=1))
+        assert metrics.get(site.metrics)[0] == 200
+        site.visit()
+        site.daemon.check()
+
+    # Three loops, three listening sockets, and the epoll descriptor of libmicrohttpd.
+    entries = 7
+    assert faults.sweep(EPOLL, attempt, from_start=True) >= entries
 
 
 SERVING = [MEMORY, EPOLL, Fault("accept", errno.EMFILE), Fault("accept", errno.EINTR),

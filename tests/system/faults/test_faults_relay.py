@@ -43,7 +43,7 @@ class Scene:
             f"upstream back {{\nserver {self.server.address}\nconnect-timeout 1m\n{upstream}\n}}\n"
             f"listen quiet {{\nbind {self.quiet_address}\nto {self.echo}\nrelay splice\n}}\n",
             **self.faults.options)
-        # The main loop has begun to run once it answers. libev needs its first epoll entry.
+        # The main loop has begun to run once it answers.
         Control(self.daemon).ask({"command": "status"})
         self.daemon.wait_for_baseline()
 

@@ -39,8 +39,9 @@ static void run_once(void)
 
 static int set_up(UNUSED void **state)
 {
-    refusals_left = epoll_calls = errors = reads = 0;
+    refusals_left = 0;
     loop = loop_new();
+    epoll_calls = errors = reads = 0;
     int fd = eventfd(1, 0);
     ev_io_init(&io, count, fd, 0);
     io_watch(loop, &io, EV_READ);
@@ -63,16 +64,19 @@ UNIT_TEST(a_refused_socket_gets_events_after_a_restart_in_the_same_iteration)
     assert_int_equal(reads, 1);
 }
 
-static void watch_again(UNUSED struct ev_loop *ignored, UNUSED ev_check *check, UNUSED int events)
+static int early_events;
+
+static void watch_early(UNUSED struct ev_loop *ignored, UNUSED ev_check *check, UNUSED int events)
 {
-    io_watch(loop, &io, EV_READ);
+    io_watch(loop, &io, early_events);
 }
 
 // As when the other socket of a connection has an event first.
-static void run_once_with_an_early_restart(void)
+static void run_once_with_an_early_change(int events)
 {
+    early_events = events;
     ev_check early;
-    ev_check_init(&early, watch_again);
+    ev_check_init(&early, watch_early);
     ev_set_priority(&early, EV_MAXPRI);
     ev_check_start(loop, &early);
     run_once();
@@ -82,7 +86,7 @@ static void run_once_with_an_early_restart(void)
 UNIT_TEST(a_refused_socket_gets_events_after_a_restart_that_precedes_the_error)
 {
     refusals_left = 1;
-    run_once_with_an_early_restart();
+    run_once_with_an_early_change(EV_READ);
     run_once();
     assert_int_equal(errors, 0);
     assert_int_equal(reads, 1);
@@ -91,10 +95,21 @@ UNIT_TEST(a_refused_socket_gets_events_after_a_restart_that_precedes_the_error)
 UNIT_TEST(a_lasting_refusal_is_reported_despite_an_early_restart)
 {
     refusals_left = 2;
-    run_once_with_an_early_restart();
+    run_once_with_an_early_change(EV_READ);
     run_once();
     assert_int_equal(errors, 1);
     assert_int_equal(reads, 0);
+}
+
+// Otherwise a listener that was paused would take the error as a reason to start again.
+UNIT_TEST(a_stop_discards_the_error_of_a_refused_socket)
+{
+    refusals_left = 1;
+    run_once_with_an_early_change(0);
+    assert_int_equal(errors, 0);
+    io_watch(loop, &io, EV_READ);
+    run_once();
+    assert_int_equal(reads, 1);
 }
 
 UNIT_TEST(changes_that_cancel_out_make_no_system_call)
@@ -116,6 +131,7 @@ int main(void)
         WITH_LOOP(a_refused_socket_gets_events_after_a_restart_in_the_same_iteration),
         WITH_LOOP(a_refused_socket_gets_events_after_a_restart_that_precedes_the_error),
         WITH_LOOP(a_lasting_refusal_is_reported_despite_an_early_restart),
+        WITH_LOOP(a_stop_discards_the_error_of_a_refused_socket),
         WITH_LOOP(changes_that_cancel_out_make_no_system_call),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
