@@ -17,19 +17,15 @@ groups:
         annotations:
           summary: Upstream {{ $labels.upstream }} has no server to use.
 
-      # A healthy replica is down in the primary's upstream. A check with role= says so. Patroni's
-      # HTTP checks cannot, so a node may be down in one of the two upstreams of patroni.conf while
-      # it passes the checks of the other. If yours have other names, change both patterns.
+      # A healthy replica is down in the primary's upstream. A check with role= says so. With other
+      # checks, such as Patroni's, the sign is that the address passes another upstream's checks.
       - alert: ServerDown
         expr: >-
           spliced_server_state{state="down"} == 1
           unless ignoring (state) spliced_server_other_role == 1
-          unless (
-            spliced_server_state{upstream=~"primary|replicas"}
-            and ignoring (state, upstream, server) (
-              spliced_server_state{upstream=~"primary|replicas", state="up"} == 1
-              and ignoring (state) spliced_server_check_duration_seconds
-            )
+          unless ignoring (state, upstream, server) (
+            spliced_server_state{state="up"} == 1
+            and ignoring (state) spliced_server_check_duration_seconds
           )
         for: 5m
         labels: {severity: warning}

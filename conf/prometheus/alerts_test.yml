@@ -303,75 +303,20 @@ tests:
     promql_expr_test:
       - {expr: "count_over_time(ALERTS[20m])", eval_time: 20m, exp_samples: []}
 
-  - name: Healthy Patroni nodes raise nothing
+  - name: A replica that passes the checks of another upstream raises nothing
     interval: 1m
     input_series:
-      - series: spliced_server_state{upstream="primary", server="a", address="a:1", state="up"}
-        values: 1x20
-      - series: spliced_server_check_duration_seconds{upstream="primary", server="a",
-          address="a:1"}
-        values: 0.001x20
-      - series: spliced_server_state{upstream="replicas", server="a", address="a:1", state="down"}
-        values: 1x20
-      - series: spliced_server_state{upstream="primary", server="b", address="b:1", state="down"}
-        values: 1x20
-      - series: spliced_server_state{upstream="replicas", server="b", address="b:1", state="up"}
-        values: 1x20
-      - series: spliced_server_check_duration_seconds{upstream="replicas", server="b",
-          address="b:1"}
-        values: 0.001x20
-    promql_expr_test:
-      - {expr: "count_over_time(ALERTS[20m])", eval_time: 20m, exp_samples: []}
-
-  - name: A Patroni node that fails both checks raises ServerDown
-    interval: 1m
-    input_series:
-      - series: spliced_server_state{upstream="primary", server="a", address="a:1", state="up"}
-        values: 1x20
-      - series: spliced_server_check_duration_seconds{upstream="primary", server="a",
-          address="a:1"}
-        values: 0.001x20
-      - series: spliced_server_state{upstream="primary", server="b", address="b:1", state="down"}
-        values: 1x20
-      - series: spliced_server_state{upstream="replicas", server="b", address="b:1", state="down"}
-        values: 1x20
-    promql_expr_test:
-      - expr: count by (alertname, server) (ALERTS{alertstate="firing"})
-        eval_time: 20m
-        exp_samples:
-          - {labels: '{alertname="ServerDown", server="b"}', value: 2}
-
-  - name: Passing the checks of an unrelated upstream hides nothing
-    interval: 1m
-    input_series:
-      - series: spliced_server_state{upstream="db", server="a", address="a:1", state="down"}
-        values: 1x20
-      - series: spliced_server_state{upstream="read", server="a", address="a:1", state="up"}
-        values: 1x20
-      - series: spliced_server_check_duration_seconds{upstream="read", server="a",
-          address="a:1"}
-        values: 0.001x20
-      - series: spliced_server_state{upstream="primary", server="b", address="b:1", state="down"}
-        values: 1x20
-      - series: spliced_server_state{upstream="read", server="b", address="b:1", state="up"}
-        values: 1x20
       - series: spliced_server_check_duration_seconds{upstream="read", server="b",
           address="b:1"}
         values: 0.001x20
-      - series: spliced_server_state{upstream="db", server="c", address="c:1", state="down"}
+      - series: spliced_server_state{upstream="db", server="b", address="b:1", state="down"}
         values: 1x20
-      - series: spliced_server_state{upstream="replicas", server="c", address="c:1", state="up"}
+      - series: spliced_server_state{upstream="read", server="b", address="b:1", state="up"}
         values: 1x20
-      - series: spliced_server_check_duration_seconds{upstream="replicas", server="c",
-          address="c:1"}
-        values: 0.001x20
+      - series: spliced_upstream_active_servers{upstream="db"}
+        values: 1x20
     promql_expr_test:
-      - expr: count by (alertname, server) (ALERTS{alertstate="firing"})
-        eval_time: 20m
-        exp_samples:
-          - {labels: '{alertname="ServerDown", server="a"}', value: 1}
-          - {labels: '{alertname="ServerDown", server="b"}', value: 1}
-          - {labels: '{alertname="ServerDown", server="c"}', value: 1}
+      - {expr: "count_over_time(ALERTS[20m])", eval_time: 20m, exp_samples: []}
 
   - name: Replicas without a primary raise NoServerLeft alone
     interval: 1m
@@ -410,9 +355,9 @@ tests:
   - name: Being up in an upstream without checks hides nothing
     interval: 1m
     input_series:
-      - series: spliced_server_state{upstream="primary", server="b", address="b:1", state="down"}
+      - series: spliced_server_state{upstream="db", server="b", address="b:1", state="down"}
         values: 1x20
-      - series: spliced_server_state{upstream="replicas", server="b", address="b:1", state="up"}
+      - series: spliced_server_state{upstream="read", server="b", address="b:1", state="up"}
         values: 1x20
     promql_expr_test:
       - expr: count by (alertname, server) (ALERTS{alertstate="firing"})
