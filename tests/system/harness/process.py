@@ -70,19 +70,36 @@ def anonymous_memory(pid: int) -> int:
     return int(match[1]) * 1024
 
 
-def _demand(pid: int) -> float:
-    """Seconds spent running or waiting for a CPU, so that a spin shows on a busy machine too."""
-    files = list(Path(f"/proc/{pid}/task").glob("*/schedstat"))
-    nanoseconds = sum(int(field) for file in files for field in file.read_text().split()[:2])
-    return nanoseconds / 1e9 or cpu_seconds(pid)
+def _thread_times(pid: int) -> dict[str, tuple[int, int, str]]:
+    """For each thread: nanoseconds running, nanoseconds waiting for a CPU, and times it slept."""
+    found = {}
+    for task in os.listdir(f"/proc/{pid}/task"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            running, waiting, _ = Path(f"/proc/{task}/schedstat").read_text().split()
+            sleeps = status_field(int(task), "voluntary_ctxt_switches")
+            found[task] = int(running), int(waiting), sleeps
+    return found
+
+
+def _demand(pid: int, period: float) -> float:
+    """The share of a CPU that the process wants.
+
+    Waiting for a CPU counts, so that a spin shows on a busy machine too. It does not count for a
+    thread that also slept, because there each of a few timers can wait long.
+    """
+    before, cpu_before = _thread_times(pid), cpu_seconds(pid)
+    time.sleep(period)
+    nanoseconds = 0
+    for task, (running, waiting, sleeps) in _thread_times(pid).items():
+        ran, waited, slept = before.get(task, (0, 0, ""))
+        nanoseconds += running - ran + (waiting - waited if sleeps == slept else 0)
+    return (nanoseconds / 1e9 or cpu_seconds(pid) - cpu_before) / period
 
 
 def assert_idle(pid: int, period: float = 0.2) -> None:
     """Fails if the process spins. It gets a few periods to finish real work, more if sanitized."""
     for _ in range(50 if sanitized() else 10):
-        before = _demand(pid)
-        time.sleep(period)
-        share = (_demand(pid) - before) / period
+        share = _demand(pid, period)
         if share < 0.1:
             return
     raise AssertionError(f"process {pid} spins: it wants {share:.0%} of a CPU")
