@@ -19,6 +19,7 @@ from harness.dns import NameServer  # noqa: E402
 from harness.farm import Farm  # noqa: E402
 from harness.kernel import require_tls  # noqa: E402
 from harness.namespace import Namespace  # noqa: E402
+from harness.network import Network  # noqa: E402
 from harness.peers import Peers  # noqa: E402
 from harness.relay import MODES, SIDES, Relays  # noqa: E402
 from harness.router import Router  # noqa: E402
@@ -106,10 +107,30 @@ def spliced(folder, peers, services):
 
 
 @pytest.fixture
-def namespace(folder, addresses, spliced):
-    """Depends on spliced so that its peers are closed before the daemons are checked."""
-    with contextlib.closing(Namespace(folder, addresses)) as made:
-        yield made
+def new_namespace(folder, addresses, spliced):
+    """Makes namespaces. Their peers are closed before the daemons are checked.
+
+    The namespaces themselves stay until after that. Their veth pairs end with them, and a daemon
+    would then wait for acknowledgements that cannot come.
+    """
+    with contextlib.ExitStack() as peers:
+        def make():
+            made = Namespace(folder, addresses)
+            spliced.after_checks.callback(made.close)
+            peers.callback(made.peers.close)
+            return made
+
+        yield make
+
+
+@pytest.fixture
+def namespace(new_namespace):
+    return new_namespace()
+
+
+@pytest.fixture
+def network(namespace, new_namespace, folder):
+    return Network(namespace, new_namespace, folder)
 
 
 @pytest.fixture

@@ -10,7 +10,6 @@ import socket
 
 import pytest
 from harness.build import SOURCE, tool
-from harness.namespace import Namespace
 from harness.streams import EOF, read_to_end
 from harness.wait import wait_until
 
@@ -48,7 +47,7 @@ class Node:
 
 
 @pytest.fixture
-def nodes(namespace, folder, addresses, spliced, services):
+def nodes(namespace, new_namespace, spliced, services):
     if os.geteuid() != 0:
         pytest.skip("only root can join namespaces with a veth pair")
     tool("curl")
@@ -57,11 +56,9 @@ def nodes(namespace, folder, addresses, spliced, services):
         namespace.run("ip", "address", "add", f"{ip}/24", "dev", "hub")
     for address in SERVERS:
         namespace.peers.named_server(address, address)
-    with contextlib.ExitStack() as stack:
-        # The order of the servers must not matter to the hash.
-        yield [Node(number, stack.enter_context(contextlib.closing(Namespace(folder, addresses))),
-                    namespace, spliced, services, servers)
-               for number, servers in [(1, SERVERS), (2, SERVERS[::-1])]]
+    # The order of the servers must not matter to the hash.
+    return [Node(number, new_namespace(), namespace, spliced, services, servers)
+            for number, servers in [(1, SERVERS), (2, SERVERS[::-1])]]
 
 
 @pytest.mark.parametrize("death", ["machine", "process"])

@@ -11,7 +11,7 @@ import pytest
 
 from harness import kernel
 from harness.control import Control
-from harness.network import HOST_IP, PROXY_IP, Network
+from harness.network import HOST_IP, PROXY_IP
 from harness.process import assert_idle
 from harness.relay import MODES, SIDES, Link, listener_conf
 from harness.streams import (
@@ -20,12 +20,6 @@ from harness.streams import (
 from harness.wait import wait_steady, wait_until
 
 TCP_REPAIR = 19
-
-
-@pytest.fixture
-def network(namespace, folder, addresses):
-    with contextlib.closing(Network(namespace, folder, addresses)) as made:
-        yield made
 
 
 class Proxy:

@@ -143,6 +143,7 @@ class Launcher:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._daemons: list[Daemon] = []
+        self.after_checks = contextlib.ExitStack()
 
     def spawn(self, conf: str | bytes | None = None, *, args: Sequence[str | Path] = (),
               user: str | None = None, descriptor_limit: int | None = None,
@@ -201,7 +202,7 @@ class Launcher:
         return daemon
 
     def close(self) -> None:
-        with contextlib.ExitStack() as stack:
+        with self.after_checks, contextlib.ExitStack() as stack:
             for daemon in self._daemons:
                 # pytest shows what is printed only if the test fails.
                 stack.callback(lambda d=daemon: print(f"log of {d.pid}:\n{d.log.tail()}"))

@@ -4,12 +4,11 @@ import contextlib
 import os
 import re
 from pathlib import Path
-from typing import Iterator
+from typing import Callable, Iterator
 
 import pytest
 
 from . import kernel
-from .addresses import Addresses
 from .namespace import Namespace
 from .relay import SIDES
 
@@ -21,11 +20,11 @@ HOST_IP = {"client": "192.0.2.2", "server": "198.51.100.2"}
 class Network:
     """Both ends of a wire are named after its side, "client" or "server"."""
 
-    def __init__(self, proxy: Namespace, folder: Path, addresses: Addresses) -> None:
+    def __init__(self, proxy: Namespace, new_host: Callable[[], Namespace], folder: Path) -> None:
         if os.geteuid() != 0:
             pytest.skip("only root can join namespaces with a veth pair")
         self.proxy = proxy
-        self.hosts = {side: Namespace(folder, addresses) for side in SIDES}
+        self.hosts = {side: new_host() for side in SIDES}
         self._script = folder / "commands"
         for side, host in self.hosts.items():
             def end(near: str, far: str) -> list[str]:
@@ -78,10 +77,6 @@ class Network:
         """The packets that impair() has dropped in each direction."""
         return [_number(r"dropped (\d+)", host.run("tc", "-s", "qdisc", "show", "dev", side))
                 for host in self._ends(side)]
-
-    def close(self) -> None:
-        for host in self.hosts.values():
-            host.close()
 
 
 def _number(pattern: str, text: str) -> int:

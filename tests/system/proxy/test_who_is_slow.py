@@ -1,6 +1,5 @@
 """Who a connection waits for, and the facts behind that verdict."""
 
-import contextlib
 import json
 import socket
 from collections import Counter
@@ -9,7 +8,7 @@ import pytest
 
 from harness import metrics
 from harness.control import Control
-from harness.network import HOST_IP, PROXY_IP, Network
+from harness.network import HOST_IP, PROXY_IP
 from harness.relay import SIDES
 from harness.strace import Trace
 from harness.streams import (
@@ -46,12 +45,6 @@ def ask_and_wait(daemon, client, server):
 def logged(path):
     wait_until(lambda: path.read_text().endswith("\n"), "a line in the access log")
     return json.loads(path.read_text())
-
-
-@pytest.fixture
-def network(namespace, folder, addresses):
-    with contextlib.closing(Network(namespace, folder, addresses)) as made:
-        yield made
 
 
 @pytest.fixture

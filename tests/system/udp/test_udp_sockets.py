@@ -1,6 +1,5 @@
 """Addresses, offloads, sockets from systemd, privileges and port ranges."""
 
-import contextlib
 import os
 import re
 import socket
@@ -10,7 +9,7 @@ import pytest
 
 from harness import build, metrics
 from harness.addresses import port_of
-from harness.network import HOST_IP, PROXY_IP, Network
+from harness.network import HOST_IP, PROXY_IP
 from harness.streams import payload
 from harness.udp import UDP_GRO, exchange
 from harness.wait import TIME_SCALE
@@ -34,12 +33,6 @@ def test_a_wildcard_answers_from_the_address_that_was_asked(private_udp, namespa
                 server.sendto(data, source)
         assert {(client.take().decode(), client.sender[0]) for _ in asked} == {
             (ip, ip) for ip in asked}
-
-
-@pytest.fixture
-def network(private_udp, namespace, folder, addresses):
-    with contextlib.closing(Network(namespace, folder, addresses)) as made:
-        yield made
 
 
 def test_link_local_clients_with_one_address_on_two_links_stay_apart(private_udp, network):

@@ -4,13 +4,12 @@ Loopback hides this, since there the kernel reuses ports in TIME_WAIT by itself.
 narrowed only so that the tests need fewer connections.
 """
 
-import contextlib
 import socket
 
 import pytest
 
 from harness.control import Control
-from harness.network import HOST_IP, PROXY_IP, Network
+from harness.network import HOST_IP, PROXY_IP
 from harness.peers import echo
 from harness.process import assert_idle
 from harness.streams import EOF, background, expect_end, read_exactly, send_and_finish
@@ -57,9 +56,8 @@ class Scene:
 
 
 @pytest.fixture
-def scene(spliced, namespace, folder, addresses):
-    with contextlib.closing(Network(namespace, folder, addresses)) as network:
-        yield Scene(spliced, network, folder)
+def scene(spliced, network, folder):
+    return Scene(spliced, network, folder)
 
 
 @pytest.mark.vm

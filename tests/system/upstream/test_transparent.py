@@ -1,13 +1,11 @@
 """source client: the server sees the client's own address."""
 
-import contextlib
 import os
 import socket
 
 import pytest
 
 from harness.control import Control
-from harness.namespace import Namespace
 from harness.relay import Link
 from harness.streams import MIB, RESET
 
@@ -41,24 +39,23 @@ def family(request):
 
 
 @pytest.fixture
-def neighbours(family, namespace, folder, addresses):
+def neighbours(family, namespace, new_namespace):
     """The client's and the server's namespace, each with the proxy as its gateway."""
     client, front, back, server = HOSTS[family]
     network = "/24" if family == "-4" else "/64 nodad"
-    with contextlib.ExitStack() as stack:
-        made = []
-        for name, near, far in ("front", front, client), ("back", back, server):
-            other = stack.enter_context(contextlib.closing(Namespace(folder, addresses)))
-            ip(namespace, f"link add {name} type veth peer name wire netns {other.pid}")
-            for side, device, host in (namespace, name, near), (other, "wire", far):
-                # A host finds no neighbour until its link-local address has passed duplicate
-                # detection.
-                side.run("sysctl", "-qew", f"net.ipv6.conf.{device}.accept_dad=0")
-                ip(side, f"address add {host}{network} dev {device}")
-                ip(side, f"link set {device} up")
-            ip(other, f"{family} route add default via {near}")
-            made.append(other)
-        yield made
+    made = []
+    for name, near, far in ("front", front, client), ("back", back, server):
+        other = new_namespace()
+        ip(namespace, f"link add {name} type veth peer name wire netns {other.pid}")
+        for side, device, host in (namespace, name, near), (other, "wire", far):
+            # A host finds no neighbour until its link-local address has passed duplicate
+            # detection.
+            side.run("sysctl", "-qew", f"net.ipv6.conf.{device}.accept_dad=0")
+            ip(side, f"address add {host}{network} dev {device}")
+            ip(side, f"link set {device} up")
+        ip(other, f"{family} route add default via {near}")
+        made.append(other)
+    return made
 
 
 @pytest.mark.parametrize("rule, top", [("port", ""), ("mark", "user nobody")])
