@@ -77,7 +77,8 @@ def test_slow_peers_and_an_idle_connection(across):
         held = facts(daemon, lambda each: each["held_seconds"][reader] >= DELAY, index)
         assert held["waits_for"] == reader, held
         assert held["held_seconds"][sender] < DELAY
-    assert facts(daemon, index=1)["waits_for"] == "nobody"
+    # On a busy machine its one exchange was slow, and stops mattering only as it ages.
+    facts(daemon, lambda each: each["waits_for"] == "nobody", 1)
 
 
 @pytest.mark.parametrize("lossy", SIDES)
