@@ -32,8 +32,9 @@ def test_curl_against_nginx(spliced, services, addresses, folder):
 
     output = splicectl("requests", "--json", path).stdout
     logged = [line.split('"')[1:3] for line in log.read_text().splitlines()]
-    assert [(each["request"], each["code"], each["outcome"])
-            for each in map(json.loads, output.splitlines())] == [
+    # nginx logs the refused upload when its connection closes, perhaps after the next request.
+    assert sorted((each["request"], each["code"], each["outcome"])
+                  for each in map(json.loads, output.splitlines())) == sorted(
         (request.rsplit(" ", 1)[0], rest.split()[0], "error" if rest[1] in "45" else "ok")
-        for request, rest in logged]
+        for request, rest in logged)
     assert b"Basic" not in output
