@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from harness.addresses import port_of
+from datagrams import LARGEST_BURST
 from layout import DATAGRAM_ROUTES, UPSTREAMS
 from session import CLIENT, SERVER
 
@@ -56,13 +57,17 @@ class DatagramAudit:
             return None
         drops = {reason: count for reason, count in listener["dropped_datagrams"].items() if count}
         excused = {"receive-buffer-full"}
+        unread = 0
         if self.state.stats["injected: exhaust ports"]:
             excused.add("no-resources")
+            # A session that gives up its port never gets the answers to its first datagrams.
+            unread = listener["closed"]["crowded-out"] * (
+                1 if route.mode == "request" else LARGEST_BURST)
         if drops.keys() - excused:
             return f"no fault explains the drops of {name}: {drops}"
         lost = self._lost[name] + sum(self._losses(flow)[0] for flow in flows)
         late = self._lost_late[name] + sum(self._losses(flow)[1] for flow in flows)
-        if not lost <= sum(drops.values()) <= lost + late:
+        if not lost - unread <= sum(drops.values()) <= lost + late:
             return f"{name} has lost {lost} datagrams and {late} late answers, but counted {drops}"
 
     def problem(self, status):

@@ -97,7 +97,8 @@ class Flow:
         return time.monotonic() - self._sent[number][0] > 0.8 * self.route.timeout
 
     def note_path(self, number, path):
-        if (self._path not in (None, path) and self.route.mode == "session"
+        may_be_evicted = not self.is_answered and self.state.stats["injected: exhaust ports"]
+        if (self._path not in (None, path) and self.route.mode == "session" and not may_be_evicted
                 and not self.route.faulty and not self.may_have_timed_out(self._last_seen)):
             raise Failure(f"the healthy session of {self} has moved from {self._path} to {path}")
         self._path, self._last_seen = path, number
