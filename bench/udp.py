@@ -1,11 +1,12 @@
 """One measurement of a UDP workload. Its figures are for each datagram that was delivered."""
 
+import itertools
 import json
+import select
 import signal
 import socket
 import subprocess
 import time
-from pathlib import Path
 
 import machine
 from catalog import Contender
@@ -14,39 +15,40 @@ from measurement import TIMEOUT, BenchError, Figures, Measurement, read_line
 METHOD = ("every contender gets the same schedule or window; the load polls, and checks the "
           "length, bytes and order of each datagram; latency is one datagram's delay; loss is the "
           "mean of the rounds")
-
-
-def is_bound(port: int) -> bool:
-    sockets = Path("/proc/self/net/udp").read_text().splitlines()[1:]
-    return any(line.split()[1].endswith(f":{port:04X}") for line in sockets)
+PROBE_INTERVAL = 0.01
 
 
 class UdpMeasurement(Measurement):
     server: socket.socket
+    probe: socket.socket
 
     def choose_port(self) -> int:
+        # It stays open, so that no client of the load gets its port, and with that its session.
+        self.probe = self.cleanup.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+        self.probe.bind((self.setup.network.near, 0))
         with socket.socket(type=socket.SOCK_DGRAM) as holder:
             holder.bind((self.setup.network.near, 0))
             return int(holder.getsockname()[1])
 
+    def receive_probe(self, seconds: float) -> bytes | None:
+        return self.server.recv(16) if select.select([self.server], [], [], seconds)[0] else None
+
     def wait_for_proxy(self, process: "subprocess.Popen[str]", port: int) -> None:
-        """Sends only one probe, because the load would take a late one for a damaged datagram."""
-        deadline = time.monotonic() + TIMEOUT
-        while not is_bound(port):
-            if process.poll() is not None or time.monotonic() > deadline:
-                raise BenchError(f"the proxy did not bind port {port}")
-            time.sleep(0.002)
+        """A bound port is not enough: spliced first tries it with a socket that it closes."""
         # Given this and then SIGTERM, spliced exits without waiting for its sessions to end.
         self.cleanup.callback(process.send_signal, signal.SIGINT)
-        # It stays open, so that no client of the load gets its port, and with that its session.
-        probe = self.cleanup.enter_context(socket.socket(type=socket.SOCK_DGRAM))
-        probe.sendto(b"probe", (self.setup.network.near, port))
-        self.server.settimeout(TIMEOUT)
-        try:
-            self.server.recv(1)
-        except TimeoutError:
-            raise BenchError("the proxy did not relay a first datagram") from None
-        self.server.settimeout(None)
+        deadline = time.monotonic() + TIMEOUT
+        for number in itertools.count():
+            sent = b"%d" % number
+            self.probe.sendto(sent, (self.setup.network.near, port))
+            if received := self.receive_probe(PROBE_INTERVAL):
+                break
+            if process.poll() is not None or time.monotonic() > deadline:
+                raise BenchError("the proxy did not relay a first datagram")
+        # The load would take a late probe for a damaged datagram.
+        while received != sent:
+            if not (received := self.receive_probe(TIMEOUT)):
+                raise BenchError("the proxy lost a datagram after it had relayed one")
 
     def measure(self, contender: Contender) -> Figures:
         workload, network, seconds = self.workload, self.setup.network, self.setup.seconds

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import socket
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 
 from harness.build import BUILD, SOURCE, built, tool
 from harness.services import attempt, run
+from harness.strace import Trace
 
 # A warm-up of one burst of 4, and then a measured one.
 TWO_BURSTS = ["one-way", "--window=4", "--burst=4", "--request=200"]
@@ -82,6 +84,12 @@ def test_load_changes_its_port_only_when_asked(new_ports):
     assert (len(clients) > 3) == bool(new_ports)
 
 
+def bench(build, *options):
+    return attempt(sys.executable, SOURCE / "bench/main.py", "udp", "--build", build, "--rounds=1",
+                   "--seconds=0.005", "--no-calls", *options,
+                   env={**os.environ, "PATH": os.environ["PATH"] + ":/usr/sbin"})
+
+
 @pytest.mark.usefixtures("namespace")
 @pytest.mark.parametrize("workload, network, contenders", [
     ("dns", "loopback", ["nginx-tuned", "spliced", "spliced-request"]),
@@ -93,15 +101,25 @@ def test_bench_measures_spliced_beside_nginx(folder, workload, network, contende
         pytest.skip("veth needs root")
     tool("nginx")
     built("bench/load")
-    done = attempt(sys.executable, SOURCE / "bench/main.py", "udp", "--build", BUILD, "--rounds=1",
-                   "--seconds=0.005", "--no-calls", "--workload", workload, "--network", network,
-                   "--only", ",".join(contenders), "--json", folder / "json",
-                   env={**os.environ, "PATH": os.environ["PATH"] + ":/usr/sbin"})
+    done = bench(BUILD, "--workload", workload, "--network", network,
+                 "--only", ",".join(contenders), "--json", folder / "json")
     assert done.returncode == 0, done.stderr
     result, = json.loads((folder / "json").read_text())["results"]
     assert [row["contender"] for row in result["rows"]] == contenders, done.stdout
     assert result["verdicts"][0]["against"] == contenders[0]
     assert all(0 <= row["figures"]["loss"]["median"] < 1 for row in result["rows"])
+
+
+@pytest.mark.usefixtures("namespace")
+def test_bench_waits_for_a_proxy_that_is_slow_to_bind(folder):
+    slowly = [*Trace(folder).prefix, "-D", "-etrace=bind", "-einject=bind:delay_exit=100ms"]
+    (folder / "bench").symlink_to(built("bench/load").parent)
+    (folder / "spliced").write_text(
+        f'#!/bin/sh\nASAN_OPTIONS=detect_leaks=0 exec {shlex.join(map(str, slowly))} '
+        f'{BUILD}/spliced "$@"\n')
+    (folder / "spliced").chmod(0o755)
+    done = bench(folder, "--workload=flood", "--network=loopback", "--only=spliced")
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_row_passes_only_with_no_more_loss_than_nginx():
