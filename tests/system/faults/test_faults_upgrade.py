@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import json
+import signal
 import socket
 
 import pytest
@@ -17,6 +18,7 @@ from harness.streams import (
     send_until_stalled, transfer, wait_for_reset)
 from harness.tls import TlsPeer, client_context
 from harness.victim import narrow
+from harness.wait import wait_until
 
 MEMORY = Fault("memory")
 ONE_LOST = "1 connections? could not be taken over"
@@ -97,8 +99,13 @@ class Scene:
 
 
 @pytest.fixture
-def scene(site, addresses, peers, authority, folder, record_property):
-    return Scene(site, addresses, peers, authority, Faults(folder, record_property))
+def faults(folder, record_property):
+    return Faults(folder, record_property)
+
+
+@pytest.fixture
+def scene(site, addresses, peers, authority, faults):
+    return Scene(site, addresses, peers, authority, faults)
 
 
 @pytest.mark.parametrize("fault", [MEMORY, MEMORY._replace(times=5)], ids=str)
@@ -119,3 +126,27 @@ def test_a_fault_in_any_program_resets_one_connection_at_most(scene, fault):
     if scene.lost:
         daemon.log.wait_for(ONE_LOST, scene.lost)
     scene.finish()
+
+
+def test_a_finisher_is_heard_after_epoll_had_no_room_for_its_channel(spliced, peers, addresses,
+                                                                     authority, faults):
+    front = addresses.new()
+    daemon = spliced.start(f"workers 1\nlisten main {{\nbind {front}\ntls {authority.issue()}\n"
+                           f"to {peers.echo_server().address}\n}}\n", errors=["upgrade failed"],
+                           **faults.options)
+
+    def count(pattern):
+        return len(daemon.log.find(pattern))
+
+    def upgrade():
+        with faults.suspended():
+            session = TlsPeer(peers.connect(front), client_context(authority))
+            assert echoes(session)
+        before = count("upgraded:|upgrade failed")
+        with session:
+            daemon.process.send_signal(signal.SIGUSR2)
+            daemon.log.wait_for("upgraded:|upgrade failed", before + 1)
+        wait_until(lambda: count(r"finisher \d+ has ended") == count("upgraded:"),
+                   "the end of each finisher")
+
+    assert faults.sweep(Fault("epoll", errno.ENOSPC), upgrade, from_start=True)
