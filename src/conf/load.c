@@ -48,7 +48,7 @@ static const struct conf *finish(struct loader *loader, struct source *source, i
                                  struct text *report)
 {
     static void (*const checks[])(struct loader *) = {
-        check_names,    check_addresses, check_ports, check_transports,
+        check_names,    check_addresses, check_ports, check_transports,   check_passthrough,
         check_starttls, check_shadows,   check_paths, check_kernel_relays};
     if (open_result == 0) {
         parse_source(loader, source, &conf_shape, loader->conf);

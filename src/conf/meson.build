@@ -3,6 +3,7 @@ sources += files(
   'checks/addresses.c',
   'checks/kernel.c',
   'checks/names.c',
+  'checks/passthrough.c',
   'checks/paths.c',
   'checks/ports.c',
   'checks/shadows.c',

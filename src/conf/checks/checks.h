@@ -19,6 +19,9 @@ void check_ports(struct loader *loader);
 // Finds directives and targets that do not suit the transports of a listener's binds.
 void check_transports(struct loader *loader);
 
+// Finds `passthrough` routes into an upstream that has a `tls` line.
+void check_passthrough(struct loader *loader);
+
 // Also sets each listener's `declines_tls`.
 void check_starttls(struct loader *loader);
 

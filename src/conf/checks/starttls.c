@@ -1,4 +1,4 @@
-// Checks that `starttls` and `passthrough` suit the `tls` lines of a listener and of its upstreams.
+// Checks that `starttls` suits the `tls` lines of a listener and of its upstreams.
 #include "conf/checks/checks.h"
 
 static void check_upstream(struct loader *loader, const struct upstream_conf *upstream)
@@ -21,34 +21,11 @@ static void check_routes(struct loader *loader, const struct listen_conf *listen
                          "client=");
 }
 
-// TLS inside TLS cannot work with `starttls`. Without it, it can be a tunnel to another proxy.
-static void check_passthrough(struct loader *loader, const struct listen_conf *listener)
-{
-    for (size_t i = 0; i < listener->route_target_count; i++) {
-        const struct route_target *use = &listener->route_targets[i];
-        if (!use->passthrough || !use->target.upstream || !use->target.upstream->tls)
-            continue;
-        struct phrase tls = loader_location(loader, use->target.upstream->tls->location);
-        if (listener->starttls)
-            loader_error(loader, use->passthrough->location,
-                         "the clients' own TLS cannot pass through the \"tls\" line at %s; leave "
-                         "out \"passthrough\", or name an upstream without \"tls\"",
-                         tls.text);
-        else if (!route_wants_plain_protocol(use->passthrough))
-            loader_warn(loader, use->passthrough->location,
-                        "a TLS client of this route reaches the server as TLS inside TLS, because "
-                        "of the \"tls\" line at %s; leave out \"passthrough\", or name an upstream "
-                        "without \"tls\"",
-                        tls.text);
-    }
-}
-
 // Without a `tls` line, a listener must say whether it offers TLS before it knows the route.
 static void check_listener(struct loader *loader, struct listen_conf *listener)
 {
     if (listener->starttls)
         check_routes(loader, listener);
-    check_passthrough(loader, listener);
     const struct upstream_conf *plain = NULL;
     const struct upstream_conf *encrypted = NULL;
     for (size_t at = 0; at < listen_real_target_count(listener); at++) {
