@@ -97,7 +97,9 @@ class Flow:
         return time.monotonic() - self._sent[number][0] > 0.8 * self.route.timeout
 
     def note_path(self, number, path):
-        may_be_evicted = not self.is_answered and self.state.stats["injected: exhaust ports"]
+        # A lack of ports evicts the sessions that have had no answer.
+        may_be_evicted = (self._sent[self._last_seen][0] < self.state.lacked_ports_until
+                          and not self.is_answered)
         if (self._path not in (None, path) and self.route.mode == "session" and not may_be_evicted
                 and not self.route.faulty and not self.may_have_timed_out(self._last_seen)):
             raise Failure(f"the healthy session of {self} has moved from {self._path} to {path}")

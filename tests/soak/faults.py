@@ -3,6 +3,7 @@ injects one fault at a time."""
 
 import asyncio
 import contextlib
+import math
 import os
 import random
 import shutil
@@ -254,9 +255,10 @@ class Faults:
             state.note("no source port is free")
             window = state.begin_fault("a lack of ports",
                                        lambda each: each.route.far and not each.server)
+            state.lacked_ports_until = math.inf
             with veth.no_free_port():
                 await asyncio.sleep(rng.uniform(0.5, 1.5))
-            window.ended = time.monotonic()
+            window.ended = state.lacked_ports_until = time.monotonic()
             state.note("source ports are free again")
         state.has_ports.set()
 

@@ -47,6 +47,7 @@ class RunState:
         # Cleared while the daemon's namespace has no source port, which its clients would need too.
         self.has_ports = asyncio.Event()
         self.has_ports.set()
+        self.lacked_ports_until = -math.inf
         self.is_over = False
         # Held during each control request, so that none overlaps an upgrade or a broken conf.
         self.control_lock = asyncio.Lock()
