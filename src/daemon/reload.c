@@ -160,6 +160,9 @@ static void on_conf_read(struct job *job)
     int result = reload->result < 0 ? reload->result : check_not_draining(reload);
     if (result == 0)
         result = change_bind(&reload->change);
+    if (result == 0)
+        reload_warn_of_outages(&reload->change.report, &reload->daemon->proxy.upstreams,
+                               reload->change.conf);
     if (reload->kind == RELOAD_DRY_RUN)
         finish(reload, result);
     else

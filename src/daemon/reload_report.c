@@ -1,5 +1,46 @@
 #include "daemon/reload_report.h"
 
+#include "spliced/base/secrets.h"
+
+// A host name may stand for any server, so only its line counts.
+static bool may_serve(const struct upstream *live, const struct upstream_conf *conf,
+                      const struct server_conf *line)
+{
+    const struct address_spec *spec = &line->address;
+    struct registry_entry *entry =
+        spec->kind == ADDRESS_NAME || spec->kind == ADDRESS_SERVICE
+            ? NULL
+            : registry_find(&live->servers, address_shifted_text(&spec->address, spec->shift).text);
+    const struct server *server = entry ? CONTAINER_OF(entry, struct server, entry) : NULL;
+    if (!server || !server->is_member || server->is_disabled_in_conf != line->is_disabled ||
+        server->conf_weight != line->weight)
+        return !line->is_disabled && line->weight > 0;
+    return server->admin_state == SERVER_UP && server->weight > 0 &&
+           (server->health != SERVER_DOWN || conf->check_count == 0);
+}
+
+static bool goes_out(const struct upstream *live, const struct upstream_conf *conf)
+{
+    if (!live || !live->conf || !live->is_serving)
+        return false;
+    for (size_t i = 0; i < conf->server_count; i++)
+        if (may_serve(live, conf, &conf->servers[i]))
+            return false;
+    return true;
+}
+
+void reload_warn_of_outages(struct text *report, const struct upstream_set *live,
+                            const struct conf *conf)
+{
+    AUTO_TEXT struct text scratch = {0};
+    for (size_t i = 0; i < conf->upstream_count; i++) {
+        const struct upstream_conf *upstream = &conf->upstreams[i];
+        if (goes_out(upstream_set_find(live, upstream->name), upstream))
+            text_printf(report, "this conf leaves upstream %s with no server to use\n",
+                        secrets_mask(upstream->name, &scratch));
+    }
+}
+
 // Null if the text is empty.
 static const char *optional(const struct text *text)
 {

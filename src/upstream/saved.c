@@ -86,6 +86,7 @@ static void codec_server(struct state_codec *codec, struct server *server,
     codec_time(codec, "state_since_wall", &server->state_since_wall);
     codec_string(codec, "checks", &server->saved_checks);
     server->keeps_connections = codec_flag(codec, "kept_connections", server->keeps_connections);
+    server->has_other_role = codec_flag(codec, "other_role", server->has_other_role);
     codec_time(codec, "sidelined_for", &saved->sidelined_for);
     unsigned admin_state =
         server->admin_state == SERVER_DISABLED ? 2 : server->admin_state == SERVER_DRAINING;

@@ -81,7 +81,7 @@ static const struct foreign_line lines[] = {
     {"nbthread|nbproc|threads|worker-processes", "workers", "auto"},
     {"pid|pidfile", "pid-file", "PATH"},
     {"uid|gid|group", "user", "NAME"},
-    {"error-log", "log-level", "info"},
+    {"error-log", "log", "stderr, or log syslog:local, and set the level with log-level"},
     {"log-format|option tcplog|option httplog", "access-log", "stdout"},
     {"option dontlognull", "access-log", "stdout skip-empty"},
     {"stats socket", "control", "PATH"},

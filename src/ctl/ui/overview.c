@@ -259,6 +259,21 @@ static size_t add_slow_starts(const struct page *page, json_t *upstream, size_t 
     return lines;
 }
 
+static bool is_in_state(json_t *server, const char *state)
+{
+    return strcmp(field_string(server, "state"), state) == 0;
+}
+
+static bool is_out(json_t *servers)
+{
+    for (size_t i = 0; i < json_array_size(servers); i++) {
+        json_t *server = json_array_get(servers, i);
+        if (json_is_true(field_get(server, "active")) || is_in_state(server, "unchecked"))
+            return false;
+    }
+    return true;
+}
+
 static void add_upstream_trouble(const struct page *page, size_t max_lines)
 {
     json_t *upstreams = field_get(page->status, "upstreams");
@@ -271,9 +286,14 @@ static void add_upstream_trouble(const struct page *page, size_t max_lines)
             text_printf(page->out, "%.0f waiting for a server\n", field_number(upstream, "queued"));
         }
         json_t *servers = field_get(upstream, "servers");
+        if (is_out(servers) && lines++ < max_lines) {
+            add_label(page, COLOR_BAD, "No server");
+            add_string(page, upstream, "name", "\n");
+        }
         for (size_t j = 0; j < json_array_size(servers); j++) {
             json_t *server = json_array_get(servers, j);
-            if (strcmp(field_string(server, "state"), "down") != 0 || lines++ >= max_lines)
+            if (!is_in_state(server, "down") || json_is_true(field_get(server, "other_role")) ||
+                lines++ >= max_lines)
                 continue;
             add_label(page, COLOR_BAD, "Server down");
             add_string(page, upstream, "name", "/");

@@ -96,6 +96,7 @@ static json_t *describe_listener(const struct listener *listener, const struct l
     out = json_with(out, "removed", json_boolean(!conf));
     out = json_with(out, "bind", describe_binds(conf));
     out = json_with(out, "to", json_text(conf ? conf->to.name : NULL));
+    out = json_with(out, "fallback", json_text(conf ? conf->fallback.name : NULL));
     out = json_with(out, "relay", json_text(conf ? relay_in_use(listener->proxy, conf) : NULL));
     out = json_with(out, "connections", json_count(totals.open));
     out = json_with(out, "max_connections",

@@ -175,6 +175,7 @@ static void inherit(struct check *check)
         bool is_same_port = former.port == record->port;
         if (is_same_definition && is_same_port) {
             *record = former;
+            check->saw_other_role = check->monitor->server->has_other_role;
             set_proof(check, former.proof);
             take_settings(check);
             return;

@@ -92,6 +92,14 @@ void health_take_down(struct server *server, const char *reason, bool may_close)
     schedule_update(server->upstream);
 }
 
+void health_announce_cause(struct server *server)
+{
+    if (server->admin_state == SERVER_UP)
+        server_mark_state_change(server);
+    log_state(server, server->has_other_role ? LOG_LEVEL_INFO : LOG_LEVEL_WARN,
+              server_state_word(SERVER_DOWN), server->reason);
+}
+
 void health_stop_expecting(struct server *server)
 {
     if (!server->is_check_overdue)

@@ -194,6 +194,18 @@ static bool is_down_only_for_role(const struct monitor *monitor)
     return is_down;
 }
 
+static void take_down(const struct check *check, const char *detail)
+{
+    struct server *server = check->monitor->server;
+    bool was_down = server->health == SERVER_DOWN;
+    bool had_other_role = server->has_other_role;
+    server->has_other_role = is_down_only_for_role(check->monitor);
+    health_take_down(server, make_reason(check, "", detail).text,
+                     check->record.proof == CHECK_PROVEN);
+    if (was_down && server->has_other_role != had_other_role)
+        health_announce_cause(server);
+}
+
 static void apply_result(struct check *check, enum probe_result result, const char *detail)
 {
     struct server *server = check->monitor->server;
@@ -202,10 +214,8 @@ static void apply_result(struct check *check, enum probe_result result, const ch
     is_reason_stale |= count_result(check, result);
     if (result != PROBE_PASSED)
         check->saw_other_role = result == PROBE_OTHER_ROLE;
-    server->has_other_role = is_down_only_for_role(check->monitor);
     if (result != PROBE_PASSED && check->record.state == SERVER_DOWN)
-        health_take_down(server, make_reason(check, "", detail).text,
-                         check->record.proof == CHECK_PROVEN);
+        take_down(check, detail);
     else if (result != PROBE_PASSED && check->awaits_pass && server->health == SERVER_UP)
         health_set_reason(server, make_reason(check, "", detail).text); // for `enable --wait`
     else if (result == PROBE_PASSED && (is_reason_stale || server->health != SERVER_UP) &&

@@ -3,6 +3,7 @@
 import os
 
 from harness.control import Control
+from harness.farm import CHECK
 
 BEFORE = """
 upstream pool { server 127.0.0.1:1; server 127.0.0.1:2; server 127.0.0.1:3; server 127.0.0.1:4 }
@@ -86,6 +87,29 @@ def test_changed_secrets_are_reported_but_not_shown(site, addresses, folder):
     site.daemon.log.wait_for("reloaded")
     for secret in "hunter", "swordfish", "sesame":
         assert secret not in shown + str(site.daemon.log)
+
+
+def test_a_conf_that_leaves_an_upstream_no_server_gets_a_warning(farm):
+    def warns(*lines, flags=("--dry-run",)):
+        farm.daemon.conf_path.write_text(farm.conf(*lines))
+        warnings = farm.control.run("reload", *flags).stderr
+        return "this conf leaves upstream pool with no server to use" in warnings
+
+    farm["b"].status = 503
+    farm.start("a", "b", "c", "d disabled", CHECK)
+    farm.wait_for(a="up", b="down", c="up")
+    farm.admin("drain", "c")
+    assert not warns("a", "b", "c", CHECK)
+    assert warns("b", "c", "d disabled", CHECK)
+    assert warns("a weight=0", "b", CHECK)
+    # Without its check, b is up.
+    assert not warns("b")
+    assert not warns("a disabled", "d", CHECK)
+    assert not warns("a disabled", "e", CHECK)
+    assert "No server" not in farm.control.run("status").stdout
+    assert warns("a disabled", "b", "c", CHECK, flags=())
+    assert "No server    pool\n" in farm.control.run("status").stdout
+    assert not warns("a disabled", "b", CHECK)
 
 
 def test_a_long_list_is_cut(site):

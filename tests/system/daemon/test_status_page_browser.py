@@ -128,6 +128,14 @@ def test_the_filter_finds_one_of_a_thousand_servers(browser, open_page):
     assert server_names(browser) == [f"s{n}" for n in range(750, 1000)]
 
 
+def test_a_listener_whose_fallback_serves_does_not_lack_a_server(site, addresses, browser,
+                                                                 open_page):
+    open_page(f"upstream pool {{ server {site.server} disabled }}\n"
+              f"listen other {{ bind {addresses.new()}; to pool; fallback {site.server} }}")
+    stop_refreshing(browser)
+    assert [text[2:] for text in browser.texts("#listeners .state")] == ["no server", "fallback"]
+
+
 def test_problems_graphs_and_themes(site, browser, open_page):
     def problems_after(change):
         return browser.run(f"""{{

@@ -248,10 +248,19 @@ def test_redis(farm, services, addresses):
     command = ["redis-cli", "-h", "127.0.0.1", "-p", str(port_of(replica.address))]
     start(farm, replica.address, f"check redis role=primary {OFTEN}")
     wait_for(farm, "other role", "it is a replica")
+    since = farm.each("state_since")
     farm.control.upgrade()
+    assert verdict(farm).startswith("other role")
+    farm.reload(f"server {replica.address} name=s", "check tcp",
+                f"check redis role=primary {OFTEN}")
     wait_for(farm, "other role", "it is a replica")
+    summary = farm.control.run("status").stdout
+    assert "No server    pool\n" in summary and "Server down" not in summary
+    assert farm.each("state_since") == since
     primary.kill()
     wait_for(farm, "down", "no link to its primary")
+    farm.log.wait_for("warn: .* is down: .*no link to its primary")
+    assert farm.each("state_since") != since
     assert "no link to its primary" in farm.admin("enable", "s", "--wait", "--timeout", "1s",
                                                   status=1)
     run(*command, "replicaof", "no", "one")

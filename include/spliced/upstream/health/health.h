@@ -19,6 +19,10 @@ void health_apply_now(struct upstream_set *set);
 // Like health_set. Unless `may_close` is set, even `on-down close` leaves the connections open.
 void health_take_down(struct server *server, const char *reason, bool may_close);
 
+// For a server that stays down, but whose `has_other_role` has changed. To an operator, the death
+// or the return of a replica is a change of state.
+void health_announce_cause(struct server *server);
+
 // For a server that returns to service: discards its health, which may be out of date.
 void health_reset(struct server *server);
 

@@ -429,9 +429,10 @@ function drawList(id, title, columns, items, {keyOf, textsOf, kindOf}) {
 
 function drawListeners(status) {
     const out = new Set(status.upstreams.filter(isOut).map(upstream => upstream.name));
-    const state = ({removed, to}) => removed ? ["muted", "removed"]
+    const state = ({removed, to, fallback}) => removed ? ["muted", "removed"]
         : status.state === "draining" ? ["warning", "draining"]
-            : out.has(to) ? ["bad", "no server"] : ["good", "listening"];
+            : !out.has(to) ? ["good", "listening"]
+                : fallback && !out.has(fallback) ? ["warning", "fallback"] : ["bad", "no server"];
     const isFailing = listener => state(listener)[0] === "bad";
     drawList("listeners", "Listeners", [
         column("Listener", "", listener => listener.name),
