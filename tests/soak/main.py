@@ -37,7 +37,7 @@ from harness.streams import KIB, MIB  # noqa: E402
 from harness.wait import MAX_WAIT  # noqa: E402
 from layout import DATAGRAM_ROUTES, ROUTES, UPSTREAMS, USER, Layout  # noqa: E402
 from network import Network  # noqa: E402
-from servers import Server, Shadow, answer_check, answer_check_slowly  # noqa: E402
+from servers import Server, Shadow, answer_check, answer_checks_slowly  # noqa: E402
 from session import Pattern  # noqa: E402
 from state import Failure, RunState, wait_until_ok  # noqa: E402
 
@@ -198,7 +198,7 @@ def save_diagnostics(state, error):
 async def soak(options, folder, addresses, network):
     layout, binary = Layout(folder, addresses, network, options.seed), Binary(folder)
     await asyncio.start_server(answer_check, "127.0.0.1", layout.health_port)
-    await asyncio.start_server(answer_check_slowly, "127.0.0.1", layout.slow_health_port)
+    answer_checks_slowly(layout.slow_health_port)
     daemon = Launcher(folder).spawn(layout.conf(random.Random(options.seed)), program=binary.path,
                                     errors=EXPECTED_ERRORS, env=MALLOC_TUNING,
                                     **layout.activation())

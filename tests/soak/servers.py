@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import os
 import socket
+import threading
+import time
 
 from harness.addresses import parse
 from harness.preread import SIGNATURE
@@ -30,10 +32,16 @@ async def answer_check(reader, writer):
         writer.write(b"HTTP/1.0 200 OK\r\n\r\n")
 
 
-async def answer_check_slowly(_, writer):
-    with contextlib.closing(writer):
-        await asyncio.sleep(0.1)
-        writer.write(b"OK")
+def answer_checks_slowly(port):
+    """In a thread, because on a busy machine the event loop can outlast this check's timeout."""
+    def serve():
+        while True:
+            with contextlib.suppress(OSError), listener.accept()[0] as peer:
+                time.sleep(0.1)
+                peer.sendall(b"OK")
+
+    listener = socket.create_server(("127.0.0.1", port))
+    threading.Thread(target=serve, daemon=True).start()
 
 
 class Server:
