@@ -7,7 +7,6 @@
 #include "relay/stream/timing_hooks.h"
 #include "spliced/relay/stream/extra.h"
 
-#define CENTISECOND (10 * MILLISECOND)
 // Bytes that arrived during a pause are read within this time of its end.
 #define CATCH_UP_TIME (20 * MILLISECOND)
 
@@ -68,7 +67,10 @@ static nanoseconds present_wait(const struct relay *relay, nanoseconds now)
 
 static void set_awaited(struct relay *relay, nanoseconds time)
 {
-    relay->awaited_centiseconds = (uint16_t)MIN(time / CENTISECOND, UINT16_MAX);
+    int64_t steps = time < AWAITED_FINE_TIME
+                        ? time / CENTISECOND
+                        : AWAITED_FINE_STEPS + (time - AWAITED_FINE_TIME) / SECOND;
+    relay->awaited = (uint16_t)MIN(steps, UINT16_MAX);
 }
 
 void timing_note_client_end(struct relay *relay, nanoseconds now)
@@ -82,7 +84,7 @@ static void add_past_waits(const struct relay *relay, struct diagnosis *diagnosi
         .count = relay->response_times.count,
         .total = relay->response_times.total,
         .max = relay->response_times.max_microseconds * MICROSECOND,
-        .awaited = relay->awaited_centiseconds * CENTISECOND,
+        .awaited = timing_awaited(relay),
     };
     for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++)
         diagnosis->blocked[side] = total_in(&relay->sockets[side].data);

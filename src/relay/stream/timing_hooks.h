@@ -4,6 +4,18 @@
 #include "relay/stream/extra_state.h"
 #include "spliced/relay/stream/timing.h"
 
+#define CENTISECOND (10 * MILLISECOND)
+// relay->awaited has only 16 bits. Below this it counts centiseconds, and from here on seconds.
+#define AWAITED_FINE_STEPS 10000
+#define AWAITED_FINE_TIME (AWAITED_FINE_STEPS * CENTISECOND)
+
+static inline nanoseconds timing_awaited(const struct relay *relay)
+{
+    return relay->awaited < AWAITED_FINE_STEPS
+               ? relay->awaited * CENTISECOND
+               : AWAITED_FINE_TIME + (relay->awaited - AWAITED_FINE_STEPS) * SECOND;
+}
+
 // Only a direction that was quiet for this long is checked for a pause of the loop.
 #define LONG_QUIET (100 * MILLISECOND)
 
@@ -20,8 +32,8 @@ void timing_note_client_end(struct relay *relay, nanoseconds now);
 static inline void timing_note_response(struct relay *relay, nanoseconds time)
 {
     struct response_times *times = &relay->response_times;
-    time += relay->awaited_centiseconds * (10 * MILLISECOND);
-    relay->awaited_centiseconds = 0;
+    time += timing_awaited(relay);
+    relay->awaited = 0;
     if (relay->server_counts)
         histogram_add(&relay->server_counts->response_times, time);
     if (time > times->max_microseconds * MICROSECOND)

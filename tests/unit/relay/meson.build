@@ -1,1 +1,1 @@
-unit_tests += ['relay/gate']
+unit_tests += ['relay/gate', 'relay/timing']

@@ -105,8 +105,9 @@ struct relay {
     struct relay_observer *observers;
     struct relay_extra *extra; // NULL in a plain relay; see extra.h
     struct response_times response_times;
-    uint16_t awaited_centiseconds; // how long an answer had been due when the client ended
-    uint8_t transports[2];         // by side: an enum transport
+    // How long an answer had been due when the client ended; see timing_hooks.h.
+    uint16_t awaited;
+    uint8_t transports[2]; // by side: an enum transport
     bool has_failed[2];
     bool has_shut_server_first; // so our port may be left in TIME_WAIT
     uint8_t abort_reason;       // the first failure, or CLOSE_DONE
