@@ -29,6 +29,7 @@ struct session {
     struct client client;
     struct tap_output output;
     int control_fd, stream_fd;
+    uint64_t in_finishers; // connections that matched, but whose bytes a tap cannot see
 };
 
 static void on_signal(int number)
@@ -87,6 +88,11 @@ static void print_start(const struct session *session, json_t *reply)
                 matched == 1 ? " matches" : "s match");
     if (!invocation_option(session->invocation, "id"))
         text_add(&words, "; new ones that match will join");
+    if (session->in_finishers)
+        text_printf(&words,
+                    "\n%" PRIu64 " stayed in a finisher at an upgrade, and cannot be seen until "
+                    "the client reconnects",
+                    session->in_finishers);
     if (!session->is_quiet)
         print_status(session, reply, &words);
 }
@@ -122,6 +128,8 @@ static void print_end(const struct session *session, json_t *reply, int error)
                     plural(lost_connections));
     if (error < 0)
         text_add(&words, ", plus what the output did not accept");
+    else if (lost && session->in_finishers)
+        text_add(&words, "\nthe bytes of connections in a finisher count as lost");
     else if (lost || lost_connections)
         text_add(&words, session->consumer
                              ? "\nto lose less, narrow the filter, or raise --buffer"
@@ -230,6 +238,7 @@ static int start(struct session *session, const char *path)
         return output_error("the daemon's answer came without a stream; a tap needs the control "
                             "socket itself, not a forwarded one");
     catch_signals(session->control_fd);
+    session->in_finishers = count_of(reply, "in_finishers");
     print_start(session, reply);
     return 0;
 }

@@ -41,6 +41,9 @@ void omissions_print(const struct omissions *omissions)
         text_printf(&out, ", %" PRIu64 " selected", omissions->selected);
     text_printf(&out, ": %" PRIu64 " unanswered, %" PRIu64 " unpaired\n", omissions->unanswered,
                 omissions->unpaired);
+    if (omissions->unpaired)
+        text_add(&out, "unpaired requests, such as the first ones on an open connection, have no "
+                       "duration or result, so --slow, --errors and the totals miss them\n");
     add_count(&out, "", omissions->skipped_bytes, "byte",
               " skipped, as not part of a message that could be decoded\n");
     add_count(&out, "", omissions->lost_bytes, "byte",

@@ -154,7 +154,8 @@ static void serve(struct session *session, int client_fd, int stream_fd)
     log_info("tap %" PRIu64 " has started for process %d of user %u, on %s", tap->id, peer.pid,
              peer.uid, text_string(&filter));
     json_t *reply = json_with(json_object(), "tap", json_count(tap->id));
-    send_line(session, json_with(reply, "matched", json_count(tap->matched)), stream_fd);
+    reply = json_with(reply, "matched", json_count(tap->matched));
+    send_line(session, json_with(reply, "in_finishers", json_count(tap->in_finishers)), stream_fd);
 }
 
 void control_tap(struct request *request, json_t *arguments)

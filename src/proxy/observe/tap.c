@@ -71,6 +71,13 @@ static void join(struct connection *connection, void *argument)
         tap->missed++;
 }
 
+static void join_at_start(struct connection *connection, void *argument)
+{
+    struct tap *tap = argument;
+    tap->in_finishers += connection->ops->is_in_finisher;
+    join(connection, tap);
+}
+
 static void leave(struct connection *connection, void *argument)
 {
     const struct tap *tap = argument;
@@ -139,7 +146,7 @@ static int join_workers(struct tap *tap, struct failure *failure)
         return failure_set(failure, registration.error, "cannot set up a tap: %s",
                            error_text(registration.error));
     bool wants_past_id = tap->filter.id && tap->filter.id <= tap->proxy->last_connection_id;
-    tap->matched = connection_scan_apply(tap->proxy, &tap->filter, join, tap);
+    tap->matched = connection_scan_apply(tap->proxy, &tap->filter, join_at_start, tap);
     if (wants_past_id && tap->matched == 0)
         return failure_set(failure, -ENOENT, "no connection with that id matches");
     return 0;

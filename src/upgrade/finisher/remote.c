@@ -42,6 +42,7 @@ static void abandon(struct connection *connection)
 
 // It never stays in a new finisher, so it never moves to another loop.
 static const struct connection_ops remote_ops = {
+    .is_in_finisher = true,
     .close = ask_to_close,
     .view = view_remote,
     .diagnose = diagnose,

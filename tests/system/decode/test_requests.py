@@ -90,7 +90,8 @@ def test_the_summary_says_what_was_not_decoded(folder):
     traffic.send(lossy, "client")
     said = splicectl("requests", traffic.save(folder / "capture.pcap")).stderr.decode()
     for words in ("1 connection encrypted", "starttls postgres", "1 connection in an unknown",
-                  "--protocol", "1 UDP flow left out", "5 bytes lost", "1 unpaired"):
+                  "--protocol", "1 UDP flow left out", "5 bytes lost", "1 unpaired",
+                  "--slow, --errors and the totals miss them"):
         assert words in said
 
 

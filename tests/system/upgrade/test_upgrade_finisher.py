@@ -59,6 +59,20 @@ def upgrade(daemon, *held):
     return finishers[-1]["pid"]
 
 
+def test_a_tap_says_that_it_cannot_see_into_a_finisher(farm, hold, tap):
+    connect = hold("a")
+    old = connect("a")
+    upgrade(farm.daemon, 1)
+    connect("a")
+    running = tap(farm.daemon, "-w", os.devnull)
+    assert running.matched == 2
+    running.log.wait_for("1 stayed in a finisher")
+    transfer(old, old, b"ping")
+    wait_until(lambda: farm.control.status()["taps"][0]["dropped_bytes"], "the finisher's report")
+    running.stop()
+    assert running.log.find("in a finisher count as lost") and not running.log.find("--buffer")
+
+
 def wait_for_state(daemon, state):
     wait_until(lambda: state in [each["state"] for each in Control(daemon).connections()], state)
 

@@ -73,6 +73,7 @@ struct saved_connection;
 
 struct connection_ops {
     bool is_udp;
+    bool is_in_finisher;
     void (*close)(struct connection *connection, enum close_reason reason);
     void (*view)(struct connection *connection, unsigned parts, struct traffic_view *view);
     // For connection_diagnose, which adds the age and the idle time.

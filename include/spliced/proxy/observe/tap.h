@@ -20,6 +20,7 @@ struct tap {
     uint64_t id;
     struct mirror_sink *sink;
     size_t matched;                  // connections that matched at the start
+    _Atomic size_t in_finishers;     // those of them whose bytes cannot be seen
     _Atomic uint64_t joined, missed; // connections; missed ones lacked memory
     bool is_stopped;
     ev_timer ending;
