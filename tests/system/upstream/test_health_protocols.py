@@ -246,13 +246,14 @@ def test_redis(farm, services, addresses):
     replica = services.redis("--masterauth", PASSWORD, "--replicaof", "127.0.0.1",
                              str(port_of(primary.address)))
     command = ["redis-cli", "-h", "127.0.0.1", "-p", str(port_of(replica.address))]
-    start(farm, replica.address, f"check redis role=primary {OFTEN}")
+    # With two, the result of one must not pass for a change of the other.
+    checks = [f"check redis role=primary {OFTEN}"] * 2
+    start(farm, replica.address, *checks)
     wait_for(farm, "other role", "it is a replica")
     since = farm.each("state_since")
     farm.control.upgrade()
     assert verdict(farm).startswith("other role")
-    farm.reload(f"server {replica.address} name=s", "check tcp",
-                f"check redis role=primary {OFTEN}")
+    farm.reload(f"server {replica.address} name=s", "check tcp", *checks)
     wait_for(farm, "other role", "it is a replica")
     summary = farm.control.run("status").stdout
     assert "No server    pool\n" in summary and "Server down" not in summary
