@@ -1,6 +1,14 @@
 #include "daemon/reload_report.h"
 
 #include "spliced/base/secrets.h"
+#include "spliced/upstream/health/monitor.h"
+
+// If not, what the operator has set for the server ends with the reload.
+static bool keeps_settings(const struct server *server, const struct server_conf *line)
+{
+    return server && server->is_member && server->is_disabled_in_conf == line->is_disabled &&
+           server->conf_weight == line->weight;
+}
 
 // A host name may stand for any server, so only its line counts.
 static bool may_serve(const struct upstream *live, const struct upstream_conf *conf,
@@ -12,11 +20,28 @@ static bool may_serve(const struct upstream *live, const struct upstream_conf *c
             ? NULL
             : registry_find(&live->servers, address_shifted_text(&spec->address, spec->shift).text);
     const struct server *server = entry ? CONTAINER_OF(entry, struct server, entry) : NULL;
-    if (!server || !server->is_member || server->is_disabled_in_conf != line->is_disabled ||
-        server->conf_weight != line->weight)
+    if (!keeps_settings(server, line))
         return !line->is_disabled && line->weight > 0;
-    return server->admin_state == SERVER_UP && server->weight > 0 &&
-           (server->health != SERVER_DOWN || conf->check_count == 0);
+    bool stays_down = server->health == SERVER_DOWN && server->monitor &&
+                      monitor_matches(server->monitor, conf, line->check_port);
+    return server->admin_state == SERVER_UP && server->weight > 0 && !stays_down;
+}
+
+// Going by name also finds the servers of a host name, and an address that is listed twice.
+static bool keeps_usable_server(const struct upstream *live, const struct upstream_conf *conf)
+{
+    const struct server_set *server_set = upstream_server_set(live);
+    struct map usable = {0};
+    bool is_kept = false;
+    // Without memory there is no warning, which is better than a false one.
+    for (size_t i = 0; i < server_set->member_count && !is_kept; i++) {
+        struct server *server = server_set->members[i];
+        is_kept = server->is_usable && map_put(&usable, server->name, server) < 0;
+    }
+    for (size_t i = 0; i < conf->server_count && !is_kept; i++)
+        is_kept = keeps_settings(map_get(&usable, conf->servers[i].name), &conf->servers[i]);
+    map_free(&usable);
+    return is_kept;
 }
 
 static bool goes_out(const struct upstream *live, const struct upstream_conf *conf)
@@ -26,7 +51,7 @@ static bool goes_out(const struct upstream *live, const struct upstream_conf *co
     for (size_t i = 0; i < conf->server_count; i++)
         if (may_serve(live, conf, &conf->servers[i]))
             return false;
-    return true;
+    return !keeps_usable_server(live, conf);
 }
 
 void reload_warn_of_outages(struct text *report, const struct upstream_set *live,

@@ -129,7 +129,8 @@ static void print_end(const struct session *session, json_t *reply, int error)
     if (error < 0)
         text_add(&words, ", plus what the output did not accept");
     else if (lost && session->in_finishers)
-        text_add(&words, "\nthe bytes of connections in a finisher count as lost");
+        text_add(&words, "\nthe bytes of connections in a finisher count as lost; if others were "
+                         "lost too, narrow the filter, or raise --buffer");
     else if (lost || lost_connections)
         text_add(&words, session->consumer
                              ? "\nto lose less, narrow the filter, or raise --buffer"

@@ -38,10 +38,11 @@ struct check {
         RESULT_IGNORED, // it failed while unproven
         RESULT_INCONCLUSIVE,
     } last_result;
-    char *failure;       // why it was last ignored or inconclusive; or NULL
-    bool saw_other_role; // its last failure was PROBE_OTHER_ROLE
-    bool awaits_pass;    // set by monitor_recheck, and cleared by a pass
-    uint64_t proved_at;  // the group's `changes` when it last passed on a server with this port
+    char *failure;                   // why it was last ignored or inconclusive; or NULL
+    bool saw_other_role;             // the last failure that counted was PROBE_OTHER_ROLE
+    unsigned failures_in_other_role; // in a row since then
+    bool awaits_pass;                // set by monitor_recheck, and cleared by a pass
+    uint64_t proved_at; // the group's `changes` when it last passed on a server with this port
 };
 
 struct monitor {

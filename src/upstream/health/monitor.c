@@ -155,6 +155,12 @@ static void ignore_failure(struct check *check, const char *detail)
                           make_reason(check, " is ignored until it has passed", detail).text);
 }
 
+static bool takes_down_at_once(const struct check_conf *conf, enum probe_result result)
+{
+    return (result == PROBE_WRONG_ANSWER || result == PROBE_OTHER_ROLE) &&
+           conf->wrong_answer == WRONG_ANSWER_DOWN;
+}
+
 // Returns whether the check's state has changed.
 static bool count_result(struct check *check, enum probe_result result)
 {
@@ -163,9 +169,7 @@ static bool count_result(struct check *check, enum probe_result result)
     enum server_state found = result == PROBE_PASSED ? SERVER_UP : SERVER_DOWN;
     record->streak = found == record->state ? 0 : record->streak + 1;
     unsigned needed = found == SERVER_UP ? conf->rise : conf->fall;
-    bool is_wrong_answer = result == PROBE_WRONG_ANSWER || result == PROBE_OTHER_ROLE;
-    if (record->state == SERVER_UNCHECKED ||
-        (is_wrong_answer && conf->wrong_answer == WRONG_ANSWER_DOWN))
+    if (record->state == SERVER_UNCHECKED || takes_down_at_once(conf, result))
         needed = 1;
     if (record->streak < needed)
         return false;
@@ -194,6 +198,18 @@ static bool is_down_only_for_role(const struct monitor *monitor)
     return is_down;
 }
 
+// Like a server that is up, one in the other role has failed only after `fall` results in a row.
+// Returns true until then.
+static bool forgive_in_other_role(struct check *check, enum probe_result result)
+{
+    const struct check_conf *conf = check->probe.conf;
+    bool counts = check->saw_other_role && check->record.state == SERVER_DOWN &&
+                  result != PROBE_PASSED && result != PROBE_OTHER_ROLE &&
+                  !takes_down_at_once(conf, result);
+    check->failures_in_other_role = counts ? check->failures_in_other_role + 1 : 0;
+    return counts && check->failures_in_other_role < conf->fall;
+}
+
 static void take_down(const struct check *check, const char *detail)
 {
     struct server *server = check->monitor->server;
@@ -211,7 +227,10 @@ static void apply_result(struct check *check, enum probe_result result, const ch
     struct server *server = check->monitor->server;
     bool is_reason_stale = check->last_result != RESULT_COUNTED || check->record.streak > 0;
     check->last_result = RESULT_COUNTED;
+    bool is_forgiven = forgive_in_other_role(check, result);
     is_reason_stale |= count_result(check, result);
+    if (is_forgiven)
+        return;
     if (result != PROBE_PASSED)
         check->saw_other_role = result == PROBE_OTHER_ROLE;
     if (result != PROBE_PASSED && check->record.state == SERVER_DOWN)

@@ -2,8 +2,11 @@
 
 import os
 
+import pytest
+
 from harness.control import Control
 from harness.farm import CHECK
+from harness.wait import wait_until
 
 BEFORE = """
 upstream pool { server 127.0.0.1:1; server 127.0.0.1:2; server 127.0.0.1:3; server 127.0.0.1:4 }
@@ -104,12 +107,24 @@ def test_a_conf_that_leaves_an_upstream_no_server_gets_a_warning(farm):
     assert warns("a weight=0", "b", CHECK)
     # Without its check, b is up.
     assert not warns("b")
+    assert not warns("b", CHECK.replace("/ ", "/ready "))
     assert not warns("a disabled", "d", CHECK)
     assert not warns("a disabled", "e", CHECK)
     assert "No server" not in farm.control.run("status").stdout
     assert warns("a disabled", "b", "c", CHECK, flags=())
     assert "No server    pool\n" in farm.control.run("status").stdout
     assert not warns("a disabled", "b", CHECK)
+
+
+@pytest.mark.parametrize("servers, action", [
+    ("server localhost:1 name=a disabled", "enable"),
+    ("server 127.0.0.1:1 name=a; server 127.0.0.1:1 name=b", "drain")])
+def test_an_unchanged_conf_gets_no_warning_of_an_outage(farm, servers, action):
+    farm.start(servers)
+    wait_until(lambda: farm.each("state"), "the name's addresses")
+    farm.admin(action, "a")
+    assert any(farm.each("active").values())
+    assert farm.control.run("reload").stderr == ""
 
 
 def test_a_long_list_is_cut(site):

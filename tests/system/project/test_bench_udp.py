@@ -120,6 +120,8 @@ def test_bench_waits_for_a_proxy_that_is_slow_to_bind(folder):
     (folder / "spliced").chmod(0o755)
     done = bench(folder, "--workload=flood", "--network=loopback", "--only=spliced")
     assert done.returncode == 0, done.stderr
+    result, = json.loads((folder / "bench-udp.json").read_text())["results"]
+    assert [row["contender"] for row in result["rows"]] == ["spliced"]
 
 
 def test_a_row_passes_only_with_no_more_loss_than_nginx():

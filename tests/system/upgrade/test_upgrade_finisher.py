@@ -70,7 +70,7 @@ def test_a_tap_says_that_it_cannot_see_into_a_finisher(farm, hold, tap):
     transfer(old, old, b"ping")
     wait_until(lambda: farm.control.status()["taps"][0]["dropped_bytes"], "the finisher's report")
     running.stop()
-    assert running.log.find("in a finisher count as lost") and not running.log.find("--buffer")
+    assert running.log.find("in a finisher count as lost")
 
 
 def wait_for_state(daemon, state):

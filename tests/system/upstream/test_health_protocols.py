@@ -228,6 +228,29 @@ def test_a_bad_scram_server_is_down(farm, peers, iterations, ending, reason):
         wait_for(farm, "down", reason)
 
 
+def test_a_replica_has_failed_only_after_fall_failures_in_a_row(farm, peers):
+    def check(is_answered):
+        nonlocal peer
+        with peer:
+            while (command := peer.recv(4096)) and is_answered and b"QUIT" not in command:
+                peer.sendall(b"+PONG\r\n" if b"PING" in command
+                             else b"$%d\r\n%s\r\n" % (len(info), info))
+        # The next check shows that this one has been counted.
+        peer = listener.accept()
+        return farm.each("other_role")["s"]
+
+    info = b"# Replication\r\nrole:slave\r\nmaster_link_status:up\r\n"
+    listener = peers.listen()
+    start(farm, listener.address, f"check redis role=primary fall=2 {OFTEN}")
+    peer = listener.accept()
+    assert [check(is_answered) for is_answered in (True, False, True, False, False, True)] == [
+        True, True, True, True, False, True]
+    peer.close()
+    farm.log.wait_for("is down: ", 3)
+    assert [match[1] for match in farm.log.find(r"(\w+): upstream .* is down: ")] == [
+        "warn", "warn", "info"]
+
+
 def test_redis(farm, services, addresses):
     primary = services.redis("--requirepass", PASSWORD, "--repl-diskless-sync-delay", "0",
                              "--user", "watch", "on", ">other", "+ping", "+info")
@@ -258,9 +281,11 @@ def test_redis(farm, services, addresses):
     summary = farm.control.run("status").stdout
     assert "No server    pool\n" in summary and "Server down" not in summary
     assert farm.each("state_since") == since
+    death = "warn: .* is down: .*no link to its primary"
+    before_the_sync = len(farm.log.find(death))
     primary.kill()
     wait_for(farm, "down", "no link to its primary")
-    farm.log.wait_for("warn: .* is down: .*no link to its primary")
+    farm.log.wait_for(death, before_the_sync + 1)
     assert farm.each("state_since") != since
     assert "no link to its primary" in farm.admin("enable", "s", "--wait", "--timeout", "1s",
                                                   status=1)
