@@ -25,7 +25,9 @@ static void note(void *context, enum app_protocol protocol, const struct app_req
         text_add_bytes(&outcome->requests, text_string(texts[i]), texts[i]->length + 1);
     }
     require(request->text.length && request->shape.length);
-    require(text_is_printable(text_string(&request->shape)));
+    // A joined stream may pass for SQL, whose names stay as they are until they are printed.
+    if (protocol == APP_REDIS || protocol == APP_HTTP)
+        require(text_is_printable(text_string(&request->shape)));
     const char *text = text_string(&request->text);
     if (protocol == APP_REDIS && strncasecmp(text, "auth ", strlen("auth ")) == 0)
         require(strcmp(text + strlen("auth "), "(hidden)") == 0);

@@ -79,6 +79,20 @@ def test_a_peers_text_cannot_control_the_terminal(folder):
         assert re.fullmatch(b"[ -~]+\n", splicectl("requests", path, *form).stdout)
 
 
+def test_a_name_in_sql_cannot_control_the_terminal(folder):
+    def message(kind, body):
+        return kind + (len(body) + 4).to_bytes(4, "big") + body
+
+    traffic = Traffic()
+    traffic.ask(traffic.connect(), message(b"Q", b'select "a\x1b[2J\xc2\x9b", b\x8c from t\0'),
+                message(b"C", b"SELECT 0\0") + message(b"Z", b"I"))
+    path = traffic.save(folder / "capture.pcap")
+    for words in (["requests", "--redact"], ["digest"]):
+        for form in ([], ["--json"]):
+            shown = splicectl(*words, *form, "--protocol=postgres", path).stdout
+            assert re.fullmatch(b"[ -~\n]+", shown) and rb"\x1b[2J" in shown, shown
+
+
 def test_the_summary_says_what_was_not_decoded(folder):
     traffic = Traffic()
     traffic.send(traffic.connect(1), "client", CLIENT_HELLO)
