@@ -17,6 +17,7 @@ from harness.conf import Conf  # noqa: E402
 from harness.daemon import Launcher  # noqa: E402
 from harness.dns import NameServer  # noqa: E402
 from harness.farm import Farm  # noqa: E402
+from harness.faults import Faults  # noqa: E402
 from harness.kernel import require_tls  # noqa: E402
 from harness.namespace import Namespace  # noqa: E402
 from harness.network import Network  # noqa: E402
@@ -221,6 +222,11 @@ def pipe_quota():
     """
     with wait_until(lambda: try_lock(f"pipes-{os.geteuid()}"), "the pipe quota", timeout=90):
         yield
+
+
+@pytest.fixture
+def faults(folder, record_property):
+    return Faults(folder, record_property)
 
 
 @pytest.fixture

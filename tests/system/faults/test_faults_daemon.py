@@ -15,7 +15,7 @@ from harness.build import sanitized, tool
 from harness.control import Control
 from harness.daemon import ERROR, READY
 from harness.dns import TYPE_A, TYPE_AAAA
-from harness.faults import FOREVER, Fault, Faults, each_way
+from harness.faults import FOREVER, Fault, each_way
 from harness.process import assert_idle
 from harness.streams import KIB, payload, read_to_end, transfer
 from harness.tls import over_tls, server_context
@@ -25,11 +25,6 @@ MEMORY = Fault("memory")
 JANSSON = Fault("jansson")
 EPOLL = Fault("epoll", errno.ENOSPC)
 DESCRIPTORS = [Fault(kind, errno.EMFILE) for kind in ("socket", "open", "pipe")]
-
-
-@pytest.fixture
-def faults(folder, record_property):
-    return Faults(folder, record_property)
 
 
 def rich_conf(site, bind="unix:extra.sock"):

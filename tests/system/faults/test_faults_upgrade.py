@@ -10,7 +10,7 @@ import pytest
 
 from harness.build import sanitized
 from harness.control import Control
-from harness.faults import Fault, Faults
+from harness.faults import Fault
 from harness.process import assert_idle
 from harness.relay import Link
 from harness.streams import (
@@ -96,11 +96,6 @@ class Scene:
             assert_same(read_exactly(link.server, size), payload(FLOOD)[:size])
             link.exchange()
         assert_idle(self.site.daemon.pid, period=0.1)
-
-
-@pytest.fixture
-def faults(folder, record_property):
-    return Faults(folder, record_property)
 
 
 @pytest.fixture
