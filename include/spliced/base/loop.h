@@ -6,6 +6,7 @@
 #pragma once
 
 #include <ev.h>
+#include <stdbool.h>
 
 // A loop for a thread that takes no signals, or NULL with errno set. If epoll has no room for the
 // descriptor that wakes the loop, this first waits some seconds for room.
@@ -27,6 +28,12 @@ void loop_before_sleep(struct ev_loop *loop);
 // The loop's epoll descriptor. `other` is any other loop of this thread.
 int loop_descriptor(struct ev_loop *loop, struct ev_loop *other);
 
+// Whether libev has stopped a watcher that io_watch started, because epoll had no room for it.
+static inline bool io_was_refused(const ev_io *io)
+{
+    return !ev_is_active(io) && io->events & (EV_READ | EV_WRITE);
+}
+
 // Makes the watcher wait for exactly these events, or stops it if there are none. Changes that
 // cancel out within one iteration of the loop cost no system call. A change discards the events
 // that were waiting to be delivered, and returns them.
@@ -36,7 +43,7 @@ static inline int io_watch(struct ev_loop *loop, ev_io *io, int events)
     if (ev_is_active(io) ? events == before : !events && !ev_is_pending(io))
         return 0;
     // If libev has just stopped the watcher, it still believes that the socket is in epoll.
-    if (before && !ev_is_active(io))
+    if (io_was_refused(io))
         ev_io_set(io, io->fd, 0);
     int discarded = ev_clear_pending(loop, io);
     ev_io_stop(loop, io);

@@ -29,6 +29,7 @@
 #include "relay/stream/file_source.h"
 #include "relay/stream/relay_hooks.h"
 #include "relay/stream/transfer.h"
+#include "spliced/base/log.h"
 #include "spliced/base/loop.h"
 #include "spliced/base/socket.h"
 
@@ -72,6 +73,16 @@ static void watch(struct ev_loop *loop, ev_io *socket, int events)
         ev_feed_event(loop, socket, waiting | EV_DEQUEUED);
 }
 
+// The timer restarts only for an earlier deadline. If it fires too soon, it is set again.
+static void set_timer(struct relay_context *context, struct relay *relay)
+{
+    nanoseconds delay = deadline_next(context, relay) - context->now;
+    if (delay < DURATION_OFF / 2 &&
+        (!ev_is_active(&relay->timer) ||
+         to_seconds(delay + TIMER_SLACK) < ev_timer_remaining(context->loop, &relay->timer)))
+        timeout_restart(context->loop, &relay->timer, delay);
+}
+
 // Must follow every change of state, except of counts and times. May end the relay.
 static void relay_settle(struct relay_context *context, struct relay *relay)
 {
@@ -86,12 +97,17 @@ static void relay_settle(struct relay_context *context, struct relay *relay)
         context->callbacks->on_ending(relay);
     for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++)
         watch(context->loop, &relay->sockets[side], wanted_events(relay, side));
-    // The timer restarts only for an earlier deadline. If it fires too soon, it is set again.
-    nanoseconds delay = deadline_next(context, relay) - context->now;
-    if (delay < DURATION_OFF / 2 &&
-        (!ev_is_active(&relay->timer) ||
-         to_seconds(delay + TIMER_SLACK) < ev_timer_remaining(context->loop, &relay->timer)))
-        timeout_restart(context->loop, &relay->timer, delay);
+    set_timer(context, relay);
+}
+
+// Offering the socket again at once would spin. The timer polls it until epoll has room.
+static void on_refused_by_epoll(struct relay_context *context, struct relay *relay)
+{
+    static struct log_limit limit;
+    log_limited(&limit, LOG_LEVEL_WARN,
+                "epoll has no room for a connection, which is slow until it has; raise "
+                "fs.epoll.max_user_watches, or free memory");
+    set_timer(context, relay);
 }
 
 static void on_writable(struct relay_context *context, struct relay *relay, enum side side)
@@ -167,11 +183,13 @@ static void on_socket(struct ev_loop *loop, struct relay *relay, enum side side,
             relay_settle(context, relay);
         return;
     }
-    if (events & EV_ERROR)
-        relay_fail(relay, side, -ENOMEM);
-    else if (events & wanted_events(relay, side) & EV_WRITE)
+    if (events & EV_ERROR) {
+        on_refused_by_epoll(context, relay);
+        return;
+    }
+    if (events & wanted_events(relay, side) & EV_WRITE)
         on_writable(context, relay, side);
-    if (!(events & EV_ERROR) && events & wanted_events(relay, side) & EV_READ)
+    if (events & wanted_events(relay, side) & EV_READ)
         transfer_read(context, relay, side);
     relay_settle(context, relay);
 }
@@ -191,6 +209,9 @@ static void on_timer(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
     struct relay_context *context = context_of(loop);
     struct relay *relay = CONTAINER_OF(timer, struct relay, timer);
     context->now = clock_now();
+    for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++)
+        if (io_was_refused(&relay->sockets[side]))
+            ev_feed_event(loop, &relay->sockets[side], EV_READ | EV_WRITE);
     if (relay->extra)
         hook_timer(context, relay);
     enum close_reason reason = deadline_check(context, relay);

@@ -262,6 +262,29 @@ def test_an_idle_worker_learns_at_once_that_epoll_has_no_room(scene):
         assert scene.peers.outcome(scene.route.address) == (b"", RESET)
 
 
+@pytest.mark.parametrize("kind", ["splice", "copy", "tls"])
+def test_an_open_connection_goes_on_while_epoll_has_no_room(scene, authority, kind):
+    """A socket leaves epoll when its receiver is slow, and later needs a place again."""
+    if kind == "tls":
+        use_tls(scene, authority, "1.3")
+    else:
+        scene.start(f"relay {kind}")
+
+    def script(victim):
+        victim.client.send(BULK)
+        victim.wait_for_stall()
+        assert_idle(scene.daemon.pid, period=0.1)
+        scene.faults.plan.first = scene.faults.plan.calls + 1
+        victim.catch_up(victim.server)
+        scene.daemon.log.wait_for("fs.epoll.max_user_watches")
+        assert_idle(scene.daemon.pid, period=0.1)
+        small_exchange(victim)
+
+    with scene.faults.armed(Fault("epoll", errno.ENOSPC, times=FOREVER), call=FOREVER):
+        assert Victim(scene.route, scene.faults).play(script)
+    scene.check_bystander()
+
+
 def test_a_loop_that_cannot_grow_waits_for_memory(scene):
     scene.start()
     with scene.faults.armed(Fault("libev", times=FOREVER)):

@@ -111,6 +111,13 @@ def test_a_fault_in_the_old_program_harms_no_connection(scene, fault):
     scene.finish()
 
 
+def test_an_upgrade_keeps_the_connections_for_which_epoll_has_no_room(scene):
+    assert scene.faults.sweep(Fault("epoll", errno.ENOSPC), scene.upgrade, from_start=True,
+                              sample=8)
+    assert scene.lost == 0
+    scene.finish()
+
+
 @pytest.mark.parametrize("fault", [MEMORY, Fault("open", errno.EMFILE)], ids=str)
 def test_a_fault_in_any_program_resets_one_connection_at_most(scene, fault):
     """After rollback is no longer possible, a fault can only cost the new program a connection."""
