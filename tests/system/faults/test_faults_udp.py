@@ -154,7 +154,8 @@ def scene(spliced, addresses, peers, folder, record_property):
 def test_one_way_relaying(scene):
     scene.start(scene.conf("one-way"))
     scene.sweep(MOVING, lambda fault: scene.play(fault, "one-way"))
-    assert scene.lost and scene.daemon.extra_descriptors() <= 1
+    assert scene.lost
+    wait_until(lambda: scene.daemon.extra_descriptors() <= 1, "only the server's socket to be left")
     scene.daemon.set_baseline()
 
 
