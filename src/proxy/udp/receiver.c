@@ -31,6 +31,7 @@ static void update_watch(struct receiver *receiver)
         datagram_socket_watch(udp_of(receiver)->io, &receiver->socket);
     } else {
         datagram_socket_stop(udp_of(receiver)->io, &receiver->socket);
+        server_sockets_free_spares(udp_of(receiver));
         // From here on, the main thread may free the receiver.
         receiver->listen_socket->entry.users--;
     }
@@ -196,6 +197,8 @@ void receiver_set_listener(struct receiver *receiver, struct listener *listener)
 {
     struct listener_counts *counts = &listener->counts[receiver->worker->index];
     datagram_socket_settle(udp_of(receiver)->io, &receiver->socket);
+    if (listener != receiver->listener)
+        server_sockets_free_spares(udp_of(receiver));
     listener->entry.users++;
     if (receiver->listener)
         receiver->listener->entry.users--;

@@ -15,6 +15,8 @@
 #define QUARANTINE_TIME (30 * SECOND)
 // At most half of the ports are in quarantine, so this many tries find a free one.
 #define MAX_PORT_TRIES 32
+// A server that floods must not keep us reading.
+#define MAX_EXTRA_ANSWERS 64
 
 // Ports belong to the machine, so all workers share these.
 static _Atomic uint32_t quarantined_until[UINT16_MAX + 1]; // in seconds
@@ -55,6 +57,23 @@ static void close_socket(struct udp_worker *udp, struct datagram_socket *socket)
     free(socket);
 }
 
+// For a request that has ended. Returns whether its socket had neither answers nor an error left.
+static bool drop_extra_answers(struct datagram_socket *socket)
+{
+    int count = 0;
+    ssize_t result;
+    while ((result = count_or_errno(socket_receive(socket->io.fd, &(char){0}, 1))) >= 0 &&
+           count++ < MAX_EXTRA_ANSWERS)
+        datagram_drop(socket->counts, DROP_UNEXPECTED_ANSWER);
+    return count == 0 && result == -EAGAIN;
+}
+
+static void close_answered(struct udp_worker *udp, struct datagram_socket *socket)
+{
+    drop_extra_answers(socket);
+    close_socket(udp, socket);
+}
+
 static struct datagram_socket *remove_spare(struct udp_worker *udp, struct spare_socket *spare)
 {
     struct datagram_socket *socket = spare->socket;
@@ -72,7 +91,7 @@ static void on_spare_ready(UNUSED struct ev_loop *loop, ev_io *io, UNUSED int ev
     list_for_each (struct spare_socket, spare, &udp->spare_sockets[socket->is_ipv6], node)
         if (spare->socket == socket)
             remove_spare(udp, spare);
-    close_socket(udp, socket);
+    close_answered(udp, socket);
 }
 
 // It stays watched, which saves two calls of epoll_ctl.
@@ -85,6 +104,7 @@ static bool keep_as_spare(struct udp_worker *udp, struct datagram_socket *socket
     if (!spare)
         return false;
     spare->socket = socket;
+    socket->single_reads = 0; // its next request may expect several answers
     list_append(&udp->spare_sockets[socket->is_ipv6], &spare->node);
     udp->spare_count++;
     ev_set_cb(&socket->io, on_spare_ready);
@@ -100,7 +120,7 @@ static struct datagram_socket *take_spare(struct udp_worker *udp, int family)
         return NULL;
     struct datagram_socket *socket =
         remove_spare(udp, CONTAINER_OF(spares->next, struct spare_socket, node));
-    if (count_or_errno(socket_receive(socket->io.fd, &(char){0}, 1)) == -EAGAIN)
+    if (drop_extra_answers(socket))
         return socket;
     close_socket(udp, socket);
     return NULL;
@@ -110,7 +130,7 @@ void server_sockets_free_spares(struct udp_worker *udp)
 {
     for (size_t i = 0; i < ARRAY_LENGTH(udp->spare_sockets); i++)
         list_for_each (struct spare_socket, spare, &udp->spare_sockets[i], node)
-            close_socket(udp, remove_spare(udp, spare));
+            close_answered(udp, remove_spare(udp, spare));
 }
 
 static struct datagram_socket *wrap(int fd, int family)
@@ -234,8 +254,10 @@ void server_socket_close(struct udp_worker *udp, struct datagram_socket *socket,
     datagram_socket_settle(udp->io, socket);
     if (end == SOCKET_MAY_GET_ANSWERS)
         quarantine_port(udp->worker->proxy, socket->io.fd);
-    if (end != SOCKET_REUSABLE || socket->has_own_source || !keep_as_spare(udp, socket))
+    if (end != SOCKET_REUSABLE)
         close_socket(udp, socket);
+    else if (socket->has_own_source || !keep_as_spare(udp, socket))
+        close_answered(udp, socket);
 }
 
 void server_note_errors(struct server *server, uint16_t dialled_port, struct datagram_errors errors)

@@ -270,7 +270,11 @@ void session_close(struct connection *connection, enum close_reason reason)
         session_free_retry(session);
     else
         session_setup_free(session, why_held_are_dropped(reason));
-    server_socket_close(session_udp(session), session->socket, socket_end_of(session, reason));
+    enum socket_end end = socket_end_of(session, reason);
+    // A spare outlives the session, but no receiver leaves its listener before the spares are gone.
+    if (end == SOCKET_REUSABLE)
+        session->socket->counts = session->receiver->socket.counts;
+    server_socket_close(session_udp(session), session->socket, end);
     session_mark_answered(session);
     session_table_remove(session);
     receiver_remove_session(session);

@@ -83,10 +83,10 @@ static int use_server(struct session *session, struct server_request *request,
         server_socket_close(udp, socket, SOCKET_QUIET);
         return -ENOMEM;
     }
-    if (!session_is_request(session)) {
+    if (!session_is_request(session) || connection->settings->datagrams.responses == 1)
         datagram_socket_read_singly(socket);
+    if (!session_is_request(session))
         udp_size_buffers(socket->io.fd, SIDE_SERVER, connection->settings->relay.socket_buffer);
-    }
     server_socket_close(udp, session->socket, SOCKET_MAY_GET_ANSWERS);
     upstream_release(connection->server);
     connection->server = request->server;

@@ -58,9 +58,11 @@ def test_either_side_alone_keeps_a_session_alive(udp, talker):
     exchange(client, server)
 
 
-def test_a_request_ends_with_its_last_response(udp):
+@pytest.mark.parametrize("source", ["", "source 127.0.0.1"], ids=["spare", "closed"])
+@pytest.mark.parametrize("responses", [1, 2])
+def test_a_request_ends_with_its_last_response(udp, responses, source):
     server = udp.server()
-    udp.start(server, listen="datagrams request responses=2")
+    udp.start(server, listen=f"datagrams request responses={responses}", upstream=source)
     client = udp.client()
     client.send(b"ask")
     server.take()
@@ -68,8 +70,24 @@ def test_a_request_ends_with_its_last_response(udp):
         for data in (b"1", b"2", b"3"):
             server.answer(data)
     assert udp.reasons() == ["done"]
+    udp.wait_for_drops(unexpected_answer=3 - responses)
+    assert client.take_all() == [b"1", b"2"][:responses]
+
+
+def test_answers_stay_apart_on_a_socket_that_requests_of_both_kinds_use(udp):
+    """A request for one answer is read in a way that cannot tell datagrams that GRO has joined."""
+    server = udp.server()
+    udp.start(server, listen="datagrams request", workers=1)
+    client = udp.client()
+    for responses, sent in ((1, 1), (4, 4), (1, 2)):
+        udp.reload(server, listen=f"datagrams request responses={responses}", workers=1)
+        client.send(b"ask")
+        server.take()
+        with udp.daemon.paused():
+            server.send_run(b"aa" * sent, 2, server.sender)
+        assert [client.take() for _ in range(responses)] == [b"aa"] * responses
     udp.wait_for_drops(unexpected_answer=1)
-    assert client.take_all() == [b"1", b"2"]
+    assert not client.has_data()
 
 
 def test_each_request_has_its_own_server_and_port(udp):
