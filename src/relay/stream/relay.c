@@ -105,8 +105,8 @@ static void on_refused_by_epoll(struct relay_context *context, struct relay *rel
 {
     static struct log_limit limit;
     log_limited(&limit, LOG_LEVEL_WARN,
-                "epoll has no room for a connection, which is slow until it has; raise "
-                "fs.epoll.max_user_watches, or free memory");
+                "epoll is full, so some connections are slow; raise fs.epoll.max_user_watches, or "
+                "free memory");
     set_timer(context, relay);
 }
 
@@ -116,6 +116,15 @@ static void on_writable(struct relay_context *context, struct relay *relay, enum
         transfer_flush(context, relay, other_side(side));
     else
         hook_writable(relay, side); // a plain relay waits to write only while bytes are pending
+}
+
+static void serve_socket(struct relay_context *context, struct relay *relay, enum side side,
+                         int events)
+{
+    if (events & wanted_events(relay, side) & EV_WRITE)
+        on_writable(context, relay, side);
+    if (events & wanted_events(relay, side) & EV_READ)
+        transfer_read(context, relay, side);
 }
 
 // Whether a plain relay waits only to read, from both sides. An event that begins and ends in this
@@ -187,10 +196,7 @@ static void on_socket(struct ev_loop *loop, struct relay *relay, enum side side,
         on_refused_by_epoll(context, relay);
         return;
     }
-    if (events & wanted_events(relay, side) & EV_WRITE)
-        on_writable(context, relay, side);
-    if (events & wanted_events(relay, side) & EV_READ)
-        transfer_read(context, relay, side);
+    serve_socket(context, relay, side, events);
     relay_settle(context, relay);
 }
 
@@ -209,9 +215,10 @@ static void on_timer(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
     struct relay_context *context = context_of(loop);
     struct relay *relay = CONTAINER_OF(timer, struct relay, timer);
     context->now = clock_now();
+    // Before the deadline is checked, since the peer may have acted in time.
     for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER; side++)
         if (io_was_refused(&relay->sockets[side]))
-            ev_feed_event(loop, &relay->sockets[side], EV_READ | EV_WRITE);
+            serve_socket(context, relay, side, EV_READ | EV_WRITE);
     if (relay->extra)
         hook_timer(context, relay);
     enum close_reason reason = deadline_check(context, relay);

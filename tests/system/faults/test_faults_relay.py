@@ -9,7 +9,7 @@ from harness import kernel, preread
 from harness.capture import Capture
 from harness.control import Control
 from harness.faults import FOREVER, Fault, Faults, each_way
-from harness.process import assert_idle
+from harness.process import assert_idle, epoll_watches
 from harness.streams import EOF, KIB, RESET, assert_same, events, payload, read_to_end, transfer
 from harness.tls import client_context, server_context
 from harness.victim import (
@@ -269,11 +269,17 @@ def test_an_open_connection_goes_on_while_epoll_has_no_room(scene, authority, ki
         use_tls(scene, authority, "1.3")
     else:
         scene.start(f"relay {kind}")
+    idle_watches = epoll_watches(scene.daemon.pid)
+
+    def new_watches():
+        return len(epoll_watches(scene.daemon.pid) - idle_watches)
 
     def script(victim):
+        wait_until(lambda: new_watches() == 2, "both sockets to be in epoll")
         victim.client.send(BULK)
         victim.wait_for_stall()
-        assert_idle(scene.daemon.pid, period=0.1)
+        victim.client.send(100)
+        wait_until(lambda: new_watches() == 1, "the client's socket to leave epoll")
         scene.faults.plan.first = scene.faults.plan.calls + 1
         victim.catch_up(victim.server)
         scene.daemon.log.wait_for("fs.epoll.max_user_watches")
@@ -283,6 +289,23 @@ def test_an_open_connection_goes_on_while_epoll_has_no_room(scene, authority, ki
     with scene.faults.armed(Fault("epoll", errno.ENOSPC, times=FOREVER), call=FOREVER):
         assert Victim(scene.route, scene.faults).play(script)
     scene.check_bystander()
+
+
+def test_a_socket_that_epoll_has_refused_is_read_before_its_timeout(scene):
+    """One poll reads the server's bytes, and only the poll at the deadline can find its FIN."""
+    scene.start("half-close-timeout 90ms")
+
+    def script(victim):
+        wait_until(lambda: scene.faults.plan.calls > 2, "the first poll")
+        with scene.daemon.paused():
+            victim.client.finish()
+            victim.server.send(100)
+            victim.server.finish()
+        victim.catch_up(victim.server)
+        victim.catch_up(victim.client)
+
+    with scene.faults.armed(Fault("epoll", errno.ENOSPC, times=FOREVER)):
+        assert Victim(scene.route, scene.faults).play(script)
 
 
 def test_a_loop_that_cannot_grow_waits_for_memory(scene):

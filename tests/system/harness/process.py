@@ -96,6 +96,12 @@ def _demand(pid: int, period: float) -> float:
     return (nanoseconds / 1e9 or cpu_seconds(pid) - cpu_before) / period
 
 
+def epoll_watches(pid: int) -> set[str]:
+    """The inodes of the files in the process's epoll sets."""
+    return {inode for number, name in descriptors(pid).items() if "eventpoll" in name
+            for inode in re.findall(r" ino:(\w+)", Path(f"/proc/{pid}/fdinfo/{number}").read_text())}
+
+
 def assert_idle(pid: int, period: float = 0.2) -> None:
     """Fails if the process spins. It gets a few periods to finish real work, more if sanitized."""
     for _ in range(50 if sanitized() else 10):
