@@ -31,7 +31,7 @@ static void update_watch(struct receiver *receiver)
         datagram_socket_watch(udp_of(receiver)->io, &receiver->socket);
     } else {
         datagram_socket_stop(udp_of(receiver)->io, &receiver->socket);
-        server_sockets_free_spares(udp_of(receiver));
+        server_sockets_free_spares(udp_of(receiver)); // they may point to its listener's counters
         // From here on, the main thread may free the receiver.
         receiver->listen_socket->entry.users--;
     }
@@ -197,6 +197,7 @@ void receiver_set_listener(struct receiver *receiver, struct listener *listener)
 {
     struct listener_counts *counts = &listener->counts[receiver->worker->index];
     datagram_socket_settle(udp_of(receiver)->io, &receiver->socket);
+    // Spares may point to the counters of the listener that it had.
     if (listener != receiver->listener)
         server_sockets_free_spares(udp_of(receiver));
     listener->entry.users++;

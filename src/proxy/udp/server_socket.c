@@ -15,8 +15,6 @@
 #define QUARANTINE_TIME (30 * SECOND)
 // At most half of the ports are in quarantine, so this many tries find a free one.
 #define MAX_PORT_TRIES 32
-// A server that floods must not keep us reading.
-#define MAX_EXTRA_ANSWERS 64
 
 // Ports belong to the machine, so all workers share these.
 static _Atomic uint32_t quarantined_until[UINT16_MAX + 1]; // in seconds
@@ -60,12 +58,16 @@ static void close_socket(struct udp_worker *udp, struct datagram_socket *socket)
 // For a request that has ended. Returns whether its socket had neither answers nor an error left.
 static bool drop_extra_answers(struct datagram_socket *socket)
 {
-    int count = 0;
-    ssize_t result;
-    while ((result = count_or_errno(socket_receive(socket->io.fd, &(char){0}, 1))) >= 0 &&
-           count++ < MAX_EXTRA_ANSWERS)
+    int fd = socket->io.fd;
+    ssize_t length = count_or_errno(socket_receive(fd, &(char){0}, 1));
+    // Without the disconnect, a server that floods could keep us reading.
+    if (length < 0 || socket_disconnect(fd) < 0)
+        return length == -EAGAIN;
+    do
         datagram_drop(socket->counts, DROP_UNEXPECTED_ANSWER);
-    return count == 0 && result == -EAGAIN;
+    while (socket_receive(fd, &(char){0}, 1) >= 0);
+    datagram_socket_count_kernel_drops(socket);
+    return false;
 }
 
 static void close_answered(struct udp_worker *udp, struct datagram_socket *socket)

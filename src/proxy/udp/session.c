@@ -271,7 +271,8 @@ void session_close(struct connection *connection, enum close_reason reason)
     else
         session_setup_free(session, why_held_are_dropped(reason));
     enum socket_end end = socket_end_of(session, reason);
-    // A spare outlives the session, but no receiver leaves its listener before the spares are gone.
+    // A spare counts extra answers after its session has gone. The receiver's counters last long
+    // enough, because a receiver frees all spares before it releases its listener.
     if (end == SOCKET_REUSABLE)
         session->socket->counts = session->receiver->socket.counts;
     server_socket_close(session_udp(session), session->socket, end);

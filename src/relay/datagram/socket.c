@@ -29,10 +29,9 @@ static void unlist(struct socket_list *list, const struct datagram_socket *socke
             list->items[i] = list->items[--list->count];
 }
 
-static void count_kernel_drops(struct datagram_socket *socket)
+void datagram_socket_count_kernel_drops(struct datagram_socket *socket)
 {
     uint32_t info[SK_MEMINFO_VARS];
-    socket->is_polled = false;
     if (getsockopt(socket->io.fd, SOL_SOCKET, SO_MEMINFO, info, &(socklen_t){sizeof(info)}) < 0)
         return;
     counter_add(&socket->counts->dropped[DROP_RECEIVE_BUFFER_FULL],
@@ -44,7 +43,8 @@ static void poll_all(struct datagram_context *context)
 {
     while (context->polled.count) {
         struct datagram_socket *socket = context->polled.items[--context->polled.count];
-        count_kernel_drops(socket);
+        socket->is_polled = false;
+        datagram_socket_count_kernel_drops(socket);
         // libev stops a watcher for which epoll had no room.
         if (socket->watch == DATAGRAM_WATCHED)
             io_watch(context->loop, &socket->io, EV_READ);
@@ -192,7 +192,8 @@ void datagram_socket_settle(struct datagram_context *context, struct datagram_so
     if (!socket->is_polled)
         return;
     unlist(&context->polled, socket);
-    count_kernel_drops(socket);
+    socket->is_polled = false;
+    datagram_socket_count_kernel_drops(socket);
 }
 
 void datagram_socket_stop(struct datagram_context *context, struct datagram_socket *socket)

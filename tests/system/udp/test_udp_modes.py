@@ -8,6 +8,7 @@ from harness.addresses import port_of
 from harness.preread import tlv
 from harness.streams import payload
 from harness.udp import exchange, header
+from harness.wait import wait_until
 
 SIZES = [0, 1, 1200, 1200, 1200, 700, 1200, 0, 0, 9000, 9000, 65507, 65507, 30000, 30000, 30000, 5]
 
@@ -72,6 +73,17 @@ def test_a_request_ends_with_its_last_response(udp, responses, source):
     assert udp.reasons() == ["done"]
     udp.wait_for_drops(unexpected_answer=3 - responses)
     assert client.take_all() == [b"1", b"2"][:responses]
+
+
+def test_a_flood_of_extra_answers_is_counted(udp):
+    server = udp.server()
+    udp.start(server, listen="datagrams request")
+    udp.client().send(b"ask")
+    server.take()
+    with udp.daemon.paused():
+        for _ in range(1000):
+            server.answer(b"answer")
+    wait_until(lambda: sum(udp.drops().values()) == 999, lambda: f"999 drops, not {udp.drops()}")
 
 
 def test_answers_stay_apart_on_a_socket_that_requests_of_both_kinds_use(udp):

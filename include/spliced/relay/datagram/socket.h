@@ -68,6 +68,9 @@ void datagram_socket_coalesce(struct datagram_socket *socket, nanoseconds longes
 // read is cheaper than a batch. The socket changes to batches and GRO once more than that comes.
 void datagram_socket_read_singly(struct datagram_socket *socket);
 
+// Needed only after reads that did not go through datagram_receive.
+void datagram_socket_count_kernel_drops(struct datagram_socket *socket);
+
 void datagram_socket_watch(struct datagram_context *context, struct datagram_socket *socket);
 
 // Sends what is queued, and counts the kernel's drops. The socket's counts may then change.
