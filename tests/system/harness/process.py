@@ -98,8 +98,9 @@ def _demand(pid: int, period: float) -> float:
 
 def epoll_watches(pid: int) -> set[str]:
     """The inodes of the files in the process's epoll sets."""
-    return {inode for number, name in descriptors(pid).items() if "eventpoll" in name
-            for inode in re.findall(r" ino:(\w+)", Path(f"/proc/{pid}/fdinfo/{number}").read_text())}
+    sets = [Path(f"/proc/{pid}/fdinfo/{number}").read_text()
+            for number, name in descriptors(pid).items() if "eventpoll" in name]
+    return set(re.findall(r" ino:(\w+)", "".join(sets)))
 
 
 def assert_idle(pid: int, period: float = 0.2) -> None:
