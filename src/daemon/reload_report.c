@@ -16,7 +16,7 @@ static bool may_serve(const struct upstream *live, const struct upstream_conf *c
 {
     const struct address_spec *spec = &line->address;
     struct registry_entry *entry =
-        spec->kind == ADDRESS_NAME || spec->kind == ADDRESS_SERVICE
+        address_spec_needs_dns(spec)
             ? NULL
             : registry_find(&live->servers, address_shifted_text(&spec->address, spec->shift).text);
     const struct server *server = entry ? CONTAINER_OF(entry, struct server, entry) : NULL;

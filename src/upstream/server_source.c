@@ -452,7 +452,7 @@ struct server_source *server_source_prepare(struct upstream_set *set,
     int result = source->upstream ? 0 : -ENOMEM;
     for (size_t i = 0; i < conf->server_count && result == 0; i++) {
         const struct address_spec *spec = &conf->servers[i].address;
-        if (spec->kind != ADDRESS_NAME && spec->kind != ADDRESS_SERVICE)
+        if (!address_spec_needs_dns(spec))
             continue;
         source->lookups[i] =
             resolver_want(set->resolver, spec->host, spec->kind == ADDRESS_SERVICE);

@@ -78,6 +78,11 @@ struct address_spec {
     char host[HOST_NAME_LONGEST + 2]; // of the other kinds; a DNS name may end in a dot
 };
 
+static inline bool address_spec_needs_dns(const struct address_spec *spec)
+{
+    return spec->kind == ADDRESS_NAME || spec->kind == ADDRESS_SERVICE;
+}
+
 // Returned by value, so that `address_text(a).text` can be an argument of printf.
 struct address_text {
     char text[HOST_NAME_LONGEST + 21];
