@@ -63,8 +63,9 @@ def test_old_versions_and_weak_ciphers_are_refused(site, start, visit, authority
     old.set_ciphers("ALL:@SECLEVEL=0")
     weak.set_ciphers("kRSA:SHA1")
     assert "PROTOCOL_VERSION" in refusal(visit, old)
-    assert "HANDSHAKE_FAILURE" in refusal(visit, weak)
+    # The log line is rate-limited, so wait for it before another worker can take its place.
     site.daemon.log.wait_for("client 127.0.0.1:.*TLS handshake failed: unsupported protocol")
+    assert "HANDSHAKE_FAILURE" in refusal(visit, weak)
     assert site.total("tls_sessions_total") == 0
 
 
@@ -124,9 +125,11 @@ def test_client_ca_admits_only_its_own_clients(site, start, visit, folder, autho
     staff = Authority(folder, "staff")
     start(f"tls {authority.issue()} client-ca={staff.path}")
     visit(client_context(identity=staff.issue(), version=version))
-    for identity in [staff.issue(life=-60), authority.issue(), None]:
-        refusal(visit, client_context(identity=identity, version=version))
+    refusal(visit, client_context(identity=staff.issue(life=-60), version=version))
+    # The log line is rate-limited, so wait for it before another worker can take its place.
     site.daemon.log.wait_for("certificate not accepted: certificate has expired")
+    for identity in [authority.issue(), None]:
+        refusal(visit, client_context(identity=identity, version=version))
     assert site.total("tls_sessions_total") == 1
 
 

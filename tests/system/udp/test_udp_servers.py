@@ -86,7 +86,7 @@ def test_a_request_that_every_server_refuses_fails(udp, addresses):
 
 def test_a_silent_server_gets_no_second_copy_and_is_not_proved_healthy(udp):
     servers = udp.servers(2)
-    udp.start(*servers, listen="datagrams request timeout=50ms", upstream="balance first")
+    udp.start(*servers, listen="datagrams request timeout=500ms", upstream="balance first")
     udp.client().send(b"ask")
     assert udp.reasons() == ["response-timeout"]
     assert [server.take_all() for server in servers] == [[b"ask"], []]
