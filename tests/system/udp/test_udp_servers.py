@@ -92,12 +92,13 @@ def test_a_silent_server_gets_no_second_copy_and_is_not_proved_healthy(udp):
     assert [server.take_all() for server in servers] == [[b"ask"], []]
     address, client = servers[0].address, udp.client()
     # Silence between refusals does not end their run.
-    for _ in range(3):
+    for ended in (3, 5, 7):
         servers[0].close()
         exchange(client, servers[1])
         servers[0] = udp.peer(address)
         deliver(client, servers)
         servers[1].take_all()
+        assert udp.reasons(ended)[-1] == "response-timeout"
     udp.wait_for_states(a="down")
 
 
