@@ -3,6 +3,7 @@ sources += files(
   'balance/maglev.c',
   'balance/slow_start.c',
   'connect/dial.c',
+  'connect/dial_socket.c',
   'connect/server_handshake.c',
   'connect/source_ports.c',
   'dns/channel.c',

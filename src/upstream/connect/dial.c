@@ -13,8 +13,8 @@
 
 #include <errno.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 
+#include "dial_socket.h"
 #include "spliced/base/loop.h"
 #include "spliced/base/socket.h"
 #include "spliced/base/timeout.h"
@@ -22,7 +22,6 @@
 
 // Gives a restarting server a moment before it is tried again.
 #define SAME_SERVER_PAUSE (100 * MILLISECOND)
-#define POLL_SLOW_SERVER_EVERY 64
 #define FULL_BACKLOG_PAUSE (10 * MILLISECOND)
 #define NO_PORT_PAUSE (25 * MILLISECOND)
 // The time after which TCP would retransmit its SYN.
@@ -38,16 +37,6 @@ static void connect_server(struct dial *dial);
 static struct ev_loop *loop_of(const struct dial *dial)
 {
     return dial->request.mailbox->loop;
-}
-
-static enum transport transport_of(const struct dial *dial)
-{
-    return stream_transport(dial->request.server->address.any.sa_family);
-}
-
-static uint16_t port_for_shift(struct dial *dial)
-{
-    return dial->request.server->shift.is_set ? dial->dialled_port(dial) : 0;
 }
 
 static void start_timeout(struct dial *dial, nanoseconds timeout)
@@ -136,7 +125,7 @@ static void log_failure(struct dial *dial, const char *reason)
     struct server *server = dial->request.server;
     log_limited(&server->failure_log, LOG_LEVEL_WARN, "upstream %s: cannot connect to %s: %s",
                 dial->upstream->entry.key,
-                server_address_text_for(server, port_for_shift(dial)).text, reason);
+                server_address_text_for(server, dial_port_for_shift(dial)).text, reason);
 }
 
 // Ends a failed attempt without counting it against the server's health.
@@ -277,95 +266,6 @@ static void on_socket(UNUSED struct ev_loop *loop, ev_io *io, int events)
         on_attempt_failed(dial, error);
 }
 
-// A local server has already answered when connect returns, and a poll costs less than waiting for
-// the event. A server that had not answered is polled only now and then.
-static bool has_connected_at_once(const struct dial *dial)
-{
-    struct server *server = dial->request.server;
-    if (server->is_slow_to_connect && server->connected % POLL_SLOW_SERVER_EVERY != 0)
-        return false;
-    // poll leaves any error in the socket, where on_socket finds it.
-    struct pollfd probe = {.fd = dial->fd, .events = POLLOUT};
-    bool has_connected = poll(&probe, 1, 0) == 1 && probe.revents == POLLOUT;
-    if (server->is_slow_to_connect == has_connected)
-        server->is_slow_to_connect = !has_connected;
-    return has_connected;
-}
-
-static bool uses_client_address(const struct dial *dial)
-{
-    return dial->request.rules.is_transparent && dial->origin->source.family != AF_UNIX &&
-           transport_of(dial) == TRANSPORT_TCP;
-}
-
-// Opens `dial->fd`. Returns as socket_connect does.
-static int open_and_connect(struct dial *dial, const struct endpoint *source)
-{
-    struct server *server = dial->request.server;
-    int family = server->address.any.sa_family;
-    int fd = socket_open(family);
-    if (fd < 0)
-        return fd;
-    dial->fd = fd;
-    ev_io_set(&dial->io, fd, 0);
-    if (dial->socket_buffer)
-        socket_limit_buffers(fd, dial->socket_buffer);
-    if (transport_of(dial) == TRANSPORT_TCP) {
-        socket_prepare_relay(fd);
-        // A port can be reused only if its last socket had this option too.
-        socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
-        if (source->port == 0)
-            source_ports_prepare_search(&server->source_ports, fd, server->connections);
-    }
-    int error = uses_client_address(dial) ? socket_make_transparent(fd, family) : 0;
-    struct address address = server_address_for(server, port_for_shift(dial));
-    return error ? error : socket_connect(fd, source, &address);
-}
-
-// Like open_and_connect, but for a port of our own choice. Returns 0 if the connect has begun.
-static int connect_from_port(struct dial *dial, const struct endpoint *source)
-{
-    int error = open_and_connect(dial, source);
-    if (error != 0 && error != -EINPROGRESS) {
-        close_fd(&dial->fd);
-        return error;
-    }
-    if (dial->port == DIAL_PORT_FRESH)
-        dial->port = DIAL_PORT_REUSED;
-    return 0;
-}
-
-// Tries a reused port, then a fresh one, then guessed ones. Returns as socket_connect does.
-static int start_connect(struct dial *dial)
-{
-    struct source_ports *ports = &dial->request.server->source_ports;
-    struct endpoint source =
-        uses_client_address(dial) ? dial->origin->source : dial->request.source;
-    source.port = 0;
-    struct endpoint reused = source;
-    if ((dial->port == DIAL_PORT_FRESH || source_ports_are_exhausted(ports)) &&
-        source_ports_take(ports, &reused) == 0 && connect_from_port(dial, &reused) == 0)
-        return -EINPROGRESS;
-    if (!source_ports_are_exhausted(ports)) {
-        int error = open_and_connect(dial, &source);
-        if (error == -EINPROGRESS && source.family == AF_UNSPEC)
-            source_ports_note_route(ports, dial->fd);
-        if (error != -EADDRINUSE)
-            return error;
-        close_fd(&dial->fd);
-        source_ports_note_exhausted(ports);
-    }
-    if (source.family == AF_UNSPEC)
-        source.family = (uint8_t)dial->request.server->address.any.sa_family;
-    while (source_ports_guess(ports, &source.port) == 0) {
-        if (connect_from_port(dial, &source) == 0) {
-            source_ports_note_good_guess(ports);
-            return -EINPROGRESS;
-        }
-    }
-    return -EADDRINUSE;
-}
-
 static bool is_out_of_time(const struct dial *dial)
 {
     return timeout_left(loop_of(dial), dial->started_at, dial->deadline) == 0;
@@ -395,24 +295,24 @@ static void connect_server(struct dial *dial)
     int family = dial->request.server->address.any.sa_family;
     // This must not count against the server. Otherwise clients of one IP version could take it
     // down for clients of the other.
-    if (uses_client_address(dial) && dial->origin->source.family != family) {
+    if (dial_uses_client_address(dial) && dial->origin->source.family != family) {
         end_attempt(dial, -EAFNOSUPPORT, "source client needs a server of the client's IP version");
         return;
     }
     struct port_shift shift = dial->request.server->shift;
-    if (shift.is_set && !port_shifted(port_for_shift(dial), shift)) {
+    if (shift.is_set && !port_shifted(dial_port_for_shift(dial), shift)) {
         log_failure(dial, "the port that the client dialled is not one of its listener's");
         dial->on_done(dial, DIAL_FAILED);
         return;
     }
     dial->early_error = 0;
-    int error = start_connect(dial);
+    int error = dial_start_connect(dial);
     // Time spent waiting for a port does not count towards the connect timeout.
     if (error != -EADDRINUSE && dial->has_waited_for_port) {
         dial->has_waited_for_port = false;
         start_timeout(dial, dial->request.rules.connect_timeout);
     }
-    if (error == 0 || (error == -EINPROGRESS && has_connected_at_once(dial))) {
+    if (error == 0 || (error == -EINPROGRESS && dial_has_connected_at_once(dial))) {
         on_connected(dial);
     } else if (error == -EINPROGRESS) {
         wait_for(dial, DIAL_CONNECTING, EV_READ | EV_WRITE);
@@ -420,9 +320,10 @@ static void connect_server(struct dial *dial)
         wait_for_port(dial);
     } else if (error == -EADDRNOTAVAIL) {
         end_attempt(dial, error, "no interface of this machine has the source address");
-    } else if (transport_of(dial) == TRANSPORT_TCP && is_routing_error(error)) {
+    } else if (dial_transport(dial) == TRANSPORT_TCP && is_routing_error(error)) {
         on_no_route(dial, error);
-    } else if (transport_of(dial) == TRANSPORT_UNIX && error == -EAGAIN && !is_out_of_time(dial)) {
+    } else if (dial_transport(dial) == TRANSPORT_UNIX && error == -EAGAIN &&
+               !is_out_of_time(dial)) {
         // A unix server's backlog is full, and no event signals when it has room.
         close_socket(dial);
         connect_after(dial, FULL_BACKLOG_PAUSE);
